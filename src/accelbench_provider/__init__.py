@@ -1,0 +1,49 @@
+"""Benchmark PyTorch on accelerator fleets from Apache Airflow.
+
+Exports are lazy: the runner imports this package on machines that have no Airflow.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from accelbench_provider.builders import benchmark, benchmark_dag, fleet_dag
+    from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
+    from accelbench_provider.spec.targets import Local
+    from accelbench_provider.spec.workloads import Models
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AccelbenchError",
+    "Local",
+    "Models",
+    "SpecError",
+    "StoreError",
+    "benchmark",
+    "benchmark_dag",
+    "fleet_dag",
+]
+
+_HOMES = {
+    "AccelbenchError": "errors",
+    "Local": "spec.targets",
+    "Models": "spec.workloads",
+    "SpecError": "errors",
+    "StoreError": "errors",
+    "benchmark": "builders",
+    "benchmark_dag": "builders",
+    "fleet_dag": "builders",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

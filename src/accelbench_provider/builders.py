@@ -1,0 +1,191 @@
+"""The builder functions."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from airflow.providers.common.compat.sdk import DAG, TaskGroup
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, RETRIES, RETRY_DELAY
+from accelbench_provider.operators.machines import ProvisionOperator, RunOperator, TeardownOperator
+from accelbench_provider.operators.outcome import CollectOperator, VerdictOperator
+from accelbench_provider.operators.plan import PlanOperator
+from accelbench_provider.operators.trigger_form import add_workload_params, standard_params
+from accelbench_provider.spec.fleet import Fleet, load_fleet, parse_fleet_name
+from accelbench_provider.spec.form import Group
+from accelbench_provider.spec.planning import check_pairing, check_workloads
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.targets import Target
+from accelbench_provider.spec.values import many
+from accelbench_provider.spec.workloads import Models
+
+# Where `benchmark_dag` leaves its settings for `benchmark`: a key of the DAG's default_args.
+_SETTINGS = "accelbench"
+
+StrPath = str | os.PathLike[str]
+
+
+def benchmark_dag(
+    name: str,
+    *,
+    schedule: Any = None,
+    results: StrPath | None = None,
+    project: str | None = None,
+    image_repository: str | None = None,
+    cluster: str | None = None,
+    default_models: str | Sequence[str] | None = None,
+    installation: str | None = None,
+    deferrable: bool | None = None,
+    **dag_arguments: Any,
+) -> DAG:
+    """A `DAG` with the trigger form: paused when created, one run at a time, and no catch-up.
+
+    Settings left out come from `[accelbench]` when a task runs. Other arguments go to `DAG`.
+    """
+    if dag_arguments.get("dagrun_timeout") is not None:
+        raise SpecError(
+            "dagrun_timeout ends a run without running its teardown tasks. Limit the run with "
+            "queue_timeout and boot_timeout on its targets, and timeout on its workloads."
+        )
+    file = _calling_file()
+    settings = Settings(
+        results=results,
+        project=project,
+        image_repository=image_repository,
+        cluster=cluster,
+        default_models=default_models,
+        installation=installation,
+        deferrable=deferrable,
+    ).anchored(file.parent)
+    arguments: dict[str, Any] = {
+        "start_date": datetime(2024, 1, 1, tzinfo=timezone.utc),
+        "catchup": False,
+        "max_active_runs": 1,
+        "is_paused_upon_creation": True,
+        **dag_arguments,
+    }
+    arguments["tags"] = sorted({"accelbench", *(arguments.get("tags") or ())})
+    arguments["params"] = {**standard_params(), **(arguments.get("params") or {})}
+    arguments["default_args"] = {
+        **(arguments.get("default_args") or {}),
+        _SETTINGS: settings.model_dump(mode="json", exclude_none=True),
+    }
+    dag = DAG(parse_fleet_name(name), schedule=schedule, **arguments)
+    dag.fileloc = str(file)
+    return dag
+
+
+def benchmark(
+    workload: Models | Sequence[Models],
+    *,
+    on: Target,
+    results: StrPath | None = None,
+    deferrable: bool | None = None,
+) -> TaskGroup:
+    """A task group that measures one or more workloads on one rental of a target.
+
+    Call it inside any DAG's `with` block. The group's id is the target's name.
+    """
+    workloads = tuple(many(workload))
+    if not workloads or not all(isinstance(item, Models) for item in workloads):
+        raise SpecError(f"benchmark takes a workload, such as Models(...), not {workload!r}.")
+    if not isinstance(on, Target):
+        raise SpecError(f"`on` takes a target, such as Local('cpu'), not {on!r}.")
+    for count in range(len(workloads)):
+        check_workloads(workloads[: count + 1])
+    check_pairing(workloads, on)
+
+    tasks = _empty_group(on.label)
+    dag = tasks.dag
+    folder = Path(dag.fileloc).absolute().parent
+    has_form = _SETTINGS in dag.default_args
+    settings = Settings(results=results, deferrable=deferrable).anchored(folder)
+    if has_form:
+        settings = settings.over(Settings.parse(dag.default_args[_SETTINGS]))
+        add_workload_params(dag.params, workloads)
+    _add_tasks(tasks, Group(workloads, on.anchored(folder)), settings, has_form)
+    return tasks
+
+
+def fleet_dag(path: StrPath, **dag_arguments: Any) -> DAG:
+    """The DAG that a fleet file describes. A relative path is taken from the calling file.
+
+    Other arguments are those of `benchmark_dag`, and override the file's.
+    """
+    beside = _calling_file().parent / path
+    return build_dag(load_fleet(beside if beside.exists() else Path(path)), **dag_arguments)
+
+
+def build_dag(fleet: Fleet, **dag_arguments: Any) -> DAG:
+    arguments: dict[str, Any] = {
+        "schedule": fleet.schedule,
+        "description": fleet.description,
+        "tags": fleet.tags,
+        **fleet.settings.model_dump(),
+        **dag_arguments,
+    }
+    with benchmark_dag(arguments.pop("name", fleet.name), **arguments) as dag:
+        for target in fleet.targets:
+            benchmark(fleet.workloads, on=target)
+    return dag
+
+
+def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: bool) -> None:
+    # Given outright, so that a DAG's default_args cannot hold back or cut short a teardown.
+    waiting: dict[str, Any] = {
+        "benchmark_group": group,
+        "benchmark_settings": settings,
+        "retries": RETRIES,
+        "retry_delay": RETRY_DELAY,
+        "depends_on_past": False,
+        "wait_for_downstream": False,
+        "execution_timeout": None,
+    }
+    quick = waiting | {"execution_timeout": QUICK_TASK_TIMEOUT}
+    with tasks:
+        plan = PlanOperator(task_id="plan", has_form=has_form, **quick)
+        provision = ProvisionOperator(task_id="provision", trigger_rule="all_success", **waiting)
+        run = RunOperator(task_id="run", trigger_rule="all_success", **waiting)
+        teardown = TeardownOperator(
+            task_id="teardown", priority_weight=10_000, weight_rule="absolute", **waiting
+        )
+        collect = CollectOperator(task_id="collect", **quick)
+        verdict = VerdictOperator(task_id="verdict", **quick)
+    plan >> provision >> run >> [teardown, collect] >> verdict
+    # If `run` is marked failed early, teardown must not overtake the task that rents.
+    provision >> teardown
+    # Only teardown tasks still run once a DAG run has been marked failed.
+    for task in (teardown, collect, verdict):
+        task.as_teardown(setups=plan, on_failure_fail_dagrun=True)
+
+
+def _empty_group(label: str) -> TaskGroup:
+    repeated = SpecError(
+        f"two targets are named {label!r}. Give one of them a different `name`, or pass both "
+        "workloads in one list so that they share a rental."
+    )
+    try:
+        tasks = TaskGroup(label)
+    except Exception as error:  # Airflow 2 and 3 raise unrelated classes here.
+        if type(error).__name__ == "DuplicateTaskIdFound":
+            raise repeated from None
+        raise SpecError(f"{error}. Call benchmark inside `with benchmark_dag(...):`.") from None
+    # A target's name is its folder in the store, whichever group it is nested in.
+    plans = (task for task in tasks.dag.tasks if isinstance(task, PlanOperator))
+    if any(plan.benchmark_group.target.label.lower() == label.lower() for plan in plans):
+        raise repeated
+    return tasks
+
+
+def _calling_file() -> Path:
+    """The nearest caller outside this module, which Airflow should show as the DAG's source."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals["__name__"] == __name__:
+        frame = frame.f_back
+    return Path(frame.f_code.co_filename).absolute()

@@ -1,0 +1,54 @@
+"""The commands, and how errors become exit codes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from accelbench_provider import __version__
+from accelbench_provider.cli import fleets, reading, running
+from accelbench_provider.cli.console import say
+from accelbench_provider.errors import AccelbenchError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (
+    fleets.init,
+    fleets.validate,
+    fleets.plan,
+    running.run,
+    reading.results,
+    reading.logs,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"accelbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Benchmark PyTorch on accelerator fleets.
+
+    Exits 0 on success, 1 if a benchmark failed, and 2 on bad input.
+    """
+
+
+def main() -> None:
+    try:
+        app()
+    except AccelbenchError as error:
+        say(str(error))
+        sys.exit(2)
+    except BrokenPipeError:
+        # Whoever was reading, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,23 @@
+"""Data goes to stdout, and everything else to stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterable
+
+from rich.console import Console, RenderableType
+
+from accelbench_provider.reporting.terminal import printable
+
+
+def say(text: str) -> None:
+    # A terminal that has been closed must not interrupt a teardown.
+    with contextlib.suppress(OSError):
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def show(parts: Iterable[RenderableType]) -> None:
+    console = Console(width=None if sys.stdout.isatty() else 200, highlight=False)
+    for part in parts:
+        console.print(part)

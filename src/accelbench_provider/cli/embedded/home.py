@@ -1,0 +1,78 @@
+"""The embedded Airflow's home folder and environment, which share nothing with the user's own."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from accelbench_provider.wire import codec
+
+ORDER = "order.json"
+FLEET = "fleet.yaml"
+LOGS = "logs"
+DATABASE = "airflow.db"
+
+_DAG_FILE = '''"""An Airflow DAG."""
+from accelbench_provider.cli.embedded.lanes import load_dag
+
+dag = load_dag()
+'''
+
+
+@dataclass(frozen=True)
+class Order:
+    fleet: str
+    settings: dict[str, Any]
+    form: dict[str, Any]
+    time: str
+    targets: tuple[str, ...]
+    working_folder: str
+
+
+def run_id(time: datetime) -> str:
+    """What Airflow calls a run that is triggered at this time."""
+    return f"manual__{time.isoformat()}"
+
+
+def start(folder: Path, order: Order) -> subprocess.Popen[str]:
+    """Start Airflow, whose output is the progress to show. Ctrl-C does not reach it."""
+    for name in ("dags", LOGS):
+        (folder / name).mkdir()
+    (folder / "dags" / "fleet.py").write_text(_DAG_FILE)
+    (folder / ORDER).write_bytes(codec.encode(order))
+    # A copy, because the DAG is parsed again and the user may be editing the original.
+    (folder / FLEET).write_bytes(Path(order.fleet).read_bytes())
+    with (folder / LOGS / "airflow.log").open("wb") as log:
+        return subprocess.Popen(
+            [sys.executable, "-m", f"{__package__}.lanes"],
+            cwd=folder,
+            env=_environment(folder),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    variables = {
+        key: value
+        for key, value in os.environ.items()
+        if not key.lstrip("_").startswith("AIRFLOW") or key.startswith("AIRFLOW_CONN_")
+    }
+    if paths := variables.get("PYTHONPATH"):
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    return variables | {
+        "AIRFLOW_HOME": str(folder),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "600",
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{folder / DATABASE}",
+        "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "False",
+    }

@@ -1,0 +1,104 @@
+"""`init`, `validate` and `plan`. All three work offline, and start nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from accelbench_provider.cli import request as options
+from accelbench_provider.cli.console import say, show
+from accelbench_provider.cli.request import FleetFile, make_request
+from accelbench_provider.errors import SpecError
+from accelbench_provider.lifecycle.decisions import longest_billed
+from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.planning import Run, make_plan
+from accelbench_provider.spec.values import format_duration
+from accelbench_provider.wire.plan import Plan, why_unsupported
+
+
+def init(
+    path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("fleet.yaml"),
+) -> None:
+    """Write a fleet file to start from."""
+    if path.is_dir():
+        path /= "fleet.yaml"
+    if path.exists():
+        raise SpecError(f"{path} already exists. Name another file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(Path(__file__).with_name("starter.yaml").read_bytes())
+    except OSError as error:
+        raise SpecError(f"cannot write {path}: {error.strerror}.") from None
+    say(f"Wrote {path}. Run it with: accelbench run {path}")
+
+
+def validate(fleet: FleetFile) -> None:
+    """Check a fleet file."""
+    loaded = load_fleet(fleet)
+    print(f"{fleet} is valid: {loaded.name}, on {', '.join(t.label for t in loaded.targets)}")
+
+
+def plan(
+    fleet: FleetFile,
+    models: options.ModelsOption = None,
+    targets: options.TargetsOption = None,
+    modes: options.ModesOption = None,
+    backends: options.BackendsOption = None,
+    release: options.ReleaseOption = None,
+    smoke: options.SmokeOption = False,
+    param: options.ParamOption = None,
+) -> None:
+    """Show what would run, where, and the most that it could cost."""
+    request = make_request(
+        fleet,
+        params=param,
+        models=models,
+        targets=targets,
+        modes=modes,
+        backends=backends,
+        release=release,
+        smoke=smoke,
+    )
+    run = Run(request.fleet.name, "", datetime.now(timezone.utc), "")
+    lines = [
+        f"{run.fleet}: schedule {request.fleet.schedule or 'none'}, "
+        f"results {request.settings.results or 'not set'}"
+    ]
+    total = 0.0
+    for label, selection in request.selections.items():
+        if selection.skipped:
+            lines += ["", f"{label}: skipped, because {selection.skipped}"]
+            continue
+        target = selection.target
+        planned = make_plan(run, selection.workloads, target, selection.smoke)
+        measuring = sum(workload.timeout for workload in planned.workloads)
+        seconds = longest_billed(target.boot_timeout.total_seconds(), measuring)
+        total += (cost := target.hourly_price * seconds / 3600)
+        lines += ["", f"{label}: {len(planned.experiments())} experiments, at most ${cost:,.2f}"]
+        lines += _describe(planned)
+    show(map(Text, [*lines, "", f"The most that a run can cost: ${total:,.2f}"]))
+
+
+def _describe(plan: Plan) -> Iterator[str]:
+    for workload in plan.workloads:
+        backends = []
+        for backend in workload.backends:
+            reason = why_unsupported(plan.device, backend, workload.release)
+            backends.append(f"{backend} (skipped: {reason})" if reason else backend)
+        facts = {
+            "models": ", ".join(model.name + model.suffix for model in workload.models),
+            "modes": ", ".join(workload.modes),
+            "backends": ", ".join(backends),
+            "variants": ", ".join(variant.name or "" for variant in workload.variants),
+            "dtype": workload.method.dtype,
+            "release": workload.release,
+            "repeats": workload.repeats,
+            "timeout": f"{format_duration(workload.timeout)}, "
+            f"{format_duration(workload.experiment_timeout)} for each experiment",
+        }
+        yield from (f"  {key:<9}{value}" for key, value in facts.items() if value)

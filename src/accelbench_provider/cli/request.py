@@ -1,0 +1,70 @@
+"""A fleet file with the command line's options, checked as the `plan` task would check them."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec.fleet import Fleet, load_fleet
+from accelbench_provider.spec.form import (
+    Group,
+    Selection,
+    apply_form,
+    form_keys,
+    refuse_unknown_keys,
+)
+from accelbench_provider.spec.settings import Settings
+
+
+def _filter(name: str, help: str) -> Any:
+    return typer.Option(f"--{name}", metavar="NAMES", help=help, show_default=False)
+
+
+FleetFile = Annotated[Path, typer.Argument(metavar="FLEET", help="A fleet file.")]
+ModelsOption = Annotated[list[str] | None, _filter("models", "Names, globs or all.")]
+TargetsOption = Annotated[list[str] | None, _filter("targets", "The others are skipped.")]
+ModesOption = Annotated[list[str] | None, _filter("modes", "eval, train.")]
+BackendsOption = Annotated[list[str] | None, _filter("backends", "eager, inductor, xla, openxla.")]
+ReleaseOption = Annotated[str | None, typer.Option(help="A torch release, such as 2.9.")]
+SmokeOption = Annotated[bool, typer.Option("--smoke", help="Run one tiny model as a check.")]
+ParamOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Any other field of the trigger form."),
+]
+
+
+@dataclass(frozen=True)
+class Request:
+    fleet: Fleet
+    settings: Settings
+    form: dict[str, Any]
+    selections: dict[str, Selection]
+
+
+def make_request(
+    path: Path, results: str | None = None, params: list[str] | None = None, **filters: Any
+) -> Request:
+    fleet = load_fleet(path)
+    # The user's airflow.cfg is not read: importing Airflow would create their Airflow home.
+    configured = Settings.from_configuration(
+        lambda key: os.environ.get(f"AIRFLOW__ACCELBENCH__{key.upper()}")
+    )
+    settings = Settings(results=results).anchored(Path.cwd()).over(fleet.settings.over(configured))
+
+    form = {key: value for key, value in filters.items() if value}
+    for param in params or ():
+        key, equals, value = param.partition("=")
+        if not equals:
+            raise SpecError(f"--param {param}: write it as KEY=VALUE.")
+        form[key] = value
+    groups = [Group(fleet.workloads, target) for target in fleet.targets]
+    try:
+        refuse_unknown_keys(form, form_keys(groups))
+        return Request(fleet, settings, form, apply_form(groups, form, settings.default_models))
+    except SpecError as error:
+        raise SpecError(f"{path}: {error}") from None

@@ -1,0 +1,1 @@
+"""Attempts and their end: what to do next, given what was seen and the time."""

@@ -1,0 +1,64 @@
+"""What the tasks of a group have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from airflow.providers.common.compat.sdk import AirflowFailException, BaseOperator, conf
+
+from accelbench_provider.errors import AccelbenchError, FormatError, SpecError
+from accelbench_provider.spec.form import Group
+from accelbench_provider.spec.planning import Run
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.stores import open_store
+
+RETRIES = 3
+RETRY_DELAY = timedelta(seconds=15)
+QUICK_TASK_TIMEOUT = timedelta(minutes=15)
+
+
+class TaskFailed(AccelbenchError, AirflowFailException):
+    """Fails a task with no retry, because trying again would give the same answer."""
+
+
+@contextmanager
+def final_errors() -> Iterator[None]:
+    try:
+        yield
+    except (SpecError, FormatError) as error:
+        raise TaskFailed(str(error)) from None
+
+
+class GroupOperator(BaseOperator):
+    """Works out from the DAG run alone where its group's files are, so it needs no XCom.
+
+    No field is a template: users' text reaches the workload exactly as they wrote it.
+    """
+
+    def __init__(
+        self, *, benchmark_group: Group, benchmark_settings: Settings, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.benchmark_group = benchmark_group
+        self.benchmark_settings = benchmark_settings
+
+    def resolve_settings(self) -> Settings:
+        configured = Settings.from_configuration(
+            lambda key: conf.get("accelbench", key, fallback=None)
+        )
+        return self.benchmark_settings.over(configured)
+
+    def locate(self, context: Any, settings: Settings) -> tuple[Run, GroupFiles]:
+        dag_run = context["dag_run"]
+        # Unlike its start date, these survive a clear. Airflow 2 has only the second.
+        time = getattr(dag_run, "run_after", None) or dag_run.logical_date
+        run = Run(self.dag_id, settings.installation_id, time, dag_run.run_id)
+        store = open_store(settings.require("results"))
+        return run, GroupFiles(store, run.fleet, run.id, self.benchmark_group.target.label)
+
+    def group_files(self, context: Any) -> GroupFiles:
+        return self.locate(context, self.resolve_settings())[1]

@@ -1,0 +1,48 @@
+"""`collect` and `verdict`: the tasks that keep a group's records and give it its colour."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
+from accelbench_provider.wire.layout import COMPACTED, GroupFiles
+
+MOST_NAMED = 20
+
+
+def judge_aloud(task: GroupOperator, files: GroupFiles, *, final: bool) -> None:
+    """Log the judgement of a group, and fail the task if it has problems."""
+    from accelbench_provider.results.judgement import judge
+
+    judgement = judge(files, final=final)
+    task.log.info("%s: %s", files.target, judgement.summary)
+    for note in judgement.notes:
+        task.log.warning("%s", note)
+    if problems := judgement.problems:
+        more = len(problems) - MOST_NAMED
+        lines = [*problems[:MOST_NAMED], *([f"and {more} more"] if more > 0 else [])]
+        raise TaskFailed("\n".join([judgement.summary, *lines]))
+
+
+class CollectOperator(GroupOperator):
+    """Compacts whatever finished into one Parquet file, and returns that file's URL."""
+
+    def execute(self, context: Any) -> str:
+        from accelbench_provider.results.compaction import compact
+
+        with final_errors():
+            files = self.group_files(context)
+        count = compact(files, lambda message: self.log.warning("%s", message))
+        self.log.info("%d records are in %s", count, files.url(COMPACTED))
+        return files.url(COMPACTED)
+
+
+class VerdictOperator(GroupOperator):
+    """Fails unless the benchmarks ran, passed, were collected and were torn down.
+
+    Airflow colours a run by its last tasks alone, so this one answers for the whole group.
+    """
+
+    def execute(self, context: Any) -> None:
+        with final_errors():
+            judge_aloud(self, self.group_files(context), final=True)

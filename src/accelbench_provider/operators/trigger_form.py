@@ -1,0 +1,46 @@
+"""The trigger form, as Airflow's params. An empty field leaves the fleet as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from airflow.providers.common.compat.sdk import Param
+
+from accelbench_provider.spec.workloads import Models
+from accelbench_provider.wire.plan import Backend, Dtype, Mode
+
+_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
+
+
+def standard_params() -> dict[str, Any]:
+    def names(description: str) -> Any:
+        # The first type picks the widget; the second lets the API send a list.
+        return Param(None, type=["string", "array", "null"], description=description)
+
+    def count(description: str) -> Any:
+        return Param(None, type=["integer", "null"], minimum=1, description=description)
+
+    return {
+        "models": names("Names, globs or all, separated by commas or spaces."),
+        "targets": names("Names or globs. The other targets are skipped and rent nothing."),
+        "modes": names(f"Any of {', '.join(get_args(Mode))}."),
+        "backends": names(f"Any of {', '.join(get_args(Backend))}."),
+        "release": Param(None, type=["string", "null"], description="Such as 2.9, or nightly."),
+        "smoke": Param(False, type="boolean", description="Run one tiny model as a check."),
+        "batch_size": count("For every model, in place of its own."),
+        "dtype": Param(None, type=["string", "null"], description=" or ".join(get_args(Dtype))),
+        "repeats": count("Processes for each experiment."),
+    }
+
+
+def add_workload_params(params: Any, workloads: Sequence[Models]) -> None:
+    for workload in workloads:
+        for key, default in workload.params.items():
+            kind = _JSON_TYPES[type(default)]
+            if key not in params:
+                params[key] = Param(default, type=kind, section="Workload")
+            elif params[key] != default:
+                # A default on the form would overwrite the other workload's own.
+                del params[key]
+                params[key] = Param(None, type=[kind, "string", "null"], section="Workload")

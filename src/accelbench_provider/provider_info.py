@@ -1,0 +1,74 @@
+"""What Airflow's provider manager reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from accelbench_provider import __version__
+
+# name: (type, example, description)
+SETTINGS = {
+    "results": (
+        "string",
+        "/srv/accelbench",
+        "Where plans, logs and records are kept, for DAGs that name no location.",
+    ),
+    "project": ("string", "my-project", "The Google Cloud project of targets that name none."),
+    "image_repository": (
+        "string",
+        "us-docker.pkg.dev/my-project/accelbench",
+        "The repository that holds the runner's images.",
+    ),
+    "cluster": (
+        "string",
+        "us-central1/benchmarking",
+        "The GKE cluster, as location/name, of GPU targets that name none.",
+    ),
+    "default_models": (
+        "string",
+        "resnet18",
+        "The model filter of runs whose trigger form gives none. Empty means all.",
+    ),
+    "installation": (
+        "string",
+        "staging",
+        "Labels this installation's machines. Defaults to a hash of the results location.",
+    ),
+    "deferrable": (
+        "boolean",
+        "False",
+        "Whether tasks wait in the triggerer, as they do unless this is False.",
+    ),
+}
+
+
+def get_provider_info() -> dict[str, Any]:
+    package = "accelbench_provider"
+    options = {
+        name: {
+            "description": description,
+            "version_added": "0.1.0",
+            "type": kind,
+            "example": example,
+            "default": "",
+        }
+        for name, (kind, example, description) in SETTINGS.items()
+    }
+    return {
+        "package-name": "accelbench",
+        "name": "accelbench",
+        "description": "Benchmark PyTorch on accelerator fleets",
+        "versions": [__version__],
+        "operators": [
+            {
+                "integration-name": "accelbench",
+                "python-modules": [
+                    f"{package}.operators.{name}" for name in ("plan", "machines", "outcome")
+                ],
+            }
+        ],
+        "triggers": [
+            {"integration-name": "accelbench", "python-modules": [f"{package}.triggers.watch"]}
+        ],
+        "config": {"accelbench": {"description": "Defaults for every DAG.", "options": options}},
+    }

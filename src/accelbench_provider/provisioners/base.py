@@ -1,0 +1,105 @@
+"""What every kind of target does. What to do next is `lifecycle`'s decision, never theirs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from accelbench_provider.errors import AccelbenchError
+from accelbench_provider.wire.codec import digest
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.ledger import Cause
+from accelbench_provider.wire.markers import Attempt
+from accelbench_provider.wire.plan import Plan
+
+# `broken` exists but will never do its work. `unknown` could not be seen this time.
+Phase = Literal["absent", "queued", "booting", "running", "broken", "deleting", "unknown"]
+
+
+class ProvisionError(AccelbenchError):
+    """A cloud's error, sorted by what the caller should do about it, with its raw text."""
+
+    def __init__(self, cause: Cause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Whose machines these are."""
+
+    installation: str
+    files: GroupFiles
+
+    @property
+    def owner(self) -> str:
+        """The installation, in a form that any cloud takes as a label."""
+        return digest(self.installation, 16)
+
+    @property
+    def group(self) -> str:
+        files = self.files
+        return digest([self.installation, files.store.url, files.fleet, files.run, files.target])
+
+    def attempt_name(self, number: int) -> str:
+        return f"accelbench-{self.group}-{number}"
+
+
+@dataclass(frozen=True)
+class Placement:
+    zone: str
+    capacity: str
+    workers: int = 1
+
+
+@dataclass(frozen=True)
+class Resource:
+    """All that an attempt holds, known by its deterministic name."""
+
+    name: str
+    zone: str
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> Resource:
+        return cls(attempt.name, attempt.zone)
+
+
+@dataclass(frozen=True)
+class Owned:
+    resource: Resource
+    group: str
+    expires: float
+
+
+@dataclass(frozen=True)
+class Observation:
+    phase: Phase
+    detail: str = ""
+    # Why it is broken.
+    cause: Cause = "lost"
+    # False while a release would be refused, or is under way.
+    releasable: bool = True
+
+
+class Provisioner(Protocol):
+    """Each verb returns quickly, may be repeated, and raises only `ProvisionError`."""
+
+    poll_interval: float
+
+    def check(self, plan: Plan) -> Plan:
+        """Find what can be found before renting, raising `SpecError`, and pin what could move."""
+
+    def placements(self) -> list[Placement]:
+        """Where attempts go, in the order of trying."""
+
+    def start(self, attempt: Attempt) -> None:
+        """Ask for the machine, and see to it that the runner starts there."""
+
+    def observe(self, resource: Resource) -> Observation:
+        """Look, and change nothing."""
+
+    def release(self, resource: Resource) -> None:
+        """Take the next step towards its being gone. That it is gone already is success."""
+
+    def owned(self) -> list[Owned]:
+        """Whatever carries this installation's label."""

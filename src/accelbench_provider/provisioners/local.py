@@ -1,0 +1,174 @@
+"""This machine. The runner is a detached process, labelled through its environment."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+import accelbench_provider
+from accelbench_provider.errors import SpecError
+from accelbench_provider.provisioners.base import (
+    Observation,
+    Owned,
+    Placement,
+    ProvisionError,
+    Resource,
+    Scope,
+)
+from accelbench_provider.spec.targets import Local
+from accelbench_provider.wire.layout import PLAN
+from accelbench_provider.wire.markers import Attempt
+from accelbench_provider.wire.plan import Plan, is_release
+
+LABEL = "ACCELBENCH_LOCAL_ATTEMPT"
+GRACE = 5.0
+
+_RUNNER = "accelbench_provider.runner"
+_TORCH_VERSION = "import importlib.metadata as m; print(m.version('torch'))"
+
+
+class LocalProvisioner:
+    poll_interval = 1.0
+
+    def __init__(self, target: Local, scope: Scope) -> None:
+        self._target = target
+        self._scope = scope
+        self._python = target.python or sys.executable
+        self._host = socket.gethostname()
+
+    def check(self, plan: Plan) -> Plan:
+        try:
+            found = subprocess.run(
+                [self._python, "-c", _TORCH_VERSION], capture_output=True, text=True, timeout=60
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise SpecError(f"python: cannot run {self._python}: {error}", ("python",)) from None
+        if found.returncode:
+            raise SpecError(
+                f"{self._python} has no torch. Install accelbench with its `torch` extra, or "
+                "set the target's `python` to an interpreter that has it."
+            )
+        version = found.stdout.strip()
+        for workload in plan.workloads:
+            if workload.release and not is_release(version, workload.release):
+                raise SpecError(
+                    f"release {workload.release} was asked for, and {self._python} has torch "
+                    f"{version}. Leave `release` out, or set the target's `python` to match."
+                )
+        return plan
+
+    def placements(self) -> list[Placement]:
+        return [Placement(zone=self._host, capacity="local")]
+
+    def start(self, attempt: Attempt) -> None:
+        resource = Resource.of(attempt)
+        if attempt.zone != self._host or self.observe(resource).phase == "running":
+            return
+        folder = self._folder(resource)
+        command = [self._python, "-m", _RUNNER, self._scope.files.url(PLAN)]
+        command += ["--attempt", str(attempt.number), "--scratch", str(folder), "--detach"]
+        try:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(mode=0o700)
+            # `python -m` finds the package here, so the interpreter needs nothing but torch.
+            (folder / "accelbench_provider").symlink_to(accelbench_provider.__path__[0])
+            with (folder / "console.log").open("wb") as console:
+                subprocess.run(
+                    command,
+                    cwd=folder,
+                    env=self._environment(attempt),
+                    stdin=subprocess.DEVNULL,
+                    stdout=console,
+                    stderr=console,
+                    start_new_session=True,
+                    timeout=60,
+                    check=True,
+                )
+        except (OSError, subprocess.SubprocessError) as error:
+            message = f"the runner did not start: {error}\n{self._console(resource)}"
+            raise ProvisionError("fatal", message) from error
+
+    def observe(self, resource: Resource) -> Observation:
+        if resource.zone != self._host:
+            # Another worker's process cannot be seen from here. Its heartbeats tell the rest.
+            return Observation("unknown", f"it runs on {resource.zone}", releasable=False)
+        processes = self._processes(resource)
+        if any(map(_is_runner, processes)):
+            return Observation("running")
+        if processes or self._folder(resource).exists():
+            return Observation("broken", f"the runner has ended. {self._console(resource)}".strip())
+        return Observation("absent")
+
+    def release(self, resource: Resource) -> None:
+        # The runner gets a moment to stop its experiment and send the last of its log.
+        runners = list(filter(_is_runner, self._processes(resource)))
+        for process in runners:
+            with contextlib.suppress(psutil.Error):
+                process.terminate()
+        psutil.wait_procs(runners, timeout=GRACE)
+        rest = self._processes(resource)
+        for process in rest:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(rest, timeout=GRACE)
+        shutil.rmtree(self._folder(resource), ignore_errors=True)
+
+    def owned(self) -> list[Owned]:
+        found = {
+            Owned(Resource(label["name"], self._host), label["group"], float(label["expires"]))
+            for _, label in self._labelled()
+        }
+        return sorted(found, key=lambda owned: owned.resource.name)
+
+    def _environment(self, attempt: Attempt) -> dict[str, str]:
+        # Airflow's variables hold its database's password and its connections.
+        inherited = {k: v for k, v in os.environ.items() if not k.lstrip("_").startswith("AIRFLOW")}
+        if paths := inherited.get("PYTHONPATH"):
+            inherited["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+        label = {
+            "owner": self._scope.owner,
+            "group": self._scope.group,
+            "name": attempt.name,
+            "expires": str(attempt.expires),
+        }
+        return inherited | {
+            LABEL: json.dumps(label),
+            "ACCELBENCH_MODEL_PATH": os.pathsep.join(self._target.python_path),
+        }
+
+    def _labelled(self) -> Iterator[tuple[psutil.Process, dict[str, str]]]:
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error, OSError, KeyError, ValueError):
+                process = psutil.Process(pid)
+                label = json.loads(process.environ()[LABEL])
+                if label["owner"] == self._scope.owner:
+                    yield process, label
+
+    def _processes(self, resource: Resource) -> list[psutil.Process]:
+        return [process for process, label in self._labelled() if label["name"] == resource.name]
+
+    def _folder(self, resource: Resource) -> Path:
+        return Path(tempfile.gettempdir(), resource.name)
+
+    def _console(self, resource: Resource) -> str:
+        try:
+            return (self._folder(resource) / "console.log").read_text(errors="replace")[-2000:]
+        except OSError:
+            return ""
+
+
+def _is_runner(process: psutil.Process) -> bool:
+    try:
+        return _RUNNER in process.cmdline()
+    except psutil.Error:
+        return False

@@ -1,0 +1,1 @@
+"""Reading what runs left: compaction, history and the judgement of a group."""

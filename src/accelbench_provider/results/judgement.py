@@ -1,0 +1,108 @@
+"""Whether a group's benchmarks ran and passed."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from accelbench_provider.results.compaction import read_outcomes
+from accelbench_provider.results.history import earlier_groups, read_records
+from accelbench_provider.spec.names import matches
+from accelbench_provider.wire.layout import COMPACTED, GroupFiles
+from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.wire.plan import Experiment, Quarantine
+from accelbench_provider.wire.records import FAILURES, Record
+
+# How many runs back `fail_on: new` looks for the last one that ran an experiment.
+LOOK_BACK = 50
+
+_Identity = tuple[str, str | None, bool, bool]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    summary: str
+    # Each of these turns the run red.
+    problems: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def judge(files: GroupFiles, *, final: bool) -> Judgement:
+    """A final judgement also asks whether the group was collected and torn down."""
+    plan, history = files.plan(), Ledger(files).read()
+    problems: list[str] = []
+    if final and "closed" not in history.notes:
+        problems.append("teardown did not finish, so a machine may still be running")
+    if final and files.read(COMPACTED) is None:
+        problems.append("collect did not finish")
+    notes: list[str] = []
+    outcomes = {name.key: found[0] for name, found in read_outcomes(files, notes.append).items()}
+    experiments = plan.experiments()
+    ran = [(e, outcomes[e.key]) for e in experiments if e.key in outcomes]
+
+    failures = [(e, record) for e, record in ran if record.status in FAILURES]
+    lenient = [record for e, record in failures if plan.workloads[e.workload].fail_on == "new"]
+    old = _failed_last_time(files, lenient)
+    for experiment, record in failures:
+        workload = plan.workloads[experiment.workload]
+        line = f"{record.name}: {record.status}: {record.error}"
+        if entry := _quarantine_of(experiment, workload.quarantine):
+            notes.append(f"{line} (quarantined{': ' + entry.reason if entry.reason else ''})")
+        elif workload.fail_on == "new" and old.get(_identity(record)):
+            notes.append(f"{line} (it failed last time too)")
+        else:
+            problems.append(line)
+    for _, record in ran:
+        if record.matches_eager is False:
+            notes.append(f"{record.name}: its output does not match eager's")
+
+    attempts = history.this_round
+    ending = attempts[-1].ending if attempts else None
+    if missing := len(experiments) - len(ran):
+        cause = f": {ending.detail}" if ending and ending.detail else ""
+        problems.append(f"{missing} of {len(experiments)} experiments never ran{cause}")
+    elif all(record.status == "skipped" for _, record in ran):
+        problems.append(f"every experiment was skipped, so nothing was measured: {ran[0][1].error}")
+
+    counts = Counter[str](record.status for _, record in ran) + Counter({"never ran": missing})
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+    return Judgement(summary, tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(notes)))
+
+
+def _quarantine_of(experiment: Experiment, entries: Sequence[Quarantine]) -> Quarantine | None:
+    def covers(patterns: Sequence[str], name: str) -> bool:
+        return not patterns or any(matches(pattern, name) for pattern in patterns)
+
+    for entry in entries:
+        if (
+            covers(entry.model, experiment.model.name)
+            and covers(entry.mode, experiment.mode)
+            and covers(entry.backend, experiment.backend)
+        ):
+            return entry
+    return None
+
+
+def _identity(record: Record) -> _Identity:
+    # Batch size is compared apart: a model that fails while being built has none yet.
+    return record.name, record.dtype, record.smoke, record.emulated
+
+
+def _failed_last_time(files: GroupFiles, failures: Sequence[Record]) -> dict[_Identity, bool]:
+    """For each failure, how the same experiment did in the last run that ran it."""
+    waiting = {_identity(record): record.batch_size for record in failures}
+    failed: dict[_Identity, bool] = {}
+    for group in itertools.islice(earlier_groups(files), LOOK_BACK) if waiting else ():
+        for record in read_records([group], warn=lambda message: None):
+            identity = _identity(record)
+            if identity not in waiting or record.status == "skipped":
+                continue
+            sizes = {waiting[identity], record.batch_size}
+            if len(sizes - {None}) <= 1:
+                failed[identity] = failed.get(identity, False) or record.status in FAILURES
+        waiting = {identity: size for identity, size in waiting.items() if identity not in failed}
+        if not waiting:
+            break
+    return failed

@@ -1,0 +1,42 @@
+"""`python -m accelbench_provider.runner PLAN_URL --attempt N`"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from accelbench_provider.runner.channel import Channel
+from accelbench_provider.runner.session import run_session
+from accelbench_provider.wire.layout import GroupFiles
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Run the experiments of a plan.")
+    parser.add_argument("plan", help="the URL of plan.json")
+    parser.add_argument("--attempt", type=int, required=True, help="its number in the ledger")
+    parser.add_argument("--worker", type=int, default=0, help="this host's number in the attempt")
+    parser.add_argument("--scratch", help="a folder for caches, removed after a clean end")
+    parser.add_argument("--detach", action="store_true", help="go on in the background")
+    arguments = parser.parse_args()
+
+    channel = Channel(GroupFiles.from_plan_url(arguments.plan), arguments.attempt, arguments.worker)
+    # With its parent gone, the runner is in no process tree that Airflow kills with a task.
+    if arguments.detach and os.fork():
+        os._exit(0)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: channel.stopping.set())
+
+    scratch = Path(arguments.scratch or tempfile.mkdtemp(prefix="accelbench-"))
+    with channel:
+        status = run_session(channel, scratch)
+    shutil.rmtree(scratch, ignore_errors=True)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,101 @@
+"""The runner's end of the store: markers, heartbeats, its log and each experiment's records."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import threading
+import time
+
+from accelbench_provider.errors import StoreError
+from accelbench_provider.wire import codec
+from accelbench_provider.wire.layout import (
+    GroupFiles,
+    OutcomeName,
+    attempt_path,
+    heartbeats_path,
+    marker_path,
+)
+from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.wire.markers import Attempt, Heartbeat, Marker, MarkerKind
+from accelbench_provider.wire.records import Outcome
+
+# New lines of the log wait at most this long to be sent.
+LOG_DELAY = 1.0
+LONGEST_RETRY_PAUSE = 30.0
+
+
+class Channel:
+    def __init__(self, files: GroupFiles, attempt: int, worker: int) -> None:
+        self.files = files
+        self.plan = files.plan()
+        self.attempt = files.require(attempt_path(attempt), Attempt)
+        self.worker = worker
+        self.stopping = threading.Event()
+        self.progress = (0, 0)
+        # Sorts by time, so that after a reboot the new heartbeats follow the old.
+        self._boot = f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(2)}"
+        self._lines: list[str] = []
+        self._sent = 0
+        self._sending = threading.Lock()
+        self._closed = threading.Event()
+
+    def __enter__(self) -> Channel:
+        threading.Thread(target=self._keep_beating, daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._closed.set()
+        if self._lines:
+            self._beat()
+
+    def log(self, text: str) -> None:
+        print(text, flush=True)
+        self._lines.append(text)
+
+    def mark(self, kind: MarkerKind, detail: str = "") -> None:
+        # The log goes first: whoever sees the marker stops listening.
+        self._beat()
+        path = marker_path(self.attempt.number, self.worker, self._boot, kind)
+        self._write(path, codec.encode(Marker(time.time(), detail)))
+
+    def record(self, key: str, outcome: Outcome, log: str) -> None:
+        status = outcome.records[0].status
+        name = OutcomeName(key, self.attempt.round, self.attempt.number, self._boot, status)
+        self._write(name.path, codec.encode(outcome))
+        if log:
+            self._write(name.log_path, log.encode())
+
+    def _write(self, path: str, data: bytes) -> None:
+        """A measurement is worth waiting out an outage for, until the attempt's time is up."""
+        pause = 0.5
+        while True:
+            try:
+                self.files.create(path, data)
+                return
+            except StoreError as error:
+                if self.stopping.is_set() or time.time() >= self.attempt.stop_by:
+                    raise
+                self.log(f"{error} Trying again in {pause:g} s.")
+                self.stopping.wait(pause)
+                pause = min(2 * pause, LONGEST_RETRY_PAUSE)
+
+    def _keep_beating(self) -> None:
+        last = time.monotonic()
+        while not self._closed.wait(min(LOG_DELAY, self.plan.heartbeat)):
+            if self._lines or time.monotonic() - last >= self.plan.heartbeat:
+                last = time.monotonic()
+                self._beat()
+                with contextlib.suppress(StoreError):
+                    # This stops a runner that Airflow has given up but cannot reach.
+                    if Ledger(self.files).has_ended(self.attempt):
+                        self.stopping.set()
+
+    def _beat(self) -> None:
+        with self._sending, contextlib.suppress(StoreError):
+            lines = self._lines[:]
+            self._sent += 1
+            folder = heartbeats_path(self.attempt.number, self.worker)
+            beat = Heartbeat(time.time(), *self.progress, "\n".join(lines))
+            self.files.put(f"{folder}/{self._boot}.{self._sent:07}.json", beat)
+            del self._lines[: len(lines)]

@@ -1,0 +1,66 @@
+"""The variables that an experiment's process starts with, and the hash of its surroundings."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import os
+import platform
+import sysconfig
+from pathlib import Path
+
+from accelbench_provider.wire.codec import digest
+from accelbench_provider.wire.plan import Device
+
+CACHES = "caches"
+
+# Inherited variables that can change a timing.
+_TUNING = ("XLA_", "LIBTPU_", "TORCH", "PYTORCH_", "CUDNN_", "CUBLAS_", "NVIDIA_TF32", "LD_PRELOAD")
+_TUNING += ("OMP_", "MKL_", "KMP_", "GOMP_", "DNNL_", "ONEDNN_", "OPENBLAS_", "MALLOC_")
+_WARM_CACHES = ("XLA_PERSISTENT_CACHE_PATH", "TORCHINDUCTOR_REDIS_HOST", "TRITON_CACHE_MANAGER")
+
+
+def experiment_environment(
+    device: Device, xla: bool, declared: dict[str, str], scratch: Path, seed: int
+) -> dict[str, str]:
+    """The workload's own `env` has the last word."""
+    caches = scratch / CACHES
+    variables = {key: value for key, value in os.environ.items() if key not in _WARM_CACHES}
+    variables |= {
+        # Inductor keeps precompiled headers under the temporary folder, whatever its cache is.
+        "TMPDIR": str(caches),
+        "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor"),
+        "TRITON_CACHE_DIR": str(caches / "triton"),
+        "CUDA_CACHE_PATH": str(caches / "cuda"),
+        "PYTHONHASHSEED": str(seed),
+        "PYTHONUNBUFFERED": "1",
+        # Asking whether CUDA is there, as libraries do on import, then leaves forking possible.
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+        # Left unset, torch_xla picks a device itself, and settles for the CPU.
+        "PJRT_DEVICE": device.upper(),
+        "USE_TORCH_XLA": "1" if xla else "0",
+    }
+    if device != "tpu":
+        variables["TPU_SKIP_MDS_QUERY"] = "1"
+    library = Path(sysconfig.get_config_var("LIBDIR") or "")
+    if xla and not str(library).startswith("/usr/lib") and any(library.glob("libpython3*.so*")):
+        # torch_xla links to libpython, which the loader does not find in a private installation.
+        paths = [variables.get("LD_LIBRARY_PATH"), str(library)]
+        variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
+    return variables | declared
+
+
+def environment_hash(declared: dict[str, str]) -> str:
+    """Covers Python, every installed package's version, and the variables that tune them."""
+    inherited = {
+        key: value
+        for key, value in os.environ.items()
+        if key.startswith(_TUNING) and "CACHE_" not in key
+    }
+    return digest([platform.python_version(), _packages(), inherited | declared])
+
+
+@functools.cache
+def _packages() -> list[str]:
+    found = (package.metadata for package in importlib.metadata.distributions())
+    return sorted({f"{metadata['Name']}=={metadata['Version']}" for metadata in found})

@@ -1,0 +1,182 @@
+"""Running one job in a process of its own, within a time limit."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from accelbench_provider.errors import AccelbenchError
+from accelbench_provider.runner import parent
+from accelbench_provider.runner.environment import CACHES
+from accelbench_provider.runner.messages import Job, Report
+from accelbench_provider.runner.output import BoundedOutput
+from accelbench_provider.wire import codec
+from accelbench_provider.wire.plan import Isolation
+
+IMPORT_TIMEOUT = 600.0
+# A killed process that holds a device, or much memory, takes a while to go.
+EXIT_TIMEOUT = 60.0
+
+
+class Stopped(AccelbenchError):
+    """The runner was told to stop."""
+
+
+class Launcher:
+    """A parent process in one environment. It is started when needed, and again if it dies."""
+
+    def __init__(
+        self,
+        isolation: Isolation,
+        environment: dict[str, str],
+        scratch: Path,
+        stopping: threading.Event,
+    ) -> None:
+        self.isolation = isolation
+        self._environment = environment
+        self._scratch = scratch
+        self._stopping = stopping
+        self._output = BoundedOutput()
+        self._parent: _Parent | None = None
+
+    def run(self, job: Job, timeout: float) -> tuple[Report, str]:
+        """The job's report, whatever became of its process, and its output."""
+        (self._scratch / parent.JOB).write_bytes(codec.encode(job))
+        (self._scratch / parent.REPORT).unlink(missing_ok=True)
+        try:
+            report = self._run(timeout)
+        except (EOFError, BrokenPipeError, TimeoutError):
+            self.close()
+            report = Report("failed", "the process that imports the libraries died or hung")
+        return report, self._output.take()
+
+    def close(self) -> None:
+        if self._parent:
+            self._parent.close()
+            self._parent = None
+
+    def _run(self, timeout: float) -> Report:
+        self._empty_caches()
+        if self._parent is None or not self._parent.is_alive():
+            self.close()
+            self._parent = _Parent(
+                self.isolation, self._environment, self._scratch, self._stopping, self._output
+            )
+            self._parent.reply(IMPORT_TIMEOUT)
+        child = self._parent.start_child()
+        try:
+            return self._report(int(self._parent.reply(timeout)), None)
+        except TimeoutError:
+            # The child answers this with its stack, which says where it hung.
+            with contextlib.suppress(OSError, TimeoutError):
+                os.kill(child, signal.SIGUSR1)
+                return self._report(int(self._parent.reply(0.3)), timeout)
+            _kill(child)
+            return self._report(int(self._parent.reply(EXIT_TIMEOUT)), timeout)
+        except BaseException:
+            _kill(child)
+            raise
+
+    def _report(self, code: int, timeout: float | None) -> Report:
+        if timeout is not None:
+            death = Report("timeout", f"it was stopped at its time limit of {timeout:.4g} s")
+        elif code == -signal.SIGKILL:
+            death = Report("oom", "it got SIGKILL, as a process does when memory runs out")
+        elif code < 0:
+            death = Report("failed", f"it crashed: {signal.strsignal(-code)} (signal {-code})")
+        else:
+            death = Report("failed", f"it exited with status {code} before finishing")
+        try:
+            data = (self._scratch / parent.REPORT).read_bytes()
+        except FileNotFoundError:
+            return death
+        report = codec.decode(Report, data, parent.REPORT)
+        if code and report.status == "ok":
+            # The timings were saved first; only the comparison with eager is lost.
+            return replace(report, details=report.details | {"not_compared": str(death.error)})
+        return report
+
+    def _empty_caches(self) -> None:
+        """The paths stay the same, because libraries read them as the parent imports them."""
+        shutil.rmtree(self._scratch / CACHES, ignore_errors=True)
+        (self._scratch / CACHES / "inductor").mkdir(parents=True, exist_ok=True)
+
+
+def _kill(child: int) -> None:
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(OSError):
+            kill(child, signal.SIGKILL)
+
+
+class _Parent:
+    """The pipes to `parent.py`. Its children share its output."""
+
+    def __init__(
+        self,
+        isolation: Isolation,
+        environment: dict[str, str],
+        scratch: Path,
+        stopping: threading.Event,
+        output: BoundedOutput,
+    ) -> None:
+        self._isolation = isolation
+        self._stopping = stopping
+        self._output = output
+        self._unread = b""
+        self._replies, their_replies = os.pipe()
+        self._printed, their_output = os.pipe()
+        their_input, self._requests = os.pipe()
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", parent.__name__, str(scratch), str(their_replies), isolation],
+            env=environment,
+            stdin=their_input,
+            stdout=their_output,
+            stderr=their_output,
+            pass_fds=[their_replies],
+        )
+        for theirs in (their_replies, their_output, their_input):
+            os.close(theirs)
+        os.set_blocking(self._printed, False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._replies, selectors.EVENT_READ)
+        self._selector.register(self._printed, selectors.EVENT_READ)
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def start_child(self) -> int:
+        os.write(self._requests, f"{self._isolation}\n".encode())
+        return int(self.reply(EXIT_TIMEOUT))
+
+    def reply(self, timeout: float) -> str:
+        deadline = time.monotonic() + timeout
+        while b"\n" not in self._unread:
+            if self._stopping.is_set():
+                raise Stopped
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            ready = [key.fd for key, _ in self._selector.select(min(left, 0.5))]
+            with contextlib.suppress(BlockingIOError):
+                self._output.add(os.read(self._printed, 1 << 20))
+            if self._replies in ready:
+                if not (data := os.read(self._replies, 1024)):
+                    raise EOFError
+                self._unread += data
+        line, _, self._unread = self._unread.partition(b"\n")
+        return line.decode()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._selector.close()
+        for ours in (self._replies, self._printed, self._requests):
+            os.close(ours)

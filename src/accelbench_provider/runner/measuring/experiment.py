@@ -1,0 +1,144 @@
+"""One experiment from start to end, and the probe that comes before the first."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib.metadata
+import platform
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+import accelbench_provider
+from accelbench_provider.runner.measuring.accuracy import Imprint, compare_with_eager
+from accelbench_provider.runner.measuring.devices import Cpu, open_device
+from accelbench_provider.runner.measuring.host import LoadGauge
+from accelbench_provider.runner.measuring.problems import Unmeasurable, WrongDevice, report_of
+from accelbench_provider.runner.measuring.steps import COMPILERS, Step, compiler_for, make_step
+from accelbench_provider.runner.measuring.subjects import Subject, build_subject, tensors_of
+from accelbench_provider.runner.measuring.timing import Timer
+from accelbench_provider.runner.messages import Machine, Report
+from accelbench_provider.wire.plan import Device, Experiment
+from accelbench_provider.wire.records import HEADLINE
+
+_PACKAGES = ("torch_xla", "torchvision", "transformers", "timm", "triton", "libtpu")
+# The share of `min_time` that is spent warming up, for caches and clocks to settle.
+WARM_UP_SHARE = 0.2
+
+
+def probe(kind: Device, xla: bool) -> Report:
+    device = open_device(kind, xla)
+    # Threads, the device and autograd are the three things that a bad fork breaks.
+    weights = torch.ones(256, 256).to(device.handle).requires_grad_()
+    (weights @ weights).sum().backward()  # type: ignore[no-untyped-call]
+    device.synchronise()
+
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    versions["pytorch_commit"] = torch.version.git_version
+    versions["accelbench"] = accelbench_provider.__version__
+    if kind == "cuda":
+        versions["cuda"] = str(torch.version.cuda)
+        versions["cudnn"] = str(torch.backends.cudnn.version())  # type: ignore[no-untyped-call]
+    machine = Machine(device.name(), device.driver(), versions, torch.get_num_threads())
+    return Report("ok", machine=machine)
+
+
+def measure(kind: Device, experiment: Experiment) -> Iterator[Report]:
+    """The timings, and then the same with the comparison, whose failure must not lose them."""
+    device = open_device(kind, experiment.uses_xla(kind))
+    report, imprint = _time(device, experiment)
+    yield report
+    if experiment.backend == "eager" and device.handle == device.reference:
+        return
+    gc.unfreeze()
+    try:
+        comparison = compare_with_eager(imprint, experiment, device.reference)
+    except Exception as error:
+        traceback.print_exc()
+        yield replace(
+            report, details=report.details | {"not_compared": str(report_of(error).error)}
+        )
+        return
+    error_metric = {} if comparison.error is None else {"output_error": comparison.error}
+    yield replace(
+        report,
+        matches_eager=comparison.matches,
+        metrics=report.metrics | error_metric,
+        details=report.details | comparison.details,
+    )
+
+
+def prepare(device: Cpu, experiment: Experiment) -> tuple[Subject, Step]:
+    method = experiment.method
+    device.set_precision(method.matmul_precision)
+    wrap = compiler_for(experiment.backend, device, experiment.variant.compile_options)
+    subject = build_subject(experiment.model, method.seed)
+    subject.move(device.handle, getattr(torch, method.dtype))
+    device.synchronise()
+    return subject, make_step(subject, experiment.mode, device.synchronise, wrap)
+
+
+def _time(device: Cpu, experiment: Experiment) -> tuple[Report, Imprint]:
+    subject, step = prepare(device, experiment)
+    imprints: list[Imprint] = []
+
+    def inspect(result: Any) -> None:
+        _check_device(result, device)
+        imprints.append(Imprint.of(subject, result))
+
+    method = experiment.method
+    timer = Timer(step, device.compilations)
+    timer.warm_up(WARM_UP_SHARE * method.min_time, inspect)
+    if (
+        experiment.backend in COMPILERS
+        and not torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    ):
+        raise Unmeasurable(f"{experiment.backend} compiled nothing, so this would be eager's time.")
+
+    device.reset_peak_memory()
+    fallbacks_before, load = device.fallbacks(), LoadGauge()
+    timer.sample(method.steps, method.min_time)
+    background_load = load.read()
+
+    metrics = {
+        HEADLINE: timer.step_time,
+        "throughput": subject.batch_size and subject.batch_size / timer.step_time,
+        "compile_time": timer.compile_time,
+        "peak_memory": device.peak_memory(),
+        "recompilations": timer.recompilations,
+    }
+    details = {"warm_up_steps": str(timer.warm_up_steps)}
+    if fallbacks_before is not None:
+        after = device.fallbacks() or {}
+        counts = {op: count - fallbacks_before.get(op, 0) for op, count in after.items()}
+        metrics["cpu_fallbacks"] = sum(counts.values()) / (
+            len(timer.samples) + timer.recompilations
+        )
+        if operations := sorted(op for op, count in counts.items() if count):
+            details["cpu_fallbacks"] = ", ".join(operations)
+    if not all(bool(tensor.cpu().isfinite().all()) for tensor in tensors_of(step())):
+        details["not_finite"] = "the last step's output holds NaN or infinity"
+    report = Report(
+        "ok",
+        batch_size=subject.batch_size,
+        metrics={name: float(value) for name, value in metrics.items() if value is not None},
+        samples=tuple(timer.samples),
+        background_load=background_load,
+        details=details,
+    )
+    return report, imprints[0]
+
+
+def _check_device(result: Any, device: Cpu) -> None:
+    places = {tensor.device.type for tensor in tensors_of(result)}
+    if not places:
+        raise Unmeasurable("the model returned no tensor, so there is no work to wait for.")
+    if device.handle.type not in places:
+        raise WrongDevice(f"the model's output is on {min(places)}, not on {device.handle.type}.")

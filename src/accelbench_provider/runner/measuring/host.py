@@ -1,0 +1,80 @@
+"""What the operating system knows: the processor, this process's memory, and others' load."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+import subprocess
+import time
+from pathlib import Path
+
+
+def processor_name() -> str:
+    found = re.search(r"^model name\s*: (.+)", _read("/proc/cpuinfo"), re.MULTILINE)
+    return found[1].strip() if found else platform.processor() or platform.machine()
+
+
+def nvidia(field: str) -> str | None:
+    """One of `nvidia-smi`'s fields, for the first GPU."""
+    command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
+    try:
+        found = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return found.stdout.partition("\n")[0].strip() or None
+
+
+class MemoryGauge:
+    """The most memory that this process has added since the gauge was made. Linux only."""
+
+    def __init__(self) -> None:
+        self._before = _status("RssAnon")
+
+    def reset(self) -> None:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+
+    def peak(self) -> int | None:
+        # Libraries' code is left out: a forked process and a fresh one count it differently.
+        high, code = _status("VmHWM"), _status("RssFile")
+        if high is None or code is None or self._before is None or high - code <= self._before:
+            return None
+        return high - code - self._before
+
+
+class LoadGauge:
+    """How many cores other processes have kept busy since the gauge was made. Linux only."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._before = _others_seconds()
+
+    def read(self) -> float | None:
+        now, elapsed = _others_seconds(), time.monotonic() - self._began
+        # The kernel counts in hundredths of a second.
+        if now is None or self._before is None or elapsed < 0.2:
+            return None
+        return round(max(now - self._before, 0.0) / elapsed, 2)
+
+
+def _others_seconds() -> float | None:
+    ticks = _read("/proc/stat").split()[1:9]
+    if not ticks:
+        return None
+    user, nice, system, _, _, hard, soft, stolen = map(int, ticks)
+    busy = (user + nice + system + hard + soft + stolen) / os.sysconf("SC_CLK_TCK")
+    return busy - time.process_time()
+
+
+def _status(key: str) -> int | None:
+    found = re.search(rf"^{key}:\s*(\d+) kB", _read("/proc/self/status"), re.MULTILINE)
+    return int(found[1]) * 1024 if found else None
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,49 @@
+"""The life of an experiment's process."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from accelbench_provider.runner.measuring.libraries import import_libraries
+from accelbench_provider.runner.measuring.problems import report_of
+from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.parent import REPORT, read_job
+from accelbench_provider.wire import codec
+
+
+def work(folder: Path) -> NoReturn:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+
+    def save(report: Report) -> None:
+        draft = folder / f"{REPORT}.draft"
+        draft.write_bytes(codec.encode(report))
+        draft.replace(folder / REPORT)
+
+    try:
+        job = read_job(folder)
+        # At the end, so that a file beside the fleet cannot shadow a library.
+        sys.path += filter(None, os.environ.get("ACCELBENCH_MODEL_PATH", "").split(os.pathsep))
+        import_libraries(job.libraries)
+        from accelbench_provider.runner.measuring.experiment import measure, probe
+
+        if job.experiment is None:
+            save(probe(job.device, job.libraries.xla))
+        else:
+            for report in measure(job.device, job.experiment):
+                save(report)
+    except BaseException as error:
+        traceback.print_exc()
+        save(report_of(error))
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    # The libraries' exit handlers take seconds, and some of them hang after a fork.
+    os._exit(0)

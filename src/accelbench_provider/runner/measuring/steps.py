@@ -1,0 +1,89 @@
+"""One step of a subject, in a mode and through a backend."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from accelbench_provider.runner.measuring.devices import Cpu
+from accelbench_provider.runner.measuring.problems import Unsupported
+from accelbench_provider.runner.measuring.subjects import Subject
+from accelbench_provider.wire.plan import Backend, Mode
+
+LEARNING_RATE = 1e-4
+
+Step = Callable[[], Any]
+
+# Backends that go through torch.compile, by the name that it knows them by.
+COMPILERS: dict[Backend, str] = {"inductor": "inductor", "openxla": "openxla"}
+_COMPILE_ARGUMENTS = ("mode", "fullgraph", "dynamic", "options")
+
+
+def make_step(
+    subject: Subject,
+    mode: Mode,
+    synchronise: Callable[[], None],
+    wrap: Callable[[Any], Any] = lambda module: module,
+) -> Step:
+    """A function that does one whole step, waits for the device, and returns the output or loss.
+
+    XLA computes only what is still referred to, so the result is held while synchronising.
+    """
+    subject.module.train(mode == "train")
+    module = wrap(subject.module)
+
+    def evaluate() -> Any:
+        with torch.no_grad():
+            output = module(*subject.args, **subject.kwargs)
+        synchronise()
+        return output
+
+    if mode == "eval":
+        return evaluate
+    parameters = [p for p in subject.module.parameters() if p.requires_grad]
+    if not parameters:
+        raise Unsupported("the model has no parameters to train.")
+    optimiser = torch.optim.SGD(parameters, lr=LEARNING_RATE)
+
+    def train() -> Any:
+        optimiser.zero_grad(set_to_none=True)
+        loss = subject.loss(module(*subject.args, **subject.kwargs), subject.labels)
+        loss.backward()  # type: ignore[no-untyped-call]
+        optimiser.step()
+        synchronise()
+        return loss.detach()
+
+    return train
+
+
+def compiler_for(backend: Backend, device: Cpu, options: dict[str, Any]) -> Callable[[Any], Any]:
+    """What to wrap a module in, to run it through a backend."""
+    if backend == "eager":
+        device.run_eagerly()
+    if backend not in COMPILERS:
+        return lambda module: module
+    if backend == "inductor" and device.handle.type == "cpu" and not _has_cpp_compiler():
+        raise Unsupported("inductor needs a C++ compiler on the CPU. Install g++, or set CXX.")
+
+    # Left alone, dynamo goes back to eager in silence after an error or too many recompilations.
+    config = torch._dynamo.config
+    config.suppress_errors = False
+    for name in ("fail_on_recompile_limit_hit", "fail_on_cache_limit_hit"):
+        if hasattr(config, name):
+            setattr(config, name, True)
+            break
+
+    arguments = {key: value for key, value in options.items() if key in _COMPILE_ARGUMENTS}
+    if own := {key: value for key, value in options.items() if key not in _COMPILE_ARGUMENTS}:
+        arguments["options"] = arguments.get("options", {}) | own
+    if backend != "inductor" and (refused := sorted({"mode", "options"} & set(arguments))):
+        raise Unsupported(f"{backend} has no use for the {refused[0]} in compile_options.")
+    return lambda module: torch.compile(module, backend=COMPILERS[backend], **arguments)
+
+
+def _has_cpp_compiler() -> bool:
+    return any(map(shutil.which, filter(None, (os.environ.get("CXX"), "g++", "clang++"))))

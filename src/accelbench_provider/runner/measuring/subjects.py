@@ -1,0 +1,167 @@
+"""Building what is measured: a module, its inputs and its loss, from a plan's recipe."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import random
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from accelbench_provider.runner.measuring.problems import Unmeasurable, Unsupported
+from accelbench_provider.wire.plan import Model
+
+# For a model function that needs a batch size when the workload sets none.
+FALLBACK_BATCH_SIZE = 8
+_CLASSES = 10
+
+
+def tensors_of(value: Any) -> list[Tensor]:
+    if isinstance(value, Mapping):
+        value = dict(value)
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+
+
+def _default_loss(output: Any, labels: Tensor | None) -> Tensor:
+    if labels is not None:
+        logits = getattr(output, "logits", output)
+        return nn.functional.cross_entropy(logits.flatten(0, -2).float(), labels.flatten())
+    if isinstance(loss := getattr(output, "loss", None), Tensor):
+        return loss
+    terms = [t.float().square().mean() for t in tensors_of(output) if t.is_floating_point()]
+    return torch.stack(terms).sum()
+
+
+@dataclass
+class Subject:
+    module: nn.Module
+    batch_size: int | None
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    labels: Tensor | None = None
+    loss: Callable[[Any, Tensor | None], Tensor] = _default_loss
+
+    def move(self, device: torch.device, dtype: torch.dtype) -> None:
+        def move(tensor: Tensor) -> Tensor:
+            return (tensor.to(dtype) if tensor.is_floating_point() else tensor).to(device)
+
+        # Moving to XLA unties shared weights, such as a language model's embedding and head.
+        names: dict[int, list[str]] = {}
+        for name, parameter in self.module.named_parameters(remove_duplicate=False):
+            names.setdefault(id(parameter), []).append(name)
+        self.module.to(dtype).to(device)
+        for first, *others in names.values():
+            for other in others:
+                owner, _, name = other.rpartition(".")
+                setattr(self.module.get_submodule(owner), name, self.module.get_parameter(first))
+        moving = (self.args, self.kwargs, self.labels)
+        self.args, self.kwargs, self.labels = tree_map_only(Tensor, move, moving)
+
+
+def build_subject(model: Model, seed: int) -> Subject:
+    """Built on the CPU from the seed, so that every device and backend gets the same numbers."""
+    if model.library == "function":
+        return _from_function(model, seed)
+    _seed(seed)
+    subject = _BUILDERS[model.library](model.recipe, model.batch_size or FALLBACK_BATCH_SIZE)
+    for module in subject.module.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+    return subject
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    torch.manual_seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)
+
+
+def _classifier(module: nn.Module, recipe: dict[str, Any], batch_size: int) -> Subject:
+    shape = (3, recipe["image"], recipe["image"]) if "image" in recipe else (recipe["features"],)
+    inputs = torch.randn(batch_size, *shape)
+    return Subject(module, batch_size, (inputs,), labels=torch.randint(_CLASSES, (batch_size,)))
+
+
+def _torchvision(recipe: dict[str, Any], batch_size: int) -> Subject:
+    import torchvision
+
+    options = recipe.get("options", {})
+    if recipe["builder"] == "MLP":
+        module = torchvision.ops.MLP(recipe["features"], **options)
+    else:
+        module = torchvision.models.get_model(recipe["builder"], weights=None, **options)
+    return _classifier(module, recipe, batch_size)
+
+
+def _timm(recipe: dict[str, Any], batch_size: int) -> Subject:
+    import timm
+
+    module = timm.create_model(recipe["builder"], pretrained=False, **recipe.get("options", {}))
+    return _classifier(module, recipe, batch_size)
+
+
+def _transformers(recipe: dict[str, Any], batch_size: int) -> Subject:
+    import transformers
+
+    architecture = getattr(transformers, recipe["builder"])
+    config = architecture.config_class(**recipe.get("options", {}))
+    config.use_cache = False
+    for key, value in config.to_dict().items():
+        if ("dropout" in key or "pdrop" in key) and isinstance(value, float):
+            setattr(config, key, 0.0)
+
+    def tokens() -> Tensor:
+        return torch.randint(config.vocab_size, (batch_size, recipe["tokens"]))
+
+    module = architecture(config)
+    kwargs = {"input_ids": tokens()}
+    if config.is_encoder_decoder:
+        kwargs["decoder_input_ids"] = tokens()
+    return Subject(module, batch_size, kwargs=kwargs, labels=tokens())
+
+
+_BUILDERS = {"torchvision": _torchvision, "timm": _timm, "transformers": _transformers}
+
+
+def _from_function(model: Model, seed: int) -> Subject:
+    path, _, name = model.recipe["function"].partition(":")
+    function: Any = functools.reduce(getattr, name.split("."), importlib.import_module(path))
+    arguments = dict(model.recipe["params"])
+    parameter = inspect.signature(function).parameters.get("batch_size")
+    batch_size = None
+    if parameter:
+        default = FALLBACK_BATCH_SIZE if parameter.default is parameter.empty else parameter.default
+        batch_size = arguments["batch_size"] = model.batch_size or default
+
+    # After the import, which may itself draw random numbers, and does so only once.
+    _seed(seed)
+    made = function(**arguments)
+    if not (isinstance(made, tuple) and len(made) in (2, 3) and isinstance(made[0], nn.Module)):
+        raise Unmeasurable(
+            f"{model.name} returned {type(made).__name__}. It should return (module, inputs) or "
+            "(module, inputs, loss)."
+        )
+    module, inputs, *loss = made
+    if batch_size is None:
+        batch_size = next((len(tensor) for tensor in tensors_of(inputs) if tensor.dim()), None)
+        if model.batch_size not in (None, batch_size):
+            raise Unsupported(
+                f"batch_size is {model.batch_size}, but {model.name} has no batch_size argument "
+                f"and makes a batch of {batch_size}."
+            )
+    subject = Subject(module, batch_size)
+    if isinstance(inputs, Mapping):
+        subject.kwargs = dict(inputs)
+    else:
+        subject.args = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
+    if loss:
+        subject.loss = lambda output, labels: loss[0](output)
+    return subject

@@ -1,0 +1,86 @@
+"""Timing a step, with compilation kept apart. Needs no torch: the device is two functions."""
+
+from __future__ import annotations
+
+import gc
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from accelbench_provider.runner.measuring.problems import Unmeasurable
+
+# XLA training compiles in its first two steps, and CUDA graphs are recorded in the second.
+QUIET_STEPS = 2
+LEAST_WARM_UP_STEPS = 3
+MOST_COMPILING_STEPS = 20
+MOST_SAMPLES = 10_000
+
+
+@dataclass
+class Timer:
+    step: Callable[[], Any]
+    compilations: Callable[[], int]
+    clock: Callable[[], float] = time.perf_counter
+    samples: list[float] = field(default_factory=list)
+    # The whole time of each step that compiled.
+    compiling: list[float] = field(default_factory=list)
+    warm_up_steps: int = 0
+    recompilations: int = 0
+
+    def warm_up(self, seconds: float, first_result: Callable[[Any], None]) -> None:
+        """Step until compiling has stopped, and then for at least `seconds`."""
+        quiet, quiet_time = 0, 0.0
+        while (
+            quiet < QUIET_STEPS or self.warm_up_steps < LEAST_WARM_UP_STEPS or quiet_time < seconds
+        ):
+            elapsed, compiled, result = self._once()
+            if self.warm_up_steps == 0:
+                first_result(result)
+            del result
+            self.warm_up_steps += 1
+            quiet, quiet_time = (0, 0.0) if compiled else (quiet + 1, quiet_time + elapsed)
+            if compiled:
+                self.compiling.append(elapsed)
+                self._refuse_endless_compiling(len(self.compiling))
+        # What compiling left would otherwise be scanned by a collection in the middle of a step.
+        gc.collect()
+        gc.freeze()
+
+    def sample(self, steps: int, seconds: float) -> None:
+        """Take at least `steps` samples over at least `seconds`, leaving out steps that compile."""
+        total = 0.0
+        while len(self.samples) < steps or (total < seconds and len(self.samples) < MOST_SAMPLES):
+            elapsed, compiled = self._once()[:2]
+            if compiled:
+                self.recompilations += 1
+                self._refuse_endless_compiling(self.recompilations)
+            else:
+                self.samples.append(elapsed)
+                total += elapsed
+
+    @property
+    def step_time(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def compile_time(self) -> float | None:
+        """How much longer than ordinary steps the warm-up's compiling steps took."""
+        extra = sum(self.compiling) - len(self.compiling) * self.step_time
+        return extra if extra > 0 else None
+
+    def _once(self) -> tuple[float, bool, Any]:
+        before = self.compilations()
+        began = self.clock()
+        result = self.step()
+        elapsed = self.clock() - began
+        return elapsed, self.compilations() != before, result
+
+    @staticmethod
+    def _refuse_endless_compiling(count: int) -> None:
+        if count > MOST_COMPILING_STEPS:
+            raise Unmeasurable(
+                f"it has compiled in {count} steps and has not settled, so it has no step time. "
+                "Look for shapes or constants that change from step to step."
+            )

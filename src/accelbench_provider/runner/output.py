@@ -1,0 +1,35 @@
+"""A process's output, kept within a bound however much of it there is."""
+
+from __future__ import annotations
+
+HEAD_BYTES = 256 * 1024
+TAIL_BYTES = 768 * 1024
+
+
+class BoundedOutput:
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        self._kept += data
+        if len(self._kept) > 2 * (HEAD_BYTES + TAIL_BYTES):
+            self._trim()
+
+    def take(self) -> str:
+        """The start and the end of what was added since the last call."""
+        self._trim()
+        if self._dropped:
+            self._kept[HEAD_BYTES:HEAD_BYTES] = b"\n[%d bytes left out]\n" % self._dropped
+        text = self._kept.decode(errors="replace")
+        self._kept, self._dropped = bytearray(), 0
+        return text
+
+    def _trim(self) -> None:
+        excess = max(len(self._kept) - HEAD_BYTES - TAIL_BYTES, 0)
+        del self._kept[HEAD_BYTES : HEAD_BYTES + excess]
+        self._dropped += excess
+
+
+def tail(text: str, lines: int = 40, characters: int = 4000) -> str:
+    return "\n".join(text[-characters:].splitlines()[-lines:])

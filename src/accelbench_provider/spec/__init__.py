@@ -1,0 +1,1 @@
+"""What the user asks for: workloads, targets, fleet files and the catalog."""

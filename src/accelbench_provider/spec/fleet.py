@@ -1,0 +1,152 @@
+"""Fleets: workloads, targets, a schedule and a results location."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import ConfigDict
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec import names
+from accelbench_provider.spec.base import inside
+from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.planning import check_pairing, check_workloads
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.targets import Target, parse_target
+from accelbench_provider.spec.values import before, many, refuse_repeats
+from accelbench_provider.spec.workloads import Models, parse_workload
+from accelbench_provider.spec.yaml_text import Document, read_document
+
+MOST_TARGETS = 1000
+MOST_WORKLOADS = 100
+
+_PRESETS = ("@once", "@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
+
+
+def parse_fleet_name(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"\w[\w.-]{0,199}", value, re.ASCII):
+        raise SpecError(
+            f"{quoted(value)} cannot be a DAG's id. Use up to 200 letters, digits, '.', '-' "
+            "and '_', starting with a letter or digit."
+        )
+    return str(value)
+
+
+def _schedule(value: object) -> str | None:
+    text = " ".join(str(value).split())
+    if text.lower() in ("", "none"):
+        return None
+    if text.startswith("@"):
+        return names.choose(text, _PRESETS, "schedule")
+    from croniter import croniter
+
+    if len(text) > 200 or not croniter.is_valid(text):
+        raise SpecError(f'{quoted(value)} is not a cron schedule. Write "0 17 * * *" or "@daily".')
+    return text
+
+
+class _Keys(Settings):
+    model_config = ConfigDict(title="the fleet, at the top of the file")
+
+    name: Annotated[str, before(parse_fleet_name)]
+    description: str | None = None
+    schedule: Annotated[str | None, before(_schedule)] = None
+    tags: Annotated[tuple[str, ...], before(many)] = ()
+    workload: Any = None
+    workloads: Any = None
+    targets: Any
+
+
+@dataclass(frozen=True)
+class Fleet:
+    name: str
+    description: str | None
+    schedule: str | None
+    tags: tuple[str, ...]
+    settings: Settings
+    workloads: tuple[Models, ...]
+    targets: tuple[Target, ...]
+    document: Document
+
+    @contextmanager
+    def blaming(self, *path: str | int) -> Iterator[None]:
+        """Give the errors raised in this block the file and line of a value."""
+        try:
+            with inside(*path):
+                yield
+        except SpecError as error:
+            raise self.document.located(error) from None
+
+
+def load_fleet(path: Path) -> Fleet:
+    return parse_fleet(read_document(path))
+
+
+def parse_fleet(document: Document) -> Fleet:
+    try:
+        return _parse(document, Path(document.source))
+    except SpecError as error:
+        raise document.located(error) from None
+
+
+def _parse(document: Document, path: Path) -> Fleet:
+    if not isinstance(document.value, dict):
+        found = "is empty" if document.value is None else "is not a mapping of keys to values"
+        raise SpecError(f"the file {found}. `accelbench init` writes a fleet to start from.")
+    keys = _Keys.parse(document.value)
+    if keys.workload is not None and keys.workloads is not None:
+        raise SpecError("give `workload` or `workloads`, not both.", ("workloads",))
+    folder = path.absolute().parent
+
+    workloads = []
+    entries = _entries(keys, "workloads" if keys.workloads else "workload", MOST_WORKLOADS)
+    for where, fields in entries:
+        with inside(*where):
+            workloads.append(parse_workload(fields))
+            check_workloads(workloads)
+
+    targets = []
+    for where, fields in _entries(keys, "targets", MOST_TARGETS):
+        with inside(*where):
+            targets.append(parse_target(fields).anchored(folder))
+            check_pairing(workloads, targets[-1])
+    labels = [target.label for target in targets]
+    with inside("targets"):
+        refuse_repeats(labels, "targets", "Give one of them a different `name`.")
+
+    for (where, _), workload in zip(entries, workloads, strict=True):
+        with inside(*where):
+            check_quarantined_targets(workload, labels)
+    return Fleet(
+        name=keys.name,
+        description=keys.description,
+        schedule=keys.schedule,
+        tags=keys.tags,
+        settings=keys.over(Settings()).anchored(folder),
+        workloads=tuple(workloads),
+        targets=tuple(targets),
+        document=document,
+    )
+
+
+def _entries(keys: _Keys, key: str, most: int) -> list[tuple[tuple[str | int, ...], Any]]:
+    """The entries under a key that takes one or a list, each with its path."""
+    value = getattr(keys, key)
+    if not value:
+        raise SpecError(f"the fleet has no {key}. Add at least one.", (key,))
+    if not isinstance(value, list):
+        return [((key,), value)]
+    if len(value) > most:
+        raise SpecError(f"{len(value)} {key} are over the limit of {most}. Split them.", (key,))
+    return [((key, index), entry) for index, entry in enumerate(value)]
+
+
+def check_quarantined_targets(workload: Models, labels: Sequence[str]) -> None:
+    for index, entry in enumerate(workload.quarantine):
+        with inside("quarantine", index, "target"):
+            names.select(entry.target, labels, "target")

@@ -1,0 +1,171 @@
+"""The trigger form: how one run differs from its fleet."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec import catalog, names
+from accelbench_provider.spec.base import Spec
+from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.planning import backends_of, check_workloads, why_nothing_runs
+from accelbench_provider.spec.targets import Target
+from accelbench_provider.spec.values import Release, Words
+from accelbench_provider.spec.workloads import FORM_FILTERS, FORM_OVERRIDES, Models
+from accelbench_provider.spec.yaml_text import Unquoted
+from accelbench_provider.wire.plan import Backend, Mode
+
+
+class Filters(Spec):
+    models: Words = ()
+    targets: Words = ()
+    modes: Words = ()
+    backends: Words = ()
+    release: Release | None = None
+    smoke: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    """What one call of `benchmark` asks for."""
+
+    workloads: tuple[Models, ...]
+    target: Target
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What is left of a group once the form is applied, or why nothing is."""
+
+    target: Target
+    workloads: tuple[Models, ...] = ()
+    smoke: bool = False
+    skipped: str | None = None
+
+
+def form_keys(groups: Iterable[Group]) -> list[str]:
+    own = (key for group in groups for workload in group.workloads for key in workload.params)
+    return list(dict.fromkeys([*FORM_FILTERS, *FORM_OVERRIDES, *own]))
+
+
+def refuse_unknown_keys(form: Iterable[str], known: Sequence[str]) -> None:
+    """A misspelt filter would otherwise run everything, everywhere."""
+    for key in form:
+        if key not in known:
+            raise SpecError(f"unknown parameter {quoted(key)}. {names.suggest(key, known)}")
+
+
+def apply_form(
+    groups: Sequence[Group], form: Mapping[str, Any], default_models: Sequence[str] | None = None
+) -> dict[str, Selection]:
+    """Each target's selection, by its name. Raises if the form is wrong or leaves nothing."""
+    form = {key: value for key, value in form.items() if value not in (None, "", [])}
+    filters = Filters.parse({key: form[key] for key in FORM_FILTERS if key in form})
+    labels = [group.target.label for group in groups]
+    wanted = names.select(filters.targets, labels, "target") if filters.targets else labels
+    kept = [group for group in groups if group.target.label in wanted]
+
+    listed = {name for group in kept for w in group.workloads for name in w.models}
+    patterns = filters.models or tuple(default_models or ())
+    try:
+        models = _pick(patterns, listed, catalog.models(), "model")
+    except SpecError as error:
+        raise SpecError(str(error) if filters.models else f"default_models: {error}") from None
+    if filters.smoke:
+        models = _Pick(frozenset(), (catalog.SMOKE_MODEL,))
+    listed = {mode for group in kept for w in group.workloads for mode in w.modes}
+    modes = _pick(filters.modes, listed, get_args(Mode), "mode")
+    listed = {b for group in kept for w in group.workloads for b in backends_of(w, group.target)}
+    backends = _pick(filters.backends, listed, get_args(Backend), "backend")
+
+    selections = {
+        group.target.label: Selection(group.target, skipped="the targets filter leaves it out")
+        for group in groups
+    }
+    for group in kept:
+        selections[group.target.label] = _select(group, form, filters, models, modes, backends)
+    if all(selection.skipped for selection in selections.values()):
+        raise SpecError(f"nothing is left to run: {selections[wanted[0]].skipped}.")
+    return selections
+
+
+@dataclass(frozen=True)
+class _Pick:
+    """A filter's result: what it keeps of the fleet's own list, and what it adds by name."""
+
+    kept: frozenset[str]
+    added: tuple[str, ...] = ()
+
+    def of(self, own: Iterable[str], add: bool = True) -> tuple[str, ...]:
+        return (*(name for name in own if name in self.kept), *(self.added if add else ()))
+
+
+def _pick(patterns: Sequence[str], listed: set[str], known: Iterable[str], what: str) -> _Pick:
+    """Globs choose among what the fleet lists. A full name may also be one that it does not."""
+    kept = set() if patterns else set(listed)
+    added: dict[str, None] = {}
+    for pattern in patterns:
+        if names.is_glob(pattern) or names.matching(pattern, listed):
+            kept.update(names.select([pattern], sorted(listed), f"{what} of this fleet"))
+        else:
+            added[names.select([pattern], [*sorted(listed), *known], what)[0]] = None
+    return _Pick(frozenset(kept), tuple(added))
+
+
+def _select(
+    group: Group,
+    form: Mapping[str, Any],
+    filters: Filters,
+    models: _Pick,
+    modes: _Pick,
+    backends: _Pick,
+) -> Selection:
+    target = group.target.changed(release=filters.release) if filters.release else group.target
+    workloads: list[Models] = []
+    for workload in group.workloads:
+        workload = _overridden(workload, form)
+        narrowed = {
+            "models": models.of(workload.models, add=not workloads),
+            "modes": modes.of(workload.modes),
+            "backends": backends.of(backends_of(workload, target)),
+        }
+        if all(narrowed.values()):
+            # Not validated again: narrowing may leave an option with nothing to apply to.
+            once = {"repeats": 1} if filters.smoke else {}
+            workloads.append(workload.model_copy(update=narrowed | once))
+            check_workloads(workloads)
+    if not workloads:
+        return Selection(target, skipped="the filters leave none of its experiments")
+    if reason := why_nothing_runs(workloads, target):
+        return Selection(target, skipped=reason)
+    return Selection(target, tuple(workloads), filters.smoke)
+
+
+def _overridden(workload: Models, form: Mapping[str, Any]) -> Models:
+    changes = {key: form[key] for key in FORM_OVERRIDES if key in form}
+    params = {
+        key: _like(default, key, form.get(key, default)) for key, default in workload.params.items()
+    }
+    return workload.changed(**changes, params=params)
+
+
+_TYPES: dict[type, tuple[str, Callable[[Any], bool]]] = {
+    bool: ("true or false", lambda value: isinstance(value, bool)),
+    int: ("a whole number", lambda value: type(value) is int),
+    float: ("a number", lambda value: type(value) in (int, float) and math.isfinite(value)),
+    str: ("text", lambda value: isinstance(value, str)),
+}
+
+
+def _like(default: Any, key: str, given: Any) -> Any:
+    """A parameter's value, in the type of its default."""
+    kind = type(default)
+    is_spelt = isinstance(given, str) and kind is not str
+    value = Unquoted(given.strip()).typed() if is_spelt else given
+    description, fits = _TYPES[kind]
+    if not fits(value):
+        raise SpecError(f"{key} should be {description}, not {quoted(given)}.")
+    return kind(value)

@@ -1,0 +1,159 @@
+"""The kinds of value that specs are made of, in their ordinary spellings."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Annotated, Any, get_args
+
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec import names
+from accelbench_provider.spec.base import inside, validator
+from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.yaml_text import Unquoted
+
+LONGEST = timedelta(days=30)
+
+_UNITS = {
+    **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+_TERM = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*")
+
+
+def before(convert: Callable[[Any], Any]) -> BeforeValidator:
+    return BeforeValidator(validator(convert))
+
+
+def parse_duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+    else:
+        text = str(value).strip().lower()
+        terms = _TERM.findall(text) if len(text) < 100 else []
+        if not terms or _TERM.sub("", text) or any(unit not in _UNITS for _, unit in terms):
+            raise SpecError(f"{quoted(value)} is not a duration. Give a unit: 45s, 90m or 1h30m.")
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in terms)
+    if not 0.001 <= seconds <= LONGEST.total_seconds():
+        raise SpecError(f"{quoted(value)} is out of range. Give between 1ms and {LONGEST.days}d.")
+    return timedelta(seconds=seconds)
+
+
+def format_duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds, 3), 60)
+    hours, minutes = divmod(minutes, 60)
+    terms = ((hours, "h"), (minutes, "m"), (rest, "s"))
+    return "".join(f"{amount:g}{unit}" for amount, unit in terms if amount) or "0s"
+
+
+def many(value: Any) -> list[Any]:
+    """A list, from a list or from one value."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def words(value: Any) -> list[str]:
+    """A list of names, from a list, one name, or text separated by commas or spaces."""
+    items = many(value)
+    if not all(isinstance(item, str) for item in items):
+        raise SpecError(f"{quoted(value)} is not a name or a list of names.")
+    return [word for item in items for word in names.split(item)]
+
+
+def some_words(value: Any) -> list[str]:
+    if found := words(value):
+        return found
+    raise SpecError("the list is empty. Name at least one, or leave the key out.")
+
+
+def one_of(literal: Any, what: str, aliases: Mapping[str, str] | None = None) -> BeforeValidator:
+    def convert(value: Any) -> str:
+        spelling = (aliases or {}).get(str(value).lower(), value)
+        return names.choose(spelling, get_args(literal), what)
+
+    return before(convert)
+
+
+def some_of(literal: Any, what: str) -> BeforeValidator:
+    return before(lambda value: names.select(some_words(value), get_args(literal), what))
+
+
+def parse_release(value: object) -> str:
+    if isinstance(value, float):
+        raise SpecError(f"{value} is a number, and as numbers 2.10 and 2.1 are one. Quote it.")
+    text = str(value).strip().lower().removeprefix("v")
+    if text != "nightly" and not re.fullmatch(r"\d{1,3}\.\d{1,3}(\.\d{1,3})?", text):
+        raise SpecError(f"{quoted(value)} is not a torch release. Give one like 2.9, or nightly.")
+    return text
+
+
+def parse_label(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", value):
+        raise SpecError(
+            f"{quoted(value)} cannot be a name. Use up to 63 letters, digits, '-' and '_', "
+            "starting with a letter or digit."
+        )
+    return str(value)
+
+
+def refuse_repeats(labels: Iterable[str], what: str, remedy: str) -> None:
+    """Names that differ only in case are one name, to filters and to some disks."""
+    seen: set[str] = set()
+    for index, label in enumerate(labels):
+        if label.lower() in seen:
+            raise SpecError(f"two {what} are named {label!r}. {remedy}", (index,))
+        seen.add(label.lower())
+
+
+def typed(value: Any) -> Any:
+    """A value of free form, with what YAML left unquoted read as a number or truth value."""
+    if isinstance(value, Unquoted):
+        return value.typed()
+    if isinstance(value, Mapping):
+        return {str(key): typed(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [typed(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise SpecError(f"{value} is not a finite number.")
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise SpecError(f"{quoted(value)} cannot be sent to a machine. Give text, numbers or lists.")
+
+
+def _environment(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    for key, item in value.items():
+        with inside(key):
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(key)):
+                raise SpecError(f"{quoted(key)} cannot be the name of a variable.")
+            if isinstance(item, Mapping | list | tuple) or "\0" in str(item):
+                raise SpecError(f"the value of {key} should be one piece of text.")
+    return {str(key): "" if item is None else str(item) for key, item in value.items()}
+
+
+def _not_a_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise SpecError(f"{value} is not a number.")
+    return value
+
+
+Duration = Annotated[
+    timedelta,
+    before(parse_duration),
+    PlainSerializer(lambda value: format_duration(value.total_seconds()), when_used="json"),
+]
+Words = Annotated[tuple[str, ...], before(words)]
+Release = Annotated[str, before(parse_release)]
+Label = Annotated[str, before(parse_label)]
+Environment = Annotated[dict[str, str], before(_environment)]
+Options = Annotated[dict[str, Any], before(typed)]
+Count = Annotated[int, Field(ge=1, le=1_000_000), before(_not_a_truth_value)]
+Location = Annotated[str, before(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]

@@ -1,0 +1,1 @@
+"""Triggers: they observe, and never act."""

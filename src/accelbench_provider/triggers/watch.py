@@ -1,0 +1,60 @@
+"""The trigger that all three waiting tasks use."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Any
+
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from accelbench_provider.errors import AccelbenchError
+from accelbench_provider.lifecycle.driver import Driver
+from accelbench_provider.lifecycle.steps import Wait
+from accelbench_provider.triggers.errand import Errand
+from accelbench_provider.wire import codec
+
+
+class WatchTrigger(BaseTrigger):
+    """Fires when there is something for the task to do, or at an absolute deadline.
+
+    `errand` is JSON text, which every version of Airflow passes on unchanged.
+    """
+
+    def __init__(self, errand: str, deadline: float, poll_interval: float) -> None:
+        super().__init__()
+        self.errand = errand
+        self.deadline = deadline
+        self.poll_interval = poll_interval
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return f"{__name__}.{type(self).__name__}", {
+            "errand": self.errand,
+            "deadline": self.deadline,
+            "poll_interval": self.poll_interval,
+        }
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        errand = codec.decode(Errand, self.errand.encode(), "the trigger's errand")
+        driver: Driver | None = None
+        lines: list[str] = []
+        said = ""
+        while time.time() < self.deadline:
+            await asyncio.sleep(self.poll_interval)
+            try:
+                driver = driver or await asyncio.to_thread(errand.driver, lines.append)
+                step = await asyncio.to_thread(driver.look)
+            except AccelbenchError as error:
+                step = Wait(f"could not look: {error}", self.deadline)
+            # Logged from here, not the thread, so that the lines reach this task's own log.
+            while lines:
+                self.log.info("%s", lines.pop(0))
+            if not isinstance(step, Wait):
+                break
+            if step.reason != said:
+                self.log.info("Waiting: %s", said := step.reason)
+        if driver:
+            errand = replace(errand, watch=driver.watch)
+        yield TriggerEvent(codec.encode(errand).decode())

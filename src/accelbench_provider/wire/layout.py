@@ -1,0 +1,151 @@
+"""Where one target's part of one run lives in a store. docs/records.md has the map."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from accelbench_provider.errors import FormatError
+from accelbench_provider.wire import codec
+from accelbench_provider.wire.markers import Heartbeat, MarkerKind
+from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.records import FAILURES
+from accelbench_provider.wire.stores import Store, open_store
+
+T = TypeVar("T")
+
+RUNS = "runs"
+PLAN = "plan.json"
+COMPACTED = "records.parquet"
+
+_OUTCOME = re.compile(r"outcomes/([^./]+)\.r(\d+)\.a(\d+)\.(\w+)\.(\w+)\.json")
+_MARKER = re.compile(r"attempts/\d+/markers/w(\d+)\.(\w+)\.(\w+)\.json")
+
+
+@dataclass(frozen=True)
+class OutcomeName:
+    """An outcome's name says enough that a listing alone shows what is left to run."""
+
+    key: str
+    round: int
+    attempt: int
+    boot: str
+    status: str
+
+    @property
+    def path(self) -> str:
+        return f"outcomes/{self.key}.r{self.round}.a{self.attempt}.{self.boot}.{self.status}.json"
+
+    @property
+    def log_path(self) -> str:
+        return f"logs/{self.key}.a{self.attempt}.{self.boot}.log"
+
+
+@dataclass(frozen=True)
+class MarkerName:
+    worker: int
+    boot: str
+    kind: str
+    path: str
+
+
+def attempt_path(number: int, note: str | None = None) -> str:
+    """An attempt's entry in the ledger, or a later note on it: `requested` or `ended`."""
+    return f"ledger/attempt-{number:04}{'.' + note if note else ''}.json"
+
+
+def marker_path(attempt: int, worker: int, boot: str, kind: MarkerKind) -> str:
+    return f"attempts/{attempt:04}/markers/w{worker}.{boot}.{kind}.json"
+
+
+def heartbeats_path(attempt: int, worker: int = 0) -> str:
+    return f"attempts/{attempt:04}/heartbeats/w{worker}"
+
+
+def winners(names: Iterable[OutcomeName]) -> dict[str, OutcomeName]:
+    """The outcome that counts for each experiment.
+
+    The newest attempt wins, so a late write from a machine that was given up changes nothing.
+    """
+    ordered = sorted(names, key=lambda name: (name.attempt, name.boot))
+    return {name.key: name for name in ordered}
+
+
+def settled(names: Iterable[OutcomeName], round: int) -> set[str]:
+    """The experiments that this round need not run: all but the failures of earlier rounds."""
+    return {
+        key
+        for key, name in winners(names).items()
+        if name.status not in FAILURES or name.round >= round
+    }
+
+
+@dataclass(frozen=True)
+class GroupFiles:
+    """The files of one task group. Paths are relative to its folder."""
+
+    store: Store
+    fleet: str
+    run: str
+    target: str
+
+    @classmethod
+    def from_plan_url(cls, url: str) -> GroupFiles:
+        root, _, fleet, run, target, _ = url.rsplit("/", 5)
+        return cls(open_store(root), fleet, run, target)
+
+    def url(self, path: str = "") -> str:
+        return f"{self.store.url}/{self._name(path)}"
+
+    def put(self, path: str, value: Any) -> bool:
+        """Write a dataclass once. False means that something else was there first."""
+        return self.create(path, codec.encode(value))
+
+    def get(self, path: str, kind: type[T]) -> T | None:
+        data = self.read(path)
+        return None if data is None else codec.decode(kind, data, self.url(path))
+
+    def require(self, path: str, kind: type[T]) -> T:
+        value = self.get(path, kind)
+        if value is None:
+            raise FormatError(f"{self.url(path)} is missing.")
+        return value
+
+    def create(self, path: str, data: bytes) -> bool:
+        return self.store.create(self._name(path), data)
+
+    def replace(self, path: str, data: bytes) -> None:
+        self.store.replace(self._name(path), data)
+
+    def read(self, path: str) -> bytes | None:
+        return self.store.read(self._name(path))
+
+    def paths(self, folder: str, after: str = "") -> list[str]:
+        names = self.store.names(self._name(folder), self._name(after) if after else "")
+        return [name.removeprefix(self._name("")) for name in names]
+
+    def plan(self) -> Plan:
+        return self.require(PLAN, Plan)
+
+    def outcomes(self) -> list[OutcomeName]:
+        found = filter(None, map(_OUTCOME.fullmatch, self.paths("outcomes")))
+        return [OutcomeName(m[1], int(m[2]), int(m[3]), m[4], m[5]) for m in found]
+
+    def markers(self, attempt: int) -> list[MarkerName]:
+        found = filter(None, map(_MARKER.fullmatch, self.paths(f"attempts/{attempt:04}/markers")))
+        return [MarkerName(int(m[1]), m[2], m[3], m[0]) for m in found]
+
+    def heartbeats(self, attempt: int, worker: int = 0, after: str = "") -> dict[str, str]:
+        """The log that each heartbeat after a given one carries, by the heartbeat's path."""
+        logs = {}
+        for path in self.paths(heartbeats_path(attempt, worker), after):
+            try:
+                logs[path] = self.require(path, Heartbeat).log
+            except FormatError as error:
+                logs[path] = str(error)
+        return logs
+
+    def _name(self, path: str) -> str:
+        return f"{RUNS}/{self.fleet}/{self.run}/{self.target}/{path}"

@@ -1,0 +1,166 @@
+"""`plan.json`: everything that one target does in one run, fixed before anything is rented."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from accelbench_provider.wire.codec import digest
+
+Device = Literal["cpu", "cuda", "tpu"]
+Mode = Literal["eval", "train"]
+Backend = Literal["eager", "inductor", "xla", "openxla"]
+Dtype = Literal["float32", "bfloat16", "float16"]
+Isolation = Literal["fork", "fresh"]
+MatmulPrecision = Literal["highest", "high", "medium"]
+
+XLA_BACKENDS = ("xla", "openxla")
+
+
+@dataclass(frozen=True)
+class Model:
+    """How to build a model. The plan carries the recipe, so an old image can run a new model."""
+
+    name: str
+    library: str
+    recipe: dict[str, Any]
+    batch_size: int | None = None
+    # Distinguishes one model function called with different parameters: `[depth=4]`.
+    suffix: str = ""
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    compile_options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Method:
+    """How each experiment of a workload is measured."""
+
+    dtype: Dtype = "float32"
+    seed: int = 0
+    matmul_precision: MatmulPrecision = "highest"
+    steps: int = 20
+    min_time: float = 1.0
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One process's worth of measuring."""
+
+    workload: int
+    model: Model
+    mode: Mode
+    backend: Backend
+    variant: Variant
+    method: Method
+    process: int = 0
+
+    @property
+    def name(self) -> str:
+        parts = (self.model.name + self.model.suffix, self.mode, self.backend, self.variant.name)
+        return "/".join(part for part in parts if part)
+
+    @property
+    def key(self) -> str:
+        """Unique within a plan, and safe in an object's name."""
+        readable = re.sub(r"[^a-z0-9_]+", "-", self.name.lower())[:60]
+        return f"{readable}-{digest([self.workload, self.name, self.process], 8)}"
+
+    @property
+    def definition_hash(self) -> str:
+        """Changes when what is measured changes, though the name stays."""
+        method, variant = self.method, self.variant
+        return digest(
+            [
+                [self.model.library, self.model.recipe],
+                [variant.env, variant.compile_options],
+                [method.seed, method.matmul_precision],
+            ]
+        )
+
+    def uses_xla(self, device: Device) -> bool:
+        return self.backend in XLA_BACKENDS or device == "tpu"
+
+
+@dataclass(frozen=True)
+class Quarantine:
+    """Glob patterns for experiments whose failure is known. An empty tuple matches anything."""
+
+    model: tuple[str, ...] = ()
+    mode: tuple[str, ...] = ()
+    backend: tuple[str, ...] = ()
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class WorkloadPlan:
+    kind: str
+    models: tuple[Model, ...]
+    modes: tuple[Mode, ...]
+    backends: tuple[Backend, ...]
+    variants: tuple[Variant, ...] = (Variant(),)
+    method: Method = Method()
+    repeats: int = 1
+    isolation: Isolation = "fork"
+    timeout: float = 3600.0
+    experiment_timeout: float = 600.0
+    release: str | None = None
+    quarantine: tuple[Quarantine, ...] = ()
+    fail_on: Literal["any", "new"] = "any"
+
+
+@dataclass(frozen=True)
+class Plan:
+    fleet: str
+    run: str
+    time: str
+    installation: str
+    target: str
+    device: Device
+    workloads: tuple[WorkloadPlan, ...]
+    # The target as resolved, for whoever starts, observes and releases its machines.
+    target_spec: dict[str, Any] = field(default_factory=dict)
+    smoke: bool = False
+    emulated: bool = False
+    heartbeat: float = 15.0
+
+    def experiments(self) -> list[Experiment]:
+        """In the order of running.
+
+        Repeats are outermost, so that a slow spell cannot take every process of one experiment.
+        Within a repeat, experiments that can share a parent process are neighbours.
+        """
+        return [
+            Experiment(index, model, mode, backend, variant, workload.method, process)
+            for index, workload in enumerate(self.workloads)
+            for process in range(workload.repeats)
+            for variant in workload.variants
+            for through_xla in (False, True)
+            for model in workload.models
+            for mode in workload.modes
+            for backend in workload.backends
+            if (backend in XLA_BACKENDS) == through_xla
+        ]
+
+
+def why_unsupported(device: Device, backend: Backend, release: str | None) -> str | None:
+    """The reason that a backend cannot run on a device, as far as is known without the machine."""
+    if device == "tpu" and backend == "inductor":
+        return "inductor does not compile for TPUs"
+    if device == "cuda" and backend in XLA_BACKENDS and release:
+        numbers = tuple(int(part) for part in re.findall(r"\d+", release)[:2])
+        if not numbers or numbers > (2, 7):
+            return f"XLA on CUDA ended with release 2.7, and this is {release}"
+    return None
+
+
+def is_release(version: str, release: str) -> bool:
+    """Whether an installed version, such as `2.9.0+cu128`, belongs to a release, such as `2.9`."""
+    if release == "nightly":
+        return "dev" in version
+    return "dev" not in version and re.match(re.escape(release) + r"(?!\d)", version) is not None

@@ -1,0 +1,81 @@
+"""Records: one metric measured by one process, or one failure, with its provenance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Literal
+
+Status = Literal["ok", "failed", "timeout", "oom", "skipped"]
+Better = Literal["lower", "higher"]
+
+FAILURES = ("failed", "timeout", "oom")
+HEADLINE = "step_time"
+
+# metric: (unit, better)
+METRICS: dict[str, tuple[str, Better]] = {
+    HEADLINE: ("s", "lower"),
+    "throughput": ("samples/s", "higher"),
+    "compile_time": ("s", "lower"),
+    "peak_memory": ("bytes", "lower"),
+    "recompilations": ("count", "lower"),
+    "cpu_fallbacks": ("count", "lower"),
+    "output_error": ("ratio", "lower"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """The fields are described in docs/records.md."""
+
+    run: str
+    time: str
+    fleet: str
+    target: str
+    device: str
+    emulated: bool = False
+    smoke: bool = False
+    name: str
+    model: str | None = None
+    mode: str | None = None
+    backend: str | None = None
+    variant: str | None = None
+    dtype: str | None = None
+    batch_size: int | None = None
+    process: int = 0
+    attempt: int | None = None
+    status: Status
+    metric: str
+    unit: str
+    better: Better
+    value: float | None = None
+    samples: tuple[float, ...] | None = None
+    matches_eager: bool | None = None
+    error: str | None = None
+    log_tail: str | None = None
+    workload: str | None = None
+    device_name: str | None = None
+    driver: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    environment_hash: str | None = None
+    definition_hash: str | None = None
+    seed: int | None = None
+    matmul_precision: str | None = None
+    isolation: str | None = None
+    threads: int | None = None
+    background_load: float | None = None
+    details: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one experiment left: its records, and how much of the time limit it used."""
+
+    workload: int
+    duration: float
+    records: tuple[Record, ...]
+
+
+def timestamp(seconds: float) -> str:
+    """A record's `time`: ISO 8601 in UTC, of fixed width so that text order is time order."""
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds")

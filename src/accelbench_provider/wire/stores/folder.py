@@ -1,0 +1,102 @@
+"""A store in a folder."""
+
+from __future__ import annotations
+
+import errno
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelbench_provider.errors import StoreError
+
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP)
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    root: Path
+
+    @property
+    def url(self) -> str:
+        return str(self.root)
+
+    def create(self, name: str, data: bytes) -> bool:
+        path = self._path(name)
+        with _translated("write", path), _draft(path.parent, data) as draft:
+            try:
+                os.link(draft, path)
+            except FileExistsError:
+                return path.read_bytes() == data
+            except OSError as error:
+                if error.errno not in _NO_HARD_LINKS:
+                    raise
+                # Mounted buckets and FAT have no hard links; there two writers can race.
+                if path.exists():
+                    return path.read_bytes() == data
+                draft.replace(path)
+        return True
+
+    def replace(self, name: str, data: bytes) -> None:
+        path = self._path(name)
+        with _translated("write", path), _draft(path.parent, data) as draft:
+            draft.replace(path)
+
+    def read(self, name: str) -> bytes | None:
+        path = self._path(name)
+        with _translated("read", path):
+            try:
+                return path.read_bytes()
+            except FileNotFoundError:
+                return None
+
+    def names(self, folder: str, after: str = "") -> list[str]:
+        names = (f"{folder}/{entry.name}" for entry in self._entries(folder) if entry.is_file())
+        return sorted(name for name in names if name > after)
+
+    def folders(self, folder: str) -> list[str]:
+        return sorted(entry.name for entry in self._entries(folder) if entry.is_dir())
+
+    def check_writable(self) -> None:
+        with _translated("write results to", self.root), _draft(self.root, b"probe"):
+            pass
+
+    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+        path = self._path(folder)
+        with _translated("list", path):
+            try:
+                with os.scandir(path) as entries:
+                    return [entry for entry in entries if not entry.name.startswith(".")]
+            except FileNotFoundError:
+                return []
+
+    def _path(self, name: str) -> Path:
+        if name.startswith("/") or ".." in name.split("/"):
+            raise StoreError(f"{name!r} is outside the results location.")
+        return self.root / name
+
+
+@contextmanager
+def _draft(folder: Path, data: bytes) -> Iterator[Path]:
+    """A hidden file that is whole and on disk, ready to be given its name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f".{uuid.uuid4().hex}.draft"
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _translated(verb: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
+        raise StoreError(f"cannot {verb} {path}: {cause}.") from error
