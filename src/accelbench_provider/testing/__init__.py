@@ -1,0 +1,31 @@
+"""Help for testing your own DAGs. Exports are lazy, so that each brings only what it needs."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from accelbench_provider.testing.integrity.dags import check_dag
+    from accelbench_provider.testing.integrity.folders import assert_dag_folder, check_dag_folder
+    from accelbench_provider.testing.integrity.problems import DagIntegrityError, Problem
+
+__all__ = ["DagIntegrityError", "Problem", "assert_dag_folder", "check_dag", "check_dag_folder"]
+
+_HOMES = {
+    "DagIntegrityError": "integrity.problems",
+    "Problem": "integrity.problems",
+    "assert_dag_folder": "integrity.folders",
+    "check_dag": "integrity.dags",
+    "check_dag_folder": "integrity.folders",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

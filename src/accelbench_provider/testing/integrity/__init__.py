@@ -1,0 +1,1 @@
+"""DAG integrity checks: what can be found wrong with a DAG without running it."""
