@@ -1,0 +1,14 @@
+import contextlib
+
+import pytest
+
+from tests.system.real_airflow import RealAirflow
+
+
+@pytest.fixture(scope="module")
+def start_airflow(tmp_path_factory):
+    """`start_airflow(dags, environment)` gives an Airflow that lasts until the module's end."""
+    with contextlib.ExitStack() as started:
+        yield lambda dags, environment=None: started.enter_context(
+            RealAirflow(tmp_path_factory.mktemp("airflow"), dags, environment)
+        )
