@@ -27,7 +27,7 @@ def need_program(name):
 
 
 def need_xla():
-    if TORCH_PYTHON == sys.executable:
+    if sys.executable == TORCH_PYTHON:
         found = importlib.util.find_spec("torch_xla")
     else:
         code = "import importlib.util as u; assert u.find_spec('torch_xla')"

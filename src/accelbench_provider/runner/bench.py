@@ -82,5 +82,6 @@ class Bench:
                 f"release {release} was asked for, and the machine has torch {found}"
             )
         if probe.status == "ok":
-            shown = [f"{k} {v}" for k, v in probe.machine.versions.items() if k.startswith("torch")]
-            self._channel.log(f"Measuring on {probe.machine.device_name} with {', '.join(shown)}")
+            library = "torch_xla" if self._job.libraries.xla else "torch"
+            version = probe.machine.versions.get(library)
+            self._channel.log(f"Measuring on {probe.machine.device_name} with {library} {version}")

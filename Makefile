@@ -1,0 +1,86 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+# Without bytecode, importing torch takes twice as long.
+INSTALL := $(UV) pip install --quiet --compile-bytecode
+PYTEST := -m pytest -n 2 --dist worksteal
+
+# Cloud clients otherwise ask a metadata server who they are.
+export NO_GCE_CHECK := true
+export AWS_EC2_METADATA_DISABLED := true
+export TPU_SKIP_MDS_QUERY := 1
+
+.PHONY: setup demo test test-airflow2 test-torch test-system lint bench constraints
+
+setup: .venv/ready
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints/airflow3.txt uv
+
+.venv/ready: pyproject.toml constraints/airflow3.txt | $(UV)
+	@echo "Installing Airflow and torch into .venv (about 8 GB)"
+	$(INSTALL) -p .venv -c constraints/airflow3.txt -e ".[all]" --group dev
+	@touch $@
+
+.venv-airflow2/ready: pyproject.toml constraints/airflow2.txt | .venv/ready
+	$(UV) venv --quiet --allow-existing -p $(BIN)/python $(@D)
+	$(INSTALL) -p $(@D) -c constraints/airflow2.txt -e . --group test
+	@touch $@
+
+.venv-torch/ready: pyproject.toml constraints/torch.txt | .venv/ready
+	$(UV) venv --quiet --allow-existing -p $(BIN)/python $(@D)
+	$(INSTALL) -p $(@D) -r constraints/torch.txt
+	$(INSTALL) -p $(@D) --no-deps -e .
+	@touch $@
+
+demo: setup
+	@if $(BIN)/python -c "import shutil, sys; sys.exit(not shutil.which('nvidia-smi'))" && \
+	    $(BIN)/python -c "import sys, torch; sys.exit(not torch.cuda.is_available())"; then \
+	  $(BIN)/accelbench run configs/demo.yaml --targets local-cuda --backends eager || exit; \
+	  echo "XLA no longer runs on CUDA, so it is compared with eager on the CPU."; \
+	fi; \
+	backends=eager,xla; \
+	if ! $(BIN)/python -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch_xla'))"; then \
+	  echo "torch-xla has no wheel for this platform, so the demo runs without XLA."; \
+	  backends=eager; \
+	fi; \
+	$(BIN)/accelbench run configs/demo.yaml --targets local-cpu --backends $$backends
+
+test: setup
+	$(BIN)/python $(PYTEST)
+
+# Airflow 2 has no torch here: its runners borrow the main environment's.
+AIRFLOW2 := ACCELBENCH_TEST_TORCH_PYTHON=$(CURDIR)/$(BIN)/python .venv-airflow2/bin/python
+
+test-airflow2: .venv-airflow2/ready
+	$(AIRFLOW2) $(PYTEST) tests/airflow tests/testing
+
+test-torch: .venv-torch/ready
+	.venv-torch/bin/python $(PYTEST) tests/runner -m "not xla"
+
+SYSTEM := -m pytest -o addopts="--strict-markers -ra"
+
+test-system: setup .venv-airflow2/ready
+	$(BIN)/python $(SYSTEM) tests/system
+	$(AIRFLOW2) $(SYSTEM) tests/system/test_scheduler.py
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	git ls-files '*.sh' .ci/run | xargs $(BIN)/shellcheck
+
+bench: setup
+	$(BIN)/python -m benchmarks
+
+COMPILE := $(UV) pip compile --quiet --universal --python-version 3.10 --no-annotate --no-header --no-emit-package accelbench
+
+constraints: | $(UV)
+	printf 'apache-airflow==3.3.*\napache-airflow-providers-google>=22.6\n' | \
+	  $(COMPILE) pyproject.toml - --extra all --group dev -o constraints/airflow3.txt
+	printf 'apache-airflow==2.11.*; python_version < "3.13"\ncryptography<51\n' | \
+	  $(COMPILE) pyproject.toml - --group test -o constraints/airflow2.txt
+	printf 'torch\ntorchvision\ntransformers\ntimm\nsetuptools\n' | \
+	  $(COMPILE) - --group runner-test -o constraints/torch.txt

@@ -1,0 +1,23 @@
+"""`python -m benchmarks [NAME...]`. Exits 1 if a target is missed."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+NAMES = ("parsing", "overhead", "agreement")
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - set(NAMES):
+        sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from: {', '.join(NAMES)}.")
+    missed = False
+    for name in names or NAMES:
+        for figure in importlib.import_module(f"benchmarks.{name}").measure():
+            print(figure, flush=True)
+            missed |= not figure.met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
