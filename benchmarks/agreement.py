@@ -53,7 +53,9 @@ def _compare(case: str) -> tuple[float, int, int]:
     device = open_device("cpu", experiment.uses_xla("cpu"))
     _, step = prepare(device, experiment)
     Timer(step, device.compilations).warm_up(SECONDS, lambda result: None)
-    reference = benchmark.Timer("step()", globals={"step": step}, num_threads=torch.get_num_threads())
+    reference = benchmark.Timer(
+        "step()", globals={"step": step}, num_threads=torch.get_num_threads()
+    )
     compilations, samples = device.compilations(), []
 
     def ours() -> float:

@@ -27,6 +27,8 @@ os.environ.update(
         "AWS_EC2_METADATA_DISABLED": "true",
         "TPU_SKIP_MDS_QUERY": "1",
         "PJRT_DEVICE": "CPU",
+        # Tests share the cores, and OpenMP's threads spin while they wait for one another.
+        "OMP_NUM_THREADS": "1",
         "PYTHONPATH": str(Path(guard.__file__).parent),
         guard.VIOLATIONS: str(VIOLATIONS),
     }

@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from accelbench_provider.builders import benchmark, benchmark_dag, fleet_dag
     from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
-    from accelbench_provider.spec.targets import Local
+    from accelbench_provider.spec.targets import GkePool, Local, TpuVm
     from accelbench_provider.spec.workloads import Models
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AccelbenchError",
+    "GkePool",
     "Local",
     "Models",
     "SpecError",
     "StoreError",
+    "TpuVm",
     "benchmark",
     "benchmark_dag",
     "fleet_dag",
@@ -29,10 +31,12 @@ __all__ = [
 
 _HOMES = {
     "AccelbenchError": "errors",
+    "GkePool": "spec.targets",
     "Local": "spec.targets",
     "Models": "spec.workloads",
     "SpecError": "errors",
     "StoreError": "errors",
+    "TpuVm": "spec.targets",
     "benchmark": "builders",
     "benchmark_dag": "builders",
     "fleet_dag": "builders",

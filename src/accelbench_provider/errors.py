@@ -24,5 +24,9 @@ class StoreError(AccelbenchError):
     """The results location could not be read or written."""
 
 
+class StoreDenied(StoreError):
+    """The store refused, as it will until someone changes its permissions."""
+
+
 class FormatError(StoreError):
     """A stored file is damaged, or was written by a newer release."""

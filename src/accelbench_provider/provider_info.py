@@ -10,7 +10,7 @@ from accelbench_provider import __version__
 SETTINGS = {
     "results": (
         "string",
-        "/srv/accelbench",
+        "gs://my-bucket/accelbench",
         "Where plans, logs and records are kept, for DAGs that name no location.",
     ),
     "project": ("string", "my-project", "The Google Cloud project of targets that name none."),
@@ -23,6 +23,16 @@ SETTINGS = {
         "string",
         "us-central1/benchmarking",
         "The GKE cluster, as location/name, of GPU targets that name none.",
+    ),
+    "connection": (
+        "string",
+        "benchmarking",
+        "The Airflow connection to Google Cloud. Defaults to google_cloud_default.",
+    ),
+    "impersonation_chain": (
+        "string",
+        "accelbench@my-project.iam.gserviceaccount.com",
+        "A service account to act as, or a chain of them separated by commas.",
     ),
     "default_models": (
         "string",
@@ -70,5 +80,6 @@ def get_provider_info() -> dict[str, Any]:
         "triggers": [
             {"integration-name": "accelbench", "python-modules": [f"{package}.triggers.watch"]}
         ],
+        "extra-links": [f"{package}.operators.links.{name}Link" for name in ("Console", "Results")],
         "config": {"accelbench": {"description": "Defaults for every DAG.", "options": options}},
     }

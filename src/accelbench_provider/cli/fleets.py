@@ -14,7 +14,7 @@ from accelbench_provider.cli import request as options
 from accelbench_provider.cli.console import say, show
 from accelbench_provider.cli.request import FleetFile, make_request
 from accelbench_provider.errors import SpecError
-from accelbench_provider.lifecycle.decisions import longest_billed
+from accelbench_provider.lifecycle.decisions import REPLACEMENTS, longest_attempt
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.values import format_duration
@@ -70,21 +70,38 @@ def plan(
         f"results {request.settings.results or 'not set'}"
     ]
     total = 0.0
-    for label, selection in request.selections.items():
+    for index, (label, selection) in enumerate(request.selections.items()):
         if selection.skipped:
             lines += ["", f"{label}: skipped, because {selection.skipped}"]
             continue
-        target = selection.target
+        with request.fleet.blaming("targets", index):
+            selection.target.check(selection.workloads)
+        target, lack = selection.target, None
+        try:
+            target = target.resolved(request.settings, selection.workloads)
+        except SpecError as error:
+            lack = str(error)
         planned = make_plan(run, selection.workloads, target, selection.smoke)
-        measuring = sum(workload.timeout for workload in planned.workloads)
-        seconds = longest_billed(target.boot_timeout.total_seconds(), measuring)
+        seconds = longest_attempt(
+            target.queue_timeout.total_seconds(),
+            target.boot_timeout.total_seconds(),
+            sum(workload.timeout for workload in planned.workloads),
+        )
         total += (cost := target.hourly_price * seconds / 3600)
-        lines += ["", f"{label}: {len(planned.experiments())} experiments, at most ${cost:,.2f}"]
-        lines += _describe(planned)
-    show(map(Text, [*lines, "", f"The most that a run can cost: ${total:,.2f}"]))
+        limit = f"at most ${cost:,.2f} for a machine that is held {format_duration(seconds)}"
+        lines += [
+            "",
+            f"{label}: {len(planned.experiments())} experiments" + f", {limit}" * bool(cost),
+        ]
+        facts = [*target.describe().items(), *_describe(planned), ("needs", lack)]
+        lines += [f"  {key:<9}{value}" for key, value in facts if value]
+    most = f"The most that a run can cost: ${(1 + REPLACEMENTS) * total:,.2f}"
+    if total:
+        most += f", if every machine is lost and replaced {REPLACEMENTS} times; else ${total:,.2f}"
+    show(map(Text, [*lines, "", most]))
 
 
-def _describe(plan: Plan) -> Iterator[str]:
+def _describe(plan: Plan) -> Iterator[tuple[str, object]]:
     for workload in plan.workloads:
         backends = []
         for backend in workload.backends:
@@ -101,4 +118,4 @@ def _describe(plan: Plan) -> Iterator[str]:
             "timeout": f"{format_duration(workload.timeout)}, "
             f"{format_duration(workload.experiment_timeout)} for each experiment",
         }
-        yield from (f"  {key:<9}{value}" for key, value in facts.items() if value)
+        yield from facts.items()

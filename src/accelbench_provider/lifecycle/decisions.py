@@ -32,6 +32,7 @@ RELEASE_TIMEOUT = 3 * 3600.0
 # How many lost machines are replaced in one round.
 REPLACEMENTS = 2
 
+_UNHEARD = "If that happens again, check that the machine may write to the results location."
 _SHORTAGES = ("no_capacity", "no_quota")
 
 
@@ -57,13 +58,15 @@ class Sight:
     # The detail of the runner's done or failed marker, if there is one.
     done: str | None = None
     failed: str | None = None
+    # When the quietest worker that has work left was last heard from.
+    silent_since: float | None = None
     # Whether any experiment is left for this round. Known only when no attempt is live.
     pending: bool = True
 
 
-def longest_billed(boot_timeout: float, measuring_timeout: float) -> float:
-    """The most seconds that a round can be billed for, each machine being lost at the very end."""
-    return (1 + REPLACEMENTS) * (boot_timeout + measuring_timeout + EXPIRY_MARGIN)
+def longest_attempt(queue_timeout: float, boot_timeout: float, measuring_timeout: float) -> float:
+    """The seconds from an attempt's start to its expiry, which bound what it can be billed for."""
+    return queue_timeout + boot_timeout + measuring_timeout + EXPIRY_MARGIN
 
 
 def decide(goal: Goal, sight: Sight, watch: Watch, policy: Policy, now: float) -> Step:
@@ -106,11 +109,12 @@ def _about_live(
     if machine.phase == "broken":
         return End(attempt, machine.cause, machine.detail)
     if machine.phase in ("absent", "deleting"):
-        return End(attempt, "lost", machine.detail or "the machine disappeared")
+        hint = "" if sight.started else f" before its runner started. {_UNHEARD}"
+        return End(attempt, "lost", f"{machine.detail or 'the machine disappeared'}{hint}")
 
     note = f": {machine.detail}" if machine.detail else ""
     if sight.started:
-        if watch.heard_at is not None and now - watch.heard_at >= policy.silence:
+        if sight.silent_since is not None and now - sight.silent_since >= policy.silence:
             return End(attempt, "lost", f"no heartbeat for {format_duration(policy.silence)}")
         return Reached() if goal == "started" else Wait("measuring", attempt.expires)
     if watch.allocated_at is None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from accelbench_provider.errors import StoreError
 from accelbench_provider.lifecycle.steps import End, Pause, Release, Start, Step, Watch
 from accelbench_provider.provisioners.base import (
     Observation,
@@ -53,6 +55,13 @@ class Driver(abc.ABC):
         while isinstance(step := self.look(), Start | End | Release):
             self._act(step)
         return step
+
+    def console_url(self) -> str | None:
+        """Where a person can look at the last attempt."""
+        with contextlib.suppress(StoreError):
+            if last := self.ledger.read().last:
+                return self.provisioner.console_url(Resource.of(last.attempt))
+        return None
 
     def _observe(self, resource: Resource) -> Observation:
         try:

@@ -78,10 +78,12 @@ class Holding(Driver):
             return self.scope.files.require(found[min(found)], Marker).detail
 
         started = len(paths("started")) >= attempt.workers
-        if started and self.watch.heard_at is None:
-            self.watch = replace(self.watch, heard_at=now)
+        if not started:
+            # Silence counts only once every worker is up.
+            self.watch = replace(self.watch, heard_at=(now,) * attempt.workers)
+        busy = [at for worker, at in enumerate(self.watch.heard_at) if worker not in paths("done")]
         done, failed = detail(paths("done"), attempt.workers), detail(paths("failed"), 1)
-        return Sight(history, machine, started, done, failed)
+        return Sight(history, machine, started, done, failed, min(busy, default=None))
 
     def _pending(self, history: History) -> bool:
         finished = settled(self.scope.files.outcomes(), history.round)
@@ -89,12 +91,14 @@ class Holding(Driver):
 
     def _listen(self, attempt: Attempt) -> None:
         """Pass on the log that has arrived since the last look."""
-        for path, log in self.scope.files.heartbeats(
-            attempt.number, 0, self.watch.heartbeat
-        ).items():
-            for line in log.splitlines():
-                self.log(line)
-            self.watch = replace(self.watch, heartbeat=path, heard_at=self.clock())
+        cursors = list(self.watch.heartbeats) or [""] * attempt.workers
+        heard_at = list(self.watch.heard_at) or [self.clock()] * attempt.workers
+        for worker, cursor in enumerate(cursors):
+            for path, log in self.scope.files.heartbeats(attempt.number, worker, cursor).items():
+                for line in log.splitlines():
+                    self.log(line)
+                cursors[worker], heard_at[worker] = path, self.clock()
+        self.watch = replace(self.watch, heartbeats=tuple(cursors), heard_at=tuple(heard_at))
 
     def _act(self, step: Start | End | Release) -> None:
         if isinstance(step, Start):
@@ -111,6 +115,8 @@ class Holding(Driver):
         if attempt.number != self.watch.attempt:
             self.watch = Watch(self.watch.round, self.watch.since, attempt.number)
         self.log(f"Attempt {attempt.number}: {attempt.name} in {attempt.zone} ({attempt.capacity})")
+        if url := self.provisioner.console_url(Resource.of(attempt)):
+            self.log(url)
         try:
             self.provisioner.start(attempt)
         except ProvisionError as error:

@@ -24,8 +24,9 @@ class Watch:
     since: float
     attempt: int = 0
     allocated_at: float | None = None
-    heartbeat: str = ""
-    heard_at: float | None = None
+    # For each worker, its last heartbeat's path and when that was seen.
+    heartbeats: tuple[str, ...] = ()
+    heard_at: tuple[float, ...] = ()
     acted_at: float | None = None
     actions: int = 0
     # What went wrong with the last action, for the message if time runs out.

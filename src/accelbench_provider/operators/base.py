@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -10,11 +11,11 @@ from typing import Any
 from airflow.providers.common.compat.sdk import AirflowFailException, BaseOperator, conf
 
 from accelbench_provider.errors import AccelbenchError, FormatError, SpecError
+from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.spec.form import Group
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.stores import open_store
 
 RETRIES = 3
 RETRY_DELAY = timedelta(seconds=15)
@@ -46,6 +47,10 @@ class GroupOperator(BaseOperator):
         self.benchmark_group = benchmark_group
         self.benchmark_settings = benchmark_settings
 
+    @functools.cached_property
+    def credentials(self) -> AirflowCredentials:
+        return AirflowCredentials()
+
     def resolve_settings(self) -> Settings:
         configured = Settings.from_configuration(
             lambda key: conf.get("accelbench", key, fallback=None)
@@ -57,7 +62,8 @@ class GroupOperator(BaseOperator):
         # Unlike its start date, these survive a clear. Airflow 2 has only the second.
         time = getattr(dag_run, "run_after", None) or dag_run.logical_date
         run = Run(self.dag_id, settings.installation_id, time, dag_run.run_id)
-        store = open_store(settings.require("results"))
+        opener = self.credentials.store_opener(settings.connection, settings.impersonation_chain)
+        store = opener(settings.require("results"))
         return run, GroupFiles(store, run.fleet, run.id, self.benchmark_group.target.label)
 
     def group_files(self, context: Any) -> GroupFiles:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from accelbench_provider.errors import StoreError
 from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
+from accelbench_provider.operators.links import ConsoleLink, ResultsLink
 from accelbench_provider.operators.outcome import judge_aloud
 from accelbench_provider.wire import codec
 from accelbench_provider.wire.layout import PLAN
@@ -26,6 +27,7 @@ class WaitingOperator(GroupOperator):
     """Drives the lifecycle towards a goal. Every wait has a deadline that the lifecycle sets."""
 
     goal: ClassVar[Goal]
+    operator_extra_links = (ConsoleLink(), ResultsLink())
 
     def execute(self, context: Any) -> None:
         with final_errors():
@@ -47,12 +49,16 @@ class WaitingOperator(GroupOperator):
         run, files = self.locate(context, settings)
         try:
             plan = files.plan()
+            installation, target = plan.installation, plan.target_spec
         except StoreError:
             if self.goal != "gone":
                 raise
-            target = self.benchmark_group.target.resolved(settings).model_dump(mode="json")
-            return Errand(self.goal, files.url(PLAN), run.installation, target)
-        return Errand(self.goal, files.url(PLAN), plan.installation, plan.target_spec)
+            group = self.benchmark_group
+            resolved = group.target.resolved(settings, group.workloads)
+            installation, target = run.installation, resolved.model_dump(mode="json")
+        ResultsLink.persist(context, files)
+        reach = (settings.connection, settings.impersonation_chain)
+        return Errand(self.goal, files.url(PLAN), installation, target, *reach)
 
     def _pursue(self, context: Any, errand: Errand) -> None:
         from accelbench_provider.lifecycle.steps import GiveUp, Wait
@@ -61,6 +67,7 @@ class WaitingOperator(GroupOperator):
         driver = errand.driver(lambda line: self.log.info("%s", line))
         interval = driver.provisioner.poll_interval
         pause = driver.advance()
+        ConsoleLink.persist(context, driver.console_url())
         if isinstance(pause, Wait) and self._can_defer():
             errand = replace(errand, watch=driver.watch)
             self.defer(

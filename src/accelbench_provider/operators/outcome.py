@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
+from accelbench_provider.operators.links import ResultsLink
 from accelbench_provider.wire.layout import COMPACTED, GroupFiles
 
 MOST_NAMED = 20
@@ -27,6 +28,8 @@ def judge_aloud(task: GroupOperator, files: GroupFiles, *, final: bool) -> None:
 class CollectOperator(GroupOperator):
     """Compacts whatever finished into one Parquet file, and returns that file's URL."""
 
+    operator_extra_links = (ResultsLink(),)
+
     def execute(self, context: Any) -> str:
         from accelbench_provider.results.compaction import compact
 
@@ -34,6 +37,7 @@ class CollectOperator(GroupOperator):
             files = self.group_files(context)
         count = compact(files, lambda message: self.log.warning("%s", message))
         self.log.info("%d records are in %s", count, files.url(COMPACTED))
+        ResultsLink.persist(context, files)
         return files.url(COMPACTED)
 
 

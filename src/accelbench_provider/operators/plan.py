@@ -6,19 +6,20 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException
 
-from accelbench_provider.errors import SpecError, StoreError
+from accelbench_provider.errors import SpecError, StoreDenied
 from accelbench_provider.operators.base import GroupOperator, final_errors
-from accelbench_provider.provisioners import provisioner_for
-from accelbench_provider.provisioners.base import Scope
+from accelbench_provider.operators.links import ResultsLink
 from accelbench_provider.spec.form import Selection, apply_form, form_keys, refuse_unknown_keys
-from accelbench_provider.spec.planning import make_plan
+from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.layout import PLAN
+from accelbench_provider.wire.layout import PLAN, GroupFiles
 from accelbench_provider.wire.plan import Plan
 
 
 class PlanOperator(GroupOperator):
-    """Resolves the trigger form and the settings, and writes `plan.json` once."""
+    """Resolves the trigger form, the settings and the image, and writes `plan.json` once."""
+
+    operator_extra_links = (ResultsLink(),)
 
     def __init__(self, *, has_form: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -30,17 +31,34 @@ class PlanOperator(GroupOperator):
             run, files = self.locate(context, settings)
             try:
                 files.store.check_writable()
-            except StoreError as error:
-                raise SpecError(f"{error} Choose another results location.") from None
+            except StoreDenied as error:
+                raise SpecError(f"{error} Mend that, or choose another results location.") from None
             if files.get(PLAN, Plan) is None:
-                selection = self._selection(context, settings)
-                if selection.skipped:
-                    raise AirflowSkipException(f"{files.target} is skipped: {selection.skipped}.")
-                target = selection.target.resolved(settings)
-                plan = make_plan(run, selection.workloads, target, selection.smoke)
-                files.put(PLAN, provisioner_for(target, Scope(run.installation, files)).check(plan))
+                files.put(
+                    PLAN, self._plan(self._selection(context, settings), settings, run, files)
+                )
             count = len(files.plan().experiments())
         self.log.info("Run %s has %d experiments on this target: %s", run.id, count, files.url())
+        ResultsLink.persist(context, files)
+
+    def _plan(self, selection: Selection, settings: Settings, run: Run, files: GroupFiles) -> Plan:
+        from accelbench_provider.provisioners import provisioner_for
+        from accelbench_provider.provisioners.base import ProvisionError, Scope
+
+        if selection.skipped:
+            raise AirflowSkipException(f"{files.target} is skipped: {selection.skipped}.")
+        target = selection.target.resolved(settings, selection.workloads)
+        plan = make_plan(
+            run, selection.workloads, target, selection.smoke, self.credentials.emulated
+        )
+        try:
+            return provisioner_for(target, Scope(run.installation, files, self.credentials)).check(
+                plan
+            )
+        except ProvisionError as error:
+            if error.cause == "fatal":
+                raise SpecError(str(error)) from None
+            raise
 
     def _selection(self, context: Any, settings: Settings) -> Selection:
         groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]

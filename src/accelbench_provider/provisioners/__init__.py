@@ -5,11 +5,13 @@ from __future__ import annotations
 import importlib
 
 from accelbench_provider.provisioners.base import Provisioner, Scope
-from accelbench_provider.spec.targets import Local, Target
+from accelbench_provider.spec.targets import GkePool, Local, Target, TpuVm
 
 # Imported when needed: a cloud's clients are slow to load, and may not be installed.
 _PROVISIONERS: dict[type[Target], tuple[str, str]] = {
     Local: ("local", "LocalProvisioner"),
+    TpuVm: ("google.tpu", "TpuProvisioner"),
+    GkePool: ("google.gke", "GkeProvisioner"),
 }
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.wire.codec import digest
@@ -11,6 +12,9 @@ from accelbench_provider.wire.layout import GroupFiles
 from accelbench_provider.wire.ledger import Cause
 from accelbench_provider.wire.markers import Attempt
 from accelbench_provider.wire.plan import Plan
+
+if TYPE_CHECKING:
+    from accelbench_provider.provisioners.google.access import Access
 
 # `broken` exists but will never do its work. `unknown` could not be seen this time.
 Phase = Literal["absent", "queued", "booting", "running", "broken", "deleting", "unknown"]
@@ -24,12 +28,20 @@ class ProvisionError(AccelbenchError):
         self.cause = cause
 
 
+class Credentials(Protocol):
+    """How provisioners, which know nothing of Airflow, come by its connections."""
+
+    def google(self, connection: str | None, impersonation_chain: Sequence[str] | None) -> Access:
+        """Raises `SpecError` if there is no such connection."""
+
+
 @dataclass(frozen=True)
 class Scope:
     """Whose machines these are."""
 
     installation: str
     files: GroupFiles
+    credentials: Credentials
 
     @property
     def owner(self) -> str:
@@ -100,6 +112,9 @@ class Provisioner(Protocol):
 
     def release(self, resource: Resource) -> None:
         """Take the next step towards its being gone. That it is gone already is success."""
+
+    def console_url(self, resource: Resource) -> str | None:
+        """Where a person can look at it."""
 
     def owned(self) -> list[Owned]:
         """Whatever carries this installation's label."""

@@ -123,6 +123,9 @@ class LocalProvisioner:
         psutil.wait_procs(rest, timeout=GRACE)
         shutil.rmtree(self._folder(resource), ignore_errors=True)
 
+    def console_url(self, resource: Resource) -> None:
+        return None
+
     def owned(self) -> list[Owned]:
         found = {
             Owned(Resource(label["name"], self._host), label["group"], float(label["expires"]))

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.session import run_session
 from accelbench_provider.wire.layout import GroupFiles
@@ -24,6 +25,15 @@ def main() -> int:
     parser.add_argument("--detach", action="store_true", help="go on in the background")
     arguments = parser.parse_args()
 
+    try:
+        return _run(arguments)
+    except AccelbenchError as error:
+        # With the store out of reach, this is all that whoever started the runner will see.
+        print(error, file=sys.stderr)
+        return 1
+
+
+def _run(arguments: argparse.Namespace) -> int:
     channel = Channel(GroupFiles.from_plan_url(arguments.plan), arguments.attempt, arguments.worker)
     # With its parent gone, the runner is in no process tree that Airflow kills with a task.
     if arguments.detach and os.fork():

@@ -27,12 +27,13 @@ class Bench:
         first, plan = experiments[0], channel.plan
         self._channel = channel
         self._workload = plan.workloads[first.workload]
-        xla = first.uses_xla(plan.device)
+        self.device = channel.device
+        xla = first.uses_xla(self.device)
         compiler = any(e.backend in ("inductor", "openxla") for e in experiments)
         models = tuple({e.model.name: e.model for e in experiments}.values())
-        self._job = Job(plan.device, Libraries(xla, compiler, models))
+        self._job = Job(self.device, Libraries(xla, compiler, models))
         variables = experiment_environment(
-            plan.device, xla, first.variant.env, scratch, first.method.seed
+            self.device, xla, first.variant.env, scratch, first.method.seed
         )
         self._launcher = Launcher(self._workload.isolation, variables, scratch, channel.stopping)
         self._probe: tuple[Report, str] | None = None
@@ -77,7 +78,8 @@ class Bench:
         if probe.wrong_device:
             raise WrongMachine(str(probe.error))
         release, found = self._workload.release, probe.machine.versions.get("torch")
-        if release and found and not is_release(found, release):
+        # The emulator has one torch, whatever the image would have had.
+        if release and found and not self._channel.plan.emulated and not is_release(found, release):
             raise WrongMachine(
                 f"release {release} was asked for, and the machine has torch {found}"
             )

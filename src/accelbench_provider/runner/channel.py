@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import secrets
 import threading
 import time
 
-from accelbench_provider.errors import StoreError
+from accelbench_provider.errors import StoreDenied, StoreError
 from accelbench_provider.wire import codec
 from accelbench_provider.wire.layout import (
     GroupFiles,
@@ -18,6 +19,7 @@ from accelbench_provider.wire.layout import (
 )
 from accelbench_provider.wire.ledger import Ledger
 from accelbench_provider.wire.markers import Attempt, Heartbeat, Marker, MarkerKind
+from accelbench_provider.wire.plan import Device
 from accelbench_provider.wire.records import Outcome
 
 # New lines of the log wait at most this long to be sent.
@@ -37,8 +39,15 @@ class Channel:
         self._boot = f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(2)}"
         self._lines: list[str] = []
         self._sent = 0
+        self._has_written = False
         self._sending = threading.Lock()
         self._closed = threading.Event()
+
+    @property
+    def device(self) -> Device:
+        """What is measured on: the plan's device, unless the emulator stands the CPU in for it."""
+        stands_in = self.plan.emulated and os.environ.get("ACCELBENCH_EMULATED_DEVICE") == "cpu"
+        return "cpu" if stands_in else self.plan.device
 
     def __enter__(self) -> Channel:
         threading.Thread(target=self._keep_beating, daemon=True).start()
@@ -50,6 +59,8 @@ class Channel:
             self._beat()
 
     def log(self, text: str) -> None:
+        if self.attempt.workers > 1:
+            text = f"worker {self.worker}: {text}"
         print(text, flush=True)
         self._lines.append(text)
 
@@ -72,9 +83,12 @@ class Channel:
         while True:
             try:
                 self.files.create(path, data)
+                self._has_written = True
                 return
             except StoreError as error:
-                if self.stopping.is_set() or time.time() >= self.attempt.stop_by:
+                # With nothing measured yet there is nothing to save, only a machine to pay for.
+                is_futile = isinstance(error, StoreDenied) and not self._has_written
+                if is_futile or self.stopping.is_set() or time.time() >= self.attempt.stop_by:
                     raise
                 self.log(f"{error} Trying again in {pause:g} s.")
                 self.stopping.wait(pause)

@@ -18,6 +18,14 @@ CACHES = "caches"
 _TUNING = ("XLA_", "LIBTPU_", "TORCH", "PYTORCH_", "CUDNN_", "CUBLAS_", "NVIDIA_TF32", "LD_PRELOAD")
 _TUNING += ("OMP_", "MKL_", "KMP_", "GOMP_", "DNNL_", "ONEDNN_", "OPENBLAS_", "MALLOC_")
 _WARM_CACHES = ("XLA_PERSISTENT_CACHE_PATH", "TORCHINDUCTOR_REDIS_HOST", "TRITON_CACHE_MANAGER")
+# Without bounds, a process on a slice of several hosts waits for all of them to join it.
+_ONE_CHIP = {
+    "TPU_PROCESS_BOUNDS": "1,1,1",
+    "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
+    "TPU_VISIBLE_CHIPS": "0",
+}
+# GKE mounts the GPU's driver here, and puts it on no path.
+_GKE_DRIVER = Path("/usr/local/nvidia")
 
 
 def experiment_environment(
@@ -40,14 +48,19 @@ def experiment_environment(
         "PJRT_DEVICE": device.upper(),
         "USE_TORCH_XLA": "1" if xla else "0",
     }
-    if device != "tpu":
-        variables["TPU_SKIP_MDS_QUERY"] = "1"
+    variables |= _ONE_CHIP if device == "tpu" else {"TPU_SKIP_MDS_QUERY": "1"}
+    if device == "cuda" and _GKE_DRIVER.exists():
+        _append(variables, "LD_LIBRARY_PATH", _GKE_DRIVER / "lib64")
+        _append(variables, "PATH", _GKE_DRIVER / "bin")
     library = Path(sysconfig.get_config_var("LIBDIR") or "")
     if xla and not str(library).startswith("/usr/lib") and any(library.glob("libpython3*.so*")):
         # torch_xla links to libpython, which the loader does not find in a private installation.
-        paths = [variables.get("LD_LIBRARY_PATH"), str(library)]
-        variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
+        _append(variables, "LD_LIBRARY_PATH", library)
     return variables | declared
+
+
+def _append(variables: dict[str, str], key: str, folder: Path) -> None:
+    variables[key] = os.pathsep.join(filter(None, [variables.get(key), str(folder)]))
 
 
 def environment_hash(declared: dict[str, str]) -> str:

@@ -20,6 +20,10 @@ from accelbench_provider.wire.layout import settled, winners
 from accelbench_provider.wire.plan import Experiment, why_unsupported
 from accelbench_provider.wire.records import FAILURES, HEADLINE, Outcome
 
+# Exit statuses that boot scripts and provisioners know.
+REPORTED = 3
+STOPPED = 143
+
 
 def run_session(channel: Channel, scratch: Path) -> int:
     """0 if the work is done, however the experiments went."""
@@ -29,12 +33,12 @@ def run_session(channel: Channel, scratch: Path) -> int:
     except Stopped:
         # No marker: a machine that is being preempted should count as lost, and be replaced.
         channel.log("Stopped before the end.")
-        return 143
+        return STOPPED
     except Exception as error:
         expected = isinstance(error, AccelbenchError)
         channel.log(str(error) if expected else traceback.format_exc())
         channel.mark("failed", str(error) if expected else f"the runner failed: {error!r}")
-        return 1
+        return REPORTED
     channel.mark("done")
     return 0
 
@@ -48,7 +52,7 @@ class _Session:
 
     def run(self) -> None:
         def environment(experiment: Experiment) -> object:
-            xla = experiment.uses_xla(self._plan.device)
+            xla = experiment.uses_xla(self._channel.device)
             return experiment.workload, experiment.variant.env, xla
 
         for _, neighbours in itertools.groupby(self._unfinished(), environment):
@@ -60,13 +64,18 @@ class _Session:
     def _unfinished(self) -> list[Experiment]:
         files, round = self._channel.files, self._channel.attempt.round
         names = files.outcomes()
+        # The hosts of a slice take every nth experiment each.
+        experiments = self._plan.experiments()[
+            self._channel.worker :: self._channel.attempt.workers
+        ]
+        keys = {experiment.key for experiment in experiments}
         for name in winners(names).values():
-            # The time limit is on the measuring, however many machines share in it.
-            if name.round == round:
+            # A replacement machine gets what is left of the time limit.
+            if name.round == round and name.key in keys:
                 with contextlib.suppress(FormatError):
                     outcome = files.require(name.path, Outcome)
                     self._spent[outcome.workload] += outcome.duration
-        experiments, finished = self._plan.experiments(), settled(names, round)
+        finished = settled(names, round)
         left = [experiment for experiment in experiments if experiment.key not in finished]
         self._channel.progress = (len(experiments) - len(left), len(experiments))
         if len(left) < len(experiments):
@@ -86,7 +95,7 @@ class _Session:
 
         finished, total = channel.progress = (channel.progress[0] + 1, channel.progress[1])
         if report.status == "ok":
-            result = f"{report.metrics[HEADLINE] * 1000:.4g} ms a step"
+            result = f"{report.metrics[HEADLINE] * 1000:,.3f} ms a step"
         else:
             result = f"{report.status}: {report.error}"
         channel.log(f"{finished} of {total}: {experiment.name}: {result}")

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec import names
+from accelbench_provider.spec import catalog, names
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.planning import check_pairing, check_workloads
@@ -57,6 +57,7 @@ class _Keys(Settings):
     description: str | None = None
     schedule: Annotated[str | None, before(_schedule)] = None
     tags: Annotated[tuple[str, ...], before(many)] = ()
+    catalog: str | None = None
     workload: Any = None
     workloads: Any = None
     targets: Any
@@ -110,10 +111,13 @@ def _parse(document: Document, path: Path) -> Fleet:
             workloads.append(parse_workload(fields))
             check_workloads(workloads)
 
+    extension = keys.catalog and str(folder / Path(keys.catalog).expanduser())
+    with inside("catalog"):
+        catalog.load(extension)
     targets = []
     for where, fields in _entries(keys, "targets", MOST_TARGETS):
         with inside(*where):
-            targets.append(parse_target(fields).anchored(folder))
+            targets.append(parse_target(fields, extension).anchored(folder))
             check_pairing(workloads, targets[-1])
     labels = [target.label for target in targets]
     with inside("targets"):

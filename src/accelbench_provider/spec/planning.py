@@ -40,7 +40,9 @@ class Run:
         return f"{self.time.astimezone(timezone.utc):%Y%m%d-%H%M%S}-{suffix}"
 
 
-def make_plan(run: Run, workloads: Sequence[Models], target: Target, smoke: bool) -> Plan:
+def make_plan(
+    run: Run, workloads: Sequence[Models], target: Target, smoke: bool, emulated: bool = False
+) -> Plan:
     return Plan(
         fleet=run.fleet,
         run=run.id,
@@ -51,6 +53,7 @@ def make_plan(run: Run, workloads: Sequence[Models], target: Target, smoke: bool
         workloads=tuple(_plan_workload(workload, target) for workload in workloads),
         target_spec=target.model_dump(mode="json", exclude_none=True),
         smoke=smoke,
+        emulated=emulated,
     )
 
 
@@ -69,6 +72,7 @@ def why_nothing_runs(workloads: Sequence[Models], target: Target) -> str | None:
 
 
 def check_pairing(workloads: Sequence[Models], target: Target) -> None:
+    target.check(workloads)
     if reason := why_nothing_runs(workloads, target):
         usable = " or ".join(DEFAULT_BACKENDS[target.device])
         raise SpecError(f"nothing can run on {target.label}: {reason}. Add {usable} to backends.")

@@ -7,16 +7,20 @@ from pathlib import Path
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.base import Spec, inside
-from accelbench_provider.spec.values import Location, Words
+from accelbench_provider.spec.values import Cluster, Location, Project, Repository, Words
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.stores import absolute_location
+
+DEFAULT_CONNECTION = "google_cloud_default"
 
 
 class Settings(Spec):
     results: Location | None = None
-    project: str | None = None
-    image_repository: str | None = None
-    cluster: str | None = None
+    project: Project | None = None
+    image_repository: Repository | None = None
+    cluster: Cluster | None = None
+    connection: str | None = None
+    impersonation_chain: Words | None = None
     default_models: Words | None = None
     installation: str | None = None
     deferrable: bool | None = None

@@ -26,6 +26,7 @@ _UNITS = {
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), 86400),
 }
+_REPOSITORY = r"[a-z0-9][a-z0-9.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)*"
 _TERM = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*")
 
 
@@ -82,7 +83,11 @@ def one_of(literal: Any, what: str, aliases: Mapping[str, str] | None = None) ->
 
 
 def some_of(literal: Any, what: str) -> BeforeValidator:
-    return before(lambda value: names.select(some_words(value), get_args(literal), what))
+    def convert(value: Any) -> list[str]:
+        spellings = [word.replace("_", "-") for word in some_words(value)]
+        return names.select(spellings, get_args(literal), what)
+
+    return before(convert)
 
 
 def parse_release(value: object) -> str:
@@ -139,6 +144,15 @@ def _environment(value: Any) -> Any:
     return {str(key): "" if item is None else str(item) for key, item in value.items()}
 
 
+def _shaped(pattern: str, what: str, example: str) -> BeforeValidator:
+    def check(value: Any) -> str:
+        if isinstance(value, str) and re.fullmatch(pattern, value.strip(), re.ASCII):
+            return value.strip()
+        raise SpecError(f"{quoted(value)} is not {what}. Write it like {example}.")
+
+    return before(check)
+
+
 def _not_a_truth_value(value: Any) -> Any:
     if isinstance(value, bool):
         raise SpecError(f"{value} is not a number.")
@@ -157,3 +171,25 @@ Environment = Annotated[dict[str, str], before(_environment)]
 Options = Annotated[dict[str, Any], before(typed)]
 Count = Annotated[int, Field(ge=1, le=1_000_000), before(_not_a_truth_value)]
 Location = Annotated[str, before(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
+Project = Annotated[
+    str, _shaped(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]{0,62}", "a project's id", "my-project")
+]
+Cluster = Annotated[
+    str,
+    _shaped(
+        r"[a-z]+-[a-z]+\d+(-[a-z0-9]+)?/[a-z][a-z0-9-]{0,39}",
+        "a cluster's location/name",
+        "us-central1/benchmarking",
+    ),
+]
+Repository = Annotated[
+    str, _shaped(f"{_REPOSITORY}/?", "a repository", "us-docker.pkg.dev/my-project/accelbench")
+]
+Image = Annotated[
+    str,
+    _shaped(
+        _REPOSITORY + r"(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?",
+        "an image",
+        "us-docker.pkg.dev/my-project/accelbench/runner:2.9-tpu",
+    ),
+]

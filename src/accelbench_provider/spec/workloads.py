@@ -17,6 +17,7 @@ from accelbench_provider.spec.values import (
     Count,
     Duration,
     Environment,
+    Image,
     Label,
     Options,
     Release,
@@ -100,8 +101,12 @@ class Workload(Spec):
 
     model_config = ConfigDict(title="a workload")
 
+    # The image that it runs in, within `image_repository`.
+    image_name: ClassVar[str] = "runner"
+
     kind: str
     release: Release | None = None
+    image: Image | None = None
     env: Environment = Field(default_factory=dict)
     params: Annotated[dict[str, Any], before(_params)] = Field(default_factory=dict)
     repeats: Annotated[Count, Field(le=1000)] = 1
@@ -109,6 +114,11 @@ class Workload(Spec):
     experiment_timeout: Duration = timedelta(minutes=30)
     quarantine: Annotated[tuple[Quarantine, ...], before(_quarantine)] = ()
     fail_on: Annotated[FailOn, one_of(FailOn, "value")] = "any"
+
+    @property
+    def named_backends(self) -> tuple[Backend, ...]:
+        """The backends that were asked for by name, which the machine's image must have."""
+        return ()
 
 
 def _model_names(value: Any) -> list[str]:
@@ -171,6 +181,10 @@ class Models(Workload):
             with inside("quarantine", index, "model"):
                 names.select(entry.model, [*catalog.models(), *self.models], "model")
         return self
+
+    @property
+    def named_backends(self) -> tuple[Backend, ...]:
+        return self.backends or ()
 
     def planned_models(self) -> tuple[wire.Model, ...]:
         return tuple(self._planned(name) for name in self.models)

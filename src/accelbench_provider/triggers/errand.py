@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.lifecycle.clearing import Clearing
 from accelbench_provider.lifecycle.driver import Driver, Surroundings
 from accelbench_provider.lifecycle.holding import Holding
@@ -23,10 +24,17 @@ class Errand:
     installation: str
     # Teardown needs these two even when the plan cannot be read.
     target_spec: dict[str, Any]
+    # How the store is reached.
+    connection: str | None = None
+    impersonation_chain: tuple[str, ...] | None = None
     watch: Watch | None = None
 
     def driver(self, log: Callable[[str], None]) -> Driver:
-        scope = Scope(self.installation, GroupFiles.from_plan_url(self.plan_url))
+        credentials = AirflowCredentials()
+        opener = credentials.store_opener(self.connection, self.impersonation_chain)
+        scope = Scope(
+            self.installation, GroupFiles.from_plan_url(self.plan_url, opener), credentials
+        )
         provisioner = provisioner_for(parse_target(self.target_spec), scope)
         surroundings = Surroundings(scope, provisioner, log)
         if self.goal == "gone":

@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
+from asgiref.sync import sync_to_async
 
 from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.lifecycle.driver import Driver
 from accelbench_provider.lifecycle.steps import Wait
 from accelbench_provider.triggers.errand import Errand
 from accelbench_provider.wire import codec
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _in_thread(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
+    # Only from asgiref's threads can Airflow 3 fetch a connection over the triggerer's event loop.
+    return sync_to_async(function, thread_sensitive=False)
 
 
 class WatchTrigger(BaseTrigger):
@@ -44,8 +53,8 @@ class WatchTrigger(BaseTrigger):
         while time.time() < self.deadline:
             await asyncio.sleep(self.poll_interval)
             try:
-                driver = driver or await asyncio.to_thread(errand.driver, lines.append)
-                step = await asyncio.to_thread(driver.look)
+                driver = driver or await _in_thread(errand.driver)(lines.append)
+                step = await _in_thread(driver.look)()
             except AccelbenchError as error:
                 step = Wait(f"could not look: {error}", self.deadline)
             # Logged from here, not the thread, so that the lines reach this task's own log.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -92,9 +92,9 @@ class GroupFiles:
     target: str
 
     @classmethod
-    def from_plan_url(cls, url: str) -> GroupFiles:
+    def from_plan_url(cls, url: str, opener: Callable[[str], Store] = open_store) -> GroupFiles:
         root, _, fleet, run, target, _ = url.rsplit("/", 5)
-        return cls(open_store(root), fleet, run, target)
+        return cls(opener(root), fleet, run, target)
 
     def url(self, path: str = "") -> str:
         return f"{self.store.url}/{self._name(path)}"

@@ -27,6 +27,11 @@ class Attempt:
     expires: float
     workers: int = 1
 
+    @property
+    def self_delete_at(self) -> float:
+        """The runner stops first, then the machine ends itself, and then anyone may delete it."""
+        return (self.stop_by + self.expires) / 2
+
 
 @dataclass(frozen=True)
 class Marker:

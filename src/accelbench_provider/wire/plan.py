@@ -15,6 +15,12 @@ Dtype = Literal["float32", "bfloat16", "float16"]
 Isolation = Literal["fork", "fresh"]
 MatmulPrecision = Literal["highest", "high", "medium"]
 
+# Rises when a runner would misread a newer plan. An image's labels say what it was built with.
+PROTOCOL = 1
+OLDEST_PROTOCOL = 1
+PROTOCOL_LABEL = "accelbench.protocol"
+RELEASE_LABEL = "accelbench.release"
+
 XLA_BACKENDS = ("xla", "openxla")
 
 
@@ -125,6 +131,8 @@ class Plan:
     workloads: tuple[WorkloadPlan, ...]
     # The target as resolved, for whoever starts, observes and releases its machines.
     target_spec: dict[str, Any] = field(default_factory=dict)
+    # Pinned to its digest.
+    image: str | None = None
     smoke: bool = False
     emulated: bool = False
     heartbeat: float = 15.0

@@ -57,6 +57,7 @@ class Record:
     device_name: str | None = None
     driver: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    image: str | None = None
     environment_hash: str | None = None
     definition_hash: str | None = None
     seed: int | None = None

@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from accelbench_provider.spec.settings import DEFAULT_CONNECTION
 from accelbench_provider.wire import codec
 
 ORDER = "order.json"
@@ -39,7 +40,11 @@ def run_id(time: datetime) -> str:
     return f"manual__{time.isoformat()}"
 
 
-def start(folder: Path, order: Order) -> subprocess.Popen[str]:
+def connection_variable(connection: str) -> str:
+    return f"AIRFLOW_CONN_{connection.upper()}"
+
+
+def start(folder: Path, order: Order, variables: dict[str, str]) -> subprocess.Popen[str]:
     """Start Airflow, whose output is the progress to show. Ctrl-C does not reach it."""
     for name in ("dags", LOGS):
         (folder / name).mkdir()
@@ -51,7 +56,7 @@ def start(folder: Path, order: Order) -> subprocess.Popen[str]:
         return subprocess.Popen(
             [sys.executable, "-m", f"{__package__}.lanes"],
             cwd=folder,
-            env=_environment(folder),
+            env=environment(folder) | variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -61,7 +66,7 @@ def start(folder: Path, order: Order) -> subprocess.Popen[str]:
         )
 
 
-def _environment(folder: Path) -> dict[str, str]:
+def environment(folder: Path) -> dict[str, str]:
     variables = {
         key: value
         for key, value in os.environ.items()
@@ -69,6 +74,8 @@ def _environment(folder: Path) -> dict[str, str]:
     }
     if paths := variables.get("PYTHONPATH"):
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    # An empty connection means this user's own login.
+    variables.setdefault(connection_variable(DEFAULT_CONNECTION), "google-cloud-platform://")
     return variables | {
         "AIRFLOW_HOME": str(folder),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",

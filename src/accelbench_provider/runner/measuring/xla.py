@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import importlib.metadata
 
 import torch_xla
@@ -15,6 +16,7 @@ from accelbench_provider.runner.measuring.devices import Cpu
 from accelbench_provider.runner.measuring.problems import Unsupported, WrongDevice
 from accelbench_provider.wire.plan import Device, MatmulPrecision, why_unsupported
 
+_TPU_FILES = ("/dev/accel[0-9]*", "/dev/vfio/[0-9]*")
 _PRECISIONS = {"highest": "highest", "high": "high", "medium": "default"}
 
 
@@ -25,6 +27,11 @@ class Xla(Cpu):
             raise Unsupported(reason)
         self._device = device
         asked = device.upper()
+        if device == "tpu" and not any(glob.glob(pattern) for pattern in _TPU_FILES):
+            raise WrongDevice(
+                f"tpu was asked for, and this machine has no {' or '.join(_TPU_FILES)}. "
+                "Check the TPU's runtime version, and that the container is privileged."
+            )
         if (found := runtime.device_type()) != asked:
             raise WrongDevice(f"{device} was asked for, and PJRT_DEVICE selects {found}.")
         try:

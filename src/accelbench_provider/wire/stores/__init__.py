@@ -3,25 +3,40 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.wire.stores.base import Store
 from accelbench_provider.wire.stores.folder import FolderStore
 
-__all__ = ["Store", "absolute_location", "open_store"]
+__all__ = ["Store", "absolute_location", "open_store", "split_bucket_url"]
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):/")
+_REMEDY = "Give a folder, or gs://bucket/prefix."
+
+
+def split_bucket_url(url: str) -> tuple[str, str]:
+    """The bucket, and the prefix with no slash at either end."""
+    bucket, _, prefix = url.partition("://")[2].partition("/")
+    parts = [part for part in prefix.split("/") if part]
+    is_bucket = re.fullmatch(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]", bucket)
+    if not is_bucket or {".", ".."} & set(parts) or not prefix.isprintable():
+        raise SpecError(f"{url!r} is not a bucket's URL. Write it like gs://my-bucket/accelbench.")
+    return bucket, "/".join(parts)
 
 
 def absolute_location(location: str, base: Path | None) -> str:
     """A location in its canonical spelling. A relative folder is taken from `base`."""
     if not location.strip() or "\0" in location:
-        raise SpecError(f"{location!r} is not a results location. Give a folder.")
+        raise SpecError(f"{location!r} is not a results location. {_REMEDY}")
     scheme = _SCHEME.match(location)
+    if scheme and scheme[1].lower() == "gs":
+        return "gs://" + "/".join(filter(None, split_bucket_url(location)))
     if scheme and scheme[1].lower() != "file":
-        raise SpecError(f"{location}: there is no store for {scheme[1]}://. Give a folder.")
+        raise SpecError(f"{location}: there is no store for {scheme[1]}://. {_REMEDY}")
     if scheme:
         location = unquote(re.sub(r"(?i)^file:(//(localhost)?)?", "", location))
     path = Path(location).expanduser()
@@ -30,5 +45,11 @@ def absolute_location(location: str, base: Path | None) -> str:
     return str((base / path if base else path).resolve())
 
 
-def open_store(location: str) -> Store:
-    return FolderStore(Path(absolute_location(location, Path.cwd())))
+def open_store(location: str, storage_client: Callable[[], Any] | None = None) -> Store:
+    """Without a client, a bucket is reached with this machine's default credentials."""
+    location = absolute_location(location, Path.cwd())
+    if not location.startswith("gs://"):
+        return FolderStore(Path(location))
+    from accelbench_provider.wire.stores.gcs import GcsStore
+
+    return GcsStore(*split_bucket_url(location), storage_client)

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelbench_provider.errors import StoreError
+from accelbench_provider.errors import StoreDenied, StoreError
 
+_PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
@@ -99,4 +100,5 @@ def _translated(verb: str, path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         cause = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
-        raise StoreError(f"cannot {verb} {path}: {cause}.") from error
+        kind = StoreError if error.errno in _PASSING else StoreDenied
+        raise kind(f"cannot {verb} {path}: {cause}.") from error

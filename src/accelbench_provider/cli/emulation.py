@@ -1,0 +1,66 @@
+"""`run --emulate`: the same DAG, with every connection leading to an emulated cloud."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from accelbench_provider.cli.console import say
+from accelbench_provider.cli.embedded import home
+from accelbench_provider.cli.request import Request
+from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
+
+_BUCKET = "emulated-results"
+_GAPS = {
+    "project": "emulated-project",
+    "image_repository": "us-docker.pkg.dev/emulated-project/accelbench",
+    "cluster": "us-central1/emulated",
+}
+
+
+def emulated(request: Request, is_named: bool) -> tuple[Request, Path]:
+    """The request as the DAG sees it, and the folder that stands behind its bucket.
+
+    Only a folder named on the command line is used, so that the fleet's real results stay real.
+    """
+    results = request.settings.results
+    if not is_named or results is None or "://" in results:
+        results = tempfile.mkdtemp(prefix="accelbench-emulated-")
+    settings = request.settings.over(Settings.parse(_GAPS)).changed(results=f"gs://{_BUCKET}")
+    return replace(request, settings=settings), Path(results)
+
+
+@contextlib.contextmanager
+def emulating(request: Request, results: Path, left: list[str]) -> Iterator[dict[str, str]]:
+    """Run the cloud, and give the variables that lead Airflow to it. What it still holds at the
+    end is added to `left`."""
+    from accelbench_provider.testing.emulator import Cloud
+    from accelbench_provider.testing.staging import stage
+
+    say("Emulated: no cloud is used, and every workload runs on this machine's CPU.")
+    targets = [
+        selection.target.resolved(request.settings, selection.workloads)
+        for selection in request.selections.values()
+        if not selection.skipped
+    ]
+    with (
+        tempfile.TemporaryDirectory(prefix="accelbench-cloud-") as folder,
+        Cloud(Path(folder)) as cloud,
+    ):
+        cloud.add_bucket(_BUCKET, results)
+        stage(cloud, targets)
+        extra = cloud.connection_extra()
+        connection = json.dumps({"conn_type": "google_cloud_platform", "extra": extra})
+        named = {getattr(target, "connection", None) for target in targets}
+        ids = {DEFAULT_CONNECTION, request.settings.connection, *named} - {None}
+        yield {
+            **{home.connection_variable(str(id)): connection for id in ids},
+            # For a local target's runner, which has no connection.
+            "STORAGE_EMULATOR_HOST": extra["accelbench_emulator"]["storage"],
+            "NO_GCE_CHECK": "true",
+        }
+        left += cloud.resources()

@@ -1,0 +1,1 @@
+"""Airflow's connections, turned into what stores and provisioners take."""

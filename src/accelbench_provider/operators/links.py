@@ -1,0 +1,42 @@
+"""The buttons on a task's page. The same addresses are in its log while it runs."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+from urllib.parse import quote
+
+from airflow.providers.common.compat.sdk import BaseOperatorLink, XCom
+
+from accelbench_provider.wire.layout import GroupFiles
+
+
+class _StoredLink(BaseOperatorLink):
+    key: ClassVar[str]
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        return str(XCom.get_value(key=self.key, ti_key=ti_key) or "")
+
+    @classmethod
+    def _store(cls, context: Any, url: str | None) -> None:
+        if url:
+            context["ti"].xcom_push(key=cls.key, value=url)
+
+
+class ConsoleLink(_StoredLink):
+    name = "Cloud console"
+    key = "console_url"
+
+    @classmethod
+    def persist(cls, context: Any, url: str | None) -> None:
+        cls._store(context, url)
+
+
+class ResultsLink(_StoredLink):
+    name = "Results"
+    key = "results_url"
+
+    @classmethod
+    def persist(cls, context: Any, files: GroupFiles) -> None:
+        scheme, _, path = files.url().partition("://")
+        if scheme == "gs":
+            cls._store(context, f"https://console.cloud.google.com/storage/browser/{quote(path)}")

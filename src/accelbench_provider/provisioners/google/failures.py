@@ -1,0 +1,57 @@
+"""Google's errors, sorted by what to do about them.
+
+Code 8 (HTTP 429) alone can mean a stockout, a quota or a rate limit, so the wording decides.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from google.api_core.exceptions import GoogleAPICallError, RetryError
+from google.auth.exceptions import GoogleAuthError, TransportError
+
+from accelbench_provider.provisioners.base import ProvisionError
+from accelbench_provider.wire.ledger import Cause
+
+# The first family that matches wins.
+_FAMILIES: tuple[tuple[Cause, str], ...] = (
+    ("slow_down", r"per (minute|second)|rate.?limit|concurrent operations"),
+    ("slow_down", r"ALREADY_HAS_OPERATION|incompatible operation|wait and try again"),
+    ("slow_down", r"not supported when state is"),
+    ("no_capacity", r"no more capacity|reserved capacity|STOCKOUT|RESOURCE_POOL_EXHAUSTED"),
+    ("no_capacity", r"lack of capacity|not have enough resources"),
+    # A zone that is closed to the project, where another may be open.
+    ("no_capacity", r"not found or access is unauthorized"),
+    ("no_quota", r"quota(?! project)|IN_USE_ADDRESSES"),
+    ("lost", r"state:? PREEMPTED"),
+)
+_PASSING_STATUSES = (408, 429, 499, 500, 502, 503, 504)
+
+
+def cause_of(text: str, otherwise: Cause) -> Cause:
+    return next((c for c, pattern in _FAMILIES if re.search(pattern, text, re.I)), otherwise)
+
+
+def refusal(doing: str, status: int | None, text: str) -> ProvisionError:
+    cause = cause_of(text, "slow_down" if status in _PASSING_STATUSES else "fatal")
+    denied = cause == "fatal" and status in (401, 403)
+    remedy = " `accelbench doctor` lists the roles and APIs that are needed." if denied else ""
+    return ProvisionError(cause, f"cannot {doing}: {text} (HTTP {status}).{remedy}")
+
+
+@contextmanager
+def translated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except GoogleAPICallError as error:
+        # The REST transport leads its message with the method and the URL.
+        text = re.sub(r"^[A-Z]+ https?://\S+: ", "", str(error.message)).rstrip(".")
+        reason = f" [{error.reason}]" if error.reason else ""
+        raise refusal(doing, error.code and int(error.code), text + reason) from error
+    except (RetryError, TransportError, OSError) as error:
+        raise ProvisionError("slow_down", f"cannot {doing}: {error}") from error
+    except GoogleAuthError as error:
+        cause: Cause = "slow_down" if error.retryable else "fatal"
+        raise ProvisionError(cause, f"cannot {doing}: the credentials failed: {error}") from error

@@ -1,0 +1,148 @@
+"""The Job that runs the runner, and what its state means. Both are plain functions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from accelbench_provider.provisioners.base import Observation, Phase, Scope
+from accelbench_provider.provisioners.google.gke_pools import TAINT
+from accelbench_provider.provisioners.google.labels import labels_of
+from accelbench_provider.spec.targets import GkePool
+from accelbench_provider.spec.targets.gke import AUTOPILOT
+from accelbench_provider.spec.targets.google import in_zone
+from accelbench_provider.wire.layout import PLAN
+from accelbench_provider.wire.markers import Attempt
+
+Json = dict[str, Any]
+
+# The zone of an attempt on a pool that exists, when the target names none.
+ANY_ZONE = "any"
+GPU = "nvidia.com/gpu"
+
+_GKE = "cloud.google.com"
+_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
+_LASTING_PULL_ERROR = re.compile(r"not ?found|denied|unauthorized|forbidden|40[134]", re.IGNORECASE)
+_DISRUPTIONS = ("Evicted", "NodeLost", "NodeShutdown", "Shutdown", "Terminated", "Preempting")
+# Ended by SIGKILL or SIGTERM: by the node, since the runner never does that to itself.
+_SIGNALLED = (137, 143)
+
+
+def job_for(
+    target: GkePool, scope: Scope, attempt: Attempt, taints: Sequence[str], now: float
+) -> Json:
+    """`taints` are the keys of those on an existing pool."""
+    labels = labels_of(scope, attempt)
+    tolerations = [{"key": key, "operator": "Exists"} for key in (GPU, *taints)]
+    if not target.node_pool:
+        tolerations.append({"key": TAINT, "operator": "Equal", "value": attempt.name})
+    # Kubernetes expands $(NAME) in arguments, and reads $$ as $.
+    plan = scope.files.url(PLAN).replace("$", "$$")
+    container = {
+        "name": "runner",
+        "image": target.image,
+        "args": [plan, "--attempt", str(attempt.number)],
+        "resources": {"limits": {GPU: str(target.count)}},
+        "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}],
+        # The Job then says why it failed even if the runner could not reach the bucket.
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    memory = {"medium": "Memory", "sizeLimit": f"{target.shared_memory}Gi"}
+    pod = {
+        "restartPolicy": "Never",
+        "nodeSelector": _selector(target, attempt),
+        "tolerations": tolerations,
+        "containers": [container],
+        "volumes": [{"name": "shared-memory", "emptyDir": memory}],
+        **({"serviceAccountName": target.service_account} if target.service_account else {}),
+    }
+    annotations = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": attempt.name, "labels": labels},
+        "spec": {
+            # Whether to try again is the lifecycle's decision. The default would rerun six times.
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": max(int(attempt.self_delete_at - now), 1),
+            "ttlSecondsAfterFinished": 24 * 3600,
+            "template": {
+                "metadata": {"labels": target.labels | labels, "annotations": annotations},
+                "spec": pod,
+            },
+        },
+    }
+
+
+def _selector(target: GkePool, attempt: Attempt) -> dict[str, str]:
+    if not target.node_pool:
+        return {f"{_GKE}/gke-nodepool": attempt.name}
+    selector = {} if attempt.zone == ANY_ZONE else {"topology.kubernetes.io/zone": attempt.zone}
+    if target.node_pool != AUTOPILOT:
+        return selector | {f"{_GKE}/gke-nodepool": target.node_pool}
+    selector[f"{_GKE}/gke-accelerator"] = target.hardware.accelerator_type
+    if attempt.capacity in ("spot", "flex-start"):
+        selector[f"{_GKE}/gke-{attempt.capacity}"] = "true"
+    elif attempt.capacity == "reserved":
+        selector[f"{_GKE}/reservation-name"] = str(in_zone(target.reservation, attempt.zone))
+        selector[f"{_GKE}/reservation-affinity"] = "specific"
+    return selector
+
+
+def failure_of(job: Json) -> Json | None:
+    # A failing Job stays at FailureTarget until all its pods have ended.
+    return _condition(job, "Failed") or _condition(job, "FailureTarget")
+
+
+def read_pod(pod: Json, unscheduled: Phase, now: float, patience: float) -> Observation:
+    """`unscheduled` is what waiting for a node means: a queue, or a node that is still booting."""
+    status = pod.get("status", {})
+    state = next(iter(status.get("containerStatuses", ())), {}).get("state", {})
+    # Checked first: a preempted container's exit status looks like a crash.
+    if disruption := _condition(pod, "DisruptionTarget"):
+        return Observation("broken", f"the pod was disrupted: {_said(disruption)}")
+    if status.get("reason") in _DISRUPTIONS:
+        return Observation("broken", f"the pod was disrupted: {_said(status)}")
+    if pod["metadata"].get("deletionTimestamp"):
+        return Observation("broken", "the pod was deleted")
+    if ended := state.get("terminated"):
+        code = ended["exitCode"]
+        detail = f"the runner's container exited with status {code}: {_said(ended)}"
+        return Observation("broken", detail, "lost" if code in (0, *_SIGNALLED) else "fatal")
+    if status.get("phase") == "Failed":
+        return Observation("broken", f"the pod failed: {_said(status)}")
+    if "running" in state:
+        return Observation("running")
+    if waiting := state.get("waiting"):
+        return _read_waiting(waiting, status, now, patience)
+    if scheduling := _condition(pod, "PodScheduled", "False"):
+        return Observation(unscheduled, f"the pod cannot be scheduled: {_said(scheduling)}")
+    return Observation("booting" if pod["spec"].get("nodeName") else unscheduled)
+
+
+def _read_waiting(waiting: Json, status: Json, now: float, patience: float) -> Observation:
+    """Kubernetes retries these for ever, and never counts them as failures."""
+    reason = waiting.get("reason")
+    if reason in ("InvalidImageName", "CreateContainerConfigError"):
+        return Observation("broken", f"the container cannot start: {_said(waiting)}", "fatal")
+    if reason not in _PULL_ERRORS:
+        return Observation("booting", _said(waiting))
+    detail = f"the image could not be pulled: {_said(waiting)}"
+    began = status.get("startTime")
+    waited = now - datetime.fromisoformat(began.replace("Z", "+00:00")).timestamp() if began else 0
+    # The image's name is left out of the match: a digest can hold any three digits.
+    message = re.sub(r"sha256:\w+|accelbench-\w+", "", waiting.get("message", ""))
+    if waited >= patience or _LASTING_PULL_ERROR.search(message):
+        return Observation("broken", detail, "fatal")
+    return Observation("booting", detail)
+
+
+def _condition(thing: Json, kind: str, status: str = "True") -> Json | None:
+    conditions = thing.get("status", {}).get("conditions", ())
+    return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)
+
+
+def _said(status: Json) -> str:
+    return ": ".join(filter(None, (status.get("reason"), status.get("message", "").strip())))

@@ -1,0 +1,175 @@
+"""A GKE cluster and its node pools."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+from google.api_core.exceptions import Conflict, GoogleAPICallError, NotFound
+from google.cloud import container_v1 as gke
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.provisioners.base import Owned, ProvisionError, Scope
+from accelbench_provider.provisioners.google.access import CALL_TIMEOUT, Access
+from accelbench_provider.provisioners.google.failures import translated
+from accelbench_provider.provisioners.google.labels import labels_of, name_taken, ownership
+from accelbench_provider.spec.targets import GkePool
+from accelbench_provider.spec.targets.google import in_zone
+from accelbench_provider.wire.markers import Attempt
+
+# Keeps other pods off the node. They would disturb it, and stop its pool from scaling to zero.
+TAINT = "accelbench-attempt"
+DISK_SIZE = 200
+
+
+class Pools:
+    def __init__(self, target: GkePool, scope: Scope, access: Access) -> None:
+        self._target = target
+        self._scope = scope
+        self._access = access
+        location, _, name = str(target.cluster).partition("/")
+        self._location = f"projects/{target.project}/locations/{location}"
+        self._cluster = f"{self._location}/clusters/{name}"
+
+    @functools.cached_property
+    def _client(self) -> gke.ClusterManagerClient:
+        return gke.ClusterManagerClient(**self._access.client_arguments("container"))
+
+    @functools.cached_property
+    def cluster(self) -> Any:
+        with translated(f"read the cluster {self._target.cluster}"):
+            try:
+                return self._client.get_cluster(name=self._cluster, timeout=CALL_TIMEOUT)
+            except NotFound:
+                raise ProvisionError(
+                    "fatal",
+                    f"the project {self._target.project} has no cluster {self._target.cluster}. "
+                    "`gcloud container clusters list` gives each one's location and name.",
+                ) from None
+
+    def get(self, name: str) -> Any:
+        """Any pool of the cluster, or None."""
+        with translated(f"read the node pool {name}"), contextlib.suppress(NotFound):
+            return self._client.get_node_pool(name=self._pool(name), timeout=CALL_TIMEOUT)
+        return None
+
+    def ours(self, name: str) -> Any:
+        pool = self.get(name)
+        return pool if pool and self._ownership(pool) else None
+
+    def existing(self) -> Any:
+        """The pool that `node_pool` names, which must have the GPU that records will name."""
+        target = self._target
+        pool = self.get(str(target.node_pool))
+        if pool is None:
+            names = ", ".join(pool.name for pool in self._all()) or "none"
+            raise SpecError(
+                f"{target.cluster} has no node pool {target.node_pool}. It has: {names}."
+            )
+        gpus = {gpu.accelerator_type: gpu.accelerator_count for gpu in pool.config.accelerators}
+        if gpus.get(target.hardware.accelerator_type, 0) < target.count:
+            has = ", ".join(f"{count} {kind}" for kind, count in gpus.items()) or "no GPU"
+            raise SpecError(
+                f"the nodes of {target.node_pool} have {has}, not {target.count} {target.gpu}. "
+                "Change `gpu` and `count`, or name another pool."
+            )
+        return pool
+
+    def create(self, attempt: Attempt) -> None:
+        request = {"parent": self._cluster, "node_pool": self._definition(attempt)}
+        with translated(f"create the node pool {attempt.name} in {attempt.zone}"):
+            # There is no request id: after a lost reply, the pool's name is all there is to go by.
+            if self.ours(attempt.name):
+                return
+            try:
+                self._client.create_node_pool(request, timeout=CALL_TIMEOUT)
+            except Conflict:
+                if not self.ours(attempt.name):
+                    raise name_taken(attempt.name) from None
+
+    def delete(self, name: str) -> None:
+        with translated(f"delete the node pool {name}"), contextlib.suppress(NotFound):
+            self._client.delete_node_pool(name=self._pool(name), timeout=CALL_TIMEOUT)
+
+    def why_failed(self, name: str, pool: Any) -> str:
+        """What the pool, or else the operation that was to create it, says went wrong."""
+        said = [f"{c.code.name}: {c.message}" for c in pool.conditions] if pool else []
+        if not said:
+            with contextlib.suppress(GoogleAPICallError, OSError):
+                listing = self._client.list_operations(
+                    {"parent": self._location}, timeout=CALL_TIMEOUT
+                )
+                made = (op for op in listing.operations if op.target_link.endswith(f"/{name}"))
+                said = [operation.error.message for operation in made if operation.error.code]
+        return " ".join(said) or str(pool.status_message if pool else "")
+
+    def owned(self) -> list[Owned]:
+        return list(filter(None, map(self._ownership, self._all())))
+
+    def _all(self) -> list[Any]:
+        with translated(f"list the node pools of {self._target.cluster}"):
+            listing = self._client.list_node_pools(parent=self._cluster, timeout=CALL_TIMEOUT)
+        return list(listing.node_pools)
+
+    def _pool(self, name: str) -> str:
+        return f"{self._cluster}/nodePools/{name}"
+
+    def _ownership(self, pool: Any) -> Owned | None:
+        return ownership(self._scope, pool.name, pool.config.resource_labels)
+
+    def _definition(self, attempt: Attempt) -> gke.NodePool:
+        target, shape = self._target, self._target.hardware
+        is_flex = attempt.capacity == "flex-start"
+        driver = {"gpu_driver_version": (target.driver or "latest").upper()}
+        config = gke.NodeConfig(
+            machine_type=shape.machine_type,
+            accelerators=[
+                gke.AcceleratorConfig(
+                    accelerator_type=shape.accelerator_type,
+                    accelerator_count=target.count,
+                    gpu_driver_installation_config=gke.GPUDriverInstallationConfig(driver),
+                )
+            ],
+            image_type="COS_CONTAINERD",
+            # Newer machines refuse the default, pd-standard.
+            disk_type="pd-balanced",
+            disk_size_gb=target.disk_size or DISK_SIZE,
+            # With no scopes, a node cannot pull an image.
+            oauth_scopes=["https://www.googleapis.com/auth/cloud-platform"],
+            service_account=target.node_service_account,
+            resource_labels=target.labels | labels_of(self._scope, attempt),
+            taints=[gke.NodeTaint(key=TAINT, value=attempt.name, effect="NO_SCHEDULE")],
+            spot=attempt.capacity == "spot",
+            reservation_affinity=self._reservation(attempt),
+        )
+        if is_flex:
+            config.flex_start = True
+        if shape.local_ssds:
+            ssds = gke.EphemeralStorageLocalSsdConfig(local_ssd_count=shape.local_ssds)
+            config.ephemeral_storage_local_ssd_config = ssds
+        # The pod acts as its Kubernetes account if the target names one, and else as the node.
+        mode = "GKE_METADATA" if target.service_account else "GCE_METADATA"
+        config.workload_metadata_config = gke.WorkloadMetadataConfig(mode=mode)
+        return gke.NodePool(
+            name=attempt.name,
+            config=config,
+            # The count is per zone, and the default is every zone of the cluster.
+            locations=[attempt.zone],
+            initial_node_count=0 if is_flex else 1,
+            # With nobody left to delete it, an idle pool still goes down to no nodes.
+            autoscaling=gke.NodePoolAutoscaling(
+                enabled=True, min_node_count=0, max_node_count=1, location_policy="ANY"
+            ),
+            # Clusters on a release channel insist on both. Flex-start refuses repairs.
+            management=gke.NodeManagement(auto_upgrade=True, auto_repair=not is_flex),
+        )
+
+    def _reservation(self, attempt: Attempt) -> gke.ReservationAffinity:
+        if attempt.capacity != "reserved":
+            return gke.ReservationAffinity(consume_reservation_type="NO_RESERVATION")
+        return gke.ReservationAffinity(
+            consume_reservation_type="SPECIFIC_RESERVATION",
+            key="compute.googleapis.com/reservation-name",
+            values=[in_zone(self._target.reservation, attempt.zone)],
+        )

@@ -1,0 +1,244 @@
+"""TPU VMs, through queued resources."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+import uuid
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from google.api_core.exceptions import BadRequest, Conflict, GoogleAPICallError, NotFound
+from google.cloud import tpu_v2
+
+from accelbench_provider.provisioners.base import (
+    Observation,
+    Owned,
+    Placement,
+    ProvisionError,
+    Resource,
+    Scope,
+)
+from accelbench_provider.provisioners.google.access import CALL_TIMEOUT
+from accelbench_provider.provisioners.google.failures import cause_of, translated
+from accelbench_provider.provisioners.google.images import pin_image
+from accelbench_provider.provisioners.google.labels import labels_of, name_taken, ownership
+from accelbench_provider.spec.targets import TpuVm
+from accelbench_provider.spec.targets.google import in_zone
+from accelbench_provider.wire.layout import PLAN
+from accelbench_provider.wire.markers import Attempt
+from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.stores import split_bucket_url
+
+BOOT_SCRIPT = Path(__file__).with_name("tpu_boot.sh")
+
+# A node in any other state but READY will not come back by itself.
+_MAY_RECOVER = ("CREATING", "STARTING", "RESTARTING", "REPAIRING", "UNKNOWN", "STATE_UNSPECIFIED")
+_INVALID_ARGUMENT, _PERMISSION_DENIED = 3, 7
+
+
+class TpuProvisioner:
+    def __init__(self, target: TpuVm, scope: Scope) -> None:
+        self._target = target
+        self._scope = scope
+        self._access = scope.credentials.google(target.connection, target.impersonation_chain)
+        self.poll_interval = self._access.poll_interval
+
+    @functools.cached_property
+    def _client(self) -> tpu_v2.TpuClient:
+        return tpu_v2.TpuClient(**self._access.client_arguments("tpu"))
+
+    def check(self, plan: Plan) -> Plan:
+        # Without the right to list, teardown could not be sure that nothing is left.
+        self.owned()
+        return pin_image(plan, self._target, self._access)
+
+    def placements(self) -> list[Placement]:
+        target = self._target
+        return [
+            Placement(zone, capacity, target.hardware.workers)
+            for capacity in target.capacity
+            for zone in target.zones
+            if capacity != "reserved" or not target.reservation or in_zone(target.reservation, zone)
+        ]
+
+    def start(self, attempt: Attempt) -> None:
+        with translated(f"create the TPU {attempt.name} in {attempt.zone}"):
+            try:
+                self._create(attempt, attempt.capacity)
+            except BadRequest:
+                if attempt.capacity != "preemptible":
+                    raise
+                # v2 has no tier for it, and may refuse the node's own flag. Spot is its successor.
+                self._create(attempt, "spot")
+
+    def observe(self, resource: Resource) -> Observation:
+        with translated(f"read the TPU {resource.name}"):
+            queued = self._get(resource)
+            if queued is None:
+                return Observation("absent")
+            state = queued.state.state.name
+            if state == "ACTIVE":
+                return self._observe_node(resource)
+        if state in ("ACCEPTED", "WAITING_FOR_RESOURCES"):
+            return Observation("queued")
+        if state == "FAILED":
+            error = queued.state.failed_data.error
+            is_ours = error.code in (_INVALID_ARGUMENT, _PERMISSION_DENIED)
+            cause = cause_of(error.message, "fatal" if is_ours else "no_capacity")
+            detail = f"the request failed: {error.message} (code {error.code})"
+            return Observation("broken", detail, "no_capacity" if cause == "slow_down" else cause)
+        if state in ("SUSPENDING", "SUSPENDED"):
+            is_preempted = queued.state.state_initiator.name == "SERVICE"
+            detail = "the TPU was preempted" if is_preempted else "the TPU was deleted"
+            phase: Any = "broken" if is_preempted else "deleting"
+            return Observation(phase, detail, releasable=state == "SUSPENDED")
+        if state == "DELETING":
+            return Observation("deleting", "the TPU was deleted", releasable=False)
+        # Making the VMs can take hours, is not billed, and cannot be interrupted.
+        return Observation("queued", state.lower(), releasable=False)
+
+    def release(self, resource: Resource) -> None:
+        with translated(f"delete the TPU {resource.name}"), contextlib.suppress(NotFound):
+            if self._get(resource):
+                request = {"name": self._name(resource), "force": True}
+                self._client.delete_queued_resource(request, timeout=CALL_TIMEOUT)
+
+    def console_url(self, resource: Resource) -> str:
+        return (
+            f"https://console.cloud.google.com/compute/tpus/details/{resource.zone}/{resource.name}"
+            f"?project={self._target.project}"
+        )
+
+    def owned(self) -> list[Owned]:
+        found, unreachable = [], set()
+        with translated(f"list the TPUs of {self._target.project}"):
+            listing = self._client.list_queued_resources(
+                parent=self._parent("-"), timeout=CALL_TIMEOUT
+            )
+            for page in listing.pages:
+                unreachable |= {place.rpartition("/")[2] for place in page.unreachable}
+                found += [self._ownership(queued) for queued in page.queued_resources]
+        if unseen := unreachable & set(self._target.zones):
+            raise ProvisionError("slow_down", f"the TPUs in {min(unseen)} cannot be listed now.")
+        return list(filter(None, found))
+
+    def _parent(self, zone: str) -> str:
+        return f"projects/{self._target.project}/locations/{zone}"
+
+    def _name(self, resource: Resource, kind: str = "queuedResources") -> str:
+        return f"{self._parent(resource.zone)}/{kind}/{resource.name}"
+
+    def _ownership(self, queued: Any) -> Owned | None:
+        # A queued resource has no labels of its own.
+        labels = next((spec.node.labels for spec in queued.tpu.node_spec), None)
+        return ownership(self._scope, queued.name.rpartition("/")[2], labels)
+
+    def _get(self, resource: Resource) -> Any:
+        """The queued resource, if it exists and is ours."""
+        try:
+            queued = self._client.get_queued_resource(
+                name=self._name(resource), timeout=CALL_TIMEOUT
+            )
+        except GoogleAPICallError as error:
+            # Nothing can have been made in a zone that is closed to the project.
+            if isinstance(error, NotFound) or "not found or access is unauthorized" in str(error):
+                return None
+            raise
+        return queued if self._ownership(queued) else None
+
+    def _observe_node(self, resource: Resource) -> Observation:
+        name = self._name(resource, "nodes")
+        try:
+            node = self._client.get_node(name=name, timeout=CALL_TIMEOUT)
+        except NotFound:
+            return Observation("broken", "the TPU's node is gone")
+        if node.state.name in _MAY_RECOVER:
+            return Observation("booting", f"the node is {node.state.name}")
+        if node.state.name != "READY":
+            return Observation("broken", f"the node is {node.state.name}")
+        # Whether custom guest attributes work on every TPU is not documented.
+        with contextlib.suppress(GoogleAPICallError):
+            request = {"name": name, "query_path": "accelbench/failure"}
+            answer = self._client.get_guest_attributes(request, timeout=CALL_TIMEOUT)
+            for worker in answer.guest_attributes:
+                for entry in worker.query_value.items:
+                    return Observation("broken", entry.value, "fatal")
+        return Observation("running")
+
+    def _create(self, attempt: Attempt, capacity: str) -> None:
+        request = tpu_v2.CreateQueuedResourceRequest(
+            parent=self._parent(attempt.zone),
+            queued_resource_id=attempt.name,
+            queued_resource=self._queued_resource(attempt, capacity),
+            request_id=str(uuid.uuid5(uuid.NAMESPACE_URL, f"{attempt.name}/{capacity}")),
+        )
+        try:
+            operation: Any = self._client.create_queued_resource(request, timeout=CALL_TIMEOUT)
+        except Conflict:
+            if self._get(Resource.of(attempt)) is None:
+                raise name_taken(attempt.name) from None
+            return
+        # A stockout may show on the operation alone. One that takes longer shows as FAILED.
+        for _ in range(10):
+            if operation.done():
+                operation.result()
+                return
+            time.sleep(self.poll_interval / 5)
+
+    def _queued_resource(self, attempt: Attempt, capacity: str) -> tpu_v2.QueuedResource:
+        target, kinds = self._target, tpu_v2.QueuedResource
+        node = tpu_v2.Node(
+            accelerator_type=target.hardware.accelerator_type,
+            runtime_version=target.runtime_version or target.hardware.runtime_version,
+            labels=target.labels | labels_of(self._scope, attempt),
+            metadata=self._metadata(attempt),
+            network_config=tpu_v2.NetworkConfig(
+                network=target.network,
+                subnetwork=in_zone(target.subnetwork, attempt.zone),
+                enable_external_ips=target.external_ips,
+            ),
+        )
+        if target.service_account:
+            node.service_account = tpu_v2.ServiceAccount(email=target.service_account)
+        valid_until = datetime.fromtimestamp(attempt.queue_deadline, timezone.utc)
+        queued = kinds(queueing_policy=kinds.QueueingPolicy(valid_until_time=valid_until))
+        if capacity == "spot":
+            queued.spot = kinds.Spot()
+        elif capacity == "preemptible":
+            node.scheduling_config = tpu_v2.SchedulingConfig(preemptible=True)
+        elif capacity == "reserved":
+            queued.guaranteed = kinds.Guaranteed()
+            if name := in_zone(target.reservation, attempt.zone):
+                parent = self._parent(attempt.zone)
+                queued.reservation_name = name if "/" in name else f"{parent}/reservations/{name}"
+            else:
+                node.scheduling_config = tpu_v2.SchedulingConfig(reserved=True)
+        spec = kinds.Tpu.NodeSpec(
+            parent=self._parent(attempt.zone), node_id=attempt.name, node=node
+        )
+        queued.tpu = kinds.Tpu(node_spec=[spec])
+        return queued
+
+    def _metadata(self, attempt: Attempt) -> dict[str, str]:
+        """Anyone who can get the node can read this, so it holds no secret and no `env`."""
+        files = self._scope.files
+        bucket, folder = split_bucket_url(files.url(f"attempts/{attempt.number:04}"))
+        data = {
+            "resource": self._name(Resource.of(attempt)),
+            "deadline": int(attempt.self_delete_at),
+            "patience": int(self._access.patience),
+            "image": self._target.image,
+            "plan": files.url(PLAN),
+            "bucket": bucket,
+            "folder": folder,
+            "attempt": attempt.number,
+            "workers": attempt.workers,
+        }
+        return {
+            "startup-script": BOOT_SCRIPT.read_text(),
+            "enable-guest-attributes": "TRUE",
+            **{f"accelbench-{key}": str(value) for key, value in data.items()},
+        }

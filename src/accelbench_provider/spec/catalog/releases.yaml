@@ -1,0 +1,31 @@
+# torch releases. `cuda` gives each build and the lowest compute capability that it supports; a GPU
+# gets the first build that supports it. `xla` is the torch_xla release that goes with it.
+releases:
+  "2.6":
+    torch: 2.6.0
+    torchvision: 0.21.0
+    cuda: {cu124: 5.0, cu126: 5.0, cu118: 5.0}
+    xla: {torch_xla: 2.6.1, torch: 2.6.0, torchvision: 0.21.0, libtpu: 0.0.7.1, pythons: ["3.10", "3.11"], cuda: cu124}
+  "2.7":
+    torch: 2.7.1
+    torchvision: 0.22.1
+    cuda: {cu126: 5.0, cu128: 7.5, cu118: 5.0}
+    xla: {torch_xla: 2.7.0, torch: 2.7.0, torchvision: 0.22.0, libtpu: 0.0.11.1, pythons: ["3.10", "3.11"], cuda: cu126}
+  "2.8":
+    torch: 2.8.0
+    torchvision: 0.23.0
+    cuda: {cu128: 7.0, cu126: 5.0, cu129: 7.0}
+    xla: {torch_xla: 2.8.1, torch: 2.8.0, torchvision: 0.23.0, libtpu: 0.0.17, pythons: ["3.10", "3.11", "3.12", "3.13"]}
+  "2.9":
+    torch: 2.9.1
+    torchvision: 0.24.1
+    cuda: {cu128: 7.0, cu126: 5.0, cu130: 7.5}
+    xla: {torch_xla: 2.9.0, torch: 2.9.0, torchvision: 0.24.0, libtpu: 0.0.21, pythons: ["3.10", "3.11", "3.12", "3.13"]}
+  "2.10": {torch: 2.10.0, torchvision: 0.25.0, cuda: {cu128: 7.0, cu126: 5.0, cu130: 7.5}}
+  "2.11": {torch: 2.11.0, torchvision: 0.26.0, cuda: {cu130: 7.5, cu128: 7.5, cu126: 5.0}}
+  "2.12": {torch: 2.12.0, torchvision: 0.27.0, cuda: {cu130: 7.5, cu126: 5.0}}
+  "2.13": {torch: 2.13.0, torchvision: 0.28.0, cuda: {cu130: 7.5, cu126: 5.0}}
+  "2.14": {torch: 2.14.1, torchvision: 0.29.1, cuda: {cu130: 7.5, cu126: 5.0}}
+  "2.15": {torch: 2.15.0, torchvision: 0.30.0, cuda: {cu130: 7.5}}
+  "2.16": {torch: 2.16.0, torchvision: 0.31.0, cuda: {cu130: 7.5}}
+  nightly: {cuda: {cu130: 7.5}}

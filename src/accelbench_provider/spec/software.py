@@ -1,0 +1,87 @@
+"""Which build of torch a machine gets, and the name of the image that holds it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.spec.names import quoted
+from accelbench_provider.wire.plan import Device
+
+
+@dataclass(frozen=True)
+class Build:
+    """A release of torch, built for a device."""
+
+    release: str
+    device: Device
+    cuda: str | None = None
+    # On CUDA only: whether it has torch_xla and its CUDA plugin.
+    xla: bool = False
+
+    @property
+    def tag(self) -> str:
+        return f"{self.release}-{self.cuda or self.device}{'-xla' * self.xla}"
+
+    def image(self, repository: str, name: str) -> str:
+        return f"{repository.rstrip('/')}/{name}:{self.tag}"
+
+
+def parse_cuda(value: object) -> str:
+    """`12.8`, `13`, `cu128` and `CUDA 12.8` all name a build."""
+    text = str(value).lower().replace(" ", "")
+    if found := re.fullmatch(r"(?:cuda|cu)?(\d\d)(?:\.?(\d))?", text):
+        return f"cu{found[1]}{found[2] or 0}"
+    raise SpecError(f"{quoted(value)} is not a CUDA build. Give one like 12.8 or cu128.")
+
+
+def tpu_build(catalog: Catalog, release: str | None) -> Build:
+    newest = [name for name in catalog.release_names() if catalog.release(name).xla][-1:]
+    release = release or newest[0]
+    if catalog.release(release).xla is None:
+        raise SpecError(
+            f"torch_xla has no release for torch {release}, so that cannot run on a TPU. Set "
+            f'release: "{newest[0]}" on this target, or name an `image` of your own.'
+        )
+    return Build(release, "tpu")
+
+
+def cuda_build(
+    catalog: Catalog, release: str | None, gpu: str, cuda: str | None = None, xla: bool = False
+) -> Build:
+    """Without a release, the newest that serves."""
+    capability = catalog.gpu(gpu)[1].capability
+
+    def builds(name: str) -> list[str]:
+        entry = catalog.release(name)
+        fitting = [build for build, lowest in entry.cuda.items() if lowest <= capability]
+        return [build for build in fitting if not xla or (entry.xla and entry.xla.cuda == build)]
+
+    def newest(build: str | None) -> str | None:
+        names = reversed(catalog.release_names())
+        return next((n for n in names if any(build in (None, b) for b in builds(n))), None)
+
+    release = release or newest(cuda) or newest(None) or catalog.release_names()[-1]
+    entry, usable = catalog.release(release), builds(release)
+    if usable and cuda in (None, *usable):
+        return Build(release, "cuda", cuda or usable[0], xla)
+    if xla and not (entry.xla and entry.xla.cuda):
+        raise SpecError(
+            f"torch {release} has no XLA on CUDA. Take xla and openxla out of `backends` (left "
+            "out altogether, each device gets its own), "
+            f'or set release: "{newest(None)}" on this target.'
+        )
+    if not usable:
+        raise SpecError(
+            f"no CUDA build of torch {release} supports the {gpu}. "
+            f'Set release: "{newest(None)}" on this target, the last that does.'
+        )
+    if cuda not in entry.cuda:
+        problem = f"torch {release} has no {cuda} build"
+    elif entry.cuda[str(cuda)] > capability:
+        problem = f"the {cuda} build of torch {release} does not support the {gpu}"
+    else:
+        problem = f"XLA on CUDA was not built for {cuda} at torch {release}"
+    raise SpecError(f"{problem}. Set cuda: {' or '.join(usable)}, or leave it out.", ("cuda",))

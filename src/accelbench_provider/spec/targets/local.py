@@ -1,0 +1,46 @@
+"""The machine that the task runs on."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+from accelbench_provider.spec.targets.base import Target
+from accelbench_provider.spec.values import Duration, Location, before, many, one_of
+from accelbench_provider.wire.plan import Device
+
+LocalDevice = Literal["cpu", "cuda"]
+
+
+class Local(Target):
+    """The machine that the task runs on: `Local("cpu")` or `Local("cuda")`."""
+
+    positional: ClassVar[str] = "local"
+    is_remote: ClassVar[bool] = False
+
+    local: Annotated[LocalDevice, one_of(LocalDevice, "device", {"gpu": "cuda"})] = "cpu"
+    python: Location | None = None
+    python_path: Annotated[tuple[Location, ...], before(many)] = ()
+    boot_timeout: Duration = timedelta(minutes=10)
+
+    @property
+    def default_name(self) -> str:
+        return f"local-{self.local}"
+
+    @property
+    def device(self) -> Device:
+        return self.local
+
+    @property
+    def hourly_price(self) -> float:
+        return 0.0
+
+    def anchored(self, folder: Path) -> Local:
+        # Links stay unresolved: a virtual environment's python is a link to its base.
+        def anchor(path: str) -> str:
+            return str(folder / Path(path).expanduser())
+
+        python = anchor(self.python) if self.python and "/" in self.python else self.python
+        paths = dict.fromkeys([*map(anchor, self.python_path), str(folder)])
+        return self.changed(python=python, python_path=list(paths))

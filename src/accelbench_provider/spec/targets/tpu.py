@@ -1,0 +1,124 @@
+"""A Cloud TPU VM, or a slice of several."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import model_validator
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec import catalog
+from accelbench_provider.spec.base import Spec, inside, validator
+from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.spec.names import quoted, suggest
+from accelbench_provider.spec.software import Build, tpu_build
+from accelbench_provider.spec.targets.google import GoogleTarget, Regional
+from accelbench_provider.spec.values import some_of
+from accelbench_provider.spec.workloads import Workload
+from accelbench_provider.wire.plan import Device
+
+TpuCapacity = Literal["on-demand", "spot", "preemptible", "reserved"]
+
+CHIPS_PER_WORKER = 4
+
+
+class TpuShape(Spec):
+    accelerator_type: str
+    chips: int
+    workers: int
+    runtime_version: str
+    price: float
+
+
+class TpuVm(GoogleTarget):
+    """A TPU, rented as a queued resource: `TpuVm("v4-8", zones=["us-central2-b"])`."""
+
+    positional: ClassVar[str] = "tpu"
+
+    tpu: str
+    capacity: Annotated[tuple[TpuCapacity, ...], some_of(TpuCapacity, "capacity")] = ("on-demand",)
+    runtime_version: str | None = None
+    network: str | None = None
+    subnetwork: Regional | None = None
+    service_account: str | None = None
+    external_ips: bool = True
+    # From the catalog. A plan carries it, because the triggerer cannot read a user's catalog.
+    shape: TpuShape | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    @validator
+    def _look_up(cls, fields: Any) -> Any:
+        if not isinstance(fields, Mapping) or fields.get("shape") or not fields.get("tpu"):
+            return fields
+        known = catalog.load(fields.get("catalog"))
+        with inside("tpu"):
+            name, shape = _shape(known, str(fields["tpu"]).strip().lower())
+        runtime = fields.get("runtime_version")
+        others = {tpu.runtime_version for tpu in known.tpus().values()} - {shape.runtime_version}
+        if isinstance(runtime, str) and runtime in others:
+            raise SpecError(
+                f"{runtime} is the runtime of another generation, and on a {name} it shows no TPU. "
+                f"Leave runtime_version out to get {shape.runtime_version}.",
+                ("runtime_version",),
+            )
+        return {**fields, "tpu": name, "shape": shape}
+
+    @model_validator(mode="after")
+    @validator
+    def _check(self) -> TpuVm:
+        if not self.zones:
+            raise SpecError("a TPU needs `zones`, such as [us-central2-b]. Add them.")
+        self._check_reservation()
+        self._check_regional("subnetwork")
+        return self
+
+    @property
+    def hardware(self) -> TpuShape:
+        assert self.shape is not None
+        return self.shape
+
+    @property
+    def default_name(self) -> str:
+        return f"tpu-{self.tpu}"
+
+    @property
+    def device(self) -> Device:
+        return "tpu"
+
+    @property
+    def hourly_price(self) -> float:
+        return self.hardware.price
+
+    def describe(self) -> dict[str, str | None]:
+        shape = self.hardware
+        machine = f"{shape.accelerator_type}: {shape.chips} chips on {shape.workers} VM"
+        return {"machine": machine + "s" * (shape.workers > 1), **super().describe()}
+
+    def _build(self, known: Catalog, release: str | None, workloads: Sequence[Workload]) -> Build:
+        return tpu_build(known, release)
+
+
+def _shape(known: Catalog, text: str) -> tuple[str, TpuShape]:
+    generations = known.tpus()
+    found = re.fullmatch(r"(\w+)-(\d{1,6})", text)
+    for name, generation in generations.items():
+        if not found or found[1] not in (name.lower(), generation.api_name):
+            continue
+        size = int(found[2])
+        if size not in generation.sizes:
+            nearest = min(generation.sizes, key=lambda valid: (abs(valid - size), -valid))
+            sizes = ", ".join(map(str, generation.sizes))
+            raise SpecError(f"there is no {text}: {name} comes in {sizes}. Use {name}-{nearest}.")
+        chips = size // generation.cores_per_chip
+        return f"{name}-{size}", TpuShape(
+            accelerator_type=f"{generation.api_name}-{size}",
+            chips=chips,
+            workers=1 if chips <= generation.single_host_chips else chips // CHIPS_PER_WORKER,
+            runtime_version=generation.runtime_version,
+            price=round(chips * generation.price, 2),
+        )
+    types = [f"{name}-{size}" for name, tpu in generations.items() for size in tpu.sizes[:3]]
+    raise SpecError(f"unknown TPU {quoted(text)}. {suggest(text, types)}")
