@@ -1,0 +1,44 @@
+"""Google Cloud on loopback: TPUs, GKE, Kubernetes Jobs, storage and a registry.
+
+`Cloud` serves the official clients and runs boot scripts and containers as local processes.
+`World` is the same state without sockets or threads, for tests on a virtual clock.
+"""
+
+from accelbench_provider.testing.emulator.cloud import Cloud
+from accelbench_provider.testing.emulator.core.context import Call, Limits
+from accelbench_provider.testing.emulator.core.executor import (
+    Container,
+    Executor,
+    Guest,
+    Image,
+    Machine,
+    Running,
+    Worker,
+)
+from accelbench_provider.testing.emulator.core.faults import Fault, Faults, Readings
+from accelbench_provider.testing.emulator.core.refusals import EmulatorError, Refusal
+from accelbench_provider.testing.emulator.kube.protocol import ClusterNode, Kubernetes
+from accelbench_provider.testing.emulator.machines.local import ProcessExecutor
+from accelbench_provider.testing.emulator.world import World
+
+__all__ = [
+    "Call",
+    "Cloud",
+    "ClusterNode",
+    "Container",
+    "EmulatorError",
+    "Executor",
+    "Fault",
+    "Faults",
+    "Guest",
+    "Image",
+    "Kubernetes",
+    "Limits",
+    "Machine",
+    "ProcessExecutor",
+    "Readings",
+    "Refusal",
+    "Running",
+    "Worker",
+    "World",
+]

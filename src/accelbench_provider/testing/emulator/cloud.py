@@ -1,0 +1,103 @@
+"""The emulated cloud, served on loopback."""
+
+from __future__ import annotations
+
+import ssl
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from accelbench_provider.testing.emulator.core.executor import Executor
+from accelbench_provider.testing.emulator.core.refusals import EmulatorError
+from accelbench_provider.testing.emulator.kube import api as kube
+from accelbench_provider.testing.emulator.kube.state import ControlPlane
+from accelbench_provider.testing.emulator.machines.local import ProcessExecutor
+from accelbench_provider.testing.emulator.services import SERVICES
+from accelbench_provider.testing.emulator.storage import api as storage
+from accelbench_provider.testing.emulator.storage.state import Caller
+from accelbench_provider.testing.emulator.web.certificates import loopback_tls
+from accelbench_provider.testing.emulator.web.routes import Service
+from accelbench_provider.testing.emulator.web.server import Server
+from accelbench_provider.testing.emulator.world import World
+
+_TICK = 0.05
+
+
+class Cloud(World):
+    """Serves from construction until `close`, which also ends every process that it started.
+
+    `folder` is scratch space, and `delay` the seconds that each change of state takes.
+    `most_runners` is how many containers the default executor runs at once.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path,
+        delay: float = 0.3,
+        most_runners: int = 2,
+        executor: Executor | None = None,
+        *,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        executor = executor or ProcessExecutor(Path(folder), most_runners)
+        super().__init__(executor, delay=delay, clock=clock)
+        self._servers: list[Server] = []
+        self._bugs: list[BaseException] = []
+        self._urls = {name: self._serve(build(self)).url for name, build in SERVICES.items()}
+        self._machine_storage: dict[Caller, str] = {}
+        self._closing = threading.Event()
+        self._ticker = threading.Thread(target=self._tick, name="emulator", daemon=True)
+        self._ticker.start()
+
+    def __enter__(self) -> Cloud:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Raises if the emulator broke at any time, since a client may have hidden the 500."""
+        self._closing.set()
+        self._ticker.join()
+        self.context.halt()
+        try:
+            self.executor.close()
+        finally:
+            while self._servers:
+                self._servers.pop().close()
+        if self._bugs:
+            raise EmulatorError(f"the emulator broke: {self._bugs[0]!r}") from self._bugs[0]
+
+    def connection_extra(self) -> dict[str, dict[str, str]]:
+        """The `extra` of an Airflow connection that leads here."""
+        return {"accelbench_emulator": dict(self._urls)}
+
+    def machine_environment(self, zone: str, may_write: bool = True) -> Mapping[str, str]:
+        """Storage calls are anonymous, so the port is what tells who is calling."""
+        caller = Caller(zone, may_write)
+        with self.context.lock:
+            if caller not in self._machine_storage:
+                self._machine_storage[caller] = self._serve(storage.service(self, caller)).url
+        return {
+            "STORAGE_EMULATOR_HOST": self._machine_storage[caller],
+            "ACCELBENCH_TPU_ENDPOINT": self._urls["tpu"],
+        }
+
+    def _control_plane(self) -> ControlPlane:
+        plane = super()._control_plane()
+        tls, plane.ca_certificate = loopback_tls()
+        plane.endpoint = self._serve(kube.service(plane, self.tokens), tls).address
+        return plane
+
+    def _serve(self, service: Service, tls: ssl.SSLContext | None = None) -> Server:
+        server = Server(service, self._bugs.append, tls)
+        self._servers.append(server)
+        return server
+
+    def _tick(self) -> None:
+        while not self._closing.wait(_TICK):
+            try:
+                self.advance()
+            except Exception as error:
+                self._bugs.append(error)

@@ -1,0 +1,1 @@
+"""What every service shares: time, faults, tokens and refusals. No HTTP."""

@@ -1,0 +1,142 @@
+"""What can be made to go wrong, and the facts about Google that could go either way."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Rule:
+    """One setting of a fault. What it holds up stays held until it is `cleared`."""
+
+    times: int | None
+    zone: str | None
+    service: str | None
+    method: str | None
+    resource: str
+    strikes: int = 0
+    cleared: bool = False
+
+    def covers(self, zone: str, service: str, method: str, resource: str) -> bool:
+        return (
+            not self.cleared
+            and (self.times is None or self.strikes < self.times)
+            and self.zone in (None, zone)
+            and self.service in (None, service)
+            and self.method in (None, method)
+            and self.resource in resource
+        )
+
+
+class Fault:
+    def __init__(self) -> None:
+        self._rules: list[Rule] = []
+        self._lock = threading.Lock()
+
+    def set(
+        self,
+        *,
+        times: int | None = None,
+        zone: str | None = None,
+        service: str | None = None,
+        method: str | None = None,
+        resource: str = "",
+    ) -> Rule:
+        """Strike `times` times, or until cleared, wherever all that is given matches.
+
+        `service` and `method` are as in the log of calls; `resource` is any part of a name.
+        Settings add up, and each keeps its own count.
+        """
+        rule = Rule(times, zone, service, method, resource)
+        with self._lock:
+            self._rules.append(rule)
+        return rule
+
+    def clear(self) -> None:
+        with self._lock:
+            for rule in self._rules:
+                rule.cleared = True
+
+    @property
+    def strikes(self) -> int:
+        return sum(rule.strikes for rule in self._rules)
+
+    def would_strike(self, service: str, resource: str, zone: str = "", method: str = "") -> bool:
+        return any(rule.covers(zone, service, method, resource) for rule in self._rules)
+
+    def strike(self, service: str, resource: str, zone: str = "", method: str = "") -> Rule | None:
+        with self._lock:
+            for rule in self._rules:
+                if rule.covers(zone, service, method, resource):
+                    rule.strikes += 1
+                    return rule
+        return None
+
+
+@dataclass(slots=True)
+class Readings:
+    """Behaviour that Google does not document. Production code must work with either value."""
+
+    #: A forced delete works while a queued resource is CREATING, PROVISIONING or SUSPENDING.
+    force_deletes_in_any_state: bool = False
+    #: A forced delete removes the nodes and leaves the queued resource SUSPENDED.
+    delete_leaves_suspended: bool = False
+    #: Deleting a queued resource that is DELETING is accepted.
+    delete_while_deleting: bool = False
+    #: A TPU VM's own token may delete queued resources.
+    self_deletion: bool = True
+    #: A create replayed after its queued resource is gone creates nothing.
+    request_id_outlives_resource: bool = False
+    #: A TPU stockout fails the create's operation too, not only the queued resource.
+    stockout_fails_operation: bool = False
+    #: A node pool can be deleted while its create runs.
+    delete_pool_while_creating: bool = False
+    #: A pool that names no GPU driver version gets the default driver.
+    driver_by_default: bool = False
+    #: A pool of fixed size replaces the nodes that reach `max_run_duration`.
+    expired_nodes_replaced: bool = True
+
+
+@dataclass(frozen=True)
+class Faults:
+    """Each comment says what one of `times` counts."""
+
+    #: A call is answered 403.
+    permission_denied: Fault = field(default_factory=Fault)
+    #: A call is answered 429, `requests per minute`.
+    rate_limit: Fault = field(default_factory=Fault)
+    #: A call is answered 503 and has no effect.
+    unavailable: Fault = field(default_factory=Fault)
+    #: A call takes effect and is then answered 503.
+    lost_reply: Fault = field(default_factory=Fault)
+    #: A pool's create or delete meets an upgrade that Google started.
+    busy_cluster: Fault = field(default_factory=Fault)
+    #: A queued resource, a pool or a scale-up finds no capacity.
+    stockout: Fault = field(default_factory=Fault)
+    #: A queued resource, a pool or a scale-up finds the quota in use.
+    quota: Fault = field(default_factory=Fault)
+    #: The same with a limit of 0, which waiting does not cure.
+    zero_quota: Fault = field(default_factory=Fault)
+    #: A queued resource stays WAITING_FOR_RESOURCES.
+    stuck_queue: Fault = field(default_factory=Fault)
+    #: A list of all zones leaves out a zone's TPUs, and names it in `unreachable`.
+    unreachable_zone: Fault = field(default_factory=Fault)
+    #: A machine's pull is denied, though the registry shows the image to users.
+    unpullable_image: Fault = field(default_factory=Fault)
+    #: A pod finds no free GPU on any node.
+    unschedulable: Fault = field(default_factory=Fault)
+    #: A container starts without its accelerator.
+    missing_device: Fault = field(default_factory=Fault)
+    #: A machine's call to storage is answered 403.
+    bucket_denied: Fault = field(default_factory=Fault)
+    #: A read or write of guest attributes is refused.
+    no_guest_attributes: Fault = field(default_factory=Fault)
+
+    readings: Readings = field(default_factory=Readings)
+
+    def clear(self) -> None:
+        """End every fault. The readings stay."""
+        for fault in vars(self).values():
+            if isinstance(fault, Fault):
+                fault.clear()

@@ -1,0 +1,65 @@
+"""How a service says no."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from accelbench_provider.errors import AccelbenchError
+
+
+class Code(IntEnum):
+    """The canonical codes of google.rpc."""
+
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    OUT_OF_RANGE = 11
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    UNAUTHENTICATED = 16
+
+
+_HTTP_STATUS = {
+    Code.INVALID_ARGUMENT: 400,
+    Code.DEADLINE_EXCEEDED: 504,
+    Code.NOT_FOUND: 404,
+    Code.ALREADY_EXISTS: 409,
+    Code.PERMISSION_DENIED: 403,
+    Code.RESOURCE_EXHAUSTED: 429,
+    Code.FAILED_PRECONDITION: 400,
+    Code.OUT_OF_RANGE: 400,
+    Code.UNIMPLEMENTED: 501,
+    Code.INTERNAL: 500,
+    Code.UNAVAILABLE: 503,
+    Code.UNAUTHENTICATED: 401,
+}
+
+
+class Refusal(AccelbenchError):
+    """An error answer. `status` is for the APIs whose HTTP status is not the code's usual one."""
+
+    def __init__(self, code: Code, message: str, *, reason: str = "", status: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.reason = reason
+        self.status = status or _HTTP_STATUS[code]
+
+
+class EmulatorError(AccelbenchError):
+    """The emulator was set up wrongly, or broke."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise Refusal(Code.INVALID_ARGUMENT, message)
+
+
+def not_emulated(what: str) -> Refusal:
+    """For what the real service accepts: ignoring it would let a test pass for a false reason."""
+    return Refusal(Code.UNIMPLEMENTED, f"The emulator does not implement {what}.")

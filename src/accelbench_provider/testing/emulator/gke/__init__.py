@@ -1,0 +1,1 @@
+"""The GKE API, v1, and the nodes behind its pools."""

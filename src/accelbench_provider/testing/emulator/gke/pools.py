@@ -1,0 +1,176 @@
+"""A node pool and its nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from google.cloud import container_v1
+
+from accelbench_provider.testing.emulator.core.context import Context
+from accelbench_provider.testing.emulator.gke.rules import installs_driver
+from accelbench_provider.testing.emulator.kube.protocol import ClusterNode, Kubernetes
+from accelbench_provider.testing.emulator.kube.rules import GPU
+
+ZONE = "topology.kubernetes.io/zone"
+GKE = "cloud.google.com/gke-"
+
+_EFFECTS = {1: "NoSchedule", 2: "PreferNoSchedule", 3: "NoExecute"}
+_WRITES = {"cloud-platform", "devstorage.read_write", "devstorage.full_control"}
+_READS = {*_WRITES, "cloud-platform.read-only", "devstorage.read_only"}
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """Why Compute Engine gave no VM. `code` is a name in StatusCondition.Code."""
+
+    code: str
+    message: str
+
+
+class Pool:
+    def __init__(
+        self,
+        context: Context,
+        kubernetes: Kubernetes,
+        name: str,
+        message: container_v1.NodePool,
+        *,
+        workload_identity: bool,
+    ) -> None:
+        self.name = name
+        self.message = message
+        self.nodes: dict[str, ClusterNode] = {}
+        #: Whether it was made through the API, and so counts as something left behind.
+        self.rented = False
+        self.status = ""
+        # A pool with queued provisioning grows only for a ProvisioningRequest.
+        self.scales = message.autoscaling.enabled and not message.queued_provisioning.enabled
+        self._context = context
+        self._kubernetes = kubernetes
+        mode, modes = (
+            message.config.workload_metadata_config.mode,
+            container_v1.WorkloadMetadataConfig.Mode,
+        )
+        self._pods_have_own_identity = workload_identity and mode != modes.GCE_METADATA
+
+    def set_status(self, status: str) -> None:
+        self.status = status
+        self.message.status = getattr(container_v1.NodePool.Status, status)
+
+    def count(self, zone: str) -> int:
+        return sum(node.zone == zone for node in self.nodes.values())
+
+    def can_grow(self, zone: str) -> bool:
+        scaling = self.message.autoscaling
+        if scaling.total_max_node_count:
+            return len(self.nodes) < scaling.total_max_node_count
+        return self.count(zone) < scaling.max_node_count
+
+    def can_shrink(self, zone: str) -> bool:
+        scaling = self.message.autoscaling
+        return (
+            len(self.nodes) > scaling.total_min_node_count
+            and self.count(zone) > scaling.min_node_count
+        )
+
+    def fill(self) -> Shortage | None:
+        """Make the initial nodes, so many in each zone. Zones that have room get theirs anyway."""
+        first = None
+        for zone in self.message.locations:
+            wanted = self.message.initial_node_count
+            if wanted and (shortage := self.shortage(zone)):
+                first = first or shortage
+                continue
+            for _ in range(wanted):
+                self.add_node(zone)
+        return first
+
+    def shortage(self, zone: str) -> Shortage | None:
+        faults, where = self._context.faults, ("container", self.name, zone)
+        limit = (
+            0 if faults.zero_quota.strike(*where) else 8 if faults.quota.strike(*where) else None
+        )
+        if limit is not None:
+            return Shortage(
+                "GCE_QUOTA_EXCEEDED",
+                "[GCE_QUOTA_EXCEEDED]: Instance creation failed: Quota 'GPUS_PER_GPU_FAMILY' "
+                f"exceeded. Limit: {limit}.0 in region {zone.rpartition('-')[0]}.",
+            )
+        if faults.stockout.strike(*where):
+            return Shortage(
+                "GCE_STOCKOUT",
+                "[GCE_STOCKOUT]: Instance creation failed: ZONE_RESOURCE_POOL_EXHAUSTED: The zone "
+                f"'{zone}' does not have enough resources available to fulfill the request.",
+            )
+        return None
+
+    def add_node(self, zone: str) -> ClusterNode:
+        node = self.template(zone, f"gke-{self.message.name}-{self._context.serial():04x}")
+        self.nodes[node.name] = node
+        self._kubernetes.add_node(node)
+        config = container_v1.NodeConfig.pb(self.message.config)
+        if lifetime := config.max_run_duration.ToSeconds():
+            self._context.at(self._context.now + lifetime, lambda: self._expire(node))
+        return node
+
+    def remove_node(self, node: ClusterNode, *, preempted: bool = False) -> None:
+        del self.nodes[node.name]
+        self._kubernetes.remove_node(node.name, preempted=preempted)
+
+    def preempt(self, node: ClusterNode) -> None:
+        self.remove_node(node, preempted=True)
+        self._context.soon(lambda: self._replace(node.zone))
+
+    def template(self, zone: str, name: str = "") -> ClusterNode:
+        config = self.message.config
+        labels = {
+            **config.labels,
+            "kubernetes.io/os": "linux",
+            "kubernetes.io/arch": "amd64",
+            "kubernetes.io/hostname": name,
+            "node.kubernetes.io/instance-type": config.machine_type,
+            "topology.kubernetes.io/region": zone.rpartition("-")[0],
+            ZONE: zone,
+            f"{GKE}nodepool": self.message.name,
+        }
+        for kind in ("spot", "preemptible", "flex_start"):
+            if getattr(config, kind):
+                labels[GKE + kind.replace("_", "-")] = "true"
+        if self._pods_have_own_identity:
+            labels["iam.gke.io/gke-metadata-server-enabled"] = "true"
+        taints = [
+            {"key": taint.key, "value": taint.value, "effect": _EFFECTS[taint.effect]}
+            for taint in config.taints
+        ]
+        for accelerator in config.accelerators:
+            labels[f"{GKE}accelerator"] = accelerator.accelerator_type
+            taints.append({"key": GPU, "value": "present", "effect": "NoSchedule"})
+        scopes = {
+            scope.removeprefix("https://www.googleapis.com/auth/") for scope in config.oauth_scopes
+        }
+        return ClusterNode(
+            name=name,
+            zone=zone,
+            labels=labels,
+            taints=taints,
+            gpus=sum(accelerator.accelerator_count for accelerator in config.accelerators),
+            has_driver=installs_driver(config, self._context.faults.readings.driver_by_default),
+            may_pull=bool(scopes & _READS),
+            may_write=self._pods_have_own_identity or bool(scopes & _WRITES),
+        )
+
+    def _expire(self, node: ClusterNode) -> None:
+        if node.name in self.nodes:
+            self.remove_node(node, preempted=True)
+            if self._context.faults.readings.expired_nodes_replaced:
+                self._context.soon(lambda: self._replace(node.zone))
+
+    def _replace(self, zone: str, failures: int = 0) -> None:
+        """The instance group keeps its size, whether or not anything needs the node."""
+        if self.status == "STOPPING" or self.message.autoscaling.enabled:
+            return
+        if self.shortage(zone):
+            retry = self._context.now + self._context.backoff(failures)
+            self._context.at(retry, lambda: self._replace(zone, failures + 1))
+        else:
+            self.add_node(zone)

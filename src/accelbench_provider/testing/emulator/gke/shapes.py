@@ -1,0 +1,52 @@
+"""The GPUs on offer. This is kept apart from accelbench's catalog, so that it can judge it."""
+
+from __future__ import annotations
+
+import re
+
+#: Machine types that come with their GPUs: the accelerator type and count.
+BUILT_IN = {
+    **{f"g2-standard-{cpus}": ("nvidia-l4", 1) for cpus in (4, 8, 12, 16, 32)},
+    **{f"g2-standard-{12 * count}": ("nvidia-l4", count) for count in (2, 4, 8)},
+    **{f"a2-highgpu-{count}g": ("nvidia-tesla-a100", count) for count in (1, 2, 4, 8)},
+    "a2-megagpu-16g": ("nvidia-tesla-a100", 16),
+    **{f"a2-ultragpu-{count}g": ("nvidia-a100-80gb", count) for count in (1, 2, 4, 8)},
+    **{f"a3-highgpu-{count}g": ("nvidia-h100-80gb", count) for count in (1, 2, 4, 8)},
+    "a3-megagpu-8g": ("nvidia-h100-mega-80gb", 8),
+}
+
+#: GPUs that attach to an N1: for each count, the most vCPUs.
+ATTACHED = {
+    "nvidia-tesla-t4": {1: 48, 2: 48, 4: 96},
+    "nvidia-tesla-v100": {1: 12, 2: 24, 4: 48, 8: 96},
+}
+
+ACCELERATORS = {*ATTACHED, *(accelerator for accelerator, _ in BUILT_IN.values())}
+
+
+def n1_cpus(machine_type: str) -> int | None:
+    if match := re.fullmatch(r"n1-(?:standard|highmem|highcpu)-(2|4|8|16|32|64|96)", machine_type):
+        return int(match[1])
+    if match := re.fullmatch(r"(?:n1-)?custom-([0-9]+)-[0-9]+(?:-ext)?", machine_type):
+        return int(match[1])
+    return 1 if machine_type == "n1-standard-1" else None
+
+
+def exists(machine_type: str) -> bool:
+    general = r"e2-(micro|small|medium)|(e2|n2d?|c2d?|c3d?)-(standard|highmem|highcpu)-[0-9]+"
+    return bool(
+        machine_type in BUILT_IN or n1_cpus(machine_type) or re.fullmatch(general, machine_type)
+    )
+
+
+def local_ssds(machine_type: str) -> int | None:
+    """The number of local SSDs, where the machine type fixes it."""
+    if machine_type.startswith(("a3-", "a2-ultragpu-")):
+        return BUILT_IN[machine_type][1] * (2 if machine_type.startswith("a3-") else 1)
+    return None
+
+
+def smallest_machine(accelerator: str, count: int) -> str | None:
+    if count in ATTACHED.get(accelerator, {}):
+        return "n1-standard-8"
+    return next((name for name, gpus in BUILT_IN.items() if gpus == (accelerator, count)), None)

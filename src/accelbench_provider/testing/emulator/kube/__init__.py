@@ -1,0 +1,1 @@
+"""A Kubernetes control plane that knows Jobs and their pods."""

@@ -1,0 +1,1 @@
+"""Rented machines and their containers, as local processes."""

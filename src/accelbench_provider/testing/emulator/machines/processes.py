@@ -1,0 +1,71 @@
+"""A tree of processes that can be ended as one, and the environment that it starts with."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+_KEEPER = Path(__file__).with_name("keeper.py")
+_INHERITED = ("PATH", "HOME", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH", "ACCELBENCH_MODEL_PATH")
+_NO_METADATA_PROBES = {
+    "NO_GCE_CHECK": "true",
+    "TPU_SKIP_MDS_QUERY": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+def clean_environment() -> dict[str, str]:
+    """Enough to find programs and libraries; no credentials, proxies or Airflow settings."""
+    return _NO_METADATA_PROBES | {
+        key: value
+        for key, value in os.environ.items()
+        if key in _INHERITED or key.startswith(("OPENBLAS_", "ACCELBENCH_TEST_"))
+    }
+
+
+class Tree:
+    def __init__(
+        self,
+        mode: str,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        folder: Path,
+        log: Path,
+    ) -> None:
+        with log.open("ab") as output:
+            self._keeper = subprocess.Popen(
+                # -E: the command's PYTHON* variables are not meant for its keeper.
+                [sys.executable, "-E", str(_KEEPER), mode, *command],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd=folder,
+                env=environment,
+                # Ctrl-C is for the emulator, which then ends its trees in order.
+                start_new_session=True,
+            )
+
+    def terminate(self) -> None:
+        self._tell(b"T")
+
+    def kill(self) -> None:
+        """Returns when every process is gone."""
+        self._tell(b"K")
+        self.wait()
+
+    def wait(self) -> int:
+        code = self._keeper.wait()
+        if self._keeper.stdin:
+            self._keeper.stdin.close()
+        return code if code >= 0 else 128 - code
+
+    def _tell(self, order: bytes) -> None:
+        # The keeper may have ended, and its pipe been closed, at any moment before.
+        with suppress(OSError, ValueError):
+            if self._keeper.stdin:
+                self._keeper.stdin.write(order)

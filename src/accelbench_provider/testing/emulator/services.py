@@ -1,0 +1,43 @@
+"""The endpoints of an emulated cloud. A new one is a `service(world)` function and a line here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from accelbench_provider.testing.emulator.core.context import Call
+from accelbench_provider.testing.emulator.gke import api as gke
+from accelbench_provider.testing.emulator.registry import api as registry
+from accelbench_provider.testing.emulator.storage import api as storage
+from accelbench_provider.testing.emulator.tpu import api as tpu
+from accelbench_provider.testing.emulator.web.routes import (
+    Request,
+    Response,
+    Service,
+    json_response,
+)
+from accelbench_provider.testing.emulator.world import World
+
+
+def _token(world: World) -> Service:
+    def issue(request: Request) -> Response:
+        world.calls.append(Call(world.context.clock(), "token", "issue_token", ""))
+        return json_response(world.tokens.grant())
+
+    return Service([("POST", "/.*", issue)])
+
+
+def _without_methods(world: World) -> Service:
+    """Answers 501, so that a client is never left to fall back on the real endpoint."""
+    return Service([], world.tokens)
+
+
+SERVICES: dict[str, Callable[[World], Service]] = {
+    "tpu": tpu.service,
+    "container": gke.service,
+    "storage": storage.service,
+    "registry": registry.service,
+    "compute": _without_methods,
+    "serviceusage": _without_methods,
+    "resourcemanager": _without_methods,
+    "token": _token,
+}

@@ -1,0 +1,1 @@
+"""HTTP: requests, routes and loopback servers."""
