@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from accelbench_provider.testing.emulator import compute, resourcemanager, serviceusage
 from accelbench_provider.testing.emulator.core.context import Call
 from accelbench_provider.testing.emulator.gke import api as gke
 from accelbench_provider.testing.emulator.registry import api as registry
@@ -26,18 +27,15 @@ def _token(world: World) -> Service:
     return Service([("POST", "/.*", issue)])
 
 
-def _without_methods(world: World) -> Service:
-    """Answers 501, so that a client is never left to fall back on the real endpoint."""
-    return Service([], world.tokens)
-
-
 SERVICES: dict[str, Callable[[World], Service]] = {
     "tpu": tpu.service,
     "container": gke.service,
     "storage": storage.service,
     "registry": registry.service,
-    "compute": _without_methods,
-    "serviceusage": _without_methods,
-    "resourcemanager": _without_methods,
+    "compute": compute.service,
+    "serviceusage": serviceusage.service,
+    "resourcemanager": resourcemanager.service,
+    "iam": resourcemanager.service,
+    "oauth2": resourcemanager.service,
     "token": _token,
 }

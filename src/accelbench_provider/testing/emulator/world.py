@@ -10,6 +10,7 @@ from pathlib import Path
 
 from google.cloud import container_v1
 
+from accelbench_provider.testing.emulator.compute import Compute
 from accelbench_provider.testing.emulator.core.context import Context, moment
 from accelbench_provider.testing.emulator.core.executor import Executor
 from accelbench_provider.testing.emulator.core.refusals import EmulatorError
@@ -20,6 +21,8 @@ from accelbench_provider.testing.emulator.kube.objects import Namespace
 from accelbench_provider.testing.emulator.kube.protocol import Kubernetes
 from accelbench_provider.testing.emulator.kube.state import ControlPlane
 from accelbench_provider.testing.emulator.registry.state import Registry
+from accelbench_provider.testing.emulator.resourcemanager import Iam
+from accelbench_provider.testing.emulator.serviceusage import ServiceUsage
 from accelbench_provider.testing.emulator.storage.state import Storage
 from accelbench_provider.testing.emulator.tpu.state import Tpu
 
@@ -43,6 +46,9 @@ class World:
         self._site = Site(context, executor, self.registry.pull, self.machine_environment)
         self.tpu = Tpu(self._site)
         self.gke = Gke(context)
+        self.compute = Compute()
+        self.service_usage = ServiceUsage()
+        self.iam = Iam()
 
     def add_bucket(self, name: str, folder: str | Path) -> None:
         """The object `a/b.json` is the file `folder/a/b.json`."""
