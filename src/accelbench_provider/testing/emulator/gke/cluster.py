@@ -167,11 +167,9 @@ class Cluster:
         if self._context.now < not_before:
             return None
         self._setbacks[uid] = failures + 1, self._context.now + self._context.backoff(failures)
-        if self.autopilot:
-            self._provide_pool(pod)
         choices = [
             (pool, zone)
-            for pool in self._scaled()
+            for pool in (self._provide_pool(pod) if self.autopilot else self._scaled())
             for zone in pool.message.locations
             if pool.can_grow(zone) and not scheduling.obstacle(pod, pool.template(zone))
         ]
@@ -192,13 +190,13 @@ class Cluster:
             record(pod, "Warning", "FailedScaleUp", message)
         return None
 
-    def _provide_pool(self, pod: Json) -> None:
-        """Autopilot makes a pool to suit what the pod selects and asks for."""
+    def _provide_pool(self, pod: Json) -> list[Pool]:
+        """The pool that Autopilot makes to suit a pod, if it asks for a shape that exists."""
         selects, count = pod["spec"].get("nodeSelector", {}), scheduling.gpus_wanted(pod)
         accelerator = selects.get(f"{GKE}accelerator", "") if count else ""
         machine = shapes.smallest_machine(accelerator, count) if count else "e2-standard-4"
         if machine is None:
-            return
+            return []
         message = working_pool(
             "nap",
             machine,
@@ -217,3 +215,4 @@ class Cluster:
             )
             self._hidden[key] = self.pool(message)
             self._hidden[key].set_status("RUNNING")
+        return [self._hidden[key]]

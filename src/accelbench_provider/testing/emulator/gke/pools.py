@@ -80,6 +80,7 @@ class Pool:
             wanted = self.message.initial_node_count
             if wanted and (shortage := self.shortage(zone)):
                 first = first or shortage
+                self._keep_trying(zone, wanted)
                 continue
             for _ in range(wanted):
                 self.add_node(zone)
@@ -159,6 +160,11 @@ class Pool:
             may_write=self._pods_have_own_identity or bool(scopes & _WRITES),
         )
 
+    def _keep_trying(self, zone: str, nodes: int) -> None:
+        retry = self._context.now + self._context.backoff(5)
+        for _ in range(nodes):
+            self._context.at(retry, lambda: self._replace(zone, 5))
+
     def _expire(self, node: ClusterNode) -> None:
         if node.name in self.nodes:
             self.remove_node(node, preempted=True)
@@ -169,7 +175,10 @@ class Pool:
         """The instance group keeps its size, whether or not anything needs the node."""
         if self.status == "STOPPING" or self.message.autoscaling.enabled:
             return
-        if self.shortage(zone):
+        # Only looks: a counted fault is for the calls that a test makes, not for these retries.
+        faults = self._context.faults
+        short = (faults.stockout, faults.quota, faults.zero_quota)
+        if any(fault.would_strike("container", self.name, zone) for fault in short):
             retry = self._context.now + self._context.backoff(failures)
             self._context.at(retry, lambda: self._replace(zone, failures + 1))
         else:

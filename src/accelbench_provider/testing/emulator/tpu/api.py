@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from google.cloud import tpu_v2
-from google.longrunning.operations_pb2 import GetOperationRequest
+from google.longrunning.operations_pb2 import GetOperationRequest  # type: ignore[import-untyped]
 
 from accelbench_provider.testing.emulator.web.messages import decode, encode, rpc
 from accelbench_provider.testing.emulator.web.routes import Request, Response, Service

@@ -33,7 +33,7 @@ class Node:
             queued_resource=queued,
             api_version=tpu_v2.Node.ApiVersion.V2,
         )
-        message.create_time = moment(site.context.now)
+        tpu_v2.Node.pb(message).create_time.FromDatetime(moment(site.context.now))
         if not message.service_account.email:
             message.service_account.email = "1-compute@developer.gserviceaccount.com"
         self.guests = [_Guest(self) for _ in range(self.shape.workers)]

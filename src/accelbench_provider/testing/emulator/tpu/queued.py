@@ -33,7 +33,7 @@ class Queued:
         self.name = f"{request.parent}/queuedResources/{request.queued_resource_id}"
         self.zone = request.parent.rpartition("/")[2]
         self.message = tpu_v2.QueuedResource(request.queued_resource, name=self.name)
-        self.message.create_time = moment(context.now)
+        tpu_v2.QueuedResource.pb(self.message).create_time.FromDatetime(moment(context.now))
         self.wanted = {
             f"{request.parent}/nodes/{node_id}": spec
             for spec in self.message.tpu.node_spec

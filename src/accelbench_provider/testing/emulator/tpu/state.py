@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from google.cloud import tpu_v2
-from google.longrunning.operations_pb2 import GetOperationRequest, Operation
+from google.longrunning.operations_pb2 import (  # type: ignore[import-untyped]
+    GetOperationRequest,
+    Operation,
+)
 from google.protobuf.empty_pb2 import Empty
 
 from accelbench_provider.testing.emulator.core.context import moment

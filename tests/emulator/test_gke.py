@@ -1,0 +1,194 @@
+from datetime import timedelta
+
+import pytest
+from google.api_core import exceptions as errors
+
+from tests.emulator.rig import CLUSTER, HOME, L4, ZONE, gpus
+
+POOL = f"{CLUSTER}/nodePools/pool"
+FLEX = {"flex_start": True, "reservation_affinity": {"consume_reservation_type": "NO_RESERVATION"}}
+FROM_ZERO = {
+    "initial_node_count": 0,
+    "autoscaling": {"enabled": True, "max_node_count": 1, "location_policy": "ANY"},
+    "management": {"auto_repair": False},
+}
+SMALL_A3 = {"machine_type": "a3-highgpu-1g", "accelerators": gpus("nvidia-h100-80gb", 1)}
+NAMED = {"consume_reservation_type": "SPECIFIC_RESERVATION", "values": ["r"]}
+KEY = "compute.googleapis.com/reservation-name"
+
+
+class OwnPlane:
+    endpoint, ca_certificate = "127.0.0.1:1", b"authority"
+
+    def __init__(self):
+        self.nodes = {}
+
+    def add_node(self, node):
+        self.nodes[node.name] = node
+
+    def remove_node(self, name, *, preempted):
+        del self.nodes[name]
+
+    def pods(self):
+        return []
+
+    def leftovers(self):
+        return []
+
+    def gpu_zones(self):
+        return [node.zone for node in self.nodes.values() if node.gpus]
+
+
+@pytest.fixture
+def plane(rig):
+    plane = OwnPlane()
+    rig.cloud.add_cluster(*HOME, zones=[ZONE, "us-central1-b"], kubernetes=plane)
+    return plane
+
+
+def outcome(rig, operation):
+    return rig.gke.get_operation(
+        name=f"projects/p/locations/us-central1/operations/{operation.name}"
+    )
+
+
+def test_a_pool_is_created_and_deleted_through_operations(rig, plane):
+    rig.cloud.add_node_pool(*HOME, "theirs", **L4, autoscaling=True)
+    operation = rig.create_pool()
+    assert outcome(rig, operation).status.name == "RUNNING"
+    rig.tick()
+    assert (outcome(rig, operation).status.name, outcome(rig, operation).error.code) == ("DONE", 0)
+    names = [pool.name for pool in rig.gke.list_node_pools(parent=CLUSTER).node_pools]
+    assert names == ["default-pool", "theirs", "pool"]
+    assert (rig.cloud.resources(), plane.gpu_zones()) == ([POOL], [ZONE])
+    with pytest.raises(errors.Conflict):
+        rig.create_pool()
+    rig.gke.delete_node_pool(name=POOL)
+    rig.tick()
+    assert (rig.cloud.resources(), plane.gpu_zones()) == ([], [])
+    with pytest.raises(errors.NotFound):
+        rig.gke.get_node_pool(name=POOL)
+
+
+def test_the_count_is_per_zone_and_the_zones_default_to_all(rig, plane):
+    rig.create_pool(locations=[], initial_node_count=2)
+    rig.tick()
+    assert len(plane.gpu_zones()) == 4
+
+
+@pytest.mark.parametrize(
+    ("config", "fields", "wording"),
+    [
+        ({}, {"name": "a" * 40}, "less than 40 characters"),
+        ({}, {"name": "under_score"}, "lowercase"),
+        ({}, {"locations": ["us-east1-b"]}, "not a valid zone"),
+        ({"resource_labels": {"at": "A"}}, {}, "resource_labels"),
+        ({"labels": {"at": "12:00"}}, {}, "valid label"),
+        ({"labels": {"kubernetes.io/os": "a"}}, {}, "managed by"),
+        ({"machine_type": "g2-standard-5"}, {}, "machine type"),
+        ({"accelerators": gpus("nvidia-l4", 2)}, {}, "not compatible"),
+        ({"accelerators": gpus("nvidia-a100", 1)}, {}, "does not exist"),
+        (
+            {"machine_type": "n1-standard-16", "accelerators": gpus("nvidia-tesla-v100", 1)},
+            {},
+            "not compatible",
+        ),
+        ({"image_type": "UBUNTU_CONTAINERD"}, {}, "Container-Optimized"),
+        ({"disk_type": ""}, {}, "pd-standard disk type cannot be used"),
+        ({"disk_size_gb": 5}, {}, "at least 10"),
+        (SMALL_A3, {}, "only as Spot or flex-start"),
+        (
+            {
+                **SMALL_A3,
+                "spot": True,
+                "ephemeral_storage_local_ssd_config": {"local_ssd_count": 1},
+            },
+            {},
+            "exactly 2",
+        ),
+        ({"reservation_affinity": NAMED}, {}, "reservation-name"),
+        ({"reservation_affinity": {**NAMED, "key": KEY}, "spot": True}, {}, "Spot VMs cannot"),
+        ({}, {"autoscaling": {"enabled": True}}, "at least 1"),
+        ({"flex_start": True}, FROM_ZERO, "NO_RESERVATION"),
+        ({}, {**FROM_ZERO, "queued_provisioning": {"enabled": True}}, "NO_RESERVATION"),
+        (FLEX, {}, "from zero"),
+        ({**FLEX, "spot": True}, FROM_ZERO, "Only one of"),
+        (FLEX, {**FROM_ZERO, "management": None}, "auto-repair"),
+        (FLEX, {**FROM_ZERO, "autoscaling": {"enabled": True, "max_node_count": 1}}, "ANY"),
+    ],
+)
+def test_a_bad_pool_is_refused_and_leaves_nothing(rig, plane, config, fields, wording):
+    with pytest.raises(errors.BadRequest, match=wording):
+        rig.create_pool(config, **fields)
+    assert rig.cloud.resources() == []
+
+
+def test_a_small_a3_is_taken_as_flex_start(rig, plane):
+    rig.create_pool(SMALL_A3 | FLEX, **FROM_ZERO)
+    rig.tick(5)
+    assert (rig.gke.get_node_pool(name=POOL).status.name, plane.gpu_zones()) == ("RUNNING", [])
+
+
+def test_a_cluster_runs_one_operation_at_a_time(rig, plane):
+    rig.create_pool()
+    with pytest.raises(errors.BadRequest, match="incompatible operation") as caught:
+        rig.create_pool(name="second")
+    assert caught.value.details[0]["reason"] == "CLUSTER_ALREADY_HAS_OPERATION"
+    with pytest.raises(errors.BadRequest, match="incompatible operation"):
+        rig.gke.delete_node_pool(name=POOL)
+    rig.faults.readings.delete_pool_while_creating = True
+    rig.gke.delete_node_pool(name=POOL)
+    rig.tick()
+    assert (rig.cloud.resources(), plane.gpu_zones()) == ([], [])
+    rig.faults.busy_cluster.set()
+    with pytest.raises(errors.BadRequest, match="incompatible operation"):
+        rig.create_pool()
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"), [("stockout", "GCE_STOCKOUT"), ("quota", "GCE_QUOTA_EXCEEDED")]
+)
+def test_a_shortage_ends_the_operation_with_an_error_and_leaves_the_pool(rig, plane, fault, code):
+    getattr(rig.faults, fault).set(zone=ZONE)
+    operation = rig.create_pool(locations=[])
+    rig.tick()
+    ended, pool = outcome(rig, operation), rig.gke.get_node_pool(name=POOL)
+    assert (ended.status.name, code in ended.error.message) == ("DONE", True)
+    assert (pool.status.name, pool.conditions[0].code.name) == ("RUNNING_WITH_ERROR", code)
+    assert plane.gpu_zones() == ["us-central1-b"]
+
+
+def test_a_failed_pool_keeps_trying_for_its_nodes(rig, plane):
+    rig.faults.stockout.set()
+    rig.create_pool()
+    rig.tick(100)
+    assert (rig.gke.get_node_pool(name=POOL).status.name, plane.gpu_zones()) == ("ERROR", [])
+    rig.faults.clear()
+    rig.tick(1000)
+    assert plane.gpu_zones() == [ZONE]
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_run_duration_limits_the_node_and_not_the_pool(rig, plane, replaced):
+    rig.faults.readings.expired_nodes_replaced = replaced
+    rig.create_pool({"max_run_duration": timedelta(seconds=600)})
+    rig.tick(700)
+    assert (rig.cloud.resources(), len(plane.gpu_zones())) == ([POOL], replaced)
+
+
+def test_autopilot_refuses_pools(rig):
+    rig.cloud.add_cluster(*HOME, autopilot=True)
+    with pytest.raises(errors.BadRequest, match="Autopilot"):
+        rig.create_pool()
+
+
+def test_a_cluster_says_how_to_reach_it(rig):
+    with pytest.raises(errors.NotFound):
+        rig.gke.get_cluster(name=CLUSTER)
+    rig.cloud.add_cluster(*HOME, dns_endpoint=True, workload_identity=False)
+    cluster = rig.gke.get_cluster(name=CLUSTER)
+    dns = cluster.control_plane_endpoints_config.dns_endpoint_config
+    assert dns.allow_external_traffic
+    assert dns.endpoint.endswith(".gke.goog")
+    with pytest.raises(errors.BadRequest, match="Workload Identity"):
+        rig.create_pool({"workload_metadata_config": {"mode": "GKE_METADATA"}})
