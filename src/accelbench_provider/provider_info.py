@@ -73,7 +73,8 @@ def get_provider_info() -> dict[str, Any]:
             {
                 "integration-name": "accelbench",
                 "python-modules": [
-                    f"{package}.operators.{name}" for name in ("plan", "machines", "outcome")
+                    f"{package}.operators.{name}"
+                    for name in ("plan", "machines", "outcome", "doctor")
                 ],
             }
         ],

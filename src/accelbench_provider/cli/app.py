@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from accelbench_provider import __version__
-from accelbench_provider.cli import fleets, reading, running
+from accelbench_provider.cli import doctor, fleets, reading, running
 from accelbench_provider.cli.console import say
 from accelbench_provider.errors import AccelbenchError
 
@@ -18,6 +18,7 @@ for command in (
     fleets.init,
     fleets.validate,
     fleets.plan,
+    doctor.doctor,
     running.run,
     reading.results,
     reading.logs,

@@ -45,6 +45,14 @@ class GkeProvisioner:
         return KubernetesApi(self._pools.cluster, self._target.endpoint, self._access)
 
     def check(self, plan: Plan) -> Plan:
+        target = self._target
+        self.check_cluster()
+        plan = pin_image(plan, target, self._access)
+        if target.zones or target.node_pool:
+            return plan
+        return replace(plan, target_spec=plan.target_spec | {"zones": self.zones_with_the_gpu()})
+
+    def check_cluster(self) -> None:
         target, cluster = self._target, self._pools.cluster
         if cluster.autopilot.enabled != (target.node_pool == AUTOPILOT):
             is_not, remedy = ("", "Set") if cluster.autopilot.enabled else (" not", "Remove")
@@ -61,10 +69,6 @@ class GkeProvisioner:
         self._check_namespace()
         # Without the right to list, teardown could not be sure that nothing is left.
         self.owned()
-        plan = pin_image(plan, target, self._access)
-        if target.zones or target.node_pool:
-            return plan
-        return replace(plan, target_spec=plan.target_spec | {"zones": self.zones_with_the_gpu()})
 
     def zones_with_the_gpu(self) -> list[str]:
         """Of the cluster's zones. One that Compute Engine will not tell about is kept."""

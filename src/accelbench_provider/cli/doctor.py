@@ -1,0 +1,49 @@
+"""`doctor`: whether a fleet can run, as far as can be told without renting anything."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from accelbench_provider.cli import request as options
+from accelbench_provider.cli.credentials import CommandLineCredentials
+from accelbench_provider.cli.emulation import emulated, emulating
+from accelbench_provider.cli.request import FleetFile, Request, make_request
+from accelbench_provider.doctor.findings import passed, summary
+from accelbench_provider.reporting.terminal import printable
+
+
+def doctor(
+    fleet: FleetFile,
+    targets: options.TargetsOption = None,
+    release: options.ReleaseOption = None,
+    emulate: Annotated[bool, typer.Option("--emulate", help="Ask an emulated cloud.")] = False,
+) -> None:
+    """Check a fleet's access, quota and images. Exits 1 unless every check was made and passed."""
+    request = make_request(fleet, targets=targets, release=release)
+    from accelbench_provider.doctor.examination import examine
+
+    findings = []
+    with _emulated(request) if emulate else contextlib.nullcontext(request) as request:
+        for finding in examine(request.selections, request.settings, CommandLineCredentials()):
+            print(printable(str(finding)), flush=True)
+            findings.append(finding)
+    print(summary(findings))
+    if not passed(findings):
+        raise typer.Exit(1)
+
+
+@contextlib.contextmanager
+def _emulated(request: Request) -> Iterator[Request]:
+    with tempfile.TemporaryDirectory(prefix="accelbench-emulated-") as folder:
+        request = replace(request, settings=request.settings.changed(results=folder))
+        request, behind = emulated(request, is_named=True)
+        with emulating(request, behind, []) as variables:
+            os.environ.update(variables)
+            yield request

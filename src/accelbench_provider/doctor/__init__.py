@@ -1,0 +1,1 @@
+"""Whether a fleet can run: checks that ask the cloud, and create nothing."""

@@ -1,0 +1,83 @@
+"""Which quotas a target draws on, by their names in the Service Usage API."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from accelbench_provider.spec.targets import GkePool, TpuVm
+from accelbench_provider.spec.targets.google import GoogleTarget, region_of
+
+# The others are named after their generation.
+_TPU_METRICS = {"v4": "v4s-pod", "v5litepod": "v5s-litepod"}
+# These have no metric of their own on demand, but a dimension of gpus_per_gpu_family.
+_GPU_FAMILIES = {"nvidia-h100-80gb": "h100", "nvidia-h100-mega-80gb": "h100_mega"}
+
+
+@dataclass(frozen=True)
+class Demand:
+    metric: str
+    amount: int
+    dimensions: dict[str, str]
+    # Spot VMs draw on the ordinary quota where a project has no preemptible one.
+    otherwise: Demand | None = None
+
+
+def choices(target: GoogleTarget) -> dict[str, list[Demand]]:
+    """The demands of each place and kind of capacity, in the order in which a run tries them."""
+    if isinstance(target, TpuVm):
+        return {
+            f"{capacity} in {zone}": _of_tpu(target, capacity, zone)
+            for capacity in target.capacity
+            for zone in target.zones
+        }
+    assert isinstance(target, GkePool)
+    return {
+        f"{capacity} in {place}": _of_gpu(target, capacity, place)
+        for capacity in target.capacity
+        for place in target.zones or [str(target.cluster).partition("/")[0]]
+    }
+
+
+def _dimensions(place: str) -> dict[str, str]:
+    region = region_of(place)
+    return {"region": region} if place == region else {"region": region, "zone": place}
+
+
+def _of_tpu(target: TpuVm, capacity: str, zone: str) -> list[Demand]:
+    if capacity == "reserved":
+        return []
+    # Quota counts cores, as the type's own number does: v5e and v6e have one to a chip.
+    generation, _, cores = target.hardware.accelerator_type.rpartition("-")
+    name = _TPU_METRICS.get(generation, generation)
+    if generation == "v5litepod" and target.hardware.workers == 1:
+        name += "-serving"
+    if capacity != "on-demand":
+        name += "-preemptible"
+    return [Demand(f"tpu.googleapis.com/tpu-{name}", int(cores), _dimensions(zone))]
+
+
+def _of_gpu(target: GkePool, capacity: str, place: str) -> list[Demand]:
+    if capacity == "reserved":
+        return []
+    shape, where = target.hardware, _dimensions(place)
+
+    def demand(name: str, amount: int, family: str | None = None) -> Demand:
+        metric, dimensions = name, where
+        if family:
+            metric, dimensions = "gpus_per_gpu_family", where | {"gpu_family": family}
+        ordinary = Demand(f"compute.googleapis.com/{metric}", amount, dimensions)
+        if capacity == "on-demand":
+            return ordinary
+        return Demand(f"compute.googleapis.com/preemptible_{name}", amount, where, ordinary)
+
+    family = _GPU_FAMILIES.get(shape.accelerator_type)
+    gpu = family or shape.accelerator_type.removeprefix("nvidia-").removeprefix("tesla-")
+    name = f"nvidia_{gpu.replace('-', '_')}"
+    demands = [
+        demand(f"{name}_gpus", target.count, family and name.upper()),
+        Demand("compute.googleapis.com/gpus_all_regions", target.count, {}),
+    ]
+    # Machines that come with their GPUs need no CPU quota.
+    if shape.machine_type.startswith("n1-"):
+        demands.append(demand("cpus", int(shape.machine_type.rpartition("-")[2])))
+    return demands

@@ -1,0 +1,142 @@
+"""Every check of one fleet, from its credentials to its quota."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from accelbench_provider.doctor import project, results, software, tpu
+from accelbench_provider.doctor.caller import LOG_IN, Caller
+from accelbench_provider.doctor.demands import choices
+from accelbench_provider.doctor.findings import Finding, attempt, finding_of
+from accelbench_provider.doctor.gke import ClusterChecks
+from accelbench_provider.doctor.needs import uses_of
+from accelbench_provider.doctor.quota import Quota
+from accelbench_provider.errors import SpecError
+from accelbench_provider.provisioners.base import Credentials, Scope
+from accelbench_provider.spec.form import Selection
+from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
+from accelbench_provider.spec.targets import GkePool, TpuVm
+from accelbench_provider.spec.targets.gke import AUTOPILOT
+from accelbench_provider.spec.targets.google import GoogleTarget
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.stores.folder import FolderStore
+
+# A connection, and the accounts that it impersonates.
+Login = tuple[str, tuple[str, ...]]
+
+
+def examine(
+    selections: Mapping[str, Selection], settings: Settings, credentials: Credentials
+) -> Iterator[Finding]:
+    # The provisioners' checks want a scope, though they never open its store.
+    scope = Scope("doctor", GroupFiles(FolderStore(Path()), "doctor", "", ""), credentials)
+    rented: list[GoogleTarget] = []
+    for label, selection in selections.items():
+        if selection.skipped:
+            continue
+        try:
+            target = selection.target.resolved(settings, selection.workloads)
+        except SpecError as error:
+            yield Finding("failed", "settings", label, str(error), "Its other checks wait on this.")
+            continue
+        if isinstance(target, GoogleTarget):
+            rented.append(target)
+        else:
+            check = "target" if target.is_remote else "torch"
+            yield attempt(check, label, partial(software.check_torch, target, selection, scope))
+
+    in_bucket = (settings.results or "").startswith("gs://")
+    callers: dict[Login, Caller] = {}
+    for login in dict.fromkeys([*[_login(settings)] * in_bucket, *map(_login, rented)]):
+        yield _log_in(login, credentials, callers)
+    yield _results(settings, callers.get(_login(settings)))
+
+    groups: dict[tuple[Login, str], list[GoogleTarget]] = defaultdict(list)
+    for target in rented:
+        if _login(target) in callers:
+            groups[_login(target), str(target.project)].append(target)
+        else:
+            yield _without_credentials("target", target.label)
+    for (login, name), targets in groups.items():
+        yield from _project(callers[login], name, targets)
+        for target in targets:
+            yield from _target(callers[login], target, scope)
+    yield from _quota((t for targets in groups.values() for t in targets), callers)
+
+
+def _login(user: Settings | GoogleTarget) -> Login:
+    return user.connection or DEFAULT_CONNECTION, tuple(user.impersonation_chain or ())
+
+
+def _log_in(login: Login, credentials: Credentials, callers: dict[Login, Caller]) -> Finding:
+    subject = " as ".join([login[0], *login[1]])
+    try:
+        caller = callers[login] = Caller.of(credentials.google(*login))
+    except SpecError as error:
+        return Finding("failed", "credentials", subject, str(error), LOG_IN)
+    except Exception as error:
+        return finding_of("credentials", subject, error)
+    who = caller.email or "valid, though Google does not say whose they are"
+    return Finding("ok", "credentials", subject, who + " (emulated)" * caller.access.emulated)
+
+
+def _without_credentials(check: str, subject: str) -> Finding:
+    return Finding("unchecked", check, subject, "there are no credentials", "Mend those first.")
+
+
+def _results(settings: Settings, caller: Caller | None) -> Finding:
+    try:
+        url = settings.require("results")
+    except SpecError as error:
+        return finding_of("settings", "results", error)
+    if not url.startswith("gs://"):
+        return attempt("folder", url, partial(results.check_folder, url))
+    if caller is None:
+        return _without_credentials("bucket", url)
+    return attempt("bucket", url, partial(results.check_bucket, caller, url))
+
+
+def _project(caller: Caller, name: str, targets: Sequence[GoogleTarget]) -> Iterator[Finding]:
+    uses = uses_of(targets)
+    yield attempt("apis", name, partial(project.check_apis, caller, name, uses))
+    yield attempt("permissions", name, partial(project.check_permissions, caller, name, uses))
+    accounts = [t.service_account for t in targets if isinstance(t, TpuVm)]
+    accounts += [
+        t.node_service_account for t in targets if isinstance(t, GkePool) and not t.node_pool
+    ]
+    for account in dict.fromkeys(accounts):
+        yield attempt("account", name, partial(project.check_account, caller, name, account))
+
+
+def _target(caller: Caller, target: GoogleTarget, scope: Scope) -> Iterator[Finding]:
+    label = target.label
+    yield attempt("image", label, partial(software.check_image, caller, target))
+    if isinstance(target, TpuVm):
+        for zone in target.zones:
+            yield attempt(
+                "accelerator", label, partial(tpu.check_accelerator, caller, target, zone)
+            )
+            yield attempt("runtime", label, partial(tpu.check_runtime, caller, target, zone))
+            yield attempt("subnet", label, partial(tpu.check_subnet, caller, target, zone))
+    elif isinstance(target, GkePool):
+        checks = ClusterChecks(caller, target, scope)
+        yield attempt("cluster", label, checks.cluster)
+        yield attempt("kubernetes", label, checks.rights)
+        if _is_rented(target):
+            yield attempt("accelerator", label, checks.accelerator)
+
+
+def _is_rented(target: GoogleTarget) -> bool:
+    """A pool that exists has its GPUs already, and the cluster's check has seen them."""
+    return not isinstance(target, GkePool) or target.node_pool in (None, AUTOPILOT)
+
+
+def _quota(targets: Iterable[GoogleTarget], callers: Mapping[Login, Caller]) -> Iterator[Finding]:
+    quotas: dict[str, Quota] = {}
+    # A target with somewhere else to go gives way to one without.
+    for target in sorted(filter(_is_rented, targets), key=lambda target: len(choices(target))):
+        quota = quotas.setdefault(str(target.project), Quota(str(target.project)))
+        yield attempt("quota", target.label, partial(quota.check, callers[_login(target)], target))

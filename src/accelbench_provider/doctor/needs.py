@@ -1,0 +1,46 @@
+"""The APIs and permissions in needs.txt, and the commands that supply them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from accelbench_provider.spec.targets import GkePool
+from accelbench_provider.spec.targets.google import GoogleTarget
+
+
+class Need(NamedTuple):
+    kind: str
+    use: str
+    name: str
+    role: str = ""
+
+
+@functools.cache
+def needs() -> tuple[Need, ...]:
+    lines = Path(__file__).with_suffix(".txt").read_text().splitlines()
+    return tuple(Need(*line.split()) for line in lines if line and not line.startswith("#"))
+
+
+def needed(kind: str, uses: Collection[str]) -> list[str]:
+    return [need.name for need in needs() if need.kind == kind and need.use in uses]
+
+
+def uses_of(targets: Iterable[GoogleTarget]) -> set[str]:
+    uses = {"all"}
+    for target in targets:
+        if isinstance(target, GkePool):
+            uses |= {"gke"} if target.node_pool else {"gke", "pool"}
+        else:
+            uses.add("tpu")
+    return uses
+
+
+def grants(project: str, member: str, permissions: Collection[str]) -> str:
+    roles = sorted({need.role for need in needs() if need.name in permissions})
+    return "\n".join(
+        f"gcloud projects add-iam-policy-binding {project} --member={member} --role={role}"
+        for role in roles
+    )
