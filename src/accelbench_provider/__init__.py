@@ -9,10 +9,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from accelbench_provider.builders import benchmark, benchmark_dag, fleet_dag
+    from accelbench_provider.builders import benchmark, benchmark_dag, doctor_dag, fleet_dag
     from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
     from accelbench_provider.spec.targets import GkePool, Local, TpuVm
-    from accelbench_provider.spec.workloads import Models
+    from accelbench_provider.spec.workloads import Models, TorchBench
 
 __version__ = "0.1.0"
 
@@ -23,9 +23,11 @@ __all__ = [
     "Models",
     "SpecError",
     "StoreError",
+    "TorchBench",
     "TpuVm",
     "benchmark",
     "benchmark_dag",
+    "doctor_dag",
     "fleet_dag",
 ]
 
@@ -36,9 +38,11 @@ _HOMES = {
     "Models": "spec.workloads",
     "SpecError": "errors",
     "StoreError": "errors",
+    "TorchBench": "spec.workloads",
     "TpuVm": "spec.targets",
     "benchmark": "builders",
     "benchmark_dag": "builders",
+    "doctor_dag": "builders",
     "fleet_dag": "builders",
 }
 

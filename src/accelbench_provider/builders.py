@@ -13,6 +13,7 @@ from airflow.providers.common.compat.sdk import DAG, TaskGroup
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, RETRIES, RETRY_DELAY
+from accelbench_provider.operators.doctor import DoctorOperator
 from accelbench_provider.operators.machines import ProvisionOperator, RunOperator, TeardownOperator
 from accelbench_provider.operators.outcome import CollectOperator, VerdictOperator
 from accelbench_provider.operators.plan import PlanOperator
@@ -23,10 +24,16 @@ from accelbench_provider.spec.planning import check_pairing, check_workloads
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import many
-from accelbench_provider.spec.workloads import Models
+from accelbench_provider.spec.workloads import ModelWorkload
 
 # Where `benchmark_dag` leaves its settings for `benchmark`: a key of the DAG's default_args.
 _SETTINGS = "accelbench"
+_SAFE_DEFAULTS: dict[str, Any] = {
+    "start_date": datetime(2024, 1, 1, tzinfo=timezone.utc),
+    "catchup": False,
+    "max_active_runs": 1,
+    "is_paused_upon_creation": True,
+}
 
 StrPath = str | os.PathLike[str]
 
@@ -67,13 +74,7 @@ def benchmark_dag(
         installation=installation,
         deferrable=deferrable,
     ).anchored(file.parent)
-    arguments: dict[str, Any] = {
-        "start_date": datetime(2024, 1, 1, tzinfo=timezone.utc),
-        "catchup": False,
-        "max_active_runs": 1,
-        "is_paused_upon_creation": True,
-        **dag_arguments,
-    }
+    arguments = {**_SAFE_DEFAULTS, **dag_arguments}
     arguments["tags"] = sorted({"accelbench", *(arguments.get("tags") or ())})
     arguments["params"] = {**standard_params(), **(arguments.get("params") or {})}
     arguments["default_args"] = {
@@ -86,7 +87,7 @@ def benchmark_dag(
 
 
 def benchmark(
-    workload: Models | Sequence[Models],
+    workload: ModelWorkload | Sequence[ModelWorkload],
     *,
     on: Target,
     results: StrPath | None = None,
@@ -97,7 +98,7 @@ def benchmark(
     Call it inside any DAG's `with` block. The group's id is the target's name.
     """
     workloads = tuple(many(workload))
-    if not workloads or not all(isinstance(item, Models) for item in workloads):
+    if not workloads or not all(isinstance(item, ModelWorkload) for item in workloads):
         raise SpecError(f"benchmark takes a workload, such as Models(...), not {workload!r}.")
     if not isinstance(on, Target):
         raise SpecError(f"`on` takes a target, such as Local('cpu'), not {on!r}.")
@@ -113,6 +114,7 @@ def benchmark(
     if has_form:
         settings = settings.over(Settings.parse(dag.default_args[_SETTINGS]))
         add_workload_params(dag.params, workloads)
+    workloads = tuple(item.anchored(folder, not on.is_remote) for item in workloads)
     _add_tasks(tasks, Group(workloads, on.anchored(folder)), settings, has_form)
     return tasks
 
@@ -124,6 +126,24 @@ def fleet_dag(path: StrPath, **dag_arguments: Any) -> DAG:
     """
     beside = _calling_file().parent / path
     return build_dag(load_fleet(beside if beside.exists() else Path(path)), **dag_arguments)
+
+
+def doctor_dag(*fleet_paths: StrPath, **dag_arguments: Any) -> DAG:
+    """A DAG that runs `accelbench doctor` as Airflow's own identity, one task for each fleet.
+
+    A relative path is taken from the calling file. Other arguments go to `DAG`.
+    """
+    file = _calling_file()
+    paths = [file.parent / path for path in fleet_paths]
+    fleets = {load_fleet(path).name: str(path) for path in paths}
+    if not fleets or len(fleets) < len(paths):
+        raise SpecError("doctor_dag takes one or more fleet files, each with a name of its own.")
+    arguments = {"dag_id": "accelbench-doctor", "schedule": None, "tags": ["accelbench"]}
+    with DAG(**{**_SAFE_DEFAULTS, **arguments, **dag_arguments}) as dag:
+        for name, fleet in fleets.items():
+            DoctorOperator(task_id=name, fleet=fleet, execution_timeout=QUICK_TASK_TIMEOUT)
+    dag.fileloc = str(file)
+    return dag
 
 
 def build_dag(fleet: Fleet, **dag_arguments: Any) -> DAG:

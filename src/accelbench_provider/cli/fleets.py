@@ -16,7 +16,7 @@ from accelbench_provider.cli.request import FleetFile, make_request
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.decisions import REPLACEMENTS, longest_attempt
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.spec.planning import Run, make_plan
+from accelbench_provider.spec.planning import Run, describe_size, make_plan
 from accelbench_provider.spec.values import format_duration
 from accelbench_provider.wire.plan import Plan, why_unsupported
 
@@ -89,11 +89,10 @@ def plan(
         )
         total += (cost := target.hourly_price * seconds / 3600)
         limit = f"at most ${cost:,.2f} for a machine that is held {format_duration(seconds)}"
-        lines += [
-            "",
-            f"{label}: {len(planned.experiments())} experiments" + f", {limit}" * bool(cost),
-        ]
-        facts = [*target.describe().items(), *_describe(planned), ("needs", lack)]
+        size = describe_size(selection.workloads, target)
+        lines += ["", f"{label}: {size}" + f", {limit}" * bool(cost)]
+        models = [w.describe_models(not target.is_remote) for w in selection.workloads]
+        facts = [*target.describe().items(), *_describe(planned, models), ("needs", lack)]
         lines += [f"  {key:<9}{value}" for key, value in facts if value]
     most = f"The most that a run can cost: ${(1 + REPLACEMENTS) * total:,.2f}"
     if total:
@@ -101,14 +100,14 @@ def plan(
     show(map(Text, [*lines, "", most]))
 
 
-def _describe(plan: Plan) -> Iterator[tuple[str, object]]:
-    for workload in plan.workloads:
+def _describe(plan: Plan, models: list[str]) -> Iterator[tuple[str, object]]:
+    for workload, its_models in zip(plan.workloads, models, strict=True):
         backends = []
         for backend in workload.backends:
             reason = why_unsupported(plan.device, backend, workload.release)
             backends.append(f"{backend} (skipped: {reason})" if reason else backend)
         facts = {
-            "models": ", ".join(model.name + model.suffix for model in workload.models),
+            "models": its_models,
             "modes": ", ".join(workload.modes),
             "backends": ", ".join(backends),
             "variants": ", ".join(variant.name or "" for variant in workload.variants),

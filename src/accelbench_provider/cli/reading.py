@@ -88,7 +88,7 @@ def _groups(location: str, run: str | None, targets: list[str] | None) -> list[G
 
 def _experiments(files: GroupFiles) -> list[Experiment]:
     plan = files.get(PLAN, Plan)
-    return plan.experiments() if plan else []
+    return files.resolve(plan).experiments() if plan else []
 
 
 def _runner_log(files: GroupFiles) -> Iterator[str]:

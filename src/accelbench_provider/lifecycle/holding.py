@@ -87,7 +87,8 @@ class Holding(Driver):
 
     def _pending(self, history: History) -> bool:
         finished = settled(self.scope.files.outcomes(), history.round)
-        return any(experiment.key not in finished for experiment in self._plan.experiments())
+        plan = self._plan = self.scope.files.resolve(self._plan)
+        return not plan.is_resolved or any(e.key not in finished for e in plan.experiments())
 
     def _listen(self, attempt: Attempt) -> None:
         """Pass on the log that has arrived since the last look."""

@@ -37,8 +37,9 @@ class PlanOperator(GroupOperator):
                 files.put(
                     PLAN, self._plan(self._selection(context, settings), settings, run, files)
                 )
-            count = len(files.plan().experiments())
-        self.log.info("Run %s has %d experiments on this target: %s", run.id, count, files.url())
+            plan = files.plan()
+        count = len(plan.experiments()) if plan.is_resolved else "its checkout's"
+        self.log.info("Run %s has %s experiments on this target: %s", run.id, count, files.url())
         ResultsLink.persist(context, files)
 
     def _plan(self, selection: Selection, settings: Settings, run: Run, files: GroupFiles) -> Plan:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from airflow.providers.common.compat.sdk import Param
 
-from accelbench_provider.spec.workloads import Models
+from accelbench_provider.spec.workloads import ModelWorkload
 from accelbench_provider.wire.plan import Backend, Dtype, Mode
 
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
@@ -34,7 +34,7 @@ def standard_params() -> dict[str, Any]:
     }
 
 
-def add_workload_params(params: Any, workloads: Sequence[Models]) -> None:
+def add_workload_params(params: Any, workloads: Sequence[ModelWorkload]) -> None:
     for workload in workloads:
         for key, default in workload.params.items():
             kind = _JSON_TYPES[type(default)]

@@ -60,14 +60,17 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
 
     attempts = history.this_round
     ending = attempts[-1].ending if attempts else None
-    if missing := len(experiments) - len(ran):
-        cause = f": {ending.detail}" if ending and ending.detail else ""
+    cause = f": {ending.detail}" if ending and ending.detail else ""
+    missing = len(experiments) - len(ran)
+    if not plan.is_resolved:
+        problems.append(f"TorchBench's models were never listed, so nothing ran{cause}")
+    elif missing:
         problems.append(f"{missing} of {len(experiments)} experiments never ran{cause}")
     elif all(record.status == "skipped" for _, record in ran):
         problems.append(f"every experiment was skipped, so nothing was measured: {ran[0][1].error}")
 
     counts = Counter[str](record.status for _, record in ran) + Counter({"never ran": missing})
-    summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing ran"
     return Judgement(summary, tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(notes)))
 
 

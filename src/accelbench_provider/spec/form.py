@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec import catalog, names
+from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Spec
+from accelbench_provider.spec.model_choice import ModelChoice, choose_default_models, choose_models
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.planning import backends_of, check_workloads, why_nothing_runs
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import Release, Words
-from accelbench_provider.spec.workloads import FORM_FILTERS, FORM_OVERRIDES, Models
+from accelbench_provider.spec.workloads import FORM_FILTERS, FORM_OVERRIDES, ModelWorkload
 from accelbench_provider.spec.yaml_text import Unquoted
 from accelbench_provider.wire.plan import Backend, Mode
 
@@ -32,7 +33,7 @@ class Filters(Spec):
 class Group:
     """What one call of `benchmark` asks for."""
 
-    workloads: tuple[Models, ...]
+    workloads: tuple[ModelWorkload, ...]
     target: Target
 
 
@@ -41,7 +42,7 @@ class Selection:
     """What is left of a group once the form is applied, or why nothing is."""
 
     target: Target
-    workloads: tuple[Models, ...] = ()
+    workloads: tuple[ModelWorkload, ...] = ()
     smoke: bool = False
     skipped: str | None = None
 
@@ -68,14 +69,13 @@ def apply_form(
     wanted = names.select(filters.targets, labels, "target") if filters.targets else labels
     kept = [group for group in groups if group.target.label in wanted]
 
-    listed = {name for group in kept for w in group.workloads for name in w.models}
-    patterns = filters.models or tuple(default_models or ())
-    try:
-        models = _pick(patterns, listed, catalog.models(), "model")
-    except SpecError as error:
-        raise SpecError(str(error) if filters.models else f"default_models: {error}") from None
-    if filters.smoke:
-        models = _Pick(frozenset(), (catalog.SMOKE_MODEL,))
+    # A smoke test needs no checkout, so none is read for it.
+    offers = [w.offer(not (g.target.is_remote or filters.smoke)) for g in kept for w in g.workloads]
+    models = None
+    if filters.models:
+        models = choose_models(filters.models, offers)
+    elif default_models and not filters.smoke:
+        models = choose_default_models(default_models, offers)
     listed = {mode for group in kept for w in group.workloads for mode in w.modes}
     modes = _pick(filters.modes, listed, get_args(Mode), "mode")
     listed = {b for group in kept for w in group.workloads for b in backends_of(w, group.target)}
@@ -99,8 +99,8 @@ class _Pick:
     kept: frozenset[str]
     added: tuple[str, ...] = ()
 
-    def of(self, own: Iterable[str], add: bool = True) -> tuple[str, ...]:
-        return (*(name for name in own if name in self.kept), *(self.added if add else ()))
+    def of(self, own: Iterable[str]) -> tuple[str, ...]:
+        return (*(name for name in own if name in self.kept), *self.added)
 
 
 def _pick(patterns: Sequence[str], listed: set[str], known: Iterable[str], what: str) -> _Pick:
@@ -119,24 +119,32 @@ def _select(
     group: Group,
     form: Mapping[str, Any],
     filters: Filters,
-    models: _Pick,
+    models: ModelChoice | None,
     modes: _Pick,
     backends: _Pick,
 ) -> Selection:
     target = group.target.changed(release=filters.release) if filters.release else group.target
-    workloads: list[Models] = []
+    workloads: list[ModelWorkload] = []
+    taken: list[str] = []
     for workload in group.workloads:
         workload = _overridden(workload, form)
         narrowed = {
-            "models": models.of(workload.models, add=not workloads),
             "modes": modes.of(workload.modes),
             "backends": backends.of(backends_of(workload, target)),
         }
-        if all(narrowed.values()):
-            # Not validated again: narrowing may leave an option with nothing to apply to.
-            once = {"repeats": 1} if filters.smoke else {}
-            workloads.append(workload.model_copy(update=narrowed | once))
-            check_workloads(workloads)
+        if not all(narrowed.values()) or (filters.smoke and workloads):
+            continue
+        if filters.smoke:
+            workload = workload.as_smoke_test()
+        elif models:
+            if not (share := models.share_of(workload.offer(not target.is_remote), taken)):
+                continue
+            workload = workload.narrowed(share)
+            taken += share
+        # Not validated again: narrowing may leave an option with nothing to apply to.
+        once = {"repeats": 1} if filters.smoke else {}
+        workloads.append(workload.model_copy(update=narrowed | once))
+        check_workloads(workloads)
     if not workloads:
         return Selection(target, skipped="the filters leave none of its experiments")
     if reason := why_nothing_runs(workloads, target):
@@ -144,7 +152,7 @@ def _select(
     return Selection(target, tuple(workloads), filters.smoke)
 
 
-def _overridden(workload: Models, form: Mapping[str, Any]) -> Models:
+def _overridden(workload: ModelWorkload, form: Mapping[str, Any]) -> ModelWorkload:
     changes = {key: form[key] for key in FORM_OVERRIDES if key in form}
     params = {
         key: _like(default, key, form.get(key, default)) for key, default in workload.params.items()

@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import names
 from accelbench_provider.spec.targets import Target
-from accelbench_provider.spec.workloads import Models, Variant
+from accelbench_provider.spec.workloads import ModelWorkload, Variant
 from accelbench_provider.wire import plan as wire
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.plan import Backend, Device, Plan, WorkloadPlan, why_unsupported
@@ -41,7 +41,11 @@ class Run:
 
 
 def make_plan(
-    run: Run, workloads: Sequence[Models], target: Target, smoke: bool, emulated: bool = False
+    run: Run,
+    workloads: Sequence[ModelWorkload],
+    target: Target,
+    smoke: bool,
+    emulated: bool = False,
 ) -> Plan:
     return Plan(
         fleet=run.fleet,
@@ -57,11 +61,11 @@ def make_plan(
     )
 
 
-def backends_of(workload: Models, target: Target) -> tuple[Backend, ...]:
+def backends_of(workload: ModelWorkload, target: Target) -> tuple[Backend, ...]:
     return workload.backends or DEFAULT_BACKENDS[target.device]
 
 
-def why_nothing_runs(workloads: Sequence[Models], target: Target) -> str | None:
+def why_nothing_runs(workloads: Sequence[ModelWorkload], target: Target) -> str | None:
     """The reason that every experiment would be skipped, if that is known beforehand."""
     reasons = [
         why_unsupported(target.device, backend, target.release or workload.release)
@@ -71,20 +75,19 @@ def why_nothing_runs(workloads: Sequence[Models], target: Target) -> str | None:
     return reasons[0] if reasons and all(reasons) else None
 
 
-def check_pairing(workloads: Sequence[Models], target: Target) -> None:
+def check_pairing(workloads: Sequence[ModelWorkload], target: Target) -> None:
     target.check(workloads)
+    for workload in workloads if target.is_remote else ():
+        workload.check_remote(target.label)
     if reason := why_nothing_runs(workloads, target):
         usable = " or ".join(DEFAULT_BACKENDS[target.device])
         raise SpecError(f"nothing can run on {target.label}: {reason}. Add {usable} to backends.")
 
 
-def check_workloads(workloads: Sequence[Models]) -> None:
+def check_workloads(workloads: Sequence[ModelWorkload]) -> None:
     """Refuse a last workload that is too large, or whose records would pass for another's."""
     *earlier, last = workloads
-    size = sum(
-        len(w.models) * len(w.modes) * len(_backends(w)) * len(w.variants or [None]) * w.repeats
-        for w in workloads
-    )
+    size = sum(len(w.offer().listed) * len(_backends(w)) * _runs_of_each(w) for w in workloads)
     if size > MOST_EXPERIMENTS:
         raise SpecError(f"{size:,} experiments are over the limit of {MOST_EXPERIMENTS:,}.")
     for other in earlier:
@@ -95,27 +98,39 @@ def check_workloads(workloads: Sequence[Models]) -> None:
             )
 
 
-def _backends(workload: Models) -> set[Backend]:
+def describe_size(workloads: Sequence[ModelWorkload], target: Target) -> str:
+    """How many experiments there are, as far as that is known before a machine starts."""
+    offers = [(workload, workload.offer(not target.is_remote)) for workload in workloads]
+    certainties = {offer.certainty for _, offer in offers}
+    if "unknown" in certainties:
+        return "experiments that only the machine can count"
+    size = sum(len(o.listed) * len(backends_of(w, target)) * _runs_of_each(w) for w, o in offers)
+    return f"{'about ' * ('likely' in certainties)}{size} experiments"
+
+
+def _runs_of_each(workload: ModelWorkload) -> int:
+    """For one model on one backend."""
+    return len(workload.modes) * len(workload.variants or [None]) * workload.repeats
+
+
+def _backends(workload: ModelWorkload) -> set[Backend]:
     return set(workload.backends or [b for usual in DEFAULT_BACKENDS.values() for b in usual])
 
 
-def _shared_experiment(first: Models, second: Models) -> str | None:
-    def models(workload: Models) -> set[tuple[str, int | None]]:
-        return {(m.name + m.suffix, m.batch_size) for m in workload.planned_models()}
-
+def _shared_experiment(first: ModelWorkload, second: ModelWorkload) -> str | None:
     if first.dtype != second.dtype or not {*(first.variants or [""])} & {
         *(second.variants or [""])
     }:
         return None
     parts: list[set[str]] = [
-        {name for name, _ in models(first) & models(second)},
+        {name for name, _ in first.series() & second.series()},
         {*first.modes} & {*second.modes},
         {*(_backends(first) & _backends(second))},
     ]
     return "/".join(min(part) for part in parts) if all(parts) else None
 
 
-def _plan_workload(workload: Models, target: Target) -> WorkloadPlan:
+def _plan_workload(workload: ModelWorkload, target: Target) -> WorkloadPlan:
     variants = workload.variants.items() or [(None, Variant())]
     return WorkloadPlan(
         kind=workload.kind,
@@ -149,4 +164,5 @@ def _plan_workload(workload: Models, target: Target) -> WorkloadPlan:
             if not entry.target or any(names.matches(p, target.label) for p in entry.target)
         ),
         fail_on=workload.fail_on,
+        model_filter=workload.model_filter(),
     )

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from accelbench_provider.errors import FormatError
 from accelbench_provider.wire import codec
 from accelbench_provider.wire.markers import Heartbeat, MarkerKind
-from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.plan import Plan, Roster
 from accelbench_provider.wire.records import FAILURES
 from accelbench_provider.wire.stores import Store, open_store
 
@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 RUNS = "runs"
 PLAN = "plan.json"
+ROSTER = "models.json"
 COMPACTED = "records.parquet"
 
 _OUTCOME = re.compile(r"outcomes/([^./]+)\.r(\d+)\.a(\d+)\.(\w+)\.(\w+)\.json")
@@ -127,7 +128,12 @@ class GroupFiles:
         return [name.removeprefix(self._name("")) for name in names]
 
     def plan(self) -> Plan:
-        return self.require(PLAN, Plan)
+        return self.resolve(self.require(PLAN, Plan))
+
+    def resolve(self, plan: Plan) -> Plan:
+        """The plan with the models that a machine has listed for it, if one has."""
+        roster = None if plan.is_resolved else self.get(ROSTER, Roster)
+        return plan.resolved(roster) if roster else plan
 
     def outcomes(self) -> list[OutcomeName]:
         found = filter(None, map(_OUTCOME.fullmatch, self.paths("outcomes")))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from accelbench_provider.wire.checkout import TORCHBENCH, ModelFilter
 from accelbench_provider.wire.codec import digest
 
 Device = Literal["cpu", "cuda", "tpu"]
@@ -34,6 +35,14 @@ class Model:
     batch_size: int | None = None
     # Distinguishes one model function called with different parameters: `[depth=4]`.
     suffix: str = ""
+    # The folder that a TorchBench model is loaded from. Moving it changes no definition.
+    checkout: str | None = None
+
+    @property
+    def identity(self) -> str:
+        """The start of its records' names. TorchBench's resnet18 is not the built-in one."""
+        suite = f"{TORCHBENCH}/" if self.library == TORCHBENCH else ""
+        return suite + self.name + self.suffix
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,7 @@ class Experiment:
 
     @property
     def name(self) -> str:
-        parts = (self.model.name + self.model.suffix, self.mode, self.backend, self.variant.name)
+        parts = (self.model.identity, self.mode, self.backend, self.variant.name)
         return "/".join(part for part in parts if part)
 
     @property
@@ -118,6 +127,15 @@ class WorkloadPlan:
     release: str | None = None
     quarantine: tuple[Quarantine, ...] = ()
     fail_on: Literal["any", "new"] = "any"
+    # Stands in for `models` until a machine has listed them.
+    model_filter: ModelFilter | None = None
+
+
+@dataclass(frozen=True)
+class Roster:
+    """`models.json`: each workload's models, as the first machine to start found them."""
+
+    models: tuple[tuple[Model, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -137,8 +155,20 @@ class Plan:
     emulated: bool = False
     heartbeat: float = 15.0
 
+    @property
+    def is_resolved(self) -> bool:
+        """Whether every model is known. Until then, there is more to run than `experiments`."""
+        return all(workload.model_filter is None for workload in self.workloads)
+
+    def resolved(self, roster: Roster) -> Plan:
+        workloads = tuple(
+            replace(workload, models=models, model_filter=None)
+            for workload, models in zip(self.workloads, roster.models, strict=True)
+        )
+        return replace(self, workloads=workloads)
+
     def experiments(self) -> list[Experiment]:
-        """In the order of running.
+        """Those of the models that are known, in the order of running.
 
         Repeats are outermost, so that a slow spell cannot take every process of one experiment.
         Within a repeat, experiments that can share a parent process are neighbours.

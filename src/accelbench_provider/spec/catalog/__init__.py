@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,10 @@ def _packaged(name: str) -> dict[str, Any]:
 def models() -> dict[str, dict[str, Any]]:
     """The built-in models by name, each with its library, batch size and recipe."""
     return _packaged("models")
+
+
+def torchbench_models() -> list[str]:
+    return list(_packaged("torchbench")["models"])
 
 
 @dataclass(frozen=True)
@@ -76,11 +81,13 @@ class Catalog:
         )
 
 
-def load(extension: str | None = None) -> Catalog:
+def load(extension: object = None) -> Catalog:
     """The packaged catalog, with a user's file of the same form laid over it."""
     data = _packaged("accelerators") | _packaged("releases")
     if extension is None:
         return Catalog(data)
+    if not isinstance(extension, str | os.PathLike):
+        raise SpecError(f"catalog should be a file's path, not {quoted(extension)}.", ("catalog",))
     document = read_document(Path(extension))
     try:
         return Catalog(_extended(data, document.value))

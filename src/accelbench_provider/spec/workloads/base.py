@@ -1,11 +1,12 @@
-"""Workloads: what to measure."""
+"""What workloads have in common."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any, ClassVar, Literal
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -27,11 +28,13 @@ from accelbench_provider.spec.values import (
     one_of,
     refuse_repeats,
     some_of,
-    some_words,
     typed,
 )
 from accelbench_provider.wire import plan as wire
+from accelbench_provider.wire.checkout import ModelFilter
 from accelbench_provider.wire.plan import Backend, Dtype, Isolation, MatmulPrecision, Mode
+
+W = TypeVar("W", bound="ModelWorkload")
 
 FailOn = Literal["any", "new"]
 Modes = Annotated[tuple[Mode, ...], some_of(Mode, "mode")]
@@ -41,7 +44,6 @@ FORM_FILTERS = ("models", "targets", "modes", "backends", "release", "smoke")
 FORM_OVERRIDES = ("batch_size", "dtype", "repeats")
 
 _DTYPE_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
-_FUNCTION = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+(\.(?!\d)\w+)*")
 
 
 class Variant(Spec):
@@ -121,34 +123,23 @@ class Workload(Spec):
         return ()
 
 
-def _model_names(value: Any) -> list[str]:
-    chosen: list[str] = []
-    for index, entry in enumerate(many(value) or [""]):
-        for word in some_words(entry):
-            try:
-                chosen += _expand(word)
-            except SpecError as error:
-                raise SpecError(str(error), (index,)) from None
-    return list(dict.fromkeys(chosen))
+@dataclass(frozen=True)
+class Offer:
+    """A workload's models, as far as they can be known before a machine starts."""
+
+    # Those that it measures, and those that the trigger form may add by name.
+    listed: tuple[str, ...]
+    known: tuple[str, ...]
+    # `likely`: the machine's checkout may differ a little. `unknown`: it may hold anything.
+    certainty: Literal["exact", "likely", "unknown"] = "exact"
 
 
-def _expand(word: str) -> list[str]:
-    if ":" not in word and "." not in word:
-        return names.select([word], catalog.models(), "built-in model")
-    if not _FUNCTION.fullmatch(word):
-        raise SpecError(f"{quoted(word)} is not a model function. Write package.module:function.")
-    return [word]
-
-
-class Models(Workload):
-    """Built-in architectures with random weights, and your own as `package.module:function`."""
+class ModelWorkload(Workload):
+    """A workload whose experiments are models, each in some modes and through some backends."""
 
     positional: ClassVar[str] = "models"
 
-    kind: Literal["models"] = "models"
-    models: Annotated[tuple[str, ...], before(_model_names)] = Field(
-        default_factory=lambda: tuple(catalog.models())
-    )
+    models: tuple[str, ...]
     modes: Modes = ("eval", "train")
     backends: Backends | None = None
     batch_size: Count | None = None
@@ -163,12 +154,9 @@ class Models(Workload):
 
     @model_validator(mode="after")
     @validator
-    def _everything_takes_effect(self) -> Models:
-        if self.params and not any(":" in name for name in self.models):
-            message = "params reach your own model functions, and models lists none. Remove them."
-            raise SpecError(message, ("params",))
+    def _compile_options_take_effect(self) -> ModelWorkload:
         if self.backends and not {"inductor", "openxla"} & set(self.backends):
-            holders: dict[tuple[str, ...], Models | Variant] = {(): self}
+            holders: dict[tuple[str, ...], ModelWorkload | Variant] = {(): self}
             holders |= {("variants", name): variant for name, variant in self.variants.items()}
             for path, holder in holders.items():
                 if holder.compile_options:
@@ -177,35 +165,46 @@ class Models(Workload):
                         "Add inductor or openxla, or set XLA's flags under env.",
                         (*path, "compile_options"),
                     )
-        for index, entry in enumerate(self.quarantine):
-            with inside("quarantine", index, "model"):
-                names.select(entry.model, [*catalog.models(), *self.models], "model")
         return self
 
     @property
     def named_backends(self) -> tuple[Backend, ...]:
         return self.backends or ()
 
+    def offer(self, is_local: bool = False) -> Offer:
+        """`is_local` says that it runs on this machine, whose folders can then be read."""
+        raise NotImplementedError
+
+    def narrowed(self, patterns: Sequence[str]) -> ModelWorkload:
+        """With only what the patterns match of its own models, and those that they name."""
+        raise NotImplementedError
+
+    def as_smoke_test(self) -> ModelWorkload:
+        return self.narrowed([catalog.SMOKE_MODEL])
+
     def planned_models(self) -> tuple[wire.Model, ...]:
-        return tuple(self._planned(name) for name in self.models)
+        """Empty if they are left to `model_filter`."""
+        return ()
 
-    def _planned(self, name: str) -> wire.Model:
-        if ":" in name:
-            settings = ",".join(f"{key}={value}" for key, value in sorted(self.params.items()))
-            recipe = {"function": name, "params": self.params}
-            suffix = f"[{settings}]" if settings else ""
-            return wire.Model(name, "function", recipe, self.batch_size, suffix)
-        recipe = dict(catalog.models()[name])
-        library, batch_size = str(recipe.pop("library")), recipe.pop("batch_size")
-        return wire.Model(name, library, recipe, self.batch_size or batch_size)
+    def model_filter(self) -> ModelFilter | None:
+        return None
 
+    def series(self) -> set[tuple[str, int | None]]:
+        """The name and batch size under which each model is expected to be recorded."""
+        return {(model.identity, model.batch_size) for model in self.planned_models()}
 
-KINDS: dict[str, type[Models]] = {"models": Models}
+    def describe_models(self, is_local: bool) -> str:
+        """What `accelbench plan` says of them."""
+        return ", ".join(model.identity for model in self.planned_models())
 
+    def check_remote(self, label: str) -> None:
+        """Refuse what makes no sense on another machine."""
 
-def parse_workload(fields: Any) -> Models:
-    if not isinstance(fields, Mapping):
-        raise SpecError(f"a workload is a mapping, such as `kind: models`, not {quoted(fields)}.")
-    with inside("kind"):
-        kind = names.choose(fields.get("kind") or "models", KINDS, "kind of workload")
-    return KINDS[kind].parse({**fields, "kind": kind})
+    def anchored(self: W, folder: Path, is_local: bool) -> W:
+        """With its relative paths taken from `folder`, and checked against what is there."""
+        return self
+
+    def _check_quarantine(self, known: Sequence[str]) -> None:
+        for index, entry in enumerate(self.quarantine):
+            with inside("quarantine", index, "model"):
+                names.select(entry.model, known, "model")

@@ -1,0 +1,48 @@
+"""Workloads: what to measure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec import names
+from accelbench_provider.spec.base import inside
+from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.workloads.base import (
+    FORM_FILTERS,
+    FORM_OVERRIDES,
+    ModelWorkload,
+    Quarantine,
+    Variant,
+    Workload,
+)
+from accelbench_provider.spec.workloads.models import Models
+from accelbench_provider.spec.workloads.torchbench import TorchBench
+
+__all__ = [
+    "FORM_FILTERS",
+    "FORM_OVERRIDES",
+    "KINDS",
+    "ModelWorkload",
+    "Models",
+    "Quarantine",
+    "TorchBench",
+    "Variant",
+    "Workload",
+    "parse_workload",
+]
+
+KINDS: dict[str, type[ModelWorkload]] = {"models": Models, "torchbench": TorchBench}
+
+
+def parse_workload(fields: Any) -> ModelWorkload:
+    if not isinstance(fields, Mapping):
+        raise SpecError(f"a workload is a mapping, such as `kind: models`, not {quoted(fields)}.")
+    with inside("kind"):
+        kind = names.choose(fields.get("kind") or "models", KINDS, "kind of workload")
+    for key in fields:
+        homes = [name for name, spec in KINDS.items() if key in spec.model_fields]
+        if homes and kind not in homes:
+            raise SpecError(f"{key} belongs to `kind: {homes[0]}`. Set that, or remove it.", (key,))
+    return KINDS[kind].parse({**fields, "kind": kind})

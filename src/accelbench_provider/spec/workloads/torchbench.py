@@ -1,0 +1,123 @@
+"""The models of a pytorch/benchmark checkout."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import model_validator
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec import catalog, names
+from accelbench_provider.spec.base import validator
+from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.values import Location, Words, before, some_words
+from accelbench_provider.spec.workloads.base import ModelWorkload, Offer
+from accelbench_provider.spec.workloads.models import Models
+from accelbench_provider.wire.checkout import (
+    DEFAULT_CHECKOUT,
+    TORCHBENCH,
+    ModelFilter,
+    NoCheckout,
+    list_models,
+)
+from accelbench_provider.wire.plan import Model
+
+
+def _folder(value: Any) -> Any:
+    if isinstance(value, str) and (not value.strip() or not value.isprintable() or "://" in value):
+        raise SpecError(f"{quoted(value)} is not a folder. Give one like {DEFAULT_CHECKOUT}.")
+    return value
+
+
+class TorchBench(ModelWorkload):
+    """TorchBench's models, from the checkout that the image or a folder provides."""
+
+    image_name: ClassVar[str] = TORCHBENCH
+
+    kind: Literal["torchbench"] = "torchbench"
+    models: Annotated[tuple[str, ...], before(some_words)] = ("all",)
+    exclude: Words = ()
+    checkout: Annotated[Location, before(_folder)] | None = None
+
+    # The trigger form's patterns, which only the machine can apply.
+    _only: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    @validator
+    def _everything_takes_effect(self) -> TorchBench:
+        if self.params:
+            message = "params reach your own model functions, not TorchBench's. Remove them."
+            raise SpecError(message, ("params",))
+        try:
+            if self.checkout is None:
+                self._check_names(catalog.torchbench_models())
+        except SpecError as error:
+            if error.path == ("exclude",):
+                raise
+            remedy = f"For a model that only your image has, set `checkout: {DEFAULT_CHECKOUT}`."
+            raise SpecError(f"{error} {remedy}", error.path) from None
+        return self
+
+    def model_filter(self) -> ModelFilter:
+        checkout = self.checkout or DEFAULT_CHECKOUT
+        return ModelFilter(checkout, self.models, self.exclude, self._only, self.batch_size)
+
+    def offer(self, is_local: bool = False) -> Offer:
+        wanted = self.model_filter()
+        if is_local:
+            found = list_models(wanted.checkout)
+            return Offer(tuple(wanted.choose(found)), tuple(found))
+        usual = catalog.torchbench_models()
+        named = [p for p in (*self.models, *self._only) if not names.is_glob(p)]
+        known = tuple({name.lower(): name for name in (*named, *usual)}.values())
+        certainty: Literal["likely", "unknown"] = "unknown" if self.checkout else "likely"
+        return Offer(tuple(filter(wanted.keeps, known)), known, certainty)
+
+    def narrowed(self, patterns: Sequence[str]) -> TorchBench:
+        copy = self.model_copy()
+        copy._only = tuple(patterns)
+        return copy
+
+    def as_smoke_test(self) -> Models:
+        shared = {key: getattr(self, key) for key in ModelWorkload.model_fields}
+        changes = {"kind": "models", "models": (catalog.SMOKE_MODEL,)}
+        return _SmokeTest.model_construct(**shared | changes)
+
+    def series(self) -> set[tuple[str, int | None]]:
+        expected = self.offer().listed or self.models
+        return {(Model(name, TORCHBENCH, {}).identity, self.batch_size) for name in expected}
+
+    def describe_models(self, is_local: bool) -> str:
+        wanted = self.model_filter()
+        if is_local:
+            return f"{', '.join(self.offer(is_local).listed)} (TorchBench at {wanted.checkout})"
+        return f"{wanted} (TorchBench at {wanted.checkout}, listed on the machine)"
+
+    def check_remote(self, label: str) -> None:
+        if self.checkout and not PurePosixPath(self.checkout).is_absolute():
+            raise SpecError(
+                f"the checkout {self.checkout} is relative, and {label} has only its image's "
+                f"folders. Give the absolute path within the image, such as {DEFAULT_CHECKOUT}."
+            )
+
+    def anchored(self, folder: Path, is_local: bool) -> TorchBench:
+        if not is_local:
+            return self
+        moved = self.changed(checkout=self.checkout and folder / Path(self.checkout).expanduser())
+        # Whoever parses the DAG may lack the worker's folders. `plan` insists on them.
+        with contextlib.suppress(NoCheckout):
+            moved._check_names(list_models(moved.model_filter().checkout))
+        return moved
+
+    def _check_names(self, available: Sequence[str]) -> None:
+        self.model_filter().choose(available)
+        self._check_quarantine(available)
+
+
+class _SmokeTest(Models):
+    """The built-in tiny model, in the image that the real run would use."""
+
+    image_name: ClassVar[str] = TORCHBENCH
