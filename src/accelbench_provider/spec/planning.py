@@ -150,7 +150,7 @@ def _plan_workload(workload: ModelWorkload, target: Target) -> WorkloadPlan:
         ),
         repeats=workload.repeats,
         isolation=workload.isolation,
-        timeout=workload.timeout.total_seconds(),
+        timeout=(target.workload_timeout or workload.timeout).total_seconds(),
         experiment_timeout=workload.experiment_timeout.total_seconds(),
         release=target.release or workload.release,
         quarantine=tuple(

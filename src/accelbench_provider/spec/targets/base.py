@@ -26,6 +26,8 @@ class Target(Spec):
     release: Release | None = None
     queue_timeout: Duration = timedelta(hours=2)
     boot_timeout: Duration = timedelta(minutes=30)
+    # In place of each workload's `timeout`, for a device that is slower or faster than the rest.
+    workload_timeout: Duration | None = None
 
     @property
     def label(self) -> str:
