@@ -11,6 +11,7 @@ import time
 from accelbench_provider.errors import StoreDenied, StoreError
 from accelbench_provider.wire import codec
 from accelbench_provider.wire.layout import (
+    ROSTER,
     GroupFiles,
     OutcomeName,
     attempt_path,
@@ -19,7 +20,7 @@ from accelbench_provider.wire.layout import (
 )
 from accelbench_provider.wire.ledger import Ledger
 from accelbench_provider.wire.markers import Attempt, Heartbeat, Marker, MarkerKind
-from accelbench_provider.wire.plan import Device
+from accelbench_provider.wire.plan import Device, Roster
 from accelbench_provider.wire.records import Outcome
 
 # New lines of the log wait at most this long to be sent.
@@ -69,6 +70,11 @@ class Channel:
         self._beat()
         path = marker_path(self.attempt.number, self.worker, self._boot, kind)
         self._write(path, codec.encode(Marker(time.time(), detail)))
+
+    def resolve(self, roster: Roster) -> None:
+        """Offer a list of the models, and go on with whichever was stored first."""
+        self._write(ROSTER, codec.encode(roster))
+        self.plan = self.plan.resolved(self.files.require(ROSTER, Roster))
 
     def record(self, key: str, outcome: Outcome, log: str) -> None:
         status = outcome.records[0].status

@@ -17,6 +17,7 @@ def records_of(
 ) -> tuple[Record, ...]:
     """One record for each metric. A failure is one record of the headline metric, with no value."""
     now, machine = timestamp(time.time()), report.machine
+    commit = {"torchbench_commit": experiment.model.commit} if experiment.model.commit else {}
     return tuple(
         Record(
             run=plan.run,
@@ -47,7 +48,7 @@ def records_of(
             workload=plan.workloads[experiment.workload].kind,
             device_name=machine.device_name,
             driver=machine.driver,
-            versions=machine.versions,
+            versions=machine.versions | commit,
             image=plan.image,
             environment_hash=bench.environment_hash,
             definition_hash=experiment.definition_hash,

@@ -16,6 +16,7 @@ from accelbench_provider.runner.isolation import Stopped
 from accelbench_provider.runner.messages import Report
 from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.recording import records_of
+from accelbench_provider.runner.roster import draw_up
 from accelbench_provider.wire.layout import settled, winners
 from accelbench_provider.wire.plan import Experiment, why_unsupported
 from accelbench_provider.wire.records import FAILURES, HEADLINE, Outcome
@@ -29,6 +30,8 @@ def run_session(channel: Channel, scratch: Path) -> int:
     """0 if the work is done, however the experiments went."""
     channel.mark("started")
     try:
+        if not channel.plan.is_resolved:
+            channel.resolve(draw_up(channel.plan))
         _Session(channel, scratch).run()
     except Stopped:
         # No marker: a machine that is being preempted should count as lost, and be replaced.

@@ -35,8 +35,9 @@ class Model:
     batch_size: int | None = None
     # Distinguishes one model function called with different parameters: `[depth=4]`.
     suffix: str = ""
-    # The folder that a TorchBench model is loaded from. Moving it changes no definition.
+    # Where a TorchBench model comes from. Neither is a part of its definition.
     checkout: str | None = None
+    commit: str | None = None
 
     @property
     def identity(self) -> str:

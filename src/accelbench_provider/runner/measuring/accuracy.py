@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from accelbench_provider.runner.measuring.loading import load_subject
 from accelbench_provider.runner.measuring.steps import make_step
-from accelbench_provider.runner.measuring.subjects import Subject, build_subject, tensors_of
+from accelbench_provider.runner.measuring.subjects import Subject, tensors_of
 from accelbench_provider.wire.plan import Experiment
 
 # The largest relative error, in the L2 norm, that still counts as a match.
@@ -78,8 +79,7 @@ def _eager(experiment: Experiment, device: torch.device, dtype: str) -> tuple[Im
         on_gpu = [torch.cuda.get_rng_state()] if device.type == "cuda" else []
         return torch.cat([torch.get_rng_state(), *on_gpu])
 
-    subject = build_subject(experiment.model, experiment.method.seed)
-    subject.move(device, getattr(torch, dtype))
+    subject = load_subject(experiment, device, dtype)
     step = make_step(subject, experiment.mode, synchronise=lambda: None)
     before = random_state()
     imprint = Imprint.of(subject, step())

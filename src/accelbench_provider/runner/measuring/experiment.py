@@ -17,11 +17,14 @@ import accelbench_provider
 from accelbench_provider.runner.measuring.accuracy import Imprint, compare_with_eager
 from accelbench_provider.runner.measuring.devices import Cpu, open_device
 from accelbench_provider.runner.measuring.host import LoadGauge
+from accelbench_provider.runner.measuring.loading import load_subject
 from accelbench_provider.runner.measuring.problems import Unmeasurable, WrongDevice, report_of
 from accelbench_provider.runner.measuring.steps import COMPILERS, Step, compiler_for, make_step
-from accelbench_provider.runner.measuring.subjects import Subject, build_subject, tensors_of
+from accelbench_provider.runner.measuring.subjects import Subject, tensors_of
 from accelbench_provider.runner.measuring.timing import Timer
+from accelbench_provider.runner.measuring.torchbench import check_skip_rules
 from accelbench_provider.runner.messages import Machine, Report
+from accelbench_provider.wire.checkout import TORCHBENCH
 from accelbench_provider.wire.plan import Device, Experiment
 from accelbench_provider.wire.records import HEADLINE
 
@@ -53,6 +56,8 @@ def probe(kind: Device, xla: bool) -> Report:
 def measure(kind: Device, experiment: Experiment) -> Iterator[Report]:
     """The timings, and then the same with the comparison, whose failure must not lose them."""
     device = open_device(kind, experiment.uses_xla(kind))
+    if experiment.model.library == TORCHBENCH:
+        check_skip_rules(experiment, kind, device.name())
     report, imprint = _time(device, experiment)
     yield report
     if experiment.backend == "eager" and device.handle == device.reference:
@@ -79,8 +84,7 @@ def prepare(device: Cpu, experiment: Experiment) -> tuple[Subject, Step]:
     method = experiment.method
     device.set_precision(method.matmul_precision)
     wrap = compiler_for(experiment.backend, device, experiment.variant.compile_options)
-    subject = build_subject(experiment.model, method.seed)
-    subject.move(device.handle, getattr(torch, method.dtype))
+    subject = load_subject(experiment, device.handle, method.dtype)
     device.synchronise()
     return subject, make_step(subject, experiment.mode, device.synchronise, wrap)
 

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 
 from accelbench_provider.runner.messages import Libraries
+from accelbench_provider.wire.checkout import TORCHBENCH
 
 
 def import_libraries(libraries: Libraries) -> None:
@@ -18,8 +19,11 @@ def import_libraries(libraries: Libraries) -> None:
     for module in modules:
         _try(module)
     for model in libraries.models:
-        # A user's own module is left to the child: importing it may compute.
-        if model.library != "function":
+        # A user's module, or TorchBench's, is left to the child: importing it may compute.
+        if model.library == TORCHBENCH:
+            for library in model.recipe["imports"]:
+                _try(library)
+        elif model.library != "function":
             _try(model.library, model.recipe["builder"] if model.library == "transformers" else "")
 
 

@@ -37,7 +37,7 @@ def make_step(
     module = wrap(subject.module)
 
     def evaluate() -> Any:
-        with torch.no_grad():
+        with torch.set_grad_enabled(subject.evaluates_with_grad):
             output = module(*subject.args, **subject.kwargs)
         synchronise()
         return output

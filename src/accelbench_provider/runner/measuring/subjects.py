@@ -47,6 +47,21 @@ class Subject:
     kwargs: dict[str, Any] = field(default_factory=dict)
     labels: Tensor | None = None
     loss: Callable[[Any, Tensor | None], Tensor] = _default_loss
+    # Some models, such as MAML, take gradients as a part of inference.
+    evaluates_with_grad: bool = False
+
+    def feed(self, inputs: Any) -> None:
+        """Take a mapping of keyword arguments, a sequence of arguments, or the only one."""
+        if isinstance(inputs, Mapping):
+            self.kwargs = dict(inputs)
+        else:
+            self.args = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
+
+    def switch_off_dropout(self) -> None:
+        """So that a training step can be compared with eager's."""
+        for module in self.module.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = 0.0
 
     def move(self, device: torch.device, dtype: torch.dtype) -> None:
         def move(tensor: Tensor) -> Tensor:
@@ -69,15 +84,13 @@ def build_subject(model: Model, seed: int) -> Subject:
     """Built on the CPU from the seed, so that every device and backend gets the same numbers."""
     if model.library == "function":
         return _from_function(model, seed)
-    _seed(seed)
+    seed_everything(seed)
     subject = _BUILDERS[model.library](model.recipe, model.batch_size or FALLBACK_BATCH_SIZE)
-    for module in subject.module.modules():
-        if isinstance(module, nn.Dropout):
-            module.p = 0.0
+    subject.switch_off_dropout()
     return subject
 
 
-def _seed(seed: int) -> None:
+def seed_everything(seed: int) -> None:
     random.seed(seed)
     torch.manual_seed(seed)
     if numpy := sys.modules.get("numpy"):
@@ -142,7 +155,7 @@ def _from_function(model: Model, seed: int) -> Subject:
         batch_size = arguments["batch_size"] = model.batch_size or default
 
     # After the import, which may itself draw random numbers, and does so only once.
-    _seed(seed)
+    seed_everything(seed)
     made = function(**arguments)
     if not (isinstance(made, tuple) and len(made) in (2, 3) and isinstance(made[0], nn.Module)):
         raise Unmeasurable(
@@ -158,10 +171,7 @@ def _from_function(model: Model, seed: int) -> Subject:
                 f"and makes a batch of {batch_size}."
             )
     subject = Subject(module, batch_size)
-    if isinstance(inputs, Mapping):
-        subject.kwargs = dict(inputs)
-    else:
-        subject.args = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
+    subject.feed(inputs)
     if loss:
         subject.loss = lambda output, labels: loss[0](output)
     return subject

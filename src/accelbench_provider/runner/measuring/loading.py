@@ -1,0 +1,19 @@
+"""An experiment's subject, from whichever source it has, on a device and in a dtype."""
+
+from __future__ import annotations
+
+import torch
+
+from accelbench_provider.runner.measuring import torchbench
+from accelbench_provider.runner.measuring.subjects import Subject, build_subject
+from accelbench_provider.wire.checkout import TORCHBENCH
+from accelbench_provider.wire.plan import Experiment
+
+
+def load_subject(experiment: Experiment, device: torch.device, dtype: str) -> Subject:
+    if experiment.model.library == TORCHBENCH:
+        subject = torchbench.build(experiment, device)
+    else:
+        subject = build_subject(experiment.model, experiment.method.seed)
+    subject.move(device, getattr(torch, dtype))
+    return subject
