@@ -139,10 +139,12 @@ def doctor_dag(*fleet_paths: StrPath, **dag_arguments: Any) -> DAG:
     if not fleets or len(fleets) < len(paths):
         raise SpecError("doctor_dag takes one or more fleet files, each with a name of its own.")
     arguments = {"dag_id": "accelbench-doctor", "schedule": None, "tags": ["accelbench"]}
-    with DAG(**{**_SAFE_DEFAULTS, **arguments, **dag_arguments}) as dag:
+    dag = DAG(**{**_SAFE_DEFAULTS, **arguments, **dag_arguments})
+    # Before `with` registers the DAG in a set: this is part of its hash.
+    dag.fileloc = str(file)
+    with dag:
         for name, fleet in fleets.items():
             DoctorOperator(task_id=name, fleet=fleet, execution_timeout=QUICK_TASK_TIMEOUT)
-    dag.fileloc = str(file)
     return dag
 
 
