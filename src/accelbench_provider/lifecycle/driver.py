@@ -67,8 +67,7 @@ class Driver(abc.ABC):
         try:
             return self.provisioner.observe(resource)
         except ProvisionError as error:
-            if error.cause == "fatal":
-                return Observation("broken", str(error), "fatal")
+            # Even a denial says nothing of the machine, whose heartbeats may go on.
             return Observation("unknown", str(error))
 
     def _release(self, *resources: Resource) -> None:

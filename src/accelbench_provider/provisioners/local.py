@@ -10,13 +10,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
 import accelbench_provider
-from accelbench_provider.errors import SpecError
+from accelbench_provider.errors import SpecError, StoreError
 from accelbench_provider.provisioners.base import (
     Observation,
     Owned,
@@ -26,12 +27,13 @@ from accelbench_provider.provisioners.base import (
     Scope,
 )
 from accelbench_provider.spec.targets import Local
-from accelbench_provider.wire.layout import PLAN
-from accelbench_provider.wire.markers import Attempt
+from accelbench_provider.wire.layout import PLAN, attempt_path, heartbeats_path
+from accelbench_provider.wire.markers import Attempt, Heartbeat
 from accelbench_provider.wire.plan import Plan, is_release
 
 LABEL = "ACCELBENCH_LOCAL_ATTEMPT"
 GRACE = 5.0
+SILENCE = 120.0
 
 _RUNNER = "accelbench_provider.runner"
 _TORCH_VERSION = "import importlib.metadata as m; print(m.version('torch'))"
@@ -100,8 +102,7 @@ class LocalProvisioner:
 
     def observe(self, resource: Resource) -> Observation:
         if resource.zone != self._host:
-            # Another worker's process cannot be seen from here. Its heartbeats tell the rest.
-            return Observation("unknown", f"it runs on {resource.zone}", releasable=False)
+            return self._observe_from_afar(resource)
         processes = self._processes(resource)
         if any(map(_is_runner, processes)):
             return Observation("running")
@@ -132,6 +133,24 @@ class LocalProvisioner:
             for _, label in self._labelled()
         }
         return sorted(found, key=lambda owned: owned.resource.name)
+
+    def _observe_from_afar(self, resource: Resource) -> Observation:
+        """Another worker's process cannot be seen or ended from here, but it stops by itself when
+        the ledger says that its attempt is over."""
+        files, number = self._scope.files, int(resource.name.rpartition("-")[2])
+        try:
+            if any(marker.kind != "started" for marker in files.markers(number)):
+                return Observation("absent")
+            beats = files.paths(heartbeats_path(number))
+            if beats:
+                heard = files.require(beats[-1], Heartbeat).time
+            else:
+                heard = files.require(attempt_path(number), Attempt).created
+        except StoreError as error:
+            raise ProvisionError("slow_down", str(error)) from error
+        if time.time() - heard > SILENCE:
+            return Observation("absent", f"the runner on {resource.zone} went silent")
+        return Observation("unknown", f"it runs on {resource.zone}", releasable=False)
 
     def _environment(self, attempt: Attempt) -> dict[str, str]:
         # Airflow's variables hold its database's password and its connections.

@@ -6,13 +6,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from accelbench_provider.testing.emulator import Cloud
     from accelbench_provider.testing.integrity.dags import check_dag
     from accelbench_provider.testing.integrity.folders import assert_dag_folder, check_dag_folder
     from accelbench_provider.testing.integrity.problems import DagIntegrityError, Problem
 
-__all__ = ["DagIntegrityError", "Problem", "assert_dag_folder", "check_dag", "check_dag_folder"]
+__all__ = [
+    "Cloud",
+    "DagIntegrityError",
+    "Problem",
+    "assert_dag_folder",
+    "check_dag",
+    "check_dag_folder",
+]
 
 _HOMES = {
+    "Cloud": "emulator",
     "DagIntegrityError": "integrity.problems",
     "Problem": "integrity.problems",
     "assert_dag_folder": "integrity.folders",

@@ -32,7 +32,10 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 def suggest(wrong: str, names: Iterable[str]) -> str:
     """The remedy for a wrong name: the nearest valid one, or else the choices."""
     known = {name.lower(): name for name in names}
-    nearest = difflib.get_close_matches(wrong.lower()[:100], known, n=1, cutoff=0.55)
+    wrong = wrong.lower()[:100]
+    # difflib makes little of two swapped letters, which is the commonest slip.
+    swapped = [name for name in known if sorted(name) == sorted(wrong)]
+    nearest = difflib.get_close_matches(wrong, swapped or known, n=1, cutoff=0.55)
     if nearest:
         return f"Did you mean {known[nearest[0]]!r}?"
     listed = list(known.values())

@@ -12,6 +12,7 @@ _LOCATION = "projects/[^/]+/locations/[^/]+"
 _CLUSTER = f"{_LOCATION}/clusters/[^/:]+"
 _POOLS = f"/v1/({_CLUSTER})/nodePools"
 _POOL = f"/v1/({_CLUSTER}/nodePools/[^/:]+)"
+_OPERATIONS = f"/v1/({_LOCATION})/operations"
 _OPERATION = f"/v1/({_LOCATION}/operations/[^/:]+)"
 
 
@@ -23,6 +24,7 @@ def service(world: World) -> Service:
         rpc("GET", _POOLS, container_v1.ListNodePoolsRequest, gke.list_node_pools),
         rpc("GET", _POOL, container_v1.GetNodePoolRequest, gke.get_node_pool),
         rpc("DELETE", _POOL, container_v1.DeleteNodePoolRequest, gke.delete_node_pool),
+        rpc("GET", _OPERATIONS, container_v1.ListOperationsRequest, gke.list_operations),
         rpc("GET", _OPERATION, container_v1.GetOperationRequest, gke.get_operation),
     ]
     return Service(routes, world.tokens)

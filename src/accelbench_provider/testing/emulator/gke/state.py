@@ -82,6 +82,14 @@ class Gke:
             self._context.soon(lambda: self._remove(cluster, pool, drained, deadline))
             return Operation(operation)
 
+    def list_operations(
+        self, request: container_v1.ListOperationsRequest
+    ) -> container_v1.ListOperationsResponse:
+        with self._call("list_operations", request.parent, "operations.list"):
+            operations = self._operations.items()
+            here = [op for name, op in operations if name.startswith(f"{request.parent}/")]
+            return container_v1.ListOperationsResponse(operations=here)
+
     def get_operation(self, request: container_v1.GetOperationRequest) -> Operation:
         with self._call("get_operation", request.name, "operations.get"):
             if request.name not in self._operations:

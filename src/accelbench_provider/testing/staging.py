@@ -1,0 +1,48 @@
+"""Setting an emulated cloud up as a fleet expects to find the real one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from accelbench_provider.spec.targets import GkePool, Target
+from accelbench_provider.spec.targets.gke import AUTOPILOT
+from accelbench_provider.spec.targets.google import GoogleTarget, region_of
+from accelbench_provider.testing.emulator import Cloud
+from accelbench_provider.testing.emulator.world import RUNNER
+from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
+
+
+def stage(cloud: Cloud, targets: Iterable[Target], entrypoint: Sequence[str] = RUNNER) -> None:
+    """Add the images, clusters, namespaces and node pools that resolved targets name."""
+    images = set()
+    clusters: dict[tuple[str, str, str], list[GkePool]] = defaultdict(list)
+    for target in targets:
+        if isinstance(target, GoogleTarget):
+            images.add(str(target.image))
+        if isinstance(target, GkePool):
+            location, _, name = str(target.cluster).partition("/")
+            clusters[str(target.project), location, name].append(target)
+    for image in images:
+        labels = {PROTOCOL_LABEL: str(PROTOCOL)}
+        cloud.add_image(image, labels=labels, entrypoint=entrypoint)
+    for (project, location, name), users in clusters.items():
+        is_regional = location == region_of(location)
+        zones = [f"{location}-{zone}" for zone in "abc"] if is_regional else [location]
+        zones = list(dict.fromkeys([*zones, *(zone for user in users for zone in user.zones)]))
+        autopilot = any(user.node_pool == AUTOPILOT for user in users)
+        cloud.add_cluster(project, location, name, zones=zones, autopilot=autopilot)
+        for user in users:
+            accounts = [user.service_account] if user.service_account else []
+            cloud.add_namespace(project, location, name, user.namespace, service_accounts=accounts)
+        for pool, user in {user.node_pool: user for user in users}.items():
+            if pool not in (None, AUTOPILOT):
+                cloud.add_node_pool(
+                    project,
+                    location,
+                    name,
+                    str(pool),
+                    accelerator_type=user.hardware.accelerator_type,
+                    count=user.count,
+                    machine_type=user.hardware.machine_type,
+                )

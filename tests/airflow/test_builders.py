@@ -1,0 +1,115 @@
+import json
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from airflow.providers.common.compat.sdk import DAG, TaskGroup
+
+import accelbench_provider
+from accelbench_provider import (
+    AccelbenchError,
+    GkePool,
+    Local,
+    Models,
+    SpecError,
+    benchmark,
+    benchmark_dag,
+    fleet_dag,
+)
+from accelbench_provider.testing import check_dag
+from tests.support.command import local, write_fleet
+
+
+def test_a_group_is_six_tasks_in_any_dag_whatever_its_default_args():
+    risky = {"execution_timeout": timedelta(seconds=1), "depends_on_past": True, "retries": 0}
+    with DAG("plain", schedule=None, default_args=risky) as dag:
+        group = benchmark(Models("mlp"), on=Local("cpu"))
+    assert type(group) is TaskGroup
+    upstream = {
+        task.task_id.partition(".")[2]: {name.partition(".")[2] for name in task.upstream_task_ids}
+        for task in dag.tasks
+    }
+    assert upstream == {
+        "plan": set(),
+        "provision": {"plan"},
+        "run": {"provision"},
+        "teardown": {"plan", "provision", "run"},
+        "collect": {"plan", "run"},
+        "verdict": {"plan", "teardown", "collect"},
+    }
+    teardown = dag.get_task("local-cpu.teardown")
+    assert (teardown.execution_timeout, teardown.depends_on_past) == (None, False)
+    assert teardown.retries > 0
+    assert check_dag(dag) == []
+
+
+def test_benchmark_dag_has_safe_defaults_and_the_form():
+    with benchmark_dag("nightly", params={"mine": 1}) as dag:
+        benchmark(Models("my.models:big", params={"depth": 4}), on=Local())
+    assert (dag.catchup, dag.max_active_runs, dag.is_paused_upon_creation) == (False, 1, True)
+    assert dag.fileloc == __file__
+    expected = {"models", "targets", "modes", "backends", "release", "smoke", "depth", "mine"}
+    assert expected <= set(dag.params)
+    depth = dag.params.get_param("depth")
+    assert (depth.value, depth.schema["type"]) == (4, "integer")
+    for given in ("a, b", ["a", "b"]):
+        assert dag.params.get_param("models").resolve(given) == given
+
+
+def test_a_parameter_on_which_workloads_differ_has_no_default_on_the_form():
+    with benchmark_dag("nightly") as dag:
+        benchmark([Models("a:b", params={"depth": n}) for n in (2, 4)], on=Local())
+    assert dag.params["depth"] is None
+
+
+def test_fleet_dag_builds_the_same_from_a_file(tmp_path):
+    path = write_fleet(tmp_path, [local("a"), {"gpu": "L4"}], fleet={"schedule": "@daily"})
+    dag = fleet_dag(path, tags=["team"])
+    assert (dag.dag_id, sorted(dag.tags)) == ("fleet", ["accelbench", "team"])
+    assert sorted(dag.task_group.children) == ["a", "l4-x1"]
+    assert check_dag(dag) == []
+
+
+@pytest.mark.parametrize(
+    ("build", "said"),
+    [
+        (lambda: [benchmark(Models(), on=Local()) for _ in "ab"], "two targets are named"),
+        (lambda: [benchmark(Models(), on=Local(name=n)) for n in "aA"], "two targets are named"),
+        (lambda: benchmark(Local(), on=Models()), "takes a workload"),
+        (
+            lambda: benchmark(Models(release="2.9", backends="xla"), on=GkePool("L4")),
+            "no XLA on CUDA",
+        ),
+        (lambda: benchmark_dag("a", dagrun_timeout=timedelta(hours=1)), "teardown"),
+    ],
+)
+def test_a_mistake_is_refused_as_the_dag_is_built(build, said):
+    with pytest.raises(SpecError, match=said), benchmark_dag("mistaken"):
+        build()
+
+
+def test_benchmark_outside_a_dag_says_where_to_call_it():
+    with pytest.raises(AccelbenchError, match="with benchmark_dag"):
+        benchmark(Models(), on=Local())
+
+
+def test_every_export_exists_and_none_shares_a_submodules_name():
+    modules = {path.stem for path in Path(accelbench_provider.__path__[0]).iterdir()}
+    assert not modules & set(accelbench_provider.__all__)
+    for name in accelbench_provider.__all__:
+        assert getattr(accelbench_provider, name).__name__ == name
+
+
+def test_parsing_a_dag_imports_nothing_heavy(tmp_path):
+    path = write_fleet(tmp_path, [local(), {"gpu": "L4"}, {"tpu": "v4-8", "zones": "us-east5-a"}])
+    code = (
+        "import json, sys; from airflow import DAG; DAG('empty'); before = set(sys.modules); "
+        "import accelbench_provider; accelbench_provider.fleet_dag(sys.argv[1]); "
+        "print(json.dumps([name for name in sys.modules if name not in before]))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code, path], text=True)
+    added = {name.partition(".")[0] for name in json.loads(output.splitlines()[-1])}
+    assert "accelbench_provider" in added
+    assert not added & {"torch", "pyarrow", "numpy", "google", "kubernetes", "grpc", "typer"}

@@ -1,0 +1,170 @@
+import base64
+
+import pytest
+from google.cloud import container_v1
+
+from accelbench_provider import AccelbenchError, GkePool
+from accelbench_provider.provisioners.google.gke_api import KubernetesApi, choose_endpoint
+from accelbench_provider.wire.plan import PROTOCOL_LABEL
+from tests.support.cloud import CLUSTER, INSTANT_RUNNER, Rental
+from tests.support.runs import eventually
+
+CLUSTER_NAME = "projects/{}/locations/{}/clusters/{}".format(*CLUSTER)
+
+
+def gke(rental):
+    return container_v1.ClusterManagerClient(**rental.access.client_arguments("container"))
+
+
+def made(rental):
+    """The pool and the Job as Google holds them."""
+    rental.until("started")
+    name = rental.entries()[-1].attempt.name
+    api = KubernetesApi(gke(rental).get_cluster(name=CLUSTER_NAME), "ip", rental.access)
+    job = api.call("read", api.batch.read_namespaced_job, name, rental.target.namespace)
+    return gke(rental).get_node_pool(name=f"{CLUSTER_NAME}/nodePools/{name}"), job
+
+
+def on_a_cluster(cloud, target, **options):
+    rental = Rental(cloud, target, entrypoint=None)
+    cloud.add_image(rental.target.image, labels={PROTOCOL_LABEL: "1"}, entrypoint=INSTANT_RUNNER)
+    cloud.add_cluster(*CLUSTER, **options)
+    return rental
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        GkePool("V100", count=2),
+        GkePool("T4", capacity="spot"),
+        GkePool("A100", capacity="reserved", reservation="mine"),
+        GkePool("A100-80GB", driver="default"),
+        GkePool("H100", count=8),
+        GkePool("H100", count=2, capacity="flex-start"),
+    ],
+    ids=lambda target: f"{target.label}-{target.capacity[0]}",
+)
+def test_each_gpu_and_kind_of_capacity_gets_one_node_in_one_zone(cloud, hold, target):
+    rental = Rental(cloud, target)
+    pool, job = made(rental)
+    capacity, config = target.capacity[0], pool.config
+    assert (len(pool.locations), pool.autoscaling.max_node_count) == (1, 1)
+    assert (config.spot, config.flex_start) == (capacity == "spot", capacity == "flex-start")
+    assert list(config.reservation_affinity.values) == ["mine"] * (capacity == "reserved")
+    (container,) = job["spec"]["template"]["spec"]["containers"]
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": str(target.count)}
+    hold.unlink()
+    assert rental.whole() is None
+
+
+def test_the_options_reach_the_pool_and_the_job(cloud, hold):
+    options = {"disk_size": "500GB", "shared_memory": 4, "namespace": "perf", "driver": "default"}
+    pool, job = made(Rental(cloud, GkePool("L4", service_account="runner", **options)))
+    driver = pool.config.accelerators[0].gpu_driver_installation_config.gpu_driver_version
+    assert (pool.config.disk_size_gb, driver.name) == (500, "DEFAULT")
+    assert pool.config.workload_metadata_config.mode.name == "GKE_METADATA"
+    template = job["spec"]["template"]
+    assert template["spec"]["serviceAccountName"] == "runner"
+    assert template["spec"]["volumes"][0]["emptyDir"] == {"medium": "Memory", "sizeLimit": "4Gi"}
+    evictable = template["metadata"]["annotations"][
+        "cluster-autoscaler.kubernetes.io/safe-to-evict"
+    ]
+    assert evictable == "false"
+
+
+def test_with_airflow_away_the_pool_goes_down_to_no_nodes(cloud, hold):
+    rental = Rental(cloud, GkePool("L4"))
+    pool, _ = made(rental)
+    assert cloud.gke.running(pool.name)
+    hold.unlink()
+    eventually(lambda: not cloud.gke.running(pool.name))
+    assert rental.whole() is None
+
+
+@pytest.mark.parametrize("node_pool", ["theirs", "autopilot"])
+def test_an_existing_pool_or_autopilot_gets_a_job_and_is_never_deleted(cloud, node_pool):
+    assert Rental(cloud, GkePool("L4", node_pool=node_pool)).whole() is None
+    methods = {call.method for call in cloud.calls}
+    assert {"create_job", "delete_job"} <= methods
+    assert not {"create_node_pool", "delete_node_pool"} & methods
+
+
+def test_without_zones_it_picks_among_those_of_the_cluster_that_have_the_gpu(cloud):
+    rental = on_a_cluster(cloud, GkePool("L4"), zones=["us-central1-f", "us-central1-c"])
+    cloud.compute.gpus["us-central1-f"] = {"nvidia-tesla-t4"}
+    assert rental.whole() is None
+    assert rental.attempts() == [("us-central1-c", "on-demand", "done")]
+
+
+def test_a_busy_cluster_is_waited_for_above_all_in_teardown(cloud):
+    for verb in ("create", "delete"):
+        cloud.faults.busy_cluster.set(times=2, method=f"{verb}_node_pool")
+    rental = Rental(cloud, GkePool("L4"))
+    assert rental.whole() is None
+    assert (len(rental.entries()), cloud.faults.busy_cluster.strikes) == (1, 4)
+
+
+def test_the_pool_goes_even_while_kubernetes_cannot_be_reached(cloud, hold):
+    rental = Rental(cloud, GkePool("L4"))
+    rental.until("started")
+    cloud.faults.unavailable.set(service="kubernetes")
+    teardown = rental.driver("gone")
+    eventually(lambda: teardown.advance() and not any("nodePools" in r for r in cloud.resources()))
+    cloud.faults.clear()
+    rental.until("gone")
+    assert cloud.resources() == []
+
+
+@pytest.mark.parametrize(
+    ("options", "limit"),
+    [
+        ({"boot_timeout": "2s"}, "boot_timeout"),
+        ({"node_pool": "a", "queue_timeout": "2s"}, "queue"),
+    ],
+)
+def test_a_pod_that_cannot_be_scheduled_fails_with_the_schedulers_words(cloud, options, limit):
+    cloud.faults.unschedulable.set()
+    reason = Rental(cloud, GkePool("L4", **options)).whole()
+    assert limit in reason
+    assert "Insufficient nvidia.com/gpu" in reason
+
+
+@pytest.mark.parametrize(
+    ("target", "cluster", "said"),
+    [
+        ({"cluster": "us-central1/bnch"}, {}, "has no cluster us-central1/bnch"),
+        ({"namespace": "perf"}, {}, "has no namespace perf"),
+        ({"service_account": "runner"}, {}, "has no service account runner"),
+        ({"service_account": "runner"}, {"workload_identity": False}, "needs Workload Identity"),
+        ({"node_pool": "gpus"}, {}, "has no node pool gpus. It has: default-pool"),
+        ({"node_pool": "default-pool"}, {}, "have no GPU, not 1 L4"),
+        ({}, {"autopilot": True}, "Set node_pool: autopilot"),
+    ],
+)
+def test_plan_finds_what_is_wrong_with_the_cluster(cloud, target, cluster, said):
+    with pytest.raises(AccelbenchError, match=said):
+        on_a_cluster(cloud, GkePool("L4", **target), **cluster).plan()
+    assert cloud.resources() == []
+
+
+DNS = "gke-1.us-central1.gke.goog"
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "is_open", "wanted", "chosen"),
+    [
+        ("10.0.0.2", False, "auto", ("10.0.0.2", b"ca")),
+        ("10.0.0.2", True, "auto", (DNS, None)),
+        ("10.0.0.2", True, "ip", ("10.0.0.2", b"ca")),
+        ("10.0.0.2", False, "dns", (DNS, None)),
+        (DNS, False, "auto", (DNS, None)),
+    ],
+)
+def test_the_clusters_ca_is_trusted_for_its_ip_and_not_its_name(endpoint, is_open, wanted, chosen):
+    dns = {"dns_endpoint_config": {"endpoint": DNS, "allow_external_traffic": is_open}}
+    cluster = container_v1.Cluster(
+        endpoint=endpoint,
+        control_plane_endpoints_config=dns,
+        master_auth={"cluster_ca_certificate": base64.b64encode(b"ca").decode()},
+    )
+    assert choose_endpoint(cluster, wanted) == chosen

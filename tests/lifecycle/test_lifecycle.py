@@ -1,0 +1,131 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from accelbench_provider.errors import StoreError
+from accelbench_provider.lifecycle.steps import GiveUp, Reached
+from accelbench_provider.wire.ledger import Ledger
+from tests.lifecycle.world import FATES, World
+
+RECOVERABLE = ["refused", "stockout", "preempted", "vanishes", "silent"]
+MISHAPS = st.dictionaries(st.integers(1, 25), st.sampled_from(["crash", "lose"]), max_size=4)
+
+
+def whole_group(world):
+    result = world.task("started")
+    if isinstance(result, Reached):
+        result = world.task("finished")
+    assert world.task("gone") == Reached()
+    return result
+
+
+def keys(world):
+    return sorted(name.key for name in world.files.outcomes())
+
+
+def everything(world):
+    return sorted(experiment.key for experiment in world.plan.experiments())
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(FATES), max_size=5), MISHAPS)
+def test_whatever_fails_and_whenever_nothing_is_left_and_nothing_is_measured_twice(fates, mishaps):
+    world = World(fates, mishaps)
+    result = whole_group(world)
+    assert world.machines == {}
+    assert world.most_at_once <= 1
+    assert len(keys(world)) == len(set(keys(world)))
+    assert isinstance(result, GiveUp) or keys(world) == everything(world)
+    history = Ledger(world.files).read()
+    assert set(world.rented) <= {entry.attempt for entry in history.entries}
+    assert all(entry.ending for entry in history.entries)
+    assert "closed" in history.notes
+
+
+@given(st.lists(st.sampled_from(RECOVERABLE), max_size=2), MISHAPS)
+def test_a_run_survives_two_lost_or_refused_machines_and_its_own_crashes(fates, mishaps):
+    world = World(fates, mishaps)
+    assert whole_group(world) == Reached()
+    assert keys(world) == everything(world)
+
+
+@given(st.integers(0, 8), st.sampled_from(FATES))
+def test_cancelling_at_any_moment_rents_nothing_more(ticks, fate):
+    world = World([fate])
+    cancel_at = world.now + 30 * ticks
+
+    def cancel():
+        if world.now >= cancel_at:
+            Ledger(world.files).note_round(1, "cancelled", 0)
+
+    cancel()
+    world.task("finished", between=cancel)
+    assert all(attempt.created < cancel_at for attempt in world.rented)
+    assert world.task("gone") == Reached()
+    assert world.machines == {}
+
+
+def test_provision_ends_at_the_start_marker_and_leaves_the_machine_working():
+    world = World()
+    assert world.task("started") == Reached()
+    assert len(world.machines) == 1
+    assert keys(world) != everything(world)
+
+
+def test_the_release_is_asked_for_without_waiting_for_teardown():
+    world = World()
+    world.task("finished")
+    assert [machine.dying is not None for machine in world.machines.values()] == [True]
+
+
+def test_a_done_marker_wins_over_the_loss_of_its_machine():
+    world = World(["deletes itself"])
+    assert whole_group(world) == Reached()
+    assert [e.ending.cause for e in Ledger(world.files).read().entries] == ["done"]
+
+
+def test_placements_are_tried_in_their_order():
+    world = World(["stockout"] * 3)
+    whole_group(world)
+    places = [(attempt.zone, attempt.capacity) for attempt in world.rented]
+    assert places == [("a", "spot"), ("b", "spot"), ("a", "on-demand"), ("a", "spot")]
+
+
+@pytest.mark.parametrize(
+    ("fates", "said"),
+    [
+        (["queues"], "no capacity within queue_timeout (20m)"),
+        (["refused"] * 99, "The last answer: none in the zone"),
+        (["never boots"], "did not start within boot_timeout (5m)"),
+        (["fails"], "no device"),
+        (
+            ["preempted", "vanishes", "silent"],
+            "3 machines were lost. The last: no heartbeat for 5m",
+        ),
+    ],
+)
+def test_every_wait_ends_with_its_cause(fates, said):
+    assert said in whole_group(World(fates)).reason
+
+
+def test_clearing_run_after_its_teardown_runs_what_never_ran():
+    world = World(["fails"])
+    assert isinstance(whole_group(world), GiveUp)
+    assert world.task("finished") == Reached()
+    assert keys(world) == everything(world)
+    assert "closed" not in Ledger(world.files).read().notes
+
+
+def test_clearing_a_run_that_passed_rents_nothing():
+    world = World()
+    assert [whole_group(world), whole_group(world)] == [Reached(), Reached()]
+    assert len(world.rented) == 1
+
+
+def test_teardown_finds_the_machine_by_its_label_when_the_store_is_down():
+    world = World()
+    world.task("started")
+    world.store_is_down = True
+    with pytest.raises(StoreError):
+        world.task("gone")
+    assert world.machines == {}

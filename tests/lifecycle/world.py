@@ -1,0 +1,206 @@
+"""A cloud, a store and a clock in memory, which misbehave as a script says."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+
+from accelbench_provider import Local
+from accelbench_provider.errors import StoreError
+from accelbench_provider.lifecycle.clearing import Clearing
+from accelbench_provider.lifecycle.driver import Surroundings
+from accelbench_provider.lifecycle.holding import Holding
+from accelbench_provider.lifecycle.steps import Wait
+from accelbench_provider.provisioners.base import (
+    Observation,
+    Owned,
+    Placement,
+    ProvisionError,
+    Resource,
+    Scope,
+)
+from accelbench_provider.spec.planning import Run, make_plan
+from accelbench_provider.wire.layout import PLAN, GroupFiles, heartbeats_path, marker_path, settled
+from accelbench_provider.wire.markers import Attempt, Heartbeat, Marker
+from tests.support.outcomes import write_outcome
+from tests.support.runs import quick
+
+# What becomes of each machine in turn. After the last, machines are healthy.
+FATES = ["healthy", "refused", "stockout", "queues", "preempted", "vanishes", "silent"]
+FATES += ["never boots", "fails", "deletes itself"]
+TICK = 30
+
+
+class Crash(BaseException):
+    """The task's process dies."""
+
+
+@dataclass
+class Machine:
+    attempt: Attempt
+    fate: str
+    age: int = 0
+    dying: int | None = None
+
+
+@dataclass
+class World:
+    fates: list = field(default_factory=list)
+    # By the number of a call that changes something: `crash` before it, or `lose` its reply.
+    mishaps: dict = field(default_factory=dict)
+    now: float = 1000.0
+    calls: int = 0
+    store_is_down: bool = False
+    objects: dict = field(default_factory=dict)
+    machines: dict = field(default_factory=dict)
+    rented: list = field(default_factory=list)
+    most_at_once: int = 0
+
+    url = "/memory"
+    poll_interval = 10.0
+
+    def __post_init__(self):
+        target = Local(queue_timeout="20m", boot_timeout="5m")
+        run = Run("fleet", "tests", datetime(2026, 1, 1, tzinfo=timezone.utc), "run")
+        self.plan = make_plan(run, [quick("mlp", repeats=4, timeout="1h")], target, False)
+        self.files = GroupFiles(self, run.fleet, run.id, target.label)
+        self.scope = Scope("tests", self.files, credentials=None)
+        self._is_task = False
+        self.files.put(PLAN, self.plan)
+
+    def task(self, goal, between=lambda: None):
+        """One Airflow task: it acts, defers, resumes, and is retried if it dies."""
+        surroundings = Surroundings(self.scope, self, lambda line: None, lambda: self.now)
+
+        def driver(watch):
+            if goal == "gone":
+                return Clearing(surroundings, watch)
+            return Holding(surroundings, self.plan, goal, watch)
+
+        watch = None
+        for _ in range(1000):
+            try:
+                self._is_task = True
+                operator = driver(watch)
+                pause = operator.advance()
+            except Crash:
+                watch = None
+                continue
+            finally:
+                self._is_task = False
+            if not isinstance(pause, Wait):
+                return pause
+            trigger = driver(operator.watch)
+            while self.now < pause.until:
+                self.tick()
+                between()
+                if not isinstance(trigger.look(), Wait):
+                    break
+            watch = trigger.watch
+        raise AssertionError("the task never ended")
+
+    def tick(self):
+        self.now += TICK
+        for name, machine in list(self.machines.items()):
+            machine.age += 1
+            if machine.dying is not None:
+                machine.dying -= 1
+                if machine.dying <= 0:
+                    del self.machines[name]
+            elif machine.age >= 2 and not self.store_is_down:
+                self._work(machine)
+
+    def _work(self, machine):
+        attempt, fate = machine.attempt, machine.fate
+
+        def mark(kind, detail=""):
+            self.files.put(marker_path(attempt.number, 0, "boot", kind), Marker(0, detail))
+
+        if fate in ("stockout", "queues", "never boots"):
+            return
+        mark("started")
+        if machine.age > 2 and fate in ("preempted", "vanishes", "silent", "fails"):
+            if fate == "fails":
+                mark("failed", "no device")
+            if fate == "vanishes":
+                del self.machines[attempt.name]
+            return
+        self.files.put(f"{heartbeats_path(attempt.number)}/{machine.age:04}", Heartbeat(0, 0, 0))
+        done = settled(self.files.outcomes(), attempt.round)
+        if left := [e for e in self.plan.experiments() if e.key not in done]:
+            write_outcome(self.files, left[0], attempt=attempt.number, round=attempt.round)
+            return
+        mark("done")
+        if fate == "deletes itself":
+            del self.machines[attempt.name]
+
+    def _changing(self, change):
+        if not self._is_task:
+            return change()
+        self.calls += 1
+        mishap = self.mishaps.get(self.calls)
+        if mishap == "crash":
+            raise Crash
+        result = change()
+        if mishap == "lose":
+            raise Crash
+        return result
+
+    # The provisioner.
+
+    def placements(self):
+        return [Placement("a", "spot"), Placement("b", "spot"), Placement("a", "on-demand")]
+
+    def console_url(self, resource):
+        return None
+
+    def start(self, attempt):
+        def start():
+            fate = (self.fates[attempt.number - 1 :] or ["healthy"])[0]
+            if fate == "refused":
+                raise ProvisionError("no_capacity", "none in the zone")
+            if attempt.name not in self.machines:
+                self.machines[attempt.name] = Machine(attempt, fate)
+                self.rented.append(attempt)
+            self.most_at_once = max(self.most_at_once, len(self.machines))
+
+        self._changing(start)
+
+    def observe(self, resource):
+        machine = self.machines.get(resource.name)
+        if machine is None:
+            return Observation("absent")
+        if machine.dying is not None:
+            return Observation("deleting", releasable=False)
+        if machine.fate == "queues" or machine.age < 1:
+            return Observation("queued")
+        if machine.fate == "stockout":
+            return Observation("broken", "none in the zone", "no_capacity")
+        if machine.fate == "preempted" and machine.age > 2:
+            return Observation("broken", "preempted")
+        return Observation("running")
+
+    def release(self, resource):
+        def release():
+            if (machine := self.machines.get(resource.name)) and machine.dying is None:
+                machine.dying = 3
+
+        self._changing(release)
+
+    def owned(self):
+        attempts = [machine.attempt for machine in self.machines.values()]
+        return [Owned(Resource.of(a), self.scope.group, a.expires) for a in attempts]
+
+    # The store.
+
+    def _reachable(self):
+        if self.store_is_down:
+            raise StoreError("the store is down")
+        return self.objects
+
+    def create(self, name, data):
+        return self._changing(lambda: self._reachable().setdefault(name, data) == data)
+
+    def read(self, name):
+        return self._reachable().get(name)
+
+    def names(self, folder, after=""):
+        return sorted(n for n in self._reachable() if n.rpartition("/")[0] == folder and n > after)

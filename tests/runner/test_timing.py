@@ -1,0 +1,45 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from accelbench_provider.runner.measuring.problems import Unmeasurable
+from accelbench_provider.runner.measuring.timing import Timer
+
+
+class Device:
+    """Takes 1 s for a step, and 100 s more for those that compile."""
+
+    def __init__(self, compiles):
+        self.compiles = compiles
+        self.steps = self.compiled = self.now = 0
+
+    def step(self):
+        compiling = self.compiles(self.steps)
+        self.steps += 1
+        self.compiled += compiling
+        self.now += 1 + 100 * compiling
+
+    def timed(self, steps):
+        timer = Timer(self.step, lambda: self.compiled, lambda: self.now)
+        timer.warm_up(0, lambda result: None)
+        timer.sample(steps, 0)
+        return timer
+
+
+@given(st.sets(st.integers(0, 60), max_size=15), st.integers(1, 30))
+def test_no_step_that_compiled_is_ever_among_the_samples(compiling, steps):
+    device = Device(compiling.__contains__)
+    timer = device.timed(steps)
+    assert timer.samples == [1] * steps
+    assert (timer.compile_time or 0) + 100 * timer.recompilations == 100 * device.compiled
+
+
+def test_compiling_in_the_second_step_too_is_compile_time():
+    timer = Device(lambda step: step < 2).timed(5)
+    assert (timer.compile_time, timer.recompilations) == (200, 0)
+
+
+@pytest.mark.parametrize("first", [0, 5])
+def test_a_step_that_always_compiles_has_no_step_time(first):
+    with pytest.raises(Unmeasurable, match="has not settled"):
+        Device(lambda step: step >= first).timed(10)

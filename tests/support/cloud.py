@@ -1,0 +1,96 @@
+"""One target, taken through the production provisioners and lifecycle against an emulated cloud."""
+
+import sys
+import time
+from datetime import datetime, timezone
+from pathlib import Path
+
+from accelbench_provider.lifecycle.clearing import Clearing
+from accelbench_provider.lifecycle.driver import Surroundings
+from accelbench_provider.lifecycle.holding import Holding
+from accelbench_provider.lifecycle.steps import Wait
+from accelbench_provider.provisioners import provisioner_for
+from accelbench_provider.provisioners.base import Scope
+from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
+from accelbench_provider.spec.planning import Run, make_plan
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.targets import parse_target
+from accelbench_provider.testing.staging import stage
+from accelbench_provider.wire.layout import PLAN, GroupFiles
+from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.wire.stores import open_store
+from tests.support.needs import TORCH_PYTHON
+from tests.support.runs import Measured, quick
+
+BUCKET = "bucket"
+SETTINGS = Settings(
+    results=f"gs://{BUCKET}/results",
+    project="a-project",
+    image_repository="us-docker.pkg.dev/a-project/images",
+    cluster="us-central1/bench",
+)
+CLUSTER = ("a-project", "us-central1", "bench")
+INSTANT_RUNNER = (sys.executable, str(Path(__file__).with_name("instant_runner.py")))
+REAL_RUNNER = (TORCH_PYTHON, "-m", "accelbench_provider.runner")
+
+
+def access_to(cloud):
+    quick_cloud = {"poll_interval": 0.1, "patience": 2}
+    return Access.to_emulator(cloud.connection_extra()[EMULATOR_KEY] | quick_cloud)
+
+
+class Rental:
+    """With `entrypoint=None` the cloud is left as it is, for a test that sets it up itself."""
+
+    def __init__(self, cloud, target, workload=None, entrypoint=INSTANT_RUNNER, **settings):
+        self.cloud = cloud
+        self.settings = SETTINGS.changed(**settings)
+        self.workloads = [workload or quick("mlp", repeats=2)]
+        self.target = target.resolved(self.settings, self.workloads)
+        if entrypoint:
+            stage(cloud, [self.target], entrypoint)
+        self.access = access_to(cloud)
+        self.run = Run("fleet", self.settings.installation_id, datetime.now(timezone.utc), "run")
+        store = open_store(self.settings.results, self.access.storage_client)
+        self.files = GroupFiles(store, self.run.fleet, self.run.id, target.label)
+        self.scope = Scope(self.run.installation, self.files, credentials=self)
+        self.measured = Measured(self.files)
+        self.lines = []
+
+    def google(self, connection, impersonation_chain):
+        return self.access
+
+    def plan(self):
+        plan = make_plan(self.run, self.workloads, self.target, smoke=False)
+        plan = provisioner_for(self.target, self.scope).check(plan)
+        self.files.put(PLAN, plan)
+        self.provisioner = provisioner_for(parse_target(plan.target_spec), self.scope)
+        return plan
+
+    def driver(self, goal):
+        if not hasattr(self, "provisioner"):
+            self.plan()
+        surroundings = Surroundings(self.scope, self.provisioner, self.lines.append)
+        if goal == "gone":
+            return Clearing(surroundings)
+        return Holding(surroundings, self.files.plan(), goal)
+
+    def until(self, goal, seconds=240):
+        driver, deadline = self.driver(goal), time.monotonic() + seconds
+        while isinstance(pause := driver.advance(), Wait):
+            assert time.monotonic() < deadline, (pause, self.lines)
+            time.sleep(0.1)
+        return pause
+
+    def whole(self):
+        """Run and tear down. The reason that the run gave up, or None."""
+        result = self.until("finished")
+        assert not hasattr(self.until("gone"), "reason")
+        assert self.cloud.resources() == []
+        return getattr(result, "reason", None)
+
+    def entries(self):
+        return Ledger(self.files).read().entries
+
+    def attempts(self):
+        return [(e.attempt.zone, e.attempt.capacity, e.ending.cause) for e in self.entries()]

@@ -1,0 +1,156 @@
+"""Model functions that behave, and misbehave, in known ways."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+
+class Doing(nn.Module):
+    def __init__(self, action):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+        self.action = action
+        self.calls = 0
+
+    def forward(self, x):
+        return self.action(self, self.layer(x))
+
+
+def doing(action, batch_size=3):
+    return Doing(action), torch.randn(batch_size, 4)
+
+
+def tiny(batch_size=3):
+    return nn.Linear(4, 4), torch.randn(batch_size, 4)
+
+
+def fixed_batch():
+    return tiny(5)
+
+
+def with_loss():
+    def loss(output):
+        print("own loss")
+        return output.sum()
+
+    return nn.Linear(4, 4), {"input": torch.randn(2, 4)}, loss
+
+
+def tells(**params):
+    cache = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"])
+    facts = {
+        "params": params,
+        "note": os.environ.get("NOTE"),
+        "threads": torch.get_num_threads(),
+        "random": torch.rand(1).item(),
+        "precision": torch.get_float32_matmul_precision(),
+        "cached": sorted(path.name for path in cache.iterdir()),
+        "pid": os.getpid(),
+    }
+    (cache / "left-behind").touch()
+    print(repr(facts))
+    return tiny()
+
+
+def sleeps():
+    return doing(lambda _, y: (time.sleep(0.02), y)[1])
+
+
+def slow_to_build():
+    time.sleep(600)
+
+
+def waits_for_a_gate():
+    Path(os.environ["GATE"] + ".reached").touch()
+    while not Path(os.environ["GATE"]).exists():
+        time.sleep(0.05)
+    return tiny()
+
+
+def raises():
+    print("about to fail")
+    raise ValueError("a wrong shape")
+
+
+def crashes():
+    ctypes.string_at(0)
+
+
+def exits():
+    os._exit(0)
+
+
+def is_killed():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def kills_its_parent():
+    os.kill(os.getppid(), signal.SIGKILL)
+    time.sleep(600)
+
+
+def exhausts_memory():
+    torch.empty(1 << 60, dtype=torch.uint8)
+
+
+def unsupported():
+    raise NotImplementedError("no such mode")
+
+
+def returns_nothing():
+    return None
+
+
+def floods():
+    print("first line")
+    for _ in range(5000):
+        print("x" * 10_000)
+    print("last line")
+    return tiny()
+
+
+def leaves_a_child():
+    stubborn = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    print(stubborn.pid)
+    return tiny()
+
+
+def random_dropout():
+    return doing(lambda _, y: nn.functional.dropout(y, 0.5))
+
+
+def wrong_on_xla():
+    return doing(lambda _, y: y * (1.1 if y.device.type == "xla" else 1.0))
+
+
+def falls_back():
+    return doing(lambda _, y: y * float(y.sum().item() < 1e9))
+
+
+def moves_to_the_cpu():
+    return doing(lambda _, y: y.cpu())
+
+
+def _growing(module, y, every):
+    module.calls += 1
+    return y.repeat(1 + module.calls // every, 1).sum()
+
+
+def recompiles_now_and_then():
+    return doing(lambda module, y: _growing(module, y, every=12))
+
+
+def never_settles():
+    return doing(lambda module, y: _growing(module, y, every=1))
+
+
+def tied():
+    module = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    module[1].weight = module[0].weight
+    return module, torch.randn(2, 4)
