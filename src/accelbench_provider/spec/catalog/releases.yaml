@@ -1,5 +1,14 @@
 # torch releases. `cuda` gives each build and the lowest compute capability that it supports; a GPU
 # gets the first build that supports it. `xla` is the torch_xla release that goes with it.
+#
+# Checked in 2026-12 against the packages' metadata: every version, which torchvision and libtpu go
+# with it, and each release's first CUDA build, which is the one that plain `pip install` gives.
+# From 0.29, torchvision serves any later torch. The other builds and the capabilities of 2.9 to
+# 2.14 are from PyTorch's support matrix.
+#
+# Unconfirmed: the other builds and the capabilities of 2.6 to 2.8; cu130 at 2.15, which was only
+# proposed; the capability at 2.16; which builds the nightly has; and XLA on CUDA at 2.6, whose
+# plugin was built for CUDA 12.1 and is not among the documented wheels.
 releases:
   "2.6":
     torch: 2.6.0
@@ -23,9 +32,9 @@ releases:
     xla: {torch_xla: 2.9.0, torch: 2.9.0, torchvision: 0.24.0, libtpu: 0.0.21, pythons: ["3.10", "3.11", "3.12", "3.13"]}
   "2.10": {torch: 2.10.0, torchvision: 0.25.0, cuda: {cu128: 7.0, cu126: 5.0, cu130: 7.5}}
   "2.11": {torch: 2.11.0, torchvision: 0.26.0, cuda: {cu130: 7.5, cu128: 7.5, cu126: 5.0}}
-  "2.12": {torch: 2.12.0, torchvision: 0.27.0, cuda: {cu130: 7.5, cu126: 5.0}}
-  "2.13": {torch: 2.13.0, torchvision: 0.28.0, cuda: {cu130: 7.5, cu126: 5.0}}
-  "2.14": {torch: 2.14.1, torchvision: 0.29.1, cuda: {cu130: 7.5, cu126: 5.0}}
-  "2.15": {torch: 2.15.0, torchvision: 0.30.0, cuda: {cu130: 7.5}}
-  "2.16": {torch: 2.16.0, torchvision: 0.31.0, cuda: {cu130: 7.5}}
-  nightly: {cuda: {cu130: 7.5}}
+  "2.12": {torch: 2.12.1, torchvision: 0.27.1, cuda: {cu130: 7.5, cu126: 5.0, cu132: 7.5}}
+  "2.13": {torch: 2.13.0, torchvision: 0.28.0, cuda: {cu130: 7.5, cu126: 5.0, cu132: 7.5}}
+  "2.14": {torch: 2.14.1, torchvision: 0.29.1, cuda: {cu130: 7.5, cu126: 5.0, cu132: 7.5}}
+  "2.15": {torch: 2.15.0, torchvision: 0.29.2, cuda: {cu132: 7.5, cu130: 7.5}}
+  "2.16": {torch: 2.16.0, torchvision: 0.29.2, cuda: {cu132: 7.5}}
+  nightly: {cuda: {cu132: 7.5}}
