@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from accelbench_provider.builders import benchmark, benchmark_dag, doctor_dag, fleet_dag
     from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
+    from accelbench_provider.operators.image import build_images
     from accelbench_provider.spec.targets import GkePool, Local, TpuVm
     from accelbench_provider.spec.workloads import Models, TorchBench
 
@@ -27,6 +28,7 @@ __all__ = [
     "TpuVm",
     "benchmark",
     "benchmark_dag",
+    "build_images",
     "doctor_dag",
     "fleet_dag",
 ]
@@ -42,6 +44,7 @@ _HOMES = {
     "TpuVm": "spec.targets",
     "benchmark": "builders",
     "benchmark_dag": "builders",
+    "build_images": "operators.image",
     "doctor_dag": "builders",
     "fleet_dag": "builders",
 }

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from accelbench_provider import __version__
-from accelbench_provider.cli import doctor, fleets, reading, running
+from accelbench_provider.cli import doctor, fleets, image, reading, running
 from accelbench_provider.cli.console import say
 from accelbench_provider.errors import AccelbenchError
 
@@ -24,6 +24,7 @@ for command in (
     reading.logs,
 ):
     app.command()(command)
+app.add_typer(image.app, name="image")
 
 
 def _show_version(asked: bool) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from accelbench_provider.testing.emulator import compute, resourcemanager, serviceusage
+from accelbench_provider.testing.emulator import cloudbuild, compute, resourcemanager, serviceusage
 from accelbench_provider.testing.emulator.core.context import Call
 from accelbench_provider.testing.emulator.gke import api as gke
 from accelbench_provider.testing.emulator.registry import api as registry
@@ -32,6 +32,7 @@ SERVICES: dict[str, Callable[[World], Service]] = {
     "container": gke.service,
     "storage": storage.service,
     "registry": registry.service,
+    "cloudbuild": cloudbuild.service,
     "compute": compute.service,
     "serviceusage": serviceusage.service,
     "resourcemanager": resourcemanager.service,

@@ -1,0 +1,37 @@
+# The runner's image. `accelbench image build` assembles the context (this folder, the package and
+# wheels/) and gives the arguments; `--dry-run` shows them. Each argument is declared just before
+# the step that reads it, so that changing one keeps the layers above.
+ARG ACCELBENCH_BASE=docker.io/library/python:3.12-slim-bookworm
+FROM ${ACCELBENCH_BASE}
+USER root
+
+ARG ACCELBENCH_PYTHON
+COPY system.sh python.sh /opt/accelbench/
+RUN ["/bin/sh", "/opt/accelbench/system.sh"]
+ENV PATH=/opt/accelbench/bin:$PATH
+
+ARG ACCELBENCH_PYTHONS
+ARG ACCELBENCH_TORCH
+ARG ACCELBENCH_TORCH_INDEX
+ARG ACCELBENCH_CUDA
+# Read by nothing. It differs whenever the same arguments may bring other files.
+ARG ACCELBENCH_STAMP
+COPY install.py /opt/accelbench/
+RUN --mount=type=bind,source=wheels,target=/run/wheels --mount=type=secret,id=ca-bundle \
+    ["python", "/opt/accelbench/install.py", "torch"]
+
+ARG ACCELBENCH_LIBRARIES
+ARG ACCELBENCH_FIND_LINKS
+RUN --mount=type=bind,source=wheels,target=/run/wheels --mount=type=secret,id=ca-bundle \
+    ["python", "/opt/accelbench/install.py", "libraries"]
+
+COPY accelbench_provider /opt/accelbench/accelbench_provider
+RUN ["python", "/opt/accelbench/install.py", "runner"]
+
+ARG ACCELBENCH_RELEASE
+ARG ACCELBENCH_IMPORTS
+ARG ACCELBENCH_OLDEST_NIGHT
+COPY check.py /opt/accelbench/
+RUN ["python", "/opt/accelbench/check.py"]
+
+ENTRYPOINT ["python", "-m", "accelbench_provider.runner"]

@@ -1,0 +1,142 @@
+"""The image's Python layers: `install.py torch|libraries|runner`, with ACCELBENCH_* variables.
+
+What the base image already holds stays at its version, except for torch's own family.
+"""
+
+from __future__ import annotations
+
+import compileall
+import importlib.metadata
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+CA_BUNDLE = Path("/run/secrets/ca-bundle")
+SITE = Path(sysconfig.get_path("purelib"))
+
+# Compiled against one torch, so they cannot outlive it.
+BUILT_FOR_TORCH = {"torch", "torchvision", "torchaudio", "torchao", "torch-xla"}
+BUILT_FOR_TORCH |= {"torch-xla-cuda-plugin", "libtpu", "libtpu-nightly"}
+# What torch brings along. The CUDA 12 and 13 libraries have different names and the same files.
+BROUGHT_BY_TORCH = re.compile(r"nvidia-|cuda-|(pytorch-)?triton")
+# Releases of torch disagree on these. pip moves one only if it has to.
+BOUND_BY_TORCH = {"sympy", "mpmath", "setuptools", "typing-extensions"}
+# From this release on, one torchaudio serves every torch.
+LAST_PAIRED_TORCHAUDIO = (2, 11)
+
+
+def argument(name: str) -> list[str]:
+    return os.environ.get(f"ACCELBENCH_{name}", "").split()
+
+
+def name_of(requirement: str) -> str:
+    return re.sub(r"[_.]", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
+
+
+def installed() -> dict[str, importlib.metadata.Distribution]:
+    importlib.invalidate_caches()
+    # In reverse, so that the copy which is first on the path wins.
+    found = reversed(list(importlib.metadata.distributions()))
+    return {name_of(package.name): package for package in found if package.name}
+
+
+def pip(*arguments: str) -> bool:
+    variables = {
+        "PIP_BREAK_SYSTEM_PACKAGES": "1",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "PIP_NO_CACHE_DIR": "1",
+        "PIP_PROGRESS_BAR": "off",
+        "PIP_ROOT_USER_ACTION": "ignore",
+    }
+    if CA_BUNDLE.is_file() and CA_BUNDLE.stat().st_size:
+        variables["PIP_CERT"] = str(CA_BUNDLE)
+    command = [sys.executable, "-m", "pip", *arguments]
+    return subprocess.run(command, env=os.environ | variables).returncode == 0
+
+
+def add(*arguments: str, movable: Collection[str] = ()) -> bool:
+    # Debian gives some packages versions that pip cannot read, and so cannot hold.
+    readable = r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[\w.]+)?"
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as pins:
+        for name, package in installed().items():
+            if name not in movable and re.fullmatch(readable, package.version):
+                print(f"{name}=={package.version}", file=pins, flush=True)
+        return pip("install", "--no-compile", "--constraint", pins.name, *arguments)
+
+
+def holds(requirement: str) -> bool:
+    """Whether the base's torch is already this exact version, built for this device."""
+    torch = installed().get("torch")
+    if torch is None or requirement != f"torch=={torch.version.partition('+')[0]}":
+        return False
+    cuda = runpy.run_path(str(torch.locate_file("torch/version.py"))).get("cuda")
+    return argument("CUDA") == ([f"cu{cuda.replace('.', '')}"] if cuda else [])
+
+
+def family() -> set[str]:
+    packages = installed()
+    found, pending = BUILT_FOR_TORCH & packages.keys(), ["torch"]
+    while pending:
+        package = packages.get(pending.pop())
+        for name in map(name_of, (package and package.requires) or ()):
+            if BROUGHT_BY_TORCH.match(name) and name in packages.keys() - found:
+                found.add(name)
+                pending.append(name)
+    return found
+
+
+def install_torch() -> None:
+    python, allowed = sysconfig.get_python_version(), argument("PYTHONS")
+    if allowed and python not in allowed:
+        sys.exit(
+            f"accelbench: this torch_xla is built for Python {', '.join(allowed)}, and the base "
+            f"image has {python}. Choose another release, or another --base."
+        )
+    wanted, index = argument("TORCH"), ["--index-url", *argument("TORCH_INDEX")]
+    removed = set() if any(map(holds, wanted)) else family()
+    if removed and not pip("uninstall", "--yes", *sorted(removed)):
+        sys.exit("accelbench: the base image's torch cannot be removed. Choose another --base.")
+    if not add(*index, *wanted, movable=BOUND_BY_TORCH):
+        sys.exit(
+            f"accelbench: cannot install {' '.join(wanted)} from {index[1]} for Python {python} "
+            "beside what the base image holds. pip's reason is above."
+        )
+    if "torchaudio" in removed - installed().keys():
+        version = installed()["torch"].version.partition("+")[0]
+        is_paired = tuple(map(int, version.split(".")[:2])) <= LAST_PAIRED_TORCHAUDIO
+        if not add(*index, f"torchaudio=={version}" if is_paired else "torchaudio>=2.11.dev0"):
+            print(f"accelbench: no torchaudio goes with torch {version}, so it is left out.")
+
+
+def install_libraries() -> None:
+    tag = f"cp{sys.version_info.major}{sys.version_info.minor}"
+    wanted = [requirement.replace("{python}", tag) for requirement in argument("LIBRARIES")]
+    links = [f"--find-links={url}" for url in argument("FIND_LINKS")]
+    named = {name_of(requirement) for requirement in wanted if "@" in requirement}
+    if not add(*links, *wanted, movable=named | (BUILT_FOR_TORCH - {"torch", "torchvision"})):
+        sys.exit(
+            f"accelbench: cannot install {' '.join(wanted)} without changing what the image "
+            "holds. pip's reason is above."
+        )
+
+
+def install_runner() -> None:
+    package = "accelbench_provider"
+    shutil.rmtree(SITE / package, ignore_errors=True)
+    shutil.copytree(Path(__file__).with_name(package), SITE / package)
+
+
+if __name__ == "__main__":
+    {"torch": install_torch, "libraries": install_libraries, "runner": install_runner}[
+        sys.argv[1]
+    ]()
+    # Without bytecode, importing torch takes twice as long. The base's own packages may lack it
+    # too. Some packages ship files that do not compile, so the result is not checked.
+    compileall.compile_dir(SITE, quiet=2, workers=0)

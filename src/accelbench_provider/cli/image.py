@@ -1,0 +1,217 @@
+"""`image build`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+import uuid
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Annotated, Any, cast, get_args
+
+import typer
+
+from accelbench_provider.cli.console import say
+from accelbench_provider.cli.credentials import CommandLineCredentials
+from accelbench_provider.errors import SpecError
+from accelbench_provider.images import engines
+from accelbench_provider.images.engines import BuildFailed
+from accelbench_provider.images.options import CloudOptions, Sources
+from accelbench_provider.images.recipe import Recipe, recipe_for
+from accelbench_provider.images.wanted import Wanted, choose_build, images_of
+from accelbench_provider.spec import catalog as catalogs
+from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.names import choose
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.wire.plan import Device
+
+CLOUD_BUILD = "cloud-build"
+_IMAGE_NAMES = {"models": "runner", "torchbench": "torchbench"}
+
+app = typer.Typer(no_args_is_help=True, help="Build the images that rented machines run.")
+
+
+def _option(help: str, panel: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False)
+
+
+_WHICH, _FROM, _CLOUD = "Without a fleet", "Contents", "Cloud Build"
+
+
+@app.command()
+def build(
+    fleet: Annotated[
+        Path | None, typer.Argument(metavar="[FLEET]", help="Build what its targets resolve to.")
+    ] = None,
+    builder: Annotated[
+        str | None, _option("docker, podman or cloud-build. Default: the engine that answers.")
+    ] = None,
+    repository: Annotated[str | None, _option("Default: the image_repository setting.")] = None,
+    push: Annotated[bool, _option("Cloud Build always does.", None, "--push")] = False,
+    dry_run: Annotated[
+        bool, _option("Show the commands, and run none.", None, "--dry-run")
+    ] = False,
+    release: Annotated[str | None, _option("Such as 2.9. Default: the newest.", _WHICH)] = None,
+    device: Annotated[str | None, _option("cpu (the default), cuda or tpu.", _WHICH)] = None,
+    cuda: Annotated[str | None, _option("The CUDA build, such as 12.8.", _WHICH)] = None,
+    gpu: Annotated[str | None, _option("Choose the CUDA build for this GPU.", _WHICH)] = None,
+    xla: Annotated[bool, _option("Add XLA on CUDA (2.6 and 2.7).", _WHICH, "--xla")] = False,
+    workload: Annotated[str | None, _option("models (the default) or torchbench.", _WHICH)] = None,
+    tag: Annotated[str | None, _option("The image's whole name.", _WHICH)] = None,
+    catalog: Annotated[Path | None, _option("A file that extends the catalog.", _WHICH)] = None,
+    base: Annotated[str | None, _option("Any image with Python 3.10 or later.", _FROM)] = None,
+    python: Annotated[str | None, _option("The base's Python, if not on PATH.", _FROM)] = None,
+    wheel: Annotated[list[str] | None, _option("A file or URL. May be repeated.", _FROM)] = None,
+    index_url: Annotated[str | None, _option("The index that torch comes from.", _FROM)] = None,
+    ca_bundle: Annotated[Path | None, _option("Certificates for pip to trust.", _FROM)] = None,
+    project: Annotated[str | None, _option("Default: the project setting.", _CLOUD)] = None,
+    staging: Annotated[str | None, _option("A gs:// URL. Default: results.", _CLOUD)] = None,
+    region: Annotated[str | None, _option("Default: global.", _CLOUD)] = None,
+    service_account: Annotated[str | None, _option("The account that builds.", _CLOUD)] = None,
+    timeout: Annotated[str | None, _option("For each build. Default: 2h.", _CLOUD)] = None,
+) -> None:
+    """Build a fleet's images, or one that the options describe. Prints each image that is built."""
+    builder = builder and choose(builder, (*engines.ENGINES, CLOUD_BUILD), "builder")
+    settings = Settings.from_configuration(
+        lambda key: os.environ.get(f"AIRFLOW__ACCELBENCH__{key.upper()}")
+    )
+    sources = Sources.parse(
+        {"base": base, "python": python, "wheels": wheel, "index_url": index_url}
+    )
+    cloud = {
+        "staging": staging,
+        "region": region,
+        "service_account": service_account,
+        "timeout": timeout,
+    }
+    options = CloudOptions.parse(cloud)
+    if builder == CLOUD_BUILD:
+        _refuse("is for docker and podman", ca_bundle=ca_bundle)
+    else:
+        _refuse("is for --builder cloud-build", project=project, **cloud)
+    if ca_bundle and not ca_bundle.is_file():
+        raise SpecError(f"--ca-bundle: there is no file {ca_bundle}.")
+
+    if fleet:
+        flags = {
+            "release": release,
+            "device": device,
+            "cuda": cuda,
+            "gpu": gpu,
+            "xla": xla,
+            "workload": workload,
+        }
+        _refuse(
+            "describes one image, and the fleet names its own", **flags, tag=tag, catalog=catalog
+        )
+        loaded = load_fleet(fleet)
+        settings, wanted = loaded.settings.over(settings), images_of(loaded)
+        if not wanted:
+            say(f"{fleet} needs no image: each target is local, or names an image of its own.")
+            return
+        if wheel or index_url:
+            _check_one_torch(wanted)
+    else:
+        extension = str(catalog) if catalog else None
+        kind = cast("Device | None", device and choose(device, get_args(Device), "device"))
+        is_candidate = bool(wheel or index_url)
+        chosen = choose_build(catalogs.load(extension), release, kind, cuda, gpu, xla, is_candidate)
+        name = _IMAGE_NAMES[choose(workload or "models", _IMAGE_NAMES, "workload")]
+        wanted = [Wanted(name, chosen, extension)]
+    settings = Settings.parse({"image_repository": repository, "project": project}).over(settings)
+
+    if tag:
+        _refuse("goes into the default name, which --tag replaces", repository=repository)
+    elif not settings.image_repository and (push or builder == CLOUD_BUILD):
+        raise SpecError("there is no repository to push to. Give --repository, or --tag.")
+    now, home = datetime.now(timezone.utc), settings.image_repository or "localhost/accelbench"
+    recipes = [recipe_for(one, tag or one.image(home), sources, now) for one in wanted]
+
+    if dry_run:
+        _show(builder, recipes, push, ca_bundle)
+    elif builder == CLOUD_BUILD:
+        _exit(_build_in_the_cloud(recipes, settings, options), len(recipes))
+    else:
+        _exit(_build_here(engines.find_engine(builder), recipes, push, ca_bundle), len(recipes))
+
+
+def _refuse(why: str, **options: object) -> None:
+    for name, value in options.items():
+        if value:
+            raise SpecError(f"--{name.replace('_', '-')} {why}. Leave it out.")
+
+
+def _check_one_torch(wanted: list[Wanted]) -> None:
+    if len(wanted) > 1:
+        tags = ", ".join(one.build.tag for one in wanted)
+        raise SpecError(
+            f"--wheel and --index-url serve one build, and the fleet has {len(wanted)}: {tags}. "
+            "Build each with --release and --device."
+        )
+
+
+def _show(builder: str | None, recipes: list[Recipe], push: bool, ca_bundle: Path | None) -> None:
+    is_cloud = builder == CLOUD_BUILD
+    engine = builder if builder and not is_cloud else "docker"
+    for recipe in recipes:
+        for command in engines.commands(engine, recipe, push or is_cloud, ca_bundle):
+            print(shlex.join(command))
+
+
+def _build_here(
+    engine: str, recipes: list[Recipe], push: bool, ca_bundle: Path | None
+) -> list[str]:
+    failures = []
+    for recipe in recipes:
+        say(f"Building {recipe.image} with {engine}")
+        try:
+            engines.build_here(engine, recipe, push, ca_bundle)
+            print(recipe.image, flush=True)
+        except BuildFailed as error:
+            failures.append(str(error))
+    return failures
+
+
+def _build_in_the_cloud(
+    recipes: list[Recipe], settings: Settings, options: CloudOptions
+) -> list[str]:
+    from accelbench_provider.images.cloud_build import CloudBuild, Ticket, staging_of
+    from accelbench_provider.provisioners.base import ProvisionError
+
+    project, staging = settings.require("project"), staging_of(options, settings)
+    access = CommandLineCredentials().google(settings.connection, settings.impersonation_chain)
+    service = CloudBuild(access, project, staging, options)
+    waiting = {Ticket(uuid.uuid4().hex): recipe for recipe in recipes}
+    deadline = time.monotonic() + options.longest_wait.total_seconds()
+    failures: list[str] = []
+    said: dict[Ticket, str] = {}
+    while True:
+        for ticket, recipe in list(waiting.items()):
+            try:
+                progress = service.advance(recipe, ticket, force=True)
+                detail = progress.detail
+                if progress.done:
+                    print(waiting.pop(ticket).image, flush=True)
+            except BuildFailed as error:
+                failures.append(str(error))
+                del waiting[ticket]
+                continue
+            except ProvisionError as error:
+                if error.cause == "fatal":
+                    raise
+                detail = f"That did not work, and will be tried again: {error}"
+            if detail != said.get(ticket):
+                said[ticket] = detail
+                say(detail)
+        if not waiting or time.monotonic() > deadline:
+            return failures + [f"{waiting[t].image}: out of time. {said[t]}" for t in waiting]
+        time.sleep(access.poll_interval)
+
+
+def _exit(failures: list[str], count: int) -> None:
+    for failure in failures:
+        say(failure)
+    if failures:
+        say(f"{len(failures)} of {count} failed.")
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Building the runner's images, with a local engine or with Cloud Build."""

@@ -1,0 +1,37 @@
+"""The folder that an engine builds from."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from accelbench_provider.images.recipe import Recipe
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def docker_folder() -> Path:
+    """A wheel has it inside the package, and a checkout at its root."""
+    packaged = _PACKAGE / "images" / "docker"
+    return packaged if packaged.is_dir() else _PACKAGE.parents[1] / "docker"
+
+
+@contextmanager
+def build_context(recipe: Recipe) -> Iterator[Path]:
+    """The image gets the very code that is running, so that the two speak one protocol."""
+    bytecode = shutil.ignore_patterns("__pycache__")
+    with tempfile.TemporaryDirectory(prefix="accelbench-image-") as name:
+        folder = Path(name, "context")
+        shutil.copytree(docker_folder(), folder, ignore=bytecode)
+        # An installation may be read-only, and copytree has copied that.
+        folder.chmod(0o755)
+        shutil.copytree(_PACKAGE, folder / _PACKAGE.name, ignore=bytecode)
+        (folder / "wheels").mkdir()
+        # Cloud Build drops empty folders.
+        (folder / "wheels" / ".keep").touch()
+        for wheel in recipe.wheel_files:
+            shutil.copyfile(wheel, folder / "wheels" / wheel.name)
+        yield folder

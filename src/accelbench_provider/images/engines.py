@@ -1,0 +1,64 @@
+"""Building on this machine, with Docker or Podman."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from accelbench_provider.errors import AccelbenchError, SpecError
+from accelbench_provider.images.context import build_context
+from accelbench_provider.images.recipe import Recipe
+
+ENGINES = ("docker", "podman")
+# What every TPU VM and GPU node is, whatever this machine is.
+PLATFORM = "--platform=linux/amd64"
+
+
+class BuildFailed(AccelbenchError):
+    """An image was not built, or not pushed."""
+
+
+def find_engine(asked: str | None = None) -> str:
+    """The first that answers. Docker's client is often installed where no daemon runs."""
+    reasons = []
+    for engine in [asked] if asked else ENGINES:
+        if reason := _why_unusable(engine):
+            reasons.append(reason)
+        else:
+            return engine
+    raise SpecError(f"{', and '.join(reasons)}. Set one up, or use --builder cloud-build.")
+
+
+def commands(engine: str, recipe: Recipe, push: bool, ca_bundle: Path | None) -> list[list[str]]:
+    """To be run in the build's context."""
+    secrets = [f"--secret=id=ca-bundle,src={ca_bundle.absolute()}"] if ca_bundle else []
+    build = [engine, "build", PLATFORM, *recipe.flags(), *secrets, "."]
+    return [build, [engine, "push", recipe.image]] if push else [build]
+
+
+def build_here(engine: str, recipe: Recipe, push: bool, ca_bundle: Path | None) -> None:
+    # Before Docker 23, the builder that knows `RUN --mount` has to be asked for.
+    variables = os.environ | {"DOCKER_BUILDKIT": "1"}
+    with build_context(recipe) as folder:
+        for command in commands(engine, recipe, push, ca_bundle):
+            done = subprocess.run(command, cwd=folder, env=variables, stdout=sys.__stderr__)
+            if done.returncode:
+                login = f" Log in with `{engine} login` if it was denied." * (command[1] == "push")
+                raise BuildFailed(
+                    f"{recipe.image}: `{engine} {command[1]}` exited with status "
+                    f"{done.returncode}. Its reason is above.{login}"
+                )
+
+
+def _why_unusable(engine: str) -> str | None:
+    if not shutil.which(engine):
+        return f"{engine} is not installed"
+    try:
+        done = subprocess.run([engine, "version"], capture_output=True, text=True, timeout=60)
+    except subprocess.TimeoutExpired:
+        return f"{engine} does not answer"
+    said = done.stderr.strip().rpartition("\n")[2]
+    return f"{engine} does not work ({said})" if done.returncode else None

@@ -1,0 +1,97 @@
+"""What a user can choose about a build, beyond which image it makes."""
+
+from __future__ import annotations
+
+import re
+from datetime import timedelta
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+from urllib.parse import unquote, urlsplit
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec.base import Spec
+from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.values import Duration, before, many
+
+
+def is_url(source: str) -> bool:
+    return "://" in source
+
+
+def wheel_file(source: str) -> str:
+    return (
+        PurePosixPath(unquote(urlsplit(source).path)).name if is_url(source) else Path(source).name
+    )
+
+
+def wheel_package(source: str) -> str:
+    return wheel_file(source).partition("-")[0].lower().replace("_", "-")
+
+
+def _url(value: Any) -> str:
+    if re.match(r"\w+://[^/]*@", str(value)):
+        raise SpecError(
+            "a URL with a login would be kept in the image's history. Download the wheels, and "
+            "give them as files."
+        )
+    if not re.fullmatch(r"https?://\S+", str(value)):
+        raise SpecError(f"{quoted(value)} is not an http or https URL.")
+    return str(value)
+
+
+def _wheels(value: Any) -> list[str]:
+    sources = [_url(source) if is_url(source) else source for source in map(str, many(value))]
+    for index, source in enumerate(sources):
+        if not re.fullmatch(r"[\w.]+(-[\w.+!]+){4,5}\.whl", wheel_file(source), re.ASCII):
+            raise SpecError(
+                f"{quoted(source)} is not named as a wheel is. Give a .whl file or URL."
+            )
+        if wheel_package(source) in map(wheel_package, sources[:index]):
+            raise SpecError(f"two wheels are of {wheel_package(source)}. Keep one.")
+    return sources
+
+
+def _matching(pattern: str, what: str, example: str) -> Any:
+    def check(value: Any) -> str:
+        if not re.fullmatch(pattern, str(value), re.ASCII):
+            raise SpecError(f"{quoted(value)} is not {what}. Give one like {example}.")
+        return str(value)
+
+    return before(check)
+
+
+class Sources(Spec):
+    """Where an image's contents come from."""
+
+    base: Annotated[str, _matching(r"\w[\w./:@-]*", "an image", "python:3.12-slim")] | None = None
+    python: Annotated[str, _matching(r"[\w./+-]+", "a path", "/opt/conda/bin/python")] | None = None
+    wheels: Annotated[tuple[str, ...], before(_wheels)] = ()
+    index_url: Annotated[str, before(_url)] | None = None
+
+
+class CloudOptions(Spec):
+    """Where and as whom Cloud Build works."""
+
+    staging: (
+        Annotated[str, _matching(r"gs://[\w.-]+(/\S*)?", "a gs:// URL", "gs://my-bucket/builds")]
+        | None
+    ) = None
+    region: Annotated[str, _matching(r"global|[a-z]+-[a-z]+\d+", "a region", "us-central1")] = (
+        "global"
+    )
+    service_account: (
+        Annotated[
+            str,
+            _matching(
+                r"[\w.-]+@[\w.-]+", "an account", "builder@my-project.iam.gserviceaccount.com"
+            ),
+        ]
+        | None
+    ) = None
+    timeout: Duration = timedelta(hours=2)
+    queue_timeout: Duration = timedelta(hours=1)
+
+    @property
+    def longest_wait(self) -> timedelta:
+        """Cloud Build keeps both limits. This comes later, for a service that does not answer."""
+        return self.queue_timeout + self.timeout + timedelta(minutes=15)

@@ -1,0 +1,179 @@
+"""From a wanted image to the Dockerfile's arguments and the image's labels."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from urllib.parse import quote
+
+from accelbench_provider import __version__
+from accelbench_provider.errors import SpecError
+from accelbench_provider.images.options import Sources, is_url, wheel_file, wheel_package
+from accelbench_provider.images.wanted import Wanted
+from accelbench_provider.spec import catalog
+from accelbench_provider.spec.catalog.entries import TorchRelease, XlaRelease
+from accelbench_provider.spec.software import Build
+from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
+
+VERSION_LABEL = "accelbench.version"
+
+TORCHBENCH_BASE = "ghcr.io/pytorch/torchbench:latest"
+TORCH_INDEX = "https://download.pytorch.org/whl"
+LIBTPU_INDEXES = (
+    "https://storage.googleapis.com/libtpu-wheels/index.html",
+    "https://storage.googleapis.com/libtpu-releases/index.html",
+)
+OLDEST_NIGHT = timedelta(days=7)
+
+# The first that the release has wheels for.
+_PYTHONS = ("3.12", "3.11", "3.13", "3.10")
+# Unbounded, so that a base's own versions will do. Inductor imports setuptools.
+_LIBRARIES = ("transformers", "timm", "setuptools", "google-cloud-storage>=2.19")
+_FROM_TORCH_INDEX = ("torch", "torchvision", "torchaudio", "triton", "pytorch-triton")
+# Where the Dockerfile mounts the context's wheels.
+_WHEELS = "file:///run/wheels"
+
+# XLA on CUDA was published apart: as a plugin for 2.6, and as a whole torch_xla for 2.7. It needs
+# the CUDA toolkit, which torch's wheels do not bring. The image fills in {python}.
+_XLA_BUCKET = "https://storage.googleapis.com/pytorch-xla-releases/wheels/cuda"
+_XLA_CUDA_WHEELS = {
+    "2.6": f"{_XLA_BUCKET}/12.1/torch_xla_cuda_plugin-2.6.0-py3-none-any.whl",
+    "2.7": _XLA_BUCKET + "/12.6/torch_xla-2.7.0-{python}-{python}-manylinux_2_28_x86_64.whl",
+}
+_TOOLKITS = {"cu124": "12.4.1", "cu126": "12.6.3"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    image: str
+    arguments: dict[str, str]
+    labels: dict[str, str]
+    wheel_files: tuple[Path, ...]
+
+    def flags(self) -> list[str]:
+        """For `build`, which Docker and Podman spell alike."""
+        return [
+            f"--tag={self.image}",
+            *(f"--build-arg=ACCELBENCH_{key}={value}" for key, value in self.arguments.items()),
+            *(f"--label={key}={value}" for key, value in self.labels.items()),
+        ]
+
+
+def recipe_for(wanted: Wanted, image: str, sources: Sources, now: datetime) -> Recipe:
+    build, known = wanted.build, catalog.load(wanted.catalog)
+    own = {wheel_package(source): source for source in sources.wheels}
+    is_candidate = bool(sources.index_url) or "torch" in own
+    if is_candidate:
+        entry = known.find_release(build.release) or TorchRelease()
+    else:
+        entry = known.release(build.release)
+    xla = entry.xla if build.device == "tpu" or build.xla else None
+
+    packages = _torch(build.release, xla or entry, is_candidate)
+    packages |= {name.partition(">")[0]: name for name in _LIBRARIES}
+    packages |= _xla(build, xla, own)
+    for name, source in own.items():
+        # Its own metadata knows which libtpu it needs.
+        packages[name] = _requirement(
+            source, "[tpu]" * ((name, build.device) == ("torch-xla", "tpu"))
+        )
+    is_nightly, files = build.release == "nightly", _files(sources)
+    # A torch of the user's own may have no torchvision that matches, and is useful without.
+    imports = [] if "torch" in own else ["torchvision", "timm", "transformers"]
+    imports += ["google.cloud.storage", *["torch_xla"] * ("torch-xla" in packages)]
+    may_change = is_nightly or sources.index_url or len(files) < len(own)
+    channel = f"{TORCH_INDEX}/nightly" if is_nightly else TORCH_INDEX
+    arguments = {
+        "BASE": sources.base or _base(wanted, xla),
+        "PYTHON": sources.python,
+        "PYTHONS": " ".join(xla.pythons) if xla and "torch-xla" not in own else None,
+        "TORCH": " ".join(
+            ["--pre"] * is_nightly
+            + [packages[name] for name in packages if name in _FROM_TORCH_INDEX]
+        ),
+        "TORCH_INDEX": sources.index_url or f"{channel}/{build.cuda or 'cpu'}",
+        "CUDA": build.cuda,
+        # Podman's cache does not look inside a mounted folder.
+        "STAMP": now.isoformat() if may_change else _fingerprint(files),
+        "LIBRARIES": " ".join(packages[name] for name in packages if name not in _FROM_TORCH_INDEX),
+        "FIND_LINKS": " ".join(LIBTPU_INDEXES) if build.device == "tpu" else None,
+        "RELEASE": build.release,
+        "IMPORTS": " ".join(imports),
+        "OLDEST_NIGHT": f"{now - OLDEST_NIGHT:%Y%m%d}" if is_nightly and not is_candidate else None,
+    }
+    labels = {
+        PROTOCOL_LABEL: str(PROTOCOL),
+        RELEASE_LABEL: build.release,
+        VERSION_LABEL: __version__,
+    }
+    return Recipe(image, {key: value for key, value in arguments.items() if value}, labels, files)
+
+
+def _torch(release: str, entry: TorchRelease | XlaRelease, is_candidate: bool) -> dict[str, str]:
+    if release == "nightly":
+        return {"torch": "torch", "torchvision": "torchvision"}
+    is_patch = release.count(".") == 2
+    is_listed = entry.torch and entry.torchvision and (not is_patch or release == entry.torch)
+    if is_listed and not is_candidate:
+        vision = entry.torchvision
+        return {"torch": f"torch=={entry.torch}", "torchvision": f"torchvision=={vision}"}
+    # torchvision's metadata says which torch it goes with.
+    return {"torch": f"torch=={release}{'' if is_patch else '.*'}", "torchvision": "torchvision"}
+
+
+def _xla(build: Build, xla: XlaRelease | None, own: dict[str, str]) -> dict[str, str]:
+    if (build.device != "tpu" and not build.xla) or "torch-xla" in own:
+        return {}
+    if xla is None:
+        raise SpecError(
+            f"torch_xla has no release for torch {build.release}. Give its wheel with --wheel, or "
+            "choose another release."
+        )
+    packages = {"torch-xla": f"torch-xla=={xla.torch_xla}"}
+    if build.device == "tpu":
+        # Not the `tpu` extra: at 2.6 that asks for a placeholder of libtpu-nightly as well.
+        return packages | {"libtpu": f"libtpu=={xla.libtpu}"}
+    if wheel := _XLA_CUDA_WHEELS.get(".".join(xla.torch_xla.split(".")[:2])):
+        return packages | {wheel_package(wheel): _requirement(wheel)}
+    if "torch-xla-cuda-plugin" in own:
+        return packages
+    raise SpecError(f"no CUDA wheel of torch_xla {xla.torch_xla} is known. Give it with --wheel.")
+
+
+def _base(wanted: Wanted, xla: XlaRelease | None) -> str:
+    if wanted.name == "torchbench":
+        if xla and xla.pythons and "3.12" not in xla.pythons:
+            raise SpecError(
+                f"TorchBench's image has Python 3.12, and torch_xla {xla.torch_xla} is built for "
+                f"{' and '.join(xla.pythons)}. Choose a later release, or give a --base that has "
+                "one of those and TorchBench at /workspace/benchmark."
+            )
+        return TORCHBENCH_BASE
+    if wanted.build.xla and (toolkit := _TOOLKITS.get(str(wanted.build.cuda))):
+        return f"docker.io/nvidia/cuda:{toolkit}-cudnn-devel-ubuntu22.04"
+    allowed = (xla and xla.pythons) or _PYTHONS
+    python = next((version for version in _PYTHONS if version in allowed), allowed[0])
+    return f"docker.io/library/python:{python}-slim-bookworm"
+
+
+def _requirement(source: str, extras: str = "") -> str:
+    url = source if is_url(source) else f"{_WHEELS}/{quote(wheel_file(source))}"
+    return f"{wheel_package(source)}{extras}@{url}"
+
+
+def _files(sources: Sources) -> tuple[Path, ...]:
+    return tuple(Path(source).expanduser() for source in sources.wheels if not is_url(source))
+
+
+def _fingerprint(files: tuple[Path, ...]) -> str | None:
+    digest = hashlib.sha256()
+    for file in files:
+        try:
+            with file.open("rb") as stream:
+                while chunk := stream.read(1 << 20):
+                    digest.update(chunk)
+        except OSError as error:
+            raise SpecError(f"cannot read the wheel {file}: {error.strerror}.") from None
+    return digest.hexdigest()[:16] if files else None

@@ -1,0 +1,150 @@
+"""`build_images`: the tasks that build a fleet's images with Cloud Build."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import Any
+
+from airflow.providers.common.compat.sdk import BaseOperator, BaseSensorOperator, TaskGroup, conf
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.hooks.credentials import AirflowCredentials
+from accelbench_provider.images.options import CloudOptions, Sources
+from accelbench_provider.images.wanted import Wanted, images_of
+from accelbench_provider.operators.base import RETRIES, RETRY_DELAY, TaskFailed, final_errors
+from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.wire.codec import digest
+
+
+def build_images(
+    fleet_path: str | os.PathLike[str],
+    *,
+    outlets: Sequence[Any] = (),
+    group_id: str = "images",
+    force: bool = False,
+    base: str | None = None,
+    python: str | None = None,
+    staging: str | None = None,
+    region: str | None = None,
+    service_account: str | None = None,
+    timeout: str | timedelta | None = None,
+    queue_timeout: str | timedelta | None = None,
+    poke_interval: float = 60.0,
+) -> TaskGroup:
+    """A task group that builds the images that a fleet's targets resolve to.
+
+    Call it inside a DAG's `with` block. A relative path is taken from the DAG's file. `outlets`
+    are emitted once every build has ended, whether or not it succeeded.
+    """
+    try:
+        tasks = TaskGroup(group_id)
+    except Exception as error:  # Airflow 2 and 3 raise unrelated classes here.
+        raise SpecError(
+            f"{error}. Call build_images inside a DAG, with a group_id of its own."
+        ) from None
+    beside = Path(tasks.dag.fileloc).absolute().parent / fleet_path
+    fleet = load_fleet(beside if beside.exists() else Path(fleet_path))
+    sources = Sources(base=base, python=python)
+    options = CloudOptions(
+        staging=staging,
+        region=region,
+        service_account=service_account,
+        timeout=timeout,
+        queue_timeout=queue_timeout,
+    )
+    # Given outright, so that a DAG's default_args cannot hold back a night or hide a failure.
+    common: dict[str, Any] = {
+        "retries": RETRIES,
+        "retry_delay": RETRY_DELAY,
+        "depends_on_past": False,
+        "wait_for_downstream": False,
+    }
+    with tasks:
+        builds = [
+            BuildImageSensor(
+                task_id=re.sub(r"[^\w-]", "_", f"{wanted.name}-{wanted.build.tag}"),
+                wanted_image=wanted,
+                image_sources=sources,
+                cloud_options=options,
+                benchmark_settings=fleet.settings,
+                force=force,
+                mode="reschedule",
+                poke_interval=poke_interval,
+                timeout=options.longest_wait.total_seconds(),
+                soft_fail=False,
+                **common,
+            )
+            for wanted in images_of(fleet)
+        ]
+        # Only a task that succeeds emits its outlets, so another has to carry a failure to the end.
+        verdict = MilestoneOperator(task_id="verdict", trigger_rule="none_failed", **common)
+        ended = MilestoneOperator(
+            task_id="ended", trigger_rule="all_done", outlets=list(outlets), **common
+        )
+    for build in builds:
+        build >> [verdict, ended]
+    return tasks
+
+
+class BuildImageSensor(BaseSensorOperator):
+    """Starts one image's build, and looks in on it until it ends. It holds no slot meanwhile."""
+
+    def __init__(
+        self,
+        *,
+        wanted_image: Wanted,
+        image_sources: Sources,
+        cloud_options: CloudOptions,
+        benchmark_settings: Settings,
+        force: bool,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.wanted_image = wanted_image
+        self.image_sources = image_sources
+        self.cloud_options = cloud_options
+        self.benchmark_settings = benchmark_settings
+        self.force = force
+
+    def poke(self, context: Any) -> bool:
+        from accelbench_provider.images.cloud_build import CloudBuild, Ticket, staging_of
+        from accelbench_provider.images.engines import BuildFailed
+        from accelbench_provider.images.recipe import recipe_for
+        from accelbench_provider.provisioners.base import ProvisionError
+
+        with final_errors():
+            configured = Settings.from_configuration(
+                lambda key: conf.get("accelbench", key, fallback=None)
+            )
+            settings, options = self.benchmark_settings.over(configured), self.cloud_options
+            image = self.wanted_image.image(settings.require("image_repository"))
+            project, staging = settings.require("project"), staging_of(options, settings)
+            now = datetime.now(timezone.utc)
+            recipe = recipe_for(self.wanted_image, image, self.image_sources, now)
+            access = AirflowCredentials().google(settings.connection, settings.impersonation_chain)
+            errand = digest([self.dag_id, context["dag_run"].run_id, image])
+            try:
+                progress = CloudBuild(access, project, staging, options).advance(
+                    recipe, Ticket(errand, context["ti"].try_number), force=self.force
+                )
+            except BuildFailed as error:
+                raise TaskFailed(str(error)) from None
+            except ProvisionError as error:
+                if error.cause == "fatal":
+                    raise TaskFailed(str(error)) from None
+                self.log.warning("That did not work, and will be tried again: %s", error)
+                return False
+        self.log.info("%s", progress.detail)
+        return progress.done
+
+
+class MilestoneOperator(BaseOperator):
+    """A point in the graph: its trigger rule and its outlets are all there is to it."""
+
+    def execute(self, context: Any) -> None:
+        self.log.info("The builds have ended.")
