@@ -1,0 +1,31 @@
+# The project, results, image_repository and cluster come from [accelbench].
+# There is no schedule here: dags/nightly.py runs it whenever its images have been built.
+name: nightly
+description: The built-in models on three TPUs and four GPUs, on the newest torch that each supports
+tags: [nightly]
+workload:
+  kind: models
+  timeout: 6h
+targets:
+  # With no release, a TPU gets the newest torch_xla.
+  - tpu: v4-8
+    zones: [us-central2-b]
+    capacity: preemptible
+  - tpu: v5p-8
+    zones: [us-east5-a]
+  - tpu: v5e-4
+    zones: [us-west1-c]
+  # Nightlies have dropped the V100. With no release, it gets the last that has it.
+  - gpu: V100
+    count: 2
+    machine_type: n1-standard-16
+  - gpu: A100
+    machine_type: a2-highgpu-1g
+    release: nightly
+  - gpu: H100
+    count: 8
+    machine_type: a3-highgpu-8g
+    release: nightly
+  - gpu: L4
+    machine_type: g2-standard-16
+    release: nightly

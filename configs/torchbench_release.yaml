@@ -1,0 +1,28 @@
+# The project, results, image_repository and cluster come from [accelbench].
+name: torchbench-release
+description: Every TorchBench model on three TPUs and four GPUs, at one release of torch
+tags: [torchbench, release]
+workload:
+  kind: torchbench
+  release: "2.7"
+  timeout: 1600m
+targets:
+  - tpu: v4-8
+    zones: [us-central2-b]
+    capacity: preemptible
+    workload_timeout: 1800m
+  - tpu: v5p-8
+    zones: [us-east5-a]
+    workload_timeout: 1800m
+  - tpu: v5e-4
+    zones: [us-west1-c]
+  - gpu: V100
+    count: 2
+    machine_type: n1-standard-16
+  - gpu: A100
+    machine_type: a2-highgpu-1g
+  - gpu: H100
+    count: 8
+    machine_type: a3-highgpu-8g
+  - gpu: L4
+    machine_type: g2-standard-16

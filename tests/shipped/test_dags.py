@@ -1,0 +1,127 @@
+import runpy
+import shutil
+from datetime import datetime, timezone
+from pathlib import Path
+
+import pytest
+from airflow.providers.common.compat.sdk import DAG
+
+from accelbench_provider.operators.plan import PlanOperator
+from accelbench_provider.spec import catalog
+from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.planning import Run, make_plan
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.testing import assert_dag_folder
+from tests.support.needs import ROOT
+
+SETTINGS = Settings(
+    project="my-project",
+    results="gs://my-bucket",
+    image_repository="us-docker.pkg.dev/my-project/images",
+    cluster="us-central1/gpus",
+)
+# The type, its zones or its count of GPUs, and the capacity.
+TARGETS = {
+    "tpu-v4-8": ("v4-8", ("us-central2-b",), ("preemptible",)),
+    "tpu-v5p-8": ("v5p-8", ("us-east5-a",), ("on-demand",)),
+    "tpu-v5e-4": ("v5litepod-4", ("us-west1-c",), ("on-demand",)),
+    "v100-x2": ("n1-standard-16", 2, ("on-demand",)),
+    "a100-x1": ("a2-highgpu-1g", 1, ("on-demand",)),
+    "h100-x8": ("a3-highgpu-8g", 8, ("on-demand",)),
+    "l4-x1": ("g2-standard-16", 1, ("on-demand",)),
+}
+FLEETS = ("nightly", "torchbench-release")
+
+
+def dags_in(folder):
+    values = (v for file in folder.glob("*.py") for v in runpy.run_path(str(file)).values())
+    return {value.dag_id: value for value in values if isinstance(value, DAG)}
+
+
+@pytest.fixture(scope="module")
+def dags():
+    return dags_in(ROOT / "dags")
+
+
+def planned(dag):
+    """Each target as a run would resolve it, with its one workload's plan."""
+    run = Run(dag.dag_id, "tests", datetime.now(timezone.utc), "run")
+    for group in (task.benchmark_group for task in dag.tasks if isinstance(task, PlanOperator)):
+        target = group.target.resolved(SETTINGS, group.workloads)
+        (workload,) = make_plan(run, group.workloads, target, smoke=False).workloads
+        yield target, workload
+
+
+def test_the_folder_passes_the_integrity_checks_with_no_settings():
+    assert_dag_folder(ROOT / "dags", timeout=300)
+
+
+def test_the_files_work_when_copied_into_a_composer_bucket(dags, tmp_path):
+    folder = tmp_path / "dags/accelbench"
+    shutil.copytree(ROOT / "configs", folder / "configs")
+    for file in (ROOT / "dags").glob("*.py"):
+        shutil.copy(file, folder)
+    copied = dags_in(folder)
+    assert {name: set(dag.task_ids) for name, dag in copied.items()} == {
+        name: set(dag.task_ids) for name, dag in dags.items()
+    }
+    assert {Path(t.fleet).parent for t in copied["accelbench-doctor"].tasks} == {folder / "configs"}
+
+
+def test_every_dag_starts_paused_runs_one_at_a_time_and_does_not_catch_up(dags):
+    assert set(dags) == {*FLEETS, *(f"{name}-images" for name in FLEETS), "accelbench-doctor"}
+    for dag in dags.values():
+        assert (dag.is_paused_upon_creation, dag.max_active_runs, dag.catchup) == (True, 1, False)
+
+
+def test_only_the_nightly_and_its_images_run_unasked(dags):
+    scheduled = {name for name, dag in dags.items() if "Null" not in type(dag.timetable).__name__}
+    assert scheduled == {"nightly", "nightly-images"}
+
+
+def test_the_nightly_waits_for_what_its_image_build_emits_last(dags):
+    (emitter,) = [task for dag in dags.values() for task in dag.tasks if task.outlets]
+    assert emitter.dag_id == "nightly-images"
+    assert not emitter.downstream_task_ids
+    timetable = dags["nightly"].timetable
+    condition = getattr(timetable, "asset_condition", None) or timetable.dataset_condition
+    assert [asset.uri for asset in condition.objects] == [asset.uri for asset in emitter.outlets]
+
+
+@pytest.mark.parametrize("name", FLEETS)
+def test_each_fleet_has_the_seven_targets(dags, name):
+    def shape(target):
+        if target.device == "tpu":
+            return target.hardware.accelerator_type, target.zones, target.capacity
+        return target.hardware.machine_type, target.count, target.capacity
+
+    assert {target.label: shape(target) for target, _ in planned(dags[name])} == TARGETS
+
+
+@pytest.mark.parametrize("name", FLEETS)
+def test_every_image_that_a_fleet_runs_is_built_and_the_fleet_is_examined(dags, name):
+    builds = [task for task in dags[f"{name}-images"].tasks if hasattr(task, "wanted_image")]
+    built = {task.wanted_image.image(SETTINGS.image_repository) for task in builds}
+    assert built == {target.image for target, _ in planned(dags[name])}
+    fleet = load_fleet(Path(dags["accelbench-doctor"].get_task(name).fleet))
+    assert (fleet.name, fleet.settings) == (name, Settings())
+
+
+def test_the_release_runs_torchbench_at_one_release_within_its_time_limits(dags):
+    found = {
+        target.label: (workload.kind, workload.release, workload.timeout / 60)
+        for target, workload in planned(dags["torchbench-release"])
+    }
+    longer = ("tpu-v4-8", "tpu-v5p-8")
+    assert found == {t: ("torchbench", "2.7", 1800 if t in longer else 1600) for t in TARGETS}
+
+
+def test_the_nightly_runs_the_built_in_models_on_the_newest_torch_that_each_device_has(dags):
+    known = catalog.load()
+    releases = [(name, known.release(name)) for name in known.release_names()]
+    xla = [name for name, release in releases if release.xla][-1]
+    volta = [name for name, release in releases if min(release.cuda.values()) <= 7.0][-1]
+    for target, workload in planned(dags["nightly"]):
+        newest = xla if target.device == "tpu" else volta if target.gpu == "V100" else "nightly"
+        assert workload.release == newest
+        assert [model.name for model in workload.models] == list(catalog.models())
