@@ -76,7 +76,7 @@ def apply_form(
         models = choose_models(filters.models, offers)
     elif default_models and not filters.smoke:
         models = choose_default_models(default_models, offers)
-    listed = {mode for group in kept for w in group.workloads for mode in w.modes}
+    listed: set[str] = {mode for group in kept for w in group.workloads for mode in w.modes}
     modes = _pick(filters.modes, listed, get_args(Mode), "mode")
     listed = {b for group in kept for w in group.workloads for b in backends_of(w, group.target)}
     backends = _pick(filters.backends, listed, get_args(Backend), "backend")

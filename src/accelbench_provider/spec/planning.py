@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
@@ -122,7 +122,7 @@ def _shared_experiment(first: ModelWorkload, second: ModelWorkload) -> str | Non
         *(second.variants or [""])
     }:
         return None
-    parts: list[set[str]] = [
+    parts: list[Set[str]] = [
         {name for name, _ in first.series() & second.series()},
         {*first.modes} & {*second.modes},
         {*(_backends(first) & _backends(second))},

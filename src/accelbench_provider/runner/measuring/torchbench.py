@@ -80,6 +80,9 @@ def build(experiment: Experiment, device: torch.device) -> Subject:
     if not isinstance(module, nn.Module):
         raise Unmeasurable(f"{model.name}'s get_module() gave {type(module).__name__}, no module.")
 
+    if mode == "train" and (events := sys.modules.get("detectron2.utils.events")):
+        # Its models log to one as they train. It stays open until the process ends.
+        events.EventStorage().__enter__()
     subject = _Subject(module, benchmark.batch_size)
     subject.feed(inputs)
     subject.switch_off_dropout()

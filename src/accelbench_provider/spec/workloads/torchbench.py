@@ -83,8 +83,8 @@ class TorchBench(ModelWorkload):
 
     def as_smoke_test(self) -> Models:
         shared = {key: getattr(self, key) for key in ModelWorkload.model_fields}
-        changes = {"kind": "models", "models": (catalog.SMOKE_MODEL,)}
-        return _SmokeTest.model_construct(**shared | changes)
+        shared.update(kind="models", models=(catalog.SMOKE_MODEL,))
+        return _SmokeTest.model_construct(**shared)
 
     def series(self) -> set[tuple[str, int | None]]:
         expected = self.offer().listed or self.models

@@ -1,0 +1,4 @@
+not_implemented:
+  - device: cuda
+  - test: example
+  - {device: cpu, test: train}

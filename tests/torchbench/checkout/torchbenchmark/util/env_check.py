@@ -1,0 +1,2 @@
+MAIN_RANDOM_SEED = 1337
+USE_GRAD_IN_INFERENCE = ["meta_learner"]

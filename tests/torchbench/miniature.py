@@ -1,0 +1,13 @@
+"""Workloads on the small checkout beside this file."""
+
+from pathlib import Path
+
+from accelbench_provider import TorchBench
+
+CHECKOUT = Path(__file__).with_name("checkout")
+MODELS = ["Tiny_Net", "broken", "fixed_batch", "meta_learner", "raises", "resnet18", "returns"]
+
+
+def suite(models="all", **options):
+    defaults = {"checkout": CHECKOUT, "backends": "eager", "steps": 2, "min_time": "1ms"}
+    return TorchBench(models, **defaults | options)
