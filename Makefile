@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 # Without bytecode, importing torch takes twice as long.
 INSTALL := $(UV) pip install --quiet --compile-bytecode
-PYTEST := -m pytest -n 2 --dist worksteal
+PYTEST := -m pytest -n 2 --dist loadfile
 
 # Cloud clients otherwise ask a metadata server who they are.
 export NO_GCE_CHECK := true
@@ -54,7 +54,7 @@ test: setup
 AIRFLOW2 := ACCELBENCH_TEST_TORCH_PYTHON=$(CURDIR)/$(BIN)/python .venv-airflow2/bin/python
 
 test-airflow2: .venv-airflow2/ready
-	$(AIRFLOW2) $(PYTEST) tests/airflow tests/testing
+	$(AIRFLOW2) $(PYTEST) tests/airflow tests/testing tests/compat tests/doctor tests/shipped
 
 test-torch: .venv-torch/ready
 	.venv-torch/bin/python $(PYTEST) tests/runner -m "not xla"
@@ -63,7 +63,7 @@ SYSTEM := -m pytest -o addopts="--strict-markers -ra"
 
 test-system: setup .venv-airflow2/ready
 	$(BIN)/python $(SYSTEM) tests/system
-	$(AIRFLOW2) $(SYSTEM) tests/system/test_scheduler.py
+	$(AIRFLOW2) $(SYSTEM) tests/system/test_scheduler.py tests/system/test_cloud_scheduler.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 
-NAMES = ("parsing", "overhead", "agreement")
+NAMES = ("parsing", "overhead", "agreement", "waiting")
 
 
 def main(names: list[str]) -> int:

@@ -32,7 +32,7 @@ def measure() -> Iterator[Figure]:
             difference, samples, compiled = pool.submit(_compare, case).result()
         yield Figure(
             f"step time of {case}",
-            f"{difference:+.1%} from torch.utils.benchmark; {compiled} of {samples} samples compiled",
+            f"{difference:+.1%} from torch's own timer; {compiled} of {samples} steps compiled",
             "within 3%, and none",
             abs(difference) <= 0.03 and not compiled,
         )

@@ -14,7 +14,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from datetime import datetime, timezone
-from pathlib import Path
 
 from accelbench_provider import Local, Models
 from accelbench_provider.results.history import read_records

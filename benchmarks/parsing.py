@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks.figure import Figure
 
 PROCESSES = 7
+RELEASE_DAG = Path("dags/torchbench_release.py")
 
 EMPTY = """
 from airflow import DAG
@@ -45,6 +46,7 @@ def measure() -> Iterator[Figure]:
         for file, text in {"empty.py": EMPTY, "seven.yaml": FLEET, "seven.py": FROM_FLEET}.items():
             (folder / file).write_text(text)
         yield from _figures("a fleet file of seven targets", folder, folder / "seven.py")
+        yield from _figures(str(RELEASE_DAG), folder, Path(__file__).parents[1] / RELEASE_DAG)
 
 
 def _figures(what: str, folder: Path, dag_file: Path) -> Iterator[Figure]:

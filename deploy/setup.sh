@@ -46,6 +46,7 @@ done
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 readonly checkout
 readonly airflow_account=accelbench-airflow@$project.iam.gserviceaccount.com
+readonly machine_account=accelbench-machine@$project.iam.gserviceaccount.com
 readonly images=accelbench packages=accelbench-python
 readonly package_url=https://$region-python.pkg.dev/$project/$packages/
 
@@ -112,13 +113,13 @@ make_role() {
 }
 
 grant_access() {
-  local machine_account build_account
-  # A target that names no account runs as Compute Engine's default one.
-  machine_account=$(patiently read_field defaultServiceAccount compute project-info describe)
+  local account build_account
   build_account=$(patiently read_field serviceAccountEmail builds get-default-service-account)
   build_account=${build_account##*/}
-  exists iam service-accounts describe "$airflow_account" ||
-    cloud iam service-accounts create "${airflow_account%@*}" --display-name="accelbench Airflow"
+  for account in "$airflow_account" "$machine_account"; do
+    exists iam service-accounts describe "$account" ||
+      cloud iam service-accounts create "${account%@*}" --display-name="${account%@*}"
+  done
   make_role accelbenchAirflow airflow
   make_role accelbenchMachine machine
 
@@ -136,7 +137,9 @@ grant_access() {
   on_bucket "$machine_account" roles/storage.objectUser
   on_repository "$machine_account" roles/artifactregistry.reader "$images"
 
-  # Cloud Build's default is the machines' account, or in older projects one that Google owns.
+  # Cloud Build's default is Compute Engine's, or in older projects one that Google owns.
+  [[ $build_account == *@cloudbuild.gserviceaccount.com ]] ||
+    may_act_as "$airflow_account" "$build_account"
   on_project "$build_account" roles/logging.logWriter
   on_bucket "$build_account" roles/storage.objectViewer
   on_repository "$build_account" roles/artifactregistry.writer "$images"
@@ -169,7 +172,7 @@ make_cluster() {
     cloud container clusters create "$cluster" --location="$region" \
       --node-locations="$node_zones" --num-nodes=1 --machine-type=e2-medium --disk-size=30 \
       --network=default --subnetwork=default --enable-ip-alias --enable-dns-access \
-      --release-channel=regular --workload-pool="$project.svc.id.goog"
+      --service-account="$machine_account" --release-channel=regular --workload-pool="$project.svc.id.goog"
 }
 
 composer() { cloud composer environments "$1" "$environment" --location="$region" "${@:2}"; }
@@ -190,6 +193,7 @@ make_environment() {
     "accelbench-results=gs://$bucket/accelbench"
     "accelbench-image_repository=$region-docker.pkg.dev/$project/$images"
     "accelbench-cluster=$region/$cluster"
+    "accelbench-machine_account=$machine_account"
   )
   list=$(printf '%s\n' "${settings[@]}" | commas)
   if ! composer describe >/dev/null 2>&1; then

@@ -46,6 +46,7 @@ def benchmark_dag(
     project: str | None = None,
     image_repository: str | None = None,
     cluster: str | None = None,
+    machine_account: str | None = None,
     connection: str | None = None,
     impersonation_chain: str | Sequence[str] | None = None,
     default_models: str | Sequence[str] | None = None,
@@ -68,6 +69,7 @@ def benchmark_dag(
         project=project,
         image_repository=image_repository,
         cluster=cluster,
+        machine_account=machine_account,
         connection=connection,
         impersonation_chain=impersonation_chain,
         default_models=default_models,
@@ -173,7 +175,7 @@ def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: boo
         "wait_for_downstream": False,
         "execution_timeout": None,
     }
-    quick = waiting | {"execution_timeout": QUICK_TASK_TIMEOUT}
+    quick: dict[str, Any] = waiting | {"execution_timeout": QUICK_TASK_TIMEOUT}
     with tasks:
         plan = PlanOperator(task_id="plan", has_form=has_form, **quick)
         provision = ProvisionOperator(task_id="provision", trigger_rule="all_success", **waiting)

@@ -24,6 +24,11 @@ SETTINGS = {
         "us-central1/benchmarking",
         "The GKE cluster, as location/name, of GPU targets that name none.",
     ),
+    "machine_account": (
+        "string",
+        "accelbench-machine@my-project.iam.gserviceaccount.com",
+        "The service account of TPU VMs and new GKE nodes whose targets name none.",
+    ),
     "connection": (
         "string",
         "benchmarking",

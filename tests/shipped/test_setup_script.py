@@ -17,6 +17,7 @@ from tests.support.needs import ROOT
 
 PROJECT = "new-project"
 AIRFLOW = f"accelbench-airflow@{PROJECT}.iam.gserviceaccount.com"
+MACHINE = AIRFLOW.replace("-airflow@", "-machine@")
 ENVIRONMENT = "composer environments accelbench"
 
 
@@ -101,7 +102,7 @@ def test_it_enables_and_grants_exactly_what_doctor_lists(first):
         return {need.name for need in needs() if need.kind == kind}
 
     assert {key[4:] for key in first if key.startswith("api ")} == listed("api")
-    for kind, account in (("airflow", AIRFLOW), ("machine", gcloud.DEFAULT_ACCOUNT)):
+    for kind, account in (("airflow", AIRFLOW), ("machine", MACHINE)):
         role = f"accelbench{kind.title()}"
         assert set(first[f"iam roles {role}"]["includedPermissions"]) == listed(kind)
         assert {
@@ -109,7 +110,8 @@ def test_it_enables_and_grants_exactly_what_doctor_lists(first):
             ("roles/storage.objectUser", f"gs://{PROJECT}-accelbench"),
             ("roles/artifactregistry.reader", "accelbench"),
         } <= roles_of(first, account)
-    assert ("roles/iam.serviceAccountUser", gcloud.DEFAULT_ACCOUNT) in roles_of(first, AIRFLOW)
+    assert ("roles/iam.serviceAccountUser", MACHINE) in roles_of(first, AIRFLOW)
+    assert ("roles/artifactregistry.writer", "accelbench") not in roles_of(first, MACHINE)
     assert ("roles/artifactregistry.writer", "accelbench") in roles_of(first, gcloud.BUILD_ACCOUNT)
 
 

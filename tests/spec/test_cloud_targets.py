@@ -107,6 +107,18 @@ def test_a_missing_setting_is_named(key):
         GkePool("L4").resolved(SETTINGS.changed(**{key: None}), [Models()])
 
 
+def test_machines_that_name_no_account_get_the_installations():
+    settings = SETTINGS.changed(machine_account="all@example.com")
+    targets = [
+        TpuVm("v4-8", zones=ZONE),
+        TpuVm("v4-8", zones=ZONE, service_account="a@example.com"),
+    ]
+    targets += [GkePool("L4"), GkePool("L4", node_pool="theirs")]
+    tpu, own, new, existing = (target.resolved(settings, [Models()]) for target in targets)
+    assert (tpu.service_account, own.service_account) == ("all@example.com", "a@example.com")
+    assert (new.node_service_account, existing.node_service_account) == ("all@example.com", None)
+
+
 def test_a_cloud_machine_cannot_write_to_a_folder():
     with pytest.raises(SpecError, match="gs://"):
         GkePool("L4").resolved(SETTINGS.changed(results="/srv/results"), [Models()])

@@ -155,7 +155,7 @@ def test_relative_paths_are_taken_from_the_file(tmp_path):
 
 
 def test_python_arguments_raise_the_same_error():
-    with pytest.raises(SpecError, match="Local: unknown key 'nme'. Did you mean 'name'"):
+    with pytest.raises(SpecError, match=r"Local: unknown key 'nme'\. Did you mean 'name'"):
         Local("cpu", nme="a")
 
 

@@ -26,7 +26,8 @@ with Channel(GroupFiles.from_plan_url(arguments.plan), arguments.attempt, argume
         sys.exit(3)
     plan = link.plan
     done = settled(link.files.outcomes(), link.attempt.round)
-    for experiment in plan.experiments()[link.worker :: link.attempt.workers]:
+    experiments = plan.experiments()[link.worker :: link.attempt.workers]
+    for number, experiment in enumerate(experiments, 1):
         if experiment.key in done:
             continue
         record = Record(
@@ -37,7 +38,7 @@ with Channel(GroupFiles.from_plan_url(arguments.plan), arguments.attempt, argume
             metric="step_time",
             unit="s",
             better="lower",
-            status="skipped",
+            status="ok",
             time=timestamp(time.time()),
             name=experiment.name,
             process=experiment.process,
@@ -45,6 +46,7 @@ with Channel(GroupFiles.from_plan_url(arguments.plan), arguments.attempt, argume
             emulated=plan.emulated,
         )
         link.record(experiment.key, Outcome(0, 0.0, (record,)), "")
+        link.log(f"{number} of {len(experiments)}: {experiment.name}")
         while Path(os.environ.get("ACCELBENCH_TEST_HOLD", "/nowhere")).exists():
             time.sleep(0.05)
     link.mark("done")

@@ -1,6 +1,5 @@
 import pytest
 
-from accelbench_provider.results.judgement import judge
 from tests.support.needs import need_xla
 from tests.support.runs import measured
 from tests.torchbench.miniature import MODELS, suite
@@ -47,6 +46,9 @@ def test_a_model_that_takes_gradients_in_inference_gets_them(everything):
 
 
 def test_a_broken_model_turns_the_run_red_unless_it_is_quarantined(everything):
+    pytest.importorskip("pyarrow", reason="the environment with only torch cannot judge")
+    from accelbench_provider.results.judgement import judge
+
     judgement = judge(everything.files, final=False)
     cause = "failed: FileNotFoundError: its weights were never downloaded"
     assert judgement.problems == (f"torchbench/broken/eval/eager: {cause}",)

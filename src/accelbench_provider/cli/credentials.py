@@ -9,11 +9,12 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec.settings import DEFAULT_CONNECTION
+from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
+from accelbench_provider.wire.stores import Store, open_store
 
 if TYPE_CHECKING:
     from accelbench_provider.hooks.credentials import AirflowCredentials
@@ -24,6 +25,14 @@ class CommandLineCredentials:
     def google(self, connection: str | None, impersonation_chain: Sequence[str] | None) -> Access:
         check_connection(connection)
         return _airflow_credentials().google(connection, impersonation_chain)
+
+
+def store_at(location: str, settings: Settings) -> Store:
+    def storage_client() -> Any:
+        access = CommandLineCredentials().google(settings.connection, settings.impersonation_chain)
+        return access.storage_client()
+
+    return open_store(location, storage_client)
 
 
 def check_connection(connection: str | None) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import json
 import tempfile
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ from pathlib import Path
 from accelbench_provider.cli.console import say
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.request import Request
-from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
 
 _BUCKET = "emulated-results"
@@ -29,8 +27,6 @@ def emulated(request: Request, is_named: bool) -> tuple[Request, Path]:
 
     Only a folder named on the command line is used, so that the fleet's real results stay real.
     """
-    if importlib.util.find_spec("torch") is None:
-        raise SpecError("--emulate runs the workload here. Install accelbench's `torch` extra.")
     results = request.settings.results
     if not is_named or results is None or "://" in results:
         results = tempfile.mkdtemp(prefix="accelbench-emulated-")

@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from accelbench_provider.cli.console import say, show
-from accelbench_provider.cli.request import TargetsOption
+from accelbench_provider.cli.credentials import store_at
+from accelbench_provider.cli.request import TargetsOption, configured_settings
 from accelbench_provider.errors import FormatError
 from accelbench_provider.reporting.export import write_csv, write_jsonl
 from accelbench_provider.reporting.terminal import printable, tables
@@ -19,7 +20,6 @@ from accelbench_provider.spec.values import words
 from accelbench_provider.wire.layout import PLAN, GroupFiles, winners
 from accelbench_provider.wire.ledger import Ledger
 from accelbench_provider.wire.plan import Experiment, Plan
-from accelbench_provider.wire.stores import open_store
 
 Location = Annotated[str, typer.Argument(metavar="URL", help="A results location.")]
 
@@ -79,7 +79,7 @@ def logs(
 def _groups(location: str, run: str | None, targets: list[str] | None) -> list[GroupFiles]:
     from accelbench_provider.results.history import find_groups
 
-    groups = find_groups(open_store(location), run)
+    groups = find_groups(store_at(location, configured_settings()), run)
     if not targets:
         return groups
     chosen = names.select(words(targets), {files.target for files in groups}, "target")

@@ -46,14 +46,18 @@ class Request:
     selections: dict[str, Selection]
 
 
+def configured_settings() -> Settings:
+    # The user's airflow.cfg is not read: importing Airflow would create their Airflow home.
+    return Settings.from_configuration(
+        lambda key: os.environ.get(f"AIRFLOW__ACCELBENCH__{key.upper()}")
+    )
+
+
 def make_request(
     path: Path, results: str | None = None, params: list[str] | None = None, **filters: Any
 ) -> Request:
     fleet = load_fleet(path)
-    # The user's airflow.cfg is not read: importing Airflow would create their Airflow home.
-    configured = Settings.from_configuration(
-        lambda key: os.environ.get(f"AIRFLOW__ACCELBENCH__{key.upper()}")
-    )
+    configured = configured_settings()
     settings = Settings(results=results).anchored(Path.cwd()).over(fleet.settings.over(configured))
 
     form = {key: value for key, value in filters.items() if value}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import shutil
 import tempfile
 from datetime import datetime, timezone
@@ -13,7 +14,7 @@ import typer
 
 from accelbench_provider.cli import request as options
 from accelbench_provider.cli.console import say, show
-from accelbench_provider.cli.credentials import CommandLineCredentials, check_connection
+from accelbench_provider.cli.credentials import CommandLineCredentials, check_connection, store_at
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.emulation import emulated, emulating
 from accelbench_provider.cli.following import catching_signals, follow
@@ -24,7 +25,7 @@ from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.reporting.terminal import tables
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.stores import Store, open_store
+from accelbench_provider.wire.stores import Store
 
 INTERRUPTED = 130
 
@@ -59,17 +60,13 @@ def run(
     )
     behind = None
     if emulate:
+        if importlib.util.find_spec("torch") is None:
+            raise SpecError("--emulate runs the workload here. Install accelbench's `torch` extra.")
         request, behind = emulated(request, is_named=bool(results))
     settings = request.settings
     if not settings.results:
         raise SpecError(f"{fleet}: results is not set. Pass --results DIR, or add `results:`.")
-    credentials = CommandLineCredentials()
-    store = open_store(
-        str(behind or settings.results),
-        lambda: credentials.google(
-            settings.connection, settings.impersonation_chain
-        ).storage_client(),
-    )
+    store = store_at(str(behind or settings.results), settings)
     now = datetime.now(timezone.utc)
     this_run = Run(request.fleet.name, settings.installation_id, now, home.run_id(now))
     groups = _check_targets(request, this_run, store, emulate)
@@ -89,6 +86,7 @@ def run(
         working_folder=str(Path.cwd()),
     )
     left: list[str] = []
+    cloud: contextlib.AbstractContextManager[dict[str, str]]
     cloud = emulating(request, behind, left) if behind else contextlib.nullcontext({})
     folder = Path(tempfile.mkdtemp(prefix="accelbench-airflow-"))
     say(f"Run {this_run.id}: starting an embedded Airflow")

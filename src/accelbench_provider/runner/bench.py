@@ -35,6 +35,9 @@ class Bench:
         variables = experiment_environment(
             self.device, xla, first.variant.env, scratch, first.method.seed
         )
+        if self.device != plan.device:
+            # Emulated machines share this one's cores, and idle OpenMP threads spin.
+            variables.setdefault("OMP_NUM_THREADS", "1")
         self._launcher = Launcher(self._workload.isolation, variables, scratch, channel.stopping)
         self._probe: tuple[Report, str] | None = None
         self.environment_hash = environment_hash(first.variant.env)

@@ -15,7 +15,8 @@ from accelbench_provider.wire.plan import Device
 CACHES = "caches"
 
 # Inherited variables that can change a timing.
-_TUNING = ("XLA_", "LIBTPU_", "TORCH", "PYTORCH_", "CUDNN_", "CUBLAS_", "NVIDIA_TF32", "LD_PRELOAD")
+_TUNING: tuple[str, ...] = ("XLA_", "LIBTPU_", "TORCH", "PYTORCH_", "LD_PRELOAD")
+_TUNING += ("CUDNN_", "CUBLAS_", "NVIDIA_TF32")
 _TUNING += ("OMP_", "MKL_", "KMP_", "GOMP_", "DNNL_", "ONEDNN_", "OPENBLAS_", "MALLOC_")
 _WARM_CACHES = ("XLA_PERSISTENT_CACHE_PATH", "TORCHINDUCTOR_REDIS_HOST", "TRITON_CACHE_MANAGER")
 # Without bounds, a process on a slice of several hosts waits for all of them to join it.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.base import Spec, inside
-from accelbench_provider.spec.values import Cluster, Location, Project, Repository, Words
+from accelbench_provider.spec.values import Account, Cluster, Location, Project, Repository, Words
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.stores import absolute_location
 
@@ -19,6 +19,7 @@ class Settings(Spec):
     project: Project | None = None
     image_repository: Repository | None = None
     cluster: Cluster | None = None
+    machine_account: Account | None = None
     connection: str | None = None
     impersonation_chain: Words | None = None
     default_models: Words | None = None

@@ -193,3 +193,6 @@ Image = Annotated[
         "us-docker.pkg.dev/my-project/accelbench/runner:2.9-tpu",
     ),
 ]
+Account = Annotated[
+    str, _shaped(r"[\w.+-]+@[\w.-]+", "an account", "machines@my-project.iam.gserviceaccount.com")
+]

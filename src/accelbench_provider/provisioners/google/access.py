@@ -69,11 +69,11 @@ class Access:
         return {"credentials": self.credentials, "transport": "rest", "client_options": options}
 
     def storage_client(self) -> Any:
-        from google.cloud import storage
+        from google.cloud.storage import Client
 
         # Named outright, so that STORAGE_EMULATOR_HOST cannot redirect it.
         options = {"api_endpoint": self.endpoint("storage")}
-        return storage.Client(project=None, credentials=self.credentials, client_options=options)
+        return Client(project=None, credentials=self.credentials, client_options=options)
 
     def session(self) -> requests.Session:
         """For the REST APIs that are called too seldom to be worth a client."""

@@ -105,7 +105,7 @@ class GkeProvisioner:
 
     def observe(self, resource: Resource) -> Observation:
         makes_pool = not self._target.node_pool
-        pool = self._pools.ours(resource.name) if makes_pool else None
+        pool: Any = self._pools.ours(resource.name) if makes_pool else None
         status = pool.status.name if pool else None
         job = self._job(resource.name)
         if job is None:

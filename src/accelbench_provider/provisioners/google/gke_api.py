@@ -81,7 +81,7 @@ class KubernetesApi:
     def items(
         self, doing: str, method: Callable[..., Any], *args: Any, **options: Any
     ) -> Iterator[Json]:
-        more: dict[str, str] = {}
+        more: dict[str, Any] = {}
         while True:
             page = self.call(doing, method, *args, limit=PAGE, **more, **options) or {}
             yield from page.get("items", ())

@@ -99,7 +99,8 @@ def failure_of(job: Json) -> Json | None:
 def read_pod(pod: Json, unscheduled: Phase, now: float, patience: float) -> Observation:
     """`unscheduled` is what waiting for a node means: a queue, or a node that is still booting."""
     status = pod.get("status", {})
-    state = next(iter(status.get("containerStatuses", ())), {}).get("state", {})
+    containers: list[Json] = status.get("containerStatuses") or [{}]
+    state = containers[0].get("state", {})
     # Checked first: a preempted container's exit status looks like a crash.
     if disruption := _condition(pod, "DisruptionTarget"):
         return Observation("broken", f"the pod was disrupted: {_said(disruption)}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import warnings
 
 import torch
 from torch._dynamo.utils import counters
@@ -28,6 +29,8 @@ class Cpu:
         return None
 
     def set_precision(self, precision: MatmulPrecision) -> None:
+        # Torch 2.9 warns that this way of setting it will go. It is the one that all releases have.
+        warnings.filterwarnings("ignore", "Please use the new API settings to control TF32")
         torch.set_float32_matmul_precision(precision)
 
     def run_eagerly(self) -> None:

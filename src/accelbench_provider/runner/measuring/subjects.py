@@ -39,6 +39,13 @@ def _default_loss(output: Any, labels: Tensor | None) -> Tensor:
     return torch.stack(terms).sum()
 
 
+class _NoDropout(nn.Dropout):
+    """At a rate of 0 dropout is still traced as a copy, which breaks openxla's backward pass."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input
+
+
 @dataclass
 class Subject:
     module: nn.Module
@@ -62,6 +69,8 @@ class Subject:
         for module in self.module.modules():
             if isinstance(module, nn.Dropout):
                 module.p = 0.0
+            if type(module) is nn.Dropout:
+                module.__class__ = _NoDropout
 
     def move(self, device: torch.device, dtype: torch.dtype) -> None:
         def move(tensor: Tensor) -> Tensor:

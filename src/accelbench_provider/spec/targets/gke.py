@@ -17,7 +17,7 @@ from accelbench_provider.spec.names import choose, quoted
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.software import Build, cuda_build, parse_cuda
 from accelbench_provider.spec.targets.google import GoogleTarget, region_of
-from accelbench_provider.spec.values import Cluster, Count, before, one_of, some_of
+from accelbench_provider.spec.values import Account, Cluster, Count, before, one_of, some_of
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.wire.plan import XLA_BACKENDS, Device
 
@@ -78,7 +78,7 @@ class GkePool(GoogleTarget):
     shared_memory: Gigabytes = 8
     namespace: ObjectName = "default"
     service_account: ObjectName | None = None
-    node_service_account: str | None = None
+    node_service_account: Account | None = None
     endpoint: Annotated[Endpoint, one_of(Endpoint, "endpoint")] = "auto"
     # From the catalog. A plan carries it, because the triggerer cannot read a user's catalog.
     shape: GpuShape | None = None
@@ -156,7 +156,9 @@ class GkePool(GoogleTarget):
 
     def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> GoogleTarget:
         cluster = self.cluster or settings.require("cluster")
-        return super().resolved(settings, workloads).changed(cluster=cluster)
+        account = None if self.node_pool else self.node_service_account or settings.machine_account
+        resolved = super().resolved(settings, workloads)
+        return resolved.changed(cluster=cluster, node_service_account=account)
 
     def _build(self, known: Catalog, release: str | None, workloads: Sequence[Workload]) -> Build:
         xla = any(b in XLA_BACKENDS for workload in workloads for b in workload.named_backends)

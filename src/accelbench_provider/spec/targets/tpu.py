@@ -13,9 +13,10 @@ from accelbench_provider.spec import catalog
 from accelbench_provider.spec.base import Spec, inside, validator
 from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.names import quoted, suggest
+from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.software import Build, tpu_build
 from accelbench_provider.spec.targets.google import GoogleTarget, Regional
-from accelbench_provider.spec.values import some_of
+from accelbench_provider.spec.values import Account, some_of
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.wire.plan import Device
 
@@ -42,7 +43,7 @@ class TpuVm(GoogleTarget):
     runtime_version: str | None = None
     network: str | None = None
     subnetwork: Regional | None = None
-    service_account: str | None = None
+    service_account: Account | None = None
     external_ips: bool = True
     # From the catalog. A plan carries it, because the triggerer cannot read a user's catalog.
     shape: TpuShape | None = None
@@ -96,6 +97,10 @@ class TpuVm(GoogleTarget):
         shape = self.hardware
         machine = f"{shape.accelerator_type}: {shape.chips} chips on {shape.workers} VM"
         return {"machine": machine + "s" * (shape.workers > 1), **super().describe()}
+
+    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> GoogleTarget:
+        account = self.service_account or settings.machine_account
+        return super().resolved(settings, workloads).changed(service_account=account)
 
     def _build(self, known: Catalog, release: str | None, workloads: Sequence[Workload]) -> Build:
         return tpu_build(known, release)

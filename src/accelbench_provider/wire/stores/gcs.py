@@ -9,7 +9,7 @@ from typing import Any
 
 from google.api_core import exceptions
 from google.auth.exceptions import DefaultCredentialsError, GoogleAuthError
-from google.cloud import storage
+from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from accelbench_provider.errors import StoreDenied, StoreError
@@ -23,7 +23,7 @@ class GcsStore:
     def __init__(self, bucket: str, prefix: str, client: Callable[[], Any] | None = None) -> None:
         self._bucket_name = bucket
         self._prefix = f"{prefix}/" if prefix else ""
-        self._client = client or (lambda: storage.Client(project=None))
+        self._client = client or (lambda: Client(project=None))
 
     @property
     def url(self) -> str:
