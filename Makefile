@@ -54,7 +54,7 @@ test: setup
 AIRFLOW2 := ACCELBENCH_TEST_TORCH_PYTHON=$(CURDIR)/$(BIN)/python .venv-airflow2/bin/python
 
 test-airflow2: .venv-airflow2/ready
-	$(AIRFLOW2) $(PYTEST) tests/airflow tests/testing tests/compat tests/doctor tests/shipped
+	$(AIRFLOW2) $(PYTEST) tests/airflow tests/testing tests/images/test_builder.py tests/compat tests/doctor tests/shipped
 
 test-torch: .venv-torch/ready
 	.venv-torch/bin/python $(PYTEST) tests/runner -m "not xla"
@@ -62,8 +62,9 @@ test-torch: .venv-torch/ready
 SYSTEM := -m pytest -o addopts="--strict-markers -ra"
 
 test-system: setup .venv-airflow2/ready
+	PYTHON=$(PYTHON) tests/system/install_components.sh
 	$(BIN)/python $(SYSTEM) tests/system
-	$(AIRFLOW2) $(SYSTEM) tests/system/test_scheduler.py tests/system/test_cloud_scheduler.py
+	$(AIRFLOW2) $(SYSTEM) tests/system/test_scheduler.py tests/system/test_image_dag.py tests/system/test_cloud_scheduler.py
 
 lint: setup
 	$(BIN)/ruff check .

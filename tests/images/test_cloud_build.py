@@ -1,0 +1,108 @@
+"""Cloud Build's official client against the emulator, which checks a build and builds nothing."""
+
+import tarfile
+import time
+from datetime import datetime, timezone
+
+import pytest
+
+from accelbench_provider.images.cloud_build import CloudBuild, Ticket
+from accelbench_provider.images.engines import BuildFailed
+from accelbench_provider.images.options import CloudOptions, Sources
+from accelbench_provider.images.recipe import recipe_for
+from accelbench_provider.images.wanted import Wanted
+from accelbench_provider.provisioners.base import ProvisionError
+from accelbench_provider.provisioners.google.images import usable_image
+from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.software import Build
+from tests.images.fleets import IMAGES, NIGHTLY, TPU, V100, access, builds, connection
+from tests.images.wheels import wheel
+from tests.support.command import accelbench
+
+
+def recipe(**sources):
+    wanted = Wanted("runner", Build("2.9", "tpu"))
+    return recipe_for(wanted, TPU, Sources(**sources), datetime.now(timezone.utc))
+
+
+def service(cloud, **options):
+    return CloudBuild(access(cloud), "project", "gs://bucket/sources", CloudOptions(**options))
+
+
+def finish(service, recipe, ticket):
+    while not service.advance(recipe, ticket, force=False).done:
+        time.sleep(0.05)
+
+
+def test_the_command_builds_images_that_plan_accepts_and_one_failure_stops_no_other(
+    cloud, fleet, tmp_path
+):
+    cloud.faults.unpullable_image.set(service="cloudbuild", resource=V100)
+    cloud.faults.unavailable.set(service="cloudbuild", times=2)
+    options = ("--builder=cloud-build", "--region=us-central1", "--service-account=me@project.test")
+    done = accelbench("image", "build", fleet, *options, **connection(cloud))
+    assert (done.returncode, set(done.stdout.split())) == (1, {TPU, NIGHTLY}), done.stderr
+    assert f"{V100}: the build ended as FAILURE" in done.stderr
+    made = builds(cloud, "us-central1")
+    assert sorted(build.images[0] for build in made) == sorted(IMAGES)
+    assert all(build.service_account.endswith("/serviceAccounts/me@project.test") for build in made)
+    assert not list((tmp_path / "bucket").rglob("*.tar.gz"))
+    loaded = load_fleet(fleet)
+    nightly = loaded.targets[3].resolved(loaded.settings, loaded.workloads)
+    assert "@sha256:" in usable_image(nightly, access(cloud)).pinned
+
+
+def test_the_source_holds_the_dockerfile_the_package_and_the_wheels(cloud, tmp_path):
+    file = wheel(tmp_path, "torch", "2.9.0+cpu")
+    service(cloud).advance(recipe(wheels=[file]), Ticket("one"), force=True)
+    (source,) = (tmp_path / "bucket").rglob("*.tar.gz")
+    with tarfile.open(source) as archive:
+        names = set(archive.getnames())
+    assert {"Dockerfile", "accelbench_provider/runner/__main__.py", f"wheels/{file.name}"} <= names
+    assert not [name for name in names if name.endswith(".pyc")]
+
+
+def test_a_dollar_sign_is_not_taken_for_a_substitution(cloud):
+    finish(service(cloud), recipe(index_url="https://example.test/$HOME"), Ticket("one"))
+    (build,) = builds(cloud)
+    assert "--build-arg=ACCELBENCH_TORCH_INDEX=https://example.test/$$HOME" in build.steps[0].args
+
+
+def test_neither_a_lost_reply_nor_a_new_try_starts_a_second_build(cloud):
+    cloud.faults.stuck_queue.set(service="cloudbuild")
+    cloud.faults.lost_reply.set(method="create_build", times=1)
+    with pytest.raises(ProvisionError) as caught:
+        service(cloud).advance(recipe(), Ticket("one"), force=True)
+    assert caught.value.cause == "slow_down"
+    assert not service(cloud).advance(recipe(), Ticket("one", 2), force=True).done
+    assert len(builds(cloud)) == 1
+
+
+def test_a_failure_counts_against_its_own_try_and_the_next_builds_again(cloud):
+    cloud.faults.unpullable_image.set(service="cloudbuild", times=1)
+    with pytest.raises(BuildFailed, match="Its log is at https://"):
+        finish(service(cloud), recipe(), Ticket("one", 1))
+    finish(service(cloud), recipe(), Ticket("one", 2))
+    assert [build.status.name for build in builds(cloud)] == ["SUCCESS", "FAILURE"]
+
+
+def test_a_build_that_never_leaves_the_queue_ends_at_its_limit(cloud):
+    cloud.faults.stuck_queue.set(service="cloudbuild")
+    with pytest.raises(BuildFailed, match=r"EXPIRED.*quota"):
+        finish(service(cloud, queue_timeout="1s"), recipe(), Ticket("one"))
+
+
+def test_a_refusal_is_final_and_leaves_no_source_behind(cloud, tmp_path):
+    cloud.faults.permission_denied.set(method="create_build")
+    with pytest.raises(ProvisionError, match="cannot start the build of") as caught:
+        service(cloud).advance(recipe(), Ticket("one"), force=True)
+    assert caught.value.cause == "fatal"
+    assert not list((tmp_path / "bucket").rglob("*.tar.gz"))
+
+
+@pytest.mark.parametrize("label", ["accelbench.version", "accelbench.protocol"])
+def test_an_image_from_another_accelbench_is_built_again(cloud, label):
+    cloud.add_image(TPU, labels=recipe().labels | {label: "0"})
+    finish(service(cloud), recipe(), Ticket("one"))
+    finish(service(cloud), recipe(), Ticket("two"))
+    assert len(builds(cloud)) == 1

@@ -1,0 +1,1 @@
+"""Podman, a registry and a Kubernetes control plane, all real and all on loopback."""

@@ -1,0 +1,78 @@
+"""One target's plan, machine and teardown, through the production provisioners and lifecycle."""
+
+import time
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from accelbench_provider import Models
+from accelbench_provider.lifecycle.clearing import Clearing
+from accelbench_provider.lifecycle.driver import Surroundings
+from accelbench_provider.lifecycle.holding import Holding
+from accelbench_provider.lifecycle.steps import Wait
+from accelbench_provider.provisioners import provisioner_for
+from accelbench_provider.provisioners.base import Scope
+from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
+from accelbench_provider.results.history import read_records
+from accelbench_provider.spec.planning import Run, make_plan
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.targets import parse_target
+from accelbench_provider.wire.layout import PLAN, GroupFiles
+from accelbench_provider.wire.stores import open_store
+from tests.system.containers.programs import eventually
+from tests.system.containers.registry import REPOSITORY
+
+SETTINGS = Settings(
+    results="gs://results/bench",
+    project="project",
+    cluster="us-central1/cluster",
+    image_repository=REPOSITORY,
+)
+IMAGE = f"{REPOSITORY}/runner:2.13-cpu"
+# Not `mlp`: that is torchvision's, which does not import beside a torch from another build.
+MODEL = """
+import torch
+
+def layer():
+    return torch.nn.Linear(4, 4), torch.ones(2, 4)
+"""
+QUICK = {"modes": "eval", "backends": "eager", "steps": 2, "min_time": "1ms", "image": IMAGE}
+
+
+class Rental:
+    def __init__(self, cloud, target, *, endpoints, change=None, **workload):
+        """`change` alters the target once it has been checked, as if the world had moved on."""
+        settings = cloud.connection_extra()[EMULATOR_KEY] | endpoints | {"poll_interval": 0.5}
+        self._access = Access.to_emulator(settings)
+        workloads = [Models("tiny:layer", **(QUICK | workload))]
+        target = target.resolved(SETTINGS, workloads)
+        run = Run("fleet", "installation", datetime.now(timezone.utc), str(time.time()))
+        store = open_store(SETTINGS.results, storage_client=self._access.storage_client)
+        self.files = GroupFiles(store, run.fleet, run.id, target.label)
+        scope = Scope(run.installation, self.files, self)
+        plan = provisioner_for(target, scope).check(make_plan(run, workloads, target, False))
+        self.plan = replace(plan, target_spec=plan.target_spec | (change or {}))
+        self.files.put(PLAN, self.plan)
+        self.provisioner = provisioner_for(parse_target(self.plan.target_spec), scope)
+        self._surroundings = Surroundings(scope, self.provisioner, print)
+
+    def google(self, connection, impersonation_chain):
+        return self._access
+
+    def hold(self, goal="finished", until=None):
+        """The step that ends the wait, or the first wait whose reason holds `until`."""
+        return _pursue(Holding(self._surroundings, self.plan, goal, None), until)
+
+    def tear_down(self):
+        return _pursue(Clearing(self._surroundings, None), None)
+
+    def step_times(self):
+        return [r for r in read_records([self.files], print) if r.metric == "step_time"]
+
+
+def _pursue(driver, until):
+    def look():
+        step = driver.advance()
+        is_awaited = until is not None and isinstance(step, Wait) and until in step.reason
+        return step if is_awaited or not isinstance(step, Wait) else None
+
+    return eventually(look, until or "the lifecycle", seconds=500)

@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Installs what test_containers.py runs for real, and skips whatever is already there. It needs
+# Debian, root and micromamba. Podman and mmdebstrap go into the system; the rest into build/.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+readonly home=$PWD/build/components
+
+if ! command -v apt-get >/dev/null || ! command -v micromamba >/dev/null || ((EUID != 0)); then
+  echo "Kubernetes, a registry and Podman were not installed: that takes Debian, root and micromamba."
+  exit 0
+fi
+
+debian() {
+  local program missing=()
+  for program in podman buildah runc catatonit mmdebstrap; do
+    command -v "$program" >/dev/null || missing+=("$program")
+  done
+  if ((${#missing[@]})) || [[ ! -e $home/registry ]]; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" \
+      >/dev/null
+  fi
+}
+
+# Unpacked, not installed: the package would start a registry on every interface.
+registry() {
+  apt-get download -qq -o APT::Sandbox::User=root docker-registry
+  dpkg-deb --extract docker-registry_*.deb "$1"
+}
+base() {
+  mmdebstrap --quiet --variant=apt --include=python3,ca-certificates --format=tar bookworm "$1" \
+    "$(apt-get indextargets --format "\$(REPO_URI)" "Release: bookworm" | sort -u | head -n 1)"
+}
+kubernetes() { micromamba create -y -q -p "$1" -c conda-forge kubernetes-server=1.34 etcd; }
+# For the base's Python. Where pip is offered a CPU build it takes that, which is far smaller.
+wheels() {
+  "${PYTHON:-python3}" -m pip download --quiet --no-deps --only-binary :all: \
+    --python-version 3.11 --dest "$1" torch==2.13.0
+}
+
+# Made aside and then moved, so that an interrupted install is not taken for a whole one.
+provide() {
+  [[ ! -e $home/$1 ]] || return 0
+  local scratch
+  scratch=$(mktemp -d "$home/partial.XXXXXX")
+  (cd "$scratch" && "$1" "$scratch/$1")
+  mv "$scratch/$1" "$home/$1"
+  rm -rf "$scratch"
+}
+
+mkdir -p "$home"
+debian
+for component in registry base kubernetes wheels; do provide "$component"; done

@@ -1,0 +1,334 @@
+"""Our Dockerfile built by Podman, pushed to a registry, and run by both kinds of target.
+
+Real: the image, Podman, the registry, Kubernetes' control plane, the boot script and the
+provisioners. Emulated: the TPU and GKE APIs, storage, the kubelet, and the CPU as an accelerator.
+The Job tests also run against the emulator's own Kubernetes, which must agree with the real one.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import ssl
+import subprocess
+
+import pytest
+
+from accelbench_provider import GkePool, SpecError, TpuVm, __version__
+from accelbench_provider.lifecycle.steps import GiveUp, Reached
+from accelbench_provider.testing.emulator import Cloud
+from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
+from tests.images.wheels import wheel
+from tests.support.command import accelbench
+from tests.system.containers.kubelet import kubelet
+from tests.system.containers.kubernetes import real_kubernetes
+from tests.system.containers.machines import PodmanExecutor
+from tests.system.containers.podman import real_podman
+from tests.system.containers.programs import component, eventually
+from tests.system.containers.registry import REPOSITORY, real_registry
+from tests.system.containers.rental import IMAGE, MODEL, Rental
+
+# Whichever test comes first waits for the image's build.
+pytestmark = pytest.mark.timeout(1800)
+
+CLUSTER = ("project", "us-central1", "cluster")
+NO_SUCH_IMAGE = f"{REPOSITORY}/runner@sha256:{'a' * 64}"
+
+
+@pytest.fixture(scope="module")
+def registry(tmp_path_factory):
+    with real_registry(tmp_path_factory.mktemp("registry")) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def builder(registry):
+    with real_podman(registry) as podman:
+        yield podman
+
+
+@pytest.fixture(scope="module")
+def machines(registry):
+    """The rented machines' Podman. It has only what it pulls from the registry."""
+    with real_podman(registry) as podman:
+        yield podman
+
+
+@pytest.fixture(scope="module")
+def kubernetes(tmp_path_factory):
+    with real_kubernetes(tmp_path_factory.mktemp("kubernetes")) as cluster:
+        yield cluster
+
+
+def pips_own_index():
+    """In place of PyTorch's, so that the tests need only the index that installed them."""
+    code = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)"
+    default = subprocess.check_output([os.environ.get("PYTHON", "python3"), "-c", code], text=True)
+    return os.environ.get("PIP_INDEX_URL", default.strip())
+
+
+def build(builder, *options):
+    return accelbench("image", "build", "--builder=podman", *options, **builder.environment)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return wheel(tmp_path_factory.mktemp("model"), "tiny", "1", code=MODEL)
+
+
+@pytest.fixture(scope="module")
+def image(builder, registry, model):
+    """Built on a bare Debian, whose Python has no pip, headers or libpython."""
+    builder("import", component("base"), "localhost/base")
+    done = build(
+        builder,
+        "--base=localhost/base",
+        "--release=2.13",
+        f"--wheel={component('wheels/torch-*.whl')}",
+        f"--wheel={model}",
+        f"--index-url={pips_own_index()}",
+        f"--ca-bundle={ssl.get_default_verify_paths().cafile}",
+        f"--repository={registry.address}/{REPOSITORY}",
+        "--push",
+    )
+    assert done.returncode == 0, done.stderr[-6000:]
+    assert done.stdout == f"{registry.address}/{IMAGE}\n"
+    return done.stdout.strip()
+
+
+def test_the_image_has_the_runner_and_what_compiles_models_but_no_airflow(builder, image):
+    (facts,) = json.loads(builder("image", "inspect", image))
+    assert facts["Config"]["Entrypoint"] == ["python", "-m", "accelbench_provider.runner"]
+    assert facts["Labels"].items() >= {
+        (PROTOCOL_LABEL, str(PROTOCOL)),
+        (RELEASE_LABEL, "2.13"),
+        ("accelbench.version", __version__),
+    }
+    code = """
+import ctypes, importlib.metadata, os, shutil, sysconfig
+ctypes.CDLL(sysconfig.get_config_var("INSTSONAME"))
+assert shutil.which("g++") and os.path.exists(sysconfig.get_path("include") + "/Python.h")
+assert not os.path.exists("/run/secrets/ca-bundle")
+print(*(package.name for package in importlib.metadata.distributions()))
+"""
+    packages = builder.python(image, code).split()
+    assert {"torch", "torchvision", "transformers", "timm", "setuptools"} <= set(packages)
+    assert "google-cloud-storage" in packages
+    assert not [name for name in packages if "airflow" in name]
+
+
+def test_importing_torch_in_the_image_compiles_no_source(builder, image):
+    code = """
+import importlib.machinery as machinery
+compiled, real = [], machinery.SourceFileLoader.source_to_code
+def counted(self, data, path, **options):
+    compiled.extend([path] * ("-packages/" in path))
+    return real(self, data, path, **options)
+machinery.SourceFileLoader.source_to_code = counted
+import torch, accelbench_provider.runner.session
+print(compiled)
+"""
+    assert builder.python(image, code) == "[]"
+
+
+@pytest.fixture(scope="module")
+def on_a_venv(builder, image, tmp_path_factory):
+    """Builds, from tiny wheels, on a base like TorchBench's: a venv with no pip, and a user."""
+    folder = tmp_path_factory.mktemp("venv")
+    (folder / "Dockerfile").write_text(
+        f"FROM {image}\n"
+        "RUN rm -r /opt/accelbench && python3 -m venv --without-pip /workspace/.venv\n"
+        "ENV PATH=/workspace/.venv/bin:/usr/sbin:/usr/bin:/sbin:/bin\n"
+        'USER nobody\nENTRYPOINT ["/bin/false"]\nCMD ["--theirs"]\n'
+    )
+    builder("build", "--tag=localhost/venv", folder)
+    names = ("torchvision", "transformers", "timm", "setuptools", "google-cloud-storage")
+    others = [f"--wheel={wheel(folder, name, '99')}" for name in names]
+
+    def build_with(torch, *options):
+        wheels = [f"--wheel={wheel(folder, 'torch', torch)}", *others]
+        return build(builder, "--base=localhost/venv", *wheels, *options)
+
+    return build_with
+
+
+def test_on_a_base_with_a_venv_the_entrypoint_is_that_python(builder, on_a_venv):
+    done = on_a_venv("2.9.1", "--release=2.9")
+    assert done.returncode == 0, done.stderr[-4000:]
+    built = done.stdout.strip()
+    assert "--attempt" in builder("run", "--rm", "--memory=1g", built, "--help")
+    code = "import sys, torch; print(sys.prefix, torch.__version__)"
+    assert builder.python(built, code) == "/workspace/.venv 2.9.1"
+
+
+def test_a_build_whose_torch_is_another_release_fails_and_leaves_no_image(builder, on_a_venv):
+    done = on_a_venv("2.9.1", "--release=2.10", "--tag=localhost/wrong")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "release 2.10 was asked for, and the image has torch 2.9.1" in done.stderr
+    assert builder.run("image", "exists", "localhost/wrong").returncode == 1
+
+
+def test_a_nightly_never_reuses_its_torch_layer_and_a_release_does(builder, on_a_venv):
+    def torch_layer(done):
+        assert done.returncode == 0, done.stderr[-4000:]
+        code = "import os, torch; print(os.stat(torch.__file__).st_mtime)"
+        return builder.python(done.stdout.strip(), code)
+
+    nights = [torch_layer(on_a_venv("2.17.0.dev20270101", "--release=nightly")) for _ in range(2)]
+    assert nights[0] != nights[1]
+    releases = [torch_layer(on_a_venv("2.9.1", "--release=2.9")) for _ in range(2)]
+    assert releases[0] == releases[1]
+
+
+@pytest.fixture
+def real_cloud(tmp_path, machines):
+    with Cloud(tmp_path, executor=PodmanExecutor(tmp_path, machines)) as cloud:
+        cloud.add_bucket("results", tmp_path / "bucket")
+        yield cloud
+    assert machines.containers() == []
+
+
+def test_a_tpu_vm_boots_pulls_the_pinned_image_measures_and_deletes_itself(
+    real_cloud, registry, image
+):
+    target = TpuVm("v5e-1", zones=["us-west4-a"], boot_timeout="10m")
+    rental = Rental(real_cloud, target, endpoints={"registry": registry.url})
+    assert rental.plan.image == f"{REPOSITORY}/runner@{registry.digest(IMAGE)}"
+    assert rental.hold("started") == Reached()
+    eventually(lambda: not real_cloud.resources(), "the VM to delete itself")
+    assert rental.hold() == Reached()
+    (record,) = rental.step_times()
+    assert (record.name, record.status, record.emulated) == ("tiny:layer/eval/eager", "ok", True)
+    assert record.versions["torch"].startswith("2.13.0")
+    assert rental.tear_down() == Reached()
+
+
+def test_a_tpu_vm_that_cannot_pull_its_image_says_why(real_cloud, registry, image):
+    target, endpoints = TpuVm("v5e-1", zones=["us-west4-a"]), {"registry": registry.url}
+    rental = Rental(real_cloud, target, endpoints=endpoints, change={"image": NO_SUCH_IMAGE})
+    outcome = rental.hold()
+    assert isinstance(outcome, GiveUp)
+    assert "could not be pulled" in outcome.reason
+    assert "manifest unknown" in outcome.reason
+    assert rental.tear_down() == Reached()
+    assert real_cloud.resources() == []
+
+
+def test_a_tag_that_the_registry_lacks_is_refused_before_anything_is_rented(real_cloud, registry):
+    target = TpuVm("v5e-1", zones=["us-west4-a"], image=f"{REPOSITORY}/runner:never")
+    with pytest.raises(SpecError, match="does not exist"):
+        Rental(real_cloud, target, endpoints={"registry": registry.url})
+
+
+class Gke:
+    def __init__(self, cloud, plane, endpoints):
+        self.cloud = cloud
+        self.pods = plane.pods
+        self.rent = functools.partial(Rental, cloud, endpoints=endpoints)
+
+    def assert_torn_down(self, *rentals):
+        assert [rental.tear_down() for rental in rentals] == [Reached()] * len(rentals)
+        assert (self.cloud.resources(), list(self.pods())) == ([], [])
+
+
+@pytest.fixture(params=["real", "emulated"])
+def gke(request, tmp_path, monkeypatch, model):
+    fixture = request.getfixturevalue
+    with contextlib.ExitStack() as started:
+        if request.param == "emulated":
+            monkeypatch.setenv("PYTHONPATH", str(model), prepend=os.pathsep)
+            cloud = started.enter_context(Cloud(tmp_path))
+            cloud.add_bucket("results", tmp_path / "bucket")
+            cloud.add_image(IMAGE, labels={PROTOCOL_LABEL: str(PROTOCOL)})
+            cloud.add_cluster(*CLUSTER)
+            yield Gke(cloud, cloud.control_plane(*CLUSTER), {})
+        else:
+            fixture("image")
+            cluster, cloud = fixture("kubernetes"), fixture("real_cloud")
+            cloud.tokens.fixed = cluster.token
+            cloud.add_cluster(*CLUSTER, kubernetes=cluster)
+            started.callback(cluster.clear)
+            started.enter_context(kubelet(cluster, fixture("machines"), cloud))
+            yield Gke(cloud, cluster, {"registry": fixture("registry").url})
+
+
+def l4(**fields):
+    return GkePool("L4", zones=["us-central1-a"], **fields)
+
+
+def test_a_job_is_scheduled_on_its_own_pool_and_measures(gke):
+    rental = gke.rent(l4())
+    assert rental.hold("started") == Reached()
+    (pod,) = gke.pods()
+    assert pod["spec"]["containers"][0]["image"] == rental.plan.image
+    assert pod["metadata"]["labels"]["job-name"] in pod["spec"]["nodeName"]
+    eventually(lambda: gke.pods()[0]["status"]["phase"] == "Succeeded", "the pod to succeed")
+    assert rental.hold() == Reached()
+    (record,) = rental.step_times()
+    assert (record.name, record.status, record.emulated) == ("tiny:layer/eval/eager", "ok", True)
+    gke.assert_torn_down(rental)
+
+
+def test_a_job_whose_image_will_not_pull_fails_and_names_the_image(gke):
+    rental = gke.rent(l4(), change={"image": NO_SUCH_IMAGE})
+    outcome = rental.hold()
+    assert isinstance(outcome, GiveUp)
+    assert "the image could not be pulled" in outcome.reason
+    assert NO_SUCH_IMAGE in outcome.reason
+    gke.assert_torn_down(rental)
+
+
+def test_a_pod_that_cannot_be_scheduled_waits_with_the_schedulers_reason(gke):
+    shape = {"accelerator_type": "nvidia-l4", "count": 1, "machine_type": "g2-standard-4"}
+    gke.cloud.add_node_pool(*CLUSTER, "theirs", **shape)
+    # A pod that is bound holds its GPU even though it never starts.
+    first = gke.rent(l4(node_pool="theirs"), change={"image": NO_SUCH_IMAGE})
+    first.hold(until="")
+    eventually(lambda: [pod for pod in gke.pods() if pod["spec"].get("nodeName")], "a bound pod")
+    second = gke.rent(l4(node_pool="theirs"))
+    waiting = second.hold(until="cannot be scheduled")
+    assert (
+        "0/4 nodes are available: 1 Insufficient nvidia.com/gpu, "
+        "3 node(s) didn't match Pod's node affinity/selector."
+    ) in waiting.reason
+    gke.assert_torn_down(second, first)
+
+
+def test_a_container_that_fails_is_reported_with_its_log_and_not_run_again(gke):
+    gke.cloud.faults.bucket_denied.set()
+    rental = gke.rent(l4())
+    outcome = rental.hold()
+    assert isinstance(outcome, GiveUp)
+    assert "exited with status 1" in outcome.reason
+    assert "gs://results" in outcome.reason
+    assert sum(call.method == "create_node_pool" for call in gke.cloud.calls) == 1
+    gke.assert_torn_down(rental)
+
+
+def test_a_missing_service_account_is_refused_before_renting_and_reported_after(gke):
+    with pytest.raises(SpecError, match="has no service account ghost in a namespace default"):
+        gke.rent(l4(service_account="ghost"))
+    rental = gke.rent(l4(), change={"service_account": "ghost"})
+    outcome = rental.hold()
+    assert isinstance(outcome, GiveUp)
+    assert "the Job can make no pod" in outcome.reason
+    assert 'serviceaccount "ghost" not found' in outcome.reason
+    gke.assert_torn_down(rental)
+
+
+def test_an_unknown_namespace_is_refused_before_renting_and_rents_nothing_after(gke):
+    with pytest.raises(SpecError, match="has no namespace ghost"):
+        gke.rent(l4(namespace="ghost"))
+    rental = gke.rent(l4(), change={"namespace": "ghost"})
+    outcome = rental.hold()
+    assert isinstance(outcome, GiveUp)
+    assert 'namespaces "ghost" not found' in outcome.reason
+    assert not any(call.method == "create_node_pool" for call in gke.cloud.calls)
+    gke.assert_torn_down(rental)
+
+
+def test_deleting_a_running_job_leaves_no_pod(gke):
+    rental = gke.rent(l4(), min_time="10m")
+    assert rental.hold("started") == Reached()
+    eventually(lambda: gke.pods()[0]["status"]["phase"] == "Running", "the pod to run")
+    gke.assert_torn_down(rental)
