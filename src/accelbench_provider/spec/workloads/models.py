@@ -74,7 +74,7 @@ class Models(ModelWorkload):
     def _planned(self, name: str) -> wire.Model:
         if ":" in name:
             settings = ",".join(f"{key}={value}" for key, value in sorted(self.params.items()))
-            recipe = {"function": name, "params": self.params}
+            recipe: dict[str, Any] = {"function": name, "params": self.params}
             suffix = f"[{settings}]" if settings else ""
             return wire.Model(name, "function", recipe, self.batch_size, suffix)
         recipe = dict(catalog.models()[name])
