@@ -5,6 +5,8 @@ UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode
 PYTEST := -m pytest -n 2 --dist loadfile
 
+# uv then trusts the certificates that pip and the rest of the machine do.
+export UV_SYSTEM_CERTS ?= true
 # Cloud clients otherwise ask a metadata server who they are.
 export NO_GCE_CHECK := true
 export AWS_EC2_METADATA_DISABLED := true

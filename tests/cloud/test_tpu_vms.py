@@ -161,6 +161,13 @@ def test_each_unconfirmed_fact_may_go_the_other_way(cloud, reading):
     assert [cause for *_, cause in rental.attempts()] == ["no_capacity", "done"]
 
 
+def test_spot_stands_in_if_google_refuses_preemptible(cloud):
+    cloud.faults.readings.preemptible_nodes = False
+    rental = Rental(cloud, tpu(capacity="preemptible"))
+    assert rental.whole() is None
+    assert rental.attempts() == [(ZONE, "preemptible", "no_capacity"), (ZONE, "spot", "done")]
+
+
 def test_teardown_waits_out_a_request_that_cannot_be_deleted_yet(cloud):
     cloud.context.delay = 0.5
     rental = Rental(cloud, tpu())

@@ -85,6 +85,7 @@ def test_the_image_follows_from_the_release_and_the_device():
         ({"gpu": "L4", "node_pool": "mine", "driver": "latest"}, {}, "shapes a new pool"),
         ({"gpu": "L4", "cluster": "bench"}, {}, "Write it like us-central1/benchmarking"),
         ({"gpu": "L4", "cluster": "us-east1/a", "zones": ZONE}, {}, "outside the cluster's region"),
+        ({"gpu": "L4", "capacity": "reserved", "reservation": {ZONE: "a"}}, {}, "need `zones`"),
         ({"tpu": "v4-7", "zones": ZONE}, {}, "Use v4-8."),
         ({"tpu": "v4-8"}, {}, "needs `zones`"),
         ({"tpu": "v4-8", "zones": "us-central2"}, {}, "Give one like us-central2-a"),

@@ -84,6 +84,7 @@ def run(
         time=now.isoformat(),
         targets=tuple(files.target for files in groups),
         working_folder=str(Path.cwd()),
+        emulated=emulate,
     )
     left: list[str] = []
     cloud: contextlib.AbstractContextManager[dict[str, str]]
@@ -91,7 +92,7 @@ def run(
     folder = Path(tempfile.mkdtemp(prefix="accelbench-airflow-"))
     say(f"Run {this_run.id}: starting an embedded Airflow")
     with catching_signals() as cancelled, cloud as variables:
-        with home.start(folder, order, variables) as airflow:
+        with home.start(folder, order, request.fleet.document.data, variables) as airflow:
             passed = follow(airflow, groups, cancelled)
         is_explained = _summarise(groups)
     if is_explained or passed or cancelled.is_set():

@@ -41,6 +41,7 @@ class Unquoted(str):
 @dataclass(frozen=True)
 class Document:
     source: str
+    data: bytes
     value: Any
     lines: dict[KeyPath, int]
 
@@ -67,7 +68,7 @@ def parse_document(data: bytes, source: str) -> Document:
     text = _decode(data, source)
     reader = _Reader(source, yaml.parse(text, LOADER))
     try:
-        return Document(source, reader.document(), reader.lines)
+        return Document(source, data, reader.document(), reader.lines)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, source) from None
     except yaml.reader.ReaderError as error:

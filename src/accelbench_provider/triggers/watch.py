@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from accelbench_provider.errors import AccelbenchError
+from accelbench_provider.errors import AccelbenchError, FormatError, SpecError
 from accelbench_provider.lifecycle.driver import Driver
 from accelbench_provider.lifecycle.steps import Wait
 from accelbench_provider.triggers.errand import Errand
@@ -55,6 +55,10 @@ class WatchTrigger(BaseTrigger):
             try:
                 driver = driver or await _in_thread(errand.driver)(lines.append)
                 step = await _in_thread(driver.look)()
+            except (SpecError, FormatError) as error:
+                # Waiting will not mend this. The task may see more than the triggerer can.
+                self.log.warning("%s", error)
+                break
             except AccelbenchError as error:
                 step = Wait(f"could not look: {error}", self.deadline)
             # Logged from here, not the thread, so that the lines reach this task's own log.

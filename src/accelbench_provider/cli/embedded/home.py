@@ -33,6 +33,7 @@ class Order:
     time: str
     targets: tuple[str, ...]
     working_folder: str
+    emulated: bool
 
 
 def run_id(time: datetime) -> str:
@@ -44,20 +45,22 @@ def connection_variable(connection: str) -> str:
     return f"AIRFLOW_CONN_{connection.upper()}"
 
 
-def start(folder: Path, order: Order, variables: dict[str, str]) -> subprocess.Popen[str]:
+def start(
+    folder: Path, order: Order, fleet: bytes, variables: dict[str, str]
+) -> subprocess.Popen[str]:
     """Start Airflow, whose output is the progress to show. Ctrl-C does not reach it."""
     for name in ("dags", LOGS):
         (folder / name).mkdir()
     (folder / "dags" / "fleet.py").write_text(_DAG_FILE)
     (folder / ORDER).write_bytes(codec.encode(order))
     # A copy, because the DAG is parsed again and the user may be editing the original.
-    (folder / FLEET).write_bytes(Path(order.fleet).read_bytes())
+    (folder / FLEET).write_bytes(fleet)
     with (folder / LOGS / "airflow.log").open("wb") as log:
         return subprocess.Popen(
             [sys.executable, "-m", f"{__package__}.lanes"],
             cwd=folder,
             env=environment(folder) | variables,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,

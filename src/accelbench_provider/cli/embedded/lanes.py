@@ -8,8 +8,10 @@ import inspect
 import multiprocessing
 import os
 import re
+import signal
 import sqlite3
 import sys
+import threading
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -49,9 +51,17 @@ def main(progress: int) -> int:
     lanes = [context.Process(target=_lane, args=(target, progress)) for target in order.targets]
     for lane in lanes:
         lane.start()
+    if order.emulated:
+        threading.Thread(target=_end_with_the_command, daemon=True).start()
     for lane in lanes:
         lane.join()
     return int(any(lane.exitcode for lane in lanes))
+
+
+def _end_with_the_command() -> None:
+    """The emulator lives in the command's process. Without it, the lanes would wait for hours."""
+    os.read(0, 1)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _lane(target: str, progress: int) -> None:

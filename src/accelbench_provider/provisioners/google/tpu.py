@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import time
 import uuid
 from datetime import datetime, timezone
@@ -57,9 +58,11 @@ class TpuProvisioner:
 
     def placements(self) -> list[Placement]:
         target = self._target
+        # v2 has no tier for preemptible, and may refuse the node's own flag. Spot is its successor.
+        kinds = [(c, "spot") if c == "preemptible" else (c,) for c in target.capacity]
         return [
             Placement(zone, capacity, target.hardware.workers)
-            for capacity in target.capacity
+            for capacity in dict.fromkeys(itertools.chain(*kinds))
             for zone in target.zones
             if capacity != "reserved" or not target.reservation or in_zone(target.reservation, zone)
         ]
@@ -67,12 +70,11 @@ class TpuProvisioner:
     def start(self, attempt: Attempt) -> None:
         with translated(f"create the TPU {attempt.name} in {attempt.zone}"):
             try:
-                self._create(attempt, attempt.capacity)
-            except BadRequest:
+                self._create(attempt)
+            except BadRequest as error:
                 if attempt.capacity != "preemptible":
                     raise
-                # v2 has no tier for it, and may refuse the node's own flag. Spot is its successor.
-                self._create(attempt, "spot")
+                raise ProvisionError("no_capacity", f"preemptible was refused: {error}") from error
 
     def observe(self, resource: Resource) -> Observation:
         with translated(f"read the TPU {resource.name}"):
@@ -87,6 +89,7 @@ class TpuProvisioner:
         if state == "FAILED":
             error = queued.state.failed_data.error
             is_ours = error.code in (_INVALID_ARGUMENT, _PERMISSION_DENIED)
+            is_ours &= not queued.tpu.node_spec[0].node.scheduling_config.preemptible
             cause = cause_of(error.message, "fatal" if is_ours else "no_capacity")
             detail = f"the request failed: {error.message} (code {error.code})"
             return Observation("broken", detail, "no_capacity" if cause == "slow_down" else cause)
@@ -168,12 +171,12 @@ class TpuProvisioner:
                     return Observation("broken", entry.value, "fatal")
         return Observation("running")
 
-    def _create(self, attempt: Attempt, capacity: str) -> None:
+    def _create(self, attempt: Attempt) -> None:
         request = tpu_v2.CreateQueuedResourceRequest(
             parent=self._parent(attempt.zone),
             queued_resource_id=attempt.name,
-            queued_resource=self._queued_resource(attempt, capacity),
-            request_id=str(uuid.uuid5(uuid.NAMESPACE_URL, f"{attempt.name}/{capacity}")),
+            queued_resource=self._queued_resource(attempt),
+            request_id=str(uuid.uuid5(uuid.NAMESPACE_URL, attempt.name)),
         )
         try:
             operation: Any = self._client.create_queued_resource(request, timeout=CALL_TIMEOUT)
@@ -188,8 +191,8 @@ class TpuProvisioner:
                 return
             time.sleep(self.poll_interval / 5)
 
-    def _queued_resource(self, attempt: Attempt, capacity: str) -> tpu_v2.QueuedResource:
-        target, kinds = self._target, tpu_v2.QueuedResource
+    def _queued_resource(self, attempt: Attempt) -> tpu_v2.QueuedResource:
+        target, capacity, kinds = self._target, attempt.capacity, tpu_v2.QueuedResource
         node = tpu_v2.Node(
             accelerator_type=target.hardware.accelerator_type,
             runtime_version=target.runtime_version or target.hardware.runtime_version,

@@ -154,6 +154,10 @@ class GoogleTarget(Target):
         if self.reservation and "reserved" not in self.capacity:
             message = "a reservation is used only with `capacity: reserved`. Add that."
             raise SpecError(message, ("reservation",))
+        if self.capacity == ("reserved",):
+            self._check_regional("reservation")
+        if self.reservation and not self.zones and ANYWHERE not in self.reservation:
+            raise SpecError("reservations for each place need `zones`. Add them.", ("reservation",))
 
     def _release(self, workloads: Sequence[Workload]) -> str | None:
         return self.release or _agreed((workload.release for workload in workloads), "release")

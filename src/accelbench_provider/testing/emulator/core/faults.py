@@ -90,6 +90,8 @@ class Readings:
     request_id_outlives_resource: bool = False
     #: A TPU stockout fails the create's operation too, not only the queued resource.
     stockout_fails_operation: bool = False
+    #: A queued resource may ask for a preemptible node through the node's own flag.
+    preemptible_nodes: bool = True
     #: A node pool can be deleted while its create runs.
     delete_pool_while_creating: bool = False
     #: A pool that names no GPU driver version gets the default driver.

@@ -40,6 +40,12 @@ class Tpu:
             if replay := self._replay(name, "create", request.request_id):
                 return replay
             rules.check_create(request, self._context.now)
+            nodes = (spec.node for spec in request.queued_resource.tpu.node_spec)
+            require(
+                self._context.faults.readings.preemptible_nodes
+                or not any(node.scheduling_config.preemptible for node in nodes),
+                "Cloud TPU received a bad request. Preemptible nodes cannot be queued.",
+            )
             self._check_names_are_free(name, request)
             self._check_quota(name, request.parent)
             operation, finish = self._begin(
