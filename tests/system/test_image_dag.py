@@ -9,12 +9,13 @@ from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABE
 from tests.images.fleets import FLEET, NIGHTLY, REPOSITORY, TPU, V100, builds, connection
 from tests.system.real_airflow import AIRFLOW_3
 
+# Queued again before it has heard that the last poke ended, a task looks killed to Airflow 3.
 DAGS = """
 from airflow.providers.common.compat.sdk import DAG, Asset
 from accelbench_provider import build_images
 
 with DAG("images", schedule=None):
-    build_images("fleet.yaml", outlets=[Asset("accelbench://images")], poke_interval=1)
+    build_images("fleet.yaml", outlets=[Asset("accelbench://images")], poke_interval=20)
 """
 
 

@@ -13,7 +13,7 @@ import uuid
 from typing import Any
 
 from google.cloud.devtools import cloudbuild_v1 as api
-from google.longrunning import operations_pb2
+from google.longrunning import operations_pb2  # type: ignore[import-untyped]
 
 from accelbench_provider.testing.emulator.core.paging import page
 from accelbench_provider.testing.emulator.core.refusals import Code, Refusal, not_emulated, require
