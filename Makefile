@@ -61,7 +61,7 @@ test-airflow2: .venv-airflow2/ready
 test-torch: .venv-torch/ready
 	.venv-torch/bin/python $(PYTEST) tests/runner tests/torchbench/test_measuring.py -m "not xla"
 
-SYSTEM := -m pytest -o addopts="--strict-markers -ra"
+SYSTEM := $(PYTEST) -o addopts="--strict-markers -ra"
 
 test-system: setup .venv-airflow2/ready
 	PYTHON=$(PYTHON) tests/system/install_components.sh

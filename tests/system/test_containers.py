@@ -26,7 +26,7 @@ from tests.system.containers.machines import PodmanExecutor
 from tests.system.containers.podman import real_podman
 from tests.system.containers.programs import component, eventually
 from tests.system.containers.registry import REPOSITORY, real_registry
-from tests.system.containers.rental import IMAGE, MODEL, Rental
+from tests.system.containers.rental import IMAGE, Rental
 
 # Whichever test comes first waits for the image's build.
 pytestmark = pytest.mark.timeout(1800)
@@ -72,12 +72,7 @@ def build(builder, *options):
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return wheel(tmp_path_factory.mktemp("model"), "tiny", "1", code=MODEL)
-
-
-@pytest.fixture(scope="module")
-def image(builder, registry, model):
+def image(builder, registry):
     """Built on a bare Debian, whose Python has no pip, headers or libpython."""
     builder("import", component("base"), "localhost/base")
     done = build(
@@ -85,7 +80,6 @@ def image(builder, registry, model):
         "--base=localhost/base",
         "--release=2.13",
         f"--wheel={component('wheels/torch-*.whl')}",
-        f"--wheel={model}",
         f"--index-url={pips_own_index()}",
         f"--ca-bundle={ssl.get_default_verify_paths().cafile}",
         f"--repository={registry.address}/{REPOSITORY}",
@@ -198,7 +192,7 @@ def test_a_tpu_vm_boots_pulls_the_pinned_image_measures_and_deletes_itself(
     eventually(lambda: not real_cloud.resources(), "the VM to delete itself")
     assert rental.hold() == Reached()
     (record,) = rental.step_times()
-    assert (record.name, record.status, record.emulated) == ("tiny:layer/eval/eager", "ok", True)
+    assert (record.name, record.status, record.emulated) == ("mlp/eval/eager", "ok", True)
     assert record.versions["torch"].startswith("2.13.0")
     assert rental.tear_down() == Reached()
 
@@ -232,11 +226,10 @@ class Gke:
 
 
 @pytest.fixture(params=["real", "emulated"])
-def gke(request, tmp_path, monkeypatch, model):
+def gke(request, tmp_path):
     fixture = request.getfixturevalue
     with contextlib.ExitStack() as started:
         if request.param == "emulated":
-            monkeypatch.setenv("PYTHONPATH", str(model), prepend=os.pathsep)
             cloud = started.enter_context(Cloud(tmp_path))
             cloud.add_bucket("results", tmp_path / "bucket")
             cloud.add_image(IMAGE, labels={PROTOCOL_LABEL: str(PROTOCOL)})
@@ -265,7 +258,7 @@ def test_a_job_is_scheduled_on_its_own_pool_and_measures(gke):
     eventually(lambda: gke.pods()[0]["status"]["phase"] == "Succeeded", "the pod to succeed")
     assert rental.hold() == Reached()
     (record,) = rental.step_times()
-    assert (record.name, record.status, record.emulated) == ("tiny:layer/eval/eager", "ok", True)
+    assert (record.name, record.status, record.emulated) == ("mlp/eval/eager", "ok", True)
     gke.assert_torn_down(rental)
 
 

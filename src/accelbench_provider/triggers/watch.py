@@ -33,7 +33,7 @@ class WatchTrigger(BaseTrigger):
     """
 
     def __init__(self, errand: str, deadline: float, poll_interval: float) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.errand = errand
         self.deadline = deadline
         self.poll_interval = poll_interval

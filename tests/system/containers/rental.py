@@ -28,13 +28,6 @@ SETTINGS = Settings(
     image_repository=REPOSITORY,
 )
 IMAGE = f"{REPOSITORY}/runner:2.13-cpu"
-# Not `mlp`: that is torchvision's, which does not import beside a torch from another build.
-MODEL = """
-import torch
-
-def layer():
-    return torch.nn.Linear(4, 4), torch.ones(2, 4)
-"""
 QUICK = {"modes": "eval", "backends": "eager", "steps": 2, "min_time": "1ms", "image": IMAGE}
 
 
@@ -43,7 +36,7 @@ class Rental:
         """`change` alters the target once it has been checked, as if the world had moved on."""
         settings = cloud.connection_extra()[EMULATOR_KEY] | endpoints | {"poll_interval": 0.5}
         self._access = Access.to_emulator(settings)
-        workloads = [Models("tiny:layer", **(QUICK | workload))]
+        workloads = [Models("mlp", **(QUICK | workload))]
         target = target.resolved(SETTINGS, workloads)
         run = Run("fleet", "installation", datetime.now(timezone.utc), str(time.time()))
         store = open_store(SETTINGS.results, storage_client=self._access.storage_client)

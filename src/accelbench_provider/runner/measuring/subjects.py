@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import itertools
 import random
 import sys
 from collections.abc import Callable, Mapping
@@ -112,14 +113,17 @@ def _classifier(module: nn.Module, recipe: dict[str, Any], batch_size: int) -> S
     return Subject(module, batch_size, (inputs,), labels=torch.randint(_CLASSES, (batch_size,)))
 
 
+def _mlp(recipe: dict[str, Any], batch_size: int) -> Subject:
+    widths = itertools.pairwise([recipe["features"], *recipe["widths"]])
+    layers = [layer for pair in widths for layer in (nn.Linear(*pair), nn.ReLU())]
+    return _classifier(nn.Sequential(*layers[:-1]), recipe, batch_size)
+
+
 def _torchvision(recipe: dict[str, Any], batch_size: int) -> Subject:
     import torchvision
 
     options = recipe.get("options", {})
-    if recipe["builder"] == "MLP":
-        module = torchvision.ops.MLP(recipe["features"], **options)
-    else:
-        module = torchvision.models.get_model(recipe["builder"], weights=None, **options)
+    module = torchvision.models.get_model(recipe["builder"], weights=None, **options)
     return _classifier(module, recipe, batch_size)
 
 
@@ -150,7 +154,12 @@ def _transformers(recipe: dict[str, Any], batch_size: int) -> Subject:
     return Subject(module, batch_size, kwargs=kwargs, labels=tokens())
 
 
-_BUILDERS = {"torchvision": _torchvision, "timm": _timm, "transformers": _transformers}
+_BUILDERS = {
+    "torch": _mlp,
+    "torchvision": _torchvision,
+    "timm": _timm,
+    "transformers": _transformers,
+}
 
 
 def _from_function(model: Model, seed: int) -> Subject:

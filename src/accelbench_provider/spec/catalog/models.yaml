@@ -4,7 +4,7 @@
 # in all of them, so that a training step can be compared with eager's. Changing a recipe changes
 # its records' definition_hash.
 
-mlp: {library: torchvision, batch_size: 64, builder: MLP, features: 512, options: {hidden_channels: [1024, 1024, 10]}}
+mlp: {library: torch, batch_size: 64, features: 512, widths: [1024, 1024, 10]}
 
 alexnet: {library: torchvision, batch_size: 32, builder: alexnet, image: 224}
 convnext_tiny: {library: torchvision, batch_size: 16, builder: convnext_tiny, image: 224, options: {stochastic_depth_prob: 0.0}}
