@@ -21,7 +21,7 @@ $(UV):
 	$(BIN)/python -m pip install --quiet -c constraints/airflow3.txt uv
 
 .venv/ready: pyproject.toml constraints/airflow3.txt | $(UV)
-	@echo "Installing Airflow and torch into .venv (about 8 GB)"
+	@echo "Installing Airflow and torch into .venv (about 10 GB)"
 	$(INSTALL) -p .venv -c constraints/airflow3.txt -e ".[all]" --group dev
 	@touch $@
 

@@ -48,7 +48,10 @@ def test_a_failure_exits_1_keeps_the_rest_and_a_filtered_target_starts_nothing(t
         fleet={"results": "out", "deferrable": False},
         models=["zoo:raises", "zoo:tiny", "gpt2"],
     )
-    result = accelbench("run", fleet, "--targets", "A", "--models", "zoo:*")
+    result = accelbench(
+        "run", fleet, "--targets", "A", "--models", "zoo:*", "--param", "batch_size=7"
+    )
+    assert {record["batch_size"] for record in step_times(tmp_path / "out")} == {7}
     assert result.returncode == 1
     assert "a: FAILED: 1 failed, 1 ok" in result.stderr
     assert [path.name for path in tmp_path.glob("out/runs/*/*/*")] == ["a"]
@@ -105,3 +108,16 @@ def test_a_killed_runner_is_replaced_and_only_what_is_left_runs(tmp_path):
     result = finish(process)
     assert result.returncode == 0, result.stderr
     assert [record["attempt"] for record in step_times(results)] == [1, 2]
+
+
+def test_the_command_tears_down_itself_if_its_airflow_dies(tmp_path):
+    gate, results = tmp_path / "gate", tmp_path / "out"
+    fleet = write_fleet(tmp_path, models="zoo:tiny zoo:waits_for_a_gate", env={"GATE": str(gate)})
+    process = start("run", fleet, "--results", results)
+    eventually(gate.with_suffix(".reached").exists)
+    (airflow,) = psutil.Process(process.pid).children()
+    os.killpg(airflow.pid, signal.SIGKILL)
+    result = finish(process)
+    assert (result.returncode, runners(results)) == (1, [])
+    assert "1 ok, 1 never ran" in result.stderr
+    assert "may still be running" not in result.stderr

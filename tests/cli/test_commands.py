@@ -44,6 +44,8 @@ def test_plan_shows_the_most_that_a_run_can_cost():
         (["--results", "out", "--release", "2.1"], {}, "release 2.1 was asked for"),
         (["--results", "out"], {"python": "/nowhere/python"}, "cannot run /nowhere/python"),
         (["--results", "fleet.yaml/out"], {}, "cannot write results to"),
+        (["--results", "out", "--targets="], {}, "--targets names nothing"),
+        (["--results", "out"], {"python_path": "nowhere"}, "python_path: there is no"),
         ([], {}, "Pass --results"),
     ],
 )
@@ -54,6 +56,12 @@ def test_bad_input_exits_2_before_anything_starts(tmp_path, arguments, target, s
     assert said in result.stderr
     assert len(result.stderr.splitlines()) == 1
     assert [path.name for path in tmp_path.iterdir()] == ["fleet.yaml"]
+
+
+def test_a_model_function_whose_module_is_missing_is_found_before_anything_starts(tmp_path):
+    result = accelbench("run", write_fleet(tmp_path, models="zooo:tiny"), "--results", tmp_path)
+    assert result.returncode == 2
+    assert "there is no module zooo" in result.stderr
 
 
 def test_an_unwritable_location_in_the_file_is_named_with_its_line(tmp_path):

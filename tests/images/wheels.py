@@ -3,12 +3,12 @@
 import zipfile
 
 
-def wheel(folder, name, version, *requires, cuda=None, code=""):
+def wheel(folder, name, version, *requires, cuda=None):
     stem = f"{name.replace('-', '_')}-{version}"
     module = name.replace("-", "/" if name.startswith("google") else "_")
     metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
     files = {
-        f"{module}/__init__.py": f"from . import version\n__version__ = {version!r}\n{code}",
+        f"{module}/__init__.py": f"from . import version\n__version__ = {version!r}\n",
         f"{module}/version.py": f"cuda = {cuda!r}\n",
         f"{stem}.dist-info/METADATA": "\nRequires-Dist: ".join([*metadata, *requires]) + "\n",
         f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",

@@ -41,6 +41,8 @@ def test_a_run_is_green_only_if_everything_that_could_run_passed(tmp_path, statu
         ("GPT*", True),
         ({"model": "gpt2", "backend": "eager", "target": "local-*"}, True),
         ({"target": "local-cpu"}, True),
+        ("gpt2/eval/eager", True),
+        ("gpt2/train/eager", False),
         ("mlp", False),
         ({"model": "gpt2", "backend": "xla"}, False),
         ({"model": "gpt2", "mode": "train"}, False),
@@ -60,6 +62,23 @@ def test_fail_on_new_excuses_only_what_failed_last_time_too(tmp_path):
     colours = [is_green(tmp_path, s, day, fail_on="new") for day, s in enumerate(nights, 1)]
     assert colours == [False, True, False, True, False]
     assert not is_green(tmp_path, ["ok", "failed"], day=6)
+
+
+def test_fail_on_new_does_not_excuse_what_the_time_limit_keeps_out(tmp_path):
+    for day in (1, 2):
+        files = night(tmp_path, ["ok"], day, fail_on="new")
+        last = files.plan().experiments()[-1]
+        write_outcome(files, last, "timeout", details={"out_of_time": "yes"})
+        assert judge(files, final=False).problems
+    assert not is_green(tmp_path, ["ok", "failed"], day=3, fail_on="new")
+
+
+@pytest.mark.parametrize(("quarantine", "summary"), [([], "red"), (["gpt2"], "green")])
+def test_a_wrong_answer_is_a_failure_like_any_other(tmp_path, quarantine, summary):
+    files = night(tmp_path, ["ok"], quarantine=quarantine)
+    write_outcome(files, files.plan().experiments()[-1], matches_eager=False)
+    judgement = judge(files, final=False)
+    assert (judgement.summary, bool(judgement.problems)) == ("1 ok, 1 mismatch", summary == "red")
 
 
 def test_last_time_is_the_last_run_that_ran_the_same_experiment_on_the_same_target(tmp_path):

@@ -5,6 +5,7 @@ from tests.support.runs import measured, quick
 
 TROUBLE = ["raises", "crashes", "exits", "is_killed", "exhausts_memory", "kills_its_parent"]
 TROUBLE += ["unsupported", "returns_nothing", "floods", "leaves_a_child", "missing"]
+TROUBLE += ["no_forward", "no_kernel", "declines_in_forward"]
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,9 @@ def run(tmp_path_factory):
         ("zoo:kills_its_parent", "failed", "died"),
         ("zoo:slow_to_build", "timeout", "time limit of 8 s"),
         ("zoo:unsupported", "skipped", "no such mode"),
+        ("zoo:declines_in_forward", "skipped", "no such mode"),
+        ("zoo:no_forward", "failed", "forward"),
+        ("zoo:no_kernel", "failed", "not implemented for 'Long'"),
         ("zoo:returns_nothing", "failed", "(module, inputs)"),
         ("zoo:missing", "failed", "no attribute 'missing'"),
         ("nowhere:model", "failed", "No module named 'nowhere'"),
@@ -69,6 +73,7 @@ def test_a_process_that_an_experiment_leaves_is_ended(run):
 def test_the_workloads_timeout_ends_one_experiment_and_records_those_that_it_kept_out(tmp_path):
     run = measured(tmp_path, quick("zoo:slow_to_build", "zoo:tiny", timeout="1s"))
     assert [record.status for record in run.all()] == ["timeout", "timeout"]
+    assert all("out_of_time" in record.details for record in run.all())
     assert "before its turn" in run.one("zoo:tiny").error
 
 

@@ -16,6 +16,7 @@ def run(tmp_path_factory):
         tmp_path_factory.mktemp("results"),
         quick("zoo:sleeps", "zoo:with_loss", "mlp", modes=["eval", "train"], steps=7),
         quick("zoo:tiny", "zoo:fixed_batch", batch_size=6, dtype="bf16"),
+        quick("zoo:unusual", modes="train", dtype="bf16"),
         quick(
             "zoo:tells",
             params={"depth": 4, "text": NOTE},
@@ -75,6 +76,18 @@ def test_the_batch_size_recorded_is_the_one_that_ran(run):
     assert run.one("zoo:sleeps/eval").batch_size == 3
     assert run.one("zoo:fixed_batch").status == "skipped"
     assert "makes a batch of 5" in run.one("zoo:fixed_batch").error
+
+
+def test_dataclasses_complex_weights_and_a_dicts_loss_are_taken_as_they_are(run):
+    assert (run.one("zoo:unusual").status, run.one("zoo:unusual").batch_size) == ("ok", 5)
+    lines = set(run.logs("zoo:unusual")[0].splitlines())
+    assert {"torch.complex64 torch.bfloat16 torch.bfloat16", "gradient 1.0"} <= lines
+
+
+def test_a_functions_source_is_a_part_of_its_definition(run):
+    planned = {e.name: e.definition_hash for e in run.files.plan().experiments()}
+    assert run.one("mlp/eval").definition_hash == planned["mlp/eval/eager"]
+    assert run.one("zoo:tiny").definition_hash != planned["zoo:tiny/eval/eager"]
 
 
 def test_params_and_env_arrive_as_plain_text(run):

@@ -113,7 +113,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         (with_option("quarantine: [resnet81]"), 8, "Did you mean 'resnet18'?"),
         (with_option("quarantine: {target: local-cpuu}"), 8, "Did you mean 'local-cpu'?"),
         (with_option("variants: {a: {envv: {}}}"), 8, "Did you mean 'env'?"),
-        (with_option("compile_options: {mode: x}"), 8, "none of these backends"),
+        (with_option("compile_options: {dynamic: true}"), 8, "none of these backends"),
+        (with_option("compile_options: {fullgrph: true}"), 8, "Did you mean 'fullgraph'?"),
+        (with_option("compile_options: {mode: max-autotunee}"), 8, "Did you mean 'max-autotune'?"),
+        (with_option("quarantine: [{models: mlp}]"), 8, "Did you mean 'model'?"),
         (with_option("params: {depth: 2}"), 8, "your own model functions"),
         (FLEET.replace("0 17", "0 77"), 2, "not a cron schedule"),
         (FLEET.replace("name: nightly", "name: ../up"), 1, "cannot be a DAG's id"),
@@ -144,6 +147,12 @@ def test_two_workloads_may_not_give_records_that_look_alike():
     with pytest.raises(SpecError, match=r"fleet.yaml:4: two workloads both measure mlp"):
         parse(text)
     assert len(parse(text.replace("env: {A: b}", "dtype: bf16")).workloads) == 2
+
+
+def test_a_function_that_picks_its_own_batch_size_may_pick_another_workloads():
+    text = "name: a\nworkloads: [{models: 'a:b'}, {models: 'a:b', batch_size: 4}]\ntargets: {local: cpu}"
+    with pytest.raises(SpecError, match="Give each its own batch_size"):
+        parse(text)
 
 
 def test_relative_paths_are_taken_from_the_file(tmp_path):

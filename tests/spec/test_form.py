@@ -50,6 +50,23 @@ def test_smoke_runs_one_tiny_model_once():
     assert (smoke.models, smoke.repeats) == (("mlp",), 1)
 
 
+@pytest.mark.parametrize("form", [{"smoke": True}, {"models": "mlp"}])
+def test_a_stand_in_model_tries_the_backends_of_every_workload_once(form):
+    backends = {"gpt2": "eager", "vgg16": "eager xla", "alexnet": "xla"}
+    workloads = tuple(Models(model, backends=own) for model, own in backends.items())
+    chosen = apply_form([Group(workloads, Local())], form)["local-cpu"].workloads
+    assert [(w.models, w.backends) for w in chosen] == [
+        (("mlp",), ("eager",)),
+        (("mlp",), ("xla",)),
+    ]
+
+
+def test_a_filter_that_goes_beyond_the_fleet_is_meant_for_every_workload():
+    workloads = (Models("mlp", backends="eager"), Models("gpt2", backends="xla"))
+    chosen = apply_form([Group(workloads, Local())], {"backends": "eager, inductor"})["local-cpu"]
+    assert [w.backends for w in chosen.workloads] == [("eager", "inductor")] * 2
+
+
 def test_the_forms_release_outranks_the_workloads_and_the_targets():
     groups = [Group((Models(release="2.8"),), Local(release="2.7"))]
     assert apply_form(groups, {"release": "2.10"})["local-cpu"].target.release == "2.10"
@@ -71,6 +88,7 @@ def test_the_workloads_own_parameters_keep_their_types():
         ({"modes": "training"}, "Did you mean 'train'"),
         ({"targets": "tpu*", "backends": "inductor"}, "nothing is left to run"),
         ({"depth": "deep"}, "depth should be a whole number"),
+        ({"models": ","}, "names nothing"),
         ({"batch_size": 0}, "batch_size"),
         ({"release": 2.1}, "Quote it"),
     ],

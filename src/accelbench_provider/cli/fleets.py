@@ -102,6 +102,9 @@ def plan(
 
 def _describe(plan: Plan, models: list[str]) -> Iterator[tuple[str, object]]:
     for workload, its_models in zip(plan.workloads, models, strict=True):
+        if workload is not plan.workloads[0]:
+            yield "and", "on the same machine:"
+        sizes = {model.batch_size for model in workload.models}
         backends = []
         for backend in workload.backends:
             reason = why_unsupported(plan.device, backend, workload.release)
@@ -111,6 +114,7 @@ def _describe(plan: Plan, models: list[str]) -> Iterator[tuple[str, object]]:
             "modes": ", ".join(workload.modes),
             "backends": ", ".join(backends),
             "variants": ", ".join(variant.name or "" for variant in workload.variants),
+            "batch": sizes.pop() if len(sizes) == 1 else "each model's own",
             "dtype": workload.method.dtype,
             "release": workload.release,
             "repeats": workload.repeats,

@@ -16,9 +16,11 @@ from accelbench_provider.spec.form import (
     Selection,
     apply_form,
     form_keys,
+    in_their_types,
     refuse_unknown_keys,
 )
 from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.values import words
 
 
 def _filter(name: str, help: str) -> Any:
@@ -61,14 +63,21 @@ def make_request(
     settings = Settings(results=results).anchored(Path.cwd()).over(fleet.settings.over(configured))
 
     form = {key: value for key, value in filters.items() if value}
+    for key, value in form.items():
+        # On the trigger form, empty means all. Here it is more likely an unset shell variable.
+        if isinstance(value, list) and not words(value):
+            raise SpecError(f"--{key} names nothing. Leave it out to run them all.")
     for param in params or ():
         key, equals, value = param.partition("=")
         if not equals:
             raise SpecError(f"--param {param}: write it as KEY=VALUE.")
+        if key in form:
+            raise SpecError(f"--param {param}: {key} is given twice. Keep one.")
         form[key] = value
     groups = [Group(fleet.workloads, target) for target in fleet.targets]
     try:
         refuse_unknown_keys(form, form_keys(groups))
+        form = in_their_types(groups, form)
         return Request(fleet, settings, form, apply_form(groups, form, settings.default_models))
     except SpecError as error:
         raise SpecError(f"{path}: {error}") from None

@@ -19,6 +19,7 @@ from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.emulation import emulated, emulating
 from accelbench_provider.cli.following import catching_signals, follow
 from accelbench_provider.cli.request import FleetFile, Request, make_request
+from accelbench_provider.cli.salvage import salvage
 from accelbench_provider.errors import SpecError, StoreError
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
@@ -94,6 +95,7 @@ def run(
     with catching_signals() as cancelled, cloud as variables:
         with home.start(folder, order, request.fleet.document.data, variables) as airflow:
             passed = follow(airflow, groups, cancelled)
+        salvage(groups, settings, variables)
         is_explained = _summarise(groups)
     if is_explained or passed or cancelled.is_set():
         shutil.rmtree(folder, ignore_errors=True)
@@ -140,5 +142,6 @@ def _summarise(groups: list[GroupFiles]) -> bool:
         for line in (*judgement.problems, *judgement.notes):
             say(f"  {line}")
         explained |= bool(judgement.problems)
-    say(f"Results: accelbench results {groups[0].store.url} --run {groups[0].run}")
+    if any(files.read(PLAN) for files in groups):
+        say(f"Results: accelbench results {groups[0].store.url} --run {groups[0].run}")
     return explained

@@ -9,7 +9,13 @@ from airflow.providers.common.compat.sdk import AirflowSkipException
 from accelbench_provider.errors import SpecError, StoreDenied
 from accelbench_provider.operators.base import GroupOperator, final_errors
 from accelbench_provider.operators.links import ResultsLink
-from accelbench_provider.spec.form import Selection, apply_form, form_keys, refuse_unknown_keys
+from accelbench_provider.spec.form import (
+    Selection,
+    apply_form,
+    form_keys,
+    refuse_near_misses,
+    refuse_unknown_keys,
+)
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.wire.layout import PLAN, GroupFiles
@@ -64,8 +70,19 @@ class PlanOperator(GroupOperator):
     def _selection(self, context: Any, settings: Settings) -> Selection:
         groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]
         given = dict(context["dag_run"].conf or {})
-        if self.has_form:
-            refuse_unknown_keys(given, [*form_keys(groups), *self.dag.params])
+        refuse = refuse_unknown_keys if self.has_form else refuse_near_misses
+        refuse(given, [*form_keys(groups), *self.dag.params])
         form = {**dict(context["params"]), **given}
         selections = apply_form(groups, form, settings.default_models)
-        return selections[self.benchmark_group.target.label]
+        label = self.benchmark_group.target.label
+        for later in self._skipped_with_it() if selections[label].skipped else ():
+            if not selections[later].skipped:
+                raise SpecError(
+                    f"{later} comes after {label} in this DAG, and would be skipped along with it. "
+                    f"Run {label} too, or set the trigger_rule of {later}.plan to none_failed."
+                )
+        return selections[label]
+
+    def _skipped_with_it(self) -> list[str]:
+        later = (task for task in self.get_flat_relatives() if isinstance(task, PlanOperator))
+        return [t.benchmark_group.target.label for t in later if t.trigger_rule == "all_success"]

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 import accelbench_provider
-from accelbench_provider.errors import SpecError, StoreError
+from accelbench_provider.errors import StoreError
 from accelbench_provider.provisioners.base import (
     Observation,
     Owned,
@@ -26,17 +26,17 @@ from accelbench_provider.provisioners.base import (
     Resource,
     Scope,
 )
+from accelbench_provider.provisioners.local_checks import check_interpreter
 from accelbench_provider.spec.targets import Local
 from accelbench_provider.wire.layout import PLAN, attempt_path, heartbeats_path
 from accelbench_provider.wire.markers import Attempt, Heartbeat
-from accelbench_provider.wire.plan import Plan, is_release
+from accelbench_provider.wire.plan import Plan
 
 LABEL = "ACCELBENCH_LOCAL_ATTEMPT"
 GRACE = 5.0
 SILENCE = 120.0
 
 _RUNNER = "accelbench_provider.runner"
-_TORCH_VERSION = "import importlib.metadata as m; print(m.version('torch'))"
 
 
 class LocalProvisioner:
@@ -49,24 +49,7 @@ class LocalProvisioner:
         self._host = socket.gethostname()
 
     def check(self, plan: Plan) -> Plan:
-        try:
-            found = subprocess.run(
-                [self._python, "-c", _TORCH_VERSION], capture_output=True, text=True, timeout=60
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise SpecError(f"python: cannot run {self._python}: {error}", ("python",)) from None
-        if found.returncode:
-            raise SpecError(
-                f"{self._python} has no torch. Install accelbench with its `torch` extra, or "
-                "set the target's `python` to an interpreter that has it."
-            )
-        version = found.stdout.strip()
-        for workload in plan.workloads:
-            if workload.release and not is_release(version, workload.release):
-                raise SpecError(
-                    f"release {workload.release} was asked for, and {self._python} has torch "
-                    f"{version}. Leave `release` out, or set the target's `python` to match."
-                )
+        check_interpreter(self._python, self._target.python_path, plan)
         return plan
 
     def placements(self) -> list[Placement]:

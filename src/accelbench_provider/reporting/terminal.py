@@ -64,7 +64,7 @@ def _table(rows: Sequence[Sequence[Record]]) -> Table:
             _seconds(step),
             "" if rate is None else f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}",
             _seconds(compiling),
-            "" if memory is None else f"{memory / 2**20:,.0f} MiB",
+            "" if memory is None else f"{memory / 2**20:,.{2 * (memory < 2**20)}f} MiB",
         )
         table.add_row(*(Text(printable(cell)) for cell in cells), _status(row))
     return table

@@ -13,11 +13,12 @@ from accelbench_provider.spec.names import matches
 from accelbench_provider.wire.layout import COMPACTED, GroupFiles
 from accelbench_provider.wire.ledger import Ledger
 from accelbench_provider.wire.plan import Experiment, Quarantine
-from accelbench_provider.wire.records import FAILURES, Record
+from accelbench_provider.wire.records import FAILURES, OUT_OF_TIME, Record
 
 # How many runs back `fail_on: new` looks for the last one that ran an experiment.
 LOOK_BACK = 50
 
+_MISMATCH = "its output does not match eager's"
 _Identity = tuple[str, str | None, bool, bool]
 
 
@@ -42,21 +43,19 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     experiments = plan.experiments()
     ran = [(e, outcomes[e.key]) for e in experiments if e.key in outcomes]
 
-    failures = [(e, record) for e, record in ran if record.status in FAILURES]
+    failures = [(e, record) for e, record in ran if _has_failed(record)]
     lenient = [record for e, record in failures if plan.workloads[e.workload].fail_on == "new"]
     old = _failed_last_time(files, lenient)
     for experiment, record in failures:
         workload = plan.workloads[experiment.workload]
-        line = f"{record.name}: {record.status}: {record.error}"
+        cause = f"{record.status}: {record.error}" if record.status != "ok" else _MISMATCH
+        line = f"{record.name}: {cause}"
         if entry := _quarantine_of(experiment, workload.quarantine):
             notes.append(f"{line} (quarantined{': ' + entry.reason if entry.reason else ''})")
-        elif workload.fail_on == "new" and old.get(_identity(record)):
+        elif workload.fail_on == "new" and _had_its_chance(record) and old.get(_identity(record)):
             notes.append(f"{line} (it failed last time too)")
         else:
             problems.append(line)
-    for _, record in ran:
-        if record.matches_eager is False:
-            notes.append(f"{record.name}: its output does not match eager's")
 
     attempts = history.this_round
     ending = attempts[-1].ending if attempts else None
@@ -69,9 +68,19 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     elif all(record.status == "skipped" for _, record in ran):
         problems.append(f"every experiment was skipped, so nothing was measured: {ran[0][1].error}")
 
-    counts = Counter[str](record.status for _, record in ran) + Counter({"never ran": missing})
+    statuses = ("mismatch" if r.matches_eager is False else r.status for _, r in ran)
+    counts = Counter[str](statuses) + Counter({"never ran": missing})
     summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing ran"
     return Judgement(summary, tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(notes)))
+
+
+def _has_failed(record: Record) -> bool:
+    return record.status in FAILURES or record.matches_eager is False
+
+
+def _had_its_chance(record: Record) -> bool:
+    """Else a suite that has outgrown its time limit would never measure its end, and stay green."""
+    return record.status != "skipped" and OUT_OF_TIME not in record.details
 
 
 def _quarantine_of(experiment: Experiment, entries: Sequence[Quarantine]) -> Quarantine | None:
@@ -100,11 +109,11 @@ def _failed_last_time(files: GroupFiles, failures: Sequence[Record]) -> dict[_Id
     for group in itertools.islice(earlier_groups(files), LOOK_BACK) if waiting else ():
         for record in read_records([group], warn=lambda message: None):
             identity = _identity(record)
-            if identity not in waiting or record.status == "skipped":
+            if identity not in waiting or not _had_its_chance(record):
                 continue
             sizes = {waiting[identity], record.batch_size}
             if len(sizes - {None}) <= 1:
-                failed[identity] = failed.get(identity, False) or record.status in FAILURES
+                failed[identity] = failed.get(identity, False) or _has_failed(record)
         waiting = {identity: size for identity, size in waiting.items() if identity not in failed}
         if not waiting:
             break

@@ -69,11 +69,12 @@ class Bench:
             report, output = self._launcher.run(self._job, FORKED_PROBE_TIMEOUT)
             if report.status in ("ok", "skipped"):
                 return report, output
-            self._channel.log(f"A forked process failed ({report.error}). Using fresh ones.")
+            if not report.wrong_device:
+                self._channel.log(f"A forked process failed ({report.error}). Using fresh ones.")
             self._launcher.close()
             self._launcher.isolation = "fresh"
         report, output = self._launcher.run(self._job, IMPORT_TIMEOUT)
-        if report.status not in ("ok", "skipped"):
+        if report.status not in ("ok", "skipped") and not report.wrong_device:
             self._channel.log(tail(output, 15))
         return report, output
 

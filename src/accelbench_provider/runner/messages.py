@@ -40,6 +40,7 @@ class Report:
     wrong_device: bool = False
     machine: Machine = field(default_factory=Machine)
     batch_size: int | None = None
+    source: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     samples: tuple[float, ...] = ()
     matches_eager: bool | None = None

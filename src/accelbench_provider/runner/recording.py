@@ -7,6 +7,7 @@ import time
 from accelbench_provider.runner.bench import Bench
 from accelbench_provider.runner.messages import Report
 from accelbench_provider.runner.output import tail
+from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.markers import Attempt
 from accelbench_provider.wire.plan import Experiment, Plan
 from accelbench_provider.wire.records import FAILURES, HEADLINE, METRICS, Record, timestamp
@@ -18,6 +19,9 @@ def records_of(
     """One record for each metric. A failure is one record of the headline metric, with no value."""
     now, machine = timestamp(time.time()), report.machine
     commit = {"torchbench_commit": experiment.model.commit} if experiment.model.commit else {}
+    definition = experiment.definition_hash
+    if report.source:
+        definition = digest([definition, report.source])
     return tuple(
         Record(
             run=plan.run,
@@ -51,7 +55,7 @@ def records_of(
             versions=machine.versions | commit,
             image=plan.image,
             environment_hash=bench.environment_hash,
-            definition_hash=experiment.definition_hash,
+            definition_hash=definition,
             seed=experiment.method.seed,
             matmul_precision=experiment.method.matmul_precision,
             isolation=bench.isolation,

@@ -7,6 +7,7 @@ import itertools
 import time
 import traceback
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.errors import AccelbenchError, FormatError
@@ -19,7 +20,7 @@ from accelbench_provider.runner.recording import records_of
 from accelbench_provider.runner.roster import draw_up
 from accelbench_provider.wire.layout import settled, winners
 from accelbench_provider.wire.plan import Experiment, why_unsupported
-from accelbench_provider.wire.records import FAILURES, HEADLINE, Outcome
+from accelbench_provider.wire.records import FAILURES, HEADLINE, OUT_OF_TIME, Outcome
 
 # Exit statuses that boot scripts and provisioners know.
 REPORTED = 3
@@ -113,6 +114,12 @@ class _Session:
             workload.timeout - self._spent[experiment.workload],
             self._channel.attempt.stop_by - time.time(),
         )
+        out_of_time = {OUT_OF_TIME: "the workload's timeout was used up"}
         if left <= 0:
-            return Report("timeout", "the workload's timeout was used up before its turn"), ""
-        return bench.run(experiment, min(left, workload.experiment_timeout))
+            error = f"{out_of_time[OUT_OF_TIME]} before its turn"
+            return Report("timeout", error, details=out_of_time), ""
+        report, output = bench.run(experiment, min(left, workload.experiment_timeout))
+        if report.status == "timeout" and left < workload.experiment_timeout:
+            error = f"{out_of_time[OUT_OF_TIME]} while it ran"
+            report = replace(report, error=error, details=out_of_time)
+        return report, output

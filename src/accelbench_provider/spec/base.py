@@ -99,7 +99,7 @@ def _remedy(spec: type[Spec], key: str) -> str:
         for other in _descendants(Spec)
         if key in other.model_fields and "title" in other.model_config
     }
-    if homes:
+    if homes and key.rstrip("s") not in spec.model_fields:
         return f"It belongs to {' or '.join(sorted(map(str, homes)))}."
     return suggest(key, spec.model_fields)
 

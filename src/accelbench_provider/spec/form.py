@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,12 @@ from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.model_choice import ModelChoice, choose_default_models, choose_models
 from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.planning import backends_of, check_workloads, why_nothing_runs
+from accelbench_provider.spec.planning import (
+    backends_of,
+    check_workloads,
+    why_nothing_runs,
+    without_repeats,
+)
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import Release, Words
 from accelbench_provider.spec.workloads import FORM_FILTERS, FORM_OVERRIDES, ModelWorkload
@@ -59,12 +65,32 @@ def refuse_unknown_keys(form: Iterable[str], known: Sequence[str]) -> None:
             raise SpecError(f"unknown parameter {quoted(key)}. {names.suggest(key, known)}")
 
 
+def refuse_near_misses(form: Iterable[str], known: Sequence[str]) -> None:
+    """For a DAG whose runs may also have keys of their own."""
+    for key in form:
+        if key not in known and difflib.get_close_matches(key.lower(), FORM_FILTERS, cutoff=0.8):
+            raise SpecError(
+                f"unknown parameter {quoted(key)}. {names.suggest(key, FORM_FILTERS)} "
+                "If it is your own, declare it in the DAG's params."
+            )
+
+
+def in_their_types(groups: Iterable[Group], form: Mapping[str, Any]) -> dict[str, Any]:
+    """A form that was typed as text, as Airflow's params take it."""
+    examples: dict[str, Any] = {"batch_size": 1, "repeats": 1, "smoke": False}
+    examples |= {k: v for group in groups for w in group.workloads for k, v in w.params.items()}
+    return {k: _like(examples[k], k, v) if k in examples else v for k, v in form.items()}
+
+
 def apply_form(
     groups: Sequence[Group], form: Mapping[str, Any], default_models: Sequence[str] | None = None
 ) -> dict[str, Selection]:
     """Each target's selection, by its name. Raises if the form is wrong or leaves nothing."""
     form = {key: value for key, value in form.items() if value not in (None, "", [])}
     filters = Filters.parse({key: form[key] for key in FORM_FILTERS if key in form})
+    for key in ("models", "targets", "modes", "backends"):
+        if key in form and not getattr(filters, key) and str(form[key]).strip():
+            raise SpecError(f"{key}: {quoted(form[key])} names nothing. Leave it empty for all.")
     labels = [group.target.label for group in groups]
     wanted = names.select(filters.targets, labels, "target") if filters.targets else labels
     kept = [group for group in groups if group.target.label in wanted]
@@ -103,7 +129,7 @@ class _Pick:
         return (*(name for name in own if name in self.kept), *self.added)
 
 
-def _pick(patterns: Sequence[str], listed: set[str], known: Iterable[str], what: str) -> _Pick:
+def _pick(patterns: Sequence[str], listed: set[str], known: Sequence[str], what: str) -> _Pick:
     """Globs choose among what the fleet lists. A full name may also be one that it does not."""
     kept = set() if patterns else set(listed)
     added: dict[str, None] = {}
@@ -112,7 +138,11 @@ def _pick(patterns: Sequence[str], listed: set[str], known: Iterable[str], what:
             kept.update(names.select([pattern], sorted(listed), f"{what} of this fleet"))
         else:
             added[names.select([pattern], [*sorted(listed), *known], what)[0]] = None
-    return _Pick(frozenset(kept), tuple(added))
+    if added:
+        # Once the filter goes beyond the fleet, each name in it is meant for every workload.
+        full = [pattern for pattern in patterns if not names.is_glob(pattern)]
+        added = dict.fromkeys(names.select(full, known, what))
+    return _Pick(frozenset(kept - set(added)), tuple(added))
 
 
 def _select(
@@ -132,19 +162,25 @@ def _select(
             "modes": modes.of(workload.modes),
             "backends": backends.of(backends_of(workload, target)),
         }
-        if not all(narrowed.values()) or (filters.smoke and workloads):
+        if not all(narrowed.values()):
             continue
+        # One model may stand in for those of several workloads, each with its own backends.
+        is_stand_in = filters.smoke
         if filters.smoke:
             workload = workload.as_smoke_test()
         elif models:
-            if not (share := models.share_of(workload.offer(not target.is_remote), taken)):
+            offer = workload.offer(not target.is_remote)
+            is_stand_in = not (share := models.share_of(offer, taken))
+            if not (share := share or models.share_of(offer, ())):
                 continue
             workload = workload.narrowed(share)
             taken += share
         # Not validated again: narrowing may leave an option with nothing to apply to.
-        once = {"repeats": 1} if filters.smoke else {}
-        workloads.append(workload.model_copy(update=narrowed | once))
-        check_workloads(workloads)
+        workload = workload.model_copy(update=narrowed | ({"repeats": 1} if filters.smoke else {}))
+        workload = without_repeats(workload, workloads) if is_stand_in else workload
+        if workload.backends:
+            workloads.append(workload)
+            check_workloads(workloads)
     if not workloads:
         return Selection(target, skipped="the filters leave none of its experiments")
     if reason := why_nothing_runs(workloads, target):

@@ -93,9 +93,19 @@ def check_workloads(workloads: Sequence[ModelWorkload]) -> None:
     for other in earlier:
         if shared := _shared_experiment(other, last):
             raise SpecError(
-                f"two workloads both measure {shared} at the same dtype and batch size, so their "
-                "records could not be told apart. Remove one, or name them with `variants`."
+                f"two workloads both measure {shared} at one dtype, so their records could not be "
+                "told apart. Give each its own batch_size, or name them with `variants`."
             )
+
+
+def without_repeats(workload: ModelWorkload, earlier: Sequence[ModelWorkload]) -> ModelWorkload:
+    """Without the backends on which an earlier workload already measures its models."""
+
+    def is_new(backend: Backend) -> bool:
+        alone = workload.model_copy(update={"backends": (backend,)})
+        return not any(_shared_experiment(other, alone) for other in earlier)
+
+    return workload.model_copy(update={"backends": tuple(filter(is_new, workload.named_backends))})
 
 
 def describe_size(workloads: Sequence[ModelWorkload], target: Target) -> str:
@@ -123,11 +133,18 @@ def _shared_experiment(first: ModelWorkload, second: ModelWorkload) -> str | Non
     }:
         return None
     parts: list[Set[str]] = [
-        {name for name, _ in first.series() & second.series()},
+        _shared_models(first, second),
         {*first.modes} & {*second.modes},
         {*(_backends(first) & _backends(second))},
     ]
     return "/".join(min(part) for part in parts) if all(parts) else None
+
+
+def _shared_models(first: ModelWorkload, second: ModelWorkload) -> set[str]:
+    """A model whose batch size is left to its own code may turn out to have any."""
+    sizes = dict(first.series())
+    both = ((name, {size, sizes[name]}) for name, size in second.series() if name in sizes)
+    return {name for name, pair in both if len(pair - {None}) <= 1}
 
 
 def _plan_workload(workload: ModelWorkload, target: Target) -> WorkloadPlan:

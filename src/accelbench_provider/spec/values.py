@@ -168,7 +168,6 @@ Words = Annotated[tuple[str, ...], before(words)]
 Release = Annotated[str, before(parse_release)]
 Label = Annotated[str, before(parse_label)]
 Environment = Annotated[dict[str, str], before(_environment)]
-Options = Annotated[dict[str, Any], before(typed)]
 Count = Annotated[int, Field(ge=1, le=1_000_000), before(_not_a_truth_value)]
 Location = Annotated[str, before(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
 Project = Annotated[

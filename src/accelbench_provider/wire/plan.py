@@ -22,6 +22,8 @@ OLDEST_PROTOCOL = 1
 PROTOCOL_LABEL = "accelbench.protocol"
 RELEASE_LABEL = "accelbench.release"
 
+# Of `compile_options`, those that are torch.compile's own. The rest are its backend's.
+COMPILE_ARGUMENTS = ("mode", "fullgraph", "dynamic", "options")
 XLA_BACKENDS = ("xla", "openxla")
 
 

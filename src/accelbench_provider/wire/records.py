@@ -10,6 +10,8 @@ Status = Literal["ok", "failed", "timeout", "oom", "skipped"]
 Better = Literal["lower", "higher"]
 
 FAILURES = ("failed", "timeout", "oom")
+# In the `details` of an experiment that the workload's time limit kept out or cut short.
+OUT_OF_TIME = "out_of_time"
 HEADLINE = "step_time"
 
 # metric: (unit, better)

@@ -1,6 +1,7 @@
 """Model functions that behave, and misbehave, in known ways."""
 
 import ctypes
+import dataclasses
 import os
 import signal
 import subprocess
@@ -154,3 +155,38 @@ def tied():
     module = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
     module[1].weight = module[0].weight
     return module, torch.randn(2, 4)
+
+
+def no_forward():
+    return nn.Module(), torch.randn(2, 4)
+
+
+def no_kernel():
+    return doing(lambda _, y: torch.softmax(y.long(), 1))
+
+
+def declines_in_forward():
+    return doing(lambda *_: unsupported())
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    x: torch.Tensor
+
+
+class Unusual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.turn = nn.Parameter(torch.ones(4, dtype=torch.cfloat))
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def forward(self, batch):
+        print(self.turn.dtype, self.scale.dtype, batch.x.dtype)
+        loss = 3 * self.scale.float()
+        if loss.requires_grad:
+            loss.register_hook(lambda gradient: print("gradient", float(gradient)))
+        return {"loss": loss, "rest": Batch(batch.x.float() * self.turn)}
+
+
+def unusual():
+    return Unusual(), Batch(torch.randn(5, 4))

@@ -96,7 +96,13 @@ def _lane(target: str, progress: int) -> None:
     dates = {
         key: time for key in ("run_after", "logical_date", "execution_date") if key in accepted
     }
-    dag_run = dag.test(run_conf=order.form, mark_success_pattern="|".join(others) or None, **dates)
+    try:
+        dag_run = dag.test(
+            run_conf=order.form, mark_success_pattern="|".join(others) or None, **dates
+        )
+    except Exception as error:
+        _tell(progress, f"{target}: Airflow failed", {"exception": error})
+        raise
     sys.exit(0 if dag_run.state == "success" else 1)
 
 

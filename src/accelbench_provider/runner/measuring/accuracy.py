@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from accelbench_provider.runner.measuring.loading import load_subject
+from accelbench_provider.runner.measuring.nests import tensors_of
 from accelbench_provider.runner.measuring.steps import make_step
-from accelbench_provider.runner.measuring.subjects import Subject, tensors_of
+from accelbench_provider.runner.measuring.subjects import Subject
 from accelbench_provider.wire.plan import Experiment
 
 # The largest relative error, in the L2 norm, that still counts as a match.

@@ -18,9 +18,10 @@ from accelbench_provider.runner.measuring.accuracy import Imprint, compare_with_
 from accelbench_provider.runner.measuring.devices import Cpu, open_device
 from accelbench_provider.runner.measuring.host import LoadGauge
 from accelbench_provider.runner.measuring.loading import load_subject
+from accelbench_provider.runner.measuring.nests import tensors_of
 from accelbench_provider.runner.measuring.problems import Unmeasurable, WrongDevice, report_of
 from accelbench_provider.runner.measuring.steps import COMPILERS, Step, compiler_for, make_step
-from accelbench_provider.runner.measuring.subjects import Subject, tensors_of
+from accelbench_provider.runner.measuring.subjects import Subject
 from accelbench_provider.runner.measuring.timing import Timer
 from accelbench_provider.runner.measuring.torchbench import check_skip_rules
 from accelbench_provider.runner.messages import Machine, Report
@@ -132,6 +133,7 @@ def _time(device: Cpu, experiment: Experiment) -> tuple[Report, Imprint]:
     report = Report(
         "ok",
         batch_size=subject.batch_size,
+        source=subject.source,
         metrics={name: float(value) for name, value in metrics.items() if value is not None},
         samples=tuple(timer.samples),
         background_load=background_load,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import re
 
 from accelbench_provider.errors import AccelbenchError
@@ -10,6 +11,7 @@ from accelbench_provider.runner.messages import Report
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|RESOURCE_EXHAUSTED|std::bad_alloc", re.IGNORECASE
 )
+_NO_KERNEL_FOR_DTYPE = re.compile(r"not implemented for '(Half|BFloat16)'")
 
 
 class Unsupported(AccelbenchError):
@@ -28,9 +30,28 @@ def report_of(error: BaseException) -> Report:
     said = str(error).strip().partition("\n")[0][:500]
     if not isinstance(error, AccelbenchError):
         said = f"{type(error).__name__}: {said}".removesuffix(": ")
-    if isinstance(error, Unsupported | NotImplementedError):
+    if isinstance(error, Unsupported) or _is_refusal(error):
         return Report("skipped", said)
     kinds = {kind.__name__ for kind in type(error).__mro__}
     if kinds & {"MemoryError", "OutOfMemoryError"} or _OUT_OF_MEMORY.search(str(error)):
         return Report("oom", said)
     return Report("failed", said, wrong_device=isinstance(error, WrongDevice))
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Whether the model's own code declined, or torch lacks the dtype.
+
+    torch raises `NotImplementedError` too, for a misspelt `forward` or a kernel that has gone
+    missing. Those are failures.
+    """
+    if _NO_KERNEL_FOR_DTYPE.search(str(error)):
+        return True
+    where = error.__traceback__
+    while where and where.tb_next:
+        where = where.tb_next
+    if where is None or not isinstance(error, NotImplementedError):
+        return False
+    frame = where.tb_frame
+    library = frame.f_globals.get("__name__", "").partition(".")[0]
+    is_raise = dis.opname[frame.f_code.co_code[where.tb_lasti]] == "RAISE_VARARGS"
+    return is_raise and library not in ("torch", "torch_xla")

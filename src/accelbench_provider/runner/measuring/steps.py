@@ -12,7 +12,7 @@ import torch
 from accelbench_provider.runner.measuring.devices import Cpu
 from accelbench_provider.runner.measuring.problems import Unsupported
 from accelbench_provider.runner.measuring.subjects import Subject
-from accelbench_provider.wire.plan import Backend, Mode
+from accelbench_provider.wire.plan import COMPILE_ARGUMENTS, Backend, Mode
 
 LEARNING_RATE = 1e-4
 
@@ -20,7 +20,6 @@ Step = Callable[[], Any]
 
 # Backends that go through torch.compile, by the name that it knows them by.
 COMPILERS: dict[Backend, str] = {"inductor": "inductor", "openxla": "openxla"}
-_COMPILE_ARGUMENTS = ("mode", "fullgraph", "dynamic", "options")
 
 
 def make_step(
@@ -77,8 +76,8 @@ def compiler_for(backend: Backend, device: Cpu, options: dict[str, Any]) -> Call
             setattr(config, name, True)
             break
 
-    arguments = {key: value for key, value in options.items() if key in _COMPILE_ARGUMENTS}
-    if own := {key: value for key, value in options.items() if key not in _COMPILE_ARGUMENTS}:
+    arguments = {key: value for key, value in options.items() if key in COMPILE_ARGUMENTS}
+    if own := {key: value for key, value in options.items() if key not in COMPILE_ARGUMENTS}:
         arguments["options"] = arguments.get("options", {}) | own
     if backend != "inductor" and (refused := sorted({"mode", "options"} & set(arguments))):
         raise Unsupported(f"{backend} has no use for the {refused[0]} in compile_options.")

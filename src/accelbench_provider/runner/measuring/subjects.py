@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -14,29 +15,34 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from accelbench_provider.runner.measuring.nests import map_tensors, tensors_of
 from accelbench_provider.runner.measuring.problems import Unmeasurable, Unsupported
+from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.plan import Model
 
 # For a model function that needs a batch size when the workload sets none.
 FALLBACK_BATCH_SIZE = 8
 _CLASSES = 10
-
-
-def tensors_of(value: Any) -> list[Tensor]:
-    if isinstance(value, Mapping):
-        value = dict(value)
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+_CASTS = {
+    torch.float16: "half",
+    torch.bfloat16: "bfloat16",
+    torch.float32: "float",
+    torch.float64: "double",
+}
 
 
 def _default_loss(output: Any, labels: Tensor | None) -> Tensor:
     if labels is not None:
         logits = getattr(output, "logits", output)
         return nn.functional.cross_entropy(logits.flatten(0, -2).float(), labels.flatten())
-    if isinstance(loss := getattr(output, "loss", None), Tensor):
+    loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
+    if isinstance(loss, Tensor):
         return loss
-    terms = [t.float().square().mean() for t in tensors_of(output) if t.is_floating_point()]
+    outputs = (t.abs() if t.is_complex() else t for t in tensors_of(output))
+    terms = [t.float().square().mean() for t in outputs if t.is_floating_point()]
+    if not terms:
+        raise Unmeasurable("the model's output has no floating-point tensor to take a loss from.")
     return torch.stack(terms).sum()
 
 
@@ -57,6 +63,8 @@ class Subject:
     loss: Callable[[Any, Tensor | None], Tensor] = _default_loss
     # Some models, such as MAML, take gradients as a part of inference.
     evaluates_with_grad: bool = False
+    # A hash of the file that defines a user's own function.
+    source: str | None = None
 
     def feed(self, inputs: Any) -> None:
         """Take a mapping of keyword arguments, a sequence of arguments, or the only one."""
@@ -81,13 +89,14 @@ class Subject:
         names: dict[int, list[str]] = {}
         for name, parameter in self.module.named_parameters(remove_duplicate=False):
             names.setdefault(id(parameter), []).append(name)
-        self.module.to(dtype).to(device)
+        # `to(dtype)` would also make complex weights real.
+        getattr(self.module, _CASTS[dtype])().to(device)
         for first, *others in names.values():
             for other in others:
                 owner, _, name = other.rpartition(".")
                 setattr(self.module.get_submodule(owner), name, self.module.get_parameter(first))
         moving = (self.args, self.kwargs, self.labels)
-        self.args, self.kwargs, self.labels = tree_map_only(Tensor, move, moving)
+        self.args, self.kwargs, self.labels = map_tensors(move, moving)
 
 
 def build_subject(model: Model, seed: int) -> Subject:
@@ -164,7 +173,8 @@ _BUILDERS = {
 
 def _from_function(model: Model, seed: int) -> Subject:
     path, _, name = model.recipe["function"].partition(":")
-    function: Any = functools.reduce(getattr, name.split("."), importlib.import_module(path))
+    home = importlib.import_module(path)
+    function: Any = functools.reduce(getattr, name.split("."), home)
     arguments = dict(model.recipe["params"])
     parameter = inspect.signature(function).parameters.get("batch_size")
     batch_size = None
@@ -189,6 +199,8 @@ def _from_function(model: Model, seed: int) -> Subject:
                 f"and makes a batch of {batch_size}."
             )
     subject = Subject(module, batch_size)
+    with contextlib.suppress(OSError, TypeError):
+        subject.source = digest(inspect.getsource(home))
     subject.feed(inputs)
     if loss:
         subject.loss = lambda output, labels: loss[0](output)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -20,7 +21,6 @@ from accelbench_provider.spec.values import (
     Environment,
     Image,
     Label,
-    Options,
     Release,
     Words,
     before,
@@ -43,14 +43,37 @@ Backends = Annotated[tuple[Backend, ...], some_of(Backend, "backend")]
 FORM_FILTERS = ("models", "targets", "modes", "backends", "release", "smoke")
 FORM_OVERRIDES = ("batch_size", "dtype", "repeats")
 
+_COMPILE_MODES = (
+    "default",
+    "lite",
+    "reduce-overhead",
+    "max-autotune",
+    "max-autotune-no-cudagraphs",
+)
 _DTYPE_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+
+
+def _compile_options(value: Any) -> Any:
+    options = typed(value)
+    for key, setting in options.items() if isinstance(options, dict) else ():
+        with inside(key):
+            if key == "mode":
+                options[key] = names.choose(setting, _COMPILE_MODES, "mode of torch.compile")
+            elif key not in wire.COMPILE_ARGUMENTS and (
+                near := difflib.get_close_matches(key, wire.COMPILE_ARGUMENTS, cutoff=0.85)
+            ):
+                raise SpecError(f"unknown option {quoted(key)}. Did you mean {near[0]!r}?")
+    return options
+
+
+CompileOptions = Annotated[dict[str, Any], before(_compile_options)]
 
 
 class Variant(Spec):
     """A named set of changes to a workload's environment and compile options."""
 
     env: Environment = Field(default_factory=dict)
-    compile_options: Options = Field(default_factory=dict)
+    compile_options: CompileOptions = Field(default_factory=dict)
 
 
 class Quarantine(Spec):
@@ -71,7 +94,12 @@ class Quarantine(Spec):
 
 
 def _quarantine(value: Any) -> list[Any]:
-    return [{"model": entry} if isinstance(entry, str) else entry for entry in many(value)]
+    def fields(name: str) -> dict[str, str]:
+        """Of a model's name, or of a benchmark's as the table prints it."""
+        parts = name.removeprefix("torchbench/").split("/", 2)
+        return dict(zip(("model", "mode", "backend"), parts, strict=False))
+
+    return [fields(entry) if isinstance(entry, str) else entry for entry in many(value)]
 
 
 def _variants(value: Any) -> Any:
@@ -144,7 +172,7 @@ class ModelWorkload(Workload):
     backends: Backends | None = None
     batch_size: Count | None = None
     dtype: Annotated[Dtype, one_of(Dtype, "dtype", _DTYPE_ALIASES)] = "float32"
-    compile_options: Options = Field(default_factory=dict)
+    compile_options: CompileOptions = Field(default_factory=dict)
     variants: Annotated[dict[Label, Variant], before(_variants)] = Field(default_factory=dict)
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     matmul_precision: Annotated[MatmulPrecision, one_of(MatmulPrecision, "precision")] = "highest"
