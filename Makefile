@@ -59,7 +59,7 @@ test-airflow2: .venv-airflow2/ready
 	$(AIRFLOW2) $(PYTEST) tests/airflow tests/testing tests/images/test_builder.py tests/compat tests/doctor tests/shipped
 
 test-torch: .venv-torch/ready
-	.venv-torch/bin/python $(PYTEST) tests/runner tests/torchbench/test_measuring.py -m "not xla"
+	.venv-torch/bin/python $(PYTEST) tests/runner tests/torchbench/test_measuring.py tests/system/test_architectures.py -m "not xla"
 
 SYSTEM := $(PYTEST) -o addopts="--strict-markers -ra"
 

@@ -4,7 +4,8 @@ description: Every TorchBench model on three TPUs and four GPUs, at one release 
 tags: [torchbench, release]
 workload:
   kind: torchbench
-  release: "2.7"
+  # The newest that has a torch_xla, so that TPUs and GPUs measure one release.
+  release: "2.9"
   timeout: 1600m
 targets:
   - tpu: v4-8

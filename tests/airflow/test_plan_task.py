@@ -16,7 +16,7 @@ def dag(tmp_path):
     return dag
 
 
-def plan(dag, target, **conf):
+def plan(dag, target, /, **conf):
     time = datetime(2026, 1, 1, tzinfo=timezone.utc)
     run = SimpleNamespace(conf=conf, run_id="run", run_after=time)
     dag.get_task(f"{target}.plan").execute({"dag_run": run, "params": {}})

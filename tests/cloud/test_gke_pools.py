@@ -4,7 +4,9 @@ import pytest
 from google.cloud import container_v1
 
 from accelbench_provider import AccelbenchError, GkePool
+from accelbench_provider.provisioners.google.failures import refusal
 from accelbench_provider.provisioners.google.gke_api import KubernetesApi, choose_endpoint
+from accelbench_provider.provisioners.google.gke_jobs import read_pod
 from accelbench_provider.wire.plan import PROTOCOL_LABEL
 from tests.support.cloud import CLUSTER, INSTANT_RUNNER, Rental
 from tests.support.runs import eventually
@@ -87,6 +89,44 @@ def test_an_existing_pool_or_autopilot_gets_a_job_and_is_never_deleted(cloud, no
     methods = {call.method for call in cloud.calls}
     assert {"create_job", "delete_job"} <= methods
     assert not {"create_node_pool", "delete_node_pool"} & methods
+
+
+def test_an_autopilot_pod_asks_for_its_driver_and_its_room(cloud, hold):
+    rental = Rental(cloud, GkePool("L4", node_pool="autopilot", cpu=4, memory="16GB"))
+    rental.until("started")
+    (pod,) = cloud.control_plane(*CLUSTER).pods()
+    assert pod["spec"]["nodeSelector"]["cloud.google.com/gke-gpu-driver-version"] == "latest"
+    limits = {"nvidia.com/gpu": "1", "cpu": "4", "memory": "16Gi", "ephemeral-storage": "10Gi"}
+    assert pod["spec"]["containers"][0]["resources"]["limits"] == limits
+
+
+def test_a_shared_gpu_or_a_zone_that_an_existing_pool_lacks_is_refused(cloud):
+    rental = Rental(cloud, GkePool("L4", node_pool="theirs", zones="us-central1-c"))
+    with pytest.raises(AccelbenchError, match="has no nodes in us-central1-c"):
+        rental.plan()
+    pools = cloud.gke.clusters[CLUSTER_NAME].pools
+    (pool,) = (pool for name, pool in pools.items() if name.endswith("theirs"))
+    pool.message.config.accelerators[0].gpu_partition_size = "1g.5gb"
+    with pytest.raises(AccelbenchError, match="shares or partitions"):
+        rental.plan()
+
+
+@pytest.mark.parametrize(
+    ("message", "phase"),
+    [
+        ("us-docker.pkg.dev/perf-403512/a: 503 Service Unavailable", "booting"),
+        ("read tcp 10.0.0.1:40412: connection reset", "booting"),
+        ("failed to authorize: 403 Forbidden", "broken"),
+    ],
+)
+def test_only_a_lasting_pull_error_ends_the_attempt(message, phase):
+    waiting = {"state": {"waiting": {"reason": "ErrImagePull", "message": message}}}
+    pod = {"metadata": {}, "status": {"containerStatuses": [waiting]}}
+    assert read_pod(pod, "queued").phase == phase
+
+
+def test_the_word_quota_in_a_name_is_no_shortage():
+    assert refusal("create", 403, "Permission denied on projects/quota-lab").cause == "fatal"
 
 
 def test_without_zones_it_picks_among_those_of_the_cluster_that_have_the_gpu(cloud):

@@ -6,7 +6,7 @@ import pytest
 from google.cloud import tpu_v2
 
 from accelbench_provider import TpuVm
-from tests.support.cloud import Rental
+from tests.support.cloud import INSTANT_RUNNER, Rental
 from tests.support.runs import add_attempt, eventually, quick
 
 ZONE = "us-central2-b"
@@ -129,6 +129,12 @@ def test_a_container_that_dies_is_reported_with_its_log(cloud):
     reason = rental.whole()
     assert "exited with status 1" in reason
     assert "no such module" in reason
+
+
+def test_a_container_that_docker_loses_is_started_again(cloud, tmp_path):
+    once = f'mkdir {tmp_path}/lost 2>/dev/null && exit 125; exec "$@"'
+    rental = Rental(cloud, tpu(), entrypoint=["sh", "-c", once, "sh", *INSTANT_RUNNER])
+    assert (rental.whole(), len(rental.entries())) == (None, 1)
 
 
 def test_with_no_bucket_and_no_guest_attributes_the_likely_cause_is_still_named(cloud):

@@ -7,7 +7,7 @@ from accelbench_provider.lifecycle.steps import GiveUp, Reached
 from accelbench_provider.wire.ledger import Ledger
 from tests.lifecycle.world import FATES, World
 
-RECOVERABLE = ["refused", "stockout", "preempted", "vanishes", "silent"]
+RECOVERABLE = ["queues", "refused", "stockout", "preempted", "vanishes", "silent"]
 MISHAPS = st.dictionaries(st.integers(1, 25), st.sampled_from(["crash", "lose"]), max_size=4)
 
 
@@ -84,6 +84,13 @@ def test_a_done_marker_wins_over_the_loss_of_its_machine():
     assert [e.ending.cause for e in Ledger(world.files).read().entries] == ["done"]
 
 
+def test_a_queue_that_does_not_move_gets_only_its_share_of_the_time():
+    world = World(["queues"])
+    assert whole_group(world) == Reached()
+    first, second = world.rented
+    assert 20 * 60 / 3 <= second.created - first.created < 20 * 60 / 2
+
+
 def test_placements_are_tried_in_their_order():
     world = World(["stockout"] * 3)
     whole_group(world)
@@ -94,7 +101,7 @@ def test_placements_are_tried_in_their_order():
 @pytest.mark.parametrize(
     ("fates", "said"),
     [
-        (["queues"], "no capacity within queue_timeout (20m)"),
+        (["queues"] * 99, "no capacity within queue_timeout (20m)"),
         (["refused"] * 99, "The last answer: none in the zone"),
         (["never boots"], "did not start within boot_timeout (5m)"),
         (["fails"], "no device"),

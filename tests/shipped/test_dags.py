@@ -12,6 +12,7 @@ from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.testing import assert_dag_folder
+from tests.support.command import accelbench
 from tests.support.needs import ROOT
 
 SETTINGS = Settings(
@@ -113,7 +114,7 @@ def test_the_release_runs_torchbench_at_one_release_within_its_time_limits(dags)
         for target, workload in planned(dags["torchbench-release"])
     }
     longer = ("tpu-v4-8", "tpu-v5p-8")
-    assert found == {t: ("torchbench", "2.7", 1800 if t in longer else 1600) for t in TARGETS}
+    assert found == {t: ("torchbench", "2.9", 1800 if t in longer else 1600) for t in TARGETS}
 
 
 def test_the_nightly_runs_the_built_in_models_on_the_newest_torch_that_each_device_has(dags):
@@ -125,3 +126,12 @@ def test_the_nightly_runs_the_built_in_models_on_the_newest_torch_that_each_devi
         newest = xla if target.device == "tpu" else volta if target.gpu == "V100" else "nightly"
         assert workload.release == newest
         assert [model.name for model in workload.models] == list(catalog.models())
+
+
+@pytest.mark.parametrize("fleet", ["nightly", "torchbench_release"])
+def test_every_image_of_a_shipped_fleet_can_be_built(fleet):
+    settings = {"AIRFLOW__ACCELBENCH__IMAGE_REPOSITORY": "us-docker.pkg.dev/a-project/images"}
+    path = ROOT / "configs" / f"{fleet}.yaml"
+    result = accelbench("image", "build", path, "--dry-run", "--builder", "docker", **settings)
+    assert result.returncode == 0, result.stderr
+    assert "2.9-tpu" in result.stdout

@@ -72,6 +72,8 @@ def test_the_image_follows_from_the_release_and_the_device():
         ),
         ({"gpu": "L4", "count": 3}, {}, "Set count to one of [1, 2, 4, 8]"),
         ({"gpu": "H100"}, {}, "comes only as spot or flex-start"),
+        ({"gpu": "A100", "machine_type": "a2-ultragpu-1g"}, {}, "Set gpu: A100-80GB"),
+        ({"gpu": "L4", "labels": {"team": "ml_"}}, {}, "cannot be a label"),
         ({"gpu": "H10"}, {}, "Did you mean 'H100'?"),
         ({"gpu": "L4"}, {"release": "2.9", "backends": "eager xla"}, 'set release: "2.7"'),
         (
@@ -147,7 +149,7 @@ releases:
   2.90: {torch: 2.90.0, cuda: {cu140: 8.0}}
 """
 EXTENDED = "name: a\ncatalog: mine.yaml\nworkload: {models: mlp}\n"
-EXTENDED += "targets: [{gpu: B200, count: 8}, {gpu: H100, count: 8}]\n"
+EXTENDED += "targets: [{gpu: B200}, {gpu: H100, count: 8}]\n"
 
 
 def test_a_user_can_extend_the_catalog_and_a_plan_needs_no_copy_of_it(tmp_path):

@@ -126,6 +126,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         (FLEET + "---\nname: other\n", 12, "a second document"),
         (with_option("env: !!python/object:os.system {}"), 8, "is not supported"),
         (FLEET.encode() + b"# caf\xe9\n", 11, "UTF-8"),
+        (FLEET + "  - {gpu: L4, shape: {price: 0}}\n", 11, "unknown key 'shape'"),
         ("", 1, "the file is empty"),
         pytest.param(FLEET + "#" * 2**20, 1, "1 MiB", id="large"),
         pytest.param(BOMB, 6, "aliases expanded", id="bomb"),
@@ -150,7 +151,8 @@ def test_two_workloads_may_not_give_records_that_look_alike():
 
 
 def test_a_function_that_picks_its_own_batch_size_may_pick_another_workloads():
-    text = "name: a\nworkloads: [{models: 'a:b'}, {models: 'a:b', batch_size: 4}]\ntargets: {local: cpu}"
+    text = "name: a\ntargets: {local: cpu}\n"
+    text += "workloads: [{models: 'a:b'}, {models: 'a:b', batch_size: 4}]"
     with pytest.raises(SpecError, match="Give each its own batch_size"):
         parse(text)
 

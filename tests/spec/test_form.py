@@ -48,6 +48,7 @@ def test_targets_that_a_filter_leaves_nothing_to_do_are_skipped():
 def test_smoke_runs_one_tiny_model_once():
     smoke = workload({"smoke": True, "repeats": 5})
     assert (smoke.models, smoke.repeats) == (("mlp",), 1)
+    assert smoke.timeout.total_seconds() == 1800
 
 
 @pytest.mark.parametrize("form", [{"smoke": True}, {"models": "mlp"}])

@@ -91,6 +91,7 @@ class _Relay:
         self._files = files
         self._ledger = Ledger(files)
         self._cursors: dict[tuple[int, int], str] = {}
+        self._begun: set[int] = set()
         self._ended: set[int] = set()
 
     def catch_up(self) -> None:
@@ -98,6 +99,10 @@ class _Relay:
             attempt, ending = entry.attempt, entry.ending
             if attempt.number in self._ended:
                 continue
+            if attempt.number not in self._begun:
+                self._begun.add(attempt.number)
+                if attempt.capacity != "local":
+                    self._say(f"Asking for {attempt.name} in {attempt.zone} ({attempt.capacity})")
             for worker in range(attempt.workers):
                 cursor = self._cursors.get((attempt.number, worker), "")
                 for path, log in self._files.heartbeats(attempt.number, worker, cursor).items():
@@ -106,7 +111,7 @@ class _Relay:
             if ending:
                 self._ended.add(attempt.number)
                 if ending.cause != "done":
-                    self._say(f"Attempt {attempt.number} in {attempt.zone} ended: {ending.detail}")
+                    self._say(f"Attempt {attempt.number} ended: {ending.detail}")
 
     def _say(self, text: str) -> None:
         for line in text.splitlines():

@@ -118,7 +118,8 @@ def _about_live(
             return End(attempt, "lost", f"no heartbeat for {format_duration(policy.silence)}")
         return Reached() if goal == "started" else Wait("measuring", attempt.expires)
     if watch.allocated_at is None:
-        if now >= attempt.queue_deadline:
+        may_move_on = machine.phase == "queued" and machine.releasable and attempt.move_on_at
+        if now >= (may_move_on or attempt.queue_deadline):
             return End(attempt, "no_capacity", f"still queued in {attempt.zone}{note}")
         return Wait(f"queued{note}", attempt.queue_deadline)
     if now - watch.allocated_at >= policy.boot_timeout:
@@ -168,6 +169,8 @@ def _about_next(sight: Sight, watch: Watch, policy: Policy, now: float) -> Step:
             return Wait("no capacity anywhere; trying again shortly", again)
     number = history.last.attempt.number + 1 if history.last else 1
     placement = policy.placements[place]
+    # Short capacity mostly shows as a queue that does not move, so each place gets a share.
+    untried = len(policy.placements) - place
     stop_by = queue_deadline + policy.boot_timeout + policy.measuring_timeout
     return Start(
         Attempt(
@@ -179,6 +182,7 @@ def _about_next(sight: Sight, watch: Watch, policy: Policy, now: float) -> Step:
             workers=placement.workers,
             created=now,
             queue_deadline=queue_deadline,
+            move_on_at=now + (queue_deadline - now) / untried if untried > 1 else None,
             stop_by=stop_by,
             expires=stop_by + EXPIRY_MARGIN,
         )

@@ -8,12 +8,15 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from accelbench_provider.errors import AccelbenchError
+from accelbench_provider.errors import AccelbenchError, FormatError, StoreDenied, StoreError
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.session import run_session
 from accelbench_provider.wire.layout import GroupFiles
+
+FIRST_READ_PATIENCE = 120.0
 
 
 def main() -> int:
@@ -33,8 +36,22 @@ def main() -> int:
         return 1
 
 
+def _connect(arguments: argparse.Namespace) -> Channel:
+    """A new container's network and credentials can take a while to work."""
+    deadline = time.monotonic() + (0 if arguments.detach else FIRST_READ_PATIENCE)
+    while True:
+        try:
+            files = GroupFiles.from_plan_url(arguments.plan)
+            return Channel(files, arguments.attempt, arguments.worker)
+        except StoreError as error:
+            if isinstance(error, StoreDenied | FormatError) or time.monotonic() >= deadline:
+                raise
+            print(f"{error} Trying again.", file=sys.stderr)
+            time.sleep(2)
+
+
 def _run(arguments: argparse.Namespace) -> int:
-    channel = Channel(GroupFiles.from_plan_url(arguments.plan), arguments.attempt, arguments.worker)
+    channel = _connect(arguments)
     # With its parent gone, the runner is in no process tree that Airflow kills with a task.
     if arguments.detach and os.fork():
         os._exit(0)

@@ -117,6 +117,8 @@ def _parse(document: Document, path: Path) -> Fleet:
     targets = []
     for where, fields in _entries(keys, "targets", MOST_TARGETS):
         with inside(*where):
+            if isinstance(fields, dict) and "shape" in fields:
+                raise SpecError("unknown key 'shape'. Add new shapes with `catalog`.", ("shape",))
             targets.append(parse_target(fields, extension).anchored(folder))
             check_pairing(workloads, targets[-1])
     labels = [target.label for target in targets]

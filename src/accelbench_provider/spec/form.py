@@ -6,6 +6,7 @@ import difflib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, get_args
 
 from accelbench_provider.errors import SpecError
@@ -24,6 +25,9 @@ from accelbench_provider.spec.values import Release, Words
 from accelbench_provider.spec.workloads import FORM_FILTERS, FORM_OVERRIDES, ModelWorkload
 from accelbench_provider.spec.yaml_text import Unquoted
 from accelbench_provider.wire.plan import Backend, Mode
+
+# The time limit is also what a stuck machine can cost, and a smoke run is often the first.
+SMOKE_TIMEOUT = timedelta(minutes=30)
 
 
 class Filters(Spec):
@@ -154,6 +158,8 @@ def _select(
     backends: _Pick,
 ) -> Selection:
     target = group.target.changed(release=filters.release) if filters.release else group.target
+    if filters.smoke:
+        target = target.changed(workload_timeout=None)
     workloads: list[ModelWorkload] = []
     taken: list[str] = []
     for workload in group.workloads:
@@ -176,7 +182,8 @@ def _select(
             workload = workload.narrowed(share)
             taken += share
         # Not validated again: narrowing may leave an option with nothing to apply to.
-        workload = workload.model_copy(update=narrowed | ({"repeats": 1} if filters.smoke else {}))
+        brief = {"repeats": 1, "timeout": min(workload.timeout, SMOKE_TIMEOUT)}
+        workload = workload.model_copy(update=narrowed | (brief if filters.smoke else {}))
         workload = without_repeats(workload, workloads) if is_stand_in else workload
         if workload.backends:
             workloads.append(workload)

@@ -26,6 +26,8 @@ class Attempt:
     stop_by: float
     expires: float
     workers: int = 1
+    # When to leave this queue for the next zone or kind of capacity, if there is another.
+    move_on_at: float | None = None
 
     @property
     def self_delete_at(self) -> float:

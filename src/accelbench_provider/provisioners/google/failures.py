@@ -24,7 +24,8 @@ _FAMILIES: tuple[tuple[Cause, str], ...] = (
     ("no_capacity", r"lack of capacity|not have enough resources"),
     # A zone that is closed to the project, where another may be open.
     ("no_capacity", r"not found or access is unauthorized"),
-    ("no_quota", r"quota(?! project)|IN_USE_ADDRESSES"),
+    ("no_quota", r"quota limit|quota '[^']*'|quota.exceeded|exceeded quota|IN_USE_ADDRESSES"),
+    ("no_quota", r"insufficient (\w+ )*quota"),
     ("lost", r"state:? PREEMPTED"),
 )
 _PASSING_STATUSES = (408, 429, 499, 500, 502, 503, 504)

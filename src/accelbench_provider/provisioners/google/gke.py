@@ -181,7 +181,7 @@ class GkeProvisioner:
         for pod in api.items(
             doing, api.core.list_namespaced_pod, self._namespace, label_selector=selector
         ):
-            return gke_jobs.read_pod(pod, unscheduled, time.time(), self._access.patience)
+            return gke_jobs.read_pod(pod, unscheduled)
         if failure := gke_jobs.failure_of(job):
             return Observation(
                 "broken", f"the Job failed and its pod is gone: {failure.get('reason')}"
@@ -191,8 +191,12 @@ class GkeProvisioner:
             doing, api.core.list_namespaced_event, self._namespace, field_selector=selector
         ):
             if event.get("reason") == "FailedCreate":
-                cause = cause_of(event["message"], "fatal")
-                return Observation("broken", f"the Job can make no pod: {event['message']}", cause)
+                detail = f"the Job can make no pod: {event['message']}"
+                # A namespace's quota may free up, but no new node should stand idle until then.
+                if self._target.node_pool and "exceeded quota" in detail:
+                    return Observation("queued", detail)
+                remedy = " Set `cpu` and `memory` on the target." * ("must specify" in detail)
+                return Observation("broken", detail + remedy, "fatal")
         return Observation(unscheduled)
 
     def _check_namespace(self) -> None:

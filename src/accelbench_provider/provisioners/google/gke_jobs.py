@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 from accelbench_provider.provisioners.base import Observation, Phase, Scope
@@ -19,12 +18,16 @@ from accelbench_provider.wire.markers import Attempt
 Json = dict[str, Any]
 
 # The zone of an attempt on a pool that exists, when the target names none.
-ANY_ZONE = "any"
+ANY_ZONE = "any-zone"
 GPU = "nvidia.com/gpu"
 
 _GKE = "cloud.google.com"
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
-_LASTING_PULL_ERROR = re.compile(r"not ?found|denied|unauthorized|forbidden|40[134]", re.IGNORECASE)
+_LASTING_PULL_ERROR = re.compile(
+    r"\b(not ?found|manifest unknown|denied|unauthorized|forbidden)\b", re.IGNORECASE
+)
+# Gigabytes for compile caches. Autopilot evicts a pod that uses more than it asked for.
+_AUTOPILOT_SCRATCH = 10
 _DISRUPTIONS = ("Evicted", "NodeLost", "NodeShutdown", "Shutdown", "Terminated", "Preempting")
 # Ended by SIGKILL or SIGTERM: by the node, since the runner never does that to itself.
 _SIGNALLED = (137, 143)
@@ -44,7 +47,7 @@ def job_for(
         "name": "runner",
         "image": target.image,
         "args": [plan, "--attempt", str(attempt.number)],
-        "resources": {"limits": {GPU: str(target.count)}},
+        "resources": {"limits": _limits(target)},
         "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}],
         # The Job then says why it failed even if the runner could not reach the bucket.
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -76,6 +79,15 @@ def job_for(
     }
 
 
+def _limits(target: GkePool) -> dict[str, str]:
+    """Kubernetes also reserves each limit, since no request is given beside it."""
+    scratch = (target.disk_size or _AUTOPILOT_SCRATCH) if target.node_pool == AUTOPILOT else None
+    sizes = {"memory": target.memory, "ephemeral-storage": scratch}
+    counts = {GPU: target.count, "cpu": target.cpu}
+    limits = {key: str(count) for key, count in counts.items() if count}
+    return limits | {key: f"{size}Gi" for key, size in sizes.items() if size}
+
+
 def _selector(target: GkePool, attempt: Attempt) -> dict[str, str]:
     if not target.node_pool:
         return {f"{_GKE}/gke-nodepool": attempt.name}
@@ -83,6 +95,7 @@ def _selector(target: GkePool, attempt: Attempt) -> dict[str, str]:
     if target.node_pool != AUTOPILOT:
         return selector | {f"{_GKE}/gke-nodepool": target.node_pool}
     selector[f"{_GKE}/gke-accelerator"] = target.hardware.accelerator_type
+    selector[f"{_GKE}/gke-gpu-driver-version"] = target.driver or "latest"
     if attempt.capacity in ("spot", "flex-start"):
         selector[f"{_GKE}/gke-{attempt.capacity}"] = "true"
     elif attempt.capacity == "reserved":
@@ -96,7 +109,7 @@ def failure_of(job: Json) -> Json | None:
     return _condition(job, "Failed") or _condition(job, "FailureTarget")
 
 
-def read_pod(pod: Json, unscheduled: Phase, now: float, patience: float) -> Observation:
+def read_pod(pod: Json, unscheduled: Phase) -> Observation:
     """`unscheduled` is what waiting for a node means: a queue, or a node that is still booting."""
     status = pod.get("status", {})
     containers: list[Json] = status.get("containerStatuses") or [{}]
@@ -117,13 +130,13 @@ def read_pod(pod: Json, unscheduled: Phase, now: float, patience: float) -> Obse
     if "running" in state:
         return Observation("running")
     if waiting := state.get("waiting"):
-        return _read_waiting(waiting, status, now, patience)
+        return _read_waiting(waiting)
     if scheduling := _condition(pod, "PodScheduled", "False"):
         return Observation(unscheduled, f"the pod cannot be scheduled: {_said(scheduling)}")
     return Observation("booting" if pod["spec"].get("nodeName") else unscheduled)
 
 
-def _read_waiting(waiting: Json, status: Json, now: float, patience: float) -> Observation:
+def _read_waiting(waiting: Json) -> Observation:
     """Kubernetes retries these for ever, and never counts them as failures."""
     reason = waiting.get("reason")
     if reason in ("InvalidImageName", "CreateContainerConfigError"):
@@ -131,11 +144,7 @@ def _read_waiting(waiting: Json, status: Json, now: float, patience: float) -> O
     if reason not in _PULL_ERRORS:
         return Observation("booting", _said(waiting))
     detail = f"the image could not be pulled: {_said(waiting)}"
-    began = status.get("startTime")
-    waited = now - datetime.fromisoformat(began.replace("Z", "+00:00")).timestamp() if began else 0
-    # The image's name is left out of the match: a digest can hold any three digits.
-    message = re.sub(r"sha256:\w+|accelbench-\w+", "", waiting.get("message", ""))
-    if waited >= patience or _LASTING_PULL_ERROR.search(message):
+    if _LASTING_PULL_ERROR.search(waiting.get("message", "")):
         return Observation("broken", detail, "fatal")
     return Observation("booting", detail)
 

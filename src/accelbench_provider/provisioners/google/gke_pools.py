@@ -74,6 +74,17 @@ class Pools:
                 f"the nodes of {target.node_pool} have {has}, not {target.count} {target.gpu}. "
                 "Change `gpu` and `count`, or name another pool."
             )
+        for gpu in pool.config.accelerators:
+            if gpu.gpu_partition_size or gpu.gpu_sharing_config.max_shared_clients_per_gpu > 1:
+                raise SpecError(
+                    f"{target.node_pool} shares or partitions its GPUs, so a timing there is not "
+                    f"that of a whole {target.gpu}. Name another pool."
+                )
+        if outside := [zone for zone in target.zones if zone not in pool.locations]:
+            raise SpecError(
+                f"{target.node_pool} has no nodes in {outside[0]}. Leave `zones` out, or choose "
+                f"from: {', '.join(pool.locations)}."
+            )
         return pool
 
     def create(self, attempt: Attempt) -> None:

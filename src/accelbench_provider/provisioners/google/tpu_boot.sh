@@ -9,8 +9,8 @@ readonly storage="${STORAGE_EMULATOR_HOST:-https://storage.googleapis.com}"
 readonly tpu="${ACCELBENCH_TPU_ENDPOINT:-https://tpu.googleapis.com}"
 readonly state="${ACCELBENCH_STATE:-/var/lib/accelbench}"
 readonly log="$state/boot.log"
-# The runner's exit statuses.
-readonly reported=3 killed=137 stopped=143
+# The runner's exit statuses, and Docker's own.
+readonly reported=3 docker_failed=125 killed=137 stopped=143
 
 say() { echo "$(date -u +%FT%TZ) $*" | tee -a "$log"; }
 now() { date +%s; }
@@ -30,14 +30,20 @@ call() {
   local answer
   answer=$(curl -sS --max-time 60 --write-out '\n%{http_code}' \
     -H @<(printf 'Authorization: Bearer %s\n' "$(token)") "$@") || return
+  if [[ ${answer##*$'\n'} != 2* ]]; then
+    echo "${answer%$'\n'*}" >&2
+    return 1
+  fi
   echo "${answer%$'\n'*}"
-  [[ ${answer##*$'\n'} == 2* ]]
 }
 
 # Repeats a command for as long as a new machine's grants and network may take to work.
 patiently() {
-  local until=$(($(now) + patience))
-  until "$@" >>"$log" 2>&1; do
+  local until
+  until "$@" >/dev/null 2>"$state/error"; do
+    cat "$state/error" >>"$log"
+    # From the first failure: a large image can take longer than that to fail at all.
+    : "${until:=$(($(now) + patience))}"
     (($(now) < until)) || return 1
     sleep "$pause"
   done
@@ -121,6 +127,8 @@ boot="script$(now)"
 
 if [[ ! -e $state/finished ]]; then
   say "Worker $worker of $workers is up."
+  # An upgrade would disturb the timings, and can restart Docker.
+  systemctl stop apt-daily.timer apt-daily-upgrade.timer unattended-upgrades >/dev/null 2>&1
   patiently mark "booted/w$worker.$boot.json" "" ||
     fail "The machine's service account, $(ask service-accounts/default/email), cannot write to gs://$bucket."
   patiently pull || fail "The image $image could not be pulled."
@@ -129,7 +137,9 @@ if [[ ! -e $state/finished ]]; then
   for _ in 1 2 3; do
     measure
     status=$?
-    ((status == killed)) || break
+    ((status == killed || status == docker_failed)) || break
+    # If the machine is going down, it does so now, and is replaced rather than failed.
+    sleep "$((pause * 2))"
   done
   case $status in
     0) touch "$state/finished" ;;

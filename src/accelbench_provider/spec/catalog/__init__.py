@@ -103,7 +103,7 @@ def _extended(data: dict[str, Any], extension: Any) -> dict[str, Any]:
         with inside(section):
             section = choose(section, data, "section")
             if section not in _SECTIONS:
-                data[section] = entries
+                data[section] = entries or data[section]
                 continue
             if not isinstance(entries, dict):
                 raise SpecError(f"{section} should map names to entries, not {quoted(entries)}.")

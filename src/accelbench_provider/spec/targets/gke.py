@@ -28,6 +28,7 @@ Endpoint = Literal["auto", "ip", "dns"]
 AUTOPILOT = "autopilot"
 
 _OF_A_NEW_POOL = ("driver", "disk_size", "node_service_account")
+_ON_AUTOPILOT = ("driver", "disk_size")
 
 
 def _gigabytes(value: Any) -> int:
@@ -75,6 +76,8 @@ class GkePool(GoogleTarget):
     cuda: Annotated[str, before(parse_cuda)] | None = None
     driver: Annotated[Driver, one_of(Driver, "driver")] | None = None
     disk_size: Annotated[Gigabytes, Field(ge=12)] | None = None
+    cpu: Count | None = None
+    memory: Gigabytes | None = None
     shared_memory: Gigabytes = 8
     namespace: ObjectName = "default"
     service_account: ObjectName | None = None
@@ -92,6 +95,13 @@ class GkePool(GoogleTarget):
         known = catalog.load(fields.get("catalog"))
         with inside("gpu"):
             name, gpu = known.gpu(fields["gpu"])
+        asked = str(fields.get("machine_type")).lower()
+        others = [
+            other for other, entry in known.data["gpus"].items() if asked in entry["machines"]
+        ]
+        if others and name not in others:
+            message = f"{asked} has no {name}. Set gpu: {others[0]}, or leave machine_type out."
+            raise SpecError(message, ("machine_type",))
         count = _Asked.parse({"count": fields.get("count")}).count
         machine_type, count = _machine(name, gpu, fields.get("machine_type"), count)
         machine = gpu.machines[machine_type]
@@ -111,7 +121,7 @@ class GkePool(GoogleTarget):
         if "reserved" in self.capacity and not self.reservation:
             raise SpecError("reserved capacity needs its `reservation`. Name it.", ("capacity",))
         for key in _OF_A_NEW_POOL if self.node_pool else ():
-            if getattr(self, key):
+            if getattr(self, key) and (self.node_pool != AUTOPILOT or key not in _ON_AUTOPILOT):
                 message = (
                     f"{key} shapes a new pool, and node_pool names one that exists. Remove one."
                 )
@@ -152,7 +162,10 @@ class GkePool(GoogleTarget):
     def describe(self) -> dict[str, str | None]:
         host = f"the pool {self.node_pool}" if self.node_pool else self.hardware.machine_type
         machine = f"{self.count} {self.gpu} on {host}"
-        return {"machine": machine, "cluster": self.cluster, **super().describe()}
+        facts = {"machine": machine, "cluster": self.cluster, **super().describe()}
+        if self.node_pool:
+            facts["price"] = f"{facts['price']}, for these GPUs alone. A larger node costs more"
+        return facts
 
     def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> GoogleTarget:
         cluster = self.cluster or settings.require("cluster")
@@ -178,9 +191,10 @@ def _machine(name: str, gpu: Gpu, asked: Any, count: int | None) -> tuple[str, i
         return next(iter(roomy or fitting), None)
 
     if asked is None:
-        if machine_type := default_for(count or 1):
-            return machine_type, count or 1
         counts = sorted({valid for machine in gpu.machines.values() for valid in machine.gpus})
+        count = count or min(counts, default=1)
+        if machine_type := default_for(count):
+            return machine_type, count
         message = f"no machine has {count} {name}. Set count to one of {quoted(counts)}."
         raise SpecError(message, ("count",))
     with inside("machine_type"):

@@ -63,11 +63,13 @@ def _regional(value: Any) -> dict[str, str]:
 def _labels(value: Any) -> Any:
     for key, text in value.items() if isinstance(value, Mapping) else ():
         if not re.fullmatch(
-            r"(?!accelbench)[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", f"{key}={text}"
+            r"(?!accelbench)[a-z][a-z0-9_-]{0,62}(?<![_-])=(?![_-])[a-z0-9_-]{0,63}(?<![_-])",
+            f"{key}={text}",
         ):
             raise SpecError(
                 f"{quoted(key)}: {quoted(text)} cannot be a label. Use up to 63 of a-z, 0-9, '_' "
-                "and '-', with a key that starts with a letter and not with accelbench.",
+                "and '-', but neither of those at an end, and a key that starts with a letter "
+                "and not with accelbench.",
                 (key,),
             )
     return value

@@ -54,6 +54,8 @@ class TpuVm(GoogleTarget):
     def _look_up(cls, fields: Any) -> Any:
         if not isinstance(fields, Mapping) or fields.get("shape") or not fields.get("tpu"):
             return fields
+        if "cluster" in fields:
+            raise SpecError("a TPU is rented as a VM, not on a cluster. Remove it.", ("cluster",))
         known = catalog.load(fields.get("catalog"))
         with inside("tpu"):
             name, shape = _shape(known, str(fields["tpu"]).strip().lower())
@@ -95,8 +97,9 @@ class TpuVm(GoogleTarget):
 
     def describe(self) -> dict[str, str | None]:
         shape = self.hardware
-        machine = f"{shape.accelerator_type}: {shape.chips} chips on {shape.workers} VM"
-        return {"machine": machine + "s" * (shape.workers > 1), **super().describe()}
+        chips = f"{shape.chips} chip" + "s" * (shape.chips > 1)
+        hosts = f"{shape.workers} VM" + "s" * (shape.workers > 1)
+        return {"machine": f"{shape.accelerator_type}: {chips} on {hosts}", **super().describe()}
 
     def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> GoogleTarget:
         account = self.service_account or settings.machine_account

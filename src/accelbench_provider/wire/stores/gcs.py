@@ -101,9 +101,10 @@ class GcsStore:
         except exceptions.NotFound as error:
             raise StoreDenied(f"{what}: there is no bucket {self._bucket_name}.") from error
         except DefaultCredentialsError as error:
-            raise StoreDenied(
-                f"{what}: there are no Google credentials. "
-                "Run `gcloud auth application-default login`."
+            # Not a lasting denial: a new pod's metadata server can refuse it at first.
+            raise StoreError(
+                f"{what}: there are no Google credentials. On a workstation, run "
+                "`gcloud auth application-default login`."
             ) from error
         except (exceptions.GoogleAPIError, GoogleAuthError, OSError) as error:
             raise StoreError(f"{what}: {error}") from error
