@@ -7,6 +7,7 @@ import os
 import statistics
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from datetime import datetime, timezone
 
 from accelbench_provider import Local, Models
@@ -32,7 +33,7 @@ def measure() -> Iterator[Figure]:
             difference, samples, compiled = pool.submit(_compare, case).result()
         yield Figure(
             f"step time of {case}",
-            f"{difference:+.1%} from torch's own timer; {compiled} of {samples} steps compiled",
+            f"{difference:+.1%} from torch's own timer; {compiled} of {samples} samples compiled",
             "within 3%, and none",
             abs(difference) <= 0.03 and not compiled,
         )
@@ -52,14 +53,15 @@ def _compare(case: str) -> tuple[float, int, int]:
     (experiment,) = make_plan(run, [workload], Local(), smoke=False).experiments()
     device = open_device("cpu", experiment.uses_xla("cpu"))
     _, step = prepare(device, experiment)
-    Timer(step, device.compilations).warm_up(SECONDS, lambda result: None)
+    warm = Timer(step, device.compilations)
+    warm.warm_up(SECONDS, lambda result: None)
     reference = benchmark.Timer(
         "step()", globals={"step": step}, num_threads=torch.get_num_threads()
     )
     compilations, samples = device.compilations(), []
 
     def ours() -> float:
-        timer = Timer(step, device.compilations)
+        timer = replace(warm, samples=[])
         timer.sample(5, SECONDS)
         samples.extend(timer.samples)
         return timer.step_time

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,6 +34,15 @@ def test_no_step_that_compiled_is_ever_among_the_samples(compiling, steps):
     timer = device.timed(steps)
     assert timer.samples == [1] * steps
     assert (timer.compile_time or 0) + 100 * timer.recompilations == 100 * device.compiled
+
+
+def test_short_steps_are_timed_in_blocks_and_so_pay_for_their_stalls():
+    times = itertools.accumulate(itertools.cycle([1, 1, 1, 1, 6]))
+    now = [0]
+    timer = Timer(lambda: now.append(next(times)), lambda: 0, lambda: now[-1] / 1000)
+    timer.warm_up(0, lambda result: None)
+    timer.sample(5, 1)
+    assert (timer.steps_per_sample, timer.step_time) == (10, pytest.approx(0.002))
 
 
 def test_compiling_in_the_second_step_too_is_compile_time():

@@ -119,13 +119,15 @@ def _time(device: Cpu, experiment: Experiment) -> tuple[Report, Imprint]:
         "peak_memory": device.peak_memory(),
         "recompilations": timer.recompilations,
     }
-    details = {"warm_up_steps": str(timer.warm_up_steps)}
+    details = {
+        "warm_up_steps": str(timer.warm_up_steps),
+        "steps_per_sample": str(timer.steps_per_sample),
+    }
     if fallbacks_before is not None:
         after = device.fallbacks() or {}
         counts = {op: count - fallbacks_before.get(op, 0) for op, count in after.items()}
-        metrics["cpu_fallbacks"] = sum(counts.values()) / (
-            len(timer.samples) + timer.recompilations
-        )
+        steps = (len(timer.samples) + timer.recompilations) * timer.steps_per_sample
+        metrics["cpu_fallbacks"] = sum(counts.values()) / steps
         if operations := sorted(op for op, count in counts.items() if count):
             details["cpu_fallbacks"] = ", ".join(operations)
     if not all(bool(tensor.cpu().isfinite().all()) for tensor in tensors_of(step())):

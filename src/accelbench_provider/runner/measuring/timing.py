@@ -16,6 +16,9 @@ QUIET_STEPS = 2
 LEAST_WARM_UP_STEPS = 3
 MOST_COMPILING_STEPS = 20
 MOST_SAMPLES = 10_000
+# Shorter steps are timed in blocks, as torch.utils.benchmark does. One by one, their median would
+# leave out the small stalls that any real run of them pays for.
+SHORTEST_SAMPLE = 0.01
 
 
 @dataclass
@@ -28,6 +31,8 @@ class Timer:
     compiling: list[float] = field(default_factory=list)
     warm_up_steps: int = 0
     recompilations: int = 0
+    last_warm_up_step: float = SHORTEST_SAMPLE
+    steps_per_sample: int = 1
 
     def warm_up(self, seconds: float, first_result: Callable[[Any], None]) -> None:
         """Step until compiling has stopped, and then for at least `seconds`."""
@@ -39,6 +44,7 @@ class Timer:
             if self.warm_up_steps == 0:
                 first_result(result)
             del result
+            self.last_warm_up_step = elapsed
             self.warm_up_steps += 1
             quiet, quiet_time = (0, 0.0) if compiled else (quiet + 1, quiet_time + elapsed)
             if compiled:
@@ -51,13 +57,15 @@ class Timer:
     def sample(self, steps: int, seconds: float) -> None:
         """Take at least `steps` samples over at least `seconds`, leaving out steps that compile."""
         total = 0.0
+        length = min(SHORTEST_SAMPLE, seconds / steps)
+        self.steps_per_sample = max(1, round(length / self.last_warm_up_step))
         while len(self.samples) < steps or (total < seconds and len(self.samples) < MOST_SAMPLES):
-            elapsed, compiled = self._once()[:2]
+            elapsed, compiled = self._once(self.steps_per_sample)[:2]
             if compiled:
                 self.recompilations += 1
                 self._refuse_endless_compiling(self.recompilations)
             else:
-                self.samples.append(elapsed)
+                self.samples.append(elapsed / self.steps_per_sample)
                 total += elapsed
 
     @property
@@ -70,9 +78,11 @@ class Timer:
         extra = sum(self.compiling) - len(self.compiling) * self.step_time
         return extra if extra > 0 else None
 
-    def _once(self) -> tuple[float, bool, Any]:
+    def _once(self, steps: int = 1) -> tuple[float, bool, Any]:
         before = self.compilations()
         began = self.clock()
+        for _ in range(steps - 1):
+            self.step()
         result = self.step()
         elapsed = self.clock() - began
         return elapsed, self.compilations() != before, result
