@@ -27,7 +27,7 @@ $(UV):
 
 .venv-airflow2/ready: pyproject.toml constraints/airflow2.txt | .venv/ready
 	$(UV) venv --quiet --allow-existing -p $(BIN)/python $(@D)
-	$(INSTALL) -p $(@D) -c constraints/airflow2.txt -e . --group test
+	$(INSTALL) -p $(@D) -c constraints/airflow2.txt -e . --group airflow-test
 	@touch $@
 
 .venv-torch/ready: pyproject.toml constraints/torch.txt | .venv/ready
@@ -84,6 +84,6 @@ constraints: | $(UV)
 	printf 'apache-airflow==3.3.*\napache-airflow-providers-google>=22.6\n' | \
 	  $(COMPILE) pyproject.toml - --extra all --group dev -o constraints/airflow3.txt
 	printf 'apache-airflow==2.11.*; python_version < "3.13"\ncryptography<51\n' | \
-	  $(COMPILE) pyproject.toml - --group test -o constraints/airflow2.txt
+	  $(COMPILE) pyproject.toml - --group airflow-test -o constraints/airflow2.txt
 	printf 'torch\ntorchvision\ntransformers\ntimm\nsetuptools\n' | \
 	  $(COMPILE) - --group runner-test -o constraints/torch.txt

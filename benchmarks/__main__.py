@@ -4,8 +4,14 @@ from __future__ import annotations
 
 import importlib
 import sys
+from pathlib import Path
 
-NAMES = ("parsing", "overhead", "agreement", "waiting")
+# Each module that has a `measure` is a benchmark.
+NAMES = sorted(
+    path.stem
+    for path in Path(__file__).parent.glob("[a-z]*.py")
+    if "\ndef measure(" in path.read_text()
+)
 
 
 def main(names: list[str]) -> int:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from rich.console import Console, RenderableType
 
 from accelbench_provider.reporting.terminal import printable
+
+# What each module of commands offers, by name.
+Commands = dict[str, Callable[..., None]]
 
 
 def say(text: str) -> None:

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from accelbench_provider.cli import request as options
+from accelbench_provider.cli.console import Commands
 from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.emulation import emulated, emulating
 from accelbench_provider.cli.request import FleetFile, Request, make_request
@@ -47,3 +48,6 @@ def _emulated(request: Request) -> Iterator[Request]:
         with emulating(request, behind, []) as variables:
             os.environ.update(variables)
             yield request
+
+
+COMMANDS: Commands = {"doctor": doctor}

@@ -11,7 +11,7 @@ import typer
 from rich.text import Text
 
 from accelbench_provider.cli import request as options
-from accelbench_provider.cli.console import say, show
+from accelbench_provider.cli.console import Commands, say, show
 from accelbench_provider.cli.request import FleetFile, make_request
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.decisions import REPLACEMENTS, longest_attempt
@@ -122,3 +122,6 @@ def _describe(plan: Plan, models: list[str]) -> Iterator[tuple[str, object]]:
             f"{format_duration(workload.experiment_timeout)} for each experiment",
         }
         yield from facts.items()
+
+
+COMMANDS: Commands = {"init": init, "validate": validate, "plan": plan}

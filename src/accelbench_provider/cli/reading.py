@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from accelbench_provider.cli.console import say, show
+from accelbench_provider.cli.console import Commands, say, show
 from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.request import TargetsOption, configured_settings
 from accelbench_provider.errors import FormatError
@@ -112,3 +112,6 @@ def _experiment_logs(files: GroupFiles, wanted: set[str] | None) -> Iterator[str
             process = f"process {experiment.process}"
             yield f"== {files.target}, {experiment.name}, {process}: {name.status}"
             yield output.decode(errors="replace").rstrip() if output else "(It printed nothing.)"
+
+
+COMMANDS: Commands = {"results": results, "logs": logs}

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from accelbench_provider.cli import request as options
-from accelbench_provider.cli.console import say, show
+from accelbench_provider.cli.console import Commands, say, show
 from accelbench_provider.cli.credentials import CommandLineCredentials, check_connection, store_at
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.emulation import emulated, emulating
@@ -145,3 +145,6 @@ def _summarise(groups: list[GroupFiles]) -> bool:
     if any(files.read(PLAN) for files in groups):
         say(f"Results: accelbench results {groups[0].store.url} --run {groups[0].run}")
     return explained
+
+
+COMMANDS: Commands = {"run": run}

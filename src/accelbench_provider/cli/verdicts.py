@@ -1,0 +1,7 @@
+"""`compare` and `regressions`."""
+
+from __future__ import annotations
+
+from accelbench_provider.cli.console import Commands
+
+COMMANDS: Commands = {}
