@@ -18,6 +18,7 @@ from accelbench_provider.testing.emulator.core.tokens import Tokens
 Json = dict[str, Any]
 
 _UNAVAILABLE = "The service is currently unavailable."
+_SLOW_DELAYS = 30
 
 
 class Call(NamedTuple):
@@ -75,6 +76,11 @@ class Context:
 
     def soon(self, action: Callable[[], None]) -> None:
         self.at(self.now + self.delay, action)
+
+    def delete_lag(self, service: str, method: str, resource: str, zone: str = "") -> float:
+        """How much longer than usual a delete that has just been accepted takes."""
+        slow = self.faults.slow_delete.strike(service, resource, zone, method)
+        return _SLOW_DELAYS * self.delay if slow else 0
 
     def backoff(self, failures: int) -> float:
         """The pause before a retry. It is never zero, or retries would keep time from moving."""

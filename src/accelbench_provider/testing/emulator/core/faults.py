@@ -122,6 +122,9 @@ class Faults:
     zero_quota: Fault = field(default_factory=Fault)
     #: A queued resource stays WAITING_FOR_RESOURCES.
     stuck_queue: Fault = field(default_factory=Fault)
+    #: An accepted delete of a queued resource, a pool or a Job takes 30 delays longer, while its
+    #: machines run on.
+    slow_delete: Fault = field(default_factory=Fault)
     #: A list of all zones leaves out a zone's TPUs, and names it in `unreachable`.
     unreachable_zone: Fault = field(default_factory=Fault)
     #: A machine's pull is denied, though the registry shows the image to users.

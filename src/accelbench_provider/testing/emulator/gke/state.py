@@ -75,11 +75,10 @@ class Gke:
                 self._check_idle(cluster, pool.name, "delete_node_pool")
             pool.set_status("STOPPING")
             operation = self._begin(cluster, pool, "DELETE_NODE_POOL")
-            drained = set(pool.nodes)
-            for node in list(pool.nodes.values()):
-                pool.remove_node(node)
-            deadline = self._context.now + 3600
-            self._context.soon(lambda: self._remove(cluster, pool, drained, deadline))
+            if lag := self._context.delete_lag("container", "delete_node_pool", pool.name):
+                self._context.at(self._context.now + lag, lambda: self._drain(cluster, pool))
+            else:
+                self._drain(cluster, pool)
             return Operation(operation)
 
     def list_operations(
@@ -184,6 +183,13 @@ class Gke:
             status_message=message,
             nodepool_conditions=[condition],
         )
+
+    def _drain(self, cluster: Cluster, pool: Pool) -> None:
+        drained = set(pool.nodes)
+        for node in list(pool.nodes.values()):
+            pool.remove_node(node)
+        deadline = self._context.now + 3600
+        self._context.soon(lambda: self._remove(cluster, pool, drained, deadline))
 
     def _remove(self, cluster: Cluster, pool: Pool, drained: set[str], deadline: float) -> None:
         """The pool goes when its evicted pods have ended, or after an hour."""

@@ -35,6 +35,8 @@ class Job:
     def __init__(self, objects: Objects, body: Json) -> None:
         self.body = body
         self.key = key_of(body)
+        #: Until then a delete that was accepted leaves the Job's pods alone.
+        self.lingers_until = 0.0
         #: The pods that have not yet been counted as a success or a failure.
         self._live: list[Pod] = []
         self._objects = objects

@@ -79,6 +79,10 @@ class ControlPlane:
                     Code.INVALID_ARGUMENT, f"DeleteOptions is invalid: {problem}", status=422
                 )
             job = self._job(namespace, name)
+            if not job.deleted:
+                resource = _resource("jobs", namespace, name)
+                lag = self._context.delete_lag("kubernetes", "delete_job", resource)
+                job.lingers_until = self._context.now + lag
             self._delete(job, propagation or "Orphan")
             if propagation != "Background":
                 return copy.deepcopy(job.body)
@@ -209,9 +213,14 @@ class ControlPlane:
         raise _not_found("pods", name)
 
     def _delete(self, job: Job, propagation: str) -> None:
+        lingers = job.lingers_until > self._context.now
+        if lingers:
+            self._context.at(job.lingers_until, lambda: None)
         for pod in filter(job.owns, self._pods.values()):
             if propagation == "Orphan":
                 del pod.body["metadata"]["ownerReferences"]
+            elif lingers:
+                self._context.at(job.lingers_until, pod.delete)
             else:
                 pod.delete()
         finalizer = "orphan" if propagation == "Orphan" else "foregroundDeletion"
@@ -230,7 +239,8 @@ class ControlPlane:
             key: pod for key, pod in self._pods.items() if not (pod.deleted and pod.ended)
         }
         for job in list(self._jobs.values()):
-            if job.deleted and not any(map(job.owns, self._pods.values())):
+            due = job.deleted and self._context.now >= job.lingers_until
+            if due and not any(map(job.owns, self._pods.values())):
                 del self._jobs[job.key]
         if waiting := [pod for pod in self._pods.values() if not pod.node and not pod.ended]:
             used = gpus_in_use(self.pods())

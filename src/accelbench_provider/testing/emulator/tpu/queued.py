@@ -66,11 +66,14 @@ class Queued:
     def delete(self, finish: Finish) -> None:
         self._deleting.append(finish)
         self._end_create(Refusal(Code.FAILED_PRECONDITION, "The queued resource was deleted."))
+        if self.state in ("SUSPENDING", "DELETING"):
+            return
+        lag = self._context.delete_lag("tpu", "delete_queued_resource", self.name, self.zone)
         if self.state in ("ACTIVE", "PROVISIONING"):
-            self._suspend("USER")
-        elif self.state not in ("SUSPENDING", "DELETING"):
+            self._suspend("USER", lag)
+        else:
             self._initiator = "USER"
-            self._enter("DELETING", self._vanish)
+            self._enter("DELETING", self._vanish, lag)
 
     def preempt(self) -> None:
         for node in self.nodes.values():
@@ -100,7 +103,9 @@ class Queued:
             if self.state == "WAITING_FOR_RESOURCES":
                 self._provision()
 
-    def _enter(self, state: str, then: Callable[[], None] | None = None, **data: Any) -> None:
+    def _enter(
+        self, state: str, then: Callable[[], None] | None = None, lag: float = 0, **data: Any
+    ) -> None:
         """Change state, which cancels whatever the last state was going to do next."""
         self.state = state
         self._changes += 1
@@ -110,7 +115,7 @@ class Queued:
             state=state, state_initiator=self._initiator, **data
         )
         if then:
-            self._unless_changed(self._context.now + self._context.delay, then)
+            self._unless_changed(self._context.now + self._context.delay + lag, then)
 
     def _unless_changed(self, time: float, action: Callable[[], None]) -> None:
         changes = self._changes
@@ -173,11 +178,11 @@ class Queued:
         self._enter("FAILED", failed_data={"error": status})
         self._end_create(error)
 
-    def _suspend(self, initiator: str) -> None:
+    def _suspend(self, initiator: str, lag: float = 0) -> None:
         self._initiator = initiator
         if initiator == "USER":
             self._set_nodes("DELETING")
-        self._enter("SUSPENDING", self._suspended)
+        self._enter("SUSPENDING", self._suspended, lag)
 
     def _suspended(self) -> None:
         # Only now, so that a machine that deletes itself lives to read the reply.
