@@ -67,6 +67,11 @@ class Context:
         self._halted = False
         self._serials = itertools.count(1)
 
+    @property
+    def next_due(self) -> float:
+        """When the state will next change by itself. A virtual clock may leap that far."""
+        return self._timers[0][0] if self._timers else float("inf")
+
     def serial(self) -> int:
         return next(self._serials)
 

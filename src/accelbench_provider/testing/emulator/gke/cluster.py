@@ -13,6 +13,7 @@ from accelbench_provider.testing.emulator.gke import rules, shapes
 from accelbench_provider.testing.emulator.gke.pools import GKE, ZONE, Pool
 from accelbench_provider.testing.emulator.kube import scheduling
 from accelbench_provider.testing.emulator.kube.protocol import ClusterNode, Kubernetes
+from accelbench_provider.testing.emulator.kube.state import ControlPlane
 
 _VERSION = "1.34.1-gke.1000"
 #: How many delays a node stays idle before the autoscaler removes it.
@@ -132,9 +133,17 @@ class Cluster:
         ]
 
     def _plan_scan(self) -> None:
-        if not self._scan_due and (self.autopilot or self._scaled()):
+        if not self._scan_due and (self.autopilot or self._scaled()) and not self._is_settled():
             self._scan_due = True
             self._context.at(self._context.now + self._context.backoff(0), self._scan)
+
+    def _is_settled(self) -> bool:
+        """No pod waits and no node idles. A control plane from outside can change unseen."""
+        if not isinstance(self.kubernetes, ControlPlane):
+            return False
+        live = (pod for pod in self.kubernetes.pods() if not scheduling.has_ended(pod))
+        hosts = {pod["spec"].get("nodeName") for pod in live}
+        return None not in hosts and all(hosts >= pool.nodes.keys() for pool in self._scaled())
 
     def _scan(self) -> None:
         self._scan_due = False

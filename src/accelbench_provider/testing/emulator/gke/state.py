@@ -95,6 +95,10 @@ class Gke:
                 raise _not_found(request.name)
             return Operation(self._operations[request.name])
 
+    def is_busy(self, cluster: Cluster) -> bool:
+        """Whether an operation is running, which holds up every other."""
+        return cluster.name in self._running
+
     def running(self, name: str) -> list[tuple[Pool, ClusterNode]]:
         """The nodes that a name, full or short, of a node, a pool or a Job stands for."""
         found = []

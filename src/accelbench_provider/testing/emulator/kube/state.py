@@ -106,7 +106,7 @@ class ControlPlane:
     def list_objects(self, kind: str, listing: Listing) -> Json:
         with self._call("list", kind, listing.namespace, ""):
             every = {
-                "jobs": [job.body for job in self._jobs.values()],
+                "jobs": self.jobs(),
                 "pods": self.pods(),
                 "events": list(self.objects.events.values()),
             }[kind]
@@ -170,6 +170,9 @@ class ControlPlane:
                 (pod.preempt if preempted else pod.evict)()
             # The garbage collector takes the pods of a node that is gone, and their logs with them.
             self._context.at(self._context.now + 10 * self._context.delay, pod.delete)
+
+    def jobs(self) -> Sequence[Json]:
+        return [job.body for job in self._jobs.values()]
 
     def pods(self) -> Sequence[Json]:
         return [pod.body for pod in self._pods.values()]
