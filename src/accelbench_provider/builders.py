@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,9 @@ def benchmark_dag(
     default_models: str | Sequence[str] | None = None,
     installation: str | None = None,
     deferrable: bool | None = None,
+    max_cost: float | str | None = None,
+    max_machines: int | None = None,
+    hold: timedelta | str | None = None,
     **dag_arguments: Any,
 ) -> DAG:
     """A `DAG` with the trigger form: paused when created, one run at a time, and no catch-up.
@@ -75,6 +78,9 @@ def benchmark_dag(
         default_models=default_models,
         installation=installation,
         deferrable=deferrable,
+        max_cost=max_cost,
+        max_machines=max_machines,
+        hold=hold,
     ).anchored(file.parent)
     arguments = {**_SAFE_DEFAULTS, **dag_arguments}
     arguments["tags"] = sorted({"accelbench", *(arguments.get("tags") or ())})

@@ -54,6 +54,9 @@ SETTINGS = {
         "False",
         "Whether tasks wait in the triggerer, as they do unless this is False.",
     ),
+    "max_cost": ("float", "500", "US dollars that one run may spend, for fleets that set none."),
+    "max_machines": ("integer", "8", "Machines that a fleet which sets none may hold at once."),
+    "hold": ("string", "30m", "How long a failed machine is kept, for fleets that do not say."),
 }
 
 

@@ -32,7 +32,8 @@ def tag(target, **options):
 )
 def test_a_tpus_shape_and_price_come_from_its_type(spelling, label, shape):
     target = TpuVm(spelling, zones=ZONE)
-    assert (target.label, tuple(target.hardware.model_dump().values())) == (label, shape)
+    found = target.hardware.model_dump(exclude={"spot_price"})
+    assert (target.label, tuple(found.values())) == (label, shape)
 
 
 @pytest.mark.parametrize(

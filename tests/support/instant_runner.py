@@ -12,6 +12,7 @@ from pathlib import Path
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.wire.layout import GroupFiles, settled
 from accelbench_provider.wire.records import Outcome, Record, timestamp
+from accelbench_provider.wire.sharing import share_of
 
 parser = argparse.ArgumentParser()
 parser.add_argument("plan")
@@ -26,7 +27,7 @@ with Channel(GroupFiles.from_plan_url(arguments.plan), arguments.attempt, argume
         sys.exit(3)
     plan = link.plan
     done = settled(link.files.outcomes(), link.attempt.round)
-    experiments = plan.experiments()[link.worker :: link.attempt.workers]
+    experiments = share_of(plan, link.attempt, link.worker)
     for number, experiment in enumerate(experiments, 1):
         if experiment.key in done:
             continue

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -33,10 +33,11 @@ def planned(folder, *workloads, target=None, day=1, smoke=False):
     return files
 
 
-def add_attempt(files, number=1, round=1, workers=1):
+def add_attempt(files, number=1, round=1, workers=1, **fields):
     now = time.time()
     limits = (now + 600, now + 600, now + 1200)
     attempt = Attempt(number, round, f"attempt-{number}", "here", "local", now, *limits, workers)
+    attempt = replace(attempt, **fields)
     Ledger(files).add(attempt)
     return attempt
 

@@ -28,6 +28,7 @@ def standard_params() -> dict[str, Any]:
         "backends": names(f"Any of {', '.join(get_args(Backend))}."),
         "release": Param(None, type=["string", "null"], description="Such as 2.9, or nightly."),
         "smoke": Param(False, type="boolean", description="Run one tiny model as a check."),
+        "hold": Param(None, type=["string", "null"], description="Keep a failed machine: 30m."),
         "batch_size": count("For every model, in place of its own."),
         "dtype": Param(None, type=["string", "null"], description=" or ".join(get_args(Dtype))),
         "repeats": count("Processes for each experiment."),

@@ -28,7 +28,9 @@ def printable(text: str) -> str:
 def tables(records: Iterable[Record]) -> Iterator[RenderableType]:
     groups: dict[object, dict[object, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for r in records:
-        groups[r.run, r.fleet, r.target, r.device][r.name, r.dtype, r.batch_size].append(r)
+        groups[r.run, r.fleet, r.target, r.device][r.name, r.dtype, r.batch_size, r.packed].append(
+            r
+        )
     for rows in groups.values():
         ordered = sorted(rows.values(), key=lambda row: row[0].name)
         yield _title([record for row in ordered for record in row])
@@ -58,7 +60,7 @@ def _table(rows: Sequence[Sequence[Record]]) -> Table:
             for metric in (HEADLINE, "throughput", "compile_time", "peak_memory")
         )
         cells = (
-            first.name,
+            first.name + " (packed)" * first.packed,
             first.dtype or "",
             str(first.batch_size or ""),
             _seconds(step),
@@ -100,6 +102,8 @@ def _notes(row: Sequence[Record]) -> list[str]:
             notes.append(record.error)
         if record.matches_eager is False:
             notes.append("its output does not match eager's")
+        if earlier := record.details.get("earlier_tries"):
+            notes.append(f"earlier tries: {earlier}")
         if reason := record.details.get("not_compared"):
             notes.append(f"not compared with eager: {reason}")
         if operations := record.details.get("cpu_fallbacks"):

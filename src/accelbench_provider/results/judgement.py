@@ -9,17 +9,15 @@ from dataclasses import dataclass
 
 from accelbench_provider.results.compaction import read_outcomes
 from accelbench_provider.results.history import earlier_groups, read_records
-from accelbench_provider.spec.names import matches
 from accelbench_provider.wire.layout import COMPACTED, GroupFiles
 from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.plan import Experiment, Quarantine
 from accelbench_provider.wire.records import FAILURES, OUT_OF_TIME, Record
 
 # How many runs back `fail_on: new` looks for the last one that ran an experiment.
 LOOK_BACK = 50
 
 _MISMATCH = "its output does not match eager's"
-_Identity = tuple[str, str | None, bool, bool]
+_Identity = tuple[str, str | None, bool, bool, bool]
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
         workload = plan.workloads[experiment.workload]
         cause = f"{record.status}: {record.error}" if record.status != "ok" else _MISMATCH
         line = f"{record.name}: {cause}"
-        if entry := _quarantine_of(experiment, workload.quarantine):
+        if entry := workload.quarantine_of(experiment):
             notes.append(f"{line} (quarantined{': ' + entry.reason if entry.reason else ''})")
         elif workload.fail_on == "new" and _had_its_chance(record) and old.get(_identity(record)):
             notes.append(f"{line} (it failed last time too)")
@@ -83,23 +81,9 @@ def _had_its_chance(record: Record) -> bool:
     return record.status != "skipped" and OUT_OF_TIME not in record.details
 
 
-def _quarantine_of(experiment: Experiment, entries: Sequence[Quarantine]) -> Quarantine | None:
-    def covers(patterns: Sequence[str], name: str) -> bool:
-        return not patterns or any(matches(pattern, name) for pattern in patterns)
-
-    for entry in entries:
-        if (
-            covers(entry.model, experiment.model.name)
-            and covers(entry.mode, experiment.mode)
-            and covers(entry.backend, experiment.backend)
-        ):
-            return entry
-    return None
-
-
 def _identity(record: Record) -> _Identity:
     # Batch size is compared apart: a model that fails while being built has none yet.
-    return record.name, record.dtype, record.smoke, record.emulated
+    return record.name, record.dtype, record.smoke, record.emulated, record.packed
 
 
 def _failed_last_time(files: GroupFiles, failures: Sequence[Record]) -> dict[_Identity, bool]:

@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -55,12 +56,21 @@ def _run(arguments: argparse.Namespace) -> int:
     # With its parent gone, the runner is in no process tree that Airflow kills with a task.
     if arguments.detach and os.fork():
         os._exit(0)
+    signalled = threading.Event()
+
+    def stop(number: int, frame: object) -> None:
+        signalled.set()
+        channel.stopping.set()
+
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: channel.stopping.set())
+        signal.signal(number, stop)
 
     scratch = Path(arguments.scratch or tempfile.mkdtemp(prefix="accelbench-"))
     with channel:
         status = run_session(channel, scratch)
+    if channel.troubled:
+        # A machine lasts as long as its container, which is also where a person will want to look.
+        signalled.wait(min(channel.attempt.hold, channel.attempt.self_delete_at - time.time()))
     shutil.rmtree(scratch, ignore_errors=True)
     return status
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.runner.channel import Channel
+from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import environment_hash, experiment_environment
 from accelbench_provider.runner.isolation import IMPORT_TIMEOUT, Launcher
 from accelbench_provider.runner.messages import Job, Libraries, Report
@@ -23,7 +24,10 @@ class WrongMachine(AccelbenchError):
 
 
 class Bench:
-    def __init__(self, channel: Channel, scratch: Path, experiments: Sequence[Experiment]) -> None:
+    def __init__(
+        self, channel: Channel, scratch: Path, experiments: Sequence[Experiment], lane: Lane
+    ) -> None:
+        self.lane = lane
         first, plan = experiments[0], channel.plan
         self._channel = channel
         self._workload = plan.workloads[first.workload]
@@ -33,7 +37,7 @@ class Bench:
         models = tuple({e.model.name: e.model for e in experiments}.values())
         self._job = Job(self.device, Libraries(xla, compiler, models))
         variables = experiment_environment(
-            self.device, xla, first.variant.env, scratch, first.method.seed
+            self.device, xla, first.variant.env, scratch, first.method.seed, lane
         )
         if self.device != plan.device:
             # Emulated machines share this one's cores, and idle OpenMP threads spin.
@@ -87,7 +91,7 @@ class Bench:
             raise WrongMachine(
                 f"release {release} was asked for, and the machine has torch {found}"
             )
-        if probe.status == "ok":
+        if probe.status == "ok" and not self.lane.number:
             library = "torch_xla" if self._job.libraries.xla else "torch"
             version = probe.machine.versions.get(library)
             self._channel.log(f"Measuring on {probe.machine.device_name} with {library} {version}")

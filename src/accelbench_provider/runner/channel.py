@@ -36,6 +36,7 @@ class Channel:
         self.worker = worker
         self.stopping = threading.Event()
         self.progress = (0, 0)
+        self.troubled = False
         # Sorts by time, so that after a reboot the new heartbeats follow the old.
         self._boot = f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(2)}"
         self._lines: list[str] = []
@@ -62,30 +63,39 @@ class Channel:
     def log(self, text: str) -> None:
         if self.attempt.workers > 1:
             text = f"worker {self.worker}: {text}"
+        if self.plan.shards > 1:
+            text = f"shard {self.attempt.shard + 1}: {text}"
         print(text, flush=True)
         self._lines.append(text)
 
-    def mark(self, kind: MarkerKind, detail: str = "") -> None:
+    def mark(self, kind: MarkerKind, detail: str = "", troubled: bool = False) -> None:
+        self.troubled |= troubled
         # The log goes first: whoever sees the marker stops listening.
         self._beat()
         path = marker_path(self.attempt.number, self.worker, self._boot, kind)
-        self._write(path, codec.encode(Marker(time.time(), detail)))
+        self._write(path, codec.encode(Marker(time.time(), detail, troubled)))
 
     def resolve(self, roster: Roster) -> None:
         """Offer a list of the models, and go on with whichever was stored first."""
         self._write(ROSTER, codec.encode(roster))
         self.plan = self.plan.resolved(self.files.require(ROSTER, Roster))
 
+    def begin(self, key: str) -> None:
+        """Say what is running, for the next machine to know if this one dies."""
+        self._write(self._name(key, "").begun_path, codec.encode(Marker(time.time())))
+
     def record(self, key: str, outcome: Outcome, log: str) -> None:
-        status = outcome.records[0].status
-        name = OutcomeName(key, self.attempt.round, self.attempt.number, self._boot, status)
+        name = self._name(key, outcome.records[0].status)
         self._write(name.path, codec.encode(outcome))
         if log:
             self._write(name.log_path, log.encode())
 
+    def _name(self, key: str, status: str) -> OutcomeName:
+        return OutcomeName(key, self.attempt.round, self.attempt.number, self._boot, status)
+
     def _write(self, path: str, data: bytes) -> None:
         """A measurement is worth waiting out an outage for, until the attempt's time is up."""
-        pause = 0.5
+        pause, last_call = 0.5, self.attempt.self_delete_at
         while True:
             try:
                 self.files.create(path, data)
@@ -94,7 +104,7 @@ class Channel:
             except StoreError as error:
                 # With nothing measured yet there is nothing to save, only a machine to pay for.
                 is_futile = isinstance(error, StoreDenied) and not self._has_written
-                if is_futile or self.stopping.is_set() or time.time() >= self.attempt.stop_by:
+                if is_futile or self.stopping.is_set() or time.time() >= last_call:
                     raise
                 self.log(f"{error} Trying again in {pause:g} s.")
                 self.stopping.wait(pause)

@@ -9,6 +9,7 @@ import platform
 import sysconfig
 from pathlib import Path
 
+from accelbench_provider.runner.chips import Lane, confinement
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.plan import Device
 
@@ -19,18 +20,12 @@ _TUNING: tuple[str, ...] = ("XLA_", "LIBTPU_", "TORCH", "PYTORCH_", "LD_PRELOAD"
 _TUNING += ("CUDNN_", "CUBLAS_", "NVIDIA_TF32")
 _TUNING += ("OMP_", "MKL_", "KMP_", "GOMP_", "DNNL_", "ONEDNN_", "OPENBLAS_", "MALLOC_")
 _WARM_CACHES = ("XLA_PERSISTENT_CACHE_PATH", "TORCHINDUCTOR_REDIS_HOST", "TRITON_CACHE_MANAGER")
-# Without bounds, a process on a slice of several hosts waits for all of them to join it.
-_ONE_CHIP = {
-    "TPU_PROCESS_BOUNDS": "1,1,1",
-    "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
-    "TPU_VISIBLE_CHIPS": "0",
-}
 # GKE mounts the GPU's driver here, and puts it on no path.
 _GKE_DRIVER = Path("/usr/local/nvidia")
 
 
 def experiment_environment(
-    device: Device, xla: bool, declared: dict[str, str], scratch: Path, seed: int
+    device: Device, xla: bool, declared: dict[str, str], scratch: Path, seed: int, lane: Lane
 ) -> dict[str, str]:
     """The workload's own `env` has the last word."""
     caches = scratch / CACHES
@@ -49,7 +44,9 @@ def experiment_environment(
         "PJRT_DEVICE": device.upper(),
         "USE_TORCH_XLA": "1" if xla else "0",
     }
-    variables |= _ONE_CHIP if device == "tpu" else {"TPU_SKIP_MDS_QUERY": "1"}
+    variables |= confinement(device, lane)
+    if device != "tpu":
+        variables["TPU_SKIP_MDS_QUERY"] = "1"
     if device == "cuda" and _GKE_DRIVER.exists():
         _append(variables, "LD_LIBRARY_PATH", _GKE_DRIVER / "lib64")
         _append(variables, "PATH", _GKE_DRIVER / "bin")

@@ -31,6 +31,7 @@ def records_of(
             device=bench.device,
             emulated=plan.emulated,
             smoke=plan.smoke,
+            packed=bench.lane.is_packed,
             name=experiment.name,
             model=experiment.model.name,
             mode=experiment.mode,

@@ -21,13 +21,16 @@ from accelbench_provider.spec.planning import (
     without_repeats,
 )
 from accelbench_provider.spec.targets import Target
-from accelbench_provider.spec.values import Release, Words
+from accelbench_provider.spec.values import Hold, Release, Words
 from accelbench_provider.spec.workloads import FORM_FILTERS, FORM_OVERRIDES, ModelWorkload
 from accelbench_provider.spec.yaml_text import Unquoted
 from accelbench_provider.wire.plan import Backend, Mode
 
 # The time limit is also what a stuck machine can cost, and a smoke run is often the first.
 SMOKE_TIMEOUT = timedelta(minutes=30)
+
+# Misspelt, these would rent more than was meant.
+_RISKY = [key for key in FORM_FILTERS if key != "hold"]
 
 
 class Filters(Spec):
@@ -37,6 +40,7 @@ class Filters(Spec):
     backends: Words = ()
     release: Release | None = None
     smoke: bool = False
+    hold: Hold | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ def refuse_unknown_keys(form: Iterable[str], known: Sequence[str]) -> None:
 def refuse_near_misses(form: Iterable[str], known: Sequence[str]) -> None:
     """For a DAG whose runs may also have keys of their own."""
     for key in form:
-        if key not in known and difflib.get_close_matches(key.lower(), FORM_FILTERS, cutoff=0.8):
+        if key not in known and difflib.get_close_matches(key.lower(), _RISKY, cutoff=0.8):
             raise SpecError(
                 f"unknown parameter {quoted(key)}. {names.suggest(key, FORM_FILTERS)} "
                 "If it is your own, declare it in the DAG's params."
@@ -158,8 +162,10 @@ def _select(
     backends: _Pick,
 ) -> Selection:
     target = group.target.changed(release=filters.release) if filters.release else group.target
+    if filters.hold is not None:
+        target = target.changed(hold=filters.hold)
     if filters.smoke:
-        target = target.changed(workload_timeout=None)
+        target = target.changed(workload_timeout=None, shards=1)
     workloads: list[ModelWorkload] = []
     taken: list[str] = []
     for workload in group.workloads:

@@ -58,6 +58,8 @@ def make_plan(
         target_spec=target.model_dump(mode="json", exclude_none=True),
         smoke=smoke,
         emulated=emulated,
+        chips=target.chips_per_host,
+        shards=target.shards or max(workload.shards for workload in workloads),
     )
 
 
@@ -182,4 +184,6 @@ def _plan_workload(workload: ModelWorkload, target: Target) -> WorkloadPlan:
         ),
         fail_on=workload.fail_on,
         model_filter=workload.model_filter(),
+        pack=workload.pack if target.pack is None else target.pack,
+        retries=workload.retries,
     )

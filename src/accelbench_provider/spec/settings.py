@@ -7,7 +7,17 @@ from pathlib import Path
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.base import Spec, inside
-from accelbench_provider.spec.values import Account, Cluster, Location, Project, Repository, Words
+from accelbench_provider.spec.values import (
+    Account,
+    Cluster,
+    Count,
+    Dollars,
+    Hold,
+    Location,
+    Project,
+    Repository,
+    Words,
+)
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.stores import absolute_location
 
@@ -25,6 +35,9 @@ class Settings(Spec):
     default_models: Words | None = None
     installation: str | None = None
     deferrable: bool | None = None
+    max_cost: Dollars | None = None
+    max_machines: Count | None = None
+    hold: Hold | None = None
 
     @classmethod
     def from_configuration(cls, lookup: Callable[[str], str | None]) -> Settings:

@@ -18,6 +18,7 @@ from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.yaml_text import Unquoted
 
 LONGEST = timedelta(days=30)
+LONGEST_HOLD = timedelta(hours=24)
 
 _UNITS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
@@ -159,6 +160,24 @@ def _not_a_truth_value(value: Any) -> Any:
     return value
 
 
+def _dollars(value: Any) -> float:
+    text = str(value).strip().lower()
+    found = re.fullmatch(
+        r"(?:\$|usd)? ?((?:\d{1,3}(?:[,_]\d{3})+|\d{1,9})(?:\.\d+)?) ?(?:\$|usd)?", text
+    )
+    if not found or not (amount := float(re.sub("[,_]", "", found[1]))):
+        raise SpecError(f"{quoted(value)} is not an amount. Give US dollars above 0, such as 250.")
+    return amount
+
+
+def _hold(value: Any) -> timedelta:
+    if re.fullmatch(r"0+ ?[smhd]?|0:00:00", str(value).strip().lower()):
+        return timedelta(0)
+    if (hold := parse_duration(value)) > LONGEST_HOLD:
+        raise SpecError(f"{quoted(value)} is too long to keep a machine idle. Give at most 24h.")
+    return hold
+
+
 Duration = Annotated[
     timedelta,
     before(parse_duration),
@@ -169,6 +188,15 @@ Release = Annotated[str, before(parse_release)]
 Label = Annotated[str, before(parse_label)]
 Environment = Annotated[dict[str, str], before(_environment)]
 Count = Annotated[int, Field(ge=1, le=1_000_000), before(_not_a_truth_value)]
+Shards = Annotated[Count, Field(le=256)]
+Tries = Annotated[int, Field(ge=0, le=100), before(_not_a_truth_value)]
+Dollars = Annotated[float, before(_dollars)]
+# `0` is no hold, so that the trigger form can switch a fleet's off.
+Hold = Annotated[
+    timedelta,
+    before(_hold),
+    PlainSerializer(lambda value: format_duration(value.total_seconds()), when_used="json"),
+]
 Location = Annotated[str, before(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
 Project = Annotated[
     str, _shaped(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]{0,62}", "a project's id", "my-project")

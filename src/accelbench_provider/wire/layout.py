@@ -22,6 +22,7 @@ ROSTER = "models.json"
 COMPACTED = "records.parquet"
 
 _OUTCOME = re.compile(r"outcomes/([^./]+)\.r(\d+)\.a(\d+)\.(\w+)\.(\w+)\.json")
+_BEGUN = re.compile(r"begun/([^./]+)\.r(\d+)\.a(\d+)\.(\w+)\.json")
 _MARKER = re.compile(r"attempts/\d+/markers/w(\d+)\.(\w+)\.(\w+)\.json")
 
 
@@ -40,6 +41,10 @@ class OutcomeName:
         return f"outcomes/{self.key}.r{self.round}.a{self.attempt}.{self.boot}.{self.status}.json"
 
     @property
+    def begun_path(self) -> str:
+        return f"begun/{self.key}.r{self.round}.a{self.attempt}.{self.boot}.json"
+
+    @property
     def log_path(self) -> str:
         return f"logs/{self.key}.a{self.attempt}.{self.boot}.log"
 
@@ -53,7 +58,7 @@ class MarkerName:
 
 
 def attempt_path(number: int, note: str | None = None) -> str:
-    """An attempt's entry in the ledger, or a later note on it: `requested` or `ended`."""
+    """An attempt's entry in the ledger, or a later note on it, such as `ended`."""
     return f"ledger/attempt-{number:04}{'.' + note if note else ''}.json"
 
 
@@ -138,6 +143,11 @@ class GroupFiles:
     def outcomes(self) -> list[OutcomeName]:
         found = filter(None, map(_OUTCOME.fullmatch, self.paths("outcomes")))
         return [OutcomeName(m[1], int(m[2]), int(m[3]), m[4], m[5]) for m in found]
+
+    def begun(self) -> list[OutcomeName]:
+        """Each time that a machine set about an experiment, whatever came of it."""
+        found = filter(None, map(_BEGUN.fullmatch, self.paths("begun")))
+        return [OutcomeName(m[1], int(m[2]), int(m[3]), m[4], "") for m in found]
 
     def markers(self, attempt: int) -> list[MarkerName]:
         found = filter(None, map(_MARKER.fullmatch, self.paths(f"attempts/{attempt:04}/markers")))

@@ -9,7 +9,17 @@ from typing import Literal
 from accelbench_provider.wire.layout import GroupFiles, attempt_path
 from accelbench_provider.wire.markers import Attempt, Marker
 
-Cause = Literal["done", "lost", "no_capacity", "no_quota", "slow_down", "fatal", "stopped"]
+Cause = Literal[
+    "done",
+    "lost",
+    "preempted",
+    "no_capacity",
+    "no_quota",
+    "zero_quota",
+    "slow_down",
+    "fatal",
+    "stopped",
+]
 # `closing` is written as teardown begins, and `closed` once every machine is gone.
 RoundNote = Literal["opened", "cancelled", "closing", "closed"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-MarkerKind = Literal["started", "done", "failed"]
+MarkerKind = Literal["started", "done", "failed", "stopped"]
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,26 @@ class Attempt:
     workers: int = 1
     # When to leave this queue for the next zone or kind of capacity, if there is another.
     move_on_at: float | None = None
+    shard: int = 0
+    # How long the machine is kept if it fails. `expires` allows for that.
+    hold: float = 0.0
+    # Whether it is `max_cost` that sets `stop_by`.
+    capped: bool = False
+    # US dollars an hour, on this kind of capacity.
+    price: float = 0.0
 
     @property
     def self_delete_at(self) -> float:
         """The runner stops first, then the machine ends itself, and then anyone may delete it."""
-        return (self.stop_by + self.expires) / 2
+        return (self.stop_by + self.hold + self.expires) / 2
 
 
 @dataclass(frozen=True)
 class Marker:
     time: float
     detail: str = ""
+    # Whether something went wrong that a person may want to look at on the machine.
+    troubled: bool = False
 
 
 @dataclass(frozen=True)

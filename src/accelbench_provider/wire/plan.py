@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from accelbench_provider.wire.checkout import TORCHBENCH, ModelFilter
 from accelbench_provider.wire.codec import digest
+from accelbench_provider.wire.names import matches
 
 Device = Literal["cpu", "cuda", "tpu"]
 Mode = Literal["eval", "train"]
@@ -114,6 +115,14 @@ class Quarantine:
     backend: tuple[str, ...] = ()
     reason: str | None = None
 
+    def covers(self, experiment: Experiment) -> bool:
+        pairs = (
+            (self.model, experiment.model.name),
+            (self.mode, experiment.mode),
+            (self.backend, experiment.backend),
+        )
+        return all(not globs or any(matches(g, name) for g in globs) for globs, name in pairs)
+
 
 @dataclass(frozen=True)
 class WorkloadPlan:
@@ -132,6 +141,11 @@ class WorkloadPlan:
     fail_on: Literal["any", "new"] = "any"
     # Stands in for `models` until a machine has listed them.
     model_filter: ModelFilter | None = None
+    pack: bool = False
+    retries: int = 0
+
+    def quarantine_of(self, experiment: Experiment) -> Quarantine | None:
+        return next((entry for entry in self.quarantine if entry.covers(experiment)), None)
 
 
 @dataclass(frozen=True)
@@ -157,6 +171,13 @@ class Plan:
     smoke: bool = False
     emulated: bool = False
     heartbeat: float = 15.0
+    # On each host. None leaves the machine to count them.
+    chips: int | None = None
+    shards: int = 1
+    # The seconds that each experiment took in earlier runs, by its name.
+    durations: dict[str, float] = field(default_factory=dict)
+    # This target's part of the run's `max_cost`.
+    cost_share: float = 1.0
 
     @property
     def is_resolved(self) -> bool:

@@ -37,6 +37,7 @@ class Record:
     device: str
     emulated: bool = False
     smoke: bool = False
+    packed: bool = False
     name: str
     model: str | None = None
     mode: str | None = None
@@ -52,6 +53,7 @@ class Record:
     better: Better
     value: float | None = None
     samples: tuple[float, ...] | None = None
+    predicted_for: str | None = None
     matches_eager: bool | None = None
     error: str | None = None
     log_tail: str | None = None

@@ -190,3 +190,24 @@ class Unusual(nn.Module):
 
 def unusual():
     return Unusual(), Batch(torch.randn(5, 4))
+
+
+def kills_its_machine():
+    runner = int(Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(")")[2].split()[1])
+    os.kill(runner, signal.SIGKILL)
+    time.sleep(600)
+
+
+def fails_once():
+    if not (gate := Path(os.environ["GATE"])).exists():
+        gate.touch()
+        raise ValueError("not this time")
+    return tiny()
+
+
+def meets_a_neighbour():
+    folder = Path(os.environ["GATE"])
+    (folder / str(os.getpid())).touch()
+    while len(list(folder.iterdir())) < 2:
+        time.sleep(0.05)
+    return tiny()

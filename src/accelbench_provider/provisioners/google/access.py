@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ipaddress
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 import requests
@@ -15,6 +16,11 @@ from google.auth.credentials import Credentials
 from google.auth.transport.requests import AuthorizedSession, Request
 
 from accelbench_provider.errors import SpecError
+
+if TYPE_CHECKING:
+    from accelbench_provider.provisioners.google.gke_api import KubernetesApi
+
+T = TypeVar("T")
 
 # The key of a connection's extra that holds the emulator's endpoints.
 EMULATOR_KEY = "accelbench_emulator"
@@ -33,6 +39,7 @@ class Access:
     # How long a machine keeps retrying what fails as it boots: new grants take minutes to apply.
     patience: float = 300.0
     _refreshing: threading.Lock = field(default_factory=threading.Lock, compare=False)
+    _clients: dict[object, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
     def to_emulator(cls, settings: Mapping[str, Any]) -> Access:
@@ -68,12 +75,37 @@ class Access:
         options = {"api_endpoint": self.endpoint(service)} if self.emulated else None
         return {"credentials": self.credentials, "transport": "rest", "client_options": options}
 
+    def clock(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def tpu_client(self) -> Any:
+        from google.cloud.tpu_v2 import TpuClient
+
+        return self._shared("tpu", lambda: TpuClient(**self.client_arguments("tpu")))
+
+    def gke_client(self) -> Any:
+        from google.cloud.container_v1 import ClusterManagerClient as Client
+
+        return self._shared("container", lambda: Client(**self.client_arguments("container")))
+
+    def kubernetes(self, cluster: Any, endpoint: str) -> KubernetesApi:
+        from accelbench_provider.provisioners.google.gke_api import KubernetesApi
+
+        key = (cluster.endpoint, cluster.master_auth.cluster_ca_certificate, endpoint)
+        return self._shared(key, lambda: KubernetesApi(cluster, endpoint, self))
+
     def storage_client(self) -> Any:
         from google.cloud.storage import Client
 
         # Named outright, so that STORAGE_EMULATOR_HOST cannot redirect it.
         options = {"api_endpoint": self.endpoint("storage")}
-        return Client(project=None, credentials=self.credentials, client_options=options)
+        return self._shared(
+            "storage",
+            lambda: Client(project=None, credentials=self.credentials, client_options=options),
+        )
 
     def session(self) -> requests.Session:
         """For the REST APIs that are called too seldom to be worth a client."""
@@ -85,6 +117,12 @@ class Access:
             if not self.credentials.valid:
                 self.credentials.refresh(Request())
             return str(self.credentials.token)
+
+    def _shared(self, key: object, make: Callable[[], T]) -> T:
+        """One client serves all of a triggerer's targets: each costs memory and a connection."""
+        if key not in self._clients:
+            self._clients[key] = make()
+        return cast(T, self._clients[key])
 
 
 def _is_loopback(url: str) -> bool:

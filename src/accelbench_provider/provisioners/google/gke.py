@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +41,7 @@ class GkeProvisioner:
 
     @functools.cached_property
     def _api(self) -> KubernetesApi:
-        return KubernetesApi(self._pools.cluster, self._target.endpoint, self._access)
+        return self._access.kubernetes(self._pools.cluster, self._target.endpoint)
 
     def check(self, plan: Plan) -> Plan:
         target = self._target
@@ -94,7 +93,7 @@ class GkeProvisioner:
         target, api = self._target, self._api
         pool = None if target.node_pool in (None, AUTOPILOT) else self._pools.get(target.node_pool)
         taints = [taint.key for taint in pool.config.taints] if pool else []
-        job = gke_jobs.job_for(target, self._scope, attempt, taints, time.time())
+        job = gke_jobs.job_for(target, self._scope, attempt, taints, self._access.clock())
         # The Job first: if it is refused nothing has been rented, and the node never stands idle.
         doing = f"create the Job {attempt.name} in {self._namespace}"
         made = api.call(doing, api.batch.create_namespaced_job, self._namespace, job, ignore=409)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any
+from typing import Any, cast
 
 from google.api_core.exceptions import Conflict, GoogleAPICallError, NotFound
 from google.cloud import container_v1 as gke
@@ -34,7 +34,7 @@ class Pools:
 
     @functools.cached_property
     def _client(self) -> gke.ClusterManagerClient:
-        return gke.ClusterManagerClient(**self._access.client_arguments("container"))
+        return cast(gke.ClusterManagerClient, self._access.gke_client())
 
     @functools.cached_property
     def cluster(self) -> Any:

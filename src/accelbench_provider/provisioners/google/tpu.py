@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import time
 import uuid
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from google.api_core.exceptions import BadRequest, Conflict, GoogleAPICallError, NotFound
 from google.cloud import tpu_v2
@@ -49,7 +48,7 @@ class TpuProvisioner:
 
     @functools.cached_property
     def _client(self) -> tpu_v2.TpuClient:
-        return tpu_v2.TpuClient(**self._access.client_arguments("tpu"))
+        return cast(tpu_v2.TpuClient, self._access.tpu_client())
 
     def check(self, plan: Plan) -> Plan:
         # Without the right to list, teardown could not be sure that nothing is left.
@@ -189,7 +188,7 @@ class TpuProvisioner:
             if operation.done():
                 operation.result()
                 return
-            time.sleep(self.poll_interval / 5)
+            self._access.sleep(self.poll_interval / 5)
 
     def _queued_resource(self, attempt: Attempt) -> tpu_v2.QueuedResource:
         target, capacity, kinds = self._target, attempt.capacity, tpu_v2.QueuedResource

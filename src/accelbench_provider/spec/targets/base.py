@@ -11,7 +11,7 @@ from pydantic import ConfigDict
 
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.spec.values import Duration, Label, Release
+from accelbench_provider.spec.values import Duration, Hold, Label, Release, Shards, Tries
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.wire.plan import Device
 
@@ -28,6 +28,12 @@ class Target(Spec):
     boot_timeout: Duration = timedelta(minutes=30)
     # In place of each workload's `timeout`, for a device that is slower or faster than the rest.
     workload_timeout: Duration | None = None
+    # In place of the workloads' own.
+    shards: Shards | None = None
+    pack: bool | None = None
+    hold: Hold | None = None
+    # How many lost machines are replaced, for each shard.
+    replacements: Tries = 5
 
     @property
     def label(self) -> str:
@@ -46,6 +52,15 @@ class Target(Spec):
         """The most that an hour can cost, in US dollars."""
         raise NotImplementedError
 
+    def price_of(self, capacity: str) -> float:
+        """What an hour is likely to cost on one kind of capacity."""
+        return self.hourly_price
+
+    @property
+    def chips_per_host(self) -> int | None:
+        """None if only the machine can tell."""
+        return None
+
     def describe(self) -> dict[str, str | None]:
         """What `accelbench plan` says of it."""
         return {}
@@ -59,4 +74,4 @@ class Target(Spec):
 
     def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> Target:
         """The target with all that it leaves to the settings and the catalog filled in."""
-        return self
+        return self.changed(hold=settings.hold) if self.hold is None and settings.hold else self

@@ -56,6 +56,7 @@ class GpuShape(Spec):
     local_ssds: int
     only: tuple[str, ...]
     price: float
+    spot_price: float | None = None
 
 
 class _Asked(Spec):
@@ -111,6 +112,7 @@ class GkePool(GoogleTarget):
             local_ssds=machine.local_ssds,
             only=machine.only,
             price=round(count * gpu.price + machine.price, 2),
+            spot_price=gpu.spot_price and round(count * gpu.spot_price + machine.price, 2),
         )
         return {**fields, "gpu": name, "count": count, "shape": shape}
 
@@ -158,6 +160,13 @@ class GkePool(GoogleTarget):
     @property
     def hourly_price(self) -> float:
         return self.hardware.price
+
+    def price_of(self, capacity: str) -> float:
+        return (self.hardware.spot_price if capacity == "spot" else None) or self.hourly_price
+
+    @property
+    def chips_per_host(self) -> int:
+        return self.count
 
     def describe(self) -> dict[str, str | None]:
         host = f"the pool {self.node_pool}" if self.node_pool else self.hardware.machine_type

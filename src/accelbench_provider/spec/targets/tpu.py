@@ -31,6 +31,7 @@ class TpuShape(Spec):
     workers: int
     runtime_version: str
     price: float
+    spot_price: float | None = None
 
 
 class TpuVm(GoogleTarget):
@@ -95,6 +96,14 @@ class TpuVm(GoogleTarget):
     def hourly_price(self) -> float:
         return self.hardware.price
 
+    def price_of(self, capacity: str) -> float:
+        spot_price = self.hardware.spot_price if capacity in ("spot", "preemptible") else None
+        return spot_price or self.hourly_price
+
+    @property
+    def chips_per_host(self) -> int:
+        return self.hardware.chips // self.hardware.workers
+
     def describe(self) -> dict[str, str | None]:
         shape = self.hardware
         chips = f"{shape.chips} chip" + "s" * (shape.chips > 1)
@@ -127,6 +136,7 @@ def _shape(known: Catalog, text: str) -> tuple[str, TpuShape]:
             workers=1 if chips <= generation.single_host_chips else chips // CHIPS_PER_WORKER,
             runtime_version=generation.runtime_version,
             price=round(chips * generation.price, 2),
+            spot_price=generation.spot_price and round(chips * generation.spot_price, 2),
         )
     types = [f"{name}-{size}" for name, tpu in generations.items() for size in tpu.sizes[:3]]
     raise SpecError(f"unknown TPU {quoted(text)}. {suggest(text, types)}")

@@ -22,6 +22,8 @@ from accelbench_provider.spec.values import (
     Image,
     Label,
     Release,
+    Shards,
+    Tries,
     Words,
     before,
     many,
@@ -40,7 +42,7 @@ FailOn = Literal["any", "new"]
 Modes = Annotated[tuple[Mode, ...], some_of(Mode, "mode")]
 Backends = Annotated[tuple[Backend, ...], some_of(Backend, "backend")]
 
-FORM_FILTERS = ("models", "targets", "modes", "backends", "release", "smoke")
+FORM_FILTERS = ("models", "targets", "modes", "backends", "release", "smoke", "hold")
 FORM_OVERRIDES = ("batch_size", "dtype", "repeats")
 
 _COMPILE_MODES = (
@@ -144,6 +146,9 @@ class Workload(Spec):
     experiment_timeout: Duration = timedelta(minutes=30)
     quarantine: Annotated[tuple[Quarantine, ...], before(_quarantine)] = ()
     fail_on: Annotated[FailOn, one_of(FailOn, "value")] = "any"
+    retries: Tries = 0
+    shards: Shards = 1
+    pack: bool = False
 
     @property
     def named_backends(self) -> tuple[Backend, ...]:

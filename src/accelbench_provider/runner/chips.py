@@ -1,0 +1,60 @@
+"""A machine's chips, and confining a process to one of them."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from dataclasses import dataclass
+
+from accelbench_provider.wire.plan import Device, Plan
+
+_FIRST_TPU_PORT = 8476
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One of `count` chips that work at once."""
+
+    number: int = 0
+    count: int = 1
+
+    @property
+    def is_packed(self) -> bool:
+        return self.count > 1
+
+
+def chips_here(plan: Plan) -> int:
+    """A plan leaves the count open only for a machine that nobody rented."""
+    if plan.chips is not None or plan.device != "cuda":
+        return plan.chips or 1
+    if visible := _visible_gpus():
+        return len(visible)
+    try:
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return 1
+    return max(sum(line.startswith("GPU ") for line in listing.stdout.splitlines()), 1)
+
+
+def confinement(device: Device, lane: Lane) -> dict[str, str]:
+    variables = {}
+    if device == "tpu":
+        # Without bounds, a process on a slice of several hosts waits for all of them to join it.
+        variables = {"TPU_PROCESS_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1"}
+        variables["TPU_VISIBLE_CHIPS"] = str(lane.number)
+    if not lane.is_packed:
+        return variables
+    if device == "tpu":
+        port = str(_FIRST_TPU_PORT + lane.number)
+        variables |= {"TPU_PROCESS_PORT": port, "TPU_PROCESS_ADDRESSES": f"localhost:{port}"}
+    elif device == "cuda":
+        gpus = _visible_gpus()[lane.number :] or [str(lane.number)]
+        variables["CUDA_VISIBLE_DEVICES"] = gpus[0]
+    # Left alone, each process would start a thread for every core.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max((cores or 1) // lane.count, 1))
+    return variables | {"OMP_NUM_THREADS": threads}
+
+
+def _visible_gpus() -> list[str]:
+    return [gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
