@@ -3,6 +3,8 @@
 name: nightly
 description: The built-in models on three TPUs and four GPUs, on the newest torch that each supports
 tags: [nightly]
+# One machine for each target, held to its expiry, comes to $1,180. The rest is for replacements.
+max_cost: 1400
 workload:
   kind: models
   timeout: 6h

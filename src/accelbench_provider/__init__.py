@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from accelbench_provider.builders import benchmark, benchmark_dag, doctor_dag, fleet_dag
     from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
     from accelbench_provider.operators.image import build_images
+    from accelbench_provider.operators.reaper import reaper_dag
     from accelbench_provider.spec.targets import GkePool, Local, TpuVm
     from accelbench_provider.spec.workloads import Models, TorchBench
 
@@ -31,6 +32,7 @@ __all__ = [
     "build_images",
     "doctor_dag",
     "fleet_dag",
+    "reaper_dag",
 ]
 
 _HOMES = {
@@ -47,6 +49,7 @@ _HOMES = {
     "build_images": "operators.image",
     "doctor_dag": "builders",
     "fleet_dag": "builders",
+    "reaper_dag": "operators.reaper",
 }
 
 

@@ -82,7 +82,7 @@ def get_provider_info() -> dict[str, Any]:
                 "integration-name": "accelbench",
                 "python-modules": [
                     f"{package}.operators.{name}"
-                    for name in ("plan", "machines", "outcome", "doctor")
+                    for name in ("plan", "machines", "outcome", "doctor", "reaper")
                 ],
             }
         ],

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelbench_provider.errors import StoreError
+from accelbench_provider.lifecycle.budget import BILLING_TAIL, Limits
 from accelbench_provider.lifecycle.steps import GiveUp, Reached
 from accelbench_provider.wire.ledger import Ledger
 from tests.lifecycle.world import FATES, World
@@ -133,6 +133,99 @@ def test_teardown_finds_the_machine_by_its_label_when_the_store_is_down():
     world = World()
     world.task("started")
     world.store_is_down = True
-    with pytest.raises(StoreError):
-        world.task("gone")
+    assert "stayed out of reach" in world.task("gone").reason
     assert world.machines == {}
+    assert world.billed < 600
+
+
+def test_an_outage_of_the_store_is_waited_out_and_is_not_taken_for_silence():
+    world = World()
+    world.task("started")
+    back_at = world.now + 1800
+
+    def outage():
+        world.store_is_down = world.now < back_at
+
+    outage()
+    assert world.task("finished", between=outage) == Reached()
+    assert len(world.rented) == 1
+    assert keys(world) == everything(world)
+
+
+def test_a_quota_of_zero_shuts_its_place_and_other_quota_is_waited_for():
+    world = World(["zero quota", "no quota", "no quota", "no quota"])
+    assert whole_group(world) == Reached()
+    tried = [(e.attempt.zone, e.attempt.capacity) for e in Ledger(world.files).read().entries]
+    assert tried == [("a", "spot"), *[("b", "spot"), ("a", "on-demand")] * 2]
+
+    world = World(["zero quota"] * 3)
+    assert "the quota is 0" in whole_group(world).reason
+    assert world.now == 1000
+
+
+@given(st.lists(st.sampled_from(RECOVERABLE), max_size=2), MISHAPS, st.sampled_from([None, 1, 2]))
+def test_shards_each_have_one_machine_and_keep_within_max_machines(fates, mishaps, most):
+    world = World(fates, mishaps, target={"shards": 3}, repeats=7, limits=Limits(None, most))
+    assert whole_group(world) == Reached()
+    assert keys(world) == everything(world)
+    assert world.most_at_once <= (most or 3)
+    assert {attempt.shard for attempt in world.rented} == {0, 1, 2}
+
+
+def test_a_shard_that_fails_does_not_stop_the_others_and_an_empty_one_rents_nothing():
+    world = World(["fails"], target={"shards": 2}, repeats=8)
+    assert whole_group(world).reason == "shard 1: no device"
+    assert len(keys(world)) == 5
+
+    world = World(target={"shards": 9}, repeats=2)
+    assert whole_group(world) == Reached()
+    assert len(world.rented) == 2
+
+
+def test_max_cost_becomes_the_machines_own_deadline():
+    world = World(limits=Limits(12.88))
+    assert whole_group(world) == Reached()
+    (attempt,) = world.rented
+    assert attempt.capped
+    assert attempt.expires + BILLING_TAIL - attempt.created == pytest.approx(3600)
+
+
+def test_lost_machines_use_up_max_cost_and_raising_it_lets_a_clear_go_on():
+    world = World(["silent"] * 3, target={"replacements": 9}, limits=Limits(10))
+    assert "max_cost is used up" in whole_group(world).reason
+    assert world.billed / 3600 * 12.88 <= 10
+    world.limits = Limits(30)
+    assert world.task("finished") == Reached()
+
+
+def test_a_failed_machine_is_held_for_its_time_and_says_how_to_reach_it():
+    world = World(["fails"], target={"hold": "30m"})
+    world.task("finished")
+    failed_at = world.now
+    assert any(f"ssh {world.rented[0].name}" in line for line in world.lines)
+    assert world.task("gone") == Reached()
+    assert 1800 <= world.now - failed_at < 2000
+
+
+@pytest.mark.parametrize("fate", ["healthy", "preempted"])
+def test_a_machine_that_passed_or_was_lost_is_not_held(fate):
+    world = World([fate], target={"hold": "30m"})
+    assert whole_group(world) == Reached()
+    assert world.now < 1000 + 900
+
+
+def test_cancelling_ends_a_hold():
+    world = World(["fails"], target={"hold": "30m"})
+    world.task("finished")
+    world.task("gone", between=lambda: Ledger(world.files).note_round(1, "cancelled", 0))
+    assert world.now < 1000 + 600
+
+
+def test_each_attempt_records_its_times_and_its_cost_on_its_kind_of_capacity():
+    world = World(["queues"])
+    whole_group(world)
+    queued, used = (entry.usage for entry in Ledger(world.files).read().entries)
+    assert (queued.billed, queued.cost) == (0, 0)
+    assert queued.queue >= 400
+    assert (used.queue, used.boot, used.run, used.idle) == (0, 60, 120, 90)
+    assert used.cost == pytest.approx(3.88 * 270 / 3600)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
-from accelbench_provider import Local
+from accelbench_provider import TpuVm
 from accelbench_provider.errors import StoreError
+from accelbench_provider.lifecycle.budget import Limits
 from accelbench_provider.lifecycle.clearing import Clearing
 from accelbench_provider.lifecycle.driver import Surroundings
 from accelbench_provider.lifecycle.holding import Holding
@@ -20,12 +21,13 @@ from accelbench_provider.provisioners.base import (
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.wire.layout import PLAN, GroupFiles, heartbeats_path, marker_path, settled
 from accelbench_provider.wire.markers import Attempt, Heartbeat, Marker
+from accelbench_provider.wire.sharing import share_of
 from tests.support.outcomes import write_outcome
 from tests.support.runs import quick
 
 # What becomes of each machine in turn. After the last, machines are healthy.
 FATES = ["healthy", "refused", "stockout", "queues", "preempted", "vanishes", "silent"]
-FATES += ["never boots", "fails", "deletes itself"]
+FATES += ["never boots", "fails", "deletes itself", "no quota", "zero quota"]
 TICK = 30
 
 
@@ -53,14 +55,23 @@ class World:
     machines: dict = field(default_factory=dict)
     rented: list = field(default_factory=list)
     most_at_once: int = 0
+    limits: Limits = field(default_factory=Limits)
+    target: dict = field(default_factory=dict)
+    repeats: int = 4
+    lines: list = field(default_factory=list)
+    billed: float = 0.0
 
     url = "/memory"
     poll_interval = 10.0
+    api = None
 
     def __post_init__(self):
-        target = Local(queue_timeout="20m", boot_timeout="5m")
+        usual = {"queue_timeout": "20m", "boot_timeout": "5m", "replacements": 2}
+        target = TpuVm("v4-8", zones="us-central2-b", **usual | self.target)
         run = Run("fleet", "tests", datetime(2026, 1, 1, tzinfo=timezone.utc), "run")
-        self.plan = make_plan(run, [quick("mlp", repeats=4, timeout="1h")], target, False)
+        self.plan = make_plan(
+            run, [quick("mlp", repeats=self.repeats, timeout="1h")], target, False
+        )
         self.files = GroupFiles(self, run.fleet, run.id, target.label)
         self.scope = Scope("tests", self.files, credentials=None)
         self._is_task = False
@@ -68,7 +79,9 @@ class World:
 
     def task(self, goal, between=lambda: None):
         """One Airflow task: it acts, defers, resumes, and is retried if it dies."""
-        surroundings = Surroundings(self.scope, self, lambda line: None, lambda: self.now)
+        surroundings = Surroundings(
+            self.scope, self, self.lines.append, lambda: self.now, self.limits
+        )
 
         def driver(watch):
             if goal == "gone":
@@ -89,7 +102,7 @@ class World:
             if not isinstance(pause, Wait):
                 return pause
             trigger = driver(operator.watch)
-            while self.now < pause.until:
+            while self.now < pause.until + 1:
                 self.tick()
                 between()
                 if not isinstance(trigger.look(), Wait):
@@ -101,6 +114,7 @@ class World:
         self.now += TICK
         for name, machine in list(self.machines.items()):
             machine.age += 1
+            self.billed += TICK * (machine.fate not in ("queues", "stockout"))
             if machine.dying is not None:
                 machine.dying -= 1
                 if machine.dying <= 0:
@@ -112,7 +126,7 @@ class World:
         attempt, fate = machine.attempt, machine.fate
 
         def mark(kind, detail=""):
-            self.files.put(marker_path(attempt.number, 0, "boot", kind), Marker(0, detail))
+            self.files.put(marker_path(attempt.number, 0, "boot", kind), Marker(self.now, detail))
 
         if fate in ("stockout", "queues", "never boots"):
             return
@@ -123,9 +137,11 @@ class World:
             if fate == "vanishes":
                 del self.machines[attempt.name]
             return
-        self.files.put(f"{heartbeats_path(attempt.number)}/{machine.age:04}", Heartbeat(0, 0, 0))
+        self.files.put(
+            f"{heartbeats_path(attempt.number)}/{machine.age:04}", Heartbeat(self.now, 0, 0)
+        )
         done = settled(self.files.outcomes(), attempt.round)
-        if left := [e for e in self.plan.experiments() if e.key not in done]:
+        if left := [e for e in share_of(self.plan, attempt, 0) if e.key not in done]:
             write_outcome(self.files, left[0], attempt=attempt.number, round=attempt.round)
             return
         mark("done")
@@ -152,11 +168,16 @@ class World:
     def console_url(self, resource):
         return None
 
+    def how_to_reach(self, resource):
+        return f"ssh {resource.name}"
+
     def start(self, attempt):
         def start():
             fate = (self.fates[attempt.number - 1 :] or ["healthy"])[0]
             if fate == "refused":
                 raise ProvisionError("no_capacity", "none in the zone")
+            if fate in ("no quota", "zero quota"):
+                raise ProvisionError(fate.replace(" ", "_"), f"Limit: {int(fate == 'no quota')}")
             if attempt.name not in self.machines:
                 self.machines[attempt.name] = Machine(attempt, fate)
                 self.rented.append(attempt)

@@ -31,6 +31,7 @@ with Channel(GroupFiles.from_plan_url(arguments.plan), arguments.attempt, argume
     for number, experiment in enumerate(experiments, 1):
         if experiment.key in done:
             continue
+        link.begin(experiment.key)
         record = Record(
             run=plan.run,
             fleet=plan.fleet,

@@ -10,12 +10,21 @@ from typing import Annotated
 import typer
 
 from accelbench_provider import __version__
-from accelbench_provider.cli import doctor, fleets, image, importing, reading, running, verdicts
+from accelbench_provider.cli import (
+    doctor,
+    fleets,
+    image,
+    importing,
+    reading,
+    running,
+    spending,
+    verdicts,
+)
 from accelbench_provider.cli.console import say
 from accelbench_provider.errors import AccelbenchError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for module in (fleets, doctor, running, reading, importing, verdicts):
+for module in (fleets, doctor, running, reading, importing, verdicts, spending):
     for name, command in module.COMMANDS.items():
         app.command(name)(command)
 app.add_typer(image.app, name="image")

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from accelbench_provider.cli.console import say
+from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.request import Request
+from accelbench_provider.provisioners.base import Scope
+from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.stores import open_store
 
 _BUCKET = "emulated-results"
 _GAPS = {
@@ -20,6 +27,18 @@ _GAPS = {
     "image_repository": "us-docker.pkg.dev/emulated-project/accelbench",
     "cluster": "us-central1/emulated",
 }
+
+# A lasting shortage is otherwise waited for as long as a real one, which is hours.
+NO_CAPACITY_PATIENCE = 30.0
+
+
+class Fault(str, enum.Enum):
+    stockout = "stockout"
+    preempt = "preempt"
+    flaky_api = "flaky-api"
+    slow_delete = "slow-delete"
+    no_capacity = "no-capacity"
+    boot_failure = "boot-failure"
 
 
 def emulated(request: Request, is_named: bool) -> tuple[Request, Path]:
@@ -34,8 +53,27 @@ def emulated(request: Request, is_named: bool) -> tuple[Request, Path]:
     return replace(request, settings=settings), Path(results)
 
 
+Affliction = Callable[[Any], contextlib.AbstractContextManager[None]]
+
+
+def affliction(faults: Collection[Fault], run: Run, groups: list[GroupFiles]) -> Affliction:
+    """`groups` are in the folder that stands behind the bucket."""
+    from accelbench_provider.testing.mishaps import Victim, afflicting
+
+    victims = []
+    for behind in groups:
+        files = replace(behind, store=open_store(f"gs://{_BUCKET}"))
+        scope = Scope(run.installation, files, CommandLineCredentials())
+        victims.append(Victim(behind, scope.attempt_name(1).removesuffix("1")))
+    if Fault.no_capacity in faults:
+        say(f"With no-capacity, queue_timeout is cut to {NO_CAPACITY_PATIENCE:g} s at most.")
+    return lambda cloud: afflicting(cloud, [fault.value for fault in faults], victims)
+
+
 @contextlib.contextmanager
-def emulating(request: Request, results: Path, left: list[str]) -> Iterator[dict[str, str]]:
+def emulating(
+    request: Request, results: Path, left: list[str], afflict: Affliction | None = None
+) -> Iterator[dict[str, str]]:
     """Run the cloud, and give the variables that lead Airflow to it. What it still holds at the
     end is added to `left`."""
     from accelbench_provider.testing.emulator import Cloud
@@ -50,6 +88,7 @@ def emulating(request: Request, results: Path, left: list[str]) -> Iterator[dict
     with (
         tempfile.TemporaryDirectory(prefix="accelbench-cloud-") as folder,
         Cloud(Path(folder)) as cloud,
+        afflict(cloud) if afflict else contextlib.nullcontext(),
     ):
         cloud.add_bucket(_BUCKET, results)
         stage(cloud, targets)

@@ -14,7 +14,7 @@ from accelbench_provider.cli import request as options
 from accelbench_provider.cli.console import Commands, say, show
 from accelbench_provider.cli.request import FleetFile, make_request
 from accelbench_provider.errors import SpecError
-from accelbench_provider.lifecycle.decisions import REPLACEMENTS, longest_attempt
+from accelbench_provider.lifecycle.budget import terms_of
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.planning import Run, describe_size, make_plan
 from accelbench_provider.spec.values import format_duration
@@ -69,7 +69,7 @@ def plan(
         f"{run.fleet}: schedule {request.fleet.schedule or 'none'}, "
         f"results {request.settings.results or 'not set'}"
     ]
-    total = 0.0
+    total = worst = 0.0
     for index, (label, selection) in enumerate(request.selections.items()):
         if selection.skipped:
             lines += ["", f"{label}: skipped, because {selection.skipped}"]
@@ -82,21 +82,26 @@ def plan(
         except SpecError as error:
             lack = str(error)
         planned = make_plan(run, selection.workloads, target, selection.smoke)
-        seconds = longest_attempt(
-            target.queue_timeout.total_seconds(),
-            target.boot_timeout.total_seconds(),
-            sum(workload.timeout for workload in planned.workloads),
-        )
-        total += (cost := target.hourly_price * seconds / 3600)
-        limit = f"at most ${cost:,.2f} for a machine that is held {format_duration(seconds)}"
+        terms, count = terms_of(selection, request.settings), planned.shards
+        total += count * terms.most
+        worst += count * terms.most * (1 + target.replacements)
+        cost = terms.most
+        machines = f"each of {count} machines" if count > 1 else "a machine"
+        held = format_duration(terms.work + terms.overhead)
+        limit = f"at most ${cost:,.2f} for {machines} that is held {held}"
         size = describe_size(selection.workloads, target)
         lines += ["", f"{label}: {size}" + f", {limit}" * bool(cost)]
         models = [w.describe_models(not target.is_remote) for w in selection.workloads]
         facts = [*target.describe().items(), *_describe(planned, models), ("needs", lack)]
         lines += [f"  {key:<9}{value}" for key, value in facts if value]
-    most = f"The most that a run can cost: ${(1 + REPLACEMENTS) * total:,.2f}"
-    if total:
-        most += f", if every machine is lost and replaced {REPLACEMENTS} times; else ${total:,.2f}"
+    cap = request.settings.max_cost
+    most = f"The most that a run can cost: ${min(worst, cap or worst):,.2f}"
+    if cap and cap < worst:
+        most += ", which is max_cost"
+        if cap < total:
+            most += f". It may stop machines before their timeout, which could take ${total:,.2f}"
+    elif worst > total:
+        most += f", if every machine and replacement is lost at its end; else ${total:,.2f}"
     show(map(Text, [*lines, "", most]))
 
 
@@ -118,6 +123,7 @@ def _describe(plan: Plan, models: list[str]) -> Iterator[tuple[str, object]]:
             "dtype": workload.method.dtype,
             "release": workload.release,
             "repeats": workload.repeats,
+            "pack": "one experiment on each chip at once" * workload.pack,
             "timeout": f"{format_duration(workload.timeout)}, "
             f"{format_duration(workload.experiment_timeout)} for each experiment",
         }

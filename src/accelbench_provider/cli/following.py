@@ -15,6 +15,7 @@ from accelbench_provider.cli.console import say
 from accelbench_provider.errors import StoreError
 from accelbench_provider.wire.layout import PLAN, GroupFiles
 from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.wire.records import timestamp
 
 
 @contextlib.contextmanager
@@ -112,6 +113,9 @@ class _Relay:
                 self._ended.add(attempt.number)
                 if ending.cause != "done":
                     self._say(f"Attempt {attempt.number} ended: {ending.detail}")
+                if ending.held_until:
+                    until = timestamp(ending.held_until)
+                    self._say(f"Holding it until {until}, or Ctrl-C: {ending.reach}")
 
     def _say(self, text: str) -> None:
         for line in text.splitlines():

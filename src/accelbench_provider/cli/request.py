@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.lifecycle.budget import cost_shares
 from accelbench_provider.spec.fleet import Fleet, load_fleet
 from accelbench_provider.spec.form import (
     Group,
@@ -78,6 +79,8 @@ def make_request(
     try:
         refuse_unknown_keys(form, form_keys(groups))
         form = in_their_types(groups, form)
-        return Request(fleet, settings, form, apply_form(groups, form, settings.default_models))
+        selections = apply_form(groups, form, settings.default_models)
+        cost_shares(selections, settings)
+        return Request(fleet, settings, form, selections)
     except SpecError as error:
         raise SpecError(f"{path}: {error}") from None

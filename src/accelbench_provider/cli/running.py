@@ -16,7 +16,13 @@ from accelbench_provider.cli import request as options
 from accelbench_provider.cli.console import Commands, say, show
 from accelbench_provider.cli.credentials import CommandLineCredentials, check_connection, store_at
 from accelbench_provider.cli.embedded import home
-from accelbench_provider.cli.emulation import emulated, emulating
+from accelbench_provider.cli.emulation import (
+    NO_CAPACITY_PATIENCE,
+    Fault,
+    affliction,
+    emulated,
+    emulating,
+)
 from accelbench_provider.cli.following import catching_signals, follow
 from accelbench_provider.cli.request import FleetFile, Request, make_request
 from accelbench_provider.cli.salvage import salvage
@@ -24,6 +30,8 @@ from accelbench_provider.errors import SpecError, StoreError
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.reporting.terminal import tables
+from accelbench_provider.reporting.usage import usage_table
+from accelbench_provider.results.usage import attempts_of
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.wire.layout import PLAN, GroupFiles
 from accelbench_provider.wire.stores import Store
@@ -46,6 +54,10 @@ def run(
     emulate: Annotated[
         bool, typer.Option("--emulate", help="Use an emulated cloud, and this machine's CPU.")
     ] = False,
+    fault: Annotated[
+        list[Fault] | None,
+        typer.Option(case_sensitive=False, help="Make the emulated cloud misbehave. Repeatable."),
+    ] = None,
 ) -> None:
     """Run a fleet's DAG in an embedded Airflow. Ctrl-C tears down and keeps what finished."""
     request = make_request(
@@ -59,7 +71,11 @@ def run(
         release=release,
         smoke=smoke,
     )
-    behind = None
+    behind, faults = None, fault or []
+    if faults and not emulate:
+        raise SpecError("--fault makes the emulated cloud misbehave. Add --emulate.")
+    if faults and not any(s.target.is_remote for s in request.selections.values() if not s.skipped):
+        raise SpecError("--fault strikes cloud targets, and this run has none. Leave it out.")
     if emulate:
         if importlib.util.find_spec("torch") is None:
             raise SpecError("--emulate runs the workload here. Install accelbench's `torch` extra.")
@@ -86,10 +102,12 @@ def run(
         targets=tuple(files.target for files in groups),
         working_folder=str(Path.cwd()),
         emulated=emulate,
+        longest_queue=NO_CAPACITY_PATIENCE if Fault.no_capacity in faults else None,
     )
     left: list[str] = []
     cloud: contextlib.AbstractContextManager[dict[str, str]]
-    cloud = emulating(request, behind, left) if behind else contextlib.nullcontext({})
+    afflict = affliction(faults, this_run, groups) if faults else None
+    cloud = emulating(request, behind, left, afflict) if behind else contextlib.nullcontext({})
     folder = Path(tempfile.mkdtemp(prefix="accelbench-airflow-"))
     say(f"Run {this_run.id}: starting an embedded Airflow")
     with catching_signals() as cancelled, cloud as variables:
@@ -142,6 +160,9 @@ def _summarise(groups: list[GroupFiles]) -> bool:
         for line in (*judgement.problems, *judgement.notes):
             say(f"  {line}")
         explained |= bool(judgement.problems)
+    attempts = attempts_of(groups, say)
+    if any(attempt.capacity != "local" for attempt in attempts):
+        show(usage_table(attempts))
     if any(files.read(PLAN) for files in groups):
         say(f"Results: accelbench results {groups[0].store.url} --run {groups[0].run}")
     return explained

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import json
+import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +17,8 @@ from accelbench_provider.wire.stores import Store, open_store
 
 if TYPE_CHECKING:
     from accelbench_provider.provisioners.google.access import Access
+
+_OPENING = threading.Lock()
 
 
 class AirflowCredentials:
@@ -47,10 +52,6 @@ class AirflowCredentials:
 
 
 def _google_access(connection: str, impersonation_chain: tuple[str, ...]) -> Access:
-    from google.auth.exceptions import GoogleAuthError
-
-    from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
-
     try:
         extra = BaseHook.get_connection(connection).extra_dejson
     except AirflowNotFoundException:
@@ -58,8 +59,19 @@ def _google_access(connection: str, impersonation_chain: tuple[str, ...]) -> Acc
             f"there is no Airflow connection {connection!r}. Add one of the type Google Cloud, "
             "or name another with `connection`."
         ) from None
-    if EMULATOR_KEY in extra:
-        return Access.to_emulator(extra[EMULATOR_KEY])
+    with _OPENING:
+        return _open(connection, impersonation_chain, json.dumps(extra), os.getpid())
+
+
+@functools.lru_cache(maxsize=64)
+def _open(connection: str, impersonation_chain: tuple[str, ...], extra: str, pid: int) -> Access:
+    """Shared by a triggerer's targets, until the connection is edited or the process forks."""
+    from google.auth.exceptions import GoogleAuthError
+
+    from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
+
+    if EMULATOR_KEY in (fields := json.loads(extra)):
+        return Access.to_emulator(fields[EMULATOR_KEY])
 
     from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
 

@@ -2,88 +2,144 @@
 
 from __future__ import annotations
 
-import contextlib
+from dataclasses import replace
 
 from accelbench_provider.errors import StoreError
-from accelbench_provider.lifecycle.decisions import RELEASE_TIMEOUT
-from accelbench_provider.lifecycle.driver import Driver, Surroundings
+from accelbench_provider.lifecycle.decisions import RELEASE_TIMEOUT, is_held
+from accelbench_provider.lifecycle.driver import READS_OF_A_MACHINE, Driver, Surroundings
 from accelbench_provider.lifecycle.steps import (
+    Action,
+    Begin,
     End,
     GiveUp,
     Pause,
     Reached,
     Release,
-    Start,
+    Settle,
     Step,
     Wait,
     Watch,
     next_action_at,
 )
-from accelbench_provider.provisioners.base import ProvisionError, Resource
-from accelbench_provider.wire.ledger import Ending
+from accelbench_provider.provisioners.base import Observation, ProvisionError, Resource
+from accelbench_provider.wire.ledger import Ending, History
 
 # How long to go on when nothing is known to be left, but the cloud cannot be asked.
 LISTING_TIMEOUT = 300.0
 
 
 class Clearing(Driver):
-    """Works with a store that cannot be read: resources are also found by their labels."""
+    """Works with a store that cannot be reached: resources are also found by their labels."""
 
     def __init__(self, surroundings: Surroundings, watch: Watch | None = None) -> None:
         super().__init__(surroundings, watch)
+        self._history = History()
+        self._labelled: set[Resource] = set()
         self._releasable: list[Resource] = []
+        self._waiting = Wait("waiting for this group's machines to go", float("inf"))
+        # Once the store has failed, the machines are seen to before it is tried again.
+        self._store_error: StoreError | None = None
 
-    def _begin(self) -> Watch:
-        now = self.clock()
-        try:
-            return Watch(self._close_ledger(now), now)
-        except StoreError as error:
-            self.log(f"Going on without the ledger: {error}")
-            return Watch(0, now)
-
-    def _close_ledger(self, now: float) -> int:
-        history = self.ledger.read()
-        self.ledger.note_round(history.round, "closing", now)
-        if history.last and history.last.ending is None:
-            self.ledger.end(history.last.attempt, Ending("stopped", "it was torn down", now))
-        return history.round
-
-    def advance(self) -> Pause:
-        pause = super().advance()
-        if isinstance(pause, Reached):
-            round = self.watch.round or self._close_ledger(self.clock())
-            self.ledger.note_round(round, "closed", self.clock())
-        return pause
-
-    def look(self) -> Step:
-        resources: set[Resource] = set()
+    def _look(self) -> Step:
+        if not self._may_read("all", READS_OF_A_MACHINE * max(len(self._labelled), 1)):
+            return self._waiting
+        history = self._read()
+        if history and not self.watch.round:
+            return Begin()
+        if history and self.watch.round != history.round:
+            return GiveUp("the group was cleared, and a newer try has taken over")
+        entries = {Resource.of(e.attempt): e for e in self._history.entries if e.usage is None}
+        seen = {resource: self._observe(resource) for resource in {*entries, *self._labelled}}
         unlisted = ""
-        try:
-            owned = self.provisioner.owned()
-            resources = {item.resource for item in owned if item.group == self.scope.group}
-        except ProvisionError as error:
-            unlisted = str(error)
-        with contextlib.suppress(StoreError):
-            history = self.ledger.read()
-            if self.watch.round not in (0, history.round):
-                return GiveUp("the group was cleared, and a newer try has taken over")
-            # Each earlier attempt was seen gone before the next began.
-            resources |= {Resource.of(history.last.attempt)} if history.last else set()
+        # A listing covers the whole project, so it is made at the start and at the end alone.
+        if not self._labelled or all(sight.phase == "absent" for sight in seen.values()):
+            unlisted = self._list(seen)
 
-        seen = {resource: self._observe(resource) for resource in resources}
+        now = self.clock()
+        for resource, entry in entries.items() if history else ():
+            if entry.ending is None:
+                ending = Ending("stopped", "it was torn down", now, seen[resource].is_up)
+                return End(entry.attempt, ending)
+            if seen[resource].phase == "absent":
+                return Settle(entry)
         left = {resource: sight for resource, sight in seen.items() if sight.phase != "absent"}
         if not left and not unlisted:
+            if error := self._store_error:
+                self._store_error = None
+                raise error
             return Reached()
-        self._releasable = [resource for resource, sight in left.items() if sight.releasable]
-        what = ", ".join(sorted(f"{r.name} in {r.zone}" for r in left)) or "this group's machines"
-        deadline = self.watch.since + (RELEASE_TIMEOUT if left else LISTING_TIMEOUT)
-        now = self.clock()
-        if now >= deadline:
-            cause = self.watch.trouble or unlisted or " ".join(s.detail for s in left.values())
-            return GiveUp(f"{what} may still be running. Delete by hand. {cause}".strip())
-        if self._releasable and now >= next_action_at(self.watch, self.provisioner.poll_interval):
-            return Release()
-        return Wait(f"waiting for {what} to go", deadline)
+        held = {
+            resource: entry.ending.held_until or now
+            for resource, entry in entries.items()
+            if entry.ending and is_held(entry, self._history, seen[resource], now)
+        }
+        return self._about(left, held, unlisted, now)
 
-    def _act(self, step: Start | End | Release) -> None:
-        self._release(*self._releasable)
+    def _read(self) -> History | None:
+        if self._store_error is None:
+            try:
+                self._history = self.ledger.read()
+                return self._history
+            except StoreError as error:
+                self._lose_store(error)
+        return None
+
+    def _lose_store(self, error: StoreError) -> None:
+        if self.watch.blind_since is None:
+            self.log(f"Going on without the ledger: {error}")
+        self._store_error = error
+
+    def _list(self, seen: dict[Resource, Observation]) -> str:
+        """Add what carries the group's label. Gives the reason if that cannot be found out."""
+        try:
+            owned = self.provisioner.owned()
+        except ProvisionError as error:
+            return str(error)
+        self._labelled = {item.resource for item in owned if item.group == self.scope.group}
+        seen.update({found: self._observe(found) for found in self._labelled - set(seen)})
+        return ""
+
+    def _about(
+        self,
+        left: dict[Resource, Observation],
+        held: dict[Resource, float],
+        unlisted: str,
+        now: float,
+    ) -> Step:
+        self._releasable = [r for r, sight in left.items() if sight.releasable and r not in held]
+        what = ", ".join(sorted(f"{r.name} in {r.zone}" for r in left)) or "this group's machines"
+        holds = (e.ending.held_until or 0 for e in self._history.this_round if e.ending)
+        since, track = max([self.watch.since, *holds]), self.watch.track(0)
+        deadline = since + (RELEASE_TIMEOUT if left else LISTING_TIMEOUT)
+        if now >= deadline:
+            cause = track.trouble or unlisted or " ".join(sight.detail for sight in left.values())
+            return GiveUp(
+                f"{what} may still be running, until the reaper finds it. {cause}".strip()
+            )
+        again = next_action_at(track, self.provisioner.poll_interval, self.scope.group)
+        if self._releasable and now >= again:
+            return Release()
+        self._waiting = Wait(f"waiting for {what} to go", deadline)
+        if held:
+            self._waiting = Wait(f"holding {what} for debugging", min(held.values()))
+        return self._waiting
+
+    def _act(self, step: Action) -> None:
+        try:
+            match step:
+                case Begin():
+                    self.ledger.note_round(self._history.round, "closing", self.clock())
+                    self.watch = replace(self.watch, round=self._history.round)
+                case End(attempt, ending):
+                    self.ledger.end(attempt, ending)
+                case Settle(entry):
+                    self._settle(entry)
+                case _:
+                    self._release(0, *self._releasable)
+        except StoreError as error:
+            self._lose_store(error)
+
+    def _pausing(self, pause: Pause) -> None:
+        if isinstance(pause, Reached):
+            self.bookings.close(self.watch.round)
+            self.ledger.note_round(self.watch.round, "closed", self.clock())

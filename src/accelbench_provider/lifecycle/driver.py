@@ -6,10 +6,15 @@ import abc
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from accelbench_provider.errors import StoreError
-from accelbench_provider.lifecycle.steps import End, Pause, Release, Start, Step, Watch
+from accelbench_provider.lifecycle.bookings import Bookings
+from accelbench_provider.lifecycle.budget import Limits
+from accelbench_provider.lifecycle.pacing import ReadPacer
+from accelbench_provider.lifecycle.settling import settle
+from accelbench_provider.lifecycle.steps import Action, Pause, Step, Watch, wait_out
 from accelbench_provider.provisioners.base import (
     Observation,
     Provisioner,
@@ -17,7 +22,10 @@ from accelbench_provider.provisioners.base import (
     Resource,
     Scope,
 )
-from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.wire.ledger import Entry, Ledger
+
+# The most that looking at a machine which is up takes. One in a queue takes a single read.
+READS_OF_A_MACHINE = 3
 
 
 @dataclass(frozen=True)
@@ -26,42 +34,80 @@ class Surroundings:
     provisioner: Provisioner
     log: Callable[[str], None]
     clock: Callable[[], float] = time.time
+    limits: Limits = field(default_factory=Limits)
+    # For a trigger, which shares the cloud's limit on reads with the others of its process.
+    pacer: ReadPacer | None = None
 
 
 class Driver(abc.ABC):
     """Triggers call `look`, which changes nothing. Operators call `advance`."""
 
-    def __init__(self, surroundings: Surroundings, watch: Watch | None) -> None:
+    def __init__(self, surroundings: Surroundings, watch: Watch | None = None) -> None:
         self.scope = surroundings.scope
         self.provisioner = surroundings.provisioner
         self.log = surroundings.log
         self.clock = surroundings.clock
+        self.limits = surroundings.limits
         self.ledger = Ledger(self.scope.files)
-        self.watch = watch or self._begin()
+        self.bookings = Bookings(self.scope.files, self.clock)
+        self.watch = watch or Watch(self.clock())
+        self._pacer = surroundings.pacer
+        self._due: dict[str, float] = {}
 
     @abc.abstractmethod
-    def _begin(self) -> Watch:
-        """What a task does when it starts, as against when it resumes."""
+    def _look(self) -> Step: ...
 
     @abc.abstractmethod
+    def _act(self, step: Action) -> None: ...
+
+    @abc.abstractmethod
+    def _pausing(self, pause: Pause) -> None:
+        """What an operator writes down before it waits or stops."""
+
     def look(self) -> Step:
         """Observe, and decide."""
-
-    @abc.abstractmethod
-    def _act(self, step: Start | End | Release) -> None: ...
+        return self._outlasting(self._look)
 
     def advance(self) -> Pause:
         """Act until there is nothing to do but wait or stop."""
-        while isinstance(step := self.look(), Start | End | Release):
-            self._act(step)
-        return step
+
+        def act() -> Pause:
+            while isinstance(step := self._look(), Action):
+                self._act(step)
+            self._pausing(step)
+            return step
+
+        pause = self._outlasting(act)
+        assert isinstance(pause, Pause)
+        return pause
 
     def console_url(self) -> str | None:
         """Where a person can look at the last attempt."""
         with contextlib.suppress(StoreError):
-            if last := self.ledger.read().last:
+            if self.watch.blind_since is None and (last := self.ledger.read().last):
                 return self.provisioner.console_url(Resource.of(last.attempt))
         return None
+
+    def _outlasting(self, work: Callable[[], Step]) -> Step:
+        try:
+            step = work()
+        except StoreError as error:
+            step, self.watch = wait_out(error, self.watch, self.clock())
+            return step
+        self.watch = replace(self.watch, blind_since=None)
+        return step
+
+    def _may_read(self, what: str, reads: int) -> bool:
+        """Whether it is the turn of `what` to be looked at."""
+        api, now = self.provisioner.api, self.clock()
+        if self._pacer is None or api is None:
+            return True
+        if what not in self._due:
+            self._due[what] = self._pacer.reserve(api, reads, self.provisioner.poll_interval, now)
+        if now < self._due[what]:
+            return False
+        del self._due[what]
+        return True
 
     def _observe(self, resource: Resource) -> Observation:
         try:
@@ -70,7 +116,7 @@ class Driver(abc.ABC):
             # Even a denial says nothing of the machine, whose heartbeats may go on.
             return Observation("unknown", str(error))
 
-    def _release(self, *resources: Resource) -> None:
+    def _release(self, shard: int, *resources: Resource) -> None:
         trouble = ""
         for resource in resources:
             self.log(f"Releasing {resource.name} in {resource.zone}")
@@ -78,10 +124,17 @@ class Driver(abc.ABC):
                 self.provisioner.release(resource)
             except ProvisionError as error:
                 trouble = str(error)
-        self._note_action(trouble)
+        self._note_action(shard, trouble)
 
-    def _note_action(self, trouble: str) -> None:
+    def _settle(self, entry: Entry) -> None:
+        usage = settle(self.scope.files, entry, self.clock)
+        self.log(f"Attempt {entry.attempt.number} is gone: {usage}")
+
+    def _note_action(self, shard: int, trouble: str) -> None:
         if trouble:
             self.log(f"That did not work, and will be tried again: {trouble}")
-        actions = self.watch.actions + 1
-        self.watch = replace(self.watch, acted_at=self.clock(), actions=actions, trouble=trouble)
+        actions = self.watch.track(shard).actions + 1
+        self._track(shard, acted_at=self.clock(), actions=actions, trouble=trouble)
+
+    def _track(self, shard: int, **changes: Any) -> None:
+        self.watch = self.watch.with_track(shard, replace(self.watch.track(shard), **changes))

@@ -1,19 +1,40 @@
-"""Getting a machine and holding it until its runner has started, or finished."""
+"""Getting a machine for each shard, and holding them until one has started or all have ended."""
 
 from __future__ import annotations
 
 import functools
 from dataclasses import replace
 
-from accelbench_provider.lifecycle.decisions import Policy, Sight, decide
-from accelbench_provider.lifecycle.driver import Driver, Surroundings
-from accelbench_provider.lifecycle.steps import End, Goal, Release, Start, Step, Watch
+from accelbench_provider.lifecycle import rentals
+from accelbench_provider.lifecycle.bookings import Booking, Room
+from accelbench_provider.lifecycle.budget import Terms
+from accelbench_provider.lifecycle.decisions import Sight, decide
+from accelbench_provider.lifecycle.driver import READS_OF_A_MACHINE, Driver, Surroundings
+from accelbench_provider.lifecycle.failover import Policy
+from accelbench_provider.lifecycle.pacing import Turns
+from accelbench_provider.lifecycle.steps import (
+    Action,
+    Begin,
+    End,
+    GiveUp,
+    Goal,
+    Open,
+    Pause,
+    Release,
+    Settle,
+    Start,
+    Step,
+    Track,
+    Watch,
+)
 from accelbench_provider.provisioners.base import Observation, ProvisionError, Resource
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.wire.layout import settled
-from accelbench_provider.wire.ledger import Ending, History
+from accelbench_provider.wire.ledger import Ending, Entry, History
 from accelbench_provider.wire.markers import Attempt, Marker
 from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.records import timestamp
+from accelbench_provider.wire.sharing import shards_of
 
 MISSED_HEARTBEATS = 20
 
@@ -25,14 +46,9 @@ class Holding(Driver):
         super().__init__(surroundings, watch)
         self._plan = plan
         self._goal = goal
-
-    def _begin(self) -> Watch:
-        history, now = self.ledger.read(), self.clock()
-        if "closing" not in history.notes:
-            return Watch(history.round, now)
-        # A task that starts after its teardown has been cleared by hand.
-        self.ledger.note_round(history.round + 1, "opened", now)
-        return Watch(history.round + 1, now)
+        self._history = History()
+        self._seen: dict[int, Observation] = {}
+        self._shares: list[set[str]] | None = None
 
     @functools.cached_property
     def _policy(self) -> Policy:
@@ -40,81 +56,159 @@ class Holding(Driver):
         return Policy(
             placements=tuple(self.provisioner.placements()),
             name=self.scope.attempt_name,
-            queue_timeout=target.queue_timeout.total_seconds(),
-            boot_timeout=target.boot_timeout.total_seconds(),
-            measuring_timeout=sum(workload.timeout for workload in self._plan.workloads),
+            price=target.price_of,
+            terms=Terms.of(target, sum(workload.timeout for workload in self._plan.workloads)),
             silence=MISSED_HEARTBEATS * self._plan.heartbeat,
             pause=self.provisioner.poll_interval,
+            replacements=target.replacements,
         )
 
-    def look(self) -> Step:
-        return decide(self._goal, self._sight(), self.watch, self._policy, self.clock())
+    def _look(self) -> Step:
+        history = self._history = self.ledger.read()
+        if not self.watch.round:
+            return Begin()
+        if history.round != self.watch.round:
+            return GiveUp("the task was cleared, and a newer try has taken over")
+        parts = [history.of_shard(shard) for shard in range(self._plan.shards)]
+        sights = [self._sight(shard, part) for shard, part in enumerate(parts)]
+        room = Room()
+        if not all(part.live for part in parts):
+            pending = self._pending(history)
+            sights = [replace(s, pending=left) for s, left in zip(sights, pending, strict=True)]
+            room = self.bookings.room(self.limits, self._plan.cost_share, history.next_number)
+        now = self.clock()
+        if room.full_until is not None or self._policy.terms.work_for(room.dollars) is None:
+            for shard, part in enumerate(parts):
+                is_ready = part.last is not None and part.last.usage is not None
+                if is_ready and self.watch.track(shard).stalled_at is None:
+                    self._track(shard, stalled_at=now)
+        return decide(self._goal, sights, room, self.watch, self._policy, now)
 
-    def _sight(self) -> Sight:
-        history = self.ledger.read()
+    def _sight(self, shard: int, history: History) -> Sight:
         last = history.last
-        if last is None:
-            return Sight(history, Observation("absent"), pending=self._pending(history))
+        if last is None or last.usage:
+            return Sight(history, Observation("absent"))
         attempt = last.attempt
-        if attempt.number != self.watch.attempt:
-            self.watch = Watch(self.watch.round, self.watch.since, attempt.number)
+        if attempt.number != (track := self.watch.track(shard)).attempt:
+            self.watch = self.watch.with_track(shard, Track(attempt.number, turn=track.turn))
         # The machine first: a runner that finishes and deletes itself must not pass for lost.
-        machine = self._observe(Resource.of(attempt))
+        machine = self._machine(last)
         if last.ending:
-            return Sight(history, machine, pending=self._pending(history))
+            return Sight(history, machine)
 
         markers = self.scope.files.markers(attempt.number)
         self._listen(attempt)
-        now = self.clock()
-        if self.watch.allocated_at is None and machine.phase in ("booting", "running"):
-            self.watch = replace(self.watch, allocated_at=now)
 
         def paths(kind: str) -> dict[int, str]:
             return {marker.worker: marker.path for marker in markers if marker.kind == kind}
 
-        def detail(found: dict[int, str], needed: int) -> str | None:
+        def word(found: dict[int, str], needed: int) -> Marker | None:
             if len(found) < needed:
                 return None
-            return self.scope.files.require(found[min(found)], Marker).detail
+            said = [self.scope.files.require(found[worker], Marker) for worker in sorted(found)]
+            return replace(said[0], troubled=any(marker.troubled for marker in said))
 
         started = len(paths("started")) >= attempt.workers
-        if not started:
-            # Silence counts only once every worker is up.
-            self.watch = replace(self.watch, heard_at=(now,) * attempt.workers)
-        busy = [at for worker, at in enumerate(self.watch.heard_at) if worker not in paths("done")]
-        done, failed = detail(paths("done"), attempt.workers), detail(paths("failed"), 1)
+        # Silence counts only once every worker is up, and while the store can be reached.
+        if not started or self.watch.blind_since is not None:
+            self._track(shard, heard_at=(self.clock(),) * attempt.workers)
+        heard_at = self.watch.track(shard).heard_at
+        busy = [at for worker, at in enumerate(heard_at) if worker not in paths("done")]
+        done, failed = word(paths("done"), attempt.workers), word(paths("failed"), 1)
         return Sight(history, machine, started, done, failed, min(busy, default=None))
 
-    def _pending(self, history: History) -> bool:
+    def _machine(self, entry: Entry) -> Observation:
+        """As it is, or as it last was if the cloud may not be asked yet."""
+        attempt = entry.attempt
+        seen = self._seen.get(attempt.number, Observation("unknown", releasable=False))
+        if not self._may_read(attempt.name, READS_OF_A_MACHINE if seen.may_be_up else 1):
+            return seen
+        seen = self._seen[attempt.number] = self._observe(Resource.of(attempt))
+        if self.watch.track(attempt.shard).allocated_at is None:
+            if seen.is_up:
+                self._track(attempt.shard, allocated_at=self.clock())
+            elif seen.phase == "queued":
+                self._track(attempt.shard, queued_at=self.clock())
+        return seen
+
+    def _pending(self, history: History) -> list[bool]:
+        """For each shard, whether it has anything left to run."""
+        if self._shares is None:
+            self._plan = self.scope.files.resolve(self._plan)
+            if not self._plan.is_resolved:
+                return [True] * self._plan.shards
+            self._shares = [{e.key for e in shard} for shard in shards_of(self._plan)]
         finished = settled(self.scope.files.outcomes(), history.round)
-        plan = self._plan = self.scope.files.resolve(self._plan)
-        return not plan.is_resolved or any(e.key not in finished for e in plan.experiments())
+        return [not share <= finished for share in self._shares]
 
     def _listen(self, attempt: Attempt) -> None:
         """Pass on the log that has arrived since the last look."""
-        cursors = list(self.watch.heartbeats) or [""] * attempt.workers
-        heard_at = list(self.watch.heard_at) or [self.clock()] * attempt.workers
+        track = self.watch.track(attempt.shard)
+        cursors = list(track.heartbeats) or [""] * attempt.workers
+        heard_at = list(track.heard_at) or [self.clock()] * attempt.workers
         for worker, cursor in enumerate(cursors):
             for path, log in self.scope.files.heartbeats(attempt.number, worker, cursor).items():
                 for line in log.splitlines():
                     self.log(line)
                 cursors[worker], heard_at[worker] = path, self.clock()
-        self.watch = replace(self.watch, heartbeats=tuple(cursors), heard_at=tuple(heard_at))
+        self._track(attempt.shard, heartbeats=tuple(cursors), heard_at=tuple(heard_at))
 
-    def _act(self, step: Start | End | Release) -> None:
-        if isinstance(step, Start):
-            self._start(step.attempt)
-        elif isinstance(step, End):
-            self._end(step)
-        elif (last := self.ledger.read().last) and last.ending:
-            self._release(Resource.of(last.attempt))
+    def _act(self, step: Action) -> None:
+        self._note_allocations()
+        match step:
+            case Begin():
+                self._begin()
+            case Open(attempt):
+                self._open(attempt)
+            case Start(attempt):
+                self._start(attempt)
+            case End(attempt, ending):
+                self._end(attempt, ending)
+            case Settle(entry):
+                self._settle(entry)
+            case Release(shard):
+                last = self._history.of_shard(shard).entries[-1]
+                self._release(shard, Resource.of(last.attempt))
+
+    def _pausing(self, pause: Pause) -> None:
+        self._note_allocations()
+
+    def _note_allocations(self) -> None:
+        """The last time in the queue, so that a late look cannot make a machine seem cheap."""
+        for entry in self._history.entries:
+            attempt, track = entry.attempt, self.watch.track(entry.attempt.shard)
+            if track.attempt == attempt.number and track.allocated_at and entry.allocated is None:
+                self.ledger.note_allocated(attempt, track.queued_at or attempt.created)
+
+    def _begin(self) -> None:
+        round = self._history.round
+        # A task that starts after its teardown has been cleared by hand.
+        if "closing" in self._history.notes:
+            self.ledger.note_round(round := round + 1, "opened", self.clock())
+        self.watch = replace(self.watch, round=round)
+
+    def _has_turn(self, shard: int) -> bool:
+        if (api := self.provisioner.api) is None:
+            return True
+        turns = Turns(self.scope.files.store, api, self.provisioner.poll_interval)
+        turn = self.watch.track(shard).turn
+        if turn is None or turns.is_over(turn, self.clock()):
+            self._track(shard, turn=(turn := turns.take(self.clock())))
+        return self.clock() >= turn
+
+    def _open(self, attempt: Attempt) -> None:
+        """All that others need in order to find a machine is written before it is asked for."""
+        if attempt.number == 1:
+            rentals.register(self.scope, self._plan)
+        if self._has_turn(attempt.shard):
+            booking = Booking(attempt, self._policy.terms.hourly)
+            if booked := self.bookings.book(self.limits, self._plan.cost_share, booking):
+                self.ledger.add(booked)
 
     def _start(self, attempt: Attempt) -> None:
-        # The ledger comes first, so that no crash can leave a machine that nobody knows of.
-        if not self.ledger.add(attempt):
+        if not self._has_turn(attempt.shard):
             return
-        if attempt.number != self.watch.attempt:
-            self.watch = Watch(self.watch.round, self.watch.since, attempt.number)
+        self._track(attempt.shard, turn=None)
         self.log(f"Attempt {attempt.number}: {attempt.name} in {attempt.zone} ({attempt.capacity})")
         if url := self.provisioner.console_url(Resource.of(attempt)):
             self.log(url)
@@ -122,15 +216,24 @@ class Holding(Driver):
             self.provisioner.start(attempt)
         except ProvisionError as error:
             if error.cause == "slow_down":
-                self._note_action(str(error))
+                self._note_action(attempt.shard, str(error))
             else:
-                self._end(End(attempt, error.cause, str(error)))
+                self._end(attempt, Ending(error.cause, str(error), self.clock()))
         else:
             self.ledger.note_requested(attempt, self.clock())
+            # Another task may have ended the attempt, and found nothing, while this one was asking.
+            if self.ledger.has_ended(attempt):
+                self._release(attempt.shard, Resource.of(attempt))
 
-    def _end(self, step: End) -> None:
-        self.log(f"Attempt {step.attempt.number} ended: {step.cause}. {step.detail}".strip())
-        self.ledger.end(step.attempt, Ending(step.cause, step.detail, self.clock()))
-        # Billing stops sooner than if this waited for the teardown task to be scheduled.
-        self.watch = replace(self.watch, acted_at=None, actions=0)
-        self._release(Resource.of(step.attempt))
+    def _end(self, attempt: Attempt, ending: Ending) -> None:
+        self.log(f"Attempt {attempt.number} ended: {ending.cause}. {ending.detail}".strip())
+        resource = Resource.of(attempt)
+        if ending.held_until:
+            ending = replace(ending, reach=self.provisioner.how_to_reach(resource))
+        self.ledger.end(attempt, ending)
+        self._track(attempt.shard, acted_at=None, actions=0)
+        if ending.held_until:
+            self.log(f"Holding it until {timestamp(ending.held_until)}: {ending.reach}")
+        else:
+            # Billing stops sooner than if this waited for the teardown task to be scheduled.
+            self._release(attempt.shard, resource)

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import random
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from accelbench_provider.wire.ledger import Cause
+from accelbench_provider.errors import FormatError, StoreDenied, StoreError
+from accelbench_provider.wire.ledger import Ending, Entry
 from accelbench_provider.wire.markers import Attempt
 
 # What `provision`, `run` and `teardown` each wait for.
 Goal = Literal["started", "finished", "gone"]
 
+# How long the results location may be out of reach before a task gives up.
+STORE_PATIENCE = 3 * 3600.0
+
 
 @dataclass(frozen=True)
-class Watch:
-    """What has been seen, timed on the observer's own clock.
+class Track:
+    """What has been seen of one shard's last attempt."""
 
-    It passes between a task and its trigger. Losing it only restarts the timers: the attempt's
-    absolute expiry still holds.
-    """
-
-    round: int
-    since: float
     attempt: int = 0
+    # When it was last seen in the queue, and first seen out of it.
+    queued_at: float | None = None
     allocated_at: float | None = None
     # For each worker, its last heartbeat's path and when that was seen.
     heartbeats: tuple[str, ...] = ()
@@ -31,6 +32,35 @@ class Watch:
     actions: int = 0
     # What went wrong with the last action, for the message if time runs out.
     trouble: str = ""
+    # Since when the fleet's limits have held its next attempt back.
+    stalled_at: float | None = None
+    # From when it may ask the cloud for a machine.
+    turn: float | None = None
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What has been seen, timed on the observer's own clock.
+
+    It passes between a task and its trigger. Losing it only restarts the timers: each attempt's
+    absolute expiry still holds.
+    """
+
+    since: float
+    # 0 until the task has begun.
+    round: int = 0
+    tracks: tuple[Track, ...] = ()
+    # Since when the results location has been out of reach.
+    blind_since: float | None = None
+
+    def track(self, shard: int) -> Track:
+        return self.tracks[shard] if shard < len(self.tracks) else Track()
+
+    def with_track(self, shard: int, track: Track) -> Watch:
+        count = max(len(self.tracks), shard + 1)
+        return replace(
+            self, tracks=tuple(track if n == shard else self.track(n) for n in range(count))
+        )
 
 
 @dataclass(frozen=True)
@@ -51,31 +81,67 @@ class GiveUp:
 
 
 @dataclass(frozen=True)
+class Begin:
+    """Do what a task does when it starts, as against when it resumes."""
+
+
+@dataclass(frozen=True)
+class Open:
+    """Book an attempt, and enter it in the ledger."""
+
+    attempt: Attempt
+
+
+@dataclass(frozen=True)
 class Start:
+    """Ask the cloud for an attempt's machine."""
+
     attempt: Attempt
 
 
 @dataclass(frozen=True)
 class End:
     attempt: Attempt
-    cause: Cause
-    detail: str = ""
+    ending: Ending
 
 
 @dataclass(frozen=True)
 class Release:
-    pass
+    shard: int = 0
+
+
+@dataclass(frozen=True)
+class Settle:
+    """An attempt's machine is gone: record what it used, and free what was booked for it."""
+
+    entry: Entry
 
 
 Pause = Wait | Reached | GiveUp
-Step = Pause | Start | End | Release
+Action = Begin | Open | Start | End | Release | Settle
+Step = Pause | Action
 
 
-def backoff(count: int, first: float) -> float:
-    """The pause after `count` tries in a row: doubling, up to 32 times the first."""
-    return first * 2.0 ** min(max(count - 1, 0), 5)
+def backoff(count: int, first: float, seed: str) -> float:
+    """The pause after `count` tries in a row: doubling, up to 32 times the first.
+
+    The seed spreads out targets that were refused together, and keeps each one's answer steady.
+    """
+    jitter = random.Random(f"{seed}/{count}").uniform(0.75, 1.25)
+    return jitter * first * 2.0 ** min(max(count - 1, 0), 5)
 
 
-def next_action_at(watch: Watch, first: float) -> float:
+def next_action_at(track: Track, first: float, seed: str) -> float:
     """When a start or a release that did not take effect may be repeated."""
-    return 0.0 if watch.acted_at is None else watch.acted_at + backoff(watch.actions, first)
+    return 0.0 if track.acted_at is None else track.acted_at + backoff(track.actions, first, seed)
+
+
+def wait_out(error: StoreError, watch: Watch, now: float) -> tuple[Wait | GiveUp, Watch]:
+    """What to do about a store that failed. Raises the error if waiting cannot mend it."""
+    if isinstance(error, StoreDenied | FormatError):
+        raise error
+    since = now if watch.blind_since is None else watch.blind_since
+    watch = replace(watch, blind_since=since)
+    if now >= since + STORE_PATIENCE:
+        return GiveUp(f"the results location stayed out of reach: {error}"), watch
+    return Wait(f"the results location is out of reach: {error}", since + STORE_PATIENCE), watch

@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from airflow.providers.common.compat.sdk import AirflowFailException, BaseOperator, conf
 
-from accelbench_provider.errors import AccelbenchError, FormatError, SpecError
+from accelbench_provider.errors import (
+    AccelbenchError,
+    FormatError,
+    SpecError,
+    StoreDenied,
+    StoreError,
+)
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.spec.form import Group
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.wire.layout import GroupFiles
 
+T = TypeVar("T")
+
 RETRIES = 3
 RETRY_DELAY = timedelta(seconds=15)
 QUICK_TASK_TIMEOUT = timedelta(minutes=15)
+STORE_PATIENCE = 600.0
 
 
 class TaskFailed(AccelbenchError, AirflowFailException):
@@ -32,6 +42,23 @@ def final_errors() -> Iterator[None]:
         yield
     except (SpecError, FormatError) as error:
         raise TaskFailed(str(error)) from None
+
+
+def configured_settings() -> Settings:
+    return Settings.from_configuration(lambda key: conf.get("accelbench", key, fallback=None))
+
+
+def outlasting(work: Callable[[], T], log: Callable[[str], None]) -> T:
+    """Repeat a quick task's work while the store is out of reach. Its retries come on top."""
+    deadline = time.monotonic() + STORE_PATIENCE
+    while True:
+        try:
+            return work()
+        except StoreError as error:
+            if isinstance(error, StoreDenied | FormatError) or time.monotonic() >= deadline:
+                raise
+            log(f"{error} Trying again.")
+            time.sleep(RETRY_DELAY.total_seconds())
 
 
 class GroupOperator(BaseOperator):
@@ -52,10 +79,7 @@ class GroupOperator(BaseOperator):
         return AirflowCredentials()
 
     def resolve_settings(self) -> Settings:
-        configured = Settings.from_configuration(
-            lambda key: conf.get("accelbench", key, fallback=None)
-        )
-        return self.benchmark_settings.over(configured)
+        return self.benchmark_settings.over(configured_settings())
 
     def locate(self, context: Any, settings: Settings) -> tuple[Run, GroupFiles]:
         dag_run = context["dag_run"]

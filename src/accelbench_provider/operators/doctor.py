@@ -5,13 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from airflow.providers.common.compat.sdk import BaseOperator, conf
+from airflow.providers.common.compat.sdk import BaseOperator
 
 from accelbench_provider.hooks.credentials import AirflowCredentials
-from accelbench_provider.operators.base import TaskFailed, final_errors
+from accelbench_provider.operators.base import TaskFailed, configured_settings, final_errors
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import Group, apply_form
-from accelbench_provider.spec.settings import Settings
 
 
 class DoctorOperator(BaseOperator):
@@ -27,9 +26,7 @@ class DoctorOperator(BaseOperator):
 
         with final_errors():
             fleet = load_fleet(Path(self.fleet))
-            settings = fleet.settings.over(
-                Settings.from_configuration(lambda key: conf.get("accelbench", key, fallback=None))
-            )
+            settings = fleet.settings.over(configured_settings())
             groups = [Group(fleet.workloads, target) for target in fleet.targets]
             selections = apply_form(groups, {}, settings.default_models)
         findings = []

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 from datetime import timedelta
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from accelbench_provider.errors import StoreError
-from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
+from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors, outlasting
 from accelbench_provider.operators.links import ConsoleLink, ResultsLink
 from accelbench_provider.operators.outcome import judge_aloud
 from accelbench_provider.wire import codec
@@ -43,35 +42,38 @@ class WaitingOperator(GroupOperator):
         """Called once the goal is reached."""
 
     def _errand(self, context: Any) -> Errand:
+        from accelbench_provider.lifecycle.budget import Limits
+        from accelbench_provider.lifecycle.steps import Watch
         from accelbench_provider.triggers.errand import Errand
 
         settings = self.resolve_settings()
         run, files = self.locate(context, settings)
-        try:
-            plan = files.plan()
-            installation, target = plan.installation, plan.target_spec
-        except StoreError:
-            if self.goal != "gone":
-                raise
-            group = self.benchmark_group
-            resolved = group.target.resolved(settings, group.workloads)
-            installation, target = run.installation, resolved.model_dump(mode="json")
+        installation, target = run.installation, dict[str, Any]()
+        if self.goal == "gone":
+            try:
+                plan = files.plan()
+                installation, target = plan.installation, plan.target_spec
+            except StoreError:
+                group = self.benchmark_group
+                target = group.target.resolved(settings, group.workloads).model_dump(mode="json")
         ResultsLink.persist(context, files)
         reach = (settings.connection, settings.impersonation_chain)
-        return Errand(self.goal, files.url(PLAN), installation, target, *reach)
+        limits = Limits(settings.max_cost, settings.max_machines)
+        watch = Watch(time.time())
+        return Errand(self.goal, files.url(PLAN), watch, installation, target, *reach, limits)
 
     def _pursue(self, context: Any, errand: Errand) -> None:
         from accelbench_provider.lifecycle.steps import GiveUp, Wait
+        from accelbench_provider.triggers.errand import Pursuit
         from accelbench_provider.triggers.watch import WatchTrigger
 
-        driver = errand.driver(lambda line: self.log.info("%s", line))
-        interval = driver.provisioner.poll_interval
-        pause = driver.advance()
-        ConsoleLink.persist(context, driver.console_url())
+        pursuit = Pursuit(errand, lambda line: self.log.info("%s", line))
+        pause = pursuit.advance()
+        ConsoleLink.persist(context, pursuit.driver.console_url() if pursuit.driver else None)
         if isinstance(pause, Wait) and self._can_defer():
-            errand = replace(errand, watch=driver.watch)
+            text = codec.encode(pursuit.errand).decode()
             self.defer(
-                trigger=WatchTrigger(codec.encode(errand).decode(), pause.until, interval),
+                trigger=WatchTrigger(text, pause.until, pursuit.poll_interval),
                 method_name="execute_complete",
                 timeout=timedelta(seconds=max(pause.until - time.time(), 0) + DEFERRAL_MARGIN),
             )
@@ -79,11 +81,11 @@ class WaitingOperator(GroupOperator):
         while isinstance(pause, Wait):
             if pause.reason != said:
                 self.log.info("Waiting: %s", said := pause.reason)
-            time.sleep(interval)
-            pause = driver.advance()
+            time.sleep(max(min(pursuit.poll_interval, pause.until - time.time()), 0))
+            pause = pursuit.advance()
         if isinstance(pause, GiveUp):
             raise TaskFailed(pause.reason)
-        self.reached(context)
+        outlasting(lambda: self.reached(context), self.log.warning)
 
     def _can_defer(self) -> bool:
         if self.resolve_settings().deferrable is False:

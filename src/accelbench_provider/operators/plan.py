@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException
@@ -41,23 +42,30 @@ class PlanOperator(GroupOperator):
                 raise SpecError(f"{error} Mend that, or choose another results location.") from None
             if files.get(PLAN, Plan) is None:
                 files.put(
-                    PLAN, self._plan(self._selection(context, settings), settings, run, files)
+                    PLAN, self._plan(self._selections(context, settings), settings, run, files)
                 )
             plan = files.plan()
         count = len(plan.experiments()) if plan.is_resolved else "its checkout's"
         self.log.info("Run %s has %s experiments on this target: %s", run.id, count, files.url())
         ResultsLink.persist(context, files)
 
-    def _plan(self, selection: Selection, settings: Settings, run: Run, files: GroupFiles) -> Plan:
+    def _plan(
+        self, selections: dict[str, Selection], settings: Settings, run: Run, files: GroupFiles
+    ) -> Plan:
+        from accelbench_provider.lifecycle.budget import cost_shares
         from accelbench_provider.provisioners import provisioner_for
         from accelbench_provider.provisioners.base import ProvisionError, Scope
+        from accelbench_provider.results.usage import earlier_durations
 
+        selection = selections[files.target]
         if selection.skipped:
             raise AirflowSkipException(f"{files.target} is skipped: {selection.skipped}.")
         target = selection.target.resolved(settings, selection.workloads)
         plan = make_plan(
             run, selection.workloads, target, selection.smoke, self.credentials.emulated
         )
+        share = cost_shares(selections, settings)[files.target]
+        plan = replace(plan, cost_share=share, durations=earlier_durations(files, plan))
         try:
             return provisioner_for(target, Scope(run.installation, files, self.credentials)).check(
                 plan
@@ -67,7 +75,7 @@ class PlanOperator(GroupOperator):
                 raise SpecError(str(error)) from None
             raise
 
-    def _selection(self, context: Any, settings: Settings) -> Selection:
+    def _selections(self, context: Any, settings: Settings) -> dict[str, Selection]:
         groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]
         given = dict(context["dag_run"].conf or {})
         refuse = refuse_unknown_keys if self.has_form else refuse_near_misses
@@ -81,7 +89,7 @@ class PlanOperator(GroupOperator):
                     f"{later} comes after {label} in this DAG, and would be skipped along with it. "
                     f"Run {label} too, or set the trigger_rule of {later}.plan to none_failed."
                 )
-        return selections[label]
+        return selections
 
     def _skipped_with_it(self) -> list[str]:
         later = (task for task in self.get_flat_relatives() if isinstance(task, PlanOperator))

@@ -92,11 +92,22 @@ class Observation:
     # False while a release would be refused, or is under way.
     releasable: bool = True
 
+    @property
+    def is_up(self) -> bool:
+        return self.phase in ("booting", "running")
+
+    @property
+    def may_be_up(self) -> bool:
+        return self.is_up or self.phase == "unknown"
+
 
 class Provisioner(Protocol):
     """Each verb returns quickly, may be repeated, and raises only `ProvisionError`."""
 
     poll_interval: float
+    # Names the limit on requests that it shares with other targets, if there is one.
+    api: str | None
+    is_emulated: bool
 
     def check(self, plan: Plan) -> Plan:
         """Find what can be found before renting, raising `SpecError`, and pin what could move."""
@@ -115,6 +126,9 @@ class Provisioner(Protocol):
 
     def console_url(self, resource: Resource) -> str | None:
         """Where a person can look at it."""
+
+    def how_to_reach(self, resource: Resource) -> str:
+        """What a person types to get a shell on it."""
 
     def owned(self) -> list[Owned]:
         """Whatever carries this installation's label."""

@@ -41,6 +41,8 @@ _RUNNER = "accelbench_provider.runner"
 
 class LocalProvisioner:
     poll_interval = 1.0
+    api: str | None = None
+    is_emulated = False
 
     def __init__(self, target: Local, scope: Scope) -> None:
         self._target = target
@@ -109,6 +111,9 @@ class LocalProvisioner:
 
     def console_url(self, resource: Resource) -> None:
         return None
+
+    def how_to_reach(self, resource: Resource) -> str:
+        return f"its caches and console.log are in {self._folder(resource)} on {resource.zone}"
 
     def owned(self) -> list[Owned]:
         found = {

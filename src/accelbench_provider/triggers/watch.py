@@ -5,25 +5,30 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
 from accelbench_provider.errors import AccelbenchError, FormatError, SpecError
-from accelbench_provider.lifecycle.driver import Driver
+from accelbench_provider.lifecycle.pacing import ReadPacer
 from accelbench_provider.lifecycle.steps import Wait
-from accelbench_provider.triggers.errand import Errand
+from accelbench_provider.triggers.errand import Errand, Pursuit
 from accelbench_provider.wire import codec
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_PACER = ReadPacer()
+# Their own, so that a slow cloud starves nobody else's triggers. More would crowd the event loop
+# out of the interpreter.
+_THREADS = ThreadPoolExecutor(8, "accelbench")
+
 
 def _in_thread(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
     # Only from asgiref's threads can Airflow 3 fetch a connection over the triggerer's event loop.
-    return sync_to_async(function, thread_sensitive=False)
+    return sync_to_async(function, thread_sensitive=False, executor=_THREADS)
 
 
 class WatchTrigger(BaseTrigger):
@@ -46,15 +51,13 @@ class WatchTrigger(BaseTrigger):
         }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        errand = codec.decode(Errand, self.errand.encode(), "the trigger's errand")
-        driver: Driver | None = None
         lines: list[str] = []
-        said = ""
-        while time.time() < self.deadline:
-            await asyncio.sleep(self.poll_interval)
+        errand = codec.decode(Errand, self.errand.encode(), "the trigger's errand")
+        pursuit, said = Pursuit(errand, lines.append, _PACER), ""
+        while (left := self.deadline - time.time()) > 0:
+            await asyncio.sleep(min(self.poll_interval, left))
             try:
-                driver = driver or await _in_thread(errand.driver)(lines.append)
-                step = await _in_thread(driver.look)()
+                step = await _in_thread(pursuit.look)()
             except (SpecError, FormatError) as error:
                 # Waiting will not mend this. The task may see more than the triggerer can.
                 self.log.warning("%s", error)
@@ -68,6 +71,4 @@ class WatchTrigger(BaseTrigger):
                 break
             if step.reason != said:
                 self.log.info("Waiting: %s", said := step.reason)
-        if driver:
-            errand = replace(errand, watch=driver.watch)
-        yield TriggerEvent(codec.encode(errand).decode())
+        yield TriggerEvent(codec.encode(pursuit.errand).decode())

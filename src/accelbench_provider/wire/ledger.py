@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeVar, cast
 
 from accelbench_provider.wire.layout import GroupFiles, attempt_path
 from accelbench_provider.wire.markers import Attempt, Marker
+
+T = TypeVar("T")
 
 Cause = Literal[
     "done",
@@ -32,6 +34,30 @@ class Ending:
     cause: Cause
     detail: str
     time: float
+    # Whether the machine was still up, and so being billed.
+    was_running: bool = False
+    # Until when it is kept for debugging, and how a person gets to it.
+    held_until: float | None = None
+    reach: str = ""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Seconds, and US dollars at list price. Idle is from the runner's end until it was gone."""
+
+    queue: float
+    boot: float
+    run: float
+    idle: float
+    cost: float
+
+    @property
+    def billed(self) -> float:
+        return self.boot + self.run + self.idle
+
+    def __str__(self) -> str:
+        times = f"queue {self.queue:,.0f} s, boot {self.boot:,.0f} s, run {self.run:,.0f} s"
+        return f"{times}, idle {self.idle:,.0f} s" + f", about ${self.cost:,.2f}" * bool(self.cost)
 
 
 @dataclass(frozen=True)
@@ -39,6 +65,10 @@ class Entry:
     attempt: Attempt
     requested: bool = False
     ending: Ending | None = None
+    # When it left the queue.
+    allocated: float | None = None
+    # Written once its machine has been seen to be gone.
+    usage: Usage | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +76,15 @@ class History:
     entries: tuple[Entry, ...] = ()
     round: int = 1
     notes: frozenset[str] = frozenset()
+    # Attempts are numbered across shards, so two tasks can never both add the next.
+    next_number: int = 1
+
+    def of_shard(self, shard: int) -> History:
+        return replace(self, entries=tuple(e for e in self.entries if e.attempt.shard == shard))
+
+    @property
+    def live(self) -> Entry | None:
+        return self.last if self.last and self.last.ending is None else None
 
     @property
     def last(self) -> Entry | None:
@@ -60,18 +99,18 @@ class History:
 class Ledger:
     files: GroupFiles
     # Objects never change, so each is read once however often the ledger is polled.
-    _attempts: dict[int, Attempt] = field(default_factory=dict)
-    _endings: dict[int, Ending] = field(default_factory=dict)
+    _known: dict[str, Any] = field(default_factory=dict)
 
     def read(self) -> History:
-        paths = self.files.paths("ledger")
+        paths = set(self.files.paths("ledger"))
         numbers = sorted(int(match[1]) for match in map(_ENTRY.fullmatch, paths) if match)
         notes = [(int(match[1]), match[2]) for match in map(_ROUND.fullmatch, paths) if match]
         round = max((number for number, _ in notes), default=1)
         return History(
-            entries=tuple(self._entry(number, set(paths)) for number in numbers),
+            entries=tuple(self._entry(number, paths) for number in numbers),
             round=round,
             notes=frozenset(note for number, note in notes if number == round),
+            next_number=max(numbers, default=0) + 1,
         )
 
     def add(self, attempt: Attempt) -> bool:
@@ -80,6 +119,12 @@ class Ledger:
 
     def note_requested(self, attempt: Attempt, now: float) -> None:
         self.files.put(attempt_path(attempt.number, "requested"), Marker(now))
+
+    def note_allocated(self, attempt: Attempt, time: float) -> None:
+        self.files.put(attempt_path(attempt.number, "allocated"), Marker(time))
+
+    def note_usage(self, attempt: Attempt, usage: Usage) -> None:
+        self.files.put(attempt_path(attempt.number, "usage"), usage)
 
     def end(self, attempt: Attempt, ending: Ending) -> None:
         self.files.put(attempt_path(attempt.number, "ended"), ending)
@@ -91,10 +136,20 @@ class Ledger:
         self.files.put(f"ledger/round-{round:04}.{note}.json", Marker(now))
 
     def _entry(self, number: int, paths: set[str]) -> Entry:
-        if number not in self._attempts:
-            self._attempts[number] = self.files.require(attempt_path(number), Attempt)
-        ended = attempt_path(number, "ended")
-        if ended in paths and number not in self._endings:
-            self._endings[number] = self.files.require(ended, Ending)
-        requested = attempt_path(number, "requested") in paths
-        return Entry(self._attempts[number], requested, self._endings.get(number))
+        def note(name: str, kind: type[T]) -> T | None:
+            path = attempt_path(number, name)
+            return self._read(path, kind) if path in paths else None
+
+        allocated = note("allocated", Marker)
+        return Entry(
+            self._read(attempt_path(number), Attempt),
+            attempt_path(number, "requested") in paths,
+            note("ended", Ending),
+            allocated.time if allocated else None,
+            note("usage", Usage),
+        )
+
+    def _read(self, path: str, kind: type[T]) -> T:
+        if path not in self._known:
+            self._known[path] = self.files.require(path, kind)
+        return cast(T, self._known[path])

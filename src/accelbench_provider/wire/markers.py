@@ -28,6 +28,8 @@ class Attempt:
     workers: int = 1
     # When to leave this queue for the next zone or kind of capacity, if there is another.
     move_on_at: float | None = None
+    # The end of `queue_timeout`, which one search for capacity shares between its attempts.
+    give_up_at: float | None = None
     shard: int = 0
     # How long the machine is kept if it fails. `expires` allows for that.
     hold: float = 0.0

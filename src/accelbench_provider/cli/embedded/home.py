@@ -33,6 +33,7 @@ class Order:
     time: str
     targets: tuple[str, ...]
     working_folder: str
+    longest_queue: float | None
     emulated: bool
 
 

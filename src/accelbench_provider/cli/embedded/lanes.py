@@ -13,7 +13,7 @@ import sqlite3
 import sys
 import threading
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,9 @@ def load_dag() -> Any:
     fleet = parse_fleet(parse_document((folder / home.FLEET).read_bytes(), order.fleet))
     # A model function may also live where the command was typed.
     targets = tuple(target.anchored(Path(order.working_folder)) for target in fleet.targets)
+    if order.longest_queue:
+        limit = timedelta(seconds=order.longest_queue)
+        targets = tuple(t.changed(queue_timeout=min(t.queue_timeout, limit)) for t in targets)
     dag = build_dag(replace(fleet, targets=targets), **order.settings)
     dag.fileloc = str(folder / "dags" / "fleet.py")
     return dag

@@ -24,15 +24,16 @@ _FAMILIES: tuple[tuple[Cause, str], ...] = (
     ("no_capacity", r"lack of capacity|not have enough resources"),
     # A zone that is closed to the project, where another may be open.
     ("no_capacity", r"not found or access is unauthorized"),
+    ("zero_quota", r"quota.*limit:? 0(\.0+)?(?![\d.]*\d)"),
     ("no_quota", r"quota limit|quota '[^']*'|quota.exceeded|exceeded quota|IN_USE_ADDRESSES"),
     ("no_quota", r"insufficient (\w+ )*quota"),
-    ("lost", r"state:? PREEMPTED"),
+    ("preempted", r"state:? PREEMPTED"),
 )
 _PASSING_STATUSES = (408, 429, 499, 500, 502, 503, 504)
 
 
 def cause_of(text: str, otherwise: Cause) -> Cause:
-    return next((c for c, pattern in _FAMILIES if re.search(pattern, text, re.I)), otherwise)
+    return next((c for c, pattern in _FAMILIES if re.search(pattern, text, re.I | re.S)), otherwise)
 
 
 def refusal(doing: str, status: int | None, text: str) -> ProvisionError:

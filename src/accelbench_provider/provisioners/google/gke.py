@@ -38,6 +38,8 @@ class GkeProvisioner:
         self._pools = Pools(target, scope, self._access)
         self._namespace = target.namespace
         self.poll_interval = self._access.poll_interval
+        self.api: str | None = f"container/{target.project}"
+        self.is_emulated = self._access.emulated
 
     @functools.cached_property
     def _api(self) -> KubernetesApi:
@@ -153,6 +155,14 @@ class GkeProvisioner:
         return (
             f"https://console.cloud.google.com/kubernetes/job/{self._target.cluster}/"
             f"{self._namespace}/{resource.name}/details?project={self._target.project}"
+        )
+
+    def how_to_reach(self, resource: Resource) -> str:
+        location, _, name = str(self._target.cluster).partition("/")
+        return (
+            f"gcloud container clusters get-credentials {name} --location {location} "
+            f"--project {self._target.project} && "
+            f"kubectl exec -it -n {self._namespace} job/{resource.name} -- bash"
         )
 
     def owned(self) -> list[Owned]:

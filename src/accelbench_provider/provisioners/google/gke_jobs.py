@@ -13,6 +13,7 @@ from accelbench_provider.spec.targets import GkePool
 from accelbench_provider.spec.targets.gke import AUTOPILOT
 from accelbench_provider.spec.targets.google import in_zone
 from accelbench_provider.wire.layout import PLAN
+from accelbench_provider.wire.ledger import Cause
 from accelbench_provider.wire.markers import Attempt
 
 Json = dict[str, Any]
@@ -29,6 +30,7 @@ _LASTING_PULL_ERROR = re.compile(
 # Gigabytes for compile caches. Autopilot evicts a pod that uses more than it asked for.
 _AUTOPILOT_SCRATCH = 10
 _DISRUPTIONS = ("Evicted", "NodeLost", "NodeShutdown", "Shutdown", "Terminated", "Preempting")
+_OWN_DOING = re.compile(r"low on resource|exceeds the|exceeded its|Pressure")
 # Ended by SIGKILL or SIGTERM: by the node, since the runner never does that to itself.
 _SIGNALLED = (137, 143)
 
@@ -115,10 +117,12 @@ def read_pod(pod: Json, unscheduled: Phase) -> Observation:
     containers: list[Json] = status.get("containerStatuses") or [{}]
     state = containers[0].get("state", {})
     # Checked first: a preempted container's exit status looks like a crash.
-    if disruption := _condition(pod, "DisruptionTarget"):
-        return Observation("broken", f"the pod was disrupted: {_said(disruption)}")
-    if status.get("reason") in _DISRUPTIONS:
-        return Observation("broken", f"the pod was disrupted: {_said(status)}")
+    disruption = _condition(pod, "DisruptionTarget")
+    if disruption or status.get("reason") in _DISRUPTIONS:
+        said = _said(disruption or status)
+        # A pod that is evicted for filling the node's memory or disk has itself to blame.
+        cause: Cause = "lost" if _OWN_DOING.search(said) else "preempted"
+        return Observation("broken", f"the pod was disrupted: {said}", cause)
     if pod["metadata"].get("deletionTimestamp"):
         return Observation("broken", "the pod was deleted")
     if ended := state.get("terminated"):

@@ -33,6 +33,7 @@ from accelbench_provider.wire.plan import Plan
 from accelbench_provider.wire.stores import split_bucket_url
 
 BOOT_SCRIPT = Path(__file__).with_name("tpu_boot.sh")
+PAGE = 500
 
 # A node in any other state but READY will not come back by itself.
 _MAY_RECOVER = ("CREATING", "STARTING", "RESTARTING", "REPAIRING", "UNKNOWN", "STATE_UNSPECIFIED")
@@ -45,6 +46,8 @@ class TpuProvisioner:
         self._scope = scope
         self._access = scope.credentials.google(target.connection, target.impersonation_chain)
         self.poll_interval = self._access.poll_interval
+        self.api: str | None = f"tpu/{target.project}"
+        self.is_emulated = self._access.emulated
 
     @functools.cached_property
     def _client(self) -> tpu_v2.TpuClient:
@@ -96,7 +99,8 @@ class TpuProvisioner:
             is_preempted = queued.state.state_initiator.name == "SERVICE"
             detail = "the TPU was preempted" if is_preempted else "the TPU was deleted"
             phase: Any = "broken" if is_preempted else "deleting"
-            return Observation(phase, detail, releasable=state == "SUSPENDED")
+            cause = "preempted" if is_preempted else "lost"
+            return Observation(phase, detail, cause, releasable=state == "SUSPENDED")
         if state == "DELETING":
             return Observation("deleting", "the TPU was deleted", releasable=False)
         # Making the VMs can take hours, is not billed, and cannot be interrupted.
@@ -114,11 +118,19 @@ class TpuProvisioner:
             f"?project={self._target.project}"
         )
 
+    def how_to_reach(self, resource: Resource) -> str:
+        tunnel = "" if self._target.external_ips else " --tunnel-through-iap"
+        return (
+            f"gcloud {'alpha ' * bool(tunnel)}compute tpus tpu-vm ssh {resource.name} "
+            f"--zone {resource.zone} --project {self._target.project}{tunnel}, and there: "
+            "sudo docker exec -it accelbench bash, or read /var/lib/accelbench/boot.log"
+        )
+
     def owned(self) -> list[Owned]:
         found, unreachable = [], set()
         with translated(f"list the TPUs of {self._target.project}"):
             listing = self._client.list_queued_resources(
-                parent=self._parent("-"), timeout=CALL_TIMEOUT
+                {"parent": self._parent("-"), "page_size": PAGE}, timeout=CALL_TIMEOUT
             )
             for page in listing.pages:
                 unreachable |= {place.rpartition("/")[2] for place in page.unreachable}
@@ -159,6 +171,8 @@ class TpuProvisioner:
             return Observation("broken", "the TPU's node is gone")
         if node.state.name in _MAY_RECOVER:
             return Observation("booting", f"the node is {node.state.name}")
+        if node.state.name == "PREEMPTED":
+            return Observation("broken", "the TPU was preempted", "preempted")
         if node.state.name != "READY":
             return Observation("broken", f"the node is {node.state.name}")
         # Whether custom guest attributes work on every TPU is not documented.
@@ -231,6 +245,7 @@ class TpuProvisioner:
         data = {
             "resource": self._name(Resource.of(attempt)),
             "deadline": int(attempt.self_delete_at),
+            "hold": int(attempt.hold),
             "patience": int(self._access.patience),
             "image": self._target.image,
             "plan": files.url(PLAN),

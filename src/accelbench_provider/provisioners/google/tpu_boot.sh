@@ -76,6 +76,7 @@ fail() {
       "$metadata/instance/guest-attributes/accelbench/failure" >>"$log" 2>&1
     sleep "$patience"
   fi
+  sleep "$hold"
   delete_self "it failed"
 }
 
@@ -116,6 +117,7 @@ pause=$((patience / 30 + 1))
   delete_self "it is out of time"
 ) &
 
+hold=$(ask attributes/accelbench-hold)
 image=$(ask attributes/accelbench-image)
 plan=$(ask attributes/accelbench-plan)
 bucket=$(ask attributes/accelbench-bucket)

@@ -21,6 +21,8 @@ class Target(Spec):
 
     # Whether checking it takes a call to another machine.
     is_remote: ClassVar[bool] = True
+    # The keys that decide which resources a listing finds.
+    place_keys: ClassVar[tuple[str, ...]] = ()
 
     name: Label | None = None
     release: Release | None = None
@@ -52,6 +54,11 @@ class Target(Spec):
         """The most that an hour can cost, in US dollars."""
         raise NotImplementedError
 
+    @property
+    def place(self) -> tuple[str, ...]:
+        """The same for resolved targets whose machines one listing finds."""
+        return (type(self).__name__, *(str(getattr(self, key)) for key in self.place_keys))
+
     def price_of(self, capacity: str) -> float:
         """What an hour is likely to cost on one kind of capacity."""
         return self.hourly_price
@@ -60,6 +67,12 @@ class Target(Spec):
     def chips_per_host(self) -> int | None:
         """None if only the machine can tell."""
         return None
+
+    def timeout_of(self, workload: Workload) -> float:
+        return (self.workload_timeout or workload.timeout).total_seconds()
+
+    def shard_count(self, workloads: Sequence[Workload]) -> int:
+        return self.shards or max(workload.shards for workload in workloads)
 
     def describe(self) -> dict[str, str | None]:
         """What `accelbench plan` says of it."""
@@ -74,4 +87,7 @@ class Target(Spec):
 
     def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> Target:
         """The target with all that it leaves to the settings and the catalog filled in."""
+        return self.with_hold(settings)
+
+    def with_hold(self, settings: Settings) -> Target:
         return self.changed(hold=settings.hold) if self.hold is None and settings.hold else self

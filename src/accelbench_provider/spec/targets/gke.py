@@ -67,6 +67,7 @@ class GkePool(GoogleTarget):
     """A Job on a node pool that is made for it, or with `node_pool` on one that exists."""
 
     positional: ClassVar[str] = "gpu"
+    place_keys: ClassVar[tuple[str, ...]] = ("project", "connection", "cluster", "namespace")
 
     gpu: str
     count: Count = 1
@@ -160,6 +161,10 @@ class GkePool(GoogleTarget):
     @property
     def hourly_price(self) -> float:
         return self.hardware.price
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        return (*super().place, "Jobs" if self.node_pool else "Jobs and pools")
 
     def price_of(self, capacity: str) -> float:
         return (self.hardware.spot_price if capacity == "spot" else None) or self.hourly_price

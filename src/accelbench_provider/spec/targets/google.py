@@ -129,7 +129,7 @@ class GoogleTarget(Target):
         if build := self.build(workloads):
             image = build.image(settings.require("image_repository"), image_name(workloads))
         return self.changed(
-            hold=super().resolved(settings, workloads).hold,
+            hold=self.with_hold(settings).hold,
             project=self.project or settings.require("project"),
             connection=self.connection or settings.connection,
             impersonation_chain=self.impersonation_chain or settings.impersonation_chain,

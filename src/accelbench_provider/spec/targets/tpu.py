@@ -38,6 +38,7 @@ class TpuVm(GoogleTarget):
     """A TPU, rented as a queued resource: `TpuVm("v4-8", zones=["us-central2-b"])`."""
 
     positional: ClassVar[str] = "tpu"
+    place_keys: ClassVar[tuple[str, ...]] = ("project", "connection", "zones")
 
     tpu: str
     capacity: Annotated[tuple[TpuCapacity, ...], some_of(TpuCapacity, "capacity")] = ("on-demand",)

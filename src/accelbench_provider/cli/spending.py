@@ -1,0 +1,75 @@
+"""`reap` and `costs`."""
+
+from __future__ import annotations
+
+import enum
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from accelbench_provider.cli.console import Commands, say, show
+from accelbench_provider.cli.credentials import CommandLineCredentials, store_at
+from accelbench_provider.cli.request import configured_settings
+from accelbench_provider.reporting.terminal import printable
+from accelbench_provider.reporting.usage import usage_table
+from accelbench_provider.results.usage import attempts_of
+from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.settings import Settings
+
+
+def reap(
+    fleets: Annotated[
+        list[Path], typer.Argument(metavar="FLEET...", help="Fleet files, or folders of them.")
+    ],
+    results: Annotated[
+        str | None, typer.Option(metavar="URL", help="The results location, if not the fleet's.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    held: Annotated[
+        bool, typer.Option("--held", help="Also delete machines that are kept for debugging.")
+    ] = False,
+) -> None:
+    """Delete expired, failed and abandoned machines. Exits 1 if any may have been missed."""
+    from accelbench_provider.lifecycle.patrol import describe, reap_fleets
+
+    override, fallback = Settings(results=results).anchored(Path.cwd()), configured_settings()
+    for path in fleets:
+        if not path.is_dir():
+            override.over(load_fleet(path).settings.over(fallback)).require("results")
+    reaping = reap_fleets(
+        fleets, fallback, CommandLineCredentials(), override=override, dry_run=dry_run, held=held
+    )
+    for line in describe(reaping, dry_run):
+        print(printable(line))
+    for problem in reaping.problems:
+        say(f"FAILED: {problem}")
+    if reaping.problems:
+        raise typer.Exit(1)
+
+
+class Format(str, enum.Enum):
+    table = "table"
+    jsonl = "jsonl"
+
+
+def costs(
+    location: Annotated[str, typer.Argument(metavar="URL", help="A results location.")],
+    run: Annotated[str, typer.Option(metavar="ID", help="A run's id, or all.")] = "latest",
+    format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.table,
+) -> None:
+    """Print each attempt's queue, boot, run and idle time, and its estimated cost."""
+    from accelbench_provider.results.history import find_groups
+
+    store = store_at(location, configured_settings())
+    attempts = attempts_of(find_groups(store, None if run.lower() == "all" else run), say)
+    if format is Format.table:
+        show(usage_table(attempts))
+    else:
+        for attempt in attempts:
+            print(json.dumps(asdict(attempt)))
+
+
+COMMANDS: Commands = {"reap": reap, "costs": costs}

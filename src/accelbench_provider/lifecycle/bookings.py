@@ -1,0 +1,169 @@
+"""The money and machines that a fleet has spoken for, across all its targets and runs.
+
+Each change writes the whole book under the next number, which only one writer can get. So two
+tasks can never both take the last dollar or the last machine.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from accelbench_provider.errors import FormatError
+from accelbench_provider.lifecycle.budget import BILLING_TAIL, Limits
+from accelbench_provider.wire import codec
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.markers import Attempt
+
+# Older runs' spending is forgotten, so that the book stays small.
+RUNS_REMEMBERED = 10
+
+
+@dataclass(frozen=True)
+class Booking:
+    attempt: Attempt
+    hourly: float
+
+    @property
+    def lapses(self) -> float:
+        return self.attempt.expires + BILLING_TAIL
+
+    @property
+    def dollars(self) -> float:
+        return self.hourly * (self.lapses - self.attempt.created) / 3600
+
+
+@dataclass(frozen=True)
+class Account:
+    """One target's part of one run."""
+
+    run: str
+    target: str
+    # Of `max_cost`, the fraction that is kept for it until it is closed.
+    share: float = 0.0
+    spent: float = 0.0
+    closed: bool = False
+    bookings: tuple[Booking, ...] = ()
+
+    @property
+    def used(self) -> float:
+        return self.spent + sum(booking.dollars for booking in self.bookings)
+
+
+@dataclass(frozen=True)
+class Room:
+    """What the fleet's limits leave for a target's next attempts. None is no limit."""
+
+    dollars: float | None = None
+    # When a machine is sure to be free, if none is now.
+    full_until: float | None = None
+    # Until when other machines of the run may yet hand money back.
+    owed_until: float | None = None
+    # An attempt that was booked, and whose task died before entering it in the ledger.
+    booked: Attempt | None = None
+
+
+@dataclass(frozen=True)
+class Book:
+    accounts: tuple[Account, ...] = ()
+
+    def account(self, run: str, target: str) -> Account:
+        found = (a for a in self.accounts if (a.run, a.target) == (run, target))
+        return next(found, Account(run, target))
+
+    def with_account(self, new: Account, now: float) -> Book:
+        others = [a for a in self.accounts if (a.run, a.target) != (new.run, new.target)]
+        recent = sorted({account.run for account in others})[-RUNS_REMEMBERED:]
+        alive = {a.run for a in others if any(now < booking.lapses for booking in a.bookings)}
+        return Book((*(a for a in others if a.run in {*recent, *alive, new.run}), new))
+
+    def room(self, own: Account, limits: Limits, number: int, now: float) -> Room:
+        booked = next((b.attempt for b in own.bookings if b.attempt.number == number), None)
+        live = [(a.run, b.lapses) for a in self.accounts for b in a.bookings if now < b.lapses]
+        is_full = limits.max_machines is not None and len(live) >= limits.max_machines
+        room = Room(full_until=min(at for _, at in live) if is_full else None, booked=booked)
+        if limits.max_cost is None:
+            return room
+        others = [a for a in self.accounts if a.run == own.run and a.target != own.target]
+        unheard_of = max(1 - own.share - sum(account.share for account in others), 0)
+        taken = limits.max_cost * unheard_of + own.used
+        for other in others:
+            taken += other.used if other.closed else max(other.used, other.share * limits.max_cost)
+        owed_until = max((at for run, at in live if run == own.run), default=None)
+        return replace(room, dollars=limits.max_cost - taken, owed_until=owed_until)
+
+
+@dataclass
+class Bookings:
+    """One group's dealings with its fleet's book."""
+
+    files: GroupFiles
+    clock: Callable[[], float]
+    _last: str = ""
+    _book: Book = field(default_factory=Book)
+
+    def room(self, limits: Limits, share: float, number: int) -> Room:
+        """For the attempt that will have this number."""
+        if limits == Limits():
+            return Room()
+        self._catch_up()
+        return self._book.room(replace(self._own, share=share), limits, number, self.clock())
+
+    def book(self, limits: Limits, share: float, booking: Booking) -> Attempt | None:
+        """The attempt that is now booked under its number, or None if there is no room."""
+        while limits != Limits():
+            room = self.room(limits, share, booking.attempt.number)
+            if room.booked:
+                return room.booked
+            is_dear = room.dollars is not None and booking.dollars > max(room.dollars, 0) + 1e-4
+            if room.full_until is not None or is_dear:
+                return None
+            bookings = (*self._own.bookings, booking)
+            if self._write(replace(self._own, share=share, closed=False, bookings=bookings)):
+                break
+        return booking.attempt
+
+    def settle(self, number: int, billed_seconds: float) -> None:
+        def settled(own: Account) -> Account:
+            ours = [booking for booking in own.bookings if booking.attempt.number == number]
+            spent = own.spent + sum(booking.hourly * billed_seconds / 3600 for booking in ours)
+            rest = tuple(booking for booking in own.bookings if booking not in ours)
+            return replace(own, spent=spent, bookings=rest)
+
+        self._change(settled)
+
+    def close(self, round: int) -> None:
+        """Leave what this group did not spend to the others. All its machines are gone."""
+
+        def closed(own: Account) -> Account:
+            newer = tuple(booking for booking in own.bookings if booking.attempt.round > round)
+            return replace(own, closed=own in self._book.accounts and not newer, bookings=newer)
+
+        self._change(closed)
+
+    @property
+    def _own(self) -> Account:
+        return self._book.account(self.files.run, self.files.target)
+
+    @property
+    def _folder(self) -> str:
+        return f"bookings/{self.files.fleet}"
+
+    def _change(self, change: Callable[[Account], Account]) -> None:
+        while True:
+            self._catch_up()
+            if (new := change(self._own)) == self._own or self._write(new):
+                return
+
+    def _catch_up(self) -> None:
+        store = self.files.store
+        names = (n for n in store.names(self._folder, self._last) if n[-15:-5].isdigit())
+        if last := max(names, default=None):
+            if (data := store.read(last)) is None:
+                raise FormatError(f"{store.url}/{last} is missing.")
+            self._book, self._last = codec.decode(Book, data, f"{store.url}/{last}"), last
+
+    def _write(self, account: Account) -> bool:
+        name = f"{self._folder}/{int(self._last[-15:-5] or 0) + 1:010}.json"
+        book = self._book.with_account(account, self.clock())
+        return self.files.store.create(name, codec.encode(book))

@@ -1,0 +1,85 @@
+"""The reaper's patrol: from fleet files and settings to the installations that it visits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from accelbench_provider.errors import AccelbenchError, SpecError
+from accelbench_provider.lifecycle.reaping import Reaper, Reaping
+from accelbench_provider.provisioners.base import Credentials
+from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.targets import Target
+from accelbench_provider.wire.stores import open_store
+
+
+def reap_fleets(
+    paths: Sequence[Path],
+    fallback: Settings,
+    credentials: Credentials,
+    *,
+    override: Settings | None = None,
+    dry_run: bool = False,
+    held: bool = False,
+) -> Reaping:
+    """A fleet that cannot be read is a problem, and stops no other from being reaped."""
+    total = Reaping()
+    visits: dict[tuple[str, str], tuple[Settings, list[Target]]] = {}
+
+    def visit(settings: Settings) -> list[Target]:
+        key = (settings.require("results"), settings.installation_id)
+        return visits.setdefault(key, (settings, []))[1]
+
+    for path in _fleet_files(paths):
+        try:
+            fleet = load_fleet(path)
+            settings = (override or Settings()).over(fleet.settings.over(fallback))
+            targets = visit(settings)
+            targets += (target.resolved(settings, fleet.workloads) for target in fleet.targets)
+        except SpecError as error:
+            total.problems.append(str(error) if str(path) in str(error) else f"{path}: {error}")
+    # DAGs that are written in Python have no fleet file, and are known by their past runs alone.
+    settings = (override or Settings()).over(fallback)
+    try:
+        if settings.results or not (visits or total.problems):
+            visit(settings)
+    except SpecError as error:
+        total.problems.append(str(error))
+
+    for settings, targets in visits.values():
+        try:
+            reaping = _reaper(settings, targets, credentials).reap(dry_run=dry_run, held=held)
+        except AccelbenchError as error:
+            reaping = Reaping(problems=[str(error)])
+        total.catches += reaping.catches
+        total.problems += reaping.problems
+        total.spared += reaping.spared
+        total.places += reaping.places
+    return total
+
+
+def describe(reaping: Reaping, dry_run: bool = False) -> Iterator[str]:
+    for catch in reaping.catches:
+        verb = "would delete" if dry_run else "deleted" if catch.is_gone else "still deleting"
+        yield f"{verb} {catch}"
+    counts = f"{len(reaping.catches)} to delete, {reaping.spared} in use"
+    yield f"places searched: {reaping.places}; resources: {counts}"
+
+
+def _fleet_files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if path.is_dir():
+            yield from sorted(f for f in path.iterdir() if f.suffix.lower() in (".yaml", ".yml"))
+        else:
+            yield path
+
+
+def _reaper(settings: Settings, targets: list[Target], credentials: Credentials) -> Reaper:
+    def client() -> object:
+        return credentials.google(
+            settings.connection, settings.impersonation_chain
+        ).storage_client()
+
+    store = open_store(settings.require("results"), client)
+    return Reaper(store, settings.installation_id, targets, credentials)

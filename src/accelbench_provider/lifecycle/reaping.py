@@ -1,0 +1,222 @@
+"""The reaper: deleting what an installation has labelled, and no run will come back for."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from accelbench_provider.errors import AccelbenchError, StoreError
+from accelbench_provider.lifecycle import rentals
+from accelbench_provider.lifecycle.decisions import RELEASE_TIMEOUT, is_held
+from accelbench_provider.lifecycle.settling import settle
+from accelbench_provider.provisioners import provisioner_for
+from accelbench_provider.provisioners.base import (
+    Credentials,
+    Observation,
+    Owned,
+    Provisioner,
+    ProvisionError,
+    Resource,
+    Scope,
+)
+from accelbench_provider.spec.targets import Target, parse_target
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.ledger import Ending, Entry, History, Ledger
+from accelbench_provider.wire.markers import Marker
+from accelbench_provider.wire.stores import Store
+
+# How many polls one reaping waits for its deletes. What is left then is the next one's.
+PATIENCE_POLLS = 30
+LISTING_TRIES = 3
+
+
+@dataclass
+class Catch:
+    """A resource that should go."""
+
+    provisioner: Provisioner
+    owned: Owned
+    why: str
+    files: GroupFiles | None = None
+    is_gone: bool = False
+    refusal: ProvisionError | None = None
+
+    def __str__(self) -> str:
+        return f"{self.owned.resource.name} in {self.owned.resource.zone}: {self.why}"
+
+
+@dataclass
+class Reaping:
+    catches: list[Catch] = field(default_factory=list)
+    spared: int = 0
+    places: int = 0
+    # Each means that something may be left running unseen.
+    problems: list[str] = field(default_factory=list)
+
+
+def why_reap(
+    owned: Owned, machine: Observation, entry: Entry | None, history: History, now: float
+) -> str | None:
+    """`entry` was read before the machine was looked at, and is None if it cannot be found."""
+    if now >= owned.expires:
+        return "it has expired"
+    if entry is None:
+        # Without the ledger, a machine that is still being asked for looks like a lost one.
+        return machine.detail if machine.phase == "broken" and machine.cause != "lost" else None
+    if entry.ending:
+        return None if is_held(entry, history, machine, now) else "its attempt is over"
+    return machine.detail if entry.requested and machine.phase in ("broken", "deleting") else None
+
+
+@dataclass
+class Reaper:
+    store: Store
+    installation: str
+    # Resolved. Wherever the store's past runs rented is searched as well.
+    targets: Sequence[Target]
+    credentials: Credentials
+    clock: Callable[[], float] = time.time
+    sleep: Callable[[float], None] = time.sleep
+
+    def reap(self, *, dry_run: bool = False, held: bool = False) -> Reaping:
+        """`held` also takes the machines that are being kept for debugging."""
+        reaping, seen = Reaping(), set[Resource]()
+        for provisioner, listing in self._listings(reaping):
+            for owned in listing:
+                if owned.resource in seen:
+                    continue
+                seen.add(owned.resource)
+                if catch := self._examine(provisioner, owned, dry_run, held, reaping):
+                    reaping.catches.append(catch)
+                else:
+                    reaping.spared += 1
+        if not dry_run:
+            self._delete(reaping)
+        return reaping
+
+    def _places(self, reaping: Reaping) -> Iterator[tuple[Target, bool | None, str]]:
+        """Each target, whether it was emulated, and what to do if it cannot be listed."""
+        yield from ((target, None, "") for target in self.targets)
+        try:
+            for url, place in rentals.places(self.store, reaping.problems.append):
+                if place.installation == self.installation:
+                    remedy = f" A past run rented there. If nothing can be left, delete {url}."
+                    try:
+                        yield parse_target(place.target_spec), place.emulated, remedy
+                    except AccelbenchError as error:
+                        reaping.problems.append(f"{error}{remedy}")
+        except StoreError as error:
+            reaping.problems.append(f"past runs' places are unknown: {error}")
+
+    def _listings(self, reaping: Reaping) -> list[tuple[Provisioner, list[Owned]]]:
+        scope = Scope(self.installation, GroupFiles(self.store, "", "", ""), self.credentials)
+        listings, tried = [], set()
+        for target, was_emulated, remedy in self._places(reaping):
+            if target.place in tried:
+                continue
+            try:
+                provisioner = provisioner_for(target, scope)
+                if target.is_remote and was_emulated not in (None, provisioner.is_emulated):
+                    continue
+                tried.add(target.place)
+                listings.append((provisioner, self._list(provisioner)))
+            except AccelbenchError as error:
+                reaping.problems.append(f"{target.label}: {error}{remedy}")
+        reaping.places = len(listings)
+        return listings
+
+    def _list(self, provisioner: Provisioner) -> list[Owned]:
+        for _ in range(LISTING_TRIES - 1):
+            try:
+                return provisioner.owned()
+            except ProvisionError as error:
+                if error.cause != "slow_down":
+                    raise
+                self.sleep(provisioner.poll_interval)
+        return provisioner.owned()
+
+    def _examine(
+        self, provisioner: Provisioner, owned: Owned, dry_run: bool, held: bool, reaping: Reaping
+    ) -> Catch | None:
+        files, history = None, History()
+        try:
+            if files := rentals.group_files(self.store, owned.group):
+                history = Ledger(files).read()
+                # The target that made it knows its namespace, and whether it has a pool.
+                target = parse_target(files.plan().target_spec)
+                provisioner = provisioner_for(
+                    target, Scope(self.installation, files, self.credentials)
+                )
+        except AccelbenchError as error:
+            files, history = None, History()
+            reaping.problems.append(f"{owned.resource.name}: {error}")
+        entry = _entry_of(history, owned)
+        try:
+            machine = provisioner.observe(owned.resource)
+        except ProvisionError as error:
+            machine = Observation("unknown", str(error))
+        if held:
+            history = replace(history, notes=frozenset({"cancelled"}))
+        if (why := why_reap(owned, machine, entry, history, self.clock())) is None:
+            return None
+        if files and entry and entry.ending is None and not dry_run:
+            try:
+                Ledger(files).end(entry.attempt, self._ending(files, entry, machine, why))
+            except StoreError as error:
+                reaping.problems.append(f"{owned.resource.name}: {error}")
+        return Catch(provisioner, owned, why, files)
+
+    def _ending(self, files: GroupFiles, entry: Entry, machine: Observation, why: str) -> Ending:
+        """As the run would have seen it, so that one that is still there draws the same lesson."""
+        markers, now = files.markers(entry.attempt.number), self.clock()
+        for marker in markers:
+            if marker.kind == "failed":
+                return Ending(
+                    "fatal", files.require(marker.path, Marker).detail, now, machine.is_up
+                )
+        if len({m.worker for m in markers if m.kind == "done"}) >= entry.attempt.workers:
+            return Ending("done", "", now, machine.is_up)
+        return Ending(machine.cause, f"{why} (reaped)", now, machine.is_up)
+
+    def _delete(self, reaping: Reaping) -> None:
+        left = reaping.catches
+        for poll in range(PATIENCE_POLLS):
+            if poll > 1:
+                self.sleep(max(catch.provisioner.poll_interval for catch in left))
+            for catch in left:
+                self._step(catch, reaping)
+            left = [
+                c for c in left if not c.is_gone and not (c.refusal and c.refusal.cause == "fatal")
+            ]
+            if not left:
+                break
+        for catch in reaping.catches:
+            is_overdue = self.clock() > catch.owned.expires + RELEASE_TIMEOUT
+            if not catch.is_gone and (catch not in left or is_overdue):
+                reaping.problems.append(
+                    f"{catch}, and it will not go. {catch.refusal or ''}".strip()
+                )
+
+    def _step(self, catch: Catch, reaping: Reaping) -> None:
+        resource, catch.refusal = catch.owned.resource, None
+        try:
+            try:
+                machine = catch.provisioner.observe(resource)
+            except ProvisionError:
+                machine = Observation("unknown")
+            catch.is_gone = machine.phase == "absent"
+            if not catch.is_gone and machine.releasable:
+                catch.provisioner.release(resource)
+            if catch.is_gone and catch.files:
+                entry = _entry_of(Ledger(catch.files).read(), catch.owned)
+                if entry and entry.ending and entry.usage is None:
+                    settle(catch.files, entry, self.clock)
+        except ProvisionError as error:
+            catch.refusal = error
+        except StoreError as error:
+            reaping.problems.append(f"{resource.name}: {error}")
+
+
+def _entry_of(history: History, owned: Owned) -> Entry | None:
+    return next((e for e in history.entries if e.attempt.name == owned.resource.name), None)

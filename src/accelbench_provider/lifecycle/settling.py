@@ -1,0 +1,57 @@
+"""What an attempt used: its time in the queue, booting, running and idle, and the cost."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+
+from accelbench_provider.errors import FormatError
+from accelbench_provider.lifecycle.bookings import Bookings
+from accelbench_provider.lifecycle.budget import BILLING_TAIL
+from accelbench_provider.wire.layout import GroupFiles, heartbeats_path
+from accelbench_provider.wire.ledger import Entry, Ledger, Usage
+from accelbench_provider.wire.markers import Heartbeat, Marker
+
+
+def settle(files: GroupFiles, entry: Entry, clock: Callable[[], float]) -> Usage:
+    """For an attempt that has ended, and whose machine has been seen to be gone."""
+    usage = usage_of(entry, *_signs_of_life(files, entry), clock())
+    # The book first: the ledger's note is what says that nothing is left to do.
+    Bookings(files, clock).settle(entry.attempt.number, usage.billed)
+    Ledger(files).note_usage(entry.attempt, usage)
+    return usage
+
+
+def usage_of(entry: Entry, started: float | None, last_sign: float | None, now: float) -> Usage:
+    """`started` and `last_sign` are on the machine's clock, and are kept in order with ours."""
+    attempt, ending = entry.attempt, entry.ending
+    assert ending is not None
+    if entry.allocated is None and last_sign is None and not ending.was_running:
+        return Usage(max(ending.time - attempt.created, 0), 0, 0, 0, 0)
+    allocated = attempt.created if entry.allocated is None else entry.allocated
+    gone = now
+    if not ending.was_running and last_sign is not None:
+        # It had stopped by itself when Airflow looked, perhaps days before.
+        gone = min(now, last_sign + BILLING_TAIL)
+    started = min(ending.time, gone) if started is None else started
+    times = [attempt.created]
+    for time in (min(allocated, started), started, last_sign or started, gone):
+        times.append(max(min(time, gone), times[-1]))
+    queue, boot, run, idle = (times[n + 1] - times[n] for n in range(4))
+    return Usage(queue, boot, run, idle, attempt.price * (boot + run + idle) / 3600)
+
+
+def _signs_of_life(files: GroupFiles, entry: Entry) -> tuple[float | None, float | None]:
+    """When the runner started, and when the machine was last heard from."""
+    number, starts, signs = entry.attempt.number, [], []
+    for marker in files.markers(number):
+        with contextlib.suppress(FormatError):
+            signs.append(files.require(marker.path, Marker).time)
+            if marker.kind == "started":
+                starts.append(signs[-1])
+    if entry.ending and entry.ending.cause != "done":
+        for worker in range(entry.attempt.workers if starts else 0):
+            for path in files.paths(heartbeats_path(number, worker))[-1:]:
+                with contextlib.suppress(FormatError):
+                    signs.append(files.require(path, Heartbeat).time)
+    return min(starts, default=None), max(signs, default=None)

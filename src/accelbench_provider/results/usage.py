@@ -1,0 +1,89 @@
+"""What past runs took: the machines' time and cost, and each experiment's duration."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+
+from accelbench_provider.errors import FormatError
+from accelbench_provider.wire.layout import GroupFiles, OutcomeName, winners
+from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.records import OUT_OF_TIME, Outcome, timestamp
+
+# How many earlier runs are searched for durations.
+LOOK_BACK = 10
+
+
+@dataclass(frozen=True)
+class AttemptUsage:
+    """The times and the cost are null until the machine has been seen to be gone."""
+
+    run: str
+    fleet: str
+    target: str
+    emulated: bool
+    attempt: int
+    shard: int
+    zone: str
+    capacity: str
+    time: str
+    ended: str | None
+    queue: float | None = None
+    boot: float | None = None
+    running: float | None = None
+    idle: float | None = None
+    cost: float | None = None
+
+
+def attempts_of(groups: Iterable[GroupFiles], warn: Callable[[str], None]) -> list[AttemptUsage]:
+    found = []
+    for files in groups:
+        try:
+            entries = Ledger(files).read().entries
+            emulated = bool(entries) and files.plan().emulated
+        except FormatError as error:
+            warn(f"Left out: {error}")
+            continue
+        for entry in entries:
+            attempt, usage = entry.attempt, asdict(entry.usage) if entry.usage else {}
+            usage["running"] = usage.pop("run", None)
+            where = (attempt.number, attempt.shard + 1, attempt.zone, attempt.capacity)
+            how = (timestamp(attempt.created), entry.ending.cause if entry.ending else None)
+            found.append(
+                AttemptUsage(files.run, files.fleet, files.target, emulated, *where, *how, **usage)
+            )
+    return found
+
+
+def earlier_durations(files: GroupFiles, plan: Plan) -> dict[str, float]:
+    """How long each experiment took when it last ran on this target, if the plan has use for it."""
+    from accelbench_provider.results.history import earlier_groups
+
+    if plan.shards == 1 and not any(workload.pack for workload in plan.workloads):
+        return {}
+    wanted, durations = {e.name for e in plan.experiments()}, dict[str, float]()
+    for group in itertools.islice(earlier_groups(files), LOOK_BACK):
+        for outcome in _outcomes(group):
+            record = outcome.records[0]
+            is_like = (record.smoke, record.emulated) == (plan.smoke, plan.emulated)
+            is_wanted = record.name in wanted or not plan.is_resolved
+            if is_like and is_wanted and OUT_OF_TIME not in record.details:
+                durations.setdefault(record.name, round(outcome.duration, 3))
+        if plan.is_resolved and wanted <= set(durations):
+            break
+    return durations
+
+
+def _outcomes(files: GroupFiles) -> list[Outcome]:
+    def fetch(name: OutcomeName) -> Outcome | None:
+        with contextlib.suppress(FormatError):
+            return files.get(name.path, Outcome)
+        return None
+
+    with ThreadPoolExecutor(8) as pool:
+        outcomes = pool.map(fetch, winners(files.outcomes()).values())
+        return [outcome for outcome in outcomes if outcome and outcome.records]
