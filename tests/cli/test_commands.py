@@ -29,9 +29,9 @@ def test_init_never_overwrites(tmp_path):
 
 def test_plan_shows_the_most_that_a_run_can_cost():
     shown = accelbench("plan", shared_file("examples/cloud.yaml"), "--targets", "h100*").stdout
-    # $88.48 an hour, for 2h of queue, 30m of boot, 2h of measuring and a margin of 10m.
-    assert "at most $412.91" in shown
-    assert "The most that a run can cost: $1,238.72" in shown
+    # $88.48 an hour, for 2h of queue, 30m of boot, 2h of measuring and margins of 20m.
+    assert "at most $427.65" in shown
+    assert "The most that a run can cost: $2,565.92" in shown
     assert "tpu-v4-8: skipped" in shown
 
 

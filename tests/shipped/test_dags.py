@@ -69,15 +69,17 @@ def test_the_files_work_when_copied_into_a_composer_bucket(dags, tmp_path):
     assert {Path(t.fleet).parent for t in copied["accelbench-doctor"].tasks} == {folder / "configs"}
 
 
-def test_every_dag_starts_paused_runs_one_at_a_time_and_does_not_catch_up(dags):
-    assert set(dags) == {*FLEETS, *(f"{name}-images" for name in FLEETS), "accelbench-doctor"}
-    for dag in dags.values():
-        assert (dag.is_paused_upon_creation, dag.max_active_runs, dag.catchup) == (True, 1, False)
+def test_every_dag_but_the_reaper_starts_paused_and_none_overlaps_or_catches_up(dags):
+    helpers = {"accelbench-doctor", "accelbench-reaper"}
+    assert set(dags) == {*FLEETS, *(f"{name}-images" for name in FLEETS), *helpers}
+    for name, dag in dags.items():
+        assert dag.is_paused_upon_creation == (name != "accelbench-reaper")
+        assert (dag.max_active_runs, dag.catchup) == (1, False)
 
 
-def test_only_the_nightly_and_its_images_run_unasked(dags):
+def test_only_the_nightly_its_images_and_the_reaper_run_unasked(dags):
     scheduled = {name for name, dag in dags.items() if "Null" not in type(dag.timetable).__name__}
-    assert scheduled == {"nightly", "nightly-images"}
+    assert scheduled == {"nightly", "nightly-images", "accelbench-reaper"}
 
 
 def test_the_nightly_waits_for_what_its_image_build_emits_last(dags):
@@ -105,7 +107,9 @@ def test_every_image_that_a_fleet_runs_is_built_and_the_fleet_is_examined(dags, 
     built = {task.wanted_image.image(SETTINGS.image_repository) for task in builds}
     assert built == {target.image for target, _ in planned(dags[name])}
     fleet = load_fleet(Path(dags["accelbench-doctor"].get_task(name).fleet))
-    assert (fleet.name, fleet.settings) == (name, Settings())
+    assert (fleet.name, fleet.settings) == (name, Settings(max_cost=fleet.settings.max_cost))
+    assert fleet.settings.max_cost
+    assert name in [load_fleet(Path(f)).name for f in dags["accelbench-reaper"].tasks[0].fleets]
 
 
 def test_the_release_runs_torchbench_at_one_release_within_its_time_limits(dags):
