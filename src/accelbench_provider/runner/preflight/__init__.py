@@ -1,0 +1,65 @@
+"""Whether a machine is fit for timing, and holding its GPUs' clocks still.
+
+    with locked_clocks(log, variables) if tuning == "lock" else nullcontext({}) as locked:
+        found = inspect_machine(device, variables)
+        if tuning == "require" and found.faults:
+            raise WrongMachine(found.refusal)
+        details = found.facts | locked          # for every record
+        before = device_state(device, variables)
+
+`variables` is an experiment's environment: its PATH leads to `nvidia-smi`, and its
+CUDA_VISIBLE_DEVICES chooses the GPUs. Inspect before the first experiment, or between two, since
+whatever is on the device then counts as another user.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelbench_provider.runner.preflight import gpus, host
+from accelbench_provider.runner.preflight.clocks import locked_clocks
+from accelbench_provider.runner.preflight.smi import SmiError, smi
+from accelbench_provider.wire.plan import Device
+
+__all__ = ["Preflight", "SmiError", "device_state", "inspect_machine", "locked_clocks"]
+
+MOST_STATE_CHARACTERS = 16_384
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """`facts` are for a record's `details`. Each of `faults` is a cause and its remedy."""
+
+    facts: dict[str, str]
+    faults: tuple[str, ...]
+
+    @property
+    def refusal(self) -> str:
+        return f"the machine is not tuned, and `tuning: require` is set. {' '.join(self.faults)}"
+
+
+def inspect_machine(
+    device: Device, variables: Mapping[str, str] = os.environ, root: Path = Path("/")
+) -> Preflight:
+    """Never raises. `root` holds /sys and /proc.
+
+    A setting that the machine hides, as most virtual ones do, is `unknown` and is no fault.
+    """
+    facts, faults = host.inspect_processor(root)
+    if device != "cpu":
+        more, worse = gpus.inspect(variables) if device == "cuda" else host.inspect_tpu(root)
+        facts, faults = facts | more, faults + worse
+    return Preflight(facts | {"tuned": "no" if faults else "yes"}, tuple(faults))
+
+
+def device_state(device: Device, variables: Mapping[str, str] = os.environ) -> str | None:
+    """What `nvidia-smi` shows now, or why it could not. None if it is no GPU. Never raises."""
+    if device != "cuda":
+        return None
+    try:
+        return smi(variables)[:MOST_STATE_CHARACTERS]
+    except SmiError as error:
+        return str(error)
