@@ -23,6 +23,22 @@ class Job:
     libraries: Libraries
     # None asks for a probe: open the device, compute on it, and describe the machine.
     experiment: Experiment | None = None
+    # Above 1, trains with DDP in this many processes, one a chip. Every chip must be visible, so
+    # do not confine the job to a lane. `batch_size` stays that of one chip, and `throughput` is
+    # that of all. An `eval` experiment, or one that runs through XLA, is skipped with the reason.
+    ranks: int = 1
+    # A folder, outside the caches. Asks for a profile in place of timings, so send it as a second
+    # job after them. The folder gets `trace.json` and `operators.json`, and the report `operators`.
+    profile_into: str | None = None
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One operator's share of a step, without the operators that it calls."""
+
+    name: str
+    calls: float
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -45,4 +61,6 @@ class Report:
     samples: tuple[float, ...] = ()
     matches_eager: bool | None = None
     background_load: float | None = None
+    # From a profile: the slowest first.
+    operators: tuple[Operator, ...] = ()
     details: dict[str, str] = field(default_factory=dict)

@@ -5,4 +5,4 @@ from pathlib import Path
 
 from accelbench_provider.runner.measuring.job import work
 
-work(Path(sys.argv[1]))
+work(Path(sys.argv[1]), may_fork=False)

@@ -22,6 +22,7 @@ from accelbench_provider.runner.measuring.nests import tensors_of
 from accelbench_provider.runner.measuring.problems import Unmeasurable, WrongDevice, report_of
 from accelbench_provider.runner.measuring.steps import COMPILERS, Step, compiler_for, make_step
 from accelbench_provider.runner.measuring.subjects import Subject
+from accelbench_provider.runner.measuring.teams import Alone
 from accelbench_provider.runner.measuring.timing import Timer
 from accelbench_provider.runner.measuring.torchbench import check_skip_rules
 from accelbench_provider.runner.messages import Machine, Report
@@ -54,14 +55,12 @@ def probe(kind: Device, xla: bool) -> Report:
     return Report("ok", machine=machine)
 
 
-def measure(kind: Device, experiment: Experiment) -> Iterator[Report]:
+def measure(kind: Device, experiment: Experiment, team: Alone) -> Iterator[Report]:
     """The timings, and then the same with the comparison, whose failure must not lose them."""
-    device = open_device(kind, experiment.uses_xla(kind))
-    if experiment.model.library == TORCHBENCH:
-        check_skip_rules(experiment, kind, device.name())
-    report, imprint = _time(device, experiment)
+    device = open_for(kind, experiment)
+    report, imprint = _time(device, experiment, team)
     yield report
-    if experiment.backend == "eager" and device.handle == device.reference:
+    if team.rank or (experiment.backend == "eager" and device.handle == device.reference):
         return
     gc.unfreeze()
     try:
@@ -81,17 +80,25 @@ def measure(kind: Device, experiment: Experiment) -> Iterator[Report]:
     )
 
 
-def prepare(device: Cpu, experiment: Experiment) -> tuple[Subject, Step]:
+def open_for(kind: Device, experiment: Experiment) -> Cpu:
+    device = open_device(kind, experiment.uses_xla(kind))
+    if experiment.model.library == TORCHBENCH:
+        check_skip_rules(experiment, kind, device.name())
+    return device
+
+
+def prepare(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Subject, Step]:
     method = experiment.method
     device.set_precision(method.matmul_precision)
     wrap = compiler_for(experiment.backend, device, experiment.variant.compile_options)
     subject = load_subject(experiment, device.handle, method.dtype)
     device.synchronise()
-    return subject, make_step(subject, experiment.mode, device.synchronise, wrap)
+    step = make_step(subject, experiment.mode, device.synchronise, lambda m: wrap(team.wrap(m)))
+    return subject, step
 
 
-def _time(device: Cpu, experiment: Experiment) -> tuple[Report, Imprint]:
-    subject, step = prepare(device, experiment)
+def _time(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Report, Imprint]:
+    subject, step = prepare(device, experiment, team)
     imprints: list[Imprint] = []
 
     def inspect(result: Any) -> None:
@@ -99,7 +106,7 @@ def _time(device: Cpu, experiment: Experiment) -> tuple[Report, Imprint]:
         imprints.append(Imprint.of(subject, result))
 
     method = experiment.method
-    timer = Timer(step, device.compilations)
+    timer = Timer(step, device.compilations, largest=team.largest)
     timer.warm_up(WARM_UP_SHARE * method.min_time, inspect)
     if (
         experiment.backend in COMPILERS
@@ -110,19 +117,24 @@ def _time(device: Cpu, experiment: Experiment) -> tuple[Report, Imprint]:
     device.reset_peak_memory()
     fallbacks_before, load = device.fallbacks(), LoadGauge()
     timer.sample(method.steps, method.min_time)
-    background_load = load.read()
+    # The other ranks are no background, and cannot be told from it.
+    background_load = load.read() if team.size == 1 else None
+    (peak_memory,) = team.largest(device.peak_memory() or 0)
+    batch_size = subject.batch_size and subject.batch_size * team.size
 
     metrics = {
         HEADLINE: timer.step_time,
-        "throughput": subject.batch_size and subject.batch_size / timer.step_time,
+        "throughput": batch_size and batch_size / timer.step_time,
         "compile_time": timer.compile_time,
-        "peak_memory": device.peak_memory(),
+        "peak_memory": peak_memory or None,
         "recompilations": timer.recompilations,
     }
     details = {
         "warm_up_steps": str(timer.warm_up_steps),
         "steps_per_sample": str(timer.steps_per_sample),
     }
+    if team.size > 1:
+        details |= {"ranks": str(team.size), "global_batch_size": str(batch_size or "unknown")}
     if fallbacks_before is not None:
         after = device.fallbacks() or {}
         counts = {op: count - fallbacks_before.get(op, 0) for op, count in after.items()}

@@ -18,7 +18,7 @@ from accelbench_provider.runner.parent import REPORT, read_job
 from accelbench_provider.wire import codec
 
 
-def work(folder: Path) -> NoReturn:
+def work(folder: Path, may_fork: bool = True) -> NoReturn:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
 
@@ -32,12 +32,13 @@ def work(folder: Path) -> NoReturn:
         # At the end, so that a file beside the fleet cannot shadow a library.
         sys.path += filter(None, os.environ.get("ACCELBENCH_MODEL_PATH", "").split(os.pathsep))
         import_libraries(job.libraries)
-        from accelbench_provider.runner.measuring.experiment import measure, probe
+        from accelbench_provider.runner.measuring.experiment import probe
+        from accelbench_provider.runner.measuring.ranks import reports_of
 
         if job.experiment is None:
             save(probe(job.device, job.libraries.xla))
         else:
-            for report in measure(job.device, job.experiment):
+            for report in reports_of(job, job.experiment, may_fork):
                 save(report)
     except BaseException as error:
         traceback.print_exc()

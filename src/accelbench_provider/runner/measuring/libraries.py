@@ -11,7 +11,7 @@ from accelbench_provider.wire.checkout import TORCHBENCH
 
 def import_libraries(libraries: Libraries) -> None:
     # torch.optim imports dynamo on first use, and so does counting compilations.
-    modules = ["torch", "torch._dynamo", "torch.optim", f"{__package__}.experiment"]
+    modules = ["torch", "torch._dynamo", "torch.optim", f"{__package__}.ranks"]
     if libraries.xla:
         modules += ["torch_xla", f"{__package__}.xla"]
     if libraries.compiler:

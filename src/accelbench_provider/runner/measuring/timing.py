@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,8 @@ class Timer:
     step: Callable[[], Any]
     compilations: Callable[[], int]
     clock: Callable[[], float] = time.perf_counter
+    # Processes that step together must decide alike, so each takes the largest of all their values.
+    largest: Callable[..., Sequence[float]] = lambda *values: values
     samples: list[float] = field(default_factory=list)
     # The whole time of each step that compiled.
     compiling: list[float] = field(default_factory=list)
@@ -85,7 +87,8 @@ class Timer:
             self.step()
         result = self.step()
         elapsed = self.clock() - began
-        return elapsed, self.compilations() != before, result
+        elapsed, compiled = self.largest(elapsed, self.compilations() != before)
+        return elapsed, bool(compiled), result
 
     @staticmethod
     def _refuse_endless_compiling(count: int) -> None:
