@@ -77,7 +77,7 @@ def test_a_create_or_delete_that_misfires_is_repeated_on_the_same_machine(cloud,
     assert getattr(cloud.faults, fault).strikes >= 2
 
 
-def test_tokens_are_refreshed(cloud, target):
+def test_field_17_tokens_are_refreshed(cloud, target):
     # google-auth counts a token as expired some minutes early, so each call gets a new one.
     cloud.tokens.lifetime = 60
     rental = Rental(cloud, target)
@@ -91,14 +91,14 @@ def test_tokens_are_refreshed(cloud, target):
     ("fault", "said"),
     [("unpullable_image", "could not be pulled"), ("missing_device", "was asked for")],
 )
-def test_a_machine_that_cannot_work_fails_at_once_with_the_cause(cloud, target, fault, said):
+def test_field_20_a_machine_with_no_image_or_no_device_fails_at_once(cloud, target, fault, said):
     getattr(cloud.faults, fault).set()
     rental = Rental(cloud, target, entrypoint=REAL_RUNNER)
     assert said in rental.whole()
     assert (len(rental.entries()), rental.measured.all()) == (1, [])
 
 
-def test_a_machine_that_is_denied_the_bucket_says_so(cloud, target):
+def test_field_23_a_machine_that_is_denied_the_bucket_says_so_before_it_measures(cloud, target):
     cloud.faults.bucket_denied.set()
     rental = Rental(cloud, target, entrypoint=REAL_RUNNER)
     reason = rental.whole()

@@ -1,13 +1,45 @@
-from tests.support.command import accelbench, step_times
+import json
+
+import pytest
+
+from tests.support.command import accelbench, step_times, write_fleet
 from tests.support.needs import shared_file
 
+PASSING = ("stockout", "preempt", "flaky-api", "slow-delete")
 
-def test_the_cloud_example_runs_on_all_seven_targets_and_leaves_nothing(tmp_path):
-    result = accelbench(
-        "run", shared_file("examples/cloud.yaml"), "--emulate", "--results", tmp_path
-    )
+
+def test_the_cloud_example_survives_every_passing_fault_at_once_and_leaves_nothing(tmp_path):
+    faults = [word for fault in PASSING for word in ("--fault", fault)]
+    fleet = shared_file("examples/cloud.yaml")
+    result = accelbench("run", fleet, "--emulate", *faults, "--results", tmp_path)
     assert result.returncode == 0, result.stderr
     assert result.stdout.endswith("resources left: 0\n")
     records = step_times(tmp_path)
-    assert (len(records), len({record["target"] for record in records})) == (14, 7)
+    assert len(records) == len({(r["target"], r["name"]) for r in records}) == 14
     assert {(r["status"], r["emulated"], r["device"]) for r in records} == {("ok", True, "cpu")}
+
+    lines = accelbench("costs", tmp_path, "--format", "jsonl").stdout.splitlines()
+    attempts = [json.loads(line) for line in lines]
+    for target in {record["target"] for record in records}:
+        own = [attempt for attempt in attempts if attempt["target"] == target]
+        assert [attempt["ended"] for attempt in own[:2]] == ["no_capacity"] * 2
+        assert [attempt["cost"] > 0 for attempt in own] == [False, False, *[True] * len(own[2:])]
+    assert "preempted" in {attempt["ended"] for attempt in attempts}
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [("no-capacity", "no capacity within queue_timeout"), ("boot-failure", "could not be pulled")],
+)
+def test_a_lasting_fault_fails_with_its_cause_and_leaves_nothing(tmp_path, fault, said):
+    target = {"gpu": "L4", "queue_timeout": "4s" if fault == "no-capacity" else "1h"}
+    fleet = write_fleet(tmp_path, [target], models="mlp")
+    result = accelbench("run", fleet, "--emulate", "--fault", fault)
+    assert result.returncode == 1
+    assert said in result.stderr
+    assert result.stdout.endswith("resources left: 0\n")
+
+
+def test_a_fault_needs_the_emulator(tmp_path):
+    result = accelbench("run", write_fleet(tmp_path, models="mlp"), "--fault", "preempt")
+    assert (result.returncode, "Add --emulate" in result.stderr) == (2, True)

@@ -46,7 +46,7 @@ def on_a_cluster(cloud, target, **options):
     ],
     ids=lambda target: f"{target.label}-{target.capacity[0]}",
 )
-def test_each_gpu_and_kind_of_capacity_gets_one_node_in_one_zone(cloud, hold, target):
+def test_field_16_each_gpu_and_kind_of_capacity_gets_one_node_in_one_zone(cloud, hold, target):
     rental = Rental(cloud, target)
     pool, job = made(rental)
     capacity, config = target.capacity[0], pool.config
@@ -136,7 +136,7 @@ def test_without_zones_it_picks_among_those_of_the_cluster_that_have_the_gpu(clo
     assert rental.attempts() == [("us-central1-c", "on-demand", "done")]
 
 
-def test_a_busy_cluster_is_waited_for_above_all_in_teardown(cloud):
+def test_field_14_a_busy_cluster_is_waited_for_above_all_in_teardown(cloud):
     for verb in ("create", "delete"):
         cloud.faults.busy_cluster.set(times=2, method=f"{verb}_node_pool")
     rental = Rental(cloud, GkePool("L4"))
@@ -200,7 +200,9 @@ DNS = "gke-1.us-central1.gke.goog"
         (DNS, False, "auto", (DNS, None)),
     ],
 )
-def test_the_clusters_ca_is_trusted_for_its_ip_and_not_its_name(endpoint, is_open, wanted, chosen):
+def test_field_22_the_clusters_ca_is_trusted_for_its_ip_and_not_its_name(
+    endpoint, is_open, wanted, chosen
+):
     dns = {"dns_endpoint_config": {"endpoint": DNS, "allow_external_traffic": is_open}}
     cluster = container_v1.Cluster(
         endpoint=endpoint,

@@ -98,7 +98,7 @@ def test_a_worker_that_is_done_does_not_delete_one_that_is_not(cloud, hold):
     eventually(lambda: cloud.resources() == [])
 
 
-def test_a_machine_deletes_itself_when_it_is_out_of_time(cloud, hold):
+def test_field_18_a_machine_whose_task_is_gone_deletes_itself_at_its_deadline(cloud, hold):
     rental = Rental(cloud, tpu())
     rental.plan()
     attempt = replace(add_attempt(rental.files), name="out-of-time", zone=ZONE, capacity="spot")
@@ -140,7 +140,7 @@ def test_a_container_that_docker_loses_is_started_again(cloud, tmp_path):
 def test_with_no_bucket_and_no_guest_attributes_the_likely_cause_is_still_named(cloud):
     cloud.faults.bucket_denied.set()
     cloud.faults.no_guest_attributes.set()
-    assert "may write to the results location" in Rental(cloud, tpu()).whole()
+    assert "may write to the results location" in Rental(cloud, tpu(replacements=0)).whole()
 
 
 def test_a_queue_that_never_moves_is_left_at_its_deadline(cloud):

@@ -132,8 +132,13 @@ def backoff(count: int, first: float, seed: str) -> float:
 
 
 def next_action_at(track: Track, first: float, seed: str) -> float:
-    """When a start or a release that did not take effect may be repeated."""
-    return 0.0 if track.acted_at is None else track.acted_at + backoff(track.actions, first, seed)
+    """When a start or a release that did not take effect may be repeated.
+
+    The pause stays short: targets take turns at a busy cluster, and a machine may be on the meter.
+    """
+    if track.acted_at is None:
+        return 0.0
+    return track.acted_at + backoff(min(track.actions, 3), first, f"{seed}/{track.actions}")
 
 
 def wait_out(error: StoreError, watch: Watch, now: float) -> tuple[Wait | GiveUp, Watch]:
