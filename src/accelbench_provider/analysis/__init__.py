@@ -1,0 +1,1 @@
+"""Comparison, change points and bisection: numbers in, verdicts out."""

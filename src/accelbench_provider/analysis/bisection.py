@@ -1,0 +1,106 @@
+"""Finding every revision that slowed a benchmark, between a good revision and a bad one.
+
+Revisions are numbered from 0, the good one. The search keeps no state: given all that is known so
+far it says what to compare next, so whoever drives it can stop and start again at any point.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from accelbench_provider.analysis.comparison import THRESHOLD, Finding, exceeds
+from accelbench_provider.errors import SpecError
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    # For each pair of revisions that was compared, the finding on each benchmark.
+    findings: Mapping[Span, Mapping[str, Finding]] = field(default_factory=dict)
+    unbuildable: Collection[int] = ()
+    # Revisions that built, each with a benchmark that does not run there.
+    failed: Collection[tuple[int, str]] = ()
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Compare these, and add to the evidence a finding or a failure for each benchmark."""
+
+    base: int
+    contender: int
+    benchmarks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """One revision, unless some could not be measured or the slowdown is spread over several."""
+
+    revisions: range
+    findings: Mapping[str, Finding]
+
+    @property
+    def is_confirmed(self) -> bool:
+        return any(finding.verdict == "regression" for finding in self.findings.values())
+
+
+def search(
+    count: int, benchmarks: Sequence[str], evidence: Evidence, threshold: float = THRESHOLD
+) -> Probe | list[Culprit]:
+    """The next comparison to make among `count` revisions or, once there is none, the culprits."""
+    if count < 2:
+        raise SpecError("the good and the bad revision are the same. Give an earlier good one.")
+    for revision, which in ((0, "good"), (count - 1, "bad")):
+        if revision in evidence.unbuildable:
+            raise SpecError(f"the {which} revision does not build. Give one that does.")
+    wanted: dict[Span, list[str]] = defaultdict(list)
+    blamed: dict[Span, dict[str, Finding]] = defaultdict(dict)
+    for name in benchmarks:
+        for span, finding in _Trail(name, evidence, threshold).follow((0, count - 1)):
+            if finding is None:
+                wanted[span].append(name)
+            else:
+                blamed[span][name] = finding
+    if wanted:
+        first = min(wanted)
+        return Probe(*first, tuple(wanted[first]))
+    return [Culprit(range(low + 1, high + 1), blamed[low, high]) for low, high in sorted(blamed)]
+
+
+@dataclass(frozen=True)
+class _Trail:
+    """The search for one benchmark."""
+
+    name: str
+    evidence: Evidence
+    threshold: float
+
+    def follow(self, span: Span) -> Iterator[tuple[Span, Finding | None]]:
+        """The narrowest spans that are to blame; and, with no finding, those yet to be compared."""
+        if not all(map(self._is_usable, span)):
+            return
+        finding = self.evidence.findings.get(span, {}).get(self.name)
+        if finding is None:
+            yield span, None
+        elif self._is_slower(finding):
+            low, high = span
+            usable = filter(self._is_usable, range(low + 1, high))
+            middle = min(usable, key=lambda revision: abs(2 * revision - low - high), default=None)
+            if middle is None:
+                yield span, finding
+                return
+            # Both halves, since each may hold a culprit.
+            found = [*self.follow((low, middle)), *self.follow((middle, high))]
+            yield from found or [(span, finding)] * (finding.verdict == "regression")
+
+    def _is_usable(self, revision: int) -> bool:
+        has_failed = (revision, self.name) in self.evidence.failed
+        return revision not in self.evidence.unbuildable and not has_failed
+
+    def _is_slower(self, finding: Finding) -> bool:
+        """A slowdown that noise leaves in doubt is followed too, or its culprit would be lost."""
+        is_large = finding.change is None or exceeds(finding.change, self.threshold)
+        is_doubtful = finding.verdict == "inconclusive" and finding.is_worse and is_large
+        return finding.verdict == "regression" or is_doubtful
