@@ -1,0 +1,103 @@
+"""A comparison as JSON and as Markdown."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from accelbench_provider.analysis.comparison import CONFIDENCE
+from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
+from accelbench_provider.results.comparing import Comparison, Row
+from accelbench_provider.results.provenance import Difference
+
+_HEADINGS = ("Benchmark", "Verdict", "Base:", "Contender:", "Change:", "Interval:", "Processes:")
+_MOST_DIFFERENCES = 10
+
+
+def as_json(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "base": comparison.base,
+        "contender": comparison.contender,
+        "rule": comparison.rule,
+        "threshold": comparison.threshold,
+        "results": [vars(row) | {"qualifiers": dict(row.qualifiers)} for row in comparison.rows],
+        "differences": list(map(vars, comparison.allowed)),
+        "notes": comparison.notes,
+    }
+
+
+def summary(comparison: Comparison) -> str:
+    """One line, such as `1 regression, 12 unchanged`."""
+    counts = Counter(row.verdict for row in comparison.rows)
+    return ", ".join(
+        counted(count, verdict, None if verdict in ("regression", "improvement") else verdict)
+        for verdict, count in counts.items()
+    )
+
+
+def as_markdown(comparison: Comparison, most_characters: int | None = None) -> str:
+    """To keep within a length, the least grave rows are left out."""
+    shown = len(comparison.rows)
+    while True:
+        text = "\n".join(_lines(comparison, shown)) + "\n"
+        if most_characters is None or len(text) <= most_characters or not shown:
+            return text
+        shown = min(shown - 1, shown * most_characters // len(text))
+
+
+def described(differences: Iterable[Difference]) -> str:
+    texts = [
+        f"{code(d.field)} from {code(d.before or 'nothing')} to {code(d.after or 'nothing')}"
+        for d in differences
+    ]
+    more = len(texts) - _MOST_DIFFERENCES
+    return "; ".join(texts[:_MOST_DIFFERENCES]) + f"; and {more:,} more" * (more > 0)
+
+
+def _lines(comparison: Comparison, shown: int) -> Iterator[str]:
+    yield f"### Benchmarks: {summary(comparison)}"
+    yield ""
+    yield f"{code(comparison.contender)} against {code(comparison.base)}. {_rule(comparison)}"
+    for note in comparison.notes:
+        yield from ("", note)
+    if comparison.allowed:
+        yield from ("", f"Allowed to differ: {described(comparison.allowed)}.")
+    with_metric = len({row.metric for row in comparison.rows}) > 1
+    notable = [row for row in comparison.rows[:shown] if row.verdict != "unchanged"]
+    unchanged = [row for row in comparison.rows[:shown] if row.verdict == "unchanged"]
+    if notable:
+        yield from ("", *_table(notable, with_metric))
+    if unchanged:
+        yield from ("", f"<details><summary>{len(unchanged):,} unchanged</summary>", "")
+        yield from (*_table(unchanged, with_metric), "", "</details>")
+    if left_out := len(comparison.rows) - shown:
+        yield from ("", f"There is no room for the other {counted(left_out, 'row')}.")
+
+
+def _rule(comparison: Comparison) -> str:
+    threshold = f"{comparison.threshold * 100:g}%"
+    if comparison.rule == "threshold":
+        return f"Any change over {threshold} counts, whatever the noise."
+    return (
+        f"A change counts if it is over {threshold} and stands out from the noise of the whole "
+        f"suite. Intervals are at least {CONFIDENCE:.0%}, each taken alone."
+    )
+
+
+def _table(rows: Sequence[Row], with_metric: bool) -> list[str]:
+    return table(_HEADINGS, (_cells(row, with_metric) for row in rows))
+
+
+def _cells(row: Row, with_metric: bool) -> list[str]:
+    parts = [row.name, *[row.metric] * with_metric, *(f"{k}={v}" for k, v in row.qualifiers)]
+    verdict = f"**{row.verdict}**" if row.verdict in ("regression", "broken") else row.verdict
+    return [
+        " ".join(map(code, parts)),
+        f"{verdict} {code(row.note)}" if row.note else verdict,
+        amount(row.base, row.unit),
+        amount(row.contender, row.unit),
+        percent(row.change),
+        " to ".join(map(percent, row.interval or ())),
+        "{}, {}".format(*row.processes),
+    ]

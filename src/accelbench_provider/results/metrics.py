@@ -1,0 +1,21 @@
+"""Which of a benchmark's metrics get a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from accelbench_provider.wire.names import matches, select
+from accelbench_provider.wire.records import HEADLINE, METRICS
+
+# They come with a step time. Throughput only repeats it, and some are no measure of speed.
+SECONDARY = frozenset(METRICS) - {HEADLINE}
+
+
+def is_judged(metric: str, has_step_time: bool, patterns: Sequence[str]) -> bool:
+    if patterns:
+        return any(pattern == metric or matches(pattern, metric) for pattern in patterns)
+    return not (has_step_time and metric in SECONDARY)
+
+
+def check_patterns(patterns: Sequence[str], metrics: Collection[str]) -> None:
+    select((pattern for pattern in patterns if pattern not in metrics), sorted(metrics), "metric")

@@ -1,0 +1,180 @@
+"""The changes in a history: finding them, accepting them, and announcing each once."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Literal
+
+from accelbench_provider.analysis.changes import SHORTEST_HISTORY, Shift, find_shifts
+from accelbench_provider.analysis.comparison import THRESHOLD, direction
+from accelbench_provider.results.change_notes import ACCEPTED, ANNOUNCED, Log, Note, Page
+from accelbench_provider.results.compaction import Warn
+from accelbench_provider.results.provenance import Difference
+from accelbench_provider.results.series import Series, SeriesKey
+from accelbench_provider.results.sources import stored_series
+from accelbench_provider.wire.layout import RUNS, GroupFiles
+from accelbench_provider.wire.records import timestamp
+from accelbench_provider.wire.stores import Store
+
+State = Literal["suspected", "confirmed", "accepted"]
+
+# In noise, later points can move a change's estimated start. Within this many it is the same one.
+SAME_WITHIN = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    key: SeriesKey
+    # Of the first point at the new level.
+    time: str
+    verdict: Literal["regression", "improvement"]
+    state: State
+    before: float
+    after: float
+    # A fraction of the old level, so there is none where that is zero.
+    change: float | None
+    is_gradual: bool
+    undone: str | None
+    # Between the last point at the old level and the first at the new.
+    differences: tuple[Difference, ...]
+    # The times between which a note can be about this change.
+    window: tuple[str, str]
+    reason: str | None = None
+
+    @property
+    def night(self) -> str:
+        return self.time[:10]
+
+    @property
+    def is_open(self) -> bool:
+        """A confirmed regression that is still there, and that nobody has accepted."""
+        return self.verdict == "regression" and self.state == "confirmed" and not self.undone
+
+
+@dataclass(frozen=True)
+class Survey:
+    threshold: float
+    # How many series were long enough to judge, and how many were not.
+    judged: int
+    too_short: int
+    # The oldest first.
+    changes: Sequence[Change]
+
+
+def survey(
+    series: Sequence[Series], notes: Store, warn: Warn, threshold: float = THRESHOLD
+) -> Survey:
+    judged = [one for one in series if len(one.values) >= SHORTEST_HISTORY]
+    changes = [_change(one, s) for one in judged for s in find_shifts(one.values, threshold)]
+    changes.sort(key=lambda change: (change.time, change.key.name, change.key.metric))
+    for index, page in _noted(changes, Log(notes, ACCEPTED, warn).pages).items():
+        changes[index] = replace(changes[index], state="accepted", reason=page.remark or None)
+    return Survey(threshold, len(judged), len(series) - len(judged), changes)
+
+
+def accept(changes: Sequence[Change], notes: Store, reason: str, now: float, warn: Warn) -> None:
+    page = _page(changes, reason, now)
+    Log(notes, ACCEPTED, warn).append(lambda pages: (page, None))
+
+
+def announce(
+    store: Store,
+    fleet: str,
+    occasion: str,
+    now: float,
+    warn: Warn,
+    *,
+    threshold: float = THRESHOLD,
+    metrics: Sequence[str] = (),
+    suspected: bool = False,
+) -> Survey:
+    """The fleet's changes that nobody has been told of, which are then noted as announced.
+
+    A change waits until it is confirmed, unless `suspected` is set. The same `occasion`, such as a
+    run's id, gets the same changes again, so a task that failed to deliver them can be retried.
+    """
+    groups = [
+        GroupFiles(store, fleet, run, target)
+        for run in store.folders(f"{RUNS}/{fleet}")
+        for target in store.folders(f"{RUNS}/{fleet}/{run}")
+    ]
+    found = survey(stored_series(groups, warn, metrics), store, warn, threshold)
+    states = ("confirmed", "suspected") if suspected else ("confirmed",)
+
+    def compose(pages: Sequence[Page]) -> tuple[Page | None, list[Change]]:
+        noted = _noted(found.changes, pages)
+        due = {
+            index: change
+            for index, change in enumerate(found.changes)
+            if change.state in states and (index not in noted or noted[index].remark == occasion)
+        }
+        new = [change for index, change in due.items() if index not in noted]
+        return _page(new, occasion, now) if new else None, list(due.values())
+
+    return replace(found, changes=Log(store, ANNOUNCED, warn).append(compose))
+
+
+def by_night(changes: Iterable[Change]) -> dict[str, list[Change]]:
+    """The newest night first, and in each the regressions first, by size."""
+    nights = defaultdict(list)
+    for change in sorted(changes, key=lambda c: (c.verdict != "regression", -abs(c.change or 0))):
+        nights[change.night].append(change)
+    return dict(sorted(nights.items(), reverse=True))
+
+
+def _change(series: Series, shift: Shift) -> Change:
+    points = shift.build_up or [shift.index]
+    first, last = points[0] - SAME_WITHIN, points[-1] + SAME_WITHIN
+    return Change(
+        key=series.key,
+        time=series.time(shift.index),
+        verdict=direction(shift.after - shift.before, series.key.better),
+        state="confirmed" if shift.is_confirmed else "suspected",
+        before=shift.before,
+        after=shift.after,
+        change=shift.change if math.isfinite(shift.change) else None,
+        is_gradual=bool(shift.build_up),
+        undone=None if shift.undone_at is None else series.time(shift.undone_at),
+        differences=tuple(_differences(series, max(points[0] - 1, 0), points[-1])),
+        window=(series.time(max(first, 0)), series.time(min(last, len(series.times) - 1))),
+    )
+
+
+def _differences(series: Series, old: int, new: int) -> Iterator[Difference]:
+    before, after = series.context(old), series.context(new)
+    fields = [field for field in before | after if before.get(field) != after.get(field)]
+    if any(field == "image" or field.startswith("versions.") for field in fields):
+        # It follows from those.
+        fields = [field for field in fields if field != "environment_hash"]
+    return (Difference(field, before.get(field), after.get(field)) for field in fields)
+
+
+def _page(changes: Iterable[Change], remark: str, now: float) -> Page:
+    notes = tuple(Note(c.key.id, c.key.name, c.time, c.verdict) for c in changes)
+    return Page(timestamp(now), remark, notes)
+
+
+def _noted(changes: Sequence[Change], pages: Sequence[Page]) -> dict[int, Page]:
+    """The first page that notes each change. A note is about the nearest change like it."""
+    alike = defaultdict(list)
+    for index, change in enumerate(changes if pages else ()):
+        alike[change.key.id, str(change.verdict)].append(index)
+    noted: dict[int, Page] = {}
+    for page in pages:
+        for note in page.notes:
+            distances = {
+                index: abs(_seconds(changes[index].time) - _seconds(note.time))
+                for index in alike.get((note.series, note.verdict), ())
+                if changes[index].window[0] <= note.time <= changes[index].window[1]
+            }
+            if distances:
+                noted.setdefault(min(distances, key=distances.__getitem__), page)
+    return noted
+
+
+def _seconds(time: str) -> float:
+    return datetime.fromisoformat(time).timestamp()

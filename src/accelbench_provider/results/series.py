@@ -1,0 +1,183 @@
+"""Series, gathered from tables of records without making an object of each."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from accelbench_provider.analysis.contrasts import Floats
+from accelbench_provider.results.metrics import is_judged
+from accelbench_provider.wire.codec import digest
+from accelbench_provider.wire.records import HEADLINE, Better, timestamp
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesKey:
+    """What records share if they may be compared over time."""
+
+    name: str
+    metric: str
+    unit: str = ""
+    better: Better = "lower"
+    fleet: str | None = None
+    target: str | None = None
+    device: str | None = None
+    device_name: str | None = None
+    dtype: str | None = None
+    batch_size: int | None = None
+    packed: bool = False
+    chips_used: int | None = None
+
+    @property
+    def id(self) -> str:
+        """Stored in notes. It leaves out what is unset, so that a new field changes no old id."""
+        return digest({field: value for field, value in vars(self).items() if value}, 20)
+
+
+IDENTITY = tuple(field.name for field in dataclasses.fields(SeriesKey))
+# What may explain a change.
+CONTEXT = ("commit", "versions", "image", "driver", "environment_hash", "definition_hash")
+_EXCLUDING = ("emulated", "smoke")
+COLUMNS = (*IDENTITY, *CONTEXT, *_EXCLUDING, "predicted_for", "matches_eager", "time", "value")
+
+_POINT = np.dtype([("series", "i4"), ("context", "i4"), ("time", "i8"), ("value", "f8")])
+
+
+@dataclass(frozen=True)
+class Series:
+    """One point for each time, oldest first. Times are milliseconds since 1970."""
+
+    key: SeriesKey
+    times: NDArray[np.int64]
+    values: Floats
+    contexts: NDArray[np.int32]
+    # What each number in `contexts` stands for.
+    known_contexts: Sequence[dict[str, Any]]
+
+    def time(self, index: int) -> str:
+        return timestamp(int(self.times[index]) / 1000)
+
+    def context(self, index: int) -> dict[str, str]:
+        facts = dict(self.known_contexts[self.contexts[index]])
+        versions = dict(facts.pop("versions", ()))
+        return {f"versions.{library}": version for library, version in versions.items()} | facts
+
+
+class Gatherer:
+    """Takes tables with any of `COLUMNS`, and at least a name, metric, time and value."""
+
+    def __init__(self, metrics: Sequence[str] = ()) -> None:
+        self._metrics = metrics
+        self._keys, self._contexts = _Numbering(IDENTITY), _Numbering(CONTEXT)
+        self._points: list[NDArray[np.void]] = []
+        self.metrics_seen: set[str] = set()
+
+    def add(self, table: pa.Table, *, is_whole: bool) -> None:
+        """A whole table has every record of its times, so it can be cut down at once."""
+        table = table.filter(_is_history(table))
+        self.metrics_seen.update(pc.unique(table["metric"]).to_pylist())
+        if is_whole:
+            table = table.filter(self._is_judged(table))
+        if not table.num_rows:
+            return
+        points = np.empty(table.num_rows, _POINT)
+        points["series"], points["context"] = self._keys.of(table), self._contexts.of(table)
+        points["time"] = as_numpy(table["time"].cast(pa.timestamp("ms", "UTC")).cast(pa.int64()))
+        points["value"] = as_numpy(table["value"])
+        self._points.append(_medians(points) if is_whole else points)
+
+    def series(self) -> Iterator[Series]:
+        if not self._points:
+            return
+        self._points = [np.concatenate(self._points)]
+        points = _medians(self._points.pop())
+        keys = [SeriesKey(**fields) for fields in self._keys.rows]
+        stepped = {key.name for key in keys if key.metric == HEADLINE}
+        for own in np.split(points, np.flatnonzero(np.diff(points["series"])) + 1):
+            key = keys[own["series"][0]]
+            if is_judged(key.metric, key.name in stepped, self._metrics):
+                yield Series(key, own["time"], own["value"], own["context"], self._contexts.rows)
+
+    def _is_judged(self, table: pa.Table) -> pa.Array:
+        def among(has_step_time: bool) -> pa.Array:
+            judged = [m for m in self.metrics_seen if is_judged(m, has_step_time, self._metrics)]
+            return pc.is_in(table["metric"], pa.array(judged, pa.string()))
+
+        stepped = pc.unique(table["name"].filter(pc.equal(table["metric"], HEADLINE)))
+        return pc.if_else(pc.is_in(table["name"], stepped), among(True), among(False))
+
+
+def as_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
+    return np.asarray(column.to_numpy())
+
+
+def _is_history(table: pa.Table) -> pa.Array:
+    """Measurements that are real, and of the right answer."""
+    keep = pc.fill_null(pc.is_finite(table["value"]), False)
+    for name in table.column_names:
+        if name in _EXCLUDING:
+            keep = pc.and_not(keep, pc.fill_null(table[name], False))
+        elif name == "matches_eager":
+            keep = pc.and_(keep, pc.fill_null(table[name], True))
+        elif name == "predicted_for":
+            keep = pc.and_(keep, pc.is_null(table[name]))
+    return keep
+
+
+def _medians(points: NDArray[np.void]) -> NDArray[np.void]:
+    """One point for each series and time, in their order."""
+    points = points[np.lexsort((points["value"], points["time"], points["series"]))]
+    is_new = (np.diff(points["series"]) != 0) | (np.diff(points["time"]) != 0)
+    starts = np.flatnonzero(np.concatenate([[True], is_new]))
+    if len(starts) == len(points):
+        return points
+    ends = np.append(starts[1:], len(points))
+    middles = points[(starts + ends) // 2]
+    middles["value"] = middles["value"] / 2 + points["value"][(starts + ends - 1) // 2] / 2
+    return np.asarray(middles)
+
+
+class _Numbering:
+    """Gives a number to each distinct combination of some columns, across many tables."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._columns = columns
+        self._by_text: dict[tuple[str, ...], dict[str, int]] = {}
+        self._by_row: dict[str, int] = {}
+        self.rows: list[dict[str, Any]] = []
+
+    def of(self, table: pa.Table) -> NDArray[np.int32]:
+        names = tuple(name for name in self._columns if name in table.column_names)
+        if not names:
+            return np.full(table.num_rows, self._number({}), np.int32)
+        parts = (_as_text(table[name].combine_chunks()) for name in names)
+        encoded = pc.binary_join_element_wise(*parts, "\0", null_handling="replace")
+        encoded = encoded.dictionary_encode()
+        texts, indices = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        # Files of different releases have different columns, and so other texts for the same row.
+        known = self._by_text.setdefault(names, {})
+        if new := [place for place, text in enumerate(texts) if text not in known]:
+            firsts = np.unique(indices, return_index=True)[1][new]
+            for place, row in zip(new, table.select(names).take(firsts).to_pylist(), strict=True):
+                known[texts[place]] = self._number({k: v for k, v in row.items() if v})
+        return np.asarray(np.array([known[text] for text in texts], np.int32)[indices])
+
+    def _number(self, row: dict[str, Any]) -> int:
+        number = self._by_row.setdefault(repr(row), len(self.rows))
+        if number == len(self.rows):
+            self.rows.append(row)
+        return number
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    if not pa.types.is_map(column.type):
+        return column.cast(pa.string())
+    entries = pc.binary_join_element_wise(column.keys, column.items, "\1", null_handling="replace")
+    return pc.binary_join(pa.ListArray.from_arrays(column.offsets, entries), "\2")
