@@ -93,7 +93,8 @@ def prepare(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Subject, 
     wrap = compiler_for(experiment.backend, device, experiment.variant.compile_options)
     subject = load_subject(experiment, device.handle, method.dtype)
     device.synchronise()
-    step = make_step(subject, experiment.mode, device.synchronise, lambda m: wrap(team.wrap(m)))
+    # DDP goes outside. Inside, dynamo would skip a model that is made of torch's own classes.
+    step = make_step(subject, experiment.mode, device.synchronise, lambda m: team.wrap(wrap(m)))
     return subject, step
 
 

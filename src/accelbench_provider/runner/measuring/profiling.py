@@ -23,6 +23,8 @@ TRACE = "trace.json"
 OPERATORS = "operators.json"
 STEPS = 3
 MOST_REPORTED = 50
+# XLA's operations whose time is that of others inside them.
+_HOLDERS = ("call", "while", "conditional")
 
 # An operator's name, and its calls and microseconds in all the steps.
 Total = tuple[str, float, float]
@@ -114,4 +116,4 @@ def xla_totals(events: list[dict[str, Any]]) -> list[Total]:
             name = event["name"].partition(".")[0]
             calls[name] += 1
             micros[name] = micros.get(name, 0) + event["dur"]
-    return [(name, count, micros[name]) for name, count in calls.items()]
+    return [(name, count, micros[name]) for name, count in calls.items() if name not in _HOLDERS]
