@@ -2,6 +2,103 @@
 
 from __future__ import annotations
 
-from accelbench_provider.cli.console import Commands
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: Commands = {}
+import typer
+
+from accelbench_provider.cli.console import Commands, say
+from accelbench_provider.cli.credentials import store_at
+from accelbench_provider.cli.request import configured_settings
+from accelbench_provider.errors import SpecError
+from accelbench_provider.reporting.terminal import printable
+from accelbench_provider.wire.formats import MOST_BYTES, ResultFile, read_file
+from accelbench_provider.wire.formats.dates import read_times
+from accelbench_provider.wire.formats.labels import device_of
+from accelbench_provider.wire.formats.text import check_size
+from accelbench_provider.wire.records import timestamp
+from accelbench_provider.wire.stores import Store
+
+
+def import_(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Result files.")],
+    results: Annotated[
+        str | None, typer.Option(metavar="URL", help="The results location to add them to.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where they ran, if a file does not say.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Likewise: cpu, cuda, tpu, or a GPU's name.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="DATE", help="When they ran, if a file does not say.")
+    ] = None,
+    predicted_for: Annotated[
+        str | None, typer.Option(metavar="DEVICE", help="They are predictions for this device.")
+    ] = None,
+) -> None:
+    """Take in other tools' result files, each as a run. Importing one again changes nothing."""
+    settings = configured_settings()
+    location = settings.results if results is None else results
+    if location is None:
+        raise SpecError("there is nowhere to import to. Give --results, a folder or a bucket.")
+    for option, text in {
+        "target": target,
+        "device": device,
+        "predicted-for": predicted_for,
+    }.items():
+        if text is not None and not (text.strip() and text.isprintable()):
+            raise SpecError(f"--{option}: {text!r} is not a name. Give one, or leave it out.")
+    kind, name = device_of(device) if device else (None, None)
+    given = {"target": target, "device": kind, "device_name": name, "predicted_for": predicted_for}
+    labels = {field: text for field, text in given.items() if text}
+    try:
+        (when,) = read_times([time])
+    except SpecError as error:
+        raise SpecError(f"--time: {error}") from None
+
+    store, refused = store_at(location, settings), 0
+    for path in files:
+        try:
+            print(printable(import_path(store, path, labels, when)), flush=True)
+        except SpecError as error:
+            say(str(error))
+            refused += 1
+    if refused:
+        raise typer.Exit(2)
+
+
+def import_path(store: Store, path: Path, labels: dict[str, str], time: str | None) -> str:
+    """Imports one file, and says what became of it."""
+    from accelbench_provider.results.imports import import_file
+
+    file, saved = _read(path)
+    imported = import_file(store, file, labels, time, saved)
+    if not imported.is_new:
+        return f"{path}: already imported as run {imported.run}"
+    statuses = file.columns["status"]
+    others = Counter(statuses) if statuses.count("ok") < len(file) else Counter()
+    notes = [file.format, *(f"{n:,} {status}" for status, n in others.items() if status != "ok")]
+    if not (time or file.time_in_name or "time" in file.columns):
+        notes.append("dated by the file, which gives no time")
+    records = f"{len(file):,} record{'s' * (len(file) != 1)}"
+    return f"{path}: {records} ({', '.join(notes)}) imported as run {imported.run}"
+
+
+def _read(path: Path) -> tuple[ResultFile, str]:
+    try:
+        with path.open("rb") as stream:
+            status = os.fstat(stream.fileno())
+            check_size(status.st_size, str(path))
+            # A pipe has no size.
+            data = stream.read(None if status.st_size else MOST_BYTES + 1)
+    except OSError as error:
+        remedy = "Name the files in it." if path.is_dir() else "Check the path."
+        raise SpecError(f"{path} cannot be read: {error.strerror}. {remedy}") from None
+    return read_file(data, str(path)), timestamp(status.st_mtime)
+
+
+COMMANDS: Commands = {"import": import_}

@@ -13,7 +13,7 @@ from accelbench_provider.cli.console import Commands, say, show
 from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.request import TargetsOption, configured_settings
 from accelbench_provider.errors import FormatError
-from accelbench_provider.reporting.export import write_csv, write_jsonl
+from accelbench_provider.reporting.export import write_csv, write_jsonl, write_pytorch_v3
 from accelbench_provider.reporting.terminal import printable, tables
 from accelbench_provider.spec import names
 from accelbench_provider.spec.values import words
@@ -28,6 +28,10 @@ class Format(str, enum.Enum):
     table = "table"
     csv = "csv"
     jsonl = "jsonl"
+    pytorch_v3 = "pytorch-v3"
+
+
+_WRITERS = {Format.csv: write_csv, Format.jsonl: write_jsonl, Format.pytorch_v3: write_pytorch_v3}
 
 
 def results(
@@ -41,11 +45,14 @@ def results(
     """Print records."""
     from accelbench_provider.results.history import read_records
 
-    records = read_records(_groups(location, run, targets), lambda text: say(f"Left out: {text}"))
+    groups, chosen = _on_targets(_groups(location, run), targets)
+    records = read_records(groups, lambda text: say(f"Left out: {text}"))
+    if chosen:
+        records = (record for record in records if record.target in chosen)
     if format is Format.table:
         show(tables(records))
     else:
-        (write_csv if format is Format.csv else write_jsonl)(records, sys.stdout)
+        _WRITERS[format](records, sys.stdout)
 
 
 def logs(
@@ -58,7 +65,12 @@ def logs(
     ] = None,
 ) -> None:
     """Print a run's log, and what each experiment printed."""
-    groups = _groups(location, run, targets)
+    from accelbench_provider.results.imports import is_imported
+
+    groups, _ = _on_targets(_groups(location, run, own_latest=True), targets)
+    if groups and all(is_imported(files.fleet, files.run) for files in groups):
+        say(f"Run {groups[0].run} was imported from a file, and so has no logs.")
+        return
     wanted = None
     if experiment:
         known = {e.name: e.model.name for files in groups for e in _experiments(files)}
@@ -76,14 +88,24 @@ def logs(
             say(f"Left out: {error}")
 
 
-def _groups(location: str, run: str | None, targets: list[str] | None) -> list[GroupFiles]:
+def _groups(location: str, run: str | None, own_latest: bool = False) -> list[GroupFiles]:
     from accelbench_provider.results.history import find_groups
 
-    groups = find_groups(store_at(location, configured_settings()), run)
+    return find_groups(store_at(location, configured_settings()), run, own_latest=own_latest)
+
+
+def _on_targets(
+    groups: list[GroupFiles], targets: list[str] | None
+) -> tuple[list[GroupFiles], set[str]]:
+    """The groups that have any of the targets, and the names of those targets."""
+    from accelbench_provider.results.history import targets_of
+
     if not targets:
-        return groups
-    chosen = names.select(words(targets), {files.target for files in groups}, "target")
-    return [files for files in groups if files.target in chosen]
+        return groups, set()
+    found = [(files, targets_of(files)) for files in groups]
+    known = sorted(set().union(*(held for _, held in found)))
+    chosen = set(names.select(words(targets), known, "target"))
+    return [files for files, held in found if held & chosen], chosen
 
 
 def _experiments(files: GroupFiles) -> list[Experiment]:

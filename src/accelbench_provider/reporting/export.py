@@ -1,4 +1,4 @@
-"""Records as JSON lines and as CSV."""
+"""Records as JSON lines, as CSV and in PyTorch's format."""
 
 from __future__ import annotations
 
@@ -8,14 +8,22 @@ import json
 from collections.abc import Iterable
 from typing import TextIO
 
+from accelbench_provider.wire.formats.pytorch_v3 import row_of
+from accelbench_provider.wire.formats.spreadsheet import FORMULA_MARKS
 from accelbench_provider.wire.records import Record
-
-_FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def write_jsonl(records: Iterable[Record], out: TextIO) -> None:
     for record in records:
         out.write(json.dumps(vars(record), allow_nan=False) + "\n")
+
+
+def write_pytorch_v3(records: Iterable[Record], out: TextIO) -> None:
+    """One array, with a record on each line."""
+    out.write("[")
+    for number, record in enumerate(records):
+        out.write(f"{',' * bool(number)}\n{json.dumps(row_of(record), allow_nan=False)}")
+    out.write("\n]\n")
 
 
 def write_csv(records: Iterable[Record], out: TextIO) -> None:
@@ -27,6 +35,6 @@ def write_csv(records: Iterable[Record], out: TextIO) -> None:
 def _cell(value: object) -> object:
     if isinstance(value, str):
         # A spreadsheet would run such a cell as a formula.
-        is_formula = value.startswith(_FORMULA_MARKS) or value.lstrip().startswith(_FORMULA_MARKS)
+        is_formula = value.startswith(FORMULA_MARKS) or value.lstrip().startswith(FORMULA_MARKS)
         return f"'{value}" if is_formula else value
     return json.dumps(value) if isinstance(value, bool | tuple | dict) else value

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator
 
-from accelbench_provider.errors import SpecError
+from accelbench_provider.errors import FormatError, SpecError
 from accelbench_provider.results.compaction import Warn, read_outcomes
+from accelbench_provider.results.imports import is_imported, read_imported, targets_in
 from accelbench_provider.spec.names import quoted, suggest
 from accelbench_provider.wire.layout import RUNS, GroupFiles
 from accelbench_provider.wire.records import Record
 from accelbench_provider.wire.stores import Store
 
 
-def find_groups(store: Store, run: str | None = None) -> list[GroupFiles]:
-    """The groups of every run, oldest first; or of one run, which may be `latest`."""
+def find_groups(
+    store: Store, run: str | None = None, *, own_latest: bool = False
+) -> list[GroupFiles]:
+    """The groups of every run, oldest first; or of one run, which may be `latest`.
+
+    With `own_latest`, an imported run is the latest only if there are no others.
+    """
     runs = sorted(
         (name, fleet) for fleet in store.folders(RUNS) for name in store.folders(f"{RUNS}/{fleet}")
     )
@@ -23,7 +30,8 @@ def find_groups(store: Store, run: str | None = None) -> list[GroupFiles]:
         )
     if run is not None:
         ids = [name for name, _ in runs]
-        wanted = ids[-1] if run.lower() == "latest" else run
+        own = [name for name, fleet in runs if own_latest and not is_imported(fleet, name)]
+        wanted = (own or ids)[-1] if run.lower() == "latest" else run
         if wanted not in ids:
             remedy = suggest(run, ["latest", *reversed(ids)])
             raise SpecError(f"{store.url} holds no run {quoted(run)}. {remedy}")
@@ -42,7 +50,22 @@ def earlier_groups(files: GroupFiles) -> Iterator[GroupFiles]:
             yield GroupFiles(files.store, files.fleet, run, files.target)
 
 
+def targets_of(files: GroupFiles) -> set[str]:
+    """A group has one target, but an imported file may name several."""
+    if is_imported(files.fleet, files.run):
+        # Whoever reads the records will say that the file is damaged.
+        with contextlib.suppress(FormatError):
+            return targets_in(files)
+    return {files.target}
+
+
 def read_records(groups: Iterable[GroupFiles], warn: Warn) -> Iterator[Record]:
     for files in groups:
-        for records in read_outcomes(files, warn).values():
-            yield from records
+        if is_imported(files.fleet, files.run):
+            try:
+                yield from read_imported(files)
+            except FormatError as error:
+                warn(str(error))
+        else:
+            for records in read_outcomes(files, warn).values():
+                yield from records

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -53,7 +54,9 @@ def _rows(
     stream: io.StringIO, delimiter: str, header: list[str], above: int, source: str
 ) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
-    lines = (line.rstrip(" \n") + "\n" if line.endswith(" \n") else line for line in stream)
+    # People type a space after a closing quote, which a strict reader refuses.
+    gap = re.compile(rf'(?<=[^"]") +(?={re.escape(delimiter)}|$)')
+    lines = (gap.sub("", line) if '" ' in line else line for line in stream)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     width, line = len(header), above + 1
     try:

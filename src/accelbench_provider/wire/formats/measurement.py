@@ -16,6 +16,10 @@ Columns = dict[str, list[Any]]
 UNNAMED = "value"
 
 
+def is_constant(column: list[Any]) -> bool:
+    return column[0] == column[-1] and column.count(column[0]) == len(column)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
     """The part of a `Record` that a file can know. Each field means what it does there.
@@ -46,6 +50,7 @@ class Measurement:
     commit: str | None = None
     emulated: bool = False
     smoke: bool = False
+    packed: bool = False
     matches_eager: bool | None = None
     versions: dict[str, str] = field(default_factory=dict)
     details: dict[str, str] = field(default_factory=dict)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.wire.formats.units import is_unit
 from accelbench_provider.wire.names import quoted
 
 _GAPS = str.maketrans({"\u2212": "-"} | dict.fromkeys("\xa0\u202f\u2009'\u2019_", " "))
@@ -35,6 +36,7 @@ def read_numbers(
         except ValueError:
             pass
     found = [_NUMBER.fullmatch(cell.translate(_GAPS).replace("\xb5", "u")) for cell in cells]
+    found = [match if match and (not match[2] or is_unit(match[2])) else None for match in found]
     digits = {row: match[1] for row, match in enumerate(found) if match}
     mark = _decimal_mark(digits, delimiter)
     plain = str.maketrans({" ": None, ",": None, ".": None} | {mark: "."})

@@ -9,7 +9,7 @@ from accelbench_provider.wire.formats.measurement import Columns
 
 _IDENTITY = (
     *("name", "metric", "time", "target", "device", "device_name", "predicted_for"),
-    *("dtype", "batch_size", "commit", "process"),
+    *("dtype", "batch_size", "packed", "commit", "process"),
 )
 
 

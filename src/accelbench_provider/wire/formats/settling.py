@@ -15,7 +15,7 @@ from typing import Any
 from accelbench_provider.errors import SpecError
 from accelbench_provider.wire.formats.dates import read_times
 from accelbench_provider.wire.formats.labels import device_of
-from accelbench_provider.wire.formats.measurement import Columns, Draft
+from accelbench_provider.wire.formats.measurement import Columns, Draft, is_constant
 from accelbench_provider.wire.formats.repeats import number_processes, tell_apart
 from accelbench_provider.wire.formats.statuses import failure, status_of
 from accelbench_provider.wire.formats.units import is_gain, meaning
@@ -26,7 +26,7 @@ TEXTS = (
     *("variant", "dtype", "target", "device", "device_name", "predicted_for", "commit"),
 )
 COUNTS = ("batch_size", "process")
-FLAGS = ("emulated", "smoke", "matches_eager")
+FLAGS = ("emulated", "smoke", "packed", "matches_eager")
 MAPS = ("versions", "details")
 
 _NONE = type(None)
@@ -77,6 +77,8 @@ def _check_types(key: str, column: list[Any], allowed: set[type], what: str) -> 
 
 def _each(column: list[Any], read: Callable[[Any], Any], complaint: str) -> list[Any]:
     """Reads each distinct cell once. None stays None."""
+    if len(column) > 1 and is_constant(column):
+        return _each(column[:1], read, complaint) * len(column)
     known = {}
     for cell in dict.fromkeys(column):
         try:
@@ -96,6 +98,8 @@ def _storable(text: str) -> str:
 
 
 def _texts(key: str, column: list[Any]) -> list[str | None]:
+    if len(column) > 1 and is_constant(column):
+        return _texts(key, column[:1]) * len(column)
     types = _check_types(key, column, {str, int, float, _NONE}, "text")
     if types <= {str, _NONE} and "" not in column and _is_storable("".join(filter(None, column))):
         return column
@@ -121,6 +125,8 @@ def _flags(key: str, column: list[Any]) -> list[bool | None]:
 
 
 def _maps(key: str, column: list[Any]) -> list[dict[str, str]]:
+    if len(column) > 1 and is_constant(column):
+        return _maps(key, column[:1]) * len(column)
     if _NONE in _check_types(key, column, {dict, _NONE}, "an object"):
         column = [cell or {} for cell in column]
     values = list(itertools.chain.from_iterable(map(dict.values, column)))
@@ -142,18 +148,20 @@ def _spelled(value: object) -> str:
 
 
 def _settle_devices(columns: Columns) -> None:
-    absent = [None] * len(columns["name"])
-    pairs = list(
-        zip(columns.get("device", absent), columns.get("device_name", absent), strict=True)
-    )
+    if "device" not in columns and "device_name" not in columns:
+        return
+    count = len(columns["name"])
+    given = [columns.get(key, [None] * count) for key in ("device", "device_name")]
+    repeats = count if all(map(is_constant, given)) else 1
+    pairs = list(zip(*(column[: count // repeats] for column in given), strict=True))
     kinds, names = {}, {}
-    for pair in set(pairs) if "device" in columns or "device_name" in columns else ():
+    for pair in set(pairs):
         if label := pair[0] or pair[1]:
             kinds[pair], name = device_of(label)
             names[pair] = pair[1] or name
     if kinds:
-        columns["device"] = list(map(kinds.get, pairs))
-        columns["device_name"] = list(map(names.get, pairs))
+        columns["device"] = list(map(kinds.get, pairs)) * repeats
+        columns["device_name"] = list(map(names.get, pairs)) * repeats
 
 
 def _is_plain(numbers: list[Any]) -> bool:
@@ -247,11 +255,11 @@ def _settle_units(columns: Columns) -> None:
     count = len(columns["name"])
     metrics, units = (columns.get(key, [None] * count) for key in ("metric", "unit"))
     keys: list[Any]
-    if "metric" in columns:
+    if is_constant(metrics):
+        keys, known = units, {unit: meaning(metrics[0], unit) for unit in set(units)}
+    else:
         keys = list(zip(metrics, units, strict=True))
         known = {key: meaning(*key) for key in set(keys)}
-    else:
-        keys, known = units, {unit: meaning(None, unit) for unit in set(units)}
     stated = columns.get("better")
     for index, field in enumerate(("metric", "unit", "better")):
         part = {key: found[index] for key, found in known.items()}

@@ -104,7 +104,7 @@ def _unescaped(cells: list[str]) -> list[str]:
     if "'" not in "".join(cells):
         return cells
     return [
-        cell[1:] if cell[:1] == "'" and cell[1:].lstrip("' ").startswith(FORMULA_MARKS) else cell
+        cell[1:] if cell[:1] == "'" and cell[1:].lstrip().startswith(FORMULA_MARKS) else cell
         for cell in cells
     ]
 

@@ -2,49 +2,69 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from typing import Any
 
-from accelbench_provider.errors import KeyPath, SpecError
+from accelbench_provider.errors import SpecError
+from accelbench_provider.wire.checkout import TORCHBENCH
 from accelbench_provider.wire.formats.dates import read_times
 from accelbench_provider.wire.formats.documents import need, section
-from accelbench_provider.wire.formats.measurement import Draft
-from accelbench_provider.wire.formats.units import split_unit
+from accelbench_provider.wire.formats.measurement import Columns, Draft
+from accelbench_provider.wire.formats.units import is_time, split_unit
 from accelbench_provider.wire.records import HEADLINE
 
 GIGABYTE = 10**9
 
-_CONFIGURATION = re.compile(
-    r"model=([^,]*), test=([^,]*), device=([^,]*), bs=(\d+|None), extra_args=\[(.*)\]"
+# Keys are free text, but test_bench and those that follow it spell them so.
+_KEY = re.compile(
+    r"model=([^,]*), test=([^,]*), device=([^,]*), bs=(\d+|None), extra_args=\[(.*?)\], metric=(.*)"
 )
+_PARTS = ("model", "mode", "device", "batch_size", "variant", "metric")
 _STAMP = re.compile(r"(?<!\d)(20\d{12})(?!\d)[^/\\]*$")
 _LATENCY = re.compile(r"(^|[-_ ])latenc(y|ies)$")
 _MEMORY = re.compile(r"(peak_mem|[-_][cg]mem)$")
 
 
 def read(items: list[dict[str, Any]]) -> Draft:
-    rows = []
-    places: list[KeyPath] = []
-    for index, item in enumerate(items):
-        environ = section(item, "environ")
-        versions = {"torch": environ.get("pytorch_version")}
-        details = {
-            "userbenchmark": item.get("name"),
-            "pytorch_git_version": environ.get("pytorch_git_version"),
+    if len(items) > 1:
+        message = (
+            "a TorchBench file holds one result, and this is a second. Give each its own file."
+        )
+        raise SpecError(message, (1,))
+    environ, metrics = section(items[0], "environ"), need(items[0], "metrics", dict, (0,))
+    keys, values = list(metrics), list(metrics.values())
+    matches = zip(keys, map(_KEY.fullmatch, keys), strict=True)
+    found = [match.groups() if match else _free(key) for key, match in matches]
+    columns = dict(zip(_PARTS, map(list, zip(*found, strict=True)), strict=False))
+    if not columns:
+        return Draft({})
+    variants = {text: _variant(text) for text in set(columns["variant"])}
+    columns["variant"] = list(map(variants.__getitem__, columns["variant"]))
+    parts = zip(
+        columns["model"], columns["mode"], columns["variant"], columns["metric"], strict=True
+    )
+    columns["name"] = [
+        label if mode is None else f"{TORCHBENCH}/{model}/{mode}{variant and '/'}{variant}"
+        for model, mode, variant, label in parts
+    ]
+    _add_meanings(columns, keys)
+    if "bytes" in columns["unit"]:
+        pairs = zip(values, columns["unit"], strict=True)
+        values = [_in_bytes(value) if unit == "bytes" else value for value, unit in pairs]
+    columns["value"] = values
+    if list in set(map(type, values)):
+        columns["samples"] = [value if type(value) is list else None for value in values]
+        columns["value"] = [None if type(value) is list else value for value in values]
+    gpus = dict.fromkeys((None, "cuda"), environ.get("device"))
+    columns["device_name"] = list(map(gpus.get, columns["device"]))
+    columns["versions"] = [
+        {
+            "torch": environ.get("pytorch_version"),
+            "pytorch_commit": environ.get("pytorch_git_version"),
         }
-        for key, value in need(item, "metrics", dict, (index,)).items():
-            row = _identity(key)
-            if row.get("device") in (None, "cuda"):
-                row["device_name"] = environ.get("device")
-            if row["unit"] == "bytes":
-                value = list(map(_in_bytes, value)) if type(value) is list else _in_bytes(value)
-            elif isinstance(value, dict | bool):
-                continue
-            row["samples" if type(value) is list else "value"] = value
-            rows.append({"value": None, "versions": versions, "details": details} | row)
-            places.append((index, "metrics", key))
-    return Draft.of_rows(rows, places, any_text_fails=True)
+    ] * len(keys)
+    columns["details"] = [{"userbenchmark": items[0].get("name")}] * len(keys)
+    return Draft(columns, lambda row: (0, "metrics", keys[row]), any_text_fails=True)
 
 
 def time_in(source: str) -> str | None:
@@ -56,31 +76,27 @@ def time_in(source: str) -> str | None:
         return None
 
 
-def _identity(key: str) -> dict[str, Any]:
-    """Keys are free text, but most userbenchmarks spell them as test_bench does."""
-    configuration, _, metric = key.rpartition(", metric=")
-    if known := _configuration(configuration):
-        unit = _unit(metric)
-        return known | {"metric": HEADLINE if metric == "latencies" else metric, "unit": unit}
+def _free(key: str) -> tuple[str | None, ...]:
     stem, unit = split_unit(key)
-    return {"name": stem, "unit": unit or _unit(key)}
+    return None, None, None, None, None, stem if unit and is_time(unit) else key
 
 
-@functools.lru_cache(maxsize=16)
-def _configuration(text: str) -> dict[str, Any] | None:
-    match = _CONFIGURATION.fullmatch(text)
-    if match is None:
-        return None
-    model, mode, device, batch_size, arguments = match.groups()
-    variant = " ".join(word.strip("'\"") for word in arguments.split(", "))
-    return {
-        "name": "/".join(filter(None, ("torchbench", model, mode, variant))),
-        "model": model,
-        "mode": mode,
-        "device": device,
-        "batch_size": batch_size,
-        "variant": variant,
-    }
+def _variant(arguments: str | None) -> str | None:
+    return arguments and " ".join(word.strip("'\"") for word in arguments.split(", "))
+
+
+def _add_meanings(columns: Columns, keys: list[str]) -> None:
+    """A key of free text is a name, and may end in its unit."""
+    labels = columns["metric"]
+    units = {label: _unit(label) for label in set(labels)}
+    columns["unit"] = list(map(units.__getitem__, labels))
+    columns["metric"] = [HEADLINE if label == "latencies" else label for label in labels]
+    if None in columns["mode"]:
+        for row, mode in enumerate(columns["mode"]):
+            if mode is None:
+                columns["metric"][row] = None
+                if labels[row] != keys[row]:
+                    columns["unit"][row] = split_unit(keys[row])[1]
 
 
 def _unit(label: str) -> str | None:
@@ -88,4 +104,6 @@ def _unit(label: str) -> str | None:
 
 
 def _in_bytes(value: Any) -> Any:
+    if type(value) is list and list not in set(map(type, value)):
+        return list(map(_in_bytes, value))
     return value * GIGABYTE if type(value) in (int, float) and value > 0 else value

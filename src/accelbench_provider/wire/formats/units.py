@@ -25,11 +25,12 @@ _EACH = re.compile(r" ?(/| per ) ?(op|it|iter|iteration|step|call|loop|run|batch
 _BRACKETED = re.compile(r"(.*\S) ?[(\[]([^()\[\]]+)[)\]]")
 # `min` and `h` at the end of a name are more often a minimum and a height.
 _SUFFIXED = re.compile(r"(.+?)(?<!per)(?:_in)?[_ ](ns|us|ms|s|secs?|[a-z]*seconds)", re.IGNORECASE)
-_RATE = re.compile(r"(/|per[-_ ]) ?(s|sec|second|ms|min|minute|h|hour)(?![a-z])|hz$")
+_RATE = re.compile(r"(/|per[-_ ]) ?(s|sec|second|ms|min|minute)(?![a-z])|hz$")
+_AMOUNT = re.compile(r"%|[kmgt]i?b|bytes", re.IGNORECASE)
 _GAINS = re.compile(
     r"(?<![a-z])(throughput|goodput|bandwidth|speed|speedup|accuracy|acc|precision|recall|f1|auc|"
     r"bleu|score|reward|mfu|utili[sz]ation|efficiency|[fqrti]ps|[kmgtp]?flops|iops|"
-    r"(bigger|higher) is better)(?![a-z])|per[-_ ]?sec|/s(ec)?(?![a-z/])"
+    r"(bigger|higher) is better)(?![a-z])|per[-_ ]?sec|(/|per[-_ ])s(ec)?(?![a-z/_\d])"
 )
 _COSTS = re.compile(r"(?<![a-z])(time|latency|duration|loss|error|(smaller|lower) is better)\b")
 
@@ -67,6 +68,15 @@ def meaning(metric: str | None, unit: str | None) -> Meaning:
         return Meaning(metric, unit, "higher")
     is_cost = metric != UNNAMED or unit.lower().endswith(("b", "bytes"))
     return Meaning(metric, unit, "lower" if is_cost else None)
+
+
+def is_time(unit: str) -> bool:
+    return _fraction(unit) is not None
+
+
+def is_unit(word: str) -> bool:
+    """Whether letters after a number are surely its unit, and no slip of the finger."""
+    return is_time(word) or bool(_RATE.search(word.lower()) or _AMOUNT.fullmatch(word))
 
 
 def is_gain(label: str) -> bool:

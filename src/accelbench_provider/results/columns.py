@@ -1,0 +1,101 @@
+"""A result file's columns as an Arrow table of records, with no Python object for each record."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from accelbench_provider.results.compaction import SCHEMA
+from accelbench_provider.wire.formats import ResultFile
+from accelbench_provider.wire.formats.measurement import is_constant
+from accelbench_provider.wire.records import Record
+
+Arrays = dict[str, pa.Array]
+
+_DEFAULTS = {
+    field.name: field.default
+    for field in dataclasses.fields(Record)
+    if field.default is not dataclasses.MISSING
+}
+
+
+def arrays_of(file: ResultFile) -> Arrays:
+    """The columns that the file has."""
+    columns = dict(file.columns)
+    if commits := columns.pop("commit", None):
+        pairs = zip(columns.get("versions", [{}] * len(file)), commits, strict=True)
+        columns["versions"] = [(old | {"commit": new}) if new else old for old, new in pairs]
+    return {name: _array(column, SCHEMA.field(name).type) for name, column in columns.items()}
+
+
+def table_of(arrays: Arrays, fallbacks: Mapping[str, Any]) -> pa.Table:
+    """Every column of a record. What the file leaves out is in `fallbacks`, or the default."""
+    count, columns = len(arrays["name"]), []
+    for field in SCHEMA:
+        fallback = fallbacks.get(field.name, _DEFAULTS.get(field.name))
+        if (array := arrays.get(field.name)) is not None:
+            is_whole = fallback is None or not array.null_count
+            columns.append(array if is_whole else pc.fill_null(array, fallback))
+        elif pa.types.is_map(field.type):
+            nothing = pa.array([], pa.string())
+            columns.append(pa.MapArray.from_arrays(np.zeros(count + 1, np.int32), nothing, nothing))
+        elif fallback is None:
+            columns.append(pa.nulls(count, field.type))
+        else:
+            columns.append(pa.repeat(pa.scalar(fallback, field.type), count))
+    return pa.Table.from_arrays(columns, schema=SCHEMA)
+
+
+def fingerprint(arrays: Arrays, labels: Mapping[str, str]) -> str:
+    """A hash of what was measured, however the file spelled it.
+
+    Stored runs are named by it, so it must not change with this release or with Arrow's.
+    """
+    found = hashlib.sha256(repr(sorted(labels.items())).encode())
+    for name in sorted(arrays):
+        found.update(name.encode())
+        for part in _contents(arrays[name]):
+            found.update(part)
+    return found.hexdigest()[:16]
+
+
+def _array(column: list[Any], kind: pa.DataType) -> pa.Array:
+    if len(column) > 1 and is_constant(column):
+        return _array(column[:1], kind).take(np.zeros(len(column), np.int32))
+    if pa.types.is_map(kind):
+        offsets = np.zeros(len(column) + 1, np.int32)
+        np.cumsum(np.fromiter(map(len, column), np.int32, len(column)), out=offsets[1:])
+        keys, items = (
+            pa.array(list(itertools.chain.from_iterable(part)), pa.string())
+            for part in (column, map(dict.values, column))
+        )
+        return pa.MapArray.from_arrays(offsets, keys, items)
+    return pa.array(column, kind)
+
+
+def _contents(array: pa.Array) -> Iterator[Any]:
+    """The values as bytes. Arrow's own buffers may have padding, and anything under a null."""
+    if array.null_count:
+        yield array.is_valid().to_numpy(zero_copy_only=False)
+        array = array.drop_null()
+    if pa.types.is_map(array.type):
+        # The order of an object's keys means nothing.
+        for texts in (array.keys, array.items):
+            yield from _contents(texts.unique().sort())
+    elif pa.types.is_list(array.type):
+        yield array.value_lengths().to_numpy()
+        yield from _contents(array.flatten())
+    elif pa.types.is_string(array.type):
+        lengths = pc.binary_length(array).to_numpy()
+        yield lengths
+        if size := int(lengths.sum()):
+            yield array.buffers()[2][:size]
+    else:
+        yield array.to_numpy(zero_copy_only=False)
