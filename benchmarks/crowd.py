@@ -92,7 +92,7 @@ def _stage(cloud: Any, count: int, behind: Path) -> tuple[list[Any], list[Any], 
     from accelbench_provider.wire.stores import open_store
     from tests.support.cloud import Rental
 
-    first = Rental(cloud, TpuVm("v5e-4", zones="us-west1-c"))
+    first = Rental(cloud, TpuVm(tpu="v5e-4", zones="us-west1-c"))
     plan, now = first.plan(), time.time()
     waiting, arriving, measuring = [], [], []
     for number in range(count):
