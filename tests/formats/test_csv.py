@@ -60,7 +60,7 @@ def test_each_spelling_of_a_time_means_the_same(spelling):
 
 
 def test_a_unit_may_be_in_the_heading_a_column_or_the_cell():
-    texts = ("name,Value (ms)\na,5", "name,value,unit\na,5,ms", "name,value\na,5 ms")
+    texts = ("name,Value (ms)\na,5", "name,value,unit\na,5,ms.", "name,value\na,5\xa0ms")
     assert {(m.value, m.unit) for text in texts for m in read(text)} == {(0.005, "s")}
 
 
@@ -104,3 +104,13 @@ def test_an_ambiguous_or_broken_file_is_refused_with_its_line_and_why(text, mess
 def test_text_in_another_encoding_is_refused_and_not_garbled():
     with pytest.raises(SpecError, match=r"^f:2: .*Save it as UTF-8"):
         read(CLEAN, "cp1252")
+
+
+def test_a_batch_size_may_have_its_thousands_grouped():
+    found = read("name;value;Batch size\na;1;2.048\nb;1;2 048\nc;1;8.0\nd;1;-1\n")
+    assert [m.batch_size for m in found] == [2048, 2048, 8, None]
+
+
+def test_too_many_rows_are_refused_before_they_are_read():
+    with pytest.raises(SpecError, match="limit of 3,000,000"):
+        read("name,value\n" + "a,broken\n" * 3_000_001)

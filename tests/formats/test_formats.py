@@ -151,6 +151,8 @@ def test_rows_that_differ_only_in_their_details_are_not_taken_for_repeats():
         ({"unit": "%", "name": "top-1 accuracy"}, (200, "%", "higher")),
         ({"unit": "ms", "name": "accuracy check"}, (0.2, "s", "lower")),
         ({"unit": "%", "better": "Higher"}, (200, "%", "higher")),
+        ({"name": "resnet images/s"}, (200, "", "higher")),
+        ({"name": "squad F1"}, (200, "", "higher")),
         ({"metric": "images_per_s"}, (200, "", "higher")),
         ({"value": -3.5, "name": "reward"}, (-3.5, "", "higher")),
         ({"value": -1, "status": "ok"}, (-1, "", "lower")),
@@ -165,6 +167,11 @@ def test_times_become_seconds_and_the_direction_follows_the_unit_or_name(given, 
 def test_what_is_no_time_becomes_a_failure_and_spares_its_neighbours(value):
     bad, good = read([{"name": n, "unit": "s", "value": v} for n, v in (("a", value), ("b", 1))])
     assert (bad.status, bad.value, good.status, good.value) == ("failed", None, "ok", 1)
+
+
+def test_whole_numbers_too_large_for_a_column_of_integers_are_floats():
+    (found,) = read(v3_row([10**30, 10**30], "instructions"))
+    assert [type(number) for number in (found.value, *found.samples)] == [float] * 3
 
 
 def test_samples_that_are_not_finite_are_left_out():

@@ -24,7 +24,7 @@ from accelbench_provider.wire.formats import (
 from accelbench_provider.wire.formats.documents import Documents, is_json
 from accelbench_provider.wire.formats.measurement import Draft, Measurement, ResultFile
 from accelbench_provider.wire.formats.settling import settle
-from accelbench_provider.wire.formats.text import MOST_BYTES, decode, refusal
+from accelbench_provider.wire.formats.text import MOST_BYTES, check_count, decode, refusal
 
 __all__ = ["MOST_BYTES", "Measurement", "ResultFile", "read_file", "read_results"]
 
@@ -55,6 +55,7 @@ def read_file(data: bytes, source: str) -> ResultFile:
     with _collector_paused():
         if is_json(text):
             return _read_json(text, source)
+        check_count(text.count("\n") - 1, source)
         draft, lines = spreadsheet.read(text, source)
         try:
             return _settled("csv", draft, source)
@@ -89,6 +90,7 @@ def _read_json(text: str, source: str) -> ResultFile:
 def _settled(kind: str, draft: Draft, source: str) -> ResultFile:
     if not draft.columns.get("name"):
         raise SpecError(f"{source} holds no results. Check the run that wrote it.")
+    check_count(len(draft.columns["name"]), source)
     try:
         return ResultFile(kind, settle(draft))
     except SpecError as error:

@@ -31,7 +31,7 @@ class Grid:
 
 def read_grid(text: str, source: str, is_header: Callable[[list[str]], bool]) -> Grid | None:
     """The table that starts at the first line that is a header, if any line is."""
-    stream = io.StringIO(text)
+    stream = io.StringIO(text.replace("\xa0", " "))
     for number, line in enumerate(itertools.islice(stream, MOST_TITLE_LINES), 1):
         for delimiter in DELIMITERS:
             header = _cells(line, delimiter)

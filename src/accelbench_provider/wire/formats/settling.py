@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import re
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ from accelbench_provider.wire.formats.labels import device_of
 from accelbench_provider.wire.formats.measurement import Columns, Draft, is_constant
 from accelbench_provider.wire.formats.repeats import number_processes, tell_apart
 from accelbench_provider.wire.formats.statuses import failure, status_of
-from accelbench_provider.wire.formats.units import is_gain, meaning
+from accelbench_provider.wire.formats.units import gains_among, meaning
 from accelbench_provider.wire.names import quoted
 
 TEXTS = (
@@ -31,6 +32,7 @@ MAPS = ("versions", "details")
 
 _NONE = type(None)
 _BETTER = {"lower": "lower", "smaller": "lower", "higher": "higher", "bigger": "higher"}
+_GROUPING = re.compile(r"(?<=\d)[.,\s](?=\d{3}(?!\d))")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # Past this, sums and changes of unit would overflow.
 _LARGEST = 1e300
@@ -108,7 +110,9 @@ def _texts(key: str, column: list[Any]) -> list[str | None]:
 
 def _counts(key: str, column: list[Any]) -> list[int | None]:
     def read(cell: str | float) -> int | None:
-        number = -1 if str(cell).lower() == "none" else float(cell)
+        if isinstance(cell, str):
+            cell = -1 if cell.lower() == "none" else _GROUPING.sub("", cell)
+        number = float(cell)
         if number != int(number) or number >= 2**53:
             raise ValueError(cell)
         return int(number) if number >= (key == "batch_size") else None
@@ -187,7 +191,7 @@ def _settle_samples(columns: Columns) -> None:
                 lists[row] = [n for n in numbers if isinstance(n, float) and n != -1]
                 if not lists[row] and values[row] is None:
                     values[row] = samples[0]
-    columns["samples"] = [samples or None for samples in lists]
+    lists = columns["samples"] = [list(map(float, row)) if row else None for row in lists]
     columns["value"] = [
         statistics.median(samples) if value is None and samples else value
         for value, samples in zip(values, lists, strict=True)
@@ -271,7 +275,7 @@ def _settle_units(columns: Columns) -> None:
         columns["better"] = [a or b for a, b in zip(stated, columns["better"], strict=True)]
     if None in columns["better"]:
         rows = list(zip(columns["better"], columns["name"], strict=True))
-        gains = set(filter(is_gain, {name for better, name in rows if better is None}))
+        gains = gains_among([name for better, name in rows if better is None])
         columns["better"] = [b or ("higher" if name in gains else "lower") for b, name in rows]
     if any(found.times != found.over for found in known.values()):
         meanings = list(map(known.__getitem__, keys))

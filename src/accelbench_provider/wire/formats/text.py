@@ -7,6 +7,7 @@ import json
 from accelbench_provider.errors import SpecError
 
 MOST_BYTES = 512 * 2**20
+MOST_RECORDS = 3_000_000
 
 _PACKED = {
     b"PK\x03\x04": "a workbook or a zip archive. Save it as CSV, or unpack it",
@@ -22,6 +23,11 @@ def refusal(source: str, line: int, message: str) -> SpecError:
 def check_size(size: int, source: str) -> None:
     if size > MOST_BYTES:
         raise SpecError(f"{source} is larger than the limit of {MOST_BYTES >> 20} MiB. Split it.")
+
+
+def check_count(count: int, source: str) -> None:
+    if count > MOST_RECORDS:
+        raise SpecError(f"{source} has more than the limit of {MOST_RECORDS:,} results. Split it.")
 
 
 def decode(data: bytes, source: str) -> str:

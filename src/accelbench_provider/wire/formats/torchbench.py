@@ -17,7 +17,9 @@ GIGABYTE = 10**9
 
 # Keys are free text, but test_bench and those that follow it spell them so.
 _KEY = re.compile(
-    r"model=([^,]*), test=([^,]*), device=([^,]*), bs=(\d+|None), extra_args=\[(.*?)\], metric=(.*)"
+    r"model=([^,]*), test=([^,]*), device=([^,]*), bs=(\d+|None), "
+    r"extra_args=\[(.*?)\], metric=(.*)",
+    re.DOTALL,
 )
 _PARTS = ("model", "mode", "device", "batch_size", "variant", "metric")
 _STAMP = re.compile(r"(?<!\d)(20\d{12})(?!\d)[^/\\]*$")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import unicodedata
+from collections.abc import Collection
 from typing import NamedTuple
 
 from accelbench_provider.wire.formats.measurement import UNNAMED
@@ -13,7 +15,7 @@ _TIMES = {
     word: fraction
     for words, fraction in {
         "ns nsec nanos nanosecond nanoseconds": (1, 10**9),
-        "us \xb5s \u03bcs usec micros microsecond microseconds": (1, 10**6),
+        "us \u03bcs usec micros microsecond microseconds": (1, 10**6),
         "ms msec millis millisecond milliseconds": (1, 1000),
         "s sec secs second seconds": (1, 1),
         "min mins minute minutes": (60, 1),
@@ -32,6 +34,7 @@ _GAINS = re.compile(
     r"bleu|score|reward|mfu|utili[sz]ation|efficiency|[fqrti]ps|[kmgtp]?flops|iops|"
     r"(bigger|higher) is better)(?![a-z])|per[-_ ]?sec|(/|per[-_ ])s(ec)?(?![a-z/_\d])"
 )
+_ONLY_LETTERS = bytes(code if 97 <= code <= 122 else 32 for code in range(256))
 _COSTS = re.compile(r"(?<![a-z])(time|latency|duration|loss|error|(smaller|lower) is better)\b")
 
 
@@ -79,6 +82,15 @@ def is_unit(word: str) -> bool:
     return is_time(word) or bool(_RATE.search(word.lower()) or _AMOUNT.fullmatch(word))
 
 
+def gains_among(labels: Collection[str]) -> set[str]:
+    """Many names are made of few words, and usually none of those could say that more is better."""
+    text = " ".join(labels).lower().encode("ascii", "replace")
+    words = set(text.translate(_ONLY_LETTERS).split())
+    if words & {b"better", b"per", b"s", b"sec", b"f"} or _GAINS.search(b" ".join(words).decode()):
+        return set(filter(is_gain, labels))
+    return set()
+
+
 def is_gain(label: str) -> bool:
     """Whether a name says that more is better."""
     label = label.lower()
@@ -86,4 +98,4 @@ def is_gain(label: str) -> bool:
 
 
 def _fraction(unit: str) -> tuple[int, int] | None:
-    return _TIMES.get(_EACH.sub("", unit.strip().lower()))
+    return _TIMES.get(_EACH.sub("", unicodedata.normalize("NFKC", unit).strip(" .").lower()))
