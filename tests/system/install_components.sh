@@ -1,11 +1,37 @@
 #!/usr/bin/env bash
-# Installs what test_containers.py runs for real, and skips whatever is already there. It needs
-# Debian, root and micromamba. Podman and mmdebstrap go into the system; the rest into build/.
+# Installs what the system tests run for real, and skips whatever is already there. The containers
+# need Debian, root and micromamba. Debian's programs go into the system; the rest into build/.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 readonly home=$PWD/build/components
 
-if ! command -v apt-get >/dev/null || ! command -v micromamba >/dev/null || ((EUID != 0)); then
+has() { command -v "$1" >/dev/null; }
+may_apt() { has apt-get && ((EUID == 0)); }
+apt_install() {
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# Root's tests run the server as nobody, who may be unable to reach build/. So root gets Debian's.
+if compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || [[ -e $home/postgresql/ready ]]; then
+  :
+elif may_apt; then
+  # Else the package would make a cluster of its own, and start it at every boot.
+  no_cluster=/etc/postgresql-common/createcluster.d/accelbench.conf
+  mkdir -p "${no_cluster%/*}"
+  echo "create_main_cluster = false" >"$no_cluster"
+  trap 'rm -f "$no_cluster"' EXIT
+  apt_install postgresql
+elif has micromamba; then
+  # In place, because it finds its time zones by an absolute path.
+  rm -rf "$home/postgresql"
+  micromamba create -y -q -p "$home/postgresql" -c conda-forge postgresql
+  touch "$home/postgresql/ready"
+else
+  echo "PostgreSQL was not installed: that takes Debian and root, or micromamba."
+fi
+
+if ! may_apt || ! has micromamba; then
   echo "Kubernetes, a registry and Podman were not installed: that takes Debian, root and micromamba."
   exit 0
 fi
@@ -13,12 +39,10 @@ fi
 debian() {
   local program missing=()
   for program in podman buildah runc catatonit mmdebstrap; do
-    command -v "$program" >/dev/null || missing+=("$program")
+    has "$program" || missing+=("$program")
   done
   if ((${#missing[@]})) || [[ ! -e $home/registry ]]; then
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" \
-      >/dev/null
+    apt_install "${missing[@]}"
   fi
 }
 

@@ -11,7 +11,7 @@ import pytest
 
 from accelbench_provider.provider_info import SETTINGS
 from tests.support.needs import ROOT, TORCH_PYTHON, need_program
-from tests.system.real_airflow import AIRFLOW_3
+from tests.system.airflow_version import AIRFLOW_3
 
 pytestmark = pytest.mark.skipif(not AIRFLOW_3, reason="it installs an Airflow of its own")
 

@@ -1,5 +1,6 @@
 """Finding what install_components.sh installs, and running servers."""
 
+import atexit
 import contextlib
 import socket
 import subprocess
@@ -16,9 +17,13 @@ def component(path):
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [one.getsockname()[1] for one in sockets]
+    """They stay bound, so that Linux gives them to nobody but a server that asks by number."""
+    sockets = [socket.socket() for _ in range(count)]
+    for one in sockets:
+        one.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        one.bind(("127.0.0.1", 0))
+        atexit.register(one.close)
+    return [one.getsockname()[1] for one in sockets]
 
 
 def eventually(look, what, seconds=240):

@@ -1,0 +1,254 @@
+"""A real Airflow on loopback, started with the interpreter that runs the tests.
+
+with RealAirflow(home, dags, {"AIRFLOW_CONN_CLOUD": "..."}) as airflow:
+    run = DagRun.trigger(airflow, "nightly", {"models": "mlp"})
+    run.wait_for_task("local-cpu.run", "deferred")
+    assert run.finish() == "success", run.describe()
+"""
+
+import contextlib
+import functools
+import ipaddress
+import os
+import secrets
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import psycopg2
+import requests
+
+from accelbench_provider.provisioners.local import LABEL
+from tests.system.airflow_version import AIRFLOW_3
+from tests.system.containers.programs import free_ports
+from tests.system.scheduler.postgres import real_postgres
+
+PATIENCE = 240
+# After how many seconds of silence Airflow takes a worker, a triggerer or a scheduler for dead.
+# It may be wrong on a busy machine, which costs the task one of its retries.
+SILENCE = 15
+
+# Inherited by all that an instance starts, also by runners, which leave its process tree.
+_MARK = "ACCELBENCH_TEST_AIRFLOW"
+
+_LOCAL_SETTINGS = """
+import sys
+if "scheduler" in sys.argv:
+    list(map(__import__, {preload!r}))
+"""
+_SETTINGS = {
+    "CORE__LOAD_EXAMPLES": False,
+    "CORE__EXECUTOR": "LocalExecutor",
+    "CORE__PARALLELISM": 10,
+    "CORE__HOSTNAME_CALLABLE": "socket.gethostname",
+    "CORE__DAGBAG_IMPORT_TIMEOUT": PATIENCE,
+    "LOGGING__COLORED_CONSOLE_LOG": False,
+    "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": 0.5,
+    "SCHEDULER__SCHEDULER_HEARTBEAT_SEC": 2,
+    "SCHEDULER__SCHEDULER_HEALTH_CHECK_THRESHOLD": SILENCE,
+    "SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": 2,
+    "TRIGGERER__JOB_HEARTBEAT_SEC": 2,
+    "TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": SILENCE,
+}
+_SETTINGS_3 = {
+    "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": True,
+    "DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": PATIENCE,
+    "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": 3600,
+    "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": SILENCE,
+    "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT_DETECTION_INTERVAL": 2,
+    "WORKERS__EXECUTION_API_TIMEOUT": 60,
+    "WORKERS__MIN_HEARTBEAT_INTERVAL": 2,
+}
+_SETTINGS_2 = {
+    "API__AUTH_BACKENDS": "airflow.api.auth.backend.session",
+    "CORE__DAG_FILE_PROCESSOR_TIMEOUT": PATIENCE,
+    "SCHEDULER__MIN_FILE_PROCESS_INTERVAL": 3600,
+    # DAGs are parsed once, which would otherwise pass for their having been removed.
+    "SCHEDULER__DAG_STALE_NOT_SEEN_DURATION": 7200,
+    "SCHEDULER__JOB_HEARTBEAT_SEC": 2,
+    "SCHEDULER__SCHEDULER_ZOMBIE_TASK_THRESHOLD": SILENCE,
+    "SCHEDULER__STANDALONE_DAG_PROCESSOR": True,
+    "SCHEDULER__ZOMBIE_DETECTION_INTERVAL": 5,
+    "WEBSERVER__WEB_SERVER_MASTER_TIMEOUT": PATIENCE,
+    "WEBSERVER__WEB_SERVER_WORKER_TIMEOUT": PATIENCE,
+    "WEBSERVER__WORKERS": 1,
+}
+
+
+class RealAirflow:
+    """PostgreSQL, a scheduler with its workers, a triggerer, a DAG processor and an API server.
+
+    `preload` names libraries that the scheduler imports, so that the tasks it forks need not.
+    """
+
+    def __init__(self, home, dags, environment=(), preload=()):
+        self.home = Path(home)
+        (self._port,) = free_ports(1)
+        self._url = f"http://127.0.0.1:{self._port}"
+        self._parts = {}
+        self._preload = preload
+        self.environment = os.environ | self._variables(dags) | dict(environment)
+
+    def _variables(self, dags):
+        settings = _SETTINGS | {"CORE__DAGS_FOLDER": dags}
+        if AIRFLOW_3:
+            settings |= _SETTINGS_3 | {
+                "API__BASE_URL": self._url,
+                "API_AUTH__JWT_SECRET": secrets.token_hex(32),
+                "CORE__EXECUTION_API_SERVER_URL": f"{self._url}/execution/",
+            }
+        else:
+            settings |= _SETTINGS_2
+        return {f"AIRFLOW__{key}": str(value) for key, value in settings.items()} | {
+            "AIRFLOW_HOME": str(self.home),
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            # Else a process that sets its title overwrites its environment, and the mark with it.
+            "SPT_NOENV": "1",
+            _MARK: str(self.home),
+        }
+
+    def __enter__(self):
+        (self.home / "config").mkdir(parents=True)
+        settings = _LOCAL_SETTINGS.format(preload=self._preload)
+        (self.home / "config" / "airflow_local_settings.py").write_text(settings)
+        (self.home / "webserver_config.py").write_text("AUTH_ROLE_PUBLIC = 'Admin'\n")
+        with contextlib.ExitStack() as started:
+            url = started.enter_context(real_postgres(self.home / "postgres.log"))
+            self.environment["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"] = url.replace(
+                "://", "+psycopg2://"
+            )
+            self._database = started.enter_context(contextlib.closing(psycopg2.connect(url)))
+            self._database.autocommit = True
+            started.callback(self._kill_all)
+            self.start("migrate")
+            assert self._parts.pop("migrate").wait(PATIENCE) == 0, self._tail("migrate")
+            self.start("dag-processor", "scheduler", "triggerer", "api-server")
+            self._started = started.pop_all()
+        return self
+
+    def __exit__(self, *error):
+        self._started.close()
+
+    def start(self, *parts):
+        serve = ["api-server", "--host"] if AIRFLOW_3 else ["webserver", "--hostname"]
+        commands = {
+            "migrate": ["db", "migrate"],
+            "dag-processor": ["dag-processor"],
+            "scheduler": ["scheduler", "--skip-serve-logs"],
+            "triggerer": ["triggerer", "--skip-serve-logs"],
+            "api-server": [*serve, "127.0.0.1", "--port", str(self._port)],
+        }
+        for part in parts:
+            with (self.home / f"{part}.log").open("ab") as log:
+                self._parts[part] = psutil.Popen(
+                    [sys.executable, "-m", "airflow", *commands[part]],
+                    env=self.environment,
+                    cwd=self.home,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                )
+        if "api-server" in parts:
+            self.wait(self._api_answers, "the API server")
+
+    @contextlib.contextmanager
+    def without(self, *parts):
+        """SIGKILL for these parts and their children, as if their host died. Then new ones."""
+        _kill([process for part in parts for process in _tree(self._parts.pop(part))])
+        try:
+            yield
+        finally:
+            self.start(*parts)
+
+    def kill_worker(self, pid):
+        """SIGKILL for a task's process and all that supervises it, so that none reports it."""
+        for worker in self._parts["scheduler"].children():
+            if pid in [process.pid for process in _tree(worker)]:
+                _kill(_tree(worker))
+                return True
+        return False
+
+    def query(self, sql, *values):
+        with self._database.cursor() as cursor:
+            cursor.execute(sql, values)
+            return cursor.fetchall() if cursor.description else None
+
+    def request(self, method, path, body=None):
+        """A call to the REST API."""
+        answer = requests.request(
+            method,
+            f"{self._url}/api/{'v2' if AIRFLOW_3 else 'v1'}/{path}",
+            json=body,
+            headers=self._authorization,
+            timeout=PATIENCE,
+        )
+        assert answer.ok, f"{method} {path}: {answer.status_code}: {answer.text}"
+        return answer.json()
+
+    def wait(self, condition, what, describe=str):
+        """The first true value of `condition()`. Fails at once if a part of Airflow has died."""
+        deadline = time.monotonic() + PATIENCE
+        while not (value := condition()):
+            for part, process in self._parts.items():
+                assert process.poll() is None, f"the {part} has died:\n{self._tail(part)}"
+            assert time.monotonic() < deadline, (
+                f"gave up waiting for {what}\n{describe()}\n{self._tail('scheduler')}"
+            )
+            time.sleep(0.2)
+        return value
+
+    def runners(self):
+        """The processes of `Local` targets: runners, and their experiments."""
+        return list(self._marked(LABEL))
+
+    def listening(self):
+        """The addresses that this instance's processes listen on."""
+        addresses = set()
+        for process in self._marked():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for connection in process.net_connections("tcp"):
+                    if connection.status == psutil.CONN_LISTEN:
+                        addresses.add(ipaddress.ip_address(connection.laddr.ip))
+        return addresses
+
+    def _marked(self, *keys):
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                variables = process.environ()
+                if variables.get(_MARK) == str(self.home) and set(keys) <= set(variables):
+                    yield process
+
+    def _kill_all(self):
+        while self._parts:
+            _kill(_tree(self._parts.popitem()[1]))
+        while processes := list(self._marked()):
+            _kill(processes)
+
+    def _tail(self, part):
+        return (self.home / f"{part}.log").read_text(errors="replace")[-3000:]
+
+    @functools.cached_property
+    def _authorization(self):
+        if not AIRFLOW_3:
+            return {}
+        token = requests.get(f"{self._url}/auth/token", timeout=PATIENCE).json()["access_token"]
+        return {"Authorization": f"Bearer {token}"}
+
+    def _api_answers(self):
+        with contextlib.suppress(requests.ConnectionError):
+            return self.request("GET", "version")
+
+
+def _tree(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return [process, *process.children(recursive=True)]
+    return []
+
+
+def _kill(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
