@@ -14,19 +14,28 @@ if TYPE_CHECKING:
     from accelbench_provider.operators.image import build_images
     from accelbench_provider.operators.reaper import reaper_dag
     from accelbench_provider.spec.targets import GkePool, Local, TpuVm
-    from accelbench_provider.spec.workloads import Models, TorchBench
+    from accelbench_provider.spec.workloads import (
+        Command,
+        Models,
+        Pytest,
+        TorchBench,
+        UserBenchmark,
+    )
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AccelbenchError",
+    "Command",
     "GkePool",
     "Local",
     "Models",
+    "Pytest",
     "SpecError",
     "StoreError",
     "TorchBench",
     "TpuVm",
+    "UserBenchmark",
     "benchmark",
     "benchmark_dag",
     "build_images",
@@ -37,13 +46,16 @@ __all__ = [
 
 _HOMES = {
     "AccelbenchError": "errors",
+    "Command": "spec.workloads",
     "GkePool": "spec.targets",
     "Local": "spec.targets",
     "Models": "spec.workloads",
+    "Pytest": "spec.workloads",
     "SpecError": "errors",
     "StoreError": "errors",
     "TorchBench": "spec.workloads",
     "TpuVm": "spec.targets",
+    "UserBenchmark": "spec.workloads",
     "benchmark": "builders",
     "benchmark_dag": "builders",
     "build_images": "operators.image",

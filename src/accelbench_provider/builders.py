@@ -24,7 +24,7 @@ from accelbench_provider.spec.planning import check_pairing, check_workloads
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import many
-from accelbench_provider.spec.workloads import ModelWorkload
+from accelbench_provider.spec.workloads import Workload
 
 # Where `benchmark_dag` leaves its settings for `benchmark`: a key of the DAG's default_args.
 _SETTINGS = "accelbench"
@@ -95,7 +95,7 @@ def benchmark_dag(
 
 
 def benchmark(
-    workload: ModelWorkload | Sequence[ModelWorkload],
+    workload: Workload | Sequence[Workload],
     *,
     on: Target,
     results: StrPath | None = None,
@@ -106,7 +106,7 @@ def benchmark(
     Call it inside any DAG's `with` block. The group's id is the target's name.
     """
     workloads = tuple(many(workload))
-    if not workloads or not all(isinstance(item, ModelWorkload) for item in workloads):
+    if not workloads or not all(isinstance(item, Workload) for item in workloads):
         raise SpecError(f"benchmark takes a workload, such as Models(...), not {workload!r}.")
     if not isinstance(on, Target):
         raise SpecError(f"`on` takes a target, such as Local('cpu'), not {on!r}.")

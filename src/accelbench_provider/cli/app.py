@@ -11,6 +11,7 @@ import typer
 
 from accelbench_provider import __version__
 from accelbench_provider.cli import (
+    artifacts,
     doctor,
     fleets,
     image,
@@ -24,7 +25,7 @@ from accelbench_provider.cli.console import say
 from accelbench_provider.errors import AccelbenchError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for module in (fleets, doctor, running, reading, importing, verdicts, spending):
+for module in (fleets, doctor, running, reading, artifacts, importing, verdicts, spending):
     for name, command in module.COMMANDS.items():
         app.command(name)(command)
 app.add_typer(image.app, name="image")

@@ -77,14 +77,12 @@ def emulating(
     """Run the cloud, and give the variables that lead Airflow to it. What it still holds at the
     end is added to `left`."""
     from accelbench_provider.testing.emulator import Cloud
+    from accelbench_provider.testing.secrets import stage_secrets
     from accelbench_provider.testing.staging import stage
 
     say("Emulated: no cloud is used, and every workload runs on this machine's CPU.")
-    targets = [
-        selection.target.resolved(request.settings, selection.workloads)
-        for selection in request.selections.values()
-        if not selection.skipped
-    ]
+    chosen = [selection for selection in request.selections.values() if not selection.skipped]
+    targets = [s.target.resolved(request.settings, s.workloads) for s in chosen]
     with (
         tempfile.TemporaryDirectory(prefix="accelbench-cloud-") as folder,
         Cloud(Path(folder)) as cloud,
@@ -92,6 +90,8 @@ def emulating(
     ):
         cloud.add_bucket(_BUCKET, results)
         stage(cloud, targets)
+        for target, selection in zip(targets, chosen, strict=True):
+            stage_secrets(cloud, target, selection.workloads, request.settings.project)
         extra = cloud.connection_extra()
         connection = json.dumps({"conn_type": "google_cloud_platform", "extra": extra})
         named = {getattr(target, "connection", None) for target in targets}

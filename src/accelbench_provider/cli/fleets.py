@@ -19,6 +19,9 @@ from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.planning import Run, describe_size, make_plan
 from accelbench_provider.spec.values import format_duration
 from accelbench_provider.wire.plan import Plan, why_unsupported
+from accelbench_provider.wire.workspace import Workspace
+
+MOST_POINTS = 12
 
 
 def init(
@@ -114,13 +117,22 @@ def _describe(plan: Plan, models: list[str]) -> Iterator[tuple[str, object]]:
         for backend in workload.backends:
             reason = why_unsupported(plan.device, backend, workload.release)
             backends.append(f"{backend} (skipped: {reason})" if reason else backend)
-        facts = {
+        facts: dict[str, object] = {
             "models": its_models,
             "modes": ", ".join(workload.modes),
             "backends": ", ".join(backends),
             "variants": ", ".join(variant.name or "" for variant in workload.variants),
             "batch": sizes.pop() if len(sizes) == 1 else "each model's own",
             "dtype": workload.method.dtype,
+        }
+        if workload.program:
+            points = [point.suffix for point in workload.program.points]
+            more = f" and {len(points) - MOST_POINTS:,} more" * (len(points) > MOST_POINTS)
+            facts = {"runs": its_models, "params": " ".join(points[:MOST_POINTS]) + more}
+        facts |= _describe_inputs(workload.workspace)
+        facts |= {
+            "devices": ", ".join(d or plan.device for d in workload.devices)
+            * any(workload.devices),
             "release": workload.release,
             "repeats": workload.repeats,
             "pack": "one experiment on each chip at once" * workload.pack,
@@ -128,6 +140,17 @@ def _describe(plan: Plan, models: list[str]) -> Iterator[tuple[str, object]]:
             f"{format_duration(workload.experiment_timeout)} for each experiment",
         }
         yield from facts.items()
+
+
+def _describe_inputs(workspace: Workspace) -> dict[str, object]:
+    source = workspace.source
+    return {
+        "source": source and (source.folder or f"{source.git} at {source.ref or 'HEAD'}"),
+        "data": workspace.data and workspace.data.location,
+        "setup": "; ".join(workspace.setup),
+        "build": "; ".join(workspace.build),
+        "secrets": ", ".join(workspace.secrets),
+    }
 
 
 COMMANDS: Commands = {"init": init, "validate": validate, "plan": plan}

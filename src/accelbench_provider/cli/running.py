@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import shutil
 import tempfile
 from datetime import datetime, timezone
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +33,7 @@ from accelbench_provider.reporting.terminal import tables
 from accelbench_provider.reporting.usage import usage_table
 from accelbench_provider.results.usage import attempts_of
 from accelbench_provider.spec.planning import Run, make_plan
+from accelbench_provider.spec.workloads import ModelWorkload
 from accelbench_provider.wire.layout import PLAN, GroupFiles
 from accelbench_provider.wire.stores import Store
 
@@ -77,7 +78,8 @@ def run(
     if faults and not any(s.target.is_remote for s in request.selections.values() if not s.skipped):
         raise SpecError("--fault strikes cloud targets, and this run has none. Leave it out.")
     if emulate:
-        if importlib.util.find_spec("torch") is None:
+        chosen = (w for selection in request.selections.values() for w in selection.workloads)
+        if any(isinstance(w, ModelWorkload) for w in chosen) and not find_spec("torch"):
             raise SpecError("--emulate runs the workload here. Install accelbench's `torch` extra.")
         request, behind = emulated(request, is_named=bool(results))
     settings = request.settings
@@ -93,6 +95,7 @@ def run(
             store.check_writable()
         except StoreError as error:
             raise SpecError(f"{error} Mend that, or choose another results location.") from None
+    _fetch_inputs(request, this_run, groups, emulate)
 
     order = home.Order(
         fleet=str(fleet.absolute()),
@@ -143,6 +146,19 @@ def _check_targets(request: Request, run: Run, store: Store, emulate: bool) -> l
                 check_connection(getattr(target, "connection", None))
         groups.append(files)
     return groups
+
+
+def _fetch_inputs(request: Request, run: Run, groups: list[GroupFiles], emulate: bool) -> None:
+    """So that a wrong ref or folder is bad input, and not a failed run. `plan` finds them done."""
+    from accelbench_provider.inputs.pinning import Pinner
+
+    for files in groups:
+        selection = request.selections[files.target]
+        plan = make_plan(run, selection.workloads, selection.target, selection.smoke, emulate)
+        try:
+            Pinner(files).fetch_ahead(plan, selection.target.is_remote)
+        except SpecError as error:
+            raise SpecError(f"{request.fleet.document.source}: {error}") from None
 
 
 def _summarise(groups: list[GroupFiles]) -> bool:

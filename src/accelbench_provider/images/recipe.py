@@ -30,7 +30,9 @@ OLDEST_NIGHT = timedelta(days=7)
 # The first that the release has wheels for.
 _PYTHONS = ("3.12", "3.11", "3.13", "3.10")
 # Unbounded, so that a base's own versions will do. Inductor imports setuptools.
-_LIBRARIES = ("transformers", "timm", "setuptools", "google-cloud-storage>=2.19")
+_LIBRARIES: tuple[str, ...] = ("transformers", "timm", "setuptools", "google-cloud-storage>=2.19")
+# For data on S3, and for the `pytest` workload.
+_LIBRARIES += ("boto3>=1.34", "pytest-benchmark>=4")
 _FROM_TORCH_INDEX = ("torch", "torchvision", "torchaudio", "triton", "pytorch-triton")
 # Where the Dockerfile mounts the context's wheels.
 _WHEELS = "file:///run/wheels"

@@ -9,6 +9,8 @@ from accelbench_provider.operators.links import ResultsLink
 from accelbench_provider.wire.layout import COMPACTED, GroupFiles
 
 MOST_NAMED = 20
+# XCom lives in Airflow's database. The records name them all.
+MOST_PUSHED = 1000
 
 
 def judge_aloud(task: GroupOperator, files: GroupFiles, *, final: bool) -> None:
@@ -26,11 +28,15 @@ def judge_aloud(task: GroupOperator, files: GroupFiles, *, final: bool) -> None:
 
 
 class CollectOperator(GroupOperator):
-    """Compacts whatever finished into one Parquet file, and returns that file's URL."""
+    """Compacts whatever finished into one Parquet file, and returns that file's URL.
+
+    The XCom `artifacts` lists the group's artifacts, each with its `url`.
+    """
 
     operator_extra_links = (ResultsLink(),)
 
     def execute(self, context: Any) -> str:
+        from accelbench_provider.results.artifacts import artifacts_of
         from accelbench_provider.results.compaction import compact
 
         with final_errors():
@@ -38,6 +44,10 @@ class CollectOperator(GroupOperator):
         count = compact(files, lambda message: self.log.warning("%s", message))
         self.log.info("%d records are in %s", count, files.url(COMPACTED))
         ResultsLink.persist(context, files)
+        if found := artifacts_of(files, lambda message: None):
+            if len(found) > MOST_PUSHED:
+                self.log.warning("XCom has the first %d of %d artifacts.", MOST_PUSHED, len(found))
+            context["ti"].xcom_push("artifacts", [a.described() for a in found[:MOST_PUSHED]])
         return files.url(COMPACTED)
 
 

@@ -45,7 +45,7 @@ class PlanOperator(GroupOperator):
                     PLAN, self._plan(self._selections(context, settings), settings, run, files)
                 )
             plan = files.plan()
-        count = len(plan.experiments()) if plan.is_resolved else "its checkout's"
+        count = len(plan.experiments()) if plan.is_resolved else "its machine's list of"
         self.log.info("Run %s has %s experiments on this target: %s", run.id, count, files.url())
         ResultsLink.persist(context, files)
 
@@ -53,6 +53,7 @@ class PlanOperator(GroupOperator):
         self, selections: dict[str, Selection], settings: Settings, run: Run, files: GroupFiles
     ) -> Plan:
         from accelbench_provider.lifecycle.budget import cost_shares
+        from accelbench_provider.operators.inputs import with_inputs
         from accelbench_provider.provisioners import provisioner_for
         from accelbench_provider.provisioners.base import ProvisionError, Scope
         from accelbench_provider.results.usage import earlier_durations
@@ -67,9 +68,8 @@ class PlanOperator(GroupOperator):
         share = cost_shares(selections, settings)[files.target]
         plan = replace(plan, cost_share=share, durations=earlier_durations(files, plan))
         try:
-            return provisioner_for(target, Scope(run.installation, files, self.credentials)).check(
-                plan
-            )
+            scope = Scope(run.installation, files, self.credentials)
+            return with_inputs(provisioner_for(target, scope).check(plan), target, settings, scope)
         except ProvisionError as error:
             if error.cause == "fatal":
                 raise SpecError(str(error)) from None

@@ -7,7 +7,8 @@ from typing import Any, get_args
 
 from airflow.providers.common.compat.sdk import Param
 
-from accelbench_provider.spec.workloads import ModelWorkload
+from accelbench_provider.spec.workloads import Workload
+from accelbench_provider.spec.workloads.parameters import type_of
 from accelbench_provider.wire.plan import Backend, Dtype, Mode
 
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
@@ -32,16 +33,21 @@ def standard_params() -> dict[str, Any]:
         "batch_size": count("For every model, in place of its own."),
         "dtype": Param(None, type=["string", "null"], description=" or ".join(get_args(Dtype))),
         "repeats": count("Processes for each experiment."),
+        "devices": names("Such as cuda, cpu: both on one machine, for the speed-up."),
     }
 
 
-def add_workload_params(params: Any, workloads: Sequence[ModelWorkload]) -> None:
+def add_workload_params(params: Any, workloads: Sequence[Workload]) -> None:
     for workload in workloads:
         for key, default in workload.params.items():
-            kind = _JSON_TYPES[type(default)]
-            if key not in params:
+            kind, is_swept = _JSON_TYPES[type_of(default)], isinstance(default, list)
+            if key not in params and is_swept:
+                sweep: dict[str, Any] = {"type": "array", "items": {"type": kind}, "minItems": 1}
+                params[key] = Param(default, **sweep, section="Workload")
+            elif key not in params:
                 params[key] = Param(default, type=kind, section="Workload")
             elif params[key] != default:
                 # A default on the form would overwrite the other workload's own.
                 del params[key]
-                params[key] = Param(None, type=[kind, "string", "null"], section="Workload")
+                kinds = dict.fromkeys([*["array"] * is_swept, kind, "string", "null"])
+                params[key] = Param(None, type=list(kinds), section="Workload")

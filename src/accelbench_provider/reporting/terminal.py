@@ -12,10 +12,13 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from accelbench_provider.wire.records import HEADLINE, Record
+from accelbench_provider.wire.records import HEADLINE, METRICS, STAND_IN, WALL_TIME, Record
 
 # Cores that other processes may keep busy before a CPU timing is marked as disturbed.
 QUIET_LOAD = 0.5
+
+# By name, dtype, batch size, packing and the device that a prediction is for.
+_Rows = dict[tuple[str, str | None, int | None, bool, str | None], list[Record]]
 
 _COLOURS = {"ok": "green", "skipped": "yellow"}
 
@@ -26,33 +29,111 @@ def printable(text: str) -> str:
 
 
 def tables(records: Iterable[Record]) -> Iterator[RenderableType]:
-    groups: dict[object, dict[object, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    targets: dict[object, dict[str, _Rows]] = defaultdict(dict)
     for r in records:
-        groups[r.run, r.fleet, r.target, r.device][r.name, r.dtype, r.batch_size, r.packed].append(
-            r
-        )
-    for rows in groups.values():
-        ordered = sorted(rows.values(), key=lambda row: row[0].name)
-        yield _title([record for row in ordered for record in row])
-        yield _table(ordered)
-        yield from (Text(printable(note)) for row in ordered for note in _notes(row))
-        yield Text()
+        rows = targets[r.run, r.fleet, r.target].setdefault(_device(r), {})
+        rows.setdefault((r.name, r.dtype, r.batch_size, r.packed, r.predicted_for), []).append(r)
+    for devices in targets.values():
+        for rows in devices.values():
+            ordered = sorted(rows.values(), key=lambda row: row[0].name)
+            yield _title([record for row in ordered for record in row])
+            if models := [row for row in ordered if _is_a_model(row)]:
+                yield _table(models)
+            if others := [row for row in ordered if not _is_a_model(row)]:
+                yield _metrics_table(others)
+            yield from (Text(printable(note)) for row in ordered for note in _notes(row))
+            yield Text()
+        yield from _speed_ups(devices)
+
+
+def _device(record: Record) -> str:
+    return record.details.get(STAND_IN, record.device)
+
+
+def _is_a_model(row: Sequence[Record]) -> bool:
+    metrics = {record.metric for record in row}
+    return HEADLINE in metrics and metrics <= METRICS.keys() and not row[0].predicted_for
+
+
+def _new_table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("benchmark", overflow="fold")
+    for heading in headings:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _label(record: Record) -> str:
+    prediction = f" (predicted for {record.predicted_for})" if record.predicted_for else ""
+    return record.name + " (packed)" * record.packed + prediction
+
+
+def _by_metric(row: Sequence[Record]) -> dict[str, list[Record]]:
+    metrics = defaultdict(list)
+    for record in row:
+        metrics[record.metric].append(record)
+    return metrics
+
+
+def _metrics_table(rows: Sequence[Sequence[Record]]) -> Table:
+    table = _new_table("metric", "value", "samples", "status")
+    for row in rows:
+        for metric, records in _by_metric(row).items():
+            samples = sum(len(record.samples or ()) for record in records)
+            value = _amount(_median(records, metric), records[0].unit)
+            cells = (_label(row[0]), metric, value, f"{samples:,}" if samples else "")
+            table.add_row(*(Text(printable(cell)) for cell in cells), _status(records))
+    return table
+
+
+def _speed_ups(devices: dict[str, _Rows]) -> Iterator[RenderableType]:
+    """For the times that one machine measured both on its accelerator and on its CPU."""
+    on_cpu = {key[:3]: row for key, row in devices.get("cpu", {}).items() if not key[4]}
+    for device in sorted(devices.keys() - {"cpu"}):
+        table = _new_table("metric", "cpu", device, "speed-up")
+        for key, row in sorted(devices[device].items(), key=lambda item: item[0][0]):
+            for cells in _ratios(row, on_cpu.get(key[:3], ())) if not key[4] else ():
+                table.add_row(*(Text(printable(cell)) for cell in (_label(row[0]), *cells)))
+        if table.row_count:
+            yield from (Text("Speed-up over the CPU", "bold"), table, Text())
+
+
+def _ratios(row: Sequence[Record], on_cpu: Sequence[Record]) -> Iterator[tuple[str, ...]]:
+    units = {r.metric: r.unit for r in row if r.unit == "s" and r.metric != "compile_time"}
+    if "ranks" in row[0].details:
+        # A step across several chips takes in more samples than one on the CPU.
+        units = {"throughput": METRICS["throughput"][0]}
+    for metric, unit in units.items():
+        if (slow := _median(on_cpu, metric)) and (fast := _median(row, metric)):
+            ratio = slow / fast if unit == "s" else fast / slow
+            yield metric, _amount(slow, unit), _amount(fast, unit), f"{ratio:,.2f}x"
+
+
+def _amount(value: float | None, unit: str) -> str:
+    if value is None or (unit == "s" and value >= 0):
+        return _seconds(value)
+    if unit == "bytes":
+        return f"{value / 2**20:,.{2 * (value < 2**20)}f} MiB"
+    return f"{value:,.{'0f' if abs(value) >= 1000 else '4g'}} {unit}".rstrip()
 
 
 def _title(records: Sequence[Record]) -> Text:
     first = next((record for record in records if record.device_name), records[0])
     device = f"{first.device} ({first.device_name})" if first.device_name else first.device
-    torch = f", torch {first.versions['torch']}" if "torch" in first.versions else ""
+    device += f" in place of {first.details[STAND_IN]}" if STAND_IN in first.details else ""
+    facts = f", torch {first.versions['torch']}" if "torch" in first.versions else ""
+    if first.chips_used and first.chips_billed:
+        used = max(record.chips_used or 0 for record in records)
+        facts += f", up to {used} of {first.chips_billed} chips to a process"
+    revisions = dict.fromkeys(record.revision for record in records if record.revision)
+    facts += "".join(f", source {revision[:19]}" for revision in revisions)
     marks = " EMULATED" * first.emulated + " SMOKE" * first.smoke
     heading = f"{first.fleet} on {first.target}, run {first.run}"
-    return Text.assemble((heading, "bold"), (marks, "bold red"), f"\n{device}{torch}")
+    return Text.assemble((heading, "bold"), (marks, "bold red"), printable(f"\n{device}{facts}"))
 
 
 def _table(rows: Sequence[Sequence[Record]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column("benchmark", overflow="fold")
-    for heading in ("dtype", "batch", "step", "samples/s", "compile", "memory", "status"):
-        table.add_column(heading, justify="right", no_wrap=True)
+    table = _new_table("dtype", "batch", "step", "samples/s", "compile", "memory", "status")
     for row in rows:
         first = row[0]
         step, rate, compiling, memory = (
@@ -60,13 +141,13 @@ def _table(rows: Sequence[Sequence[Record]]) -> Table:
             for metric in (HEADLINE, "throughput", "compile_time", "peak_memory")
         )
         cells = (
-            first.name + " (packed)" * first.packed,
+            _label(first),
             first.dtype or "",
             str(first.batch_size or ""),
             _seconds(step),
             "" if rate is None else f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}",
             _seconds(compiling),
-            "" if memory is None else f"{memory / 2**20:,.{2 * (memory < 2**20)}f} MiB",
+            _amount(memory, "bytes"),
         )
         table.add_row(*(Text(printable(cell)) for cell in cells), _status(row))
     return table
@@ -94,7 +175,8 @@ def _status(row: Sequence[Record]) -> Text:
 
 def _notes(row: Sequence[Record]) -> list[str]:
     notes = []
-    processes = [record for record in row if record.metric == HEADLINE]
+    metrics = _by_metric(row)
+    processes = metrics.get(HEADLINE) or metrics.get(WALL_TIME) or metrics[row[0].metric]
     if 0 < (passed := sum(record.status == "ok" for record in processes)) < len(processes):
         notes.append(f"the figures are from {passed} of {len(processes)} processes")
     for record in row:
@@ -104,6 +186,14 @@ def _notes(row: Sequence[Record]) -> list[str]:
             notes.append("its output does not match eager's")
         if earlier := record.details.get("earlier_tries"):
             notes.append(f"earlier tries: {earlier}")
+        if operators := record.details.get("slowest_operators"):
+            notes.append(f"slowest operators in a step: {operators}")
+        if reason := record.details.get("not_profiled"):
+            notes.append(f"not profiled: {reason}")
+        if left_out := record.details.get("artifacts_left_out"):
+            notes.append(f"artifacts left out: {left_out}")
+        if count := record.details.get("left_behind"):
+            notes.append(f"processes that it left running, and that were killed: {count}")
         if reason := record.details.get("not_compared"):
             notes.append(f"not compared with eager: {reason}")
         if operations := record.details.get("cpu_fallbacks"):

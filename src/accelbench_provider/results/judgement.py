@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from accelbench_provider.results.compaction import read_outcomes
-from accelbench_provider.results.history import earlier_groups, read_records
+from accelbench_provider.results.history import earlier_groups
 from accelbench_provider.wire.layout import COMPACTED, GroupFiles
 from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.wire.plan import Experiment, Plan
 from accelbench_provider.wire.records import FAILURES, OUT_OF_TIME, Record
 
 # How many runs back `fail_on: new` looks for the last one that ran an experiment.
 LOOK_BACK = 50
 
 _MISMATCH = "its output does not match eager's"
-_Identity = tuple[str, str | None, bool, bool, bool]
+_Identity = tuple[str, str, str, str | None, bool, bool, bool]
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,24 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     if final and files.read(COMPACTED) is None:
         problems.append("collect did not finish")
     notes: list[str] = []
-    outcomes = {name.key: found[0] for name, found in read_outcomes(files, notes.append).items()}
+    outcomes = {name.key: found for name, found in read_outcomes(files, notes.append).items()}
     experiments = plan.experiments()
-    ran = [(e, outcomes[e.key]) for e in experiments if e.key in outcomes]
+    ran = [(e, outcomes[e.key][0]) for e in experiments if e.key in outcomes]
 
-    failures = [(e, record) for e, record in ran if _has_failed(record)]
-    lenient = [record for e, record in failures if plan.workloads[e.workload].fail_on == "new"]
+    # A model's records share one status. Each of a program's benchmarks has its own.
+    failures = [
+        (e, record)
+        for e, first in ran
+        for record in (outcomes[e.key] if e.is_program else [first])
+        if _has_failed(record)
+    ]
+    lenient = [(e, record) for e, record in failures if plan.workloads[e.workload].fail_on == "new"]
     old = _failed_last_time(files, lenient)
     for experiment, record in failures:
         workload = plan.workloads[experiment.workload]
         cause = f"{record.status}: {record.error}" if record.status != "ok" else _MISMATCH
-        line = f"{record.name}: {cause}"
-        if entry := workload.quarantine_of(experiment):
+        line = f"{record.name}{' on the cpu' * bool(experiment.device)}: {cause}"
+        if entry := workload.quarantine_of(experiment, record.name):
             notes.append(f"{line} (quarantined{': ' + entry.reason if entry.reason else ''})")
         elif workload.fail_on == "new" and _had_its_chance(record) and old.get(_identity(record)):
             notes.append(f"{line} (it failed last time too)")
@@ -60,7 +67,7 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     cause = f": {ending.detail}" if ending and ending.detail else ""
     missing = len(experiments) - len(ran)
     if not plan.is_resolved:
-        problems.append(f"TorchBench's models were never listed, so nothing ran{cause}")
+        problems.append(f"{_unlisted(plan)} were never listed, so nothing ran{cause}")
     elif missing:
         problems.append(f"{missing} of {len(experiments)} experiments never ran{cause}")
     elif all(record.status == "skipped" for _, record in ran):
@@ -70,6 +77,11 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     counts = Counter[str](statuses) + Counter({"never ran": missing})
     summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing ran"
     return Judgement(summary, tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(notes)))
+
+
+def _unlisted(plan: Plan) -> str:
+    waiting = next(workload for workload in plan.workloads if not workload.is_resolved)
+    return "its benchmarks" if waiting.program else "TorchBench's models"
 
 
 def _has_failed(record: Record) -> bool:
@@ -83,21 +95,37 @@ def _had_its_chance(record: Record) -> bool:
 
 def _identity(record: Record) -> _Identity:
     # Batch size is compared apart: a model that fails while being built has none yet.
-    return record.name, record.dtype, record.smoke, record.emulated, record.packed
+    return (
+        record.name,
+        record.metric,
+        record.device,
+        record.dtype,
+        record.smoke,
+        record.emulated,
+        record.packed,
+    )
 
 
-def _failed_last_time(files: GroupFiles, failures: Sequence[Record]) -> dict[_Identity, bool]:
+def _failed_last_time(
+    files: GroupFiles, failures: Sequence[tuple[Experiment, Record]]
+) -> dict[_Identity, bool]:
     """For each failure, how the same experiment did in the last run that ran it."""
-    waiting = {_identity(record): record.batch_size for record in failures}
+    waiting = {_identity(record): record.batch_size for _, record in failures}
     failed: dict[_Identity, bool] = {}
     for group in itertools.islice(earlier_groups(files), LOOK_BACK) if waiting else ():
-        for record in read_records([group], warn=lambda message: None):
+        outcomes = read_outcomes(group, warn=lambda message: None)
+        for record in itertools.chain(*outcomes.values()):
             identity = _identity(record)
             if identity not in waiting or not _had_its_chance(record):
                 continue
             sizes = {waiting[identity], record.batch_size}
             if len(sizes - {None}) <= 1:
                 failed[identity] = failed.get(identity, False) or _has_failed(record)
+        # A file of tests that passed has no record of its own.
+        passed = {name.key for name in outcomes if name.status == "ok"}
+        for experiment, record in failures:
+            if experiment.is_program and experiment.key in passed:
+                failed.setdefault(_identity(record), False)
         waiting = {identity: size for identity, size in waiting.items() if identity not in failed}
         if not waiting:
             break

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import shutil
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,39 +13,65 @@ from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import environment_hash, experiment_environment
+from accelbench_provider.runner.gang import Hosts
 from accelbench_provider.runner.isolation import IMPORT_TIMEOUT, Launcher
-from accelbench_provider.runner.messages import Job, Libraries, Report
+from accelbench_provider.runner.messages import Job, Libraries, Machine, Report
 from accelbench_provider.runner.output import tail
-from accelbench_provider.wire.plan import Experiment, is_release
+from accelbench_provider.runner.programs.files import keep_artifacts
+from accelbench_provider.runner.trial import Trial
+from accelbench_provider.runner.workshop import Site
+from accelbench_provider.wire.plan import Experiment, Plan, WorkloadPlan, is_release
+from accelbench_provider.wire.programs import fill
 
 # A forked probe that takes longer than this is taken to have hung because of the fork.
 FORKED_PROBE_TIMEOUT = 120.0
+MOST_OPERATORS = 5
 
 
 class WrongMachine(AccelbenchError):
     """Nothing measured here would be what the plan says it is."""
 
 
+def check_release(plan: Plan, workload: WorkloadPlan, machine: Machine) -> None:
+    release, found = workload.release, machine.versions.get("torch")
+    # The emulator has one torch, whatever the image would have had.
+    if release and found and not plan.emulated and not is_release(found, release):
+        raise WrongMachine(f"release {release} was asked for, and the machine has torch {found}")
+
+
 class Bench:
     def __init__(
-        self, channel: Channel, scratch: Path, experiments: Sequence[Experiment], lane: Lane
+        self,
+        channel: Channel,
+        scratch: Path,
+        experiments: Sequence[Experiment],
+        lane: Lane,
+        site: Site,
     ) -> None:
         self.lane = lane
+        self.site = site
+        self._scratch = scratch
         first, plan = experiments[0], channel.plan
         self._channel = channel
         self._workload = plan.workloads[first.workload]
-        self.device = channel.device
+        self.device = channel.device_of(first)
         xla = first.uses_xla(self.device)
         compiler = any(e.backend in ("inductor", "openxla") for e in experiments)
         models = tuple({e.model.name: e.model for e in experiments}.values())
         self._job = Job(self.device, Libraries(xla, compiler, models))
+        declared = {key: fill(text, site.folders) for key, text in first.variant.env.items()}
         variables = experiment_environment(
-            self.device, xla, first.variant.env, scratch, first.method.seed, lane
+            self.device, xla, site.variables | declared, scratch, first.method.seed, lane
         )
-        if self.device != plan.device:
+        if site.revision:
+            searched = [str(site.workdir), variables.get("ACCELBENCH_MODEL_PATH", "")]
+            variables["ACCELBENCH_MODEL_PATH"] = os.pathsep.join(searched)
+        if channel.device != plan.device:
             # Emulated machines share this one's cores, and idle OpenMP threads spin.
             variables.setdefault("OMP_NUM_THREADS", "1")
-        self._launcher = Launcher(self._workload.isolation, variables, scratch, channel.stopping)
+        self._launcher = Launcher(
+            self._workload.isolation, variables, scratch, channel.stopping, channel.mask
+        )
         self._probe: tuple[Report, str] | None = None
         self.environment_hash = environment_hash(first.variant.env)
 
@@ -57,13 +86,39 @@ class Bench:
             self._check(self._probe[0])
         return self._probe
 
-    def run(self, experiment: Experiment, timeout: float) -> tuple[Report, str]:
+    def run(self, experiment: Experiment, timeout: float, hosts: Hosts) -> Trial:
         probe, output = self.prepare()
         if probe.status != "ok":
-            return probe, output
+            return Trial(probe, output)
+        if checkout := experiment.model.checkout:
+            model = replace(experiment.model, checkout=fill(checkout, self.site.folders))
+            experiment = replace(experiment, model=model)
         libraries = replace(self._job.libraries, models=(experiment.model,))
-        report, output = self._launcher.run(Job(self._job.device, libraries, experiment), timeout)
-        return replace(report, machine=probe.machine), output
+        job = Job(self._job.device, libraries, experiment, ranks=self.lane.chips)
+        report, output = self._launcher.run(job, timeout)
+        trial = Trial(replace(report, machine=probe.machine), output)
+        if self._workload.profile and report.status == "ok" and experiment.process == 0:
+            left = self._channel.attempt.stop_by - time.time()
+            return self._with_profile(trial, job, experiment.key, min(timeout, left))
+        return trial
+
+    def _with_profile(self, trial: Trial, job: Job, key: str, timeout: float) -> Trial:
+        """In a second process. Whatever becomes of that, the timings stand."""
+        folder = self._scratch / "profile"
+        shutil.rmtree(folder, ignore_errors=True)
+        report, output = self._launcher.run(replace(job, profile_into=str(folder)), timeout)
+        if report.status != "ok":
+            trial = replace(trial, output=f"{trial.output}== profiling\n{output}")
+            return trial.noting(not_profiled=str(report.error))
+        written = {path.name: path for path in sorted(folder.iterdir())}
+        kept, left_out = keep_artifacts(self._channel, key, written)
+        slowest = [f"{o.name} {o.seconds * 1000:.3g} ms" for o in report.operators[:MOST_OPERATORS]]
+        notes = {
+            "slowest_operators": ", ".join(slowest),
+            "artifacts_left_out": ", ".join(left_out),
+        }
+        trial = trial.noting(**report.details, **{k: text for k, text in notes.items() if text})
+        return replace(trial, artifacts=kept)
 
     def close(self) -> None:
         self._launcher.close()
@@ -85,12 +140,7 @@ class Bench:
     def _check(self, probe: Report) -> None:
         if probe.wrong_device:
             raise WrongMachine(str(probe.error))
-        release, found = self._workload.release, probe.machine.versions.get("torch")
-        # The emulator has one torch, whatever the image would have had.
-        if release and found and not self._channel.plan.emulated and not is_release(found, release):
-            raise WrongMachine(
-                f"release {release} was asked for, and the machine has torch {found}"
-            )
+        check_release(self._channel.plan, self._workload, probe.machine)
         if probe.status == "ok" and not self.lane.number:
             library = "torch_xla" if self._job.libraries.xla else "torch"
             version = probe.machine.versions.get(library)

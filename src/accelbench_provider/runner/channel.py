@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import secrets
 import threading
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from accelbench_provider.errors import StoreDenied, StoreError
 from accelbench_provider.wire import codec
@@ -20,8 +23,11 @@ from accelbench_provider.wire.layout import (
 )
 from accelbench_provider.wire.ledger import Ledger
 from accelbench_provider.wire.markers import Attempt, Heartbeat, Marker, MarkerKind
-from accelbench_provider.wire.plan import Device, Roster
+from accelbench_provider.wire.masking import Mask
+from accelbench_provider.wire.plan import Device, Experiment, Roster
 from accelbench_provider.wire.records import Outcome
+
+T = TypeVar("T")
 
 # New lines of the log wait at most this long to be sent.
 LOG_DELAY = 1.0
@@ -37,6 +43,8 @@ class Channel:
         self.stopping = threading.Event()
         self.progress = (0, 0)
         self.troubled = False
+        self.mask = Mask()
+        self._serials = itertools.count(1)
         # Sorts by time, so that after a reboot the new heartbeats follow the old.
         self._boot = f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(2)}"
         self._lines: list[str] = []
@@ -51,6 +59,9 @@ class Channel:
         stands_in = self.plan.emulated and os.environ.get("ACCELBENCH_EMULATED_DEVICE") == "cpu"
         return "cpu" if stands_in else self.plan.device
 
+    def device_of(self, experiment: Experiment) -> Device:
+        return experiment.device or self.device
+
     def __enter__(self) -> Channel:
         threading.Thread(target=self._keep_beating, daemon=True).start()
         return self
@@ -61,6 +72,7 @@ class Channel:
             self._beat()
 
     def log(self, text: str) -> None:
+        text = self.mask.text(text)
         if self.attempt.workers > 1:
             text = f"worker {self.worker}: {text}"
         if self.plan.shards > 1:
@@ -73,34 +85,53 @@ class Channel:
         # The log goes first: whoever sees the marker stops listening.
         self._beat()
         path = marker_path(self.attempt.number, self.worker, self._boot, kind)
-        self._write(path, codec.encode(Marker(time.time(), detail, troubled)))
+        self.write(path, codec.encode(Marker(time.time(), self.mask.text(detail), troubled)))
 
     def resolve(self, roster: Roster) -> None:
         """Offer a list of the models, and go on with whichever was stored first."""
-        self._write(ROSTER, codec.encode(roster))
+        self.write(ROSTER, codec.encode(roster))
         self.plan = self.plan.resolved(self.files.require(ROSTER, Roster))
 
     def begin(self, key: str) -> None:
         """Say what is running, for the next machine to know if this one dies."""
-        self._write(self._name(key, "").begun_path, codec.encode(Marker(time.time())))
+        self.write(self._name(key, "").begun_path, codec.encode(Marker(time.time())))
 
     def record(self, key: str, outcome: Outcome, log: str) -> None:
         name = self._name(key, outcome.records[0].status)
-        self._write(name.path, codec.encode(outcome))
+        self.write(name.path, codec.encode(outcome))
         if log:
-            self._write(name.log_path, log.encode())
+            self.write(name.log_path, log.encode())
+
+    def keep_log(self, step: str, text: str) -> None:
+        self.write(f"logs/{self._unique(step)}.log", self.mask.text(text).encode())
+
+    def artifacts_folder(self, key: str) -> str:
+        """A new one for each try."""
+        return f"artifacts/{self._unique(key)}"
+
+    def read(self, path: str, kind: type[T]) -> T:
+        data = self._patiently(lambda: self.files.read(path))
+        return codec.decode(kind, data or b"", self.files.url(path))
+
+    def read_shared(self, name: str) -> bytes | None:
+        return self._patiently(lambda: self.files.read_shared(name))
+
+    def write(self, path: str, data: bytes) -> None:
+        self._patiently(lambda: self.files.create(path, data))
+        self._has_written = True
+
+    def _unique(self, name: str) -> str:
+        return f"{name}.a{self.attempt.number}.{self._boot}.{next(self._serials)}"
 
     def _name(self, key: str, status: str) -> OutcomeName:
         return OutcomeName(key, self.attempt.round, self.attempt.number, self._boot, status)
 
-    def _write(self, path: str, data: bytes) -> None:
+    def _patiently(self, call: Callable[[], T]) -> T:
         """A measurement is worth waiting out an outage for, until the attempt's time is up."""
         pause, last_call = 0.5, self.attempt.self_delete_at
         while True:
             try:
-                self.files.create(path, data)
-                self._has_written = True
-                return
+                return call()
             except StoreError as error:
                 # With nothing measured yet there is nothing to save, only a machine to pay for.
                 is_futile = isinstance(error, StoreDenied) and not self._has_written

@@ -17,6 +17,9 @@ class Lane:
 
     number: int = 0
     count: int = 1
+    # Or the only one, with all the host's chips.
+    is_whole: bool = False
+    chips: int = 1
 
     @property
     def is_packed(self) -> bool:
@@ -37,6 +40,8 @@ def chips_here(plan: Plan) -> int:
 
 
 def confinement(device: Device, lane: Lane) -> dict[str, str]:
+    if lane.is_whole:
+        return {}
     variables = {}
     if device == "tpu":
         # Without bounds, a process on a slice of several hosts waits for all of them to join it.
@@ -48,12 +53,15 @@ def confinement(device: Device, lane: Lane) -> dict[str, str]:
         port = str(_FIRST_TPU_PORT + lane.number)
         variables |= {"TPU_PROCESS_PORT": port, "TPU_PROCESS_ADDRESSES": f"localhost:{port}"}
     elif device == "cuda":
-        gpus = _visible_gpus()[lane.number :] or [str(lane.number)]
-        variables["CUDA_VISIBLE_DEVICES"] = gpus[0]
+        variables["CUDA_VISIBLE_DEVICES"] = gpu_of(lane)
     # Left alone, each process would start a thread for every core.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = os.environ.get("OMP_NUM_THREADS") or str(max((cores or 1) // lane.count, 1))
     return variables | {"OMP_NUM_THREADS": threads}
+
+
+def gpu_of(lane: Lane) -> str:
+    return (_visible_gpus()[lane.number :] or [str(lane.number)])[0]
 
 
 def _visible_gpus() -> list[str]:

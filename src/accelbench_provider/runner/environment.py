@@ -6,10 +6,11 @@ import functools
 import importlib.metadata
 import os
 import platform
+import sys
 import sysconfig
 from pathlib import Path
 
-from accelbench_provider.runner.chips import Lane, confinement
+from accelbench_provider.runner.chips import Lane, confinement, gpu_of
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.plan import Device
 
@@ -47,6 +48,8 @@ def experiment_environment(
     variables |= confinement(device, lane)
     if device != "tpu":
         variables["TPU_SKIP_MDS_QUERY"] = "1"
+    if device == "cpu":
+        variables["CUDA_VISIBLE_DEVICES"] = ""
     if device == "cuda" and _GKE_DRIVER.exists():
         _append(variables, "LD_LIBRARY_PATH", _GKE_DRIVER / "lib64")
         _append(variables, "PATH", _GKE_DRIVER / "bin")
@@ -54,6 +57,20 @@ def experiment_environment(
     if xla and not str(library).startswith("/usr/lib") and any(library.glob("libpython3*.so*")):
         # torch_xla links to libpython, which the loader does not find in a private installation.
         _append(variables, "LD_LIBRARY_PATH", library)
+    return variables | declared
+
+
+def program_environment(
+    device: Device, declared: dict[str, str], scratch: Path, lane: Lane
+) -> dict[str, str]:
+    """`python` is the runner's own, and a program sees no chip that is not counted as its."""
+    (scratch / CACHES).mkdir(parents=True, exist_ok=True)
+    variables = experiment_environment(device, device == "tpu", {}, scratch, 0, lane)
+    variables["PATH"] = os.pathsep.join(
+        [os.path.dirname(sys.executable), variables.get("PATH", os.defpath)]
+    )
+    if device == "cuda" and not lane.is_whole:
+        variables["CUDA_VISIBLE_DEVICES"] = gpu_of(lane)
     return variables | declared
 
 
@@ -69,6 +86,12 @@ def environment_hash(declared: dict[str, str]) -> str:
         if key.startswith(_TUNING) and "CACHE_" not in key
     }
     return digest([platform.python_version(), _packages(), inherited | declared])
+
+
+def forget_packages() -> None:
+    """After something may have been installed."""
+    importlib.invalidate_caches()
+    _packages.cache_clear()
 
 
 @functools.cache

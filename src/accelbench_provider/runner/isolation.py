@@ -20,6 +20,7 @@ from accelbench_provider.runner.environment import CACHES
 from accelbench_provider.runner.messages import Job, Report
 from accelbench_provider.runner.output import BoundedOutput
 from accelbench_provider.wire import codec
+from accelbench_provider.wire.masking import Mask
 from accelbench_provider.wire.plan import Isolation
 
 IMPORT_TIMEOUT = 600.0
@@ -40,12 +41,13 @@ class Launcher:
         environment: dict[str, str],
         scratch: Path,
         stopping: threading.Event,
+        mask: Mask,
     ) -> None:
         self.isolation = isolation
         self._environment = environment
         self._scratch = scratch
         self._stopping = stopping
-        self._output = BoundedOutput()
+        self._output = BoundedOutput(mask)
         self._parent: _Parent | None = None
 
     def run(self, job: Job, timeout: float) -> tuple[Report, str]:
@@ -87,14 +89,7 @@ class Launcher:
             raise
 
     def _report(self, code: int, timeout: float | None) -> Report:
-        if timeout is not None:
-            death = Report("timeout", f"it was stopped at its time limit of {timeout:.4g} s")
-        elif code == -signal.SIGKILL:
-            death = Report("oom", "it got SIGKILL, as a process does when memory runs out")
-        elif code < 0:
-            death = Report("failed", f"it crashed: {signal.strsignal(-code)} (signal {-code})")
-        else:
-            death = Report("failed", f"it exited with status {code} before finishing")
+        death = death_of(code, timeout)
         try:
             data = (self._scratch / parent.REPORT).read_bytes()
         except FileNotFoundError:
@@ -109,6 +104,17 @@ class Launcher:
         """The paths stay the same, because libraries read them as the parent imports them."""
         shutil.rmtree(self._scratch / CACHES, ignore_errors=True)
         (self._scratch / CACHES / "inductor").mkdir(parents=True, exist_ok=True)
+
+
+def death_of(code: int, timeout: float | None) -> Report:
+    """`timeout` is the time limit, if the process was stopped for reaching it."""
+    if timeout is not None:
+        return Report("timeout", f"it was stopped at its time limit of {timeout:.4g} s")
+    if code == -signal.SIGKILL:
+        return Report("oom", "it got SIGKILL, as a process does when memory runs out")
+    if code < 0:
+        return Report("failed", f"it crashed: {signal.strsignal(-code)} (signal {-code})")
+    return Report("failed", f"it exited with status {code} before finishing")
 
 
 def _kill(child: int) -> None:

@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+from accelbench_provider.wire.masking import Mask, MaskedStream
+
 HEAD_BYTES = 256 * 1024
 TAIL_BYTES = 768 * 1024
 
 
 class BoundedOutput:
-    def __init__(self) -> None:
+    """Secrets are masked first, so that leaving bytes out cannot leave half of one."""
+
+    def __init__(self, mask: Mask) -> None:
+        self._stream = MaskedStream(mask)
         self._kept = bytearray()
         self._dropped = 0
 
     def add(self, data: bytes) -> None:
-        self._kept += data
+        self._kept += self._stream.add(data)
         if len(self._kept) > 2 * (HEAD_BYTES + TAIL_BYTES):
             self._trim()
 
     def take(self) -> str:
         """The start and the end of what was added since the last call."""
+        self._kept += self._stream.end()
         self._trim()
         if self._dropped:
             self._kept[HEAD_BYTES:HEAD_BYTES] = b"\n[%d bytes left out]\n" % self._dropped
         text = self._kept.decode(errors="replace")
         self._kept, self._dropped = bytearray(), 0
         return text
+
+    def last_line(self) -> str:
+        return tail(self._kept[-300:].decode(errors="replace").rstrip(), 1)
 
     def _trim(self) -> None:
         excess = max(len(self._kept) - HEAD_BYTES - TAIL_BYTES, 0)

@@ -5,9 +5,16 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.runner.channel import Channel
+from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.output import tail
+from accelbench_provider.runner.programs import suites, userbenchmarks
+from accelbench_provider.runner.programs.bench import ProgramBench
+from accelbench_provider.runner.workshop import Site, Workshop
 from accelbench_provider.wire.checkout import (
     TORCHBENCH,
     ModelFilter,
@@ -15,7 +22,8 @@ from accelbench_provider.wire.checkout import (
     list_models,
     models_folder,
 )
-from accelbench_provider.wire.plan import Model, Plan, Roster
+from accelbench_provider.wire.plan import Experiment, Model, Roster, WorkloadPlan, cases_of
+from accelbench_provider.wire.programs import PYTEST, fill
 
 # What a parent should import ahead for a model, by a word in the model's source.
 _LIBRARIES = {
@@ -25,13 +33,49 @@ _LIBRARIES = {
 }
 
 
-def draw_up(plan: Plan) -> Roster:
+def draw_up(channel: Channel, workshop: Workshop, scratch: Path) -> Roster:
+    plan, listed = channel.plan, []
+    for index, workload in enumerate(plan.workloads):
+        if workload.is_resolved:
+            listed.append(workload.models)
+            continue
+        site = workshop.site(index)
+        if workload.kind == PYTEST:
+            listed.append(_suite(channel, index, site, scratch))
+        elif site.failure:
+            channel.log(tail(site.failure.output))
+            raise SpecError(str(site.failure.report.error))
+        else:
+            listed.append(_of_checkout(workload, site, plan.emulated))
+    return Roster(tuple(listed))
+
+
+def _suite(channel: Channel, index: int, site: Site, scratch: Path) -> tuple[Model, ...]:
+    """Each point of a sweep may choose other tests."""
+    workload = channel.plan.workloads[index]
+    assert workload.program
+    cases: list[Model] = []
+    for point in workload.program.points:
+        program = replace(workload.program, points=(point,))
+        (whole,) = cases_of(PYTEST, program, [suites.WHOLE])
+        files = [suites.WHOLE]
+        if not site.failure:
+            first = Experiment(index, whole, "eval", "eager", workload.variants[0], workload.method)
+            bench = ProgramBench(channel, scratch / "listing", first, Lane(), site)
+            files = bench.list_suite(first, workload.experiment_timeout)
+        cases += cases_of(PYTEST, program, files)
+    return tuple(cases)
+
+
+def _of_checkout(workload: WorkloadPlan, site: Site, emulated: bool) -> tuple[Model, ...]:
+    if workload.program:
+        names = userbenchmarks.scheduled(str(workload.program.platform), site.workdir)
+        return cases_of(workload.kind, workload.program, names)
+    assert workload.model_filter
     try:
-        return Roster(
-            tuple(_models(w.model_filter) if w.model_filter else w.models for w in plan.workloads)
-        )
+        return _models(workload.model_filter, site)
     except NoCheckout as error:
-        if not plan.emulated:
+        if not emulated:
             raise
         raise SpecError(
             f"{error} An emulated run has no image: give the absolute path of a checkout on this "
@@ -39,15 +83,16 @@ def draw_up(plan: Plan) -> Roster:
         ) from None
 
 
-def _models(wanted: ModelFilter) -> tuple[Model, ...]:
-    checkout, commit = wanted.checkout, _commit(Path(wanted.checkout, ".git"))
+def _models(wanted: ModelFilter, site: Site) -> tuple[Model, ...]:
+    checkout = fill(wanted.checkout, site.folders)
+    commit = _commit(Path(checkout, ".git"))
     return tuple(
         Model(
             name,
             TORCHBENCH,
             _recipe(models_folder(checkout) / name),
             wanted.batch_size,
-            checkout=checkout,
+            checkout=wanted.checkout,
             commit=commit,
         )
         for name in wanted.choose(list_models(checkout))

@@ -19,7 +19,7 @@ from accelbench_provider.spec.planning import check_pairing, check_workloads
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target, parse_target
 from accelbench_provider.spec.values import before, many, refuse_repeats
-from accelbench_provider.spec.workloads import ModelWorkload, parse_workload
+from accelbench_provider.spec.workloads import Workload, parse_workload
 from accelbench_provider.spec.yaml_text import Document, read_document
 
 MOST_TARGETS = 1000
@@ -70,7 +70,7 @@ class Fleet:
     schedule: str | None
     tags: tuple[str, ...]
     settings: Settings
-    workloads: tuple[ModelWorkload, ...]
+    workloads: tuple[Workload, ...]
     targets: tuple[Target, ...]
     document: Document
 
@@ -154,7 +154,7 @@ def _entries(keys: _Keys, key: str, most: int) -> list[tuple[tuple[str | int, ..
     return [((key, index), entry) for index, entry in enumerate(value)]
 
 
-def check_quarantined_targets(workload: ModelWorkload, labels: Sequence[str]) -> None:
+def check_quarantined_targets(workload: Workload, labels: Sequence[str]) -> None:
     for index, entry in enumerate(workload.quarantine):
         with inside("quarantine", index, "target"):
             names.select(entry.target, labels, "target")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import difflib
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, get_args
@@ -16,14 +15,23 @@ from accelbench_provider.spec.model_choice import ModelChoice, choose_default_mo
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.planning import (
     backends_of,
+    check_devices,
     check_workloads,
     why_nothing_runs,
     without_repeats,
 )
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import Hold, Release, Words
-from accelbench_provider.spec.workloads import FORM_FILTERS, FORM_OVERRIDES, ModelWorkload
-from accelbench_provider.spec.yaml_text import Unquoted
+from accelbench_provider.spec.workloads import (
+    FORM_FILTERS,
+    FORM_OVERRIDES,
+    ModelWorkload,
+    ProgramWorkload,
+    Workload,
+    smoke_test,
+)
+from accelbench_provider.spec.workloads.base import Offer
+from accelbench_provider.spec.workloads.parameters import like
 from accelbench_provider.wire.plan import Backend, Mode
 
 # The time limit is also what a stuck machine can cost, and a smoke run is often the first.
@@ -47,7 +55,7 @@ class Filters(Spec):
 class Group:
     """What one call of `benchmark` asks for."""
 
-    workloads: tuple[ModelWorkload, ...]
+    workloads: tuple[Workload, ...]
     target: Target
 
 
@@ -56,7 +64,7 @@ class Selection:
     """What is left of a group once the form is applied, or why nothing is."""
 
     target: Target
-    workloads: tuple[ModelWorkload, ...] = ()
+    workloads: tuple[Workload, ...] = ()
     smoke: bool = False
     skipped: str | None = None
 
@@ -87,7 +95,7 @@ def in_their_types(groups: Iterable[Group], form: Mapping[str, Any]) -> dict[str
     """A form that was typed as text, as Airflow's params take it."""
     examples: dict[str, Any] = {"batch_size": 1, "repeats": 1, "smoke": False}
     examples |= {k: v for group in groups for w in group.workloads for k, v in w.params.items()}
-    return {k: _like(examples[k], k, v) if k in examples else v for k, v in form.items()}
+    return {k: like(examples[k], k, v) if k in examples else v for k, v in form.items()}
 
 
 def apply_form(
@@ -103,16 +111,21 @@ def apply_form(
     wanted = names.select(filters.targets, labels, "target") if filters.targets else labels
     kept = [group for group in groups if group.target.label in wanted]
 
+    everything = [workload for group in kept for workload in group.workloads]
+    _refuse_idle_overrides(form, everything)
+    of_models = [(w, g.target) for g in kept for w in g.workloads if isinstance(w, ModelWorkload)]
+
     # A smoke test needs no checkout, so none is read for it.
-    offers = [w.offer(not (g.target.is_remote or filters.smoke)) for g in kept for w in g.workloads]
+    offers = [w.offer(not (target.is_remote or filters.smoke)) for w, target in of_models]
     models = None
     if filters.models:
+        offers += [_offer(w, False) for w in everything if not isinstance(w, ModelWorkload)]
         models = choose_models(filters.models, offers)
-    elif default_models and not filters.smoke:
+    elif default_models and offers and not filters.smoke:
         models = choose_default_models(default_models, offers)
-    listed: set[str] = {mode for group in kept for w in group.workloads for mode in w.modes}
+    listed: set[str] = {mode for w, _ in of_models for mode in w.modes}
     modes = _pick(filters.modes, listed, get_args(Mode), "mode")
-    listed = {b for group in kept for w in group.workloads for b in backends_of(w, group.target)}
+    listed = {backend for w, target in of_models for backend in backends_of(w, target)}
     backends = _pick(filters.backends, listed, get_args(Backend), "backend")
 
     selections = {
@@ -166,20 +179,32 @@ def _select(
         target = target.changed(hold=filters.hold)
     if filters.smoke:
         target = target.changed(workload_timeout=None, shards=1)
-    workloads: list[ModelWorkload] = []
+    workloads: list[Workload] = []
     taken: list[str] = []
     for workload in group.workloads:
         workload = _overridden(workload, form)
-        narrowed = {
-            "modes": modes.of(workload.modes),
-            "backends": backends.of(backends_of(workload, target)),
-        }
+        check_devices(workload, target)
+        if not isinstance(workload, ModelWorkload) and not filters.smoke:
+            # It has no mode and no backend, and `default_models` is not meant for it.
+            is_named = models and models.share_of(_offer(workload, False), ())
+            if is_named if filters.models else not (filters.modes or filters.backends):
+                workloads.append(workload)
+                check_workloads(workloads)
+            continue
+        if not isinstance(workload, ModelWorkload):
+            workload = smoke_test(workload)
+            narrowed: dict[str, Any] = {"backends": backends_of(workload, target)[:1]}
+        else:
+            narrowed = {
+                "modes": modes.of(workload.modes),
+                "backends": backends.of(backends_of(workload, target)),
+            }
         if not all(narrowed.values()):
             continue
         # One model may stand in for those of several workloads, each with its own backends.
         is_stand_in = filters.smoke
         if filters.smoke:
-            workload = workload.as_smoke_test()
+            workload = smoke_test(workload)
         elif models:
             offer = workload.offer(not target.is_remote)
             is_stand_in = not (share := models.share_of(offer, taken))
@@ -201,28 +226,24 @@ def _select(
     return Selection(target, tuple(workloads), filters.smoke)
 
 
-def _overridden(workload: ModelWorkload, form: Mapping[str, Any]) -> ModelWorkload:
-    changes = {key: form[key] for key in FORM_OVERRIDES if key in form}
+def _overridden(workload: Workload, form: Mapping[str, Any]) -> Workload:
+    own = type(workload).model_fields
+    changes = {key: form[key] for key in FORM_OVERRIDES if key in form and key in own}
     params = {
-        key: _like(default, key, form.get(key, default)) for key, default in workload.params.items()
+        key: like(default, key, form.get(key, default)) for key, default in workload.params.items()
     }
     return workload.changed(**changes, params=params)
 
 
-_TYPES: dict[type, tuple[str, Callable[[Any], bool]]] = {
-    bool: ("true or false", lambda value: isinstance(value, bool)),
-    int: ("a whole number", lambda value: type(value) is int),
-    float: ("a number", lambda value: type(value) in (int, float) and math.isfinite(value)),
-    str: ("text", lambda value: isinstance(value, str)),
-}
+def _offer(workload: Workload, is_local: bool) -> Offer:
+    """To the `models` filter, a program is one model."""
+    if isinstance(workload, ProgramWorkload):
+        return Offer((workload.label,), ())
+    assert isinstance(workload, ModelWorkload)
+    return workload.offer(is_local)
 
 
-def _like(default: Any, key: str, given: Any) -> Any:
-    """A parameter's value, in the type of its default."""
-    kind = type(default)
-    is_spelt = isinstance(given, str) and kind is not str
-    value = Unquoted(given.strip()).typed() if is_spelt else given
-    description, fits = _TYPES[kind]
-    if not fits(value):
-        raise SpecError(f"{key} should be {description}, not {quoted(given)}.")
-    return kind(value)
+def _refuse_idle_overrides(form: Mapping[str, Any], workloads: Sequence[Workload]) -> None:
+    for key in FORM_OVERRIDES:
+        if key in form and not any(key in {*type(w).model_fields, *w.params} for w in workloads):
+            raise SpecError(f"{key} applies to none of this fleet's workloads. Leave it empty.")

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import names
-from accelbench_provider.spec.targets import Target
-from accelbench_provider.spec.workloads import ModelWorkload, Variant
+from accelbench_provider.spec.targets import GkePool, Target
+from accelbench_provider.spec.workloads import ModelWorkload, ProgramWorkload, Variant, Workload
 from accelbench_provider.wire import plan as wire
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.plan import Backend, Device, Plan, WorkloadPlan, why_unsupported
 from accelbench_provider.wire.records import timestamp
+from accelbench_provider.wire.secret_references import (
+    ENVIRONMENT,
+    KUBERNETES,
+    SECRET_MANAGER,
+    split,
+)
 
 MOST_EXPERIMENTS = 100_000
+# What `data_parallel: true` means where there are no chips to count.
+CPU_RANKS = 2
 
 DEFAULT_BACKENDS: dict[Device, tuple[Backend, ...]] = {
     "cpu": ("eager", "inductor"),
@@ -42,11 +50,13 @@ class Run:
 
 def make_plan(
     run: Run,
-    workloads: Sequence[ModelWorkload],
+    workloads: Sequence[Workload],
     target: Target,
     smoke: bool,
     emulated: bool = False,
 ) -> Plan:
+    # It is the machine's, so what one workload asks for holds for all.
+    tuning = target.tuning or [kind for workload in workloads for kind in workload.tuning]
     return Plan(
         fleet=run.fleet,
         run=run.id,
@@ -60,39 +70,102 @@ def make_plan(
         emulated=emulated,
         chips=target.chips_per_host,
         shards=target.shards or max(workload.shards for workload in workloads),
+        tuning=tuple(sorted(set(tuning) - {"record"})),
     )
 
 
-def backends_of(workload: ModelWorkload, target: Target) -> tuple[Backend, ...]:
-    return workload.backends or DEFAULT_BACKENDS[target.device]
+def backends_of(workload: Workload, target: Target) -> tuple[Backend, ...]:
+    """The same on each of its devices, so that their times can be set side by side."""
+    if not isinstance(workload, ModelWorkload):
+        return ("eager",)
+    return (
+        workload.backends
+        or DEFAULT_BACKENDS["cpu" if workload.devices == ("cpu",) else target.device]
+    )
 
 
-def why_nothing_runs(workloads: Sequence[ModelWorkload], target: Target) -> str | None:
+def devices_of(workload: Workload, target: Target) -> tuple[Device, ...]:
+    """Another target's accelerator is left out where this one's own is asked for."""
+    devices = workload.devices or (target.device,)
+    if target.device != "cpu" and target.device in devices:
+        return tuple(device for device in devices if device in (target.device, "cpu"))
+    return devices
+
+
+def is_packed(workload: Workload, target: Target) -> bool:
+    return (workload.pack if target.pack is None else target.pack) and not workload.data_parallel
+
+
+def why_nothing_runs(workloads: Sequence[Workload], target: Target) -> str | None:
     """The reason that every experiment would be skipped, if that is known beforehand."""
     reasons = [
-        why_unsupported(target.device, backend, target.release or workload.release)
+        why_unsupported(device, backend, target.release or workload.release)
         for workload in workloads
+        for device in devices_of(workload, target)
         for backend in backends_of(workload, target)
     ]
     return reasons[0] if reasons and all(reasons) else None
 
 
-def check_pairing(workloads: Sequence[ModelWorkload], target: Target) -> None:
+def check_pairing(workloads: Sequence[Workload], target: Target) -> None:
     target.check(workloads)
-    for workload in workloads if target.is_remote else ():
-        workload.check_remote(target.label)
+    for workload in workloads:
+        if target.is_remote:
+            workload.check_remote(target.label)
+        if is_packed(workload, target):
+            workload.check_packable()
+        check_devices(workload, target)
+        _check_secrets(workload, target)
+        if isinstance(workload, ModelWorkload) and workload.data_parallel:
+            _check_ranks(workload.data_parallel, target)
     if reason := why_nothing_runs(workloads, target):
         usable = " or ".join(DEFAULT_BACKENDS[target.device])
         raise SpecError(f"nothing can run on {target.label}: {reason}. Add {usable} to backends.")
 
 
-def check_workloads(workloads: Sequence[ModelWorkload]) -> None:
+def check_devices(workload: Workload, target: Target) -> None:
+    devices = devices_of(workload, target)
+    if target.device not in devices and devices != ("cpu",):
+        raise SpecError(
+            f"{target.label} has no {devices[devices[0] == 'cpu']}. "
+            f"Add {target.device} to the workload's devices."
+        )
+
+
+def _check_ranks(ranks: int, target: Target) -> None:
+    if target.device == "tpu":
+        raise SpecError(
+            f"data_parallel trains with DDP, which {target.label} cannot. To train across a TPU's "
+            "chips, give a `command` that calls torch_xla.launch."
+        )
+    if (chips := target.chips_per_host) and ranks > chips:
+        raise SpecError(f"data_parallel asks for {ranks} chips, and {target.label} has {chips}.")
+
+
+def _check_secrets(workload: Workload, target: Target) -> None:
+    usable = {SECRET_MANAGER} | ({KUBERNETES} if isinstance(target, GkePool) else set())
+    for variable, reference in workload.secrets.items():
+        if split(reference)[0] not in usable | (set() if target.is_remote else {ENVIRONMENT}):
+            raise SpecError(
+                f"{target.label} cannot read {reference}, the secret {variable}. Keep it in Secret "
+                f"Manager, and write {SECRET_MANAGER}:NAME."
+            )
+
+
+def check_workloads(workloads: Sequence[Workload]) -> None:
     """Refuse a last workload that is too large, or whose records would pass for another's."""
     *earlier, last = workloads
-    size = sum(len(w.offer().listed) * len(_backends(w)) * _runs_of_each(w) for w in workloads)
+    size = sum(_cases(w, False)[0] * len(_backends(w)) * _runs_of_each(w) for w in workloads)
     if size > MOST_EXPERIMENTS:
         raise SpecError(f"{size:,} experiments are over the limit of {MOST_EXPERIMENTS:,}.")
     for other in earlier:
+        if not _share_a_device(other, last):
+            continue
+        if isinstance(last, ProgramWorkload) and (both := other.series() & last.series()):
+            raise SpecError(
+                f"two workloads both run {min(both)[0]}, so their records could not be told "
+                "apart. Give each its own `name`."
+            )
         if shared := _shared_experiment(other, last):
             raise SpecError(
                 f"two workloads both measure {shared} at one dtype, so their records could not be "
@@ -100,36 +173,62 @@ def check_workloads(workloads: Sequence[ModelWorkload]) -> None:
             )
 
 
-def without_repeats(workload: ModelWorkload, earlier: Sequence[ModelWorkload]) -> ModelWorkload:
+def without_repeats(workload: ModelWorkload, earlier: Sequence[Workload]) -> ModelWorkload:
     """Without the backends on which an earlier workload already measures its models."""
 
     def is_new(backend: Backend) -> bool:
         alone = workload.model_copy(update={"backends": (backend,)})
-        return not any(_shared_experiment(other, alone) for other in earlier)
+        return not any(
+            _share_a_device(other, alone) and _shared_experiment(other, alone) for other in earlier
+        )
 
     return workload.model_copy(update={"backends": tuple(filter(is_new, workload.named_backends))})
 
 
-def describe_size(workloads: Sequence[ModelWorkload], target: Target) -> str:
+def describe_size(workloads: Sequence[Workload], target: Target) -> str:
     """How many experiments there are, as far as that is known before a machine starts."""
-    offers = [(workload, workload.offer(not target.is_remote)) for workload in workloads]
-    certainties = {offer.certainty for _, offer in offers}
+    counts = [(workload, *_cases(workload, not target.is_remote)) for workload in workloads]
+    certainties = {certainty for _, _, certainty in counts}
     if "unknown" in certainties:
         return "experiments that only the machine can count"
-    size = sum(len(o.listed) * len(backends_of(w, target)) * _runs_of_each(w) for w, o in offers)
+    size = sum(
+        count * len(backends_of(w, target)) * len(devices_of(w, target)) * _runs_of_each(w)
+        for w, count, _ in counts
+    )
     return f"{'about ' * ('likely' in certainties)}{size} experiments"
 
 
-def _runs_of_each(workload: ModelWorkload) -> int:
+def _cases(workload: Workload, is_local: bool) -> tuple[int, str]:
+    """How many models or runs of a program it has, and how certain that is."""
+    count = len(workload.planned_models())
+    if not isinstance(workload, ModelWorkload):
+        return (count, "exact") if count else (len(workload.series()), "unknown")
+    offer = workload.offer(is_local)
+    return count or len(offer.listed), offer.certainty
+
+
+def _runs_of_each(workload: Workload) -> int:
     """For one model on one backend."""
+    if not isinstance(workload, ModelWorkload):
+        return workload.repeats
     return len(workload.modes) * len(workload.variants or [None]) * workload.repeats
 
 
-def _backends(workload: ModelWorkload) -> set[Backend]:
+def _backends(workload: Workload) -> set[Backend]:
+    if not isinstance(workload, ModelWorkload):
+        return {"eager"}
     return set(workload.backends or [b for usual in DEFAULT_BACKENDS.values() for b in usual])
 
 
-def _shared_experiment(first: ModelWorkload, second: ModelWorkload) -> str | None:
+def _share_a_device(first: Workload, second: Workload) -> bool:
+    return not (first.devices and second.devices) or bool({*first.devices} & {*second.devices})
+
+
+def _shared_experiment(first: Workload, second: Workload) -> str | None:
+    if not (isinstance(first, ModelWorkload) and isinstance(second, ModelWorkload)):
+        return None
+    if (first.data_parallel or False) != (second.data_parallel or False):
+        return None
     if first.dtype != second.dtype or not {*(first.variants or [""])} & {
         *(second.variants or [""])
     }:
@@ -149,13 +248,52 @@ def _shared_models(first: ModelWorkload, second: ModelWorkload) -> set[str]:
     return {name for name, pair in both if len(pair - {None}) <= 1}
 
 
-def _plan_workload(workload: ModelWorkload, target: Target) -> WorkloadPlan:
-    variants = workload.variants.items() or [(None, Variant())]
-    return WorkloadPlan(
+def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
+    program = workload.program() if isinstance(workload, ProgramWorkload) else None
+    data_parallel = workload.takes_every_chip(is_packed(workload, target))
+    plan = WorkloadPlan(
         kind=workload.kind,
         models=workload.planned_models(),
-        modes=workload.modes,
+        modes=("eval",),
         backends=backends_of(workload, target),
+        variants=(wire.Variant(env=workload.env),),
+        repeats=workload.repeats,
+        timeout=(target.workload_timeout or workload.timeout).total_seconds(),
+        experiment_timeout=workload.experiment_timeout.total_seconds(),
+        release=target.release or workload.release,
+        quarantine=tuple(
+            wire.Quarantine(
+                tuple("*" if name.lower() == "all" else name for name in entry.model),
+                entry.mode,
+                entry.backend,
+                entry.reason,
+                entry.name,
+            )
+            for entry in workload.quarantine
+            if not entry.target or any(names.matches(p, target.label) for p in entry.target)
+        ),
+        fail_on=workload.fail_on,
+        pack=is_packed(workload, target),
+        retries=workload.retries,
+        program=program,
+        workspace=workload.workspace(not target.is_remote, program is not None),
+        devices=tuple(None if d == target.device else d for d in devices_of(workload, target)),
+        data_parallel=data_parallel,
+    )
+    return _with_models(plan, workload, target) if isinstance(workload, ModelWorkload) else plan
+
+
+def _with_models(plan: WorkloadPlan, workload: ModelWorkload, target: Target) -> WorkloadPlan:
+    variants: list[tuple[str | None, Variant]] = [*workload.variants.items()] or [(None, Variant())]
+    ranks = None
+    if asked := workload.data_parallel:
+        ranks = asked if asked is not True else CPU_RANKS if target.device == "cpu" else None
+        # Its steps are another thing than one chip's, and so another series.
+        label = "data-parallel" if asked is True else f"data-parallel-{asked}"
+        variants = [("/".join(filter(None, [name, label])), v) for name, v in variants]
+    return replace(
+        plan,
+        modes=workload.modes,
         variants=tuple(
             wire.Variant(name, workload.env | v.env, workload.compile_options | v.compile_options)
             for name, v in variants
@@ -167,23 +305,8 @@ def _plan_workload(workload: ModelWorkload, target: Target) -> WorkloadPlan:
             steps=workload.steps,
             min_time=workload.min_time.total_seconds(),
         ),
-        repeats=workload.repeats,
         isolation=workload.isolation,
-        timeout=(target.workload_timeout or workload.timeout).total_seconds(),
-        experiment_timeout=workload.experiment_timeout.total_seconds(),
-        release=target.release or workload.release,
-        quarantine=tuple(
-            wire.Quarantine(
-                tuple("*" if name.lower() == "all" else name for name in entry.model),
-                entry.mode,
-                entry.backend,
-                entry.reason,
-            )
-            for entry in workload.quarantine
-            if not entry.target or any(names.matches(p, target.label) for p in entry.target)
-        ),
-        fail_on=workload.fail_on,
+        ranks=ranks,
+        profile=workload.profile,
         model_filter=workload.model_filter(),
-        pack=workload.pack if target.pack is None else target.pack,
-        retries=workload.retries,
     )

@@ -56,6 +56,25 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{amount:g}{unit}" for amount, unit in terms if amount) or "0s"
 
 
+def parse_size(value: object) -> int:
+    """In bytes. A file must give a unit, since 25 is more likely to mean megabytes."""
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?)b?|b)", str(value).strip().lower())
+    size = value if type(value) is int else 0
+    if found:
+        size = int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
+    if size <= 0:
+        raise SpecError(f"{quoted(value)} is not a size. Give a unit: 500kB, 25MB or 2GiB.")
+    return size
+
+
+def text(value: Any) -> str:
+    """One piece of text that a process can be given. A number is taken as it is spelt."""
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or "\0" in str(value):
+        raise SpecError(f"{quoted(value)} is not text. Put it in quotes.")
+    return str(value)
+
+
 def many(value: Any) -> list[Any]:
     """A list, from a list or from one value."""
     return list(value) if isinstance(value, list | tuple) else [value]
@@ -141,7 +160,7 @@ def _environment(value: Any) -> Any:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(key)):
                 raise SpecError(f"{quoted(key)} cannot be the name of a variable.")
             if isinstance(item, Mapping | list | tuple) or "\0" in str(item):
-                raise SpecError(f"the value of {key} should be one piece of text.")
+                raise SpecError(f"the value of {key} should be one piece of text. Quote it.")
     return {str(key): "" if item is None else str(item) for key, item in value.items()}
 
 

@@ -128,6 +128,13 @@ class GroupFiles:
     def read(self, path: str) -> bytes | None:
         return self.store.read(self._name(path))
 
+    def create_shared(self, name: str, data: bytes) -> bool:
+        """A file of the run, for all its targets."""
+        return self.store.create(f"{RUNS}/{self.fleet}/{self.run}/{name}", data)
+
+    def read_shared(self, name: str) -> bytes | None:
+        return self.store.read(f"{RUNS}/{self.fleet}/{self.run}/{name}")
+
     def paths(self, folder: str, after: str = "") -> list[str]:
         names = self.store.names(self._name(folder), self._name(after) if after else "")
         return [name.removeprefix(self._name("")) for name in names]

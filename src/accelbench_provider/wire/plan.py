@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from accelbench_provider.wire.checkout import TORCHBENCH, ModelFilter
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.names import matches
+from accelbench_provider.wire.programs import KINDS as PROGRAMS
+from accelbench_provider.wire.programs import Program
+from accelbench_provider.wire.workspace import Workspace
 
 Device = Literal["cpu", "cuda", "tpu"]
 Mode = Literal["eval", "train"]
 Backend = Literal["eager", "inductor", "xla", "openxla"]
 Dtype = Literal["float32", "bfloat16", "float16"]
 Isolation = Literal["fork", "fresh"]
+Tuning = Literal["record", "require", "lock"]
 MatmulPrecision = Literal["highest", "high", "medium"]
 
 # Rises when a runner would misread a newer plan. An image's labels say what it was built with.
-PROTOCOL = 1
+PROTOCOL = 2
 OLDEST_PROTOCOL = 1
 PROTOCOL_LABEL = "accelbench.protocol"
 RELEASE_LABEL = "accelbench.release"
@@ -30,7 +35,10 @@ XLA_BACKENDS = ("xla", "openxla")
 
 @dataclass(frozen=True)
 class Model:
-    """How to build a model. The plan carries the recipe, so an old image can run a new model."""
+    """How to build a model. The plan carries the recipe, so an old image can run a new model.
+
+    One case of a program stands in the same place, with its parameters as the recipe.
+    """
 
     name: str
     library: str
@@ -78,9 +86,22 @@ class Experiment:
     variant: Variant
     method: Method
     process: int = 0
+    # None for the target's own.
+    device: Device | None = None
+    # Which of its workspace's revisions.
+    revision: int = 0
+    # Whether it takes every chip of every host.
+    data_parallel: bool = False
+
+    @property
+    def is_program(self) -> bool:
+        """A program has a mode and a backend only in name."""
+        return self.model.library in PROGRAMS
 
     @property
     def name(self) -> str:
+        if self.is_program:
+            return self.model.identity
         parts = (self.model.identity, self.mode, self.backend, self.variant.name)
         return "/".join(part for part in parts if part)
 
@@ -88,7 +109,10 @@ class Experiment:
     def key(self) -> str:
         """Unique within a plan, and safe in an object's name."""
         readable = re.sub(r"[^a-z0-9_]+", "-", self.name.lower())[:60]
-        return f"{readable}-{digest([self.workload, self.name, self.process], 8)}"
+        identity = [self.workload, self.name, self.process]
+        if self.device or self.revision:
+            identity += [self.device or "", self.revision]
+        return f"{readable}-{digest(identity, 8)}"
 
     @property
     def definition_hash(self) -> str:
@@ -114,8 +138,13 @@ class Quarantine:
     mode: tuple[str, ...] = ()
     backend: tuple[str, ...] = ()
     reason: str | None = None
+    # For a program: the name of one of its benchmarks, whose brackets need not be a glob's.
+    name: tuple[str, ...] = ()
 
-    def covers(self, experiment: Experiment) -> bool:
+    def covers(self, experiment: Experiment, benchmark: str | None = None) -> bool:
+        if self.name:
+            known = (benchmark or experiment.name, experiment.name, experiment.model.name)
+            return any(g == name or matches(g, name) for g in self.name for name in known)
         pairs = (
             (self.model, experiment.model.name),
             (self.mode, experiment.mode),
@@ -143,9 +172,23 @@ class WorkloadPlan:
     model_filter: ModelFilter | None = None
     pack: bool = False
     retries: int = 0
+    program: Program | None = None
+    workspace: Workspace = field(default_factory=Workspace)
+    # None is the target's own.
+    devices: tuple[Device | None, ...] = (None,)
+    data_parallel: bool = False
+    # The processes that train a model together. None is one for each chip.
+    ranks: int | None = None
+    profile: bool = False
 
-    def quarantine_of(self, experiment: Experiment) -> Quarantine | None:
-        return next((entry for entry in self.quarantine if entry.covers(experiment)), None)
+    @property
+    def is_resolved(self) -> bool:
+        return self.model_filter is None and (self.program is None or bool(self.models))
+
+    def quarantine_of(
+        self, experiment: Experiment, benchmark: str | None = None
+    ) -> Quarantine | None:
+        return next((e for e in self.quarantine if e.covers(experiment, benchmark)), None)
 
 
 @dataclass(frozen=True)
@@ -178,11 +221,22 @@ class Plan:
     durations: dict[str, float] = field(default_factory=dict)
     # This target's part of the run's `max_cost`.
     cost_share: float = 1.0
+    tuning: tuple[Tuning, ...] = ()
+
+    @property
+    def protocol(self) -> int:
+        """The oldest whose runners would read it rightly."""
+        are_plain = (
+            (w.workspace, w.devices) == (Workspace(), (None,))
+            and not (w.program or w.data_parallel or w.profile)
+            for w in self.workloads
+        )
+        return 1 if all(are_plain) and not self.tuning else 2
 
     @property
     def is_resolved(self) -> bool:
         """Whether every model is known. Until then, there is more to run than `experiments`."""
-        return all(workload.model_filter is None for workload in self.workloads)
+        return all(workload.is_resolved for workload in self.workloads)
 
     def resolved(self, roster: Roster) -> Plan:
         workloads = tuple(
@@ -198,9 +252,22 @@ class Plan:
         Within a repeat, experiments that can share a parent process are neighbours.
         """
         return [
-            Experiment(index, model, mode, backend, variant, workload.method, process)
+            Experiment(
+                index,
+                model,
+                mode,
+                backend,
+                variant,
+                workload.method,
+                process,
+                device,
+                revision,
+                workload.data_parallel and device is None,
+            )
             for index, workload in enumerate(self.workloads)
             for process in range(workload.repeats)
+            for device in workload.devices
+            for revision in range(len(workload.workspace.revisions) or 1)
             for variant in workload.variants
             for through_xla in (False, True)
             for model in workload.models
@@ -226,3 +293,17 @@ def is_release(version: str, release: str) -> bool:
     if release == "nightly":
         return "dev" in version
     return "dev" not in version and re.match(re.escape(release) + r"(?!\d)", version) is not None
+
+
+def cases_of(kind: str, program: Program, items: Sequence[str]) -> tuple[Model, ...]:
+    """Each of a program's items, such as a file of tests, at each point of its sweep."""
+    return tuple(
+        Model(
+            "/".join(filter(None, [program.name, item])),
+            kind,
+            {"item": item, "params": point.params},
+            suffix=point.suffix,
+        )
+        for point in program.points
+        for item in items
+    )

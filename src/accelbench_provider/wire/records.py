@@ -12,7 +12,13 @@ Better = Literal["lower", "higher"]
 FAILURES = ("failed", "timeout", "oom")
 # In the `details` of an experiment that the workload's time limit kept out or cut short.
 OUT_OF_TIME = "out_of_time"
+# In those of one that never began: `inputs`, `setup` or `build`, whichever failed.
+NOT_READY = "not_ready"
+# In those of an emulated accelerator, where the CPU is measured too.
+STAND_IN = "stands_in_for"
 HEADLINE = "step_time"
+# What a program has in its place.
+WALL_TIME = "wall_time"
 
 # metric: (unit, better)
 METRICS: dict[str, tuple[str, Better]] = {
@@ -70,15 +76,30 @@ class Record:
     threads: int | None = None
     background_load: float | None = None
     details: dict[str, str] = field(default_factory=dict)
+    params: dict[str, str] = field(default_factory=dict)
+    dataset_version: str | None = None
+    chips_used: int | None = None
+    chips_billed: int | None = None
+    artifacts: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def revision(self) -> str | None:
+        """Of the code under test."""
+        return self.versions.get("commit") or self.versions.get("source")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one experiment left: its records, and how much of the time limit it used."""
+    """What one experiment left: its records, and how much of the time limit it used.
+
+    The first record speaks for all: it is a failure if any is.
+    """
 
     workload: int
     duration: float
     records: tuple[Record, ...]
+    # The experiment's. A program's records may all have other names.
+    name: str | None = None
 
 
 def timestamp(seconds: float) -> str:

@@ -27,8 +27,11 @@ def shards_of(plan: Plan) -> list[list[Experiment]]:
 
 
 def share_of(plan: Plan, attempt: Attempt, worker: int) -> list[Experiment]:
-    """What one host of one shard measures."""
-    return balance(shards_of(plan)[attempt.shard], attempt.workers, estimator(plan))[worker]
+    """What one host of one shard measures. Every host has those that are data-parallel."""
+    shard = shards_of(plan)[attempt.shard]
+    alone = [experiment for experiment in shard if not experiment.data_parallel]
+    own = {id(e) for e in balance(alone, attempt.workers, estimator(plan))[worker]}
+    return [e for e in shard if e.data_parallel or id(e) in own]
 
 
 def balance(

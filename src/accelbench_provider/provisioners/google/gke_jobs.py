@@ -15,6 +15,7 @@ from accelbench_provider.spec.targets.google import in_zone
 from accelbench_provider.wire.layout import PLAN
 from accelbench_provider.wire.ledger import Cause
 from accelbench_provider.wire.markers import Attempt
+from accelbench_provider.wire.secret_references import carrier, split
 
 Json = dict[str, Any]
 
@@ -49,6 +50,7 @@ def job_for(
         "name": "runner",
         "image": target.image,
         "args": [plan, "--attempt", str(attempt.number)],
+        **({"env": secrets} if (secrets := _secrets(target)) else {}),
         "resources": {"limits": _limits(target)},
         "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}],
         # The Job then says why it failed even if the runner could not reach the bucket.
@@ -79,6 +81,16 @@ def job_for(
             },
         },
     }
+
+
+def _secrets(target: GkePool) -> list[Json]:
+    """Optional, so that a missing one fails its own workload, by name, and no other."""
+    entries = []
+    for reference in target.kubernetes_secrets or ():
+        name, _, key = split(reference)[1].partition("/")
+        source = {"secretKeyRef": {"name": name, "key": key, "optional": True}}
+        entries.append({"name": carrier(reference), "valueFrom": source})
+    return entries
 
 
 def _limits(target: GkePool) -> dict[str, str]:

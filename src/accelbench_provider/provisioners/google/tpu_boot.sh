@@ -91,8 +91,12 @@ pull() {
 }
 
 measure() {
+  # Where a command's hosts meet. Each worker's entry has its address in the third field.
+  local first
+  first=$(ask attributes/worker-network-endpoints | cut -d, -f1 | cut -d: -f3)
   docker rm -f accelbench >/dev/null 2>&1
   docker run --rm --name accelbench --init --privileged --net=host --shm-size=16g \
+    --env "ACCELBENCH_FIRST_HOST=$first" \
     --ulimit memlock=-1 "$image" "$plan" --attempt "$attempt" --worker "$worker" >>"$log" 2>&1
 }
 

@@ -13,6 +13,7 @@ from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.values import Duration, Hold, Label, Release, Shards, Tries
 from accelbench_provider.spec.workloads import Workload
+from accelbench_provider.spec.workloads.base import Tunings
 from accelbench_provider.wire.plan import Device
 
 
@@ -33,6 +34,7 @@ class Target(Spec):
     # In place of the workloads' own.
     shards: Shards | None = None
     pack: bool | None = None
+    tuning: Tunings | None = None
     hold: Hold | None = None
     # How many lost machines are replaced, for each shard.
     replacements: Tries = 5

@@ -20,6 +20,7 @@ from accelbench_provider.spec.targets.google import GoogleTarget, region_of
 from accelbench_provider.spec.values import Account, Cluster, Count, before, one_of, some_of
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.wire.plan import XLA_BACKENDS, Device
+from accelbench_provider.wire.secret_references import KUBERNETES, split
 
 GpuCapacity = Literal["on-demand", "spot", "reserved", "flex-start"]
 Driver = Literal["default", "latest"]
@@ -87,6 +88,8 @@ class GkePool(GoogleTarget):
     endpoint: Annotated[Endpoint, one_of(Endpoint, "endpoint")] = "auto"
     # From the catalog. A plan carries it, because the triggerer cannot read a user's catalog.
     shape: GpuShape | None = None
+    # From the workloads: the references that the Job hands to the runner.
+    kubernetes_secrets: tuple[str, ...] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -185,7 +188,11 @@ class GkePool(GoogleTarget):
         cluster = self.cluster or settings.require("cluster")
         account = None if self.node_pool else self.node_service_account or settings.machine_account
         resolved = super().resolved(settings, workloads)
-        return resolved.changed(cluster=cluster, node_service_account=account)
+        references = {reference for w in workloads for reference in w.secrets.values()}
+        secrets = sorted(r for r in references if split(r)[0] == KUBERNETES) or None
+        return resolved.changed(
+            cluster=cluster, node_service_account=account, kubernetes_secrets=secrets
+        )
 
     def _build(self, known: Catalog, release: str | None, workloads: Sequence[Workload]) -> Build:
         xla = any(b in XLA_BACKENDS for workload in workloads for b in workload.named_backends)

@@ -6,13 +6,13 @@ import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import ConfigDict, Field, model_validator
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec import catalog, names
+from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Spec, inside, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import (
@@ -31,19 +31,57 @@ from accelbench_provider.spec.values import (
     refuse_repeats,
     some_of,
     typed,
+    words,
 )
+from accelbench_provider.spec.workloads.inputs import (
+    AnyData,
+    AnySource,
+    Secrets,
+    ShellLines,
+    Texts,
+    Workdir,
+)
+from accelbench_provider.spec.workloads.parameters import parse_params
 from accelbench_provider.wire import plan as wire
 from accelbench_provider.wire.checkout import ModelFilter
-from accelbench_provider.wire.plan import Backend, Dtype, Isolation, MatmulPrecision, Mode
+from accelbench_provider.wire.plan import (
+    Backend,
+    Device,
+    Dtype,
+    Isolation,
+    MatmulPrecision,
+    Mode,
+    Tuning,
+)
+from accelbench_provider.wire.programs import FOLDERS, PLACEHOLDERS, placeholders
+from accelbench_provider.wire.workspace import Workspace
 
-W = TypeVar("W", bound="ModelWorkload")
+MOST_RANKS = 64
+
+W = TypeVar("W", bound="Workload")
+
+
+def _data_parallel(value: Any) -> bool | int:
+    """True or false, or for a model the number of processes."""
+    found = typed(value)
+    found = {"yes": True, "no": False, "on": True, "off": False}.get(str(found).lower(), found)
+    if isinstance(found, bool) or (isinstance(found, int) and 2 <= found <= MOST_RANKS):
+        return found
+    raise SpecError(f"{quoted(value)} should be true, false, or from 2 to {MOST_RANKS} processes.")
+
+
+def _tunings(value: Any) -> list[str]:
+    return [names.choose(word, get_args(Tuning), "kind of tuning") for word in words(value)]
+
 
 FailOn = Literal["any", "new"]
 Modes = Annotated[tuple[Mode, ...], some_of(Mode, "mode")]
 Backends = Annotated[tuple[Backend, ...], some_of(Backend, "backend")]
 
+Tunings = Annotated[tuple[Tuning, ...], before(_tunings)]
+
 FORM_FILTERS = ("models", "targets", "modes", "backends", "release", "smoke", "hold")
-FORM_OVERRIDES = ("batch_size", "dtype", "repeats")
+FORM_OVERRIDES = ("batch_size", "dtype", "repeats", "devices")
 
 _COMPILE_MODES = (
     "default",
@@ -81,6 +119,7 @@ class Variant(Spec):
 class Quarantine(Spec):
     """Experiments that still run, but whose failure does not turn the run red."""
 
+    name: Texts = ()
     model: Words = ()
     mode: Modes = ()
     backend: Backends = ()
@@ -90,8 +129,10 @@ class Quarantine(Spec):
     @model_validator(mode="after")
     @validator
     def _covers_less_than_everything(self) -> Quarantine:
-        if not (self.model or self.mode or self.backend or self.target):
-            raise SpecError("an entry needs a model, mode, backend or target.")
+        if not (self.name or self.model or self.mode or self.backend or self.target):
+            raise SpecError("an entry needs a model, mode, backend or target, or a name.")
+        if self.name and (self.model or self.mode or self.backend):
+            raise SpecError("give a name, or a model, mode and backend, but not both.")
         return self
 
 
@@ -117,15 +158,13 @@ def _variants(value: Any) -> Any:
     return {name: {} if variant is None else variant for name, variant in pairs}
 
 
+def _devices(value: Any) -> list[str]:
+    spellings = ["cuda" if word.lower() == "gpu" else word for word in words(value)]
+    return list(dict.fromkeys(names.choose(word, get_args(Device), "device") for word in spellings))
+
+
 def _params(value: Any) -> Any:
-    params = typed(value)
-    for key, default in params.items() if isinstance(params, dict) else ():
-        with inside(key):
-            if not key.isidentifier() or key in (*FORM_FILTERS, *FORM_OVERRIDES):
-                raise SpecError(f"{quoted(key)} cannot be a parameter's name. Rename it.")
-            if not isinstance(default, str | int | float):
-                raise SpecError(f"{key} needs a default that is text, a number, true or false.")
-    return params
+    return parse_params(value, (*FORM_FILTERS, *FORM_OVERRIDES))
 
 
 class Workload(Spec):
@@ -149,11 +188,113 @@ class Workload(Spec):
     retries: Tries = 0
     shards: Shards = 1
     pack: bool = False
+    devices: Annotated[tuple[Device, ...], before(_devices)] = ()
+    data_parallel: Annotated[bool | int, before(_data_parallel)] | None = None
+    tuning: Tunings = ()
+    source: AnySource | None = None
+    workdir: Workdir | None = None
+    setup: ShellLines = ()
+    build: ShellLines = ()
+    data: AnyData | None = None
+    secrets: Secrets = Field(default_factory=dict)
+
+    # The folder of the file that names it.
+    _home: Path | None = None
+
+    @model_validator(mode="after")
+    @validator
+    def _inputs_make_sense(self) -> Workload:
+        for key in self.input_parameters():
+            if isinstance(self.params.get(key), list):
+                message = f"{key} chooses what a machine fetches, so it cannot be swept."
+                raise SpecError(message, ("params", key))
+        for key in ("source", "data"):
+            with inside(key):
+                if given := getattr(self, key):
+                    given.filled(self.params)
+        workdir = PurePosixPath(self.workdir or "")
+        if self.source and (workdir.is_absolute() or ".." in workdir.parts):
+            raise SpecError("workdir is a folder within `source`. Make it relative.", ("workdir",))
+        if self.build and not self.source:
+            raise SpecError("there is no `source` to build. Add one, or use `setup`.", ("build",))
+        for variable in self.secrets.keys() & self.env.keys():
+            raise SpecError(f"{variable} is also in `secrets`. Keep one.", ("env", variable))
+        if self.data_parallel and self.kind == "torchbench":
+            message = "data_parallel trains the models of `kind: models`, and not TorchBench's."
+            raise SpecError(message, ("data_parallel",))
+        if self.kind != "models" and not isinstance(self.data_parallel, bool | None):
+            message = "a program starts its own processes. Give true or false."
+            raise SpecError(message, ("data_parallel",))
+        if self.pack and self.data_parallel:
+            raise SpecError("pack gives each experiment one chip, and data_parallel all. Keep one.")
+        return self
 
     @property
     def named_backends(self) -> tuple[Backend, ...]:
         """The backends that were asked for by name, which the machine's image must have."""
         return ()
+
+    def changed(self: W, **changes: Any) -> W:
+        copy = super().changed(**changes)
+        copy._home = self._home
+        return copy
+
+    def anchored(self: W, folder: Path, is_local: bool) -> W:
+        """With its relative paths taken from `folder`, and checked against what is there."""
+        copy = self.model_copy()
+        copy._home = self._home or folder
+        return copy
+
+    def input_parameters(self) -> set[str]:
+        """Those that are filled in by `plan`, and so hold for the whole run."""
+        return {name for given in (self.source, self.data) if given for name in given.parameters()}
+
+    def default_workdir(self) -> str | None:
+        """Without a source."""
+        return None
+
+    def workspace(self, is_local: bool, runs_commands: bool) -> Workspace:
+        home, workdir = self._home or Path.cwd(), self.workdir
+        if not self.source:
+            workdir = workdir or self.default_workdir()
+            if is_local and (workdir or runs_commands or self.setup):
+                workdir = str(home / Path(workdir or "").expanduser())
+        fixed = {key: value for key, value in self.params.items() if not isinstance(value, list)}
+        later = {*PLACEHOLDERS, *self.params} - {*FOLDERS, *fixed}
+        env = {key: text for key, text in self.env.items() if not later & {*placeholders(text)}}
+        env = env if self.setup or self.build or self.data else {}
+        named = {name for text in env.values() for name in placeholders(text)}
+        return Workspace(
+            source=self.source.filled(fixed).planned(home) if self.source else None,
+            workdir=workdir,
+            setup=self.setup,
+            build=self.build,
+            data=self.data.filled(fixed).planned(home) if self.data else None,
+            env=env,
+            params={key: value for key, value in fixed.items() if key in named},
+            secrets=self.secrets,
+        )
+
+    def takes_every_chip(self, is_packed: bool) -> bool:
+        return bool(self.data_parallel)
+
+    def check_packable(self) -> None:
+        """Refuse what would go wrong with several of its processes at once."""
+
+    def planned_models(self) -> tuple[wire.Model, ...]:
+        """Empty if the machine is to list them."""
+        return ()
+
+    def series(self) -> set[tuple[str, int | None]]:
+        """The name and batch size under which each model is expected to be recorded."""
+        return {(model.identity, model.batch_size) for model in self.planned_models()}
+
+    def describe_models(self, is_local: bool) -> str:
+        """What `accelbench plan` says of them."""
+        return ", ".join(model.identity for model in self.planned_models())
+
+    def check_remote(self, label: str) -> None:
+        """Refuse what makes no sense on another machine."""
 
 
 @dataclass(frozen=True)
@@ -184,6 +325,7 @@ class ModelWorkload(Workload):
     steps: Annotated[Count, Field(le=10_000)] = 20
     min_time: Duration = timedelta(seconds=1)
     isolation: Annotated[Isolation, one_of(Isolation, "isolation")] = "fork"
+    profile: bool = False
 
     @model_validator(mode="after")
     @validator
@@ -212,30 +354,8 @@ class ModelWorkload(Workload):
         """With only what the patterns match of its own models, and those that they name."""
         raise NotImplementedError
 
-    def as_smoke_test(self) -> ModelWorkload:
-        return self.narrowed([catalog.SMOKE_MODEL])
-
-    def planned_models(self) -> tuple[wire.Model, ...]:
-        """Empty if they are left to `model_filter`."""
-        return ()
-
     def model_filter(self) -> ModelFilter | None:
         return None
-
-    def series(self) -> set[tuple[str, int | None]]:
-        """The name and batch size under which each model is expected to be recorded."""
-        return {(model.identity, model.batch_size) for model in self.planned_models()}
-
-    def describe_models(self, is_local: bool) -> str:
-        """What `accelbench plan` says of them."""
-        return ", ".join(model.identity for model in self.planned_models())
-
-    def check_remote(self, label: str) -> None:
-        """Refuse what makes no sense on another machine."""
-
-    def anchored(self: W, folder: Path, is_local: bool) -> W:
-        """With its relative paths taken from `folder`, and checked against what is there."""
-        return self
 
     def _check_quarantine(self, known: Sequence[str]) -> None:
         for index, entry in enumerate(self.quarantine):

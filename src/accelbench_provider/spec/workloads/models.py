@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
@@ -17,8 +17,11 @@ from accelbench_provider.spec.values import (
     many,
     some_words,
 )
-from accelbench_provider.spec.workloads.base import ModelWorkload, Offer
+from accelbench_provider.spec.workloads.base import ModelWorkload, Offer, Workload
+from accelbench_provider.spec.workloads.parameters import points
 from accelbench_provider.wire import plan as wire
+from accelbench_provider.wire.checkout import TORCHBENCH
+from accelbench_provider.wire.programs import placeholders
 
 _FUNCTION = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+(\.(?!\d)\w+)*")
 
@@ -50,12 +53,24 @@ class Models(ModelWorkload):
         default_factory=lambda: tuple(catalog.models())
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _train_only(cls, fields: Any) -> Any:
+        """Data-parallel work is training, so that is then the default mode."""
+        if isinstance(fields, Mapping) and not fields.get("modes"):
+            asked = str(fields.get("data_parallel")).lower() not in ("none", "false", "no", "off")
+            return {**fields, "modes": "train"} if asked else fields
+        return fields
+
     @model_validator(mode="after")
     @validator
     def _everything_takes_effect(self) -> Models:
-        if self.params and not any(":" in name for name in self.models):
+        if self._arguments() and not any(":" in name for name in self.models):
             message = "params reach your own model functions, and models lists none. Remove them."
             raise SpecError(message, ("params",))
+        if self.data_parallel and "eval" in self.modes:
+            message = "data_parallel is for training. Measure eval in a workload of its own."
+            raise SpecError(message, ("modes",))
         self._check_quarantine([*catalog.models(), *self.models])
         return self
 
@@ -69,14 +84,36 @@ class Models(ModelWorkload):
         return self.model_copy(update={"models": (*own, *added)})
 
     def planned_models(self) -> tuple[wire.Model, ...]:
-        return tuple(self._planned(name) for name in self.models)
+        return tuple(model for name in self.models for model in self._planned(name))
 
-    def _planned(self, name: str) -> wire.Model:
+    def _planned(self, name: str) -> list[wire.Model]:
         if ":" in name:
-            settings = ",".join(f"{key}={value}" for key, value in sorted(self.params.items()))
-            recipe: dict[str, Any] = {"function": name, "params": self.params}
-            suffix = f"[{settings}]" if settings else ""
-            return wire.Model(name, "function", recipe, self.batch_size, suffix)
+            recipes = [
+                ({"function": name, "params": point.params}, point.suffix)
+                for point in points(self._arguments(), str)
+            ]
+            return [wire.Model(name, "function", r, self.batch_size, end) for r, end in recipes]
         recipe = dict(catalog.models()[name])
         library, batch_size = str(recipe.pop("library")), recipe.pop("batch_size")
-        return wire.Model(name, library, recipe, self.batch_size or batch_size)
+        return [wire.Model(name, library, recipe, self.batch_size or batch_size)]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {k: v for k, v in self.params.items() if k not in self.input_parameters()}
+
+
+class _SmokeTest(Models):
+    """The built-in tiny model, in the image that a run of TorchBench would use."""
+
+    image_name: ClassVar[str] = TORCHBENCH
+
+
+def smoke_test(workload: Workload) -> Models:
+    """One tiny model, on the same machine and in the same image. Nothing is fetched or built."""
+    base = ModelWorkload if isinstance(workload, ModelWorkload) else Workload
+    own = ("source", "workdir", "setup", "build", "data", "secrets", "params")
+    shared = {key: getattr(workload, key) for key in base.model_fields if key not in own}
+    shared.update(kind="models", models=(catalog.SMOKE_MODEL,))
+    if base is Workload:
+        env = {key: text for key, text in workload.env.items() if not placeholders(text)}
+        shared.update(env=env, modes=("eval",), quarantine=(), data_parallel=None)
+    return (_SmokeTest if workload.image_name == TORCHBENCH else Models).model_construct(**shared)

@@ -15,7 +15,6 @@ from accelbench_provider.spec.base import validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import Location, Words, before, some_words
 from accelbench_provider.spec.workloads.base import ModelWorkload, Offer
-from accelbench_provider.spec.workloads.models import Models
 from accelbench_provider.wire.checkout import (
     DEFAULT_CHECKOUT,
     TORCHBENCH,
@@ -48,11 +47,14 @@ class TorchBench(ModelWorkload):
     @model_validator(mode="after")
     @validator
     def _everything_takes_effect(self) -> TorchBench:
-        if self.params:
+        if self.params.keys() - self.input_parameters():
             message = "params reach your own model functions, not TorchBench's. Remove them."
             raise SpecError(message, ("params",))
+        if self.source and self.checkout:
+            message = "with `source`, the checkout is that or its `workdir`. Remove this."
+            raise SpecError(message, ("checkout",))
         try:
-            if self.checkout is None:
+            if self.checkout is None and self.source is None:
                 self._check_names(catalog.torchbench_models())
         except SpecError as error:
             if error.path == ("exclude",):
@@ -62,29 +64,25 @@ class TorchBench(ModelWorkload):
         return self
 
     def model_filter(self) -> ModelFilter:
-        checkout = self.checkout or DEFAULT_CHECKOUT
+        fetched = self.source and str(PurePosixPath("{source}", self.workdir or ""))
+        checkout = fetched or self.checkout or DEFAULT_CHECKOUT
         return ModelFilter(checkout, self.models, self.exclude, self._only, self.batch_size)
 
     def offer(self, is_local: bool = False) -> Offer:
         wanted = self.model_filter()
-        if is_local:
+        if is_local and not self.source:
             found = list_models(wanted.checkout)
             return Offer(tuple(wanted.choose(found)), tuple(found))
         usual = catalog.torchbench_models()
         named = [p for p in (*self.models, *self._only) if not names.is_glob(p)]
         known = tuple({name.lower(): name for name in (*named, *usual)}.values())
-        certainty: Literal["likely", "unknown"] = "unknown" if self.checkout else "likely"
-        return Offer(tuple(filter(wanted.keeps, known)), known, certainty)
+        listed = tuple(filter(wanted.keeps, known))
+        return Offer(listed, known, "unknown" if self.checkout or self.source else "likely")
 
     def narrowed(self, patterns: Sequence[str]) -> TorchBench:
         copy = self.model_copy()
         copy._only = tuple(patterns)
         return copy
-
-    def as_smoke_test(self) -> Models:
-        shared = {key: getattr(self, key) for key in ModelWorkload.model_fields}
-        shared.update(kind="models", models=(catalog.SMOKE_MODEL,))
-        return _SmokeTest.model_construct(**shared)
 
     def series(self) -> set[tuple[str, int | None]]:
         expected = self.offer().listed or self.models
@@ -92,7 +90,7 @@ class TorchBench(ModelWorkload):
 
     def describe_models(self, is_local: bool) -> str:
         wanted = self.model_filter()
-        if is_local:
+        if is_local and not self.source:
             return f"{', '.join(self.offer(is_local).listed)} (TorchBench at {wanted.checkout})"
         return f"{wanted} (TorchBench at {wanted.checkout}, listed on the machine)"
 
@@ -104,9 +102,10 @@ class TorchBench(ModelWorkload):
             )
 
     def anchored(self, folder: Path, is_local: bool) -> TorchBench:
-        if not is_local:
-            return self
-        moved = self.changed(checkout=self.checkout and folder / Path(self.checkout).expanduser())
+        moved = super().anchored(folder, is_local)
+        if not is_local or self.source:
+            return moved
+        moved = moved.changed(checkout=self.checkout and folder / Path(self.checkout).expanduser())
         # Whoever parses the DAG may lack the worker's folders. `plan` insists on them.
         with contextlib.suppress(NoCheckout):
             moved._check_names(list_models(moved.model_filter().checkout))
@@ -115,9 +114,3 @@ class TorchBench(ModelWorkload):
     def _check_names(self, available: Sequence[str]) -> None:
         self.model_filter().choose(available)
         self._check_quarantine(available)
-
-
-class _SmokeTest(Models):
-    """The built-in tiny model, in the image that the real run would use."""
-
-    image_name: ClassVar[str] = TORCHBENCH

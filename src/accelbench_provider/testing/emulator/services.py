@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from accelbench_provider.testing.emulator import cloudbuild, compute, resourcemanager, serviceusage
+from accelbench_provider.testing.emulator import (
+    cloudbuild,
+    compute,
+    resourcemanager,
+    secretmanager,
+    serviceusage,
+)
 from accelbench_provider.testing.emulator.core.context import Call
 from accelbench_provider.testing.emulator.gke import api as gke
 from accelbench_provider.testing.emulator.registry import api as registry
@@ -36,6 +42,7 @@ SERVICES: dict[str, Callable[[World], Service]] = {
     "compute": compute.service,
     "serviceusage": serviceusage.service,
     "resourcemanager": resourcemanager.service,
+    "secretmanager": secretmanager.service,
     "iam": resourcemanager.service,
     "oauth2": resourcemanager.service,
     "token": _token,

@@ -1,0 +1,129 @@
+"""One revision of a git repository. The machine then needs neither git nor the token."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from accelbench_provider.errors import AccelbenchError, SpecError
+from accelbench_provider.wire import names
+from accelbench_provider.wire.masking import Mask
+from accelbench_provider.wire.workspace import Source
+
+TIMEOUT = 600.0
+
+_PASSING = re.compile(
+    r"timed out|temporary failure|connection reset|early eof|returned error: (5\d\d|429)", re.I
+)
+# A hook or `git rebase --exec` sets these, and they would lead every command to its repository.
+_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+
+
+class GitUnreachable(AccelbenchError):
+    """The repository did not answer, and may later."""
+
+
+class _Failed(Exception):
+    pass
+
+
+def check_out(source: Source, token: str | None, folder: Path) -> str:
+    """Fill an empty folder with a shallow clone, and say which commit it is."""
+    git = _Git(folder, str(source.git), token)
+    try:
+        git("init", "--quiet", "--template=")
+        git("remote", "add", "--", "origin", str(source.git))
+        commit = _fetch(git, source)
+        git("checkout", "--quiet", "--detach", commit)
+        if source.submodules:
+            git("submodule", "--quiet", "update", "--init", "--recursive", "--depth=1")
+    except _Failed as error:
+        problem = f"source: cannot fetch {source.git}: {error}"
+        if _PASSING.search(str(error)):
+            raise GitUnreachable(problem) from None
+        access = "that its `token` may read it" if token else "give a `token` if it is private"
+        raise SpecError(f"{problem} Check the URL, and {access}.") from None
+    return commit
+
+
+def tracked_or_new(folder: Path) -> list[str] | None:
+    """The files that git does not ignore, if the folder is in a repository."""
+    with contextlib.suppress(_Failed, SpecError):
+        listed = _Git(folder)("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        return sorted(set(filter(None, listed.split("\0")))) or None
+    return None
+
+
+def _fetch(git: _Git, source: Source) -> str:
+    ref = source.ref or "HEAD"
+    try:
+        git("fetch", "--quiet", "--depth=1", "--", "origin", ref)
+        return git("rev-parse", "--verify", "FETCH_HEAD^{commit}").strip()
+    except _Failed as error:
+        if _PASSING.search(str(error)):
+            raise
+    listed = git("ls-remote", "--heads", "--tags", "--refs", "origin").splitlines()
+    known = [line.split("/", 2)[2] for line in listed]
+    if known and (ref in known or re.fullmatch(r"[0-9a-fA-F]{4,64}", ref)):
+        # No server looks up the start of a commit's id, and some serve no shallow clone.
+        git("fetch", "--quiet", "--tags", "origin")
+        for name in (f"origin/{ref}", ref):
+            with contextlib.suppress(_Failed):
+                return git("rev-parse", "--verify", f"{name}^{{commit}}").strip()
+    remedy = names.suggest(ref, known) if known else "It is empty."
+    raise SpecError(
+        f"source: {source.git} has no branch, tag or commit {names.quoted(ref)}. {remedy}"
+    )
+
+
+class _Git:
+    def __init__(self, folder: Path, url: str = "", token: str | None = None) -> None:
+        self._folder = folder
+        self._mask = Mask([token] if token else [])
+        self._variables = {k: v for k, v in os.environ.items() if k not in _OF_ANOTHER_REPOSITORY}
+        self._variables |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+        if token:
+            # By the environment, which neither `ps` nor the clone shows, and for this host alone.
+            login = token if ":" in token else f"x-access-token:{token}"
+            parts = urlsplit(url)
+            host = parts.netloc.rpartition("@")[2]
+            count = int(self._variables.get("GIT_CONFIG_COUNT") or 0)
+            self._variables |= {
+                "GIT_CONFIG_COUNT": str(count + 1),
+                f"GIT_CONFIG_KEY_{count}": f"http.{parts.scheme}://{host}/.extraHeader",
+                f"GIT_CONFIG_VALUE_{count}": "Authorization: Basic "
+                + base64.b64encode(login.encode()).decode(),
+            }
+
+    def __call__(self, *arguments: str) -> str:
+        try:
+            process = subprocess.Popen(
+                ["git", "-c", "gc.auto=0", "-c", "maintenance.auto=false", *arguments],
+                cwd=self._folder,
+                env=self._variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                # With no terminal, ssh cannot wait for a password.
+                start_new_session=True,
+            )
+        except FileNotFoundError:
+            raise SpecError("source: git is not installed where `plan` runs. Install it.") from None
+        try:
+            out, err = process.communicate(timeout=TIMEOUT)
+        except subprocess.TimeoutExpired:
+            raise _Failed(f"it timed out after {TIMEOUT:g} s.") from None
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        if process.returncode:
+            said = " ".join(self._mask.text(err.decode(errors="replace")).split())
+            raise _Failed(said.removeprefix("fatal: ")[:500].rstrip(".") + ".")
+        return os.fsdecode(out)

@@ -1,0 +1,152 @@
+"""Fixing a plan's source and data, once for all the targets of a run."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.inputs import folders, git
+from accelbench_provider.wire import bundles, codec, datasets
+from accelbench_provider.wire import secret_references as references
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.workspace import Bundle, Dataset, Revision, Source, Workspace
+
+if TYPE_CHECKING:
+    from accelbench_provider.provisioners.google.access import Access
+
+T = TypeVar("T")
+
+
+def _no_google() -> Access:
+    raise SpecError("Secret Manager cannot be reached from here.")
+
+
+@dataclass(frozen=True)
+class Pinner:
+    files: GroupFiles
+    project: str | None = None
+    google: Callable[[], Access] = _no_google
+    # The password of an Airflow connection.
+    password: Callable[[str], str | None] = lambda connection: None
+
+    def fetch_ahead(self, plan: Plan, is_remote: bool) -> None:
+        """As much of `pinned` as needs none of Airflow's connections."""
+        for workspace in (workload.workspace for workload in plan.workloads):
+            _check_variables(workspace)
+            if data := workspace.data:
+                if plan.emulated and data.location.startswith("gs://") and data.count != 0:
+                    raise SpecError(f"data: --emulate has no {data.location}. Give a folder.")
+                self._data(data, plan, is_remote)
+            source = workspace.source
+            if source and references.split(source.token or "")[0] in ("", references.ENVIRONMENT):
+                self.revision(source)
+
+    def pinned(self, plan: Plan, is_remote: bool) -> Plan:
+        workloads = tuple(
+            replace(workload, workspace=self._workspace(workload.workspace, plan, is_remote))
+            for workload in plan.workloads
+        )
+        return replace(plan, workloads=workloads)
+
+    def revision(self, source: Source) -> Revision:
+        """The first target to ask decides, so that a branch cannot move between two of them."""
+        return self._once("source", source, Revision, lambda: self._fetch(source))
+
+    def _workspace(self, workspace: Workspace, plan: Plan, is_remote: bool) -> Workspace:
+        secrets = {
+            key: references.in_full(reference, self.project)
+            for key, reference in workspace.secrets.items()
+        }
+        workspace = replace(workspace, secrets=secrets)
+        _check_variables(workspace)
+        keepers = {references.split(reference)[0] for reference in secrets.values()}
+        if plan.emulated and references.SECRET_MANAGER in keepers:
+            workspace = replace(workspace, secrets_endpoint=self.google().endpoint("secretmanager"))
+        if workspace.data:
+            workspace = replace(workspace, data=self._data(workspace.data, plan, is_remote))
+        if workspace.source and not workspace.revisions:
+            workspace = replace(workspace, revisions=(self.revision(workspace.source),))
+        return workspace
+
+    def _once(self, what: str, asked: Source | Dataset, kind: type[T], make: Callable[[], T]) -> T:
+        name = f"{what}-{codec.digest(dataclasses.asdict(asked))}.json"
+        if self.files.read_shared(name) is None:
+            self.files.create_shared(name, codec.encode(make()))
+        return codec.decode(kind, self.files.read_shared(name) or b"", name)
+
+    def _fetch(self, source: Source) -> Revision:
+        pack = functools.partial(bundles.pack, write=self.files.create_shared)
+        with _explained("source"), contextlib.ExitStack() as stack:
+            if source.folder:
+                folder = Path(source.folder).resolve()
+                names = folders.source_files(folder, self.files.store.url)
+                return Revision(folders.folder_id(folder, names), pack(folder, names))
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="accelbench-")))
+            commit = git.check_out(source, source.token and self._token(source.token), folder)
+            what = f"source: {source.git}"
+            names = folders.within_limits(folder, folders.everything(folder), what)
+            return Revision(commit, pack(folder, names))
+
+    def _data(self, dataset: Dataset, plan: Plan, is_remote: bool) -> Dataset:
+        is_on_s3 = dataset.location.startswith("s3://") and dataset.count != 0
+        if plan.emulated and is_on_s3 and not references.is_loopback(dataset.endpoint):
+            raise SpecError(
+                f"data: an emulated run never reaches {dataset.location}. Give a folder, or the "
+                "`endpoint` of a server on this machine."
+            )
+        if "://" in dataset.location:
+            return dataset
+        if is_remote:
+            bundle = self._once("data", dataset, Bundle, lambda: self._pack(dataset))
+            return replace(dataset, bundle=bundle)
+        datasets.choose(dataset, datasets.list_folder(dataset.location))
+        return dataset
+
+    def _pack(self, dataset: Dataset) -> Bundle:
+        with _explained("data"):
+            files = dict(datasets.choose(dataset, datasets.list_folder(dataset.location)))
+            if sum(files.values()) > bundles.MOST_BYTES or len(files) > bundles.MOST_FILES:
+                raise SpecError(
+                    f"data: {dataset.location} is over the limit of {bundles.MOST_BYTES >> 30} GiB "
+                    f"and {bundles.MOST_FILES:,} files for a folder that is sent to a machine. "
+                    "Set `count` or `max_size`, or put it in a bucket."
+                )
+            folder = Path(dataset.location)
+            return bundles.pack(folder, files, self.files.create_shared, follow=True)
+
+    def _token(self, reference: str) -> str:
+        keeper, name = references.split(references.in_full(reference, self.project))
+        if keeper == references.SECRET_MANAGER:
+            access = self.google()
+            with access.session() as session:
+                value: str | None = references.access(
+                    name, session, access.endpoint("secretmanager")
+                )
+        else:
+            value = self.password(name) if keeper == references.CONNECTION else os.environ.get(name)
+        if not value or not value.strip():
+            raise SpecError(f"source: the token {reference} is not set where `plan` runs. Set it.")
+        return value.strip()
+
+
+def _check_variables(workspace: Workspace) -> None:
+    for keeper, name in map(references.split, workspace.secrets.values()):
+        if keeper == references.ENVIRONMENT and not os.environ.get(name):
+            raise SpecError(f"secrets: the variable {name} is not set where `plan` runs. Set it.")
+
+
+@contextlib.contextmanager
+def _explained(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (PermissionError, FileNotFoundError) as error:
+        raise SpecError(f"{key}: cannot read {error.filename}: {error.strerror}.") from None

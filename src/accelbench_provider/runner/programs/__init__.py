@@ -1,0 +1,1 @@
+"""Running a team's own programs, and reading what they measured."""

@@ -1,0 +1,188 @@
+"""A bench for programs. Each run has a new process, empty caches and a folder of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.runner.bench import check_release
+from accelbench_provider.runner.channel import Channel
+from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.environment import CACHES, environment_hash, program_environment
+from accelbench_provider.runner.gang import Hosts
+from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.programs import device, suites, userbenchmarks
+from accelbench_provider.runner.programs.files import Watched, keep_artifacts, measurements_in
+from accelbench_provider.runner.programs.patterns import Listener
+from accelbench_provider.runner.programs.process import Call, Exit, run_program
+from accelbench_provider.runner.trial import Trial
+from accelbench_provider.runner.workshop import Site
+from accelbench_provider.wire.formats import Measurement
+from accelbench_provider.wire.plan import Experiment
+from accelbench_provider.wire.programs import PYTEST, USERBENCHMARK, Program, fill
+from accelbench_provider.wire.records import WALL_TIME
+
+MOST_NOTED = 5
+
+
+class ProgramBench:
+    isolation = "fresh"
+
+    def __init__(
+        self, channel: Channel, scratch: Path, first: Experiment, lane: Lane, site: Site
+    ) -> None:
+        self.lane = lane
+        self.site = site
+        self.device = channel.device_of(first)
+        self.environment_hash = environment_hash(first.variant.env)
+        self._channel = channel
+        self._scratch = scratch
+        self._workload = channel.plan.workloads[first.workload]
+        self._program = self._workload.program or Program(())
+
+    def close(self) -> None:
+        """No process outlives its experiment."""
+
+    def list_suite(self, experiment: Experiment, timeout: float) -> list[str]:
+        """The files that hold benchmarks."""
+        call, values = self._prepare(experiment, Hosts())
+        own = self._scratch / "own"
+        ended = run_program(
+            self._channel, suites.listing_call(self._program, call, values, own), timeout
+        )
+        is_whole = ended.timeout is None and ended.code >= 0
+        return suites.listed_files(own) if is_whole else [suites.WHOLE]
+
+    def run(self, experiment: Experiment, timeout: float, hosts: Hosts) -> Trial:
+        call, values = self._prepare(experiment, hosts)
+        machine = device.describe(self.device, call.variables)
+        check_release(self._channel.plan, self._workload, machine)
+        with contextlib.ExitStack() as held:
+            item = str(experiment.model.recipe.get("item"))
+            trial = None
+            if self._workload.kind == USERBENCHMARK:
+                # Two processes of one userbenchmark would write into one folder.
+                held.enter_context(self.site.lock(item))
+                began = time.monotonic()
+                trial = self._install(item, call, timeout)
+                timeout -= time.monotonic() - began
+            trial = trial or self._run(experiment, item, call, values, timeout, hosts)
+        return replace(trial, report=replace(trial.report, machine=machine))
+
+    def _prepare(self, experiment: Experiment, hosts: Hosts) -> tuple[Call, dict[str, object]]:
+        for name in (CACHES, "output", "own"):
+            shutil.rmtree(self._scratch / name, ignore_errors=True)
+            (self._scratch / name).mkdir(parents=True, exist_ok=True)
+        ours: dict[str, object] = {
+            **self.site.folders,
+            "output": self._scratch / "output",
+            "device": self.device,
+            "chips": self.lane.chips,
+            "rank": hosts.rank,
+            "world_size": hosts.count,
+            "coordinator": f"{hosts.address}:{hosts.port}",
+        }
+        values = experiment.model.recipe["params"] | ours
+        variables = {f"ACCELBENCH_{key.upper()}": str(value) for key, value in ours.items()}
+        variables |= hosts.variables if experiment.data_parallel else {}
+        variables |= {key: fill(text, values) for key, text in experiment.variant.env.items()}
+        variables = program_environment(
+            self.device, variables | self.site.secrets, self._scratch, self.lane
+        )
+        arguments = [fill(word, values) for word in self._program.command]
+        return Call(arguments, self.site.workdir, variables), values
+
+    def _install(self, name: str, call: Call, timeout: float) -> Trial | None:
+        """Runs a userbenchmark's own installer, once. Gives the reason that it cannot run."""
+        try:
+            userbenchmarks.check(name, call.folder)
+        except SpecError as error:
+            return Trial(Report("failed", str(error)))
+        folder = call.folder / userbenchmarks.folder_of(name)
+        if name in self.site.installed or not (folder / "install.py").is_file():
+            return None
+        installer = Call([*call.arguments, "install.py"], folder, call.variables)
+        ended = run_program(self._channel, installer, timeout)
+        if (report := ended.report).status != "ok":
+            return Trial(replace(report, error=f"its install.py: {report.error}"), ended.output)
+        self.site.installed.add(name)
+        return None
+
+    def _run(
+        self,
+        experiment: Experiment,
+        item: str,
+        call: Call,
+        values: dict[str, object],
+        timeout: float,
+        hosts: Hosts,
+    ) -> Trial:
+        kind, program, own = self._workload.kind, self._program, self._scratch / "own"
+        wanted, declared = program.results, program.artifacts
+        if kind == PYTEST:
+            call, wanted = suites.suite_call(program, item, call, values, own), (suites.RESULTS,)
+        elif kind == USERBENCHMARK:
+            options = [fill(word, values) for word in program.options]
+            call = replace(call, arguments=[*call.arguments, "run_benchmark.py", item, *options])
+            folder = userbenchmarks.output_of(item)
+            wanted, declared = (f"{folder}/metrics-*.json",), (folder, *declared)
+        results, artifacts = (Watched(globs, call.folder, values) for globs in (wanted, declared))
+        listener = Listener(program.patterns)
+
+        before = device.state(self.device, call.variables)
+        ended = run_program(self._channel, call, timeout, listener.add, hosts.has_lost_one)
+        after = device.state(self.device, call.variables)
+
+        if kind == PYTEST:
+            report, found = suites.read_suite(ended, results, own)
+        else:
+            report, found = _read(ended, results)
+        found = [replace(m, name=self._name_of(experiment, m.name)) for m in found]
+        if report.status == "ok":
+            found += listener.measurements(experiment.name)
+        trial = Trial(_with_usage(report, ended), ended.output, tuple(found))
+        trial = trial.noting(device_before=before, device_after=after)
+        # A result file that could not be used is kept, for what can be saved from it.
+        return self._keep(trial, experiment, [artifacts, *[results] * (report.status != "ok")])
+
+    def _name_of(self, experiment: Experiment, measured: str) -> str:
+        if self._workload.kind != PYTEST:
+            return f"{experiment.name}/{measured}"
+        # A test keeps the name that it has in an imported file.
+        return "/".join(filter(None, [self._program.name, measured])) + experiment.model.suffix
+
+    def _keep(self, trial: Trial, experiment: Experiment, watched: list[Watched]) -> Trial:
+        written = [(files, files.written()) for files in watched]
+        paths = {f.name_of(p): p for f, found in written for p in itertools.chain(*found.values())}
+        kept, left_out = keep_artifacts(self._channel, experiment.key, paths)
+        unwritten = (pattern for pattern, found in written[0][1].items() if not found)
+        if trial.report.status == "ok":
+            left_out += [f"{Path(pattern).name} (it was not written)" for pattern in unwritten]
+        if left_out:
+            more = f", and {len(left_out) - MOST_NOTED} more" * (len(left_out) > MOST_NOTED)
+            trial = trial.noting(artifacts_left_out=", ".join(left_out[:MOST_NOTED]) + more)
+        return replace(trial, artifacts=kept)
+
+
+def _read(ended: Exit, results: Watched) -> tuple[Report, list[Measurement]]:
+    if (report := ended.report).status != "ok":
+        return report, []
+    try:
+        return report, measurements_in(results)
+    except SpecError as error:
+        return Report("failed", str(error)), []
+
+
+def _with_usage(report: Report, ended: Exit) -> Report:
+    """How long a failure took is no measurement, and is kept as text."""
+    usage = {WALL_TIME: ended.seconds, "peak_memory": float(ended.peak_memory)}
+    details = {"left_behind": f"{ended.left_behind}"} if ended.left_behind else {}
+    if report.status == "ok":
+        return replace(report, metrics=usage, details=details)
+    spent = {WALL_TIME: f"{ended.seconds:.3f}", "peak_memory": str(ended.peak_memory)}
+    return replace(report, details=details | spent)

@@ -1,0 +1,51 @@
+"""The device, as it looks from outside a program that may not even use torch."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+
+from accelbench_provider.runner.bench import WrongMachine
+from accelbench_provider.runner.measuring.host import processor_name
+from accelbench_provider.runner.messages import Machine
+from accelbench_provider.runner.preflight import SmiError, device_state
+from accelbench_provider.runner.preflight.smi import visible_gpus
+from accelbench_provider.wire.plan import Device
+
+_LIBRARIES = ("torch", "torch_xla", "torchvision", "libtpu")
+
+
+def describe(device: Device, variables: dict[str, str]) -> Machine:
+    """Raises if the machine lacks the device."""
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    if device == "cpu":
+        return Machine(processor_name(), None, versions)
+    if device == "tpu":
+        # TPUs up to v4 are /dev/accel*, and later ones are reached through VFIO.
+        if not (glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*")):
+            raise WrongMachine("tpu was asked for, and the machine has no /dev/accel or /dev/vfio.")
+        return Machine(None, None, versions)
+    try:
+        gpu = visible_gpus(variables, "driver_version", "name")[0]
+    except SmiError as error:
+        raise WrongMachine(
+            f"cuda was asked for, and {error} Check the driver, or measure on the cpu by name."
+        ) from None
+    return Machine(gpu["name"], gpu["driver_version"], versions)
+
+
+def state(device: Device, variables: dict[str, str]) -> str:
+    """The host's load and free memory, and on a GPU what `nvidia-smi` says."""
+    host = f"load {os.getloadavg()[0]:.2f}"
+    with contextlib.suppress(OSError):
+        if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):
+            host += f", {int(found[1]) // 1024} MiB available"
+    return "\n".join(filter(None, [host, device_state(device, variables)]))

@@ -1,0 +1,143 @@
+"""The files that a program writes: finding them, reading its results, and keeping its artifacts."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import itertools
+import os
+import stat
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.runner.channel import Channel
+from accelbench_provider.wire.formats import Measurement, read_results
+from accelbench_provider.wire.programs import fill
+
+MOST_RESULT_BYTES = 64 * 2**20
+MOST_MEASUREMENTS = 20_000
+MOST_ARTIFACT_BYTES = 512 * 2**20
+MOST_TOTAL_BYTES = 2 * 2**30
+MOST_ARTIFACTS = 1000
+MOST_FOUND = 100_000
+LONGEST_NAME = 400
+
+
+class Watched:
+    """Files that match some patterns. Those from before the program ran are not its own."""
+
+    def __init__(self, patterns: Sequence[str], folder: Path, values: dict[str, object]) -> None:
+        literal = {key: glob.escape(str(value)) for key, value in values.items()}
+        self.patterns = [fill(pattern, literal) for pattern in patterns]
+        self._roots = (Path(str(values["output"])), folder)
+        self._before = {path: _stamp(path) for p in self.patterns for path in self._matches(p)}
+
+    def written(self) -> dict[str, list[Path]]:
+        """By pattern."""
+        return {
+            pattern: sorted(p for p in self._matches(pattern) if _stamp(p) != self._before.get(p))
+            for pattern in self.patterns
+        }
+
+    def name_of(self, path: Path) -> str:
+        root = next((root for root in self._roots if path.is_relative_to(root)), Path("/"))
+        return path.relative_to(root).as_posix()
+
+    def _matches(self, pattern: str) -> set[Path]:
+        folder = self._roots[1]
+        found = (
+            Path(os.path.normpath(folder / name))
+            for name in glob.iglob(pattern, root_dir=folder, recursive=True)
+        )
+        files = (file for path in found for file in _files_in(path))
+        return set(itertools.islice(files, MOST_FOUND))
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    """Regular files only: reading a pipe or a device might never end."""
+    within = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
+    return filter(_stamp, itertools.chain([path], within))
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((found := path.stat()).st_mode):
+            return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return None
+
+
+def measurements_in(results: Watched) -> list[Measurement]:
+    """Raises `SpecError` unless each pattern has a file, and each file can be read whole."""
+    written = results.written()
+    for pattern, paths in written.items():
+        if not paths:
+            raise SpecError(f"it wrote no result file {os.path.basename(pattern) or pattern}.")
+    found: list[Measurement] = []
+    left = MOST_RESULT_BYTES
+    for path in dict.fromkeys(itertools.chain(*written.values())):
+        name = results.name_of(path)
+        try:
+            if (left := left - path.stat().st_size) < 0:
+                limit = f"{MOST_RESULT_BYTES >> 20} MiB"
+                raise SpecError(f"with {name}, its results are over the limit of {limit}.")
+            found += read_results(path.read_bytes(), name)
+        except OSError as error:
+            raise SpecError(f"cannot read {name}: {error.strerror}.") from None
+    if len(found := _one_each(found)) > MOST_MEASUREMENTS:
+        raise SpecError(f"its {len(found):,} results are over the limit of {MOST_MEASUREMENTS:,}.")
+    return found
+
+
+def _one_each(measurements: Iterable[Measurement]) -> list[Measurement]:
+    """Rows that repeat a benchmark are samples of one process, and must not pass for several."""
+    groups: dict[object, list[Measurement]] = defaultdict(list)
+    for m in measurements:
+        groups[m.name, m.metric, m.unit, m.device, m.dtype, m.batch_size, m.predicted_for].append(m)
+    merged = []
+    for group in groups.values():
+        first = next((m for m in group if m.status != "ok"), group[0])
+        if len(group) > 1 and first.status == "ok":
+            values = [m.value for m in group if m.value is not None]
+            samples = tuple(s for m in group for s in m.samples or [m.value] if s is not None)
+            first = replace(first, value=statistics.median(values), samples=samples)
+        merged.append(first)
+    return merged
+
+
+def keep_artifacts(
+    channel: Channel, key: str, files: dict[str, Path]
+) -> tuple[dict[str, str], list[str]]:
+    """Where each is now stored, and why any is not."""
+    folder = channel.artifacts_folder(key)
+    kept: dict[str, str] = {}
+    left_out, total = [], 0
+    for name, path in files.items():
+        name = "".join(c if c.isprintable() else "_" for c in channel.mask.text(name))
+        try:
+            size = path.stat().st_size
+            if reason := _why_too_much(name, size, total + size, len(kept)):
+                left_out.append(f"{name[:LONGEST_NAME]} ({reason})")
+                continue
+            with path.open("rb") as file:
+                data = file.read(size)
+        except OSError as error:
+            left_out.append(f"{name} ({error.strerror})")
+            continue
+        kept[name] = f"{folder}/{name}"
+        channel.write(kept[name], channel.mask.blanked(data))
+        total += size
+    return kept, left_out
+
+
+def _why_too_much(name: str, size: int, total: int, count: int) -> str | None:
+    if size > MOST_ARTIFACT_BYTES:
+        return f"over the limit of {MOST_ARTIFACT_BYTES >> 20} MiB"
+    if total > MOST_TOTAL_BYTES or count >= MOST_ARTIFACTS:
+        return f"over the limit of {MOST_TOTAL_BYTES >> 30} GiB and {MOST_ARTIFACTS:,} files in all"
+    if len(name.encode()) > LONGEST_NAME:
+        return f"its name is over {LONGEST_NAME} bytes"
+    return None

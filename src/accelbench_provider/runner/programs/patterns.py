@@ -1,0 +1,101 @@
+"""Metrics that a program prints, read line by line as its output passes."""
+
+from __future__ import annotations
+
+import math
+import re
+import statistics
+from collections.abc import Callable, Sequence
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.wire.formats import Measurement
+from accelbench_provider.wire.formats.numbers import read_numbers
+from accelbench_provider.wire.formats.units import meaning
+from accelbench_provider.wire.names import quoted
+from accelbench_provider.wire.programs import Pattern, Summary
+
+LONGEST_LINE = 4096
+MOST_MATCHES = 100_000
+
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_SUMMARIES: dict[Summary, Callable[[list[float]], float]] = {
+    "last": lambda values: values[-1],
+    "median": statistics.median,
+    "mean": lambda values: sum(values) / len(values),
+    "min": min,
+    "max": max,
+    "sum": sum,
+}
+
+
+class Listener:
+    def __init__(self, patterns: Sequence[Pattern]) -> None:
+        self._patterns = [(p, re.compile(p.pattern), list[str]()) for p in patterns]
+        self._unfinished = b""
+
+    def add(self, data: bytes) -> None:
+        if not self._patterns:
+            return
+        # A progress bar ends its lines with a carriage return.
+        *lines, rest = (self._unfinished + data).replace(b"\r", b"\n").split(b"\n")
+        self._unfinished = rest[: LONGEST_LINE + 1]
+        for line in lines:
+            # A longer line is passed over whole, since a number cut short is another number.
+            if 0 < len(line) <= LONGEST_LINE:
+                self._read(_COLOURS.sub("", line.decode(errors="replace")))
+
+    def measurements(self, name: str) -> list[Measurement]:
+        self.add(b"\n")
+        return [_measurement(name, pattern, found) for pattern, _, found in self._patterns]
+
+    def _read(self, line: str) -> None:
+        for pattern, expression, found in self._patterns:
+            for match in expression.finditer(line):
+                if pattern.summary == "last":
+                    found.clear()
+                if len(found) <= MOST_MATCHES:
+                    found.append((match[1] or "")[:100])
+
+
+def _measurement(name: str, pattern: Pattern, found: list[str]) -> Measurement:
+    metric, unit, better, times, over = meaning(pattern.metric, pattern.unit)
+    better = pattern.better or better or "lower"
+    try:
+        values = [value * times / over for value in _numbers(pattern, found)]
+        value = _SUMMARIES[pattern.summary](values)
+        if not all(map(math.isfinite, [value, *values])):
+            raise SpecError("it is too large to be a measurement")
+    except SpecError as error:
+        return Measurement(
+            name=name,
+            metric=metric,
+            unit=unit,
+            better=better,
+            status="failed",
+            error=f"the metric {pattern.metric}: {error}",
+        )
+    samples = tuple(values) if pattern.summary in ("median", "mean") else None
+    return Measurement(
+        name=name,
+        metric=metric,
+        unit=unit,
+        better=better,
+        status="ok",
+        value=value,
+        samples=samples,
+    )
+
+
+def _numbers(pattern: Pattern, found: list[str]) -> list[float]:
+    if not found:
+        raise SpecError(f"no line of the output matches {quoted(pattern.pattern)}")
+    if len(found) > MOST_MATCHES:
+        raise SpecError(f"it was printed over {MOST_MATCHES:,} times. Print it less often")
+    values, units = read_numbers([text.strip().rstrip(",.;") for text in found], ",")
+    numbers = []
+    for text, value, unit in zip(found, values, units, strict=True):
+        # `1.2k` is not 1.2, and `900ms` is not more than `1s`.
+        if isinstance(value, str) or not math.isfinite(value) or unit not in (None, pattern.unit):
+            raise SpecError(f"{quoted(text)} is not a finite number")
+        numbers.append(value)
+    return numbers

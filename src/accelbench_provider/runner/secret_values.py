@@ -1,0 +1,65 @@
+"""From a workspace's references to its secrets' values."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.wire import secret_references as references
+from accelbench_provider.wire.masking import SHORTEST_SECRET
+from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.workspace import Workspace
+
+
+class Vault:
+    def __init__(self, plan: Plan) -> None:
+        self._emulated = plan.emulated
+        carried = {key for key in os.environ if key.startswith(references.CARRIER_PREFIX)}
+        for workspace in (workload.workspace for workload in plan.workloads):
+            token = workspace.source.token if workspace.source else None
+            named = map(references.split, [*workspace.secrets.values(), token or ""])
+            carried |= {name for keeper, name in named if keeper == references.ENVIRONMENT}
+        # Taken out, so that no workload inherits another's, and none the token of its source.
+        self._carried = {key: os.environ.pop(key) for key in carried if key in os.environ}
+        self.values = list(self._carried.values())
+
+    def open(self, workspace: Workspace) -> dict[str, str]:
+        """Each variable's value. Raises for one that cannot be had, or could not be masked."""
+        values = {}
+        for variable, reference in workspace.secrets.items():
+            # `echo` and editors end a secret with a newline that nobody means.
+            value = values[variable] = self._read(reference, workspace).rstrip("\r\n")
+            self.values.append(value)
+            if len(value.strip()) < SHORTEST_SECRET or "\0" in value:
+                raise SpecError(
+                    f"the secret {reference} is empty, binary, or too short to be masked. "
+                    f"Give it at least {SHORTEST_SECRET} characters, or move it to `env`."
+                )
+        return values
+
+    def _read(self, reference: str, workspace: Workspace) -> str:
+        keeper, name = references.split(reference)
+        if keeper == references.SECRET_MANAGER:
+            return self._from_secret_manager(name, workspace.secrets_endpoint)
+        variable = name if keeper == references.ENVIRONMENT else references.carrier(reference)
+        if variable not in self._carried:
+            raise SpecError(f"there is no secret {reference} where the runner is. Create it.")
+        return self._carried[variable]
+
+    def _from_secret_manager(self, version: str, endpoint: str | None) -> str:
+        import google.auth
+        import requests
+        from google.auth.exceptions import GoogleAuthError
+        from google.auth.transport.requests import AuthorizedSession
+
+        if self._emulated:
+            if not references.is_loopback(endpoint):
+                raise SpecError("the emulator has no Secret Manager, and Google's is not used.")
+            return references.access(version, requests, str(endpoint))
+        try:
+            scopes = ["https://www.googleapis.com/auth/cloud-platform"]
+            session: Any = AuthorizedSession
+            return references.access(version, session(google.auth.default(scopes)[0]))
+        except GoogleAuthError as error:
+            raise SpecError(f"cannot read the secret {version}: {error}") from None

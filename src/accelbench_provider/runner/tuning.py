@@ -1,0 +1,31 @@
+"""The machine's state for as long as it measures: checked, recorded, and perhaps locked."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from accelbench_provider.runner.bench import WrongMachine
+from accelbench_provider.runner.channel import Channel
+from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.environment import program_environment
+from accelbench_provider.runner.preflight import inspect_machine, locked_clocks
+
+
+@contextlib.contextmanager
+def tuned(channel: Channel, scratch: Path) -> Iterator[dict[str, str]]:
+    """Gives the facts for every record. It looks before anything runs, so that our own work
+    cannot pass for another user's, and a machine that is refused has cost the least."""
+    tuning, device = channel.plan.tuning, channel.device
+    variables = program_environment(device, {}, scratch, Lane(is_whole=True))
+    with contextlib.ExitStack() as held:
+        locked = {}
+        if "lock" in tuning and device == "cuda":
+            locked = held.enter_context(locked_clocks(channel.log, variables))
+        found = inspect_machine(device, variables)
+        if "require" in tuning and found.faults:
+            raise WrongMachine(found.refusal)
+        for fault in found.faults:
+            channel.log(f"Not tuned: {fault}")
+        yield found.facts | locked

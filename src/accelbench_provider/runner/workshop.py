@@ -1,0 +1,185 @@
+"""The untimed work: secrets, data, a checkout and a build for each revision, and one setup."""
+
+from __future__ import annotations
+
+import dataclasses
+import shutil
+import threading
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from accelbench_provider.errors import AccelbenchError, FormatError, SpecError
+from accelbench_provider.runner import data
+from accelbench_provider.runner.channel import Channel
+from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.environment import forget_packages, program_environment
+from accelbench_provider.runner.isolation import Stopped
+from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.programs.process import Call, run_program
+from accelbench_provider.runner.secret_values import Vault
+from accelbench_provider.runner.trial import Trial
+from accelbench_provider.wire import bundles
+from accelbench_provider.wire.codec import digest
+from accelbench_provider.wire.datasets import content_hash, list_folder
+from accelbench_provider.wire.masking import Mask
+from accelbench_provider.wire.plan import WorkloadPlan
+from accelbench_provider.wire.programs import fill
+from accelbench_provider.wire.records import NOT_READY, Status
+from accelbench_provider.wire.secret_references import SecretUnreachable
+from accelbench_provider.wire.workspace import Bundle, Workspace
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where one revision of a workload runs."""
+
+    workdir: Path
+    # `source` and `data`, if it has them.
+    folders: dict[str, str] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    revision: str | None = None
+    dataset_version: str | None = None
+    # Why nothing can run here. It is the result of each experiment that should have.
+    failure: Trial | None = None
+    installed: set[str] = field(default_factory=set)
+    _locks: dict[str, threading.Lock] = field(default_factory=dict)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        folders = {f"ACCELBENCH_{key.upper()}": path for key, path in self.folders.items()}
+        return folders | self.secrets
+
+    def lock(self, name: str) -> threading.Lock:
+        return self._locks.setdefault(name, threading.Lock())
+
+
+class _Failed(AccelbenchError):
+    def __init__(self, status: Status, error: str, step: str, output: str = "") -> None:
+        self.trial = Trial(Report(status, error, details={NOT_READY: step}), output[-65_536:])
+
+
+def _trial_of(error: Exception) -> Trial:
+    return (error if isinstance(error, _Failed) else _Failed("failed", str(error), "inputs")).trial
+
+
+class Workshop:
+    """Prepares every workload before the first is measured. A `setup` changes the machine for all
+    of them, and a replacement machine must be changed in the same way."""
+
+    def __init__(self, channel: Channel, scratch: Path) -> None:
+        self._channel = channel
+        self._scratch = scratch
+        self._sites: list[list[Site]] = []
+        self._deadline = 0.0
+        self.seconds: dict[int, float] = defaultdict(float)
+
+    def site(self, workload: int, revision: int = 0) -> Site:
+        self.prepare()
+        return self._sites[workload][revision]
+
+    def prepare(self) -> None:
+        if self._sites:
+            return
+        workloads = self._channel.plan.workloads
+        starts = self._open_secrets()
+        shared: dict[str, list[Site]] = {}
+        for index, (workload, start) in enumerate(zip(workloads, starts, strict=True)):
+            began = time.time()
+            self._deadline = min(began + workload.timeout, self._channel.attempt.stop_by)
+            key = digest(dataclasses.asdict(workload.workspace), 6)
+            if key not in shared:
+                shared[key] = self._prepare(workload, start, self._scratch / f"work-{key}")
+            self._sites.append(shared[key])
+            self.seconds[index] += time.time() - began
+        forget_packages()
+
+    def _open_secrets(self) -> list[Site]:
+        vault, starts = Vault(self._channel.plan), []
+        for workload in self._channel.plan.workloads:
+            try:
+                starts.append(Site(Path.cwd(), secrets=vault.open(workload.workspace)))
+            except (SpecError, SecretUnreachable) as error:
+                starts.append(Site(Path.cwd(), failure=_trial_of(error)))
+        self._channel.mask = Mask(vault.values)
+        return starts
+
+    def _prepare(self, workload: WorkloadPlan, site: Site, folder: Path) -> list[Site]:
+        workspace = workload.workspace
+        # After a reboot, what the last runner left may be half done.
+        shutil.rmtree(folder, ignore_errors=True)
+        sites = []
+        for number in range(len(workspace.revisions) or 1):
+            revision = workspace.revisions[number].id if workspace.revisions else None
+            own = replace(site, revision=revision, installed=set())
+            # Until `setup` is done, a failure is every revision's.
+            is_shared = number == 0
+            try:
+                if not own.failure:
+                    if number == 0:
+                        own = site = self._stage(workspace, own, folder / "data")
+                    own = self._check_out(workspace, own, number, folder / f"source-{number}")
+                    if number == 0:
+                        self._run("setup", workspace.setup, workload, own, folder)
+                    is_shared = False
+                    self._run("build", workspace.build, workload, own, folder)
+            except (_Failed, SpecError, FormatError, OSError) as error:
+                own = replace(own, failure=_trial_of(error))
+                site = replace(site, failure=own.failure) if is_shared else site
+            sites.append(own)
+        return sites
+
+    def _stage(self, workspace: Workspace, site: Site, folder: Path) -> Site:
+        if not (dataset := workspace.data):
+            return site
+        if dataset.bundle:
+            self._unpack(dataset.bundle, folder)
+        else:
+            variables = self._variables(workspace, site)
+            data.stage(dataset, folder, variables, self._channel.plan.emulated, self._check_time)
+        files = dict(list_folder(str(folder)))
+        version, size = content_hash(folder, files), sum(files.values()) / 2**20
+        self._channel.log(f"data: {len(files):,} files, {size:,.1f} MiB, version {version}")
+        return replace(site, folders={"data": str(folder)}, dataset_version=version)
+
+    def _check_out(self, workspace: Workspace, site: Site, number: int, folder: Path) -> Site:
+        if not workspace.revisions:
+            return replace(site, workdir=site.workdir / (workspace.workdir or ""))
+        self._unpack(workspace.revisions[number].bundle, folder)
+        folders = site.folders | {"source": str(folder)}
+        return replace(site, workdir=folder / (workspace.workdir or ""), folders=folders)
+
+    def _unpack(self, bundle: Bundle, folder: Path) -> None:
+        bundles.unpack(bundle, self._channel.read_shared, folder)
+
+    def _run(
+        self, step: str, lines: tuple[str, ...], workload: WorkloadPlan, site: Site, scratch: Path
+    ) -> None:
+        """In the root of the checkout, where a project's own instructions assume that one is."""
+        channel, folder = self._channel, Path(site.folders.get("source", site.workdir))
+        shell = ["bash", "-eo", "pipefail"] if shutil.which("bash") else ["sh", "-e"]
+        own = self._variables(workload.workspace, site)
+        for line in lines:
+            variables = program_environment(channel.device, own, scratch, Lane(is_whole=True))
+            label = f"{step}: {line.strip().splitlines()[0][:100]}"
+            for _ in range(1 + workload.retries):
+                self._check_time()
+                channel.log(label)
+                call = Call([*shell, "-c", line], folder, variables)
+                ended = run_program(channel, call, self._deadline - time.time())
+                if ended.report.status == "ok":
+                    break
+            channel.keep_log(step, f"$ {line}\n{ended.output}")
+            if (report := ended.report).status != "ok":
+                raise _Failed(report.status, f"{label}: {report.error}", step, ended.output)
+
+    def _variables(self, workspace: Workspace, site: Site) -> dict[str, str]:
+        values = workspace.params | site.folders
+        return site.variables | {key: fill(text, values) for key, text in workspace.env.items()}
+
+    def _check_time(self) -> None:
+        if self._channel.stopping.is_set():
+            raise Stopped
+        if time.time() >= self._deadline:
+            raise _Failed("timeout", "its time was used up before it was ready", "inputs")

@@ -1,0 +1,54 @@
+"""Giving an emulated cloud the secrets that a fleet names."""
+
+from __future__ import annotations
+
+import base64
+import os
+from collections.abc import Iterable
+
+import requests
+
+from accelbench_provider.spec.targets import GkePool, Target
+from accelbench_provider.spec.workloads import Workload
+from accelbench_provider.testing.emulator import Cloud
+from accelbench_provider.wire import secret_references as references
+
+# What a secret holds, unless a variable of its name is set here.
+STAND_IN = "emulated-secret"
+
+
+def add_secret(cloud: Cloud, name: str, value: str) -> str:
+    """Add a version of `projects/P/secrets/S` to Secret Manager, and give its number."""
+    root = cloud.connection_extra()["accelbench_emulator"]["secretmanager"] + "/v1"
+    parent, _, short = name.rpartition("/")
+    automatic: dict[str, dict[str, dict[str, str]]] = {"replication": {"automatic": {}}}
+    requests.post(f"{root}/{parent}?secretId={short}", json=automatic, timeout=30)
+    payload = {"payload": {"data": base64.b64encode(value.encode()).decode()}}
+    answer = requests.post(f"{root}/{name}:addVersion", json=payload, timeout=30)
+    answer.raise_for_status()
+    return str(answer.json()["name"].rpartition("/")[2])
+
+
+def stage_secrets(
+    cloud: Cloud, target: Target, workloads: Iterable[Workload], project: str | None
+) -> None:
+    """For a resolved target whose cluster has been staged."""
+    in_cluster: dict[str, dict[str, str]] = {}
+    for workload in workloads:
+        token = {"GIT_TOKEN": workload.source.token} if workload.source else {}
+        for variable, reference in (token | workload.secrets).items():
+            full = references.in_full(reference or "", getattr(target, "project", project))
+            keeper, name = references.split(full)
+            value = os.environ.get(variable) or STAND_IN
+            if keeper == references.KUBERNETES:
+                secret, _, key = name.partition("/")
+                in_cluster.setdefault(secret, {})[key] = value
+            elif keeper == references.SECRET_MANAGER:
+                secret, _, version = name.rpartition("/versions/")
+                wanted = min(int(version), 1000) if version.isdigit() else 1
+                while int(add_secret(cloud, secret, value)) < wanted:
+                    pass
+    if in_cluster and isinstance(target, GkePool):
+        location, _, cluster = str(target.cluster).partition("/")
+        where = (str(target.project), location, cluster, target.namespace)
+        cloud.add_namespace(*where, secrets=in_cluster)
