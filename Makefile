@@ -12,7 +12,7 @@ export NO_GCE_CHECK := true
 export AWS_EC2_METADATA_DISABLED := true
 export TPU_SKIP_MDS_QUERY := 1
 
-.PHONY: setup demo test test-airflow2 test-torch test-system lint bench constraints
+.PHONY: setup demo test test-airflow2 test-torch test-system lint bench chaos constraints
 
 setup: .venv/ready
 
@@ -77,6 +77,9 @@ lint: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks
+
+chaos: setup
+	$(BIN)/python -m tests.chaos
 
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.10 --no-annotate --no-header --no-emit-package accelbench
 

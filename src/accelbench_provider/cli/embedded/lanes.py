@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import inspect
 import multiprocessing
 import os
@@ -50,6 +51,8 @@ def main(progress: int) -> int:
     _, order = _order()
     db.initdb()
     settings.dispose_orm()
+    if len(order.targets) > 1:
+        _import_for_all(order)
     context = multiprocessing.get_context("fork")
     lanes = [context.Process(target=_lane, args=(target, progress)) for target in order.targets]
     for lane in lanes:
@@ -59,6 +62,20 @@ def main(progress: int) -> int:
     for lane in lanes:
         lane.join()
     return int(any(lane.exitcode for lane in lanes))
+
+
+def _import_for_all(order: home.Order) -> None:
+    """Importing is most of a short lane's work, so it is done once, before they are forked."""
+    modules = ["airflow.api_fastapi.execution_api.routes"]
+    modules += [f"accelbench_provider.{name}" for name in ("triggers.watch", "results.judgement")]
+    if order.settings.get("results", "").startswith("gs://"):
+        cloud = ("wire.stores.gcs", "provisioners.google.tpu", "provisioners.google.gke")
+        modules += [f"accelbench_provider.{name}" for name in cloud]
+        modules += [f"kubernetes.client.api.{name}_v1_api" for name in ("batch", "core")]
+    for module in modules:
+        # Airflow 2 has no execution API.
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
 
 
 def _end_with_the_command() -> None:
