@@ -14,6 +14,7 @@ from numpy.random import Generator
 
 from accelbench_provider.analysis.changes import find_shifts
 from accelbench_provider.analysis.contrasts import Floats
+from accelbench_provider.results.regressions import SAME_WITHIN
 from benchmarks import noise
 from benchmarks.figure import Figure
 from benchmarks.peer import otava
@@ -61,6 +62,13 @@ def measure() -> Iterator[Figure]:
         else:
             yield Figure(what, measured, "F1 0.90, at most 5 alarms", f1 >= 0.9 and alarms <= 5)
         if number == 0:
+            confirmations, suspicions = _night_by_night(series[:HALF])
+            yield Figure(
+                "the first 120 stable series, judged again on each night",
+                f"{confirmations} changes confirmed, {suspicions} nights with a suspicion",
+                "at most 5 confirmed",
+                confirmations <= 5,
+            )
             ours = _score(found[: 2 * HALF], sets[0][1])
             theirs = _score(otava(sets[0][0])[0], sets[0][1])
             yield Figure(
@@ -77,6 +85,19 @@ def _set(random: Generator, shape: noise.Shape, scale: float) -> tuple[Floats, l
         noise.nights(random, shape(random, (HALF, NIGHTS)) * strengths, steps) for steps in (0, 2)
     )
     return np.vstack([stable, stepped]), none + some
+
+
+def _night_by_night(series: Floats) -> tuple[int, int]:
+    """Looking every night gives noise more chances than one look at the end does."""
+    confirmations = suspicions = 0
+    for values in series:
+        told: list[int] = []
+        for shift in (s for night in range(NIGHTS) for s in find_shifts(values[: night + 1])):
+            suspicions += not shift.is_confirmed
+            if shift.is_confirmed and all(abs(shift.index - old) > SAME_WITHIN for old in told):
+                told.append(shift.index)
+        confirmations += len(told)
+    return confirmations, suspicions
 
 
 def _score(found: Sequence[list[int]], planted: Sequence[list[int]]) -> tuple[float, float]:

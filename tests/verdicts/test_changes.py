@@ -90,6 +90,10 @@ def test_going_back_and_forth_is_noise_and_a_step_on_top_of_it_is_not():
     assert places(np.concatenate([flapping, 1.5 * flapping])) == [(66, True)]
 
 
+def test_the_same_regression_several_times_a_year_is_found_each_time():
+    assert len(places(levels(*[(1, 60), (1.2, 6)] * 5))) == 9
+
+
 def test_a_count_that_leaves_zero_is_a_change():
     (shift,) = find_shifts(np.array([0.0] * 20 + [4.0] * 5))
     assert (shift.index, shift.before, shift.after) == (20, 0, 4)

@@ -87,6 +87,12 @@ def test_failures_are_broken_only_when_they_are_new(tmp_path):
     )
 
 
+def test_a_suite_that_crashes_before_naming_its_benchmarks_is_broken(tmp_path):
+    base = [measured("test_sort", *SAME, metric="time")]
+    sides = two_runs(tmp_path, base, [measured("suite", None, metric="wall_time")])
+    assert judged(*sides) == (1, {"suite": "broken", "test_sort": "removed"})
+
+
 def test_a_model_is_judged_by_its_step_time_unless_other_metrics_are_asked_for(tmp_path):
     def records(rates):
         model = measured("model", *SAME) + measured("model", *rates, metric="throughput")

@@ -182,6 +182,13 @@ def test_only_a_confirmed_regression_that_is_still_there_fails_the_command(tmp_p
     assert found(path, "--threshold", "40") == (0, [])
 
 
+def test_a_very_long_series_is_judged_by_its_newest_points_and_says_so(tmp_path):
+    path = write_csv(tmp_path / "s.csv", a=[9] * 20 + [1] * 5000 + [2] * 5)
+    ran = run("regressions", path, "--format", "json")
+    assert [change["night"] for change in ran.json["changes"]] == [day(5020)]
+    assert "all but the newest 5,000 points of 1 series" in ran.err
+
+
 def test_a_csv_as_a_spreadsheet_saves_it_gives_the_same_changes(tmp_path):
     rows = [
         f"{night + 1:02}.01.2026;a;{value * factor}".replace(f"{value * factor}", cell)

@@ -16,6 +16,8 @@ from accelbench_provider.analysis.segments import SHORTEST, correlation_of, nois
 
 # The fewest points in which noise can be told from change.
 SHORTEST_HISTORY = 8
+# The most that are worth the time and memory.
+LONGEST_HISTORY = 5000
 
 # How many of the newest points may be under suspicion, and how many standard errors out they are.
 _LONGEST_SUSPICION = 6

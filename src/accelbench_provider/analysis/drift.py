@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from accelbench_provider.analysis.contrasts import Floats
-from accelbench_provider.analysis.segments import PENALTY, Segments, misfit
+from accelbench_provider.analysis.segments import Segments, misfit, penalty
 
 # Anything quicker is a step.
 SHORTEST_SLIDE = 10
@@ -33,7 +32,7 @@ class Stretch:
 
 def stretches(found: Segments) -> list[Stretch]:
     """The segments, with neighbours joined where one slide fits them better than a step."""
-    price = PENALTY * math.log(len(found.tamed)) * found.noise**2
+    price = penalty(len(found.tamed)) * found.noise**2
     slide_price = price + _STEP_FAVOURED * found.noise**2
     joined: list[Stretch] = []
     for start, end in itertools.pairwise(found.edges):
@@ -63,7 +62,7 @@ def _stretch(series: Floats, start: int, end: int, price: float) -> Stretch:
     rest = left - shapes[best] * products[best] / squares[best]
     # Noise that is correlated wanders too, so the slide must do better than that explanation.
     gain = misfit(left, 1) - misfit(rest, 3)
-    if gain < PENALTY * math.log(len(series)) or rest @ rest + price >= flat.cost:
+    if gain < penalty(len(series)) or rest @ rest + price >= flat.cost:
         return flat
     slide = range(start + int(begins[best]), start + int(ends[best]) + 1)
     return Stretch(start, end, slide, values - rest, float(rest @ rest) + price)

@@ -24,12 +24,15 @@ LEAST_NOISE = 1e-4
 _PULL = 2.5
 _CANDIDATE = 3.0
 # What a cut must add to twice the log-likelihood, as a multiple of the logarithm of the length.
-PENALTY = 3.5
+_PENALTY = 3.5
+# A series shorter than this shows little of its noise's habits, so its cuts come no cheaper.
+_SETTLED = 40
 _MOST_CORRELATION = 0.9
 # How often the series' own stray points may line up into a level by chance.
 _STRAY_CHANCE = 0.01
-# With this many moves between the same two levels, they are two modes of the noise.
-_FLAPS = 5
+# With this many moves between the same two levels, within this many points of one of them, the
+# levels are two modes of the noise. Further apart, they are regressions and their fixes.
+_FLAPS, _FLAP_REACH = 5, 30
 # A bound on the work for one series.
 _MOST_CUTS = 200
 
@@ -63,6 +66,10 @@ def segment(values: Floats) -> Segments:
             break
         edges = series.likeliest([edge for edge in edges if edge not in doubtful])
     return series.fit(edges)
+
+
+def penalty(length: int) -> float:
+    return _PENALTY * math.log(max(length, _SETTLED))
 
 
 def noise_of(left: Floats, levels: int) -> float:
@@ -168,7 +175,7 @@ class _Series:
 
     def _cost(self, edges: list[int]) -> float:
         left = self._tamed - self.fit(edges).fitted()
-        return misfit(left, len(edges) - 1) + PENALTY * math.log(len(left)) * len(edges)
+        return misfit(left, len(edges) - 1) + penalty(len(left)) * len(edges)
 
     def placed(self, edges: list[int]) -> list[int]:
         """Move each cut to where the points best divide between the levels on its two sides."""
@@ -184,14 +191,16 @@ class _Series:
 
     def flapping(self, edges: list[int]) -> set[int]:
         """The cuts at which the series only goes back and forth between two levels."""
-        if len(edges) - 2 < _FLAPS - 1:
+        cuts = np.array(edges[1:-1])
+        if len(cuts) < _FLAPS:
             return set()
         levels = self.fit(edges).levels
         low, high = np.minimum(levels[:-1], levels[1:]), np.maximum(levels[:-1], levels[1:])
         near = (high - low)[:, None] / 3
         alike = (np.abs(low - low[:, None]) <= near) & (np.abs(high - high[:, None]) <= near)
-        flaps = alike[alike.sum(axis=1) >= _FLAPS].any(axis=0)
-        return set(np.array(edges[1:-1])[flaps].tolist())
+        is_close = np.abs(cuts - cuts[:, None]) <= _FLAP_REACH
+        flaps = alike[(alike & is_close).sum(axis=1) >= _FLAPS].any(axis=0)
+        return set(cuts[flaps].tolist())
 
     def stray(self, edges: list[int]) -> set[int]:
         """The cut, if any, whose shorter side is likeliest to be stray points of the longer."""

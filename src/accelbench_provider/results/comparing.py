@@ -170,7 +170,8 @@ def _check_overlap(base: Side, contender: Side, matches: Sequence[_Match]) -> No
             f"{contender.label} holds no measurement to compare, only skips or other metrics. "
             "Give a contender that ran."
         )
-    if not any(m.base.values and (m.contender.values or m.contender.failed) for m in matches):
+    is_shared = any(m.base.values and (m.contender.values or m.contender.failed) for m in matches)
+    if not is_shared and any(match.contender.values for match in matches):
         old, new = (
             f"{quoted(first.name)} ({first.metric})"
             for first in (base.readings[0], contender.readings[0])
@@ -206,14 +207,16 @@ def _row(match: _Match, finding: Finding | None) -> Row:
 def _verdict(
     base: _Processes, contender: _Processes, finding: Finding | None
 ) -> tuple[Verdict, str | None]:
-    if contender.failed and base.values and not (base.failed and contender.values):
+    # A suite that crashes fails under its own name, which a base that ran does not have.
+    was_better = not base.failed or (base.values and not contender.values)
+    if contender.failed and was_better:
         return "broken", contender.failure()
     if finding:
         return finding.verdict, f"in the base, {base.failure()}" if base.failed else None
     if base.values:
         return "removed", "skipped" if contender.readings else None
     if not base.readings:
-        return "added", contender.failure() if contender.failed else None
+        return "added", None
     if contender.values:
         return "added", f"in the base, {base.failure() if base.failed else 'skipped'}"
     if not contender.readings:

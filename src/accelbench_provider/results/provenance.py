@@ -10,9 +10,10 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.results.sides import Reading
 from accelbench_provider.wire.names import quoted, suggest
 
+_DEFINING = ("dtype", "batch_size", "dataset_version", "smoke", "seed", "matmul_precision")
 KINDS = {
     "hardware": ("device", "device_name", "cpu", "chips_used", "threads", "packed", "emulated"),
-    "definition": ("dtype", "batch_size", "smoke", "seed", "matmul_precision", "definition_hash"),
+    "definition": (*_DEFINING, "definition_hash"),
     "environment": ("versions", "image", "driver", "isolation", "environment_hash"),
 }
 # No option makes these comparable.
@@ -21,11 +22,11 @@ _MEANING = ("unit", "better")
 _FOLLOWS = {
     "environment_hash": ("versions", "image"),
     "versions": ("image",),
-    "definition_hash": ("dtype", "batch_size", "smoke", "seed", "matmul_precision"),
+    "definition_hash": _DEFINING,
     "device_name": ("device",),
 }
 # The revision under test is what a comparison is for.
-_REVISIONS = ("commit", "source", "source_commit")
+_REVISION = "commit"
 _FIELDS = [field for fields in KINDS.values() for field in fields]
 
 
@@ -42,8 +43,7 @@ def allowed_fields(words: Iterable[str]) -> frozenset[str]:
     """From fields, kinds of field, and `all`."""
     fields: set[str] = set()
     for word in words:
-        name = word.lower().replace("-", "_")
-        name = name if name in _FIELDS else name.removesuffix("s") if "." not in name else word
+        name = word if "." in word else word.lower().replace("-", "_")
         if name == "all":
             fields.update(_FIELDS)
         elif name in KINDS:
@@ -98,7 +98,7 @@ def _facts(readings: Sequence[Reading]) -> dict[str, set[str]]:
         for field in (*_MEANING, *_FIELDS):
             if field == "versions":
                 for library, version in reading.versions.items():
-                    if library not in _REVISIONS:
+                    if library != _REVISION:
                         facts[f"versions.{library}"].add(version)
                 continue
             # A result file has fewer fields than a record, and names its host's CPU in its details.

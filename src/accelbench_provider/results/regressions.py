@@ -9,7 +9,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
-from accelbench_provider.analysis.changes import SHORTEST_HISTORY, Shift, find_shifts
+from accelbench_provider.analysis.changes import (
+    LONGEST_HISTORY,
+    SHORTEST_HISTORY,
+    Shift,
+    find_shifts,
+)
 from accelbench_provider.analysis.comparison import THRESHOLD, direction
 from accelbench_provider.results.change_notes import ACCEPTED, ANNOUNCED, Log, Note, Page
 from accelbench_provider.results.compaction import Warn
@@ -68,7 +73,9 @@ class Survey:
 def survey(
     series: Sequence[Series], notes: Store, warn: Warn, threshold: float = THRESHOLD
 ) -> Survey:
-    judged = [one for one in series if len(one.values) >= SHORTEST_HISTORY]
+    judged = [one.newest(LONGEST_HISTORY) for one in series if len(one.values) >= SHORTEST_HISTORY]
+    if cut := sum(len(one.values) > LONGEST_HISTORY for one in series):
+        warn(f"all but the newest {LONGEST_HISTORY:,} points of {cut:,} series.")
     changes = [_change(one, s) for one in judged for s in find_shifts(one.values, threshold)]
     changes.sort(key=lambda change: (change.time, change.key.name, change.key.metric))
     for index, page in _noted(changes, Log(notes, ACCEPTED, warn).pages).items():

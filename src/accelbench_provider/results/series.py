@@ -42,12 +42,16 @@ class SeriesKey:
 
 
 IDENTITY = tuple(field.name for field in dataclasses.fields(SeriesKey))
-# What may explain a change.
-CONTEXT = ("commit", "versions", "image", "driver", "environment_hash", "definition_hash")
+# What may explain a change. The first kind changes with the night and the second with the
+# benchmark, so they are numbered apart: their combinations would be as many as the points.
+_SURROUNDINGS = ("revision", "commit", "versions", "image", "driver", "environment_hash")
+_DEFINITION = ("dataset_version", "definition_hash")
+CONTEXT = (*_SURROUNDINGS, *_DEFINITION)
 _EXCLUDING = ("emulated", "smoke")
 COLUMNS = (*IDENTITY, *CONTEXT, *_EXCLUDING, "predicted_for", "matches_eager", "time", "value")
 
-_POINT = np.dtype([("series", "i4"), ("context", "i4"), ("time", "i8"), ("value", "f8")])
+_ROWS_AT_ONCE = 200_000
+_POINT = np.dtype([("series", "i4"), ("context", "i4", 2), ("time", "i8"), ("value", "f8")])
 
 
 @dataclass(frozen=True)
@@ -58,15 +62,23 @@ class Series:
     times: NDArray[np.int64]
     values: Floats
     contexts: NDArray[np.int32]
-    # What each number in `contexts` stands for.
-    known_contexts: Sequence[dict[str, Any]]
+    # For each column of `contexts`, what its numbers stand for.
+    known_contexts: Sequence[Sequence[dict[str, Any]]]
+
+    def newest(self, count: int) -> Series:
+        parts = (self.times[-count:], self.values[-count:], self.contexts[-count:])
+        return Series(self.key, *parts, self.known_contexts)
 
     def time(self, index: int) -> str:
         return timestamp(int(self.times[index]) / 1000)
 
     def context(self, index: int) -> dict[str, str]:
-        facts = dict(self.known_contexts[self.contexts[index]])
+        parts = zip(self.known_contexts, self.contexts[index], strict=True)
+        facts = {field: value for known, number in parts for field, value in known[number].items()}
         versions = dict(facts.pop("versions", ()))
+        # An import keeps a file's commit among its versions.
+        if "commit" in versions:
+            facts["commit"] = versions.pop("commit")
         return {f"versions.{library}": version for library, version in versions.items()} | facts
 
 
@@ -75,12 +87,17 @@ class Gatherer:
 
     def __init__(self, metrics: Sequence[str] = ()) -> None:
         self._metrics = metrics
-        self._keys, self._contexts = _Numbering(IDENTITY), _Numbering(CONTEXT)
+        self._keys = _Numbering(IDENTITY)
+        self._contexts = [_Numbering(_SURROUNDINGS), _Numbering(_DEFINITION)]
         self._points: list[NDArray[np.void]] = []
         self.metrics_seen: set[str] = set()
 
     def add(self, table: pa.Table, *, is_whole: bool) -> None:
         """A whole table has every record of its times, so it can be cut down at once."""
+        if table.num_rows > _ROWS_AT_ONCE:
+            for start in range(0, table.num_rows, _ROWS_AT_ONCE):
+                self.add(table.slice(start, _ROWS_AT_ONCE), is_whole=False)
+            return
         table = table.filter(_is_history(table))
         self.metrics_seen.update(pc.unique(table["metric"]).to_pylist())
         if is_whole:
@@ -88,7 +105,8 @@ class Gatherer:
         if not table.num_rows:
             return
         points = np.empty(table.num_rows, _POINT)
-        points["series"], points["context"] = self._keys.of(table), self._contexts.of(table)
+        points["series"] = self._keys.of(table)
+        points["context"] = np.column_stack([numbering.of(table) for numbering in self._contexts])
         points["time"] = as_numpy(table["time"].cast(pa.timestamp("ms", "UTC")).cast(pa.int64()))
         points["value"] = as_numpy(table["value"])
         self._points.append(_medians(points) if is_whole else points)
@@ -100,10 +118,11 @@ class Gatherer:
         points = _medians(self._points.pop())
         keys = [SeriesKey(**fields) for fields in self._keys.rows]
         stepped = {key.name for key in keys if key.metric == HEADLINE}
+        known = [numbering.rows for numbering in self._contexts]
         for own in np.split(points, np.flatnonzero(np.diff(points["series"])) + 1):
             key = keys[own["series"][0]]
             if is_judged(key.metric, key.name in stepped, self._metrics):
-                yield Series(key, own["time"], own["value"], own["context"], self._contexts.rows)
+                yield Series(key, own["time"], own["value"], own["context"], known)
 
     def _is_judged(self, table: pa.Table) -> pa.Array:
         def among(has_step_time: bool) -> pa.Array:

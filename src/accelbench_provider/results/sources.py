@@ -77,10 +77,19 @@ def _compacted(files: GroupFiles) -> pa.Table | None:
         if _has_newer_outcomes(files, known):
             return None
         columns = [name for name in file.schema_arrow.names if name in _STORED.names]
-        return file.read(columns, use_threads=False)
+        table = file.read(columns, use_threads=False)
+        if table["device_name"].null_count and table["attempt"].null_count:
+            return _with_hosts(table, file.read(["details"], use_threads=False)["details"])
+        return table
     except (pa.ArrowException, FormatError, OSError, ValueError, TypeError, KeyError):
         # Reading the outcomes names the fault.
         return None
+
+
+def _with_hosts(table: pa.Table, details: pa.ChunkedArray) -> pa.Table:
+    """A file that names no device may name its host's CPU, which is then its hardware."""
+    names = pc.coalesce(table["device_name"], pc.map_lookup(details, "cpu", "first"))
+    return table.set_column(table.column_names.index("device_name"), "device_name", names)
 
 
 def _has_newer_outcomes(files: GroupFiles, known: list[OutcomeName]) -> bool:
@@ -126,4 +135,6 @@ def _table(file: ResultFile, source: str) -> pa.Table:
             "Give a CSV with the columns time,name,value, or a results location."
         )
     columns = {name: column for name, column in file.columns.items() if name in COLUMNS}
+    if "details" in file.columns and "device_name" not in columns:
+        columns["device_name"] = [details.get("cpu") for details in file.columns["details"]]
     return pa.table({name: pa.array(column, _TYPES[name]) for name, column in columns.items()})
