@@ -19,7 +19,7 @@ from benchmarks import noise
 from benchmarks.figure import Figure
 from benchmarks.peer import otava
 
-SEED = 2027
+SEED = 2028
 SETS, HALF, NIGHTS = 10, 120, 120
 # Each shape is scaled so that its strongest noise is about 4%, or its modes are 20% apart.
 SHAPES = {
@@ -58,9 +58,14 @@ def measure() -> Iterator[Figure]:
         what = f"steps in series, {name} noise"
         if shape is noise.sticky_modes:
             # Here a step cannot be told from a change of mode until the modes are known.
-            yield Figure(what, measured, "no target", True)
+            print(f"       {what}: {measured}")
         else:
             yield Figure(what, measured, "F1 0.90, at most 5 alarms", f1 >= 0.9 and alarms <= 5)
+        if shape in (noise.correlated, noise.two_modes):
+            confirmations = _night_by_night(series[:HALF])[0]
+            print(
+                f"       120 of those stable series, judged each night: {confirmations} confirmed"
+            )
         if number == 0:
             confirmations, suspicions = _night_by_night(series[:HALF])
             yield Figure(

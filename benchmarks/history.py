@@ -1,6 +1,6 @@
-"""`accelbench regressions` on 5,000 series of 365 nights, from a CSV and from a results location.
+"""`accelbench regressions` on 5,000 series of 365 nights, from a CSV, its import, and runs.
 
-Times are the CPU time of the whole command. The location has a Parquet file for each night, with
+Times are the CPU time of the whole command. A run is one Parquet file, with
 four metrics for each benchmark; the outcomes that such a file is made from are left out.
 """
 
@@ -31,6 +31,7 @@ SERIES, NIGHTS = 5000, 365
 # Otava would take many minutes over all of them.
 OTAVA_SERIES = 100
 
+_COMMAND = str(Path(sys.executable).with_name("accelbench"))
 _NAMES = [f"model_{number}/eval/eager" for number in range(SERIES)]
 _TIMES = [datetime(2026, 1, 1, 17, tzinfo=timezone.utc) + timedelta(n) for n in range(NIGHTS)]
 
@@ -39,8 +40,9 @@ def measure() -> Iterator[Figure]:
     random = np.random.default_rng(2027)
     values, planted = noise.nights(random, noise.skewed(random, (SERIES, NIGHTS)) * 0.2, steps=2)
     steps, slowest = sum(map(len, planted)), 0.0
+    writers = {"a CSV": _write_csv, "its import": _import_csv, "nightly runs": _write_runs}
     with tempfile.TemporaryDirectory() as folder:
-        for what, write in (("a CSV", _write_csv), ("a results location", _write_runs)):
+        for what, write in writers.items():
             seconds, mebibytes, found = _run(write(Path(folder), values))
             slowest = max(slowest, seconds)
             yield Figure(
@@ -51,7 +53,7 @@ def measure() -> Iterator[Figure]:
             )
     theirs = otava(values[:OTAVA_SERIES])[1] * SERIES / OTAVA_SERIES
     yield Figure(
-        "the slower of those, against Otava's analysis alone",
+        "the slowest of those, against Otava's analysis alone",
         f"{theirs / slowest:.0f} times as fast: Otava needs {theirs:.0f} s, "
         f"going by the first {OTAVA_SERIES} series",
         "faster",
@@ -60,7 +62,7 @@ def measure() -> Iterator[Figure]:
 
 
 def _run(source: Path) -> tuple[float, float, int]:
-    command = [str(Path(sys.executable).with_name("accelbench")), "regressions", str(source)]
+    command = [_COMMAND, "regressions", str(source)]
     with subprocess.Popen([*command, "--format", "json"], stdout=subprocess.PIPE) as process:
         assert process.stdout
         found = len(json.load(process.stdout)["changes"])
@@ -76,6 +78,18 @@ def _write_csv(folder: Path, values: Floats) -> Path:
             rows = zip(_NAMES, night.tolist(), strict=True)
             file.writelines(f"{time},{name},{value}\n" for name, value in rows)
     return folder / "series.csv"
+
+
+def _import_csv(folder: Path, values: Floats) -> Path:
+    command = [
+        _COMMAND,
+        "import",
+        str(folder / "series.csv"),
+        "--results",
+        str(folder / "imported"),
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+    return folder / "imported"
 
 
 def _write_runs(folder: Path, values: Floats) -> Path:

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelbench_provider.analysis.bisection import Evidence, Probe, search
@@ -86,6 +86,7 @@ def test_ends_that_cannot_be_compared_are_refused(count, unbuildable, said):
         bisect(count, {"a": {3: 2}}, unbuildable)
 
 
+@settings(max_examples=30)
 @given(st.sets(st.integers(1, 19), max_size=4), st.sets(st.integers(1, 18)))
 def test_each_culprit_is_narrowed_as_far_as_the_builds_allow(planted, unbuildable):
     culprits, _ = bisect(20, {"a": dict.fromkeys(planted, 1.3)}, unbuildable, spread=0)

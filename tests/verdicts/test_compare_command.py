@@ -66,6 +66,14 @@ def test_a_stored_run_can_be_named_in_each_way(tmp_path):
         assert judged(base, tmp_path / "r", "--results", tmp_path / "r") == (1, {"a": "regression"})
 
 
+def test_an_imported_run_is_a_side_beside_a_file(tmp_path):
+    for name, values in (("old", SAME), ("new", SLOW)):
+        rows = "".join(f"a,{1000 * value},ms\n" for value in values)
+        (tmp_path / f"{name}.csv").write_text(f"name,value,unit\n{rows}")
+    assert run("import", tmp_path / "old.csv", "--results", tmp_path / "r").code == 0
+    assert judged(tmp_path / "r", tmp_path / "new.csv") == (1, {"a": "regression"})
+
+
 def test_failures_are_broken_only_when_they_are_new(tmp_path):
     base = [measured(name, *SAME) for name in ("dies", "flaky", "wrong", "skipped", "late")]
     base += [measured("fixed", None), measured("dead", None), measured("both", *SAME, None)]

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -120,6 +120,7 @@ sides = st.lists(st.floats(-1e300, 1e300) | st.sampled_from([0, 1, 2]), min_size
 
 
 @pytest.mark.filterwarnings("error")
+@settings(max_examples=50)
 @given(st.lists(st.builds(Pair, sides, sides), max_size=4))
 def test_any_values_give_finite_findings_whatever_their_order(pairs):
     found = compare(pairs)

@@ -1,3 +1,4 @@
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -105,6 +106,27 @@ def test_a_run_of_the_first_format_is_history():
     groups = find_groups(open_store(str(ROOT / "tests/results/format_1")))
     (series,) = sources.stored_series(groups, pytest.fail)
     assert (series.key.name, series.key.packed, len(series.values)) == ("mlp/eval/eager", False, 1)
+
+
+def test_an_imported_csv_has_the_changes_of_the_file(tmp_path):
+    path = write_csv(tmp_path / "s.csv", also=STEPPED, slowed=STEPPED, steady=STEADY)
+    assert run("import", path, "--results", tmp_path / "r").code == 0
+    assert found(tmp_path / "r") == found(path) == (1, BOTH)
+
+
+def test_imported_files_are_a_history_for_each_host_and_name_the_commit(tmp_path):
+    for night, value in enumerate([*STEPPED[4:16], 9, 9, 9]):
+        content = {
+            "datetime": day(night),
+            "commit_info": {"id": f"c{night}"},
+            "machine_info": {"cpu": {"brand_raw": "Xeon" if value == 9 else "EPYC"}},
+            "benchmarks": [{"fullname": "test_a", "stats": {"median": value}}],
+        }
+        (tmp_path / f"{night}.json").write_text(json.dumps(content))
+    assert run("import", *tmp_path.iterdir(), "--results", tmp_path / "r").code == 0
+    (change,) = run("regressions", tmp_path / "r", "--format", "json").json["changes"]
+    assert (change["night"], change["device_name"]) == (day(8), "EPYC")
+    assert change["differences"] == [{"field": "commit", "before": "c7", "after": "c8"}]
 
 
 def test_fleets_and_targets_are_apart_and_can_be_chosen(history):

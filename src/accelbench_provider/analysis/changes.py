@@ -23,7 +23,7 @@ LONGEST_HISTORY = 5000
 _LONGEST_SUSPICION = 6
 _SUSPICIOUS = 4.5
 # How often the series' earlier stray points would make such a run.
-_STRAY_CHANCE = 0.01
+_STRAY_CHANCE = 0.005
 
 
 @dataclass(frozen=True)
