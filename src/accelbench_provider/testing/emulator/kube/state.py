@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import pickle
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -63,12 +63,12 @@ class ControlPlane:
                 name = body["metadata"]["name"]
                 raise Refusal(Code.ALREADY_EXISTS, f'jobs.batch "{name}" already exists')
             if not dry_run:
-                self._jobs[key_of(body)] = Job(self.objects, copy.deepcopy(body))
+                self._jobs[key_of(body)] = Job(self.objects, _copy(body))
             return body
 
     def get_job(self, namespace: str, name: str) -> Json:
         with self._call("get", "jobs", namespace, name):
-            return copy.deepcopy(self._job(namespace, name).body)
+            return _copy(self._job(namespace, name).body)
 
     def delete_job(self, namespace: str, name: str, propagation: str = "") -> Json:
         """A Status if the Job goes at once; the Job itself if a finalizer holds it."""
@@ -85,13 +85,13 @@ class ControlPlane:
                 job.lingers_until = self._context.now + lag
             self._delete(job, propagation or "Orphan")
             if propagation != "Background":
-                return copy.deepcopy(job.body)
+                return _copy(job.body)
             details = {"name": name, "group": "batch", "kind": "jobs"}
             return {"kind": "Status", "apiVersion": "v1", "status": "Success", "details": details}
 
     def get_pod(self, namespace: str, name: str) -> Json:
         with self._call("get", "pods", namespace, name):
-            return copy.deepcopy(self._pod(namespace, name).body)
+            return _copy(self._pod(namespace, name).body)
 
     def get_pod_log(self, namespace: str, name: str) -> bytes:
         with self._call("get", "pods/log", namespace, name):
@@ -101,7 +101,7 @@ class ControlPlane:
         with self._call("delete", "pods", namespace, name):
             pod = self._pod(namespace, name)
             pod.delete()
-            return copy.deepcopy(pod.body)
+            return _copy(pod.body)
 
     def list_objects(self, kind: str, listing: Listing) -> Json:
         with self._call("list", kind, listing.namespace, ""):
@@ -123,7 +123,7 @@ class ControlPlane:
                 "kind": f"{kind[:-1].title()}List",
                 "apiVersion": "batch/v1" if kind == "jobs" else "v1",
                 "metadata": {"continue": token} if token else {},
-                "items": [copy.deepcopy(found[key]) for key in keys],
+                "items": [_copy(found[key]) for key in keys],
             }
 
     def get_namespace(self, name: str) -> Json:
@@ -249,6 +249,11 @@ class ControlPlane:
             used = gpus_in_use(self.pods())
             for pod in waiting:
                 pod.schedule(used)
+
+
+def _copy(item: Json) -> Json:
+    """Several times faster than `copy.deepcopy`, and every read makes one."""
+    return dict(pickle.loads(pickle.dumps(item)))
 
 
 def _method(verb: str, kind: str) -> str:
