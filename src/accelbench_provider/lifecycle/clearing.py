@@ -21,7 +21,12 @@ from accelbench_provider.lifecycle.steps import (
     Watch,
     next_action_at,
 )
-from accelbench_provider.provisioners.base import Observation, ProvisionError, Resource
+from accelbench_provider.provisioners.base import (
+    Observation,
+    PartialListing,
+    ProvisionError,
+    Resource,
+)
 from accelbench_provider.wire.ledger import Ending, History
 
 # How long to go on when nothing is known to be left, but the cloud cannot be asked.
@@ -34,7 +39,7 @@ class Clearing(Driver):
     def __init__(self, surroundings: Surroundings, watch: Watch | None = None) -> None:
         super().__init__(surroundings, watch)
         self._history = History()
-        self._labelled: set[Resource] = set()
+        self._labelled: list[Resource] = []
         self._releasable: list[Resource] = []
         self._waiting = Wait("waiting for this group's machines to go", float("inf"))
         # Once the store has failed, the machines are seen to before it is tried again.
@@ -49,7 +54,7 @@ class Clearing(Driver):
         if history and self.watch.round != history.round:
             return GiveUp("the group was cleared, and a newer try has taken over")
         entries = {Resource.of(e.attempt): e for e in self._history.entries if e.usage is None}
-        seen = {resource: self._observe(resource) for resource in {*entries, *self._labelled}}
+        seen = {r: self._observe(r) for r in dict.fromkeys([*entries, *self._labelled])}
         unlisted = ""
         # A listing covers the whole project, so it is made at the start and at the end alone.
         if not self._labelled or all(sight.phase == "absent" for sight in seen.values()):
@@ -92,12 +97,14 @@ class Clearing(Driver):
     def _list(self, seen: dict[Resource, Observation]) -> str:
         """Add what carries the group's label. Gives the reason if that cannot be found out."""
         try:
-            owned = self.provisioner.owned()
+            owned, unlisted = self.provisioner.owned(), ""
+        except PartialListing as error:
+            owned, unlisted = error.found, str(error)
         except ProvisionError as error:
             return str(error)
-        self._labelled = {item.resource for item in owned if item.group == self.scope.group}
-        seen.update({found: self._observe(found) for found in self._labelled - set(seen)})
-        return ""
+        self._labelled = [item.resource for item in owned if item.group == self.scope.group]
+        seen.update({found: self._observe(found) for found in self._labelled if found not in seen})
+        return unlisted
 
     def _about(
         self,

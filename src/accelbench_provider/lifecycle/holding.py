@@ -230,6 +230,10 @@ class Holding(Driver):
         resource = Resource.of(attempt)
         if ending.held_until:
             ending = replace(ending, reach=self.provisioner.how_to_reach(resource))
+        track = self.watch.track(attempt.shard)
+        if ending.cause in ("lost", "preempted") and track.queued_at and not track.allocated_at:
+            # Else its whole wait in the queue would be charged to max_cost.
+            self.ledger.note_allocated(attempt, track.queued_at)
         self.ledger.end(attempt, ending)
         self._track(attempt.shard, acted_at=None, actions=0)
         if ending.held_until:

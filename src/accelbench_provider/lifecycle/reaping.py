@@ -15,6 +15,7 @@ from accelbench_provider.provisioners.base import (
     Credentials,
     Observation,
     Owned,
+    PartialListing,
     Provisioner,
     ProvisionError,
     Resource,
@@ -23,7 +24,7 @@ from accelbench_provider.provisioners.base import (
 from accelbench_provider.spec.targets import Target, parse_target
 from accelbench_provider.wire.layout import GroupFiles
 from accelbench_provider.wire.ledger import Ending, Entry, History, Ledger
-from accelbench_provider.wire.markers import Marker
+from accelbench_provider.wire.markers import Attempt, Marker
 from accelbench_provider.wire.stores import Store
 
 # How many polls one reaping waits for its deletes. What is left then is the next one's.
@@ -123,6 +124,8 @@ class Reaper:
                 listings.append((provisioner, self._list(provisioner)))
             except AccelbenchError as error:
                 reaping.problems.append(f"{target.label}: {error}{remedy}")
+                if isinstance(error, PartialListing) and error.found:
+                    listings.append((provisioner, error.found))
         reaping.places = len(listings)
         return listings
 
@@ -158,26 +161,21 @@ class Reaper:
             machine = Observation("unknown", str(error))
         if held:
             history = replace(history, notes=frozenset({"cancelled"}))
-        if (why := why_reap(owned, machine, entry, history, self.clock())) is None:
-            return None
-        if files and entry and entry.ending is None and not dry_run:
+        why = why_reap(owned, machine, entry, history, self.clock())
+        if files and entry and entry.ending is None:
             try:
-                Ledger(files).end(entry.attempt, self._ending(files, entry, machine, why))
+                word, now = _last_word(files, entry.attempt), self.clock()
+                # A TPU that may not delete itself would else stand idle until its expiry.
+                if word and now >= word.time + (0 if held else entry.attempt.hold):
+                    why = why or "its runner has ended"
+                if why and not dry_run:
+                    # As the run would see it, so that one that is still there draws that lesson.
+                    ending = word or Ending(machine.cause, f"{why} (reaped)", now)
+                    ending = replace(ending, time=now, was_running=machine.is_up)
+                    Ledger(files).end(entry.attempt, ending)
             except StoreError as error:
                 reaping.problems.append(f"{owned.resource.name}: {error}")
-        return Catch(provisioner, owned, why, files)
-
-    def _ending(self, files: GroupFiles, entry: Entry, machine: Observation, why: str) -> Ending:
-        """As the run would have seen it, so that one that is still there draws the same lesson."""
-        markers, now = files.markers(entry.attempt.number), self.clock()
-        for marker in markers:
-            if marker.kind == "failed":
-                return Ending(
-                    "fatal", files.require(marker.path, Marker).detail, now, machine.is_up
-                )
-        if len({m.worker for m in markers if m.kind == "done"}) >= entry.attempt.workers:
-            return Ending("done", "", now, machine.is_up)
-        return Ending(machine.cause, f"{why} (reaped)", now, machine.is_up)
+        return Catch(provisioner, owned, why, files) if why else None
 
     def _delete(self, reaping: Reaping) -> None:
         left = reaping.catches
@@ -216,6 +214,19 @@ class Reaper:
             catch.refusal = error
         except StoreError as error:
             reaping.problems.append(f"{resource.name}: {error}")
+
+
+def _last_word(files: GroupFiles, attempt: Attempt) -> Ending | None:
+    """That a worker has failed, or that all are done, and when."""
+    markers = files.markers(attempt.number)
+    for marker in markers:
+        if marker.kind == "failed":
+            said = files.require(marker.path, Marker)
+            return Ending("fatal", said.detail, said.time)
+    done = {marker.worker: marker.path for marker in markers if marker.kind == "done"}
+    if len(done) < attempt.workers:
+        return None
+    return Ending("done", "", max(files.require(path, Marker).time for path in done.values()))
 
 
 def _entry_of(history: History, owned: Owned) -> Entry | None:

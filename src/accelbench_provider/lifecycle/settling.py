@@ -15,11 +15,26 @@ from accelbench_provider.wire.markers import Heartbeat, Marker
 
 def settle(files: GroupFiles, entry: Entry, clock: Callable[[], float]) -> Usage:
     """For an attempt that has ended, and whose machine has been seen to be gone."""
-    usage = usage_of(entry, *_signs_of_life(files, entry), clock())
+    (started, last_sign), now = _signs_of_life(files, entry), clock()
+    usage = usage_of(entry, started, last_sign, now)
+    billed = max(usage.billed, most_billed(entry, last_sign, now))
     # The book first: the ledger's note is what says that nothing is left to do.
-    Bookings(files, clock).settle(entry.attempt.number, usage.billed)
+    Bookings(files, clock).settle(entry.attempt.number, billed)
     Ledger(files).note_usage(entry.attempt, usage)
     return usage
+
+
+def most_billed(entry: Entry, last_sign: float | None, now: float) -> float:
+    """What `max_cost` is charged. Silence is no proof that a machine had stopped."""
+    attempt, ending = entry.attempt, entry.ending
+    assert ending is not None
+    is_unseen = entry.allocated is None and last_sign is None and not ending.was_running
+    # With Airflow down, a machine can come, fail to boot, and end itself, all unseen.
+    is_late = ending.cause in ("fatal", "stopped") and ending.time >= attempt.self_delete_at
+    if is_unseen and ending.cause not in ("lost", "preempted") and not is_late:
+        return 0
+    gone = now if ending.was_running else min(now, attempt.expires + BILLING_TAIL)
+    return gone - (attempt.created if entry.allocated is None else entry.allocated)
 
 
 def usage_of(entry: Entry, started: float | None, last_sign: float | None, now: float) -> Usage:
@@ -30,9 +45,9 @@ def usage_of(entry: Entry, started: float | None, last_sign: float | None, now: 
         return Usage(max(ending.time - attempt.created, 0), 0, 0, 0, 0)
     allocated = attempt.created if entry.allocated is None else entry.allocated
     gone = now
-    if not ending.was_running and last_sign is not None:
+    if not ending.was_running:
         # It had stopped by itself when Airflow looked, perhaps days before.
-        gone = min(now, last_sign + BILLING_TAIL)
+        gone = min(now, (attempt.expires if last_sign is None else last_sign) + BILLING_TAIL)
     started = min(ending.time, gone) if started is None else started
     times = [attempt.created]
     for time in (min(allocated, started), started, last_sign or started, gone):

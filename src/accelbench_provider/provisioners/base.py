@@ -28,6 +28,14 @@ class ProvisionError(AccelbenchError):
         self.cause = cause
 
 
+class PartialListing(ProvisionError):
+    """Some of a listing failed. What the rest found costs money all the same."""
+
+    def __init__(self, cause: Cause, message: str, found: Sequence[Owned]) -> None:
+        super().__init__(cause, message)
+        self.found = list(found)
+
+
 class Credentials(Protocol):
     """How provisioners, which know nothing of Airflow, come by its connections."""
 
@@ -131,4 +139,4 @@ class Provisioner(Protocol):
         """What a person types to get a shell on it."""
 
     def owned(self) -> list[Owned]:
-        """Whatever carries this installation's label."""
+        """Whatever carries this installation's label. May raise `PartialListing`."""

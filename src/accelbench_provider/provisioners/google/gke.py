@@ -10,6 +10,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.provisioners.base import (
     Observation,
     Owned,
+    PartialListing,
     Phase,
     Placement,
     ProvisionError,
@@ -166,14 +167,28 @@ class GkeProvisioner:
         )
 
     def owned(self) -> list[Owned]:
+        found, failure = [], None
+        # Pools and Jobs are behind two APIs, and either can be down while the other is up.
+        for listing in (self._owned_pools, self._owned_jobs):
+            try:
+                found += listing()
+            except ProvisionError as error:
+                failure = failure or error
+        if failure:
+            raise PartialListing(failure.cause, str(failure), found) from failure
+        return list(dict.fromkeys(found))
+
+    def _owned_pools(self) -> list[Owned]:
+        return [] if self._target.node_pool else self._pools.owned()
+
+    def _owned_jobs(self) -> list[Owned]:
         jobs = self._api.items(
             f"list the Jobs in {self._namespace}",
             self._api.batch.list_namespaced_job,
             self._namespace,
             label_selector=f"{OWNER}={self._scope.owner}",
         )
-        pools = [] if self._target.node_pool else self._pools.owned()
-        return list(dict.fromkeys([*pools, *filter(None, map(self._ownership, jobs))]))
+        return list(filter(None, map(self._ownership, jobs)))
 
     def _ownership(self, job: Json) -> Owned | None:
         return ownership(self._scope, job["metadata"]["name"], job["metadata"].get("labels"))
@@ -191,10 +206,8 @@ class GkeProvisioner:
             doing, api.core.list_namespaced_pod, self._namespace, label_selector=selector
         ):
             return gke_jobs.read_pod(pod, unscheduled)
-        if failure := gke_jobs.failure_of(job):
-            return Observation(
-                "broken", f"the Job failed and its pod is gone: {failure.get('reason')}"
-            )
+        if ended := gke_jobs.read_ended(job):
+            return ended
         selector = f"involvedObject.name={name}"
         for event in api.items(
             doing, api.core.list_namespaced_event, self._namespace, field_selector=selector

@@ -65,6 +65,7 @@ def job_for(
         "volumes": [{"name": "shared-memory", "emptyDir": memory}],
         **({"serviceAccountName": target.service_account} if target.service_account else {}),
     }
+    disrupted = {"type": "DisruptionTarget", "status": "True"}
     annotations = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
     return {
         "apiVersion": "batch/v1",
@@ -73,6 +74,8 @@ def job_for(
         "spec": {
             # Whether to try again is the lifecycle's decision. The default would rerun six times.
             "backoffLimit": 0,
+            # It fails either way. This makes the Job remember a preemption after its pod is gone.
+            "podFailurePolicy": {"rules": [{"action": "FailJob", "onPodConditions": [disrupted]}]},
             "activeDeadlineSeconds": max(int(attempt.self_delete_at - now), 1),
             "ttlSecondsAfterFinished": 24 * 3600,
             "template": {
@@ -118,9 +121,17 @@ def _selector(target: GkePool, attempt: Attempt) -> dict[str, str]:
     return selector
 
 
-def failure_of(job: Json) -> Json | None:
+def read_ended(job: Json) -> Observation | None:
+    """What a Job says once its pod is gone, as a pod is soon after its node. None if unfinished."""
+    if _condition(job, "Complete"):
+        return Observation("broken", "the Job has finished and its pod is gone")
     # A failing Job stays at FailureTarget until all its pods have ended.
-    return _condition(job, "Failed") or _condition(job, "FailureTarget")
+    failure = _condition(job, "Failed") or _condition(job, "FailureTarget")
+    if failure is None:
+        return None
+    if failure.get("reason") == "PodFailurePolicy":
+        return Observation("broken", "the pod was disrupted, and is gone", "preempted")
+    return Observation("broken", f"the Job failed and its pod is gone: {failure.get('reason')}")
 
 
 def read_pod(pod: Json, unscheduled: Phase) -> Observation:

@@ -16,6 +16,7 @@ from google.cloud import tpu_v2
 from accelbench_provider.provisioners.base import (
     Observation,
     Owned,
+    PartialListing,
     Placement,
     ProvisionError,
     Resource,
@@ -135,9 +136,11 @@ class TpuProvisioner:
             for page in listing.pages:
                 unreachable |= {place.rpartition("/")[2] for place in page.unreachable}
                 found += [self._ownership(queued) for queued in page.queued_resources]
+        ours = list(filter(None, found))
         if unseen := unreachable & set(self._target.zones):
-            raise ProvisionError("slow_down", f"the TPUs in {min(unseen)} cannot be listed now.")
-        return list(filter(None, found))
+            message = f"the TPUs in {min(unseen)} cannot be listed now."
+            raise PartialListing("slow_down", message, ours)
+        return ours
 
     def _parent(self, zone: str) -> str:
         return f"projects/{self._target.project}/locations/{zone}"
