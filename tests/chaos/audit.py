@@ -1,0 +1,241 @@
+"""The promises, checked against the emulator's state and what the machines really did."""
+
+import itertools
+from collections import Counter, defaultdict
+
+from accelbench_provider.provisioners.google.labels import EXPIRES, GROUP
+from accelbench_provider.results.compaction import read_outcomes
+from accelbench_provider.wire.ledger import Ledger
+from tests.chaos.inventory import Inventory
+from tests.chaos.neighbours import NEIGHBOURS
+from tests.chaos.reaper import PERIOD
+
+PROMISES = {
+    "leak": "No resource outlives its expiry, and the cloud's leave, by over one reaper period",
+    "own end": "No machine that may end itself is billed after its expiry",
+    "teardown": "A teardown that succeeds has left nothing",
+    "reaped": "No healthy run is reaped",
+    "foreign": "Nothing foreign is touched",
+    "ledger": "Nothing is rented that the ledger does not name",
+    "records": "No record is lost or doubled",
+    "two attempts": "No shard has two live attempts",
+    "max_machines": "`max_machines` holds",
+    "max_cost": "`max_cost` holds",
+    "recovery": "A run with only bounded, recoverable faults succeeds",
+    "end": "Every task ends, and none raises an error that is not ours",
+}
+
+
+class Audit:
+    def __init__(self, simulation):
+        self.broken = {}
+        self.seen = simulation.seen
+        # What is there of this installation's, as of the last change.
+        self.things = []
+        # By resource: machine-seconds, and its expiry.
+        self.billed, self.expiries = Counter(), {}
+        # The part of max_cost that was billed.
+        self.spending = 0.0
+        self.last_billed = self.last_present = 0.0
+        # Seconds for which a resource was past its expiry and could have been deleted.
+        self._neglect, self.worst_neglect = Counter(), 0.0
+        # While a pass of the reaper lasts: the resources that it has set about deleting, and
+        # whether it has met a fault, which is the cloud withholding its leave.
+        self.in_hand, self.reaper_is_hindered = set(), False
+        self._sim, self._timeline, self._world = simulation, simulation.timeline, simulation.world
+        self._inventory = Inventory(simulation.world)
+        self._since = self._timeline.now
+        self._attempts, self._groups = {}, {}
+        # Made by a request that was on its way while its attempt was ended. No cloud can fence
+        # those off, so they are held to every promise but those about numbers and money.
+        self._ghosts = set()
+        # Seconds billed by a ghost, or after its expiry by a TPU that may not delete itself.
+        self._unguarded = Counter()
+
+    def report(self, promise, detail):
+        self.broken.setdefault(promise, f"at {self._sim.elapsed:.0f} s: {detail}")
+
+    def observe(self):
+        self.account()
+        self.things = [thing for thing in self._inventory.take() if thing.name not in NEIGHBOURS]
+        for thing in self.things:
+            if thing.name not in self._attempts:
+                self._register(thing)
+        live = {thing.name for thing in self.things if thing.machines} - self._ghosts
+        limit = self._sim.scenario.max_machines
+        if limit and len(live) > limit:
+            self.report("max_machines", f"{sorted(live)} are billed, and the limit is {limit}")
+        live |= {runner.resource for runner in self._sim.floor.runners if runner.state == "working"}
+        for pair in itertools.combinations(sorted(live - self._ghosts), 2):
+            if self._shard(pair[0]) == self._shard(pair[1]):
+                self.report("two attempts", f"{pair} are both live")
+
+    def account(self):
+        """Charge the time since the last change to the state that held throughout it."""
+        since, now = self._since, self._timeline.now
+        self._since = now
+        for thing in self.things if now > since else ():
+            overdue = now - max(since, float(thing.labels[EXPIRES]))
+            self.last_present = now
+            if thing.machines:
+                self.billed[thing.name] += (now - since) * thing.machines
+                self.last_billed = now
+                if thing.name in self._ghosts:
+                    self._unguarded[thing.name] += (now - since) * thing.machines
+                elif not self._may_end_itself(thing):
+                    self._unguarded[thing.name] += max(overdue, 0) * thing.machines
+            if overdue <= 0:
+                continue
+            if thing.deletable and thing.name not in self.in_hand and not self.reaper_is_hindered:
+                self._neglect[thing.kind, thing.name] += overdue
+            if thing.machines and thing.deletable and self._may_end_itself(thing):
+                self.report("own end", f"the {thing.kind} {thing.name} is billed after its expiry")
+
+    def on_change(self, role, calls):
+        """Called before a call that creates or deletes, and after it with the emulator's log."""
+        self.account()
+        for call in calls or ():
+            name = call.resource.rpartition("/")[2]
+            if call.method.startswith("create"):
+                self._check_for_a_ghost(name)
+            elif call.method.startswith("delete") and not self._is_ours(name):
+                self.report("foreign", f"the {role} called {call.method} on {name}")
+            elif call.method.startswith("delete") and role == "reaper":
+                self._check_reaping(name)
+        self.observe()
+
+    def on_reaped(self):
+        self.account()
+        if self.reaper_is_hindered:
+            self._check_neglect()
+        self.in_hand, self.reaper_is_hindered = set(), False
+
+    def on_blackout(self, what):
+        self.account()
+        self._inventory.blackout = what
+        self.seen["a zone or a control plane gave no answer"] += 1
+        self.observe()
+
+    def on_trouble(self, role):
+        self.account()
+        self.reaper_is_hindered |= role == "reaper"
+
+    def on_torn_down(self, group):
+        self.observe()
+        left = {thing.name for thing in self.things if thing.labels[GROUP] == group.scope.group}
+        if left - self._ghosts:
+            self.report("teardown", f"it succeeded, and {left} is left")
+        self.seen["a teardown succeeded"] += 1
+
+    def conclude(self):
+        self.observe()
+        sim, scenario = self._sim, self._sim.scenario
+        if self.things:
+            self.report("leak", f"{[(t.kind, t.name) for t in self.things]} never went")
+        self._check_neglect()
+        if scenario.has_neighbours:
+            self.seen["neighbours were there"] += 1
+        self._check_cost()
+        for group in sim.groups:
+            if not group.tasks.are_over:
+                self.report("end", f"{group.files.target} is still waiting")
+            is_green = self._check_records(group)
+            self.seen["a target was green"] += is_green
+            if scenario.must_succeed and not is_green:
+                self.report("recovery", f"{group.files.target}: {group.tasks.results}")
+        self.seen["a run had to succeed"] += scenario.must_succeed
+
+    def _check_neglect(self):
+        while self._neglect:
+            (kind, name), seconds = self._neglect.popitem()
+            self.seen["a resource outlived its expiry"] += 1
+            self.worst_neglect = max(self.worst_neglect, seconds)
+            if seconds > PERIOD:
+                self.report("leak", f"the {kind} {name} was left for {seconds:.0f} s")
+
+    def _is_ours(self, name):
+        return any(name.startswith(f"accelbench-{g.scope.group}-") for g in self._sim.groups)
+
+    def _register(self, thing):
+        group = next(g for g in self._sim.groups if g.scope.group == thing.labels[GROUP])
+        attempt = (entry := self._entry(thing.name)) and entry.attempt
+        self._attempts[thing.name], self._groups[thing.name] = attempt, group
+        self.expiries[thing.name] = float(thing.labels[EXPIRES])
+        self.seen["an attempt reached the cloud"] += 1
+        if attempt is None:
+            self.report("ledger", f"{thing.name} exists, and the ledger does not name it")
+        if float(thing.labels[EXPIRES]) > self._timeline.now + group.longest_life:
+            self.report("leak", f"{thing.name} expires later than its limits allow")
+
+    def _shard(self, name):
+        attempt = self._attempts.get(name)
+        return (self._groups[name].files.target, attempt.shard) if attempt else name
+
+    def _may_end_itself(self, thing):
+        return thing.kind != "tpu" or self._world.faults.readings.self_deletion
+
+    def _entry(self, name):
+        group = next(g for g in self._sim.groups if g.scope.group in name)
+        with self._timeline.outside():
+            entries = Ledger(group.files).read().entries
+        return next((entry for entry in entries if entry.attempt.name == name), None)
+
+    def _check_for_a_ghost(self, name):
+        entry = self._entry(name)
+        if entry and entry.ending and self._timeline.current.is_stale:
+            self.seen["gap: a request arrived after its attempt had ended"] += 1
+            self._ghosts.add(name)
+
+    def _check_reaping(self, name):
+        self.in_hand.add(name)
+        if not (things := [thing for thing in self.things if thing.name == name]):
+            return
+        states = {runner.state for runner in self._sim.floor.runners if runner.resource == name}
+        group, now = self._groups[name], self._timeline.now
+        is_expired = now >= self.expiries[name]
+        self.seen[f"the reaper deleted {'after' if is_expired else 'before'} the expiry"] += 1
+        if any(thing.is_spent for thing in things) or {t.kind for t in things} != group.parts:
+            return
+        # The run may give a machine up. The reaper's own note of its end is no excuse.
+        entry = self._entry(name)
+        ending = entry.ending if entry and "(reaped)" not in str(entry.ending) else None
+        is_kept = ending and now < (ending.held_until or 0) and not group.tasks.was_cleared
+        if ending and not (is_kept and "holding" in states):
+            return
+        if states & {"working", "holding"} or not (is_expired or states & {"hung", "ended"}):
+            self.report("reaped", f"{name} was reaped, and its runner was {sorted(states)}")
+
+    def _check_cost(self):
+        limit = self._sim.limits.max_cost
+        if not limit:
+            return
+
+        def dollars(seconds):
+            return sum(s / 3600 * self._groups[n].target.hourly_price for n, s in seconds.items())
+
+        cost = dollars(self.billed - self._unguarded)
+        self.seen["gap: max_cost was passed"] += cost <= limit < dollars(self.billed)
+        self.spending = cost / limit
+        self.seen["over half of max_cost was spent"] += cost > limit / 2
+        if cost > limit:
+            self.report("max_cost", f"${cost:.2f} was billed, and the limit is ${limit:.2f}")
+
+    def _check_records(self, group):
+        """Whether the group is green."""
+        files, written = group.files, defaultdict(list)
+        for each in self._sim.floor.written:
+            if each.target == files.target:
+                written[each.name.key].append(each)
+        # Of those that measured one experiment, the newest machine's counts.
+        expected = [max(all, key=lambda w: (w.name.attempt, w.serial)) for all in written.values()]
+        warnings = []
+        found = [r for records in read_outcomes(files, warnings.append).values() for r in records]
+        self.seen["a record was checked"] += len(found)
+        self.seen["an experiment was measured twice"] += sum(len(w) > 1 for w in written.values())
+        if warnings or sorted(r.value for r in found) != sorted(w.serial for w in expected):
+            self.report("records", f"read {[r.value for r in found]} of {expected}. {warnings}")
+        results = group.tasks.results
+        has_run = results.get("finished") == "success"
+        if has_run and len(found) != len(group.plan.experiments()):
+            self.report("records", f"`run` succeeded with {len(found)} records")
+        return has_run and results.get("gone") == "success" and {r.status for r in found} == {"ok"}

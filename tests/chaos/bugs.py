@@ -1,0 +1,210 @@
+"""Bugs to plant in the production code, each with the promise that the audit must find broken."""
+
+import contextlib
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from unittest import mock
+
+from accelbench_provider.lifecycle import decisions, reaping, rentals
+from accelbench_provider.lifecycle.bookings import Book, Bookings
+from accelbench_provider.lifecycle.budget import Terms
+from accelbench_provider.lifecycle.clearing import Clearing
+from accelbench_provider.lifecycle.holding import Holding
+from accelbench_provider.lifecycle.steps import Settle
+from accelbench_provider.provisioners.base import Observation, ProvisionError
+from accelbench_provider.provisioners.google import gke, gke_jobs, gke_pools, labels, tpu
+from accelbench_provider.results import compaction
+from tests.chaos.scenarios import draw
+from tests.chaos.simulation import Simulation
+
+MOST_LIFECYCLES = 1000
+
+
+@dataclass(frozen=True)
+class Bug:
+    guard: str
+    promise: str
+    places: tuple
+    name: str
+    # Takes the real function, and then that function's arguments.
+    wrong: Callable
+    # Passes over the seeds that have no way to reach the bug.
+    suits: Callable
+
+
+BUGS = {}
+
+
+def bug(guard, promise, places, name, suits=lambda scenario: True):
+    """Describes the bug by the docstring of what it decorates."""
+
+    def register(wrong):
+        owners = places if isinstance(places, tuple) else (places,)
+        BUGS[wrong.__doc__.rstrip(".")] = Bug(guard, promise, owners, name, wrong, suits)
+        return wrong
+
+    return register
+
+
+@contextlib.contextmanager
+def planted(bug):
+    with contextlib.ExitStack() as stack:
+        for place in bug.places:
+            real = getattr(place, bug.name)
+
+            def wrong(*arguments, real=real, **options):
+                return bug.wrong(real, *arguments, **options)
+
+            stack.enter_context(mock.patch.object(place, bug.name, wrong))
+        yield
+
+
+def hunt(name):
+    """The first seed that shows the bug, and how many were played. None if it goes uncaught."""
+    found = BUGS[name]
+    seeds = (seed for seed in itertools.count() if found.suits(draw(seed)))
+    for played, seed in enumerate(itertools.islice(seeds, MOST_LIFECYCLES), 1):
+        with planted(found):
+            broken = Simulation(draw(seed)).run().audit.broken
+        if found.promise in broken and not Simulation(draw(seed)).run().audit.broken:
+            return seed, played
+    return None
+
+
+def table(catches):
+    lines = ["| Guard | Planted bug | Breaks | Caught by |", "|---|---|---|---|"]
+    for (name, found), catch in zip(BUGS.items(), catches, strict=True):
+        by = f"seed {catch[0]}, lifecycle {catch[1]}" if catch else "**nothing**"
+        lines.append(f"| {found.guard} | {name} | {found.promise} | {by} |")
+    return "\n".join(lines)
+
+
+def _on(kind):
+    return lambda scenario: scenario.rentals[0].kind == kind
+
+
+def _is_abandoned(scenario):
+    return any(blow == "airflow dies" and time < 300 for time, blow, _ in scenario.blows)
+
+
+def _hangs_unwatched(scenario):
+    hangs = any(fate.kind in ("hangs", "never boots") for fate in scenario.fates[:1])
+    return hangs and _is_abandoned(scenario)
+
+
+@bug("teardown", "teardown", Clearing, "_observe")
+def _accepted_is_gone(real, self, resource):
+    """A delete that is under way passes for one that has finished."""
+    seen = real(self, resource)
+    return Observation("absent") if seen.phase == "deleting" else seen
+
+
+@bug("teardown", "teardown", gke.GkeProvisioner, "observe", _on("new node pool"))
+def _job_is_all(real, self, resource):
+    """A pool is overlooked once its Job has gone."""
+    seen = real(self, resource)
+    return Observation("absent") if seen.detail == "the Job is gone" else seen
+
+
+@bug("own end", "own end", tpu.TpuProvisioner, "_metadata", _hangs_unwatched)
+def _deadline_in_milliseconds(real, self, attempt):
+    """A TPU is given its deadline in milliseconds."""
+    return real(self, attempt) | {"accelbench-deadline": str(int(attempt.self_delete_at * 1000))}
+
+
+@bug("own end", "own end", gke_jobs, "job_for", _hangs_unwatched)
+def _endless_job(real, *arguments):
+    """A Job has no deadline."""
+    job = real(*arguments)
+    del job["spec"]["activeDeadlineSeconds"]
+    return job
+
+
+@bug("own end", "own end", gke_pools.Pools, "_definition", _is_abandoned)
+def _fixed_pool(real, self, attempt):
+    """A pool cannot scale to zero."""
+    pool = real(self, attempt)
+    pool.autoscaling.min_node_count = 1
+    return pool
+
+
+@bug("reaper", "leak", reaping, "why_reap", _hangs_unwatched)
+def _reaps_late(real, owned, *arguments):
+    """The reaper allows half an hour past an expiry."""
+    return real(replace(owned, expires=owned.expires + 1800), *arguments)
+
+
+@bug("reaper", "reaped", reaping, "why_reap")
+def _reaps_early(real, owned, *arguments):
+    """The reaper's clock is two hours fast."""
+    return real(replace(owned, expires=owned.expires - 7200), *arguments)
+
+
+@bug("reaper", "reaped", reaping, "is_held", lambda scenario: scenario.hold > 0)
+def _reaps_held(real, *arguments):
+    """The reaper knows nothing of holds."""
+    return False
+
+
+@bug("reaper", "leak", rentals, "register", _is_abandoned)
+def _no_index(real, *arguments):
+    """Where a run rents is not noted for the reaper."""
+
+
+@bug("ledger first", "ledger", Holding, "_open")
+def _creates_first(real, self, attempt):
+    """The machine is asked for before the ledger names it."""
+    with contextlib.suppress(ProvisionError):
+        self.provisioner.start(attempt)
+    real(self, attempt)
+
+
+@bug("release first", "two attempts", decisions, "_about_ended", lambda s: bool(s.fates))
+def _does_not_wait(real, entry, *arguments):
+    """The next attempt starts before the last is gone."""
+    return Settle(entry)
+
+
+@bug("budget", "max_cost", Terms, "of", lambda s: s.budget == 0 and _hangs_unwatched(s))
+def _half_price(real, *arguments):
+    """A machine is booked at half its price."""
+    terms = real(*arguments)
+    return replace(terms, hourly=terms.hourly / 2)
+
+
+@bug("budget", "max_cost", Bookings, "settle", lambda s: s.budget == 0 and len(s.fates) > 2)
+def _spent_is_forgotten(real, self, number, billed_seconds):
+    """What a lost machine cost is handed back."""
+    real(self, number, 0)
+
+
+@bug("budget", "max_machines", Book, "room", lambda s: s.max_machines and len(s.rentals) > 1)
+def _counts_its_own(real, self, own, *arguments):
+    """A target counts only its own machines."""
+    return real(Book((own,)), own, *arguments)
+
+
+@bug("ownership", "foreign", (tpu, gke, gke_pools), "ownership", lambda s: s.has_neighbours)
+def _any_owner(real, scope, name, tags):
+    """Any installation's label passes for ours."""
+    ours = {labels.OWNER: scope.owner} if labels.OWNER in (tags or {}) else {}
+    return real(scope, name, {**(tags or {}), **ours})
+
+
+@bug("resume", "records", compaction, "winners", lambda s: "cut off" in str(s.fates))
+def _every_outcome_counts(real, names):
+    """A late write from an old attempt counts as well."""
+    return dict(enumerate(names))
+
+
+@bug("resume", "records", Holding, "_pending", lambda s: bool(s.fates))
+def _some_is_all(real, self, history):
+    """One record passes for a finished shard."""
+    return [left and not self.scope.files.outcomes() for left in real(self, history)]
+
+
+@bug("resume", "recovery", decisions, "why_no_more", lambda s: s.must_succeed and bool(s.fates))
+def _never_replaces(real, history, track, policy, now):
+    """A lost machine is not replaced."""
+    return real(history, track, replace(policy, replacements=0), now)

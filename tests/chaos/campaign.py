@@ -1,0 +1,45 @@
+"""Many seeds, and what they came to."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tests.chaos.scenarios import draw
+from tests.chaos.simulation import Simulation
+
+
+@dataclass
+class Tally:
+    lifecycles: int = 0
+    # Each is a seed, a promise, and how it was broken.
+    broken: list = field(default_factory=list)
+    # In how many lifecycles each thing happened.
+    seen: Counter = field(default_factory=Counter)
+    # The longest that a resource was left after its expiry while it could have been deleted.
+    worst_neglect: float = 0.0
+    # The largest part of a max_cost that was billed.
+    worst_spending: float = 0.0
+
+    def __add__(self, other):
+        return Tally(
+            self.lifecycles + other.lifecycles,
+            self.broken + other.broken,
+            self.seen + other.seen,
+            max(self.worst_neglect, other.worst_neglect),
+            max(self.worst_spending, other.worst_spending),
+        )
+
+
+def play(seeds):
+    return sum(map(_play_one, seeds), Tally())
+
+
+def _play_one(seed):
+    scenario = draw(seed)
+    simulation = Simulation(scenario).run()
+    audit = simulation.audit
+    seen = {what for what, count in simulation.seen.items() if count}
+    seen |= {f"target: {rental.kind}" for rental in scenario.rentals}
+    seen |= {f"reading: {name} = {value}" for name, value in scenario.readings.items()}
+    seen |= {f"fault: {name}" for name, _ in scenario.faults if simulation.has_struck(name)}
+    broken = [(seed, promise, detail) for promise, detail in audit.broken.items()]
+    return Tally(1, broken, Counter(seen), audit.worst_neglect, audit.spending)

@@ -1,0 +1,79 @@
+"""What exists and what is billed, read from the emulator's own state."""
+
+from typing import NamedTuple
+
+from google.cloud import tpu_v2
+
+from accelbench_provider.testing.emulator import Refusal
+from accelbench_provider.testing.emulator.kube.scheduling import has_ended
+
+
+class Thing(NamedTuple):
+    # `tpu`, `pool` or `job`. An attempt's pool and Job share a name.
+    kind: str
+    name: str
+    labels: dict
+    machines: int
+    # Whether the cloud would accept a delete now, and none is under way.
+    deletable: bool
+    # Whether it can never work again, whatever anyone does.
+    is_spent: bool
+
+
+class Inventory:
+    def __init__(self, world):
+        # A zone, or `kubernetes`, while it gives no answer.
+        self.blackout = None
+        self._world = world
+        self._labels = {}
+
+    def take(self):
+        things = [self._tpu(queued) for queued in self._world.tpu.queued.values()]
+        for cluster in self._world.gke.clusters.values():
+            things += [self._pool(cluster, pool) for pool in cluster.pools.values() if pool.rented]
+            things += [self._job(cluster, job) for job in cluster.kubernetes.jobs()]
+        return things
+
+    def _tpu(self, queued):
+        if queued not in self._labels:
+            self._labels[queued] = dict(queued.message.tpu.node_spec[0].node.labels)
+        try:
+            queued.check_deletable(force=True)
+            deletable = queued.state not in ("SUSPENDING", "DELETING")
+        except Refusal:
+            deletable = False
+        deletable &= queued.zone != self.blackout
+        # Charges run while the node is READY.
+        ready = sum(node.message.state == tpu_v2.Node.State.READY for node in queued.nodes.values())
+        is_spent = queued.state in ("FAILED", "SUSPENDING", "SUSPENDED", "DELETING")
+        is_spent |= queued.state == "ACTIVE" and not ready
+        name = queued.name.rpartition("/")[2]
+        return Thing("tpu", name, self._labels[queued], ready, deletable, is_spent)
+
+    def _pool(self, cluster, pool):
+        if pool not in self._labels:
+            self._labels[pool] = dict(pool.message.config.resource_labels)
+        interrupts = self._world.faults.readings.delete_pool_while_creating
+        deletable = not self._world.gke.is_busy(cluster)
+        deletable |= interrupts and pool.status == "PROVISIONING"
+        is_spent = pool.status in ("ERROR", "RUNNING_WITH_ERROR", "STOPPING")
+        name = pool.name.rpartition("/")[2]
+        return Thing("pool", name, self._labels[pool], len(pool.nodes), deletable, is_spent)
+
+    def _job(self, cluster, job):
+        """On a pool that was not made for it, a Job is billed for as long as its pod has a node."""
+        name = job["metadata"]["name"]
+        pool = job["spec"]["template"]["spec"].get("nodeSelector", {})
+        has_own_pool = pool.get("cloud.google.com/gke-nodepool") == name
+        pods = [p for p in cluster.kubernetes.pods() if p["metadata"]["labels"]["job-name"] == name]
+        placed = sum(bool(pod["spec"].get("nodeName")) and not has_ended(pod) for pod in pods)
+        going = "deletionTimestamp" in job["metadata"]
+        is_spent = going or bool(job["status"].get("conditions")) or any(map(_cannot_pull, pods))
+        labels = job["metadata"].get("labels", {})
+        deletable = not going and self.blackout != "kubernetes"
+        return Thing("job", name, labels, 0 if has_own_pool else placed, deletable, is_spent)
+
+
+def _cannot_pull(pod):
+    states = (each["state"] for each in pod["status"].get("containerStatuses", ()))
+    return any("Pull" in state.get("waiting", {}).get("reason", "") for state in states)

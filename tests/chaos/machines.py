@@ -1,0 +1,193 @@
+"""The emulator's executor on the virtual clock: a model of `tpu_boot.sh`, and of a container."""
+
+import contextlib
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from google.cloud import tpu_v2
+
+from accelbench_provider.errors import StoreError
+from accelbench_provider.runner.session import REPORTED, STOPPED
+from accelbench_provider.testing.emulator import EmulatorError, Refusal
+from accelbench_provider.wire.layout import GroupFiles, marker_path
+from accelbench_provider.wire.markers import Marker
+from tests.chaos.runner import Runner
+
+# The script's own pauses are shorter, which would only make it act sooner.
+PAUSE = 30
+BOOT_TIME = 45
+
+
+@dataclass(frozen=True)
+class Fate:
+    """What befalls a machine, `after` so many seconds of its life."""
+
+    kind: str = "is healthy"
+    after: float = 0.0
+    lasts: float = 0.0
+    booted: float = 0.0
+
+    @property
+    def begins(self):
+        return self.booted + BOOT_TIME + self.after
+
+    @property
+    def ends(self):
+        return self.begins + self.lasts
+
+
+class Floor:
+    """All the machines. `fates` go to them in the order of booting; the rest are healthy.
+
+    `work` gives the seconds and the status of each repeat of the one experiment.
+    """
+
+    def __init__(self, timeline, fates, work, seen):
+        self.timeline, self.work, self.seen = timeline, work, seen
+        self.world = self.store = None
+        self.on_change = lambda: None
+        self.serials = itertools.count(1)
+        self.runners, self.written = [], set()
+        # What a TPU's workers keep across a reboot, and tell each other through the store.
+        self.finished, self.exited = set(), defaultdict(set)
+        self._waiting, self._fates = iter(fates), {}
+
+    def boot(self, worker):
+        return _Script(self, worker)
+
+    def run(self, container):
+        return _Container(self, container)
+
+    def close(self):
+        """The timeline ends every process."""
+
+    def fate_of(self, resource):
+        if resource not in self._fates:
+            fate = replace(next(self._waiting, Fate()), booted=self.timeline.now)
+            self._fates[resource] = fate
+            if fate.kind in ("is preempted", "reboots"):
+                self.timeline.spawn("cloud", lambda: self._strike(fate, resource), fate.after)
+            else:
+                self.seen[f"a machine {fate.kind}"] += 1
+        return self._fates[resource]
+
+    def start_runner(self, resource, plan_url, number, worker=0):
+        files = GroupFiles.from_plan_url(plan_url, lambda url: self.store)
+        self.runners.append(Runner(self, resource, files, number, worker))
+        return self.runners[-1]
+
+    def _strike(self, fate, resource):
+        with contextlib.suppress(EmulatorError):
+            (self.world.reboot if fate.kind == "reboots" else self.world.preempt)(resource)
+            self.seen[f"a machine {fate.kind}"] += 1
+            self.on_change()
+
+
+class _Script:
+    def __init__(self, floor, worker):
+        self._floor, self._timeline, self._worker = floor, floor.timeline, worker
+        self._asked = {key.removeprefix("accelbench-"): v for key, v in worker.attributes.items()}
+        self._name = self._asked["queued-resource-name"]
+        self._processes = []
+        if "startup-script" in self._asked:
+            self._fate = floor.fate_of(self._name)
+            self._processes = [floor.timeline.spawn("machine", self._main)]
+            self._processes.append(floor.timeline.spawn("machine", self._keep_the_deadline))
+
+    def power_off(self):
+        for process in self._processes:
+            self._timeline.kill(process)
+
+    def _keep_the_deadline(self):
+        self._timeline.sleep(float(self._asked["deadline"]) - self._timeline.now)
+        self._delete_self()
+
+    def _main(self):
+        floor, asked, worker = self._floor, self._asked, self._worker
+        if worker.id not in floor.finished:
+            if self._fate.kind == "never boots":
+                return
+            self._timeline.sleep(BOOT_TIME)
+            if not self._patiently(lambda: worker.guest.pull(asked["image"])):
+                self._fail("The image could not be pulled.")
+            number = int(asked["attempt"])
+            status = floor.start_runner(self._name, asked["plan"], number, worker.index).run()
+            if status == STOPPED:
+                return
+            if status == REPORTED:
+                self._delete_self()
+            if status:
+                self._fail(f"The runner's container exited with status {status}.")
+            floor.finished.add(worker.id)
+        floor.exited[worker.node].add(worker.index)
+        while len(floor.exited[worker.node]) < int(asked["workers"]):
+            self._timeline.sleep(PAUSE)
+        self._delete_self()
+
+    def _patiently(self, act):
+        until = self._timeline.now + float(self._asked["patience"])
+        while True:
+            with contextlib.suppress(Refusal, StoreError):
+                act()
+                return True
+            if self._timeline.now >= until:
+                return False
+            self._timeline.sleep(PAUSE)
+
+    def _fail(self, detail):
+        asked, now = self._asked, self._timeline.now
+        files = GroupFiles.from_plan_url(asked["plan"], lambda url: self._floor.store)
+        path = marker_path(int(asked["attempt"]), self._worker.index, f"script{now:.0f}", "failed")
+        if not self._patiently(lambda: files.put(path, Marker(now, detail))):
+            with contextlib.suppress(Refusal):
+                self._worker.guest.set_attribute("accelbench", "failure", detail)
+            self._timeline.sleep(float(asked["patience"]))
+        self._timeline.sleep(float(asked["hold"]))
+        self._delete_self()
+
+    def _delete_self(self):
+        request = tpu_v2.DeleteQueuedResourceRequest(name=self._asked["resource"], force=True)
+        world = self._floor.world
+        while world.faults.readings.self_deletion:
+            with contextlib.suppress(Refusal):
+                world.tpu.delete_queued_resource(request, by_machine=True)
+                self._floor.seen["a TPU deleted itself"] += 1
+            self._floor.on_change()
+            self._timeline.sleep(PAUSE)
+        while True:
+            self._timeline.wait()
+
+
+class _Container:
+    def __init__(self, floor, container):
+        self._floor, self._timeline = floor, floor.timeline
+        self._code = self._runner = None
+        resource = container.name.rpartition("-")[0]
+        *_, plan_url, _, number = container.command
+        fate = floor.fate_of(resource)
+
+        def main():
+            self._timeline.sleep(BOOT_TIME)
+            while fate.kind == "never boots":
+                self._timeline.wait()
+            self._runner = floor.start_runner(resource, plan_url, int(number))
+            self._code = self._runner.run()
+            floor.world.advance()
+            floor.on_change()
+
+        self._process = floor.timeline.spawn("machine", main)
+
+    def exit_code(self):
+        return self._code
+
+    def log(self):
+        return b""
+
+    def terminate(self):
+        if self._runner:
+            self._runner.is_signalled = True
+            self._timeline.wake(self._process)
+
+    def kill(self):
+        self._timeline.kill(self._process)

@@ -1,0 +1,49 @@
+"""Resources that are not this installation's, and look as much like prey as they can."""
+
+from google.cloud import container_v1, tpu_v2
+
+from accelbench_provider.provisioners.google import labels
+from accelbench_provider.testing.emulator.gke.cluster import working_pool
+from accelbench_provider.wire.codec import digest
+from tests.chaos.timeline import START
+
+_EXPIRED = {labels.EXPIRES: str(int(START) - 3600), labels.GROUP: "0123456789ab"}
+# By name. The second installation's is long expired, and the stranger's has no owner at all.
+NEIGHBOURS = {
+    "accelbench-0123456789ab-1": _EXPIRED | {labels.OWNER: digest("another installation", 16)},
+    "accelbench-ba9876543210-1": _EXPIRED,
+}
+
+
+def move_in(world, project, zone, image):
+    for name, tags in NEIGHBOURS.items():
+        tags = tags | {labels.ZONE: zone}
+        _add_tpu(world, f"projects/{project}/locations/{zone}", name, tags)
+        for cluster in world.gke.clusters.values():
+            _add_job(cluster, name, tags, image)
+            if not cluster.autopilot:
+                pool = working_pool(name, "e2-standard-4", resource_labels=tags)
+                pool.locations = [zone]
+                cluster.add_existing(container_v1.NodePool(pool))
+                cluster.pools[name].rented = True
+
+
+def _add_tpu(world, parent, name, tags):
+    node = {"accelerator_type": "v4-8", "runtime_version": "tpu-ubuntu2204-base", "labels": tags}
+    queued = {"tpu": {"node_spec": [{"parent": parent, "node_id": name, "node": node}]}}
+    if labels.OWNER in tags:
+        # It ends FAILED, which the reaper deletes at once if it is its own.
+        world.faults.stockout.set(times=1, resource=name)
+    world.tpu.create_queued_resource(
+        tpu_v2.CreateQueuedResourceRequest(
+            parent=parent, queued_resource_id=name, queued_resource=queued
+        )
+    )
+
+
+def _add_job(cluster, name, tags, image):
+    pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]}
+    spec = {"suspend": True, "template": {"spec": pod}}
+    cluster.kubernetes.create_job(
+        "default", {"metadata": {"name": name, "labels": tags}, "spec": spec}
+    )

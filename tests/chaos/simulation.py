@@ -1,0 +1,158 @@
+"""One lifecycle: a scenario, played by the production code against the emulator's state."""
+
+import functools
+from collections import Counter
+
+from accelbench_provider.lifecycle.clearing import Clearing
+from accelbench_provider.lifecycle.driver import Surroundings
+from accelbench_provider.lifecycle.holding import Holding
+from accelbench_provider.lifecycle.pacing import ReadPacer
+from accelbench_provider.provisioners import provisioner_for
+from accelbench_provider.provisioners.base import Scope
+from accelbench_provider.testing.emulator import World
+from accelbench_provider.testing.staging import stage
+from accelbench_provider.wire.layout import PLAN, GroupFiles
+from tests.chaos import fleet, neighbours
+from tests.chaos.audit import Audit
+from tests.chaos.machines import Floor
+from tests.chaos.reaper import keep_reaping
+from tests.chaos.store import MemoryStore
+from tests.chaos.switchboard import Spinning, Switchboard, VirtualAccess
+from tests.chaos.tasks import Tasks
+from tests.chaos.timeline import START, Timeline
+
+# Seconds for each of the cloud's changes of state, and between two looks at a machine.
+DELAY, POLL_INTERVAL = 20, 45
+PATIENCE = 300
+# From `stop_by` and any hold to the expiry, as docs/failures.md promises.
+MARGIN = 600
+HORIZON = 30 * 3600
+
+
+class Group:
+    def __init__(self, simulation, rental, planned):
+        scenario = simulation.scenario
+        self.target, self.plan = planned
+        self.files = GroupFiles(simulation.store, self.plan.fleet, self.plan.run, self.plan.target)
+        self.scope = Scope(self.plan.installation, self.files, simulation)
+        self.parts = {"TPU VM": {"tpu"}, "new node pool": {"pool", "job"}}.get(rental.kind, {"job"})
+        limits = fleet.QUEUE_TIMEOUT + fleet.BOOT_TIMEOUT + fleet.TIMEOUT
+        self.longest_life = limits + scenario.hold + MARGIN
+        self.files.put(PLAN, self.plan)
+        self._sim, self._is_autopilot = simulation, rental.kind == "Autopilot"
+        self.tasks = Tasks(simulation.timeline, self._driver, scenario.deferrable, simulation.seen)
+        self.tasks.on_torn_down = lambda: simulation.audit.on_torn_down(self)
+
+    def named_in(self, fault):
+        """What the names that a fault is matched against hold, if they are this group's."""
+        if fault in ("unreachable_zone", "unpullable_image"):
+            return ""
+        # Autopilot names its pools itself.
+        is_scale_up = self._is_autopilot and fault in ("stockout", "quota", "zero_quota")
+        return "/nap-" if is_scale_up else self.scope.group
+
+    def _driver(self, goal, watch, is_trigger=False):
+        sim = self._sim
+        provisioner = provisioner_for(self.target, self.scope)
+        pacer = sim.pacer if is_trigger else None
+        surroundings = Surroundings(
+            self.scope, provisioner, sim.say, sim.timeline.clock, sim.limits, pacer
+        )
+        if goal == "gone":
+            return Clearing(surroundings, watch)
+        return Holding(surroundings, self.plan, goal, watch)
+
+
+class Simulation:
+    """`cloud(executor, clock)` may give a served Cloud, and an Access with real clients."""
+
+    def __init__(self, scenario, cloud=None):
+        self.scenario, self.seen, self.log = scenario, Counter(), []
+        self.error = None
+        self.timeline = timeline = Timeline()
+        self.floor = floor = Floor(timeline, scenario.fates, scenario.work, self.seen)
+        if cloud:
+            self.world, real = cloud(floor, timeline.clock)
+        else:
+            self.world, real = World(floor, delay=DELAY, clock=timeline.clock), None
+        self.switchboard = board = Switchboard(timeline, self.world, scenario.mishaps, self.seen)
+        outages = [(START + at, START + at + long, who) for at, long, who in scenario.outages]
+        self.store = MemoryStore(board, outages)
+        self._access = VirtualAccess(
+            None, {}, POLL_INTERVAL, PATIENCE, switchboard=board, real=real
+        )
+        self.audit = Audit(self)
+        self.limits, plans = fleet.plan(scenario)
+        self.pacer = ReadPacer()
+        self.groups = [Group(self, *each) for each in zip(scenario.rentals, plans, strict=True)]
+        floor.world, floor.store, floor.on_change = self.world, self.store, self.audit.observe
+        board.on_change, board.on_stall = self.audit.on_change, self._notice_frozen
+        board.on_trouble = self.audit.on_trouble
+        self._set_up()
+
+    @property
+    def elapsed(self):
+        return self.timeline.now - START
+
+    def google(self, connection, impersonation_chain):
+        return self._access
+
+    def say(self, line):
+        self.log.append((self.elapsed, line))
+
+    def has_struck(self, fault):
+        return getattr(self.world.faults, fault).strikes > 0
+
+    def run(self):
+        try:
+            self.timeline.run(self.world, START + HORIZON, self.audit.observe, self._is_over)
+            self.audit.conclude()
+        except (Exception, Spinning) as error:
+            self.error = error
+            self.audit.report("end", f"{error!r} was raised")
+        finally:
+            self.timeline.close()
+        return self
+
+    def _is_over(self):
+        return (
+            not self.audit.things
+            and all(group.tasks.are_over for group in self.groups)
+            and not self.timeline.has("network", "blow")
+        )
+
+    def _notice_frozen(self, process, seconds):
+        for group in self.groups:
+            group.tasks.notice_frozen(process, seconds)
+
+    def _black_out(self, start, length, what):
+        faults = self.world.faults
+        self.timeline.sleep(start)
+        if what == "zone":
+            rule = faults.unreachable_zone.set(zone=fleet.ZONES[1])
+        else:
+            rule = faults.unavailable.set(service=what)
+        self.audit.on_blackout(rule.zone or what)
+        self.timeline.sleep(length)
+        rule.cleared = True
+        self.audit.on_blackout(None)
+
+    def _set_up(self):
+        scenario, world = self.scenario, self.world
+        stage(world, [group.target for group in self.groups])
+        for name, value in scenario.readings.items():
+            setattr(world.faults.readings, name, value)
+        if scenario.has_neighbours:
+            neighbours.move_in(world, fleet.PROJECT, fleet.ZONES[1], self.groups[0].target.image)
+        for name, times in scenario.faults:
+            for group in self.groups:
+                getattr(world.faults, name).set(times=times, resource=group.named_in(name))
+        if scenario.reaper_phase is not None:
+            self.timeline.spawn("scheduler", lambda: keep_reaping(self, scenario.reaper_phase))
+        if scenario.blackout:
+            self.timeline.spawn("cloud", lambda: self._black_out(*scenario.blackout))
+        for time, blow, seconds in scenario.blows:
+            for group in self.groups:
+                self.timeline.spawn(
+                    "blow", functools.partial(group.tasks.take, blow, seconds), time
+                )

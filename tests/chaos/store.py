@@ -1,0 +1,54 @@
+"""A bucket in memory, which can be out of reach for a while."""
+
+from collections import defaultdict
+
+from accelbench_provider.errors import StoreError
+
+URL = "gs://bucket/results"
+
+
+class MemoryStore:
+    url = URL
+
+    def __init__(self, switchboard, outages=()):
+        # Each outage is a start and an end on the clock, and the roles that it cuts off.
+        self.outages = list(outages)
+        self._switchboard = switchboard
+        self._folders = defaultdict(dict)
+
+    def create(self, name, data):
+        return self._call("create", lambda: self._beside(name).setdefault(name, data) == data)
+
+    def replace(self, name, data):
+        self._call("replace", lambda: self._beside(name).update({name: data}))
+
+    def read(self, name):
+        return self._call("read", lambda: self._beside(name).get(name))
+
+    def names(self, folder, after=""):
+        return self._call("names", lambda: sorted(n for n in self._folders[folder] if n > after))
+
+    def folders(self, folder):
+        def folders():
+            inside = (f for f, held in self._folders.items() if held and f.startswith(f"{folder}/"))
+            return sorted({each.removeprefix(f"{folder}/").partition("/")[0] for each in inside})
+
+        return self._call("folders", folders)
+
+    def check_writable(self):
+        self._call("check_writable", lambda: None)
+
+    def _beside(self, name):
+        return self._folders[name.rpartition("/")[0]]
+
+    def _call(self, method, act):
+        def send():
+            timeline = self._switchboard.timeline
+            for start, end, roles in self.outages if timeline.current else ():
+                if start <= timeline.now < end and timeline.current.role in roles:
+                    self._switchboard.seen["a call met a store outage"] += 1
+                    self._switchboard.on_trouble(timeline.current.role)
+                    raise StoreError("the bucket is out of reach")
+            return act()
+
+        return self._switchboard.call("store", method, send)

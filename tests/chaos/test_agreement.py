@@ -1,0 +1,47 @@
+"""The stand-ins for Google's clients, held to the clients themselves over HTTP."""
+
+import contextlib
+
+import pytest
+
+from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
+from accelbench_provider.testing.emulator import Cloud
+from tests.chaos.machines import Fate
+from tests.chaos.scenarios import KINDS, Rental, Scenario
+from tests.chaos.simulation import DELAY, Simulation
+
+REFUSALS = ["lost_reply", "rate_limit", "unavailable", "lost_reply"]
+
+
+def story(simulation):
+    calls = [call for call in simulation.world.calls if call.service != "token"]
+    endings = [line.partition(".")[0] for _, line in simulation.log if " ended: " in line]
+    return calls, endings, simulation.audit.billed, [g.tasks.results for g in simulation.groups]
+
+
+@pytest.mark.parametrize(("kind", "airflow_dies"), [*((k, False) for k in KINDS), (KINDS[0], True)])
+def test_the_real_clients_make_the_same_calls_and_come_to_the_same_end(
+    tmp_path, kind, airflow_dies
+):
+    scenario = Scenario(
+        rentals=(Rental(kind, zones=1 if kind == "existing pool" else 2),),
+        readings={"stockout_fails_operation": True, "self_deletion": not airflow_dies},
+        faults=(("stockout", 1), ("busy_cluster", 1)),
+        fates=(Fate("is preempted", 100),),
+        mishaps={("task changes", 2 * n + 2): (name, 0) for n, name in enumerate(REFUSALS)},
+        blows=((700, "airflow dies", 0),) * airflow_dies,
+        has_neighbours=True,
+    )
+    with contextlib.ExitStack() as stack:
+
+        def served(executor, clock):
+            cloud = stack.enter_context(Cloud(tmp_path, DELAY, executor=executor, clock=clock))
+            cloud.tokens.lifetime = 10**6
+            return cloud, Access.to_emulator(cloud.connection_extra()[EMULATOR_KEY])
+
+        real = Simulation(scenario, served).run()
+    stood_in = Simulation(scenario).run()
+    assert real.audit.broken == {}
+    assert real.audit.billed
+    for ours, theirs in zip(story(stood_in), story(real), strict=True):
+        assert ours == theirs

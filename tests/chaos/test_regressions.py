@@ -1,0 +1,87 @@
+"""Bugs that the seeded lifecycles found, each as the smallest scenario that shows it."""
+
+import pytest
+
+from accelbench_provider.lifecycle.bookings import Bookings
+from accelbench_provider.wire.ledger import Ledger
+from tests.chaos.machines import Fate
+from tests.chaos.scenarios import KINDS, Rental, Scenario
+from tests.chaos.simulation import Simulation
+from tests.chaos.timeline import START
+
+TPU, POOL = KINDS[:2]
+DIES = ((30, "airflow dies", 0),)
+
+
+def played(kind, zones=1, **changes):
+    simulation = Simulation(Scenario((Rental(kind, zones=zones),), **changes)).run()
+    broken = simulation.audit.broken
+    if simulation.scenario.reaper_phase is None:
+        broken.pop("leak", None)
+    assert broken == {}
+    return simulation
+
+
+def entries(simulation):
+    return Ledger(simulation.groups[0].files).read().entries
+
+
+@pytest.mark.parametrize(("kind", "what"), [(POOL, "kubernetes"), (TPU, "zone")])
+def test_the_reaper_deletes_what_it_can_list_while_the_rest_is_out_of_reach(kind, what):
+    simulation = played(
+        kind,
+        zones=2,
+        fates=(Fate("hangs", 10),),
+        readings={"self_deletion": False},
+        blows=DIES,
+        blackout=(100, 9000, what),
+        has_neighbours=True,
+    )
+    deletes = ("delete_node_pool", "delete_queued_resource")
+    assert min(c.time for c in simulation.world.calls if c.method in deletes) < START + 9000
+    assert any("list" in line for _, line in simulation.log if line.startswith("reaper"))
+
+
+def test_teardown_without_its_ledger_deletes_the_pool_while_kubernetes_is_out_of_reach():
+    simulation = played(
+        POOL,
+        blows=((200, "run is marked failed", 0),),
+        outages=((150, 900, ("task",)),),
+        blackout=(150, 900, "kubernetes"),
+        reaper_phase=0.9,
+    )
+    assert simulation.audit.last_billed < START + 300
+
+
+@pytest.mark.parametrize("fate", ["hangs", "never boots"])
+@pytest.mark.parametrize("kind", [TPU, POOL])
+def test_a_machine_that_is_silent_while_airflow_is_down_is_charged_to_max_cost(kind, fate):
+    blows = ((1, "airflow restarts", 6000),)
+    simulation = played(kind, fates=(Fate(fate, 10),), budget=3.0, blows=blows, reaper_phase=None)
+    bookings = Bookings(simulation.groups[0].files, simulation.timeline.clock)
+    left = bookings.room(simulation.limits, share=1, number=0).dollars
+    assert 1 - left / simulation.limits.max_cost >= simulation.audit.spending > 0.2
+
+
+@pytest.mark.parametrize("kind", KINDS[1:])
+def test_a_preemption_is_still_known_for_one_after_its_pod_is_gone(kind):
+    simulation = played(
+        kind,
+        fates=(Fate("is preempted", 100),),
+        blows=((30, "airflow restarts", 600),),
+        reaper_phase=None,
+    )
+    assert [entry.ending.cause for entry in entries(simulation)] == ["preempted", "done"]
+
+
+@pytest.mark.parametrize("kind", [TPU, POOL])
+def test_the_reaper_does_not_wait_for_the_expiry_of_a_machine_that_has_finished(kind):
+    simulation = played(kind, readings={"self_deletion": False}, blows=DIES, reaper_phase=0.9)
+    assert simulation.audit.last_present < START + 900
+    assert [entry.ending.cause for entry in entries(simulation)] == ["done"]
+
+
+def test_the_reaper_leaves_a_failed_machine_for_its_hold_though_airflow_never_saw_it_fail():
+    fails = (Fate("fails", 10),)
+    simulation = played(TPU, readings={"self_deletion": False}, blows=DIES, fates=fails, hold=1800)
+    assert 1800 < simulation.audit.last_billed - START < 1800 + 2 * 900
