@@ -85,3 +85,14 @@ def test_the_reaper_leaves_a_failed_machine_for_its_hold_though_airflow_never_sa
     fails = (Fate("fails", 10),)
     simulation = played(TPU, readings={"self_deletion": False}, blows=DIES, fates=fails, hold=1800)
     assert 1800 < simulation.audit.last_billed - START < 1800 + 2 * 900
+
+
+@pytest.mark.parametrize("kind", [TPU, POOL])
+def test_a_reaper_that_cannot_note_a_preemption_leaves_the_proof_for_the_run(kind):
+    simulation = played(
+        kind,
+        fates=(Fate("is preempted", 100),),
+        outages=((60, 900, ("task", "reaper")),),
+        reaper_knows_targets=True,
+    )
+    assert [entry.ending.cause for entry in entries(simulation)] == ["preempted", "done"]

@@ -142,7 +142,7 @@ class Reaper:
     def _examine(
         self, provisioner: Provisioner, owned: Owned, dry_run: bool, held: bool, reaping: Reaping
     ) -> Catch | None:
-        files, history = None, History()
+        files, history, is_blind = None, History(), False
         try:
             if files := rentals.group_files(self.store, owned.group):
                 history = Ledger(files).read()
@@ -152,13 +152,16 @@ class Reaper:
                     target, Scope(self.installation, files, self.credentials)
                 )
         except AccelbenchError as error:
-            files, history = None, History()
+            files, history, is_blind = None, History(), True
             reaping.problems.append(f"{owned.resource.name}: {error}")
         entry = _entry_of(history, owned)
         try:
             machine = provisioner.observe(owned.resource)
         except ProvisionError as error:
             machine = Observation("unknown", str(error))
+        if is_blind and machine.cause == "preempted" and self.clock() < owned.expires:
+            # It is the only proof of the preemption, which its run would else take for a death.
+            return None
         if held:
             history = replace(history, notes=frozenset({"cancelled"}))
         why = why_reap(owned, machine, entry, history, self.clock())
