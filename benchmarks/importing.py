@@ -46,6 +46,17 @@ def _metric_line(n: int, value: float) -> dict[str, Any]:
     }
 
 
+def _xla(n: int, value: float) -> dict[str, Any]:
+    steps = [value * (1 + step / 97) for step in range(5)]
+    experiment = {"accelerator": "cuda", "xla": None, "dynamo": None, "test": "eval"}
+    return {
+        "model": {"suite_name": "torchbench", "model_name": f"model_{n % 1000}"},
+        "experiment": experiment | {"batch_size": 8},
+        "metrics": {"total_time": steps, "per_iter_time": steps},
+        "timestamp": 1_760_000_000 + n // 1000 * 86_400,
+    }
+
+
 def _pytest(n: int, value: float) -> dict[str, Any]:
     data = [value * (1 + step / 97) for step in range(5)]
     stats = {"min": data[0], "max": data[4], "median": data[2], "rounds": 5, "data": data}
@@ -63,6 +74,7 @@ FORMATS: dict[str, tuple[Callable[[int, float], Any], Callable[[list[Any]], Any]
     "name/unit/value": (_flat, list),
     "PyTorch v3": (_v3, list),
     "pytest-benchmark": (_pytest, lambda rows: {"benchmarks": rows}),
+    "pytorch/xla": (_xla, list),
     "metric lines": (_metric_line, list),
     "TorchBench": (_flat, _torchbench),
 }

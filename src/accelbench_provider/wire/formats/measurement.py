@@ -20,6 +20,16 @@ def is_constant(column: list[Any]) -> bool:
     return column[0] == column[-1] and column.count(column[0]) == len(column)
 
 
+def values_and_samples(cells: list[Any]) -> Columns:
+    """For formats that may have a list of samples in a value's place."""
+    if list not in set(map(type, cells)):
+        return {"value": cells}
+    return {
+        "value": [None if type(cell) is list else cell for cell in cells],
+        "samples": [cell if type(cell) is list else None for cell in cells],
+    }
+
+
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
     """The part of a `Record` that a file can know. Each field means what it does there.
@@ -71,11 +81,9 @@ class Draft:
     details_identify: bool = False
 
     @classmethod
-    def of_rows(
-        cls, rows: Sequence[dict[str, Any]], places: Sequence[KeyPath], **how: bool
-    ) -> Draft:
+    def of_rows(cls, rows: Sequence[dict[str, Any]], places: Sequence[KeyPath]) -> Draft:
         columns = {key: [row.get(key) for row in rows] for key in set().union(*rows)}
-        return cls(columns, places.__getitem__, **how)
+        return cls(columns, places.__getitem__)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,17 @@ from __future__ import annotations
 import itertools
 from collections import Counter, defaultdict
 
-from accelbench_provider.wire.formats.measurement import Columns
+from accelbench_provider.wire.formats.measurement import Columns, is_constant
 
 _IDENTITY = (
-    *("name", "metric", "time", "target", "device", "device_name", "predicted_for"),
+    *("metric", "time", "target", "device", "device_name", "predicted_for"),
     *("dtype", "batch_size", "packed", "commit", "process"),
 )
+
+
+def _identities(columns: Columns) -> list[tuple[object, ...]]:
+    parts = [columns[key] for key in _IDENTITY if key in columns and not is_constant(columns[key])]
+    return list(zip(columns["name"], *parts, strict=True))
 
 
 def number_processes(columns: Columns) -> None:
@@ -19,8 +24,7 @@ def number_processes(columns: Columns) -> None:
     if "process" in columns:
         columns["process"] = [process or 0 for process in columns["process"]]
     elif len(set(names)) < len(names):
-        parts = [columns[key] for key in _IDENTITY if key in columns]
-        keys = list(zip(*parts, strict=True))
+        keys = _identities(columns)
         if len(set(keys)) < len(keys):
             counters: dict[object, itertools.count[int]] = defaultdict(itertools.count)
             columns["process"] = list(map(next, map(counters.__getitem__, keys)))
@@ -32,11 +36,10 @@ def tell_apart(columns: Columns) -> None:
     Otherwise two configurations of one model would pass for repeats of one benchmark.
     """
     names, details = columns["name"], columns["details"]
-    if len(set(names)) == len(names):
+    if is_constant(details) or len(set(names)) == len(names):
         return
-    parts = [columns[key] for key in _IDENTITY if key in columns]
     groups = defaultdict(list)
-    for row, key in enumerate(zip(*parts, strict=True)):
+    for row, key in enumerate(_identities(columns)):
         groups[key].append(row)
     differing: dict[str, set[str]] = defaultdict(set)
     for rows in groups.values():

@@ -9,7 +9,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.wire.checkout import TORCHBENCH
 from accelbench_provider.wire.formats.dates import read_times
 from accelbench_provider.wire.formats.documents import need, section
-from accelbench_provider.wire.formats.measurement import Columns, Draft
+from accelbench_provider.wire.formats.measurement import Columns, Draft, values_and_samples
 from accelbench_provider.wire.formats.units import is_time, split_unit
 from accelbench_provider.wire.records import HEADLINE
 
@@ -53,10 +53,7 @@ def read(items: list[dict[str, Any]]) -> Draft:
     if "bytes" in columns["unit"]:
         pairs = zip(values, columns["unit"], strict=True)
         values = [_in_bytes(value) if unit == "bytes" else value for value, unit in pairs]
-    columns["value"] = values
-    if list in set(map(type, values)):
-        columns["samples"] = [value if type(value) is list else None for value in values]
-        columns["value"] = [None if type(value) is list else value for value in values]
+    columns |= values_and_samples(values)
     gpus = dict.fromkeys((None, "cuda"), environ.get("device"))
     columns["device_name"] = list(map(gpus.get, columns["device"]))
     columns["versions"] = [
