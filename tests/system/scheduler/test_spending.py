@@ -16,12 +16,12 @@ def test_after_dagrun_timeout_no_task_runs_and_the_machine_or_the_reaper_cleans_
     run = spread.run
     pool, tpu, finished = spread.groups.values()
 
+    run.wait_for_task("in-teardown.teardown", "deferred")
     run.backdate(hours=2)
 
-    assert run.finish() == "failed", run.describe()
-    for group in (pool, tpu, finished):
-        assert group.states()["teardown"] == "skipped"
-        assert group.resources()
+    # Not `finish`: Airflow 2 leaves the tasks that had not begun without a state.
+    run.wait(lambda: run.state() == "failed", "the run to time out")
+    assert all(group.resources() for group in (pool, tpu, finished))
 
     # Two machines are still at work, and the third's attempt is over.
     finished.let_go()
@@ -40,6 +40,7 @@ def test_after_dagrun_timeout_no_task_runs_and_the_machine_or_the_reaper_cleans_
     assert f"deleted accelbench-{pool.tag}" in reap(site)
     pool.assert_ended(records=2, collected=False)
     assert run.state() == "failed"
+    assert "success" not in [group.states()["teardown"] for group in (pool, tpu, finished)]
 
 
 def test_two_runs_at_once_take_turns_with_the_one_machine_of_max_machines(site):
