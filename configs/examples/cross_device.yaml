@@ -11,7 +11,6 @@ workload:
   results: "{output}/*.csv"
   artifacts: "{output}"
   timeout: 2h
-  experiment_timeout: 2h
 targets:
   - gpu: T4
   - gpu: L4

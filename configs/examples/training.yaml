@@ -31,6 +31,5 @@ workload:
     loss: 'loss (\S+)'
   artifacts: "{output}/model.pt"
   timeout: 2h
-  experiment_timeout: 1h
 targets:
   - gpu: L4

@@ -14,13 +14,8 @@ if TYPE_CHECKING:
     from accelbench_provider.operators.image import build_images
     from accelbench_provider.operators.reaper import reaper_dag
     from accelbench_provider.spec.targets import GkePool, Local, TpuVm
-    from accelbench_provider.spec.workloads import (
-        Command,
-        Models,
-        Pytest,
-        TorchBench,
-        UserBenchmark,
-    )
+    from accelbench_provider.spec.workloads import Models, TorchBench
+    from accelbench_provider.spec.workloads.programs import Command, Pytest, UserBenchmark
 
 __version__ = "0.1.0"
 
@@ -46,16 +41,16 @@ __all__ = [
 
 _HOMES = {
     "AccelbenchError": "errors",
-    "Command": "spec.workloads",
+    "Command": "spec.workloads.programs",
     "GkePool": "spec.targets",
     "Local": "spec.targets",
     "Models": "spec.workloads",
-    "Pytest": "spec.workloads",
+    "Pytest": "spec.workloads.programs",
     "SpecError": "errors",
     "StoreError": "errors",
     "TorchBench": "spec.workloads",
     "TpuVm": "spec.targets",
-    "UserBenchmark": "spec.workloads",
+    "UserBenchmark": "spec.workloads.programs",
     "benchmark": "builders",
     "benchmark_dag": "builders",
     "build_images": "operators.image",

@@ -221,3 +221,9 @@ def test_any_value_under_any_key_makes_a_plan_or_is_refused_cleanly(sound, chang
     with contextlib.suppress(SpecError):
         plan = plan_of(fleet(json.dumps(sound | changes)))
         assert codec.decode(Plan, codec.encode(plan), "plan.json") == plan
+
+
+def test_one_run_of_a_command_may_take_all_of_its_timeout():
+    limits = [["timeout: 5h"], ["timeout: 5h", "experiment_timeout: 1m"]]
+    plans = [plan_of(command("command: train", *lines)) for lines in limits]
+    assert [plan.workloads[0].experiment_timeout for plan in plans] == [5 * 3600, 60]

@@ -31,6 +31,12 @@ SUITE = {
     "bench/test_crash.py": "import os\ndef test_crash(benchmark): os.abort()",
     "bench/test_broken.py": "import no_such_module",
     "bench/test_ignored.py": "def test_ignored(benchmark): assert False",
+    "bench/test_later.py": """
+        import pytest, sys
+        if "--collect-only" not in sys.argv:
+            pytest.skip("not on this device", allow_module_level=True)
+        def test_later(benchmark): pass
+    """,
     "bench/test_unit.py": "def test_unit(): pass",
 }
 CHECKOUT = {
@@ -80,7 +86,7 @@ def test_a_test_that_failed_or_was_skipped_has_no_timing(suite):
 
 
 def test_a_file_that_crashes_or_cannot_be_imported_costs_no_other_file(suite):
-    assert len(suite.outcomes()) == 3
+    assert sorted(name.status for name in suite.outcomes()) == ["failed"] * 3 + ["skipped"]
     broken, crashed = suite.problems
     assert broken.startswith("bench/test_broken.py: failed: ")
     assert "no_such_module" in broken

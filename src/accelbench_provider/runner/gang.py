@@ -21,7 +21,7 @@ from accelbench_provider.wire.records import FAILURES
 # The first host's address, from whatever started the runner.
 COORDINATOR = "ACCELBENCH_FIRST_HOST"
 POLL_INTERVAL = 0.5
-WATCH_INTERVAL = 5.0
+WATCH_INTERVAL = 2.0
 # For a host to stop at its time limit and store its artifacts.
 STRAGGLER_PATIENCE = 600.0
 

@@ -26,7 +26,6 @@ from accelbench_provider.spec.workloads import (
     FORM_FILTERS,
     FORM_OVERRIDES,
     ModelWorkload,
-    ProgramWorkload,
     Workload,
     smoke_test,
 )
@@ -119,7 +118,7 @@ def apply_form(
     offers = [w.offer(not (target.is_remote or filters.smoke)) for w, target in of_models]
     models = None
     if filters.models:
-        offers += [_offer(w, False) for w in everything if not isinstance(w, ModelWorkload)]
+        offers += [_offer(w) for w in everything if not isinstance(w, ModelWorkload)]
         models = choose_models(filters.models, offers)
     elif default_models and offers and not filters.smoke:
         models = choose_default_models(default_models, offers)
@@ -186,7 +185,7 @@ def _select(
         check_devices(workload, target)
         if not isinstance(workload, ModelWorkload) and not filters.smoke:
             # It has no mode and no backend, and `default_models` is not meant for it.
-            is_named = models and models.share_of(_offer(workload, False), ())
+            is_named = models and models.share_of(_offer(workload), ())
             if is_named if filters.models else not (filters.modes or filters.backends):
                 workloads.append(workload)
                 check_workloads(workloads)
@@ -235,12 +234,9 @@ def _overridden(workload: Workload, form: Mapping[str, Any]) -> Workload:
     return workload.changed(**changes, params=params)
 
 
-def _offer(workload: Workload, is_local: bool) -> Offer:
+def _offer(program: Workload) -> Offer:
     """To the `models` filter, a program is one model."""
-    if isinstance(workload, ProgramWorkload):
-        return Offer((workload.label,), ())
-    assert isinstance(workload, ModelWorkload)
-    return workload.offer(is_local)
+    return Offer((program.label,), ())
 
 
 def _refuse_idle_overrides(form: Mapping[str, Any], workloads: Sequence[Workload]) -> None:

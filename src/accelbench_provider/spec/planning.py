@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import names
 from accelbench_provider.spec.targets import GkePool, Target
-from accelbench_provider.spec.workloads import ModelWorkload, ProgramWorkload, Variant, Workload
+from accelbench_provider.spec.workloads import ModelWorkload, Variant, Workload
 from accelbench_provider.wire import plan as wire
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.plan import Backend, Device, Plan, WorkloadPlan, why_unsupported
@@ -161,7 +161,7 @@ def check_workloads(workloads: Sequence[Workload]) -> None:
     for other in earlier:
         if not _share_a_device(other, last):
             continue
-        if isinstance(last, ProgramWorkload) and (both := other.series() & last.series()):
+        if not isinstance(last, ModelWorkload) and (both := other.series() & last.series()):
             raise SpecError(
                 f"two workloads both run {min(both)[0]}, so their records could not be told "
                 "apart. Give each its own `name`."
@@ -249,8 +249,12 @@ def _shared_models(first: ModelWorkload, second: ModelWorkload) -> set[str]:
 
 
 def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
-    program = workload.program() if isinstance(workload, ProgramWorkload) else None
+    program = workload.program()
     data_parallel = workload.takes_every_chip(is_packed(workload, target))
+    timeout, each = target.workload_timeout or workload.timeout, workload.experiment_timeout
+    if workload.kind == "command" and "experiment_timeout" not in workload.model_fields_set:
+        # One run of a training script may well be all that there is to do.
+        each = timeout
     plan = WorkloadPlan(
         kind=workload.kind,
         models=workload.planned_models(),
@@ -258,8 +262,8 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
         backends=backends_of(workload, target),
         variants=(wire.Variant(env=workload.env),),
         repeats=workload.repeats,
-        timeout=(target.workload_timeout or workload.timeout).total_seconds(),
-        experiment_timeout=workload.experiment_timeout.total_seconds(),
+        timeout=timeout.total_seconds(),
+        experiment_timeout=each.total_seconds(),
         release=target.release or workload.release,
         quarantine=tuple(
             wire.Quarantine(

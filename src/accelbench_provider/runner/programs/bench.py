@@ -139,7 +139,7 @@ class ProgramBench:
         after = device.state(self.device, call.variables)
 
         if kind == PYTEST:
-            report, found = suites.read_suite(ended, results, own)
+            report, found = suites.read_suite(item, ended, results, own)
         else:
             report, found = _read(ended, results)
         found = [replace(m, name=self._name_of(experiment, m.name)) for m in found]

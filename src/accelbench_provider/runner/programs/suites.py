@@ -59,7 +59,9 @@ def suite_call(
     )
 
 
-def read_suite(ended: Exit, results: Watched, own: Path) -> tuple[Report, list[Measurement]]:
+def read_suite(
+    file: str, ended: Exit, results: Watched, own: Path
+) -> tuple[Report, list[Measurement]]:
     """A test that failed spoils no other's timings. Nor does one that ran into the time limit."""
     report, notes = ended.report, _notes(own)
     if report.status == "failed" and (broken := [n for n in notes if {"file", "error"} <= {*n}]):
@@ -86,6 +88,8 @@ def read_suite(ended: Exit, results: Watched, own: Path) -> tuple[Report, list[M
             report = Report("ok")
         elif ended.code in (0, _NO_TESTS) and not found:
             report = Report("failed", "no test uses the `benchmark` fixture. Check `paths`.")
+            # A file that had some on the accelerator may skip itself on the CPU.
+            report = report if file == WHOLE else Report("skipped", "it has no benchmark here")
     return report, found
 
 

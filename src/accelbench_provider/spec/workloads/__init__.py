@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,38 +20,29 @@ from accelbench_provider.spec.workloads.base import (
     Workload,
 )
 from accelbench_provider.spec.workloads.models import Models, smoke_test
-from accelbench_provider.spec.workloads.programs import (
-    Command,
-    ProgramWorkload,
-    Pytest,
-    UserBenchmark,
-)
 from accelbench_provider.spec.workloads.torchbench import TorchBench
 
 __all__ = [
     "FORM_FILTERS",
     "FORM_OVERRIDES",
     "KINDS",
-    "Command",
     "ModelWorkload",
     "Models",
-    "ProgramWorkload",
-    "Pytest",
     "Quarantine",
     "TorchBench",
-    "UserBenchmark",
     "Variant",
     "Workload",
     "parse_workload",
     "smoke_test",
 ]
 
-KINDS: dict[str, type[Workload]] = {
-    "models": Models,
-    "torchbench": TorchBench,
-    "userbenchmark": UserBenchmark,
-    "command": Command,
-    "pytest": Pytest,
+# Each kind's module and class. Only those that a fleet uses are imported as its DAG is parsed.
+KINDS = {
+    "models": ("models", "Models"),
+    "torchbench": ("torchbench", "TorchBench"),
+    "userbenchmark": ("programs", "UserBenchmark"),
+    "command": ("programs", "Command"),
+    "pytest": ("programs", "Pytest"),
 }
 
 
@@ -59,8 +51,14 @@ def parse_workload(fields: Any) -> Workload:
         raise SpecError(f"a workload is a mapping, such as `kind: models`, not {quoted(fields)}.")
     with inside("kind"):
         kind = names.choose(fields.get("kind") or "models", KINDS, "kind of workload")
-    for key in fields:
-        homes = [name for name, spec in KINDS.items() if key in spec.model_fields]
-        if homes and kind not in homes and key not in Settings.model_fields:
+    spec = _class_of(kind)
+    for key in (key for key in fields if key not in {*spec.model_fields, *Settings.model_fields}):
+        if homes := [name for name in KINDS if key in _class_of(name).model_fields]:
             raise SpecError(f"{key} belongs to `kind: {homes[0]}`. Set that, or remove it.", (key,))
-    return KINDS[kind].parse({**fields, "kind": kind})
+    return spec.parse({**fields, "kind": kind})
+
+
+def _class_of(kind: str) -> type[Workload]:
+    module, name = KINDS[kind]
+    spec: type[Workload] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return spec

@@ -53,7 +53,7 @@ from accelbench_provider.wire.plan import (
     Mode,
     Tuning,
 )
-from accelbench_provider.wire.programs import FOLDERS, PLACEHOLDERS, placeholders
+from accelbench_provider.wire.programs import FOLDERS, PLACEHOLDERS, Program, placeholders
 from accelbench_provider.wire.workspace import Workspace
 
 MOST_RANKS = 64
@@ -230,6 +230,10 @@ class Workload(Spec):
         return self
 
     @property
+    def label(self) -> str:
+        return self.kind
+
+    @property
     def named_backends(self) -> tuple[Backend, ...]:
         """The backends that were asked for by name, which the machine's image must have."""
         return ()
@@ -274,6 +278,9 @@ class Workload(Spec):
             params={key: value for key, value in fixed.items() if key in named},
             secrets=self.secrets,
         )
+
+    def program(self) -> Program | None:
+        return None
 
     def takes_every_chip(self, is_packed: bool) -> bool:
         return bool(self.data_parallel)

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -260,6 +261,10 @@ class _InPython(ProgramWorkload):
             self._words()
         return self
 
+    def program(self) -> wire.Program:
+        options, points = self._words(), self._points()
+        return wire.Program(self.python, self.name, options, points, artifacts=self.artifacts)
+
     def _words(self) -> tuple[str, ...]:
         """Options that are just one parameter are split into words, for the trigger form's sake."""
         if not isinstance(self.options, str):
@@ -287,14 +292,7 @@ class Pytest(_InPython):
         return self
 
     def program(self) -> wire.Program:
-        return wire.Program(
-            self.python,
-            self.name,
-            self._words(),
-            self._points(),
-            artifacts=self.artifacts,
-            paths=self.paths,
-        )
+        return replace(super().program(), paths=self.paths)
 
     def describe_models(self, is_local: bool) -> str:
         return shlex.join([*self.paths, *self._words()]) or "every test"
@@ -332,14 +330,7 @@ class UserBenchmark(_InPython):
         return list(dict.fromkeys(words([fill(name, self.params) for name in self.benchmarks])))
 
     def program(self) -> wire.Program:
-        return wire.Program(
-            self.python,
-            self.name,
-            self._words(),
-            self._points(),
-            artifacts=self.artifacts,
-            platform=None if self.items() else self.platform,
-        )
+        return replace(super().program(), platform=None if self.items() else self.platform)
 
     def describe_models(self, is_local: bool) -> str:
         return ", ".join(self.items()) or f"those scheduled for {self.platform}"
