@@ -28,7 +28,7 @@ from benchmarks.figure import Figure
 from benchmarks.peer import otava
 
 SERIES, NIGHTS = 5000, 365
-# Otava would take many minutes over all of them.
+# Its time is in proportion to their number.
 OTAVA_SERIES = 100
 
 _COMMAND = str(Path(sys.executable).with_name("accelbench"))
@@ -54,7 +54,7 @@ def measure() -> Iterator[Figure]:
     theirs = otava(values[:OTAVA_SERIES])[1] * SERIES / OTAVA_SERIES
     yield Figure(
         "the slowest of those, against Otava's analysis alone",
-        f"{theirs / slowest:.0f} times as fast: Otava needs {theirs:.0f} s, "
+        f"{theirs / slowest:.1f} times as fast: Otava needs {theirs:.0f} s, "
         f"going by the first {OTAVA_SERIES} series",
         "faster",
         slowest < theirs,

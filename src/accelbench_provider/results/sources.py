@@ -6,6 +6,7 @@ import itertools
 import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -73,8 +74,7 @@ def _compacted(files: GroupFiles) -> pa.Table | None:
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
         metadata = json.loads(file.schema_arrow.metadata[b"accelbench"])
         codec.check_format(metadata["format"], files.url(COMPACTED))
-        known = [OutcomeName(*source[:-1]) for source in metadata.get("sources", ())]
-        if _has_newer_outcomes(files, known):
+        if _has_newer_outcomes(files, metadata["sources"]):
             return None
         columns = [name for name in file.schema_arrow.names if name in _STORED.names]
         table = file.read(columns, use_threads=False)
@@ -92,9 +92,11 @@ def _with_hosts(table: pa.Table, details: pa.ChunkedArray) -> pa.Table:
     return table.set_column(table.column_names.index("device_name"), "device_name", names)
 
 
-def _has_newer_outcomes(files: GroupFiles, known: list[OutcomeName]) -> bool:
-    if {name.path for name in known}.issuperset(files.paths("outcomes")):
+def _has_newer_outcomes(files: GroupFiles, sources: list[list[Any]]) -> bool:
+    # Outcomes are only ever added, so counting them is nearly always enough.
+    if len(files.paths("outcomes")) in (0, len(sources)):
         return False
+    known = [OutcomeName(*source[:-1]) for source in sources]
     return not set(known).issuperset(winners([*known, *files.outcomes()]).values())
 
 
