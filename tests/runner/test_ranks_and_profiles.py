@@ -11,6 +11,7 @@ from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import experiment_environment
 from accelbench_provider.runner.isolation import Launcher
 from accelbench_provider.runner.messages import Job, Libraries
+from accelbench_provider.wire.masking import Mask
 from tests.support.needs import TORCH_PYTHON, need_xla
 from tests.support.runs import SUBJECTS, planned, quick
 
@@ -21,7 +22,7 @@ class Jobs:
     def __init__(self, folder, isolation="fork", xla=False):
         variables = experiment_environment("cpu", xla, {}, folder, 0, Lane())
         variables["ACCELBENCH_MODEL_PATH"] = str(SUBJECTS)
-        self.launcher = Launcher(isolation, variables, folder, threading.Event())
+        self.launcher = Launcher(isolation, variables, folder, threading.Event(), Mask())
         self.folder, self.xla = folder, xla
 
     def run(self, model, mode="train", backend="eager", **fields):
