@@ -29,6 +29,7 @@ CREATES = ("create_queued_resource", "create_node_pool")
 DELETES = ("delete_queued_resource", "delete_node_pool")
 
 _HERE = Path(__file__).parent
+_SIGNS = {"provision": "Waiting: booting", "run": "Waiting: measuring", "teardown": "Releasing"}
 
 
 @contextlib.contextmanager
@@ -124,8 +125,7 @@ class Group:
     def wait_in(self, phase):
         """Until the phase's task is waiting, with a machine that is billed."""
         task = f"{self.target}.{phase}"
-        waiting = {"provision": "booting", "run": "measuring", "teardown": "waiting for"}[phase]
-        self.run.wait_for_log(task, f"Waiting: {waiting}")
+        self.run.wait_for_log(task, _SIGNS[phase])
         self.run.wait_for_task(task, "deferred", "running")
         if phase == "run":
             self.run.wait(self.files.outcomes, "the first record")
@@ -148,9 +148,9 @@ class Group:
             c for c in list(self._cloud.calls) if c.method in methods and self.tag in c.resource
         ]
 
-    def pod_phases(self):
+    def pods(self):
         pods = self._cloud.control_plane(*CLUSTER).pods()
-        return [pod["status"]["phase"] for pod in pods if self.tag in pod["metadata"]["name"]]
+        return [pod for pod in pods if self.tag in pod["metadata"]["name"]]
 
     def states(self):
         return self.run.states_in(self.target)

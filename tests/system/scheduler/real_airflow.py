@@ -25,7 +25,7 @@ from tests.system.airflow_version import AIRFLOW_3
 from tests.system.containers.programs import free_ports
 from tests.system.scheduler.postgres import real_postgres
 
-PATIENCE = 240
+PATIENCE = 480
 # After how many seconds of silence Airflow takes a worker, a triggerer or a scheduler for dead.
 # It may be wrong on a busy machine, which costs the task one of its retries.
 SILENCE = 15

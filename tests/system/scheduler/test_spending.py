@@ -35,8 +35,8 @@ def test_after_dagrun_timeout_no_task_runs_and_the_machine_or_the_reaper_cleans_
         run.wait(lambda: not tpu.resources(), "the TPU to delete itself")
     tpu.assert_ended(records=2, collected=False)
 
-    # A node pool cannot delete itself.
-    run.wait(lambda: pool.pod_phases() == ["Succeeded"], "the pod to end")
+    # A node pool loses its idle node, and the pod with it, but cannot delete itself.
+    run.wait(lambda: not pool.pods(), "the pool to scale to zero")
     assert f"deleted accelbench-{pool.tag}" in reap(site)
     pool.assert_ended(records=2, collected=False)
     assert run.state() == "failed"
