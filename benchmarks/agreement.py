@@ -45,6 +45,7 @@ def _compare(case: str) -> tuple[float, int, int]:
 
     from accelbench_provider.runner.measuring.devices import open_device
     from accelbench_provider.runner.measuring.experiment import prepare
+    from accelbench_provider.runner.measuring.teams import Alone
     from accelbench_provider.runner.measuring.timing import Timer
 
     model, mode, backend = case.split("/")
@@ -52,7 +53,7 @@ def _compare(case: str) -> tuple[float, int, int]:
     run = Run("agreement", "bench", datetime.now(timezone.utc), case)
     (experiment,) = make_plan(run, [workload], Local(), smoke=False).experiments()
     device = open_device("cpu", experiment.uses_xla("cpu"))
-    _, step = prepare(device, experiment)
+    _, step = prepare(device, experiment, Alone())
     warm = Timer(step, device.compilations)
     warm.warm_up(SECONDS, lambda result: None)
     reference = benchmark.Timer(

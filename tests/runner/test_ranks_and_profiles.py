@@ -74,13 +74,9 @@ def test_one_ranks_failure_ends_them_all_and_is_named_as_the_cause(jobs, model, 
     assert report.error.startswith(cause)
 
 
-@pytest.mark.parametrize(
-    ("mode", "backend", "reason"), [("eval", "eager", "training"), ("train", "xla", "not XLA")]
-)
-def test_what_ddp_cannot_do_is_skipped_with_the_reason(jobs, mode, backend, reason):
-    report, _ = jobs.run("mlp", mode, backend, ranks=2)
-    assert report.status == "skipped"
-    assert reason in report.error
+def test_eval_is_skipped_with_the_reason(jobs):
+    report, _ = jobs.run("mlp", "eval", ranks=2)
+    assert (report.status, "training" in report.error) == ("skipped", True)
 
 
 def test_a_built_in_model_trains_in_fresh_interpreters_too(tmp_path):

@@ -17,6 +17,7 @@ def run(tmp_path_factory):
         tmp_path_factory.mktemp("results"),
         quick("mlp", "zoo:tied", modes=["eval", "train"], backends=["xla", "openxla"]),
         quick(*odd, "bert_tiny", backends="xla", steps=25, dtype="bfloat16", batch_size=3),
+        quick("zoo:tells_its_shards", modes="train", backends="xla", data_parallel=2),
         quick("zoo:tiny", backends="xla", variants={"bad": {"env": {"XLA_FLAGS": "--no_such"}}}),
     )
 
@@ -79,3 +80,10 @@ def test_a_missing_tpu_is_an_error_and_never_a_cpu_number(tmp_path):
     )
     assert run.all() == []
     assert "tpu was asked for" in run.marker("failed").detail
+
+
+def test_data_parallel_splits_one_batch_for_each_chip_over_all_of_them(run):
+    record = run.one("zoo:tells_its_shards")
+    assert (record.status, record.matches_eager) == ("ok", True)
+    assert (record.batch_size, record.details["global_batch_size"]) == (3, "6")
+    assert "6 rows as {devices=[2,1]" in run.logs("zoo:tells_its_shards")[0]

@@ -211,3 +211,15 @@ def meets_a_neighbour():
     while len(list(folder.iterdir())) < 2:
         time.sleep(0.05)
     return tiny()
+
+
+def tells_its_shards():
+    def tell(module, inputs):
+        if inputs[0].device.type == "xla":
+            import torch_xla
+
+            print(len(inputs[0]), "rows as", torch_xla._XLAC._get_xla_sharding_spec(inputs[0]))
+
+    module, inputs = tiny()
+    module.register_forward_pre_hook(tell)
+    return module, inputs

@@ -92,6 +92,7 @@ def prepare(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Subject, 
     device.set_precision(method.matmul_precision)
     wrap = compiler_for(experiment.backend, device, experiment.variant.compile_options)
     subject = load_subject(experiment, device.handle, method.dtype)
+    team.spread(subject)
     device.synchronise()
     # DDP goes outside. Inside, dynamo would skip a model that is made of torch's own classes.
     step = make_step(subject, experiment.mode, device.synchronise, lambda m: team.wrap(wrap(m)))

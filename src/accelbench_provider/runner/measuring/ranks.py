@@ -33,11 +33,16 @@ def reports_of(job: Job, experiment: Experiment, may_fork: bool) -> Iterator[Rep
     if experiment.mode != "train":
         raise Unsupported("data_parallel is for training. Measure eval without it.")
     if experiment.uses_xla(job.device):
-        raise Unsupported(
-            "data_parallel uses DDP, on GPUs or the CPU, and not XLA. To train across TPU chips, "
-            "give a `command` that calls torch_xla.launch."
-        )
+        return _do(job, experiment, _mesh(job, experiment))
     return _lead(job, experiment, may_fork)
+
+
+def _mesh(job: Job, experiment: Experiment) -> Alone:
+    if experiment.backend == "eager":
+        raise Unsupported("data_parallel on a TPU needs a whole step to split. Use xla or openxla.")
+    from accelbench_provider.runner.measuring.spmd import Mesh
+
+    return Mesh(job.device, job.ranks)
 
 
 def _do(job: Job, experiment: Experiment, team: Alone) -> Iterator[Report]:

@@ -12,12 +12,16 @@ from torch import distributed, nn
 
 from accelbench_provider.runner.measuring.devices import Cuda
 from accelbench_provider.runner.measuring.problems import Unmeasurable
+from accelbench_provider.runner.measuring.subjects import Subject
 from accelbench_provider.wire.plan import Device
 
 
 class Alone:
     rank = 0
     size = 1
+
+    def spread(self, subject: Subject) -> None:
+        """Give each chip its batch, if this one process drives them all."""
 
     def wrap(self, module: nn.Module) -> nn.Module:
         return module

@@ -36,7 +36,9 @@ class Xla(Cpu):
             raise WrongDevice(f"{device} was asked for, and PJRT_DEVICE selects {found}.")
         try:
             self.handle = torch_xla.device()
-            found = xla_model.xla_device_hw(self.handle)
+            # Under SPMD the handle is a virtual device, which stands for all the real ones.
+            real = torch_xla._XLAC._xla_get_runtime_devices() if runtime.is_spmd() else None
+            found = real[0].partition(":")[0] if real else xla_model.xla_device_hw(self.handle)
         except (RuntimeError, OSError) as error:
             raise WrongDevice(f"{device} was asked for, and XLA cannot open it: {error}") from error
         if found != asked:
