@@ -73,3 +73,5 @@ def test_a_shard_runs_its_own_share_and_says_when_money_ran_out(tmp_path):
     assert start_runner(files).wait() == 0
     (record,) = Measured(files).all()
     assert (record.model, record.error) == ("resnet18", "max_cost was used up before its turn")
+    assert record.packed
+    assert not Measured(files).marker("done").troubled

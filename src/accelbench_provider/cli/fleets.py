@@ -14,8 +14,9 @@ from accelbench_provider.cli import request as options
 from accelbench_provider.cli.console import Commands, say, show
 from accelbench_provider.cli.request import FleetFile, make_request
 from accelbench_provider.errors import SpecError
-from accelbench_provider.lifecycle.budget import terms_of
+from accelbench_provider.lifecycle.budget import cost_shares, terms_of
 from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.planning import Run, describe_size, make_plan
 from accelbench_provider.spec.values import format_duration
 from accelbench_provider.wire.plan import Plan, why_unsupported
@@ -43,6 +44,9 @@ def init(
 def validate(fleet: FleetFile) -> None:
     """Check a fleet file."""
     loaded = load_fleet(fleet)
+    with loaded.blaming("max_cost"):
+        selections = {t.label: Selection(t, loaded.workloads) for t in loaded.targets}
+        cost_shares(selections, loaded.settings)
     print(f"{fleet} is valid: {loaded.name}, on {', '.join(t.label for t in loaded.targets)}")
 
 
@@ -73,6 +77,7 @@ def plan(
         f"results {request.settings.results or 'not set'}"
     ]
     total = worst = 0.0
+    cap, shares = request.settings.max_cost, cost_shares(request.selections, request.settings)
     for index, (label, selection) in enumerate(request.selections.items()):
         if selection.skipped:
             lines += ["", f"{label}: skipped, because {selection.skipped}"]
@@ -96,8 +101,10 @@ def plan(
         lines += ["", f"{label}: {size}" + f", {limit}" * bool(cost)]
         models = [w.describe_models(not target.is_remote) for w in selection.workloads]
         facts = [*target.describe().items(), *_describe(planned, models), ("needs", lack)]
+        if cap and (work := terms.work_for(cap * shares[label] / count) or 0) < terms.work - 1:
+            allowed = format_duration(work // 60 * 60)
+            facts.append(("budget", f"max_cost leaves {allowed} to queue, boot and measure"))
         lines += [f"  {key:<9}{value}" for key, value in facts if value]
-    cap = request.settings.max_cost
     most = f"The most that a run can cost: ${min(worst, cap or worst):,.2f}"
     if cap and cap < worst:
         most += ", which is max_cost"

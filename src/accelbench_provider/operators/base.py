@@ -78,6 +78,9 @@ class GroupOperator(BaseOperator):
     def credentials(self) -> AirflowCredentials:
         return AirflowCredentials()
 
+    def warn(self, message: str) -> None:
+        self.log.warning("%s", message)
+
     def resolve_settings(self) -> Settings:
         return self.benchmark_settings.over(configured_settings())
 

@@ -85,7 +85,7 @@ class WaitingOperator(GroupOperator):
             pause = pursuit.advance()
         if isinstance(pause, GiveUp):
             raise TaskFailed(pause.reason)
-        outlasting(lambda: self.reached(context), self.log.warning)
+        outlasting(lambda: self.reached(context), self.warn)
 
     def _can_defer(self) -> bool:
         if self.resolve_settings().deferrable is False:

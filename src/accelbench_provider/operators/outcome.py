@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
+from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors, outlasting
 from accelbench_provider.operators.links import ResultsLink
 from accelbench_provider.wire.layout import COMPACTED, GroupFiles
 
@@ -41,7 +41,7 @@ class CollectOperator(GroupOperator):
 
         with final_errors():
             files = self.group_files(context)
-        count = compact(files, lambda message: self.log.warning("%s", message))
+        count = outlasting(lambda: compact(files, self.warn), self.warn)
         self.log.info("%d records are in %s", count, files.url(COMPACTED))
         ResultsLink.persist(context, files)
         if found := artifacts_of(files, lambda message: None):
@@ -59,4 +59,5 @@ class VerdictOperator(GroupOperator):
 
     def execute(self, context: Any) -> None:
         with final_errors():
-            judge_aloud(self, self.group_files(context), final=True)
+            files = self.group_files(context)
+            outlasting(lambda: judge_aloud(self, files, final=True), self.warn)

@@ -24,7 +24,11 @@ def check_interpreter(python: str, folders: Sequence[str], plan: Plan) -> None:
     for folder in folders:
         if not os.path.exists(folder):
             raise SpecError(f"python_path: there is no {folder}.", ("python_path",))
-    models = (model for workload in plan.workloads for model in workload.models)
+    # A program may need no torch, and `setup` may install it.
+    workloads = [w for w in plan.workloads if not (w.program or w.workspace.setup)]
+    if not workloads:
+        return
+    models = (model for w in workloads if not w.workspace.source for model in w.models)
     functions = [model.name for model in models if model.library == "function"]
     modules = {name.partition(":")[0].partition(".")[0]: name for name in functions}
     command = [python, "-c", _SURVEY, json.dumps([folders, list(modules)])]
@@ -38,7 +42,7 @@ def check_interpreter(python: str, folders: Sequence[str], plan: Plan) -> None:
             "target's `python` to an interpreter that has it."
         )
     version, missing = json.loads(found.stdout.splitlines()[-1])
-    for workload in plan.workloads:
+    for workload in workloads:
         if workload.release and not is_release(version, workload.release):
             raise SpecError(
                 f"release {workload.release} was asked for, and {python} has torch {version}. "

@@ -155,6 +155,9 @@ def _table(rows: Sequence[Sequence[Record]]) -> Table:
 
 def _median(row: Sequence[Record], metric: str) -> float | None:
     values = [r.value for r in row if r.metric == metric and r.value is not None]
+    if metric == "throughput" and values and all(values):
+        # Half-way between two times is not half-way between their rates.
+        return 1 / statistics.median(1 / value for value in values)
     return statistics.median(values) if values else None
 
 

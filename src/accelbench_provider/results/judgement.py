@@ -12,7 +12,7 @@ from accelbench_provider.results.history import earlier_groups
 from accelbench_provider.wire.layout import COMPACTED, GroupFiles
 from accelbench_provider.wire.ledger import Ledger
 from accelbench_provider.wire.plan import Experiment, Plan
-from accelbench_provider.wire.records import FAILURES, OUT_OF_TIME, Record
+from accelbench_provider.wire.records import FAILURES, NOT_READY, OUT_OF_TIME, Record
 
 # How many runs back `fail_on: new` looks for the last one that ran an experiment.
 LOOK_BACK = 50
@@ -55,7 +55,8 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
         workload = plan.workloads[experiment.workload]
         cause = f"{record.status}: {record.error}" if record.status != "ok" else _MISMATCH
         line = f"{record.name}{' on the cpu' * bool(experiment.device)}: {cause}"
-        if entry := workload.quarantine_of(experiment, record.name):
+        entry = workload.quarantine_of(experiment, record.name)
+        if entry and NOT_READY not in record.details:
             notes.append(f"{line} (quarantined{': ' + entry.reason if entry.reason else ''})")
         elif workload.fail_on == "new" and _had_its_chance(record) and old.get(_identity(record)):
             notes.append(f"{line} (it failed last time too)")
@@ -64,7 +65,8 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
 
     attempts = history.this_round
     ending = attempts[-1].ending if attempts else None
-    cause = f": {ending.detail}" if ending and ending.detail else ""
+    reason = Ledger(files).why_abandoned(history.round) or (ending and ending.detail)
+    cause = f": {reason}" if reason else ""
     missing = len(experiments) - len(ran)
     if not plan.is_resolved:
         problems.append(f"{_unlisted(plan)} were never listed, so nothing ran{cause}")
@@ -90,7 +92,7 @@ def _has_failed(record: Record) -> bool:
 
 def _had_its_chance(record: Record) -> bool:
     """Else a suite that has outgrown its time limit would never measure its end, and stay green."""
-    return record.status != "skipped" and OUT_OF_TIME not in record.details
+    return record.status != "skipped" and not {OUT_OF_TIME, NOT_READY} & record.details.keys()
 
 
 def _identity(record: Record) -> _Identity:

@@ -70,9 +70,10 @@ def earlier_durations(files: GroupFiles, plan: Plan) -> dict[str, float]:
         for outcome in _outcomes(group):
             record = outcome.records[0]
             is_like = (record.smoke, record.emulated) == (plan.smoke, plan.emulated)
-            is_wanted = record.name in wanted or not plan.is_resolved
+            name = outcome.name or record.name
+            is_wanted = name in wanted or not plan.is_resolved
             if is_like and is_wanted and OUT_OF_TIME not in record.details:
-                durations.setdefault(record.name, round(outcome.duration, 3))
+                durations.setdefault(name, round(outcome.duration, 3))
         if plan.is_resolved and wanted <= set(durations):
             break
     return durations

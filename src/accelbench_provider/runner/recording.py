@@ -75,7 +75,7 @@ def _headline(
         device=bench.device,
         emulated=plan.emulated,
         smoke=plan.smoke,
-        packed=bench.lane.is_packed,
+        packed=bench.lane.is_packed or (plan.shards > 1 and attempt.capacity == "local"),
         name=experiment.name,
         process=experiment.process,
         attempt=attempt.number,

@@ -200,7 +200,8 @@ class _Session:
             finished, total = channel.progress = (channel.progress[0] + 1, channel.progress[1])
         workload = self._plan.workloads[experiment.workload]
         failed = {r.name for r in records if r.status in FAILURES or r.matches_eager is False}
-        self.has_failures |= any(not workload.quarantine_of(experiment, name) for name in failed)
+        if OUT_OF_TIME not in trial.report.details:
+            self.has_failures |= any(not workload.quarantine_of(experiment, n) for n in failed)
         if self._answers_for(experiment):
             where = f" on the {experiment.device}" if experiment.device else ""
             channel.log(f"{finished} of {total}: {experiment.name}{where}: {_result(trial)}")

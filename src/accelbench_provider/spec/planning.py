@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import names
-from accelbench_provider.spec.targets import GkePool, Target
+from accelbench_provider.spec.targets import GkePool, Target, TpuVm
 from accelbench_provider.spec.workloads import ModelWorkload, Variant, Workload
 from accelbench_provider.wire import plan as wire
 from accelbench_provider.wire.codec import digest
@@ -69,7 +69,7 @@ def make_plan(
         smoke=smoke,
         emulated=emulated,
         chips=target.chips_per_host,
-        shards=target.shards or max(workload.shards for workload in workloads),
+        shards=target.shard_count(workloads),
         tuning=tuple(sorted(set(tuning) - {"record"})),
     )
 
@@ -133,10 +133,10 @@ def check_devices(workload: Workload, target: Target) -> None:
 
 
 def _check_ranks(ranks: int, target: Target) -> None:
-    if target.device == "tpu":
+    if isinstance(target, TpuVm) and (target.hardware.workers > 1 or ranks is not True):
         raise SpecError(
-            f"data_parallel trains with DDP, which {target.label} cannot. To train across a TPU's "
-            "chips, give a `command` that calls torch_xla.launch."
+            f"on a TPU, data_parallel takes all the chips of one host. Write `true` and use a "
+            f"smaller slice, or give {target.label} a `command` that calls torch_xla.launch."
         )
     if (chips := target.chips_per_host) and ranks > chips:
         raise SpecError(f"data_parallel asks for {ranks} chips, and {target.label} has {chips}.")

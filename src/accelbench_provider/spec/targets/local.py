@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 from accelbench_provider.spec.targets.base import Target
 from accelbench_provider.spec.values import Duration, Location, before, many, one_of
+from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.wire.plan import Device
 
 LocalDevice = Literal["cpu", "cuda"]
@@ -35,6 +37,10 @@ class Local(Target):
     @property
     def hourly_price(self) -> float:
         return 0.0
+
+    def shard_count(self, workloads: Sequence[Workload]) -> int:
+        # They would all time themselves on the first GPU at once. `pack` is what uses the others.
+        return 1 if self.local == "cuda" else super().shard_count(workloads)
 
     def anchored(self, folder: Path) -> Local:
         # Links stay unresolved: a virtual environment's python is a link to its base.
