@@ -13,6 +13,7 @@ targets:
   - tpu: v4-8
     zones: [us-central2-b]
     capacity: preemptible
+    replacements: 12
     workload_timeout: 1800m
   - tpu: v5p-8
     zones: [us-east5-a]

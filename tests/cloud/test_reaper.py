@@ -4,6 +4,7 @@ import time
 import pytest
 
 from accelbench_provider import GkePool, TpuVm
+from accelbench_provider.lifecycle.budget import Limits
 from accelbench_provider.lifecycle.reaping import Reaper
 from accelbench_provider.wire.ledger import Ledger
 from tests.support.cloud import SETTINGS, Rental
@@ -83,14 +84,27 @@ def test_a_job_whose_pool_is_still_being_asked_for_is_not_taken_for_a_failure(cl
     assert (reap(rental).catches, len(cloud.resources())) == ([], 1)
 
 
-def test_a_held_machine_is_spared_until_someone_asks(cloud):
+def test_a_machine_that_ended_itself_unwatched_is_costed_and_frees_its_booking(cloud):
+    rental = Rental(cloud, TpuVm("v5e-4", zones=ZONE))
+    driver = rental.driver("started")
+    driver.limits = Limits(max_machines=1)
+    driver.advance()
+    eventually(lambda: cloud.resources() == [])
+    assert driver.bookings.room(driver.limits, 1, 2).full_until
+    reap(rental)
+    assert (rental.attempts()[0][2], rental.entries()[0].usage.cost > 0) == ("done", True)
+    assert driver.bookings.room(driver.limits, 1, 2).full_until is None
+
+
+def test_a_held_machine_is_spared_until_someone_asks_for_its_fleets(cloud, target):
     cloud.faults.unpullable_image.set()
-    rental = Rental(cloud, TpuVm("v5e-4", zones=ZONE, hold="1h"))
+    rental = Rental(cloud, target.changed(hold="1h"))
     assert "could not be pulled" in rental.until("finished").reason
-    assert any(f"tpu-vm ssh {rental.entries()[0].attempt.name}" in line for line in rental.lines)
+    assert any("Holding it until" in line and "gcloud " in line for line in rental.lines)
     assert reap(rental).spared == 1
     assert not any(call.method.startswith("delete") for call in cloud.calls)
-    reap(rental, held=True)
+    assert reap(rental, held=["another-fleet"]).spared == 1
+    reap(rental, held=["fleet"])
     assert cloud.resources() == []
 
 

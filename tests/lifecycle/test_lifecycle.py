@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from accelbench_provider.lifecycle.bookings import Booking, Bookings
 from accelbench_provider.lifecycle.budget import BILLING_TAIL, Limits
 from accelbench_provider.lifecycle.steps import GiveUp, Reached
 from accelbench_provider.wire.ledger import Ledger
@@ -229,3 +232,30 @@ def test_each_attempt_records_its_times_and_its_cost_on_its_kind_of_capacity():
     assert queued.queue >= 400
     assert (used.queue, used.boot, used.run, used.idle) == (0, 60, 120, 90)
     assert used.cost == pytest.approx(3.88 * 270 / 3600)
+
+
+def test_a_teardown_that_comes_days_late_invents_no_cost():
+    world = World(limits=Limits(50))
+    world.task("finished")
+    for _ in range(5):
+        world.tick()
+    world.now += 2 * 86400
+    world.task("gone")
+    assert Ledger(world.files).read().last.usage.idle == BILLING_TAIL
+    assert Bookings(world.files, lambda: world.now).room(world.limits, 1, 2).dollars >= 0
+
+
+def test_only_the_time_spent_waiting_for_max_machines_is_added_to_queue_timeout():
+    world = World(["stockout"] * 999, limits=Limits(None, 1))
+    neighbour = Bookings(replace(world.files, target="neighbour"), lambda: world.now)
+
+    def come_and_go():
+        attempt = replace(world.rented[0], created=world.now, expires=world.now + 9999)
+        if world.now // 30 % 4:
+            neighbour.settle(1, 0)
+        else:
+            neighbour.book(world.limits, 0, Booking(attempt, 0))
+
+    assert "within queue_timeout (20m)" in world.task("finished", between=come_and_go).reason
+    assert world.now - 1000 < 30 * 60
+    assert "within queue_timeout" in Ledger(world.files).why_abandoned(1)

@@ -29,16 +29,16 @@ def reap(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     held: Annotated[
-        bool, typer.Option("--held", help="Also delete machines that are kept for debugging.")
+        bool, typer.Option("--held", help="Also delete these fleets' held machines.")
     ] = False,
 ) -> None:
     """Delete expired, failed and abandoned machines. Exits 1 if any may have been missed."""
     from accelbench_provider.lifecycle.patrol import describe, reap_fleets
 
     override, fallback = Settings(results=results).anchored(Path.cwd()), configured_settings()
-    for path in fleets:
-        if not path.is_dir():
-            override.over(load_fleet(path).settings.over(fallback)).require("results")
+    # Among several, a fleet that is wrong must not keep the others from being reaped.
+    if len(fleets) == 1 and not fleets[0].is_dir():
+        override.over(load_fleet(fleets[0]).settings.over(fallback)).require("results")
     reaping = reap_fleets(
         fleets, fallback, CommandLineCredentials(), override=override, dry_run=dry_run, held=held
     )

@@ -6,7 +6,8 @@ tasks can never both take the last dollar or the last machine.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from accelbench_provider.errors import FormatError
@@ -14,9 +15,11 @@ from accelbench_provider.lifecycle.budget import BILLING_TAIL, Limits
 from accelbench_provider.wire import codec
 from accelbench_provider.wire.layout import GroupFiles
 from accelbench_provider.wire.markers import Attempt
+from accelbench_provider.wire.stores import Store
 
 # Older runs' spending is forgotten, so that the book stays small.
 RUNS_REMEMBERED = 10
+_FOLDER = "bookings"
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,14 @@ class Book:
         return replace(room, dollars=limits.max_cost - taken, owed_until=owed_until)
 
 
+def open_bookings(store: Store) -> Iterator[tuple[GroupFiles, Attempt]]:
+    """Of every fleet in a results location."""
+    for fleet in store.folders(_FOLDER):
+        for account in Bookings(GroupFiles(store, fleet, "", ""), time.time).read().accounts:
+            files = GroupFiles(store, fleet, account.run, account.target)
+            yield from ((files, booking.attempt) for booking in account.bookings)
+
+
 @dataclass
 class Bookings:
     """One group's dealings with its fleet's book."""
@@ -101,6 +112,10 @@ class Bookings:
     clock: Callable[[], float]
     _last: str = ""
     _book: Book = field(default_factory=Book)
+
+    def read(self) -> Book:
+        self._catch_up()
+        return self._book
 
     def room(self, limits: Limits, share: float, number: int) -> Room:
         """For the attempt that will have this number."""
@@ -147,7 +162,7 @@ class Bookings:
 
     @property
     def _folder(self) -> str:
-        return f"bookings/{self.files.fleet}"
+        return f"{_FOLDER}/{self.files.fleet}"
 
     def _change(self, change: Callable[[Account], Account]) -> None:
         while True:

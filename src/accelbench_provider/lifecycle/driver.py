@@ -111,10 +111,13 @@ class Driver(abc.ABC):
 
     def _observe(self, resource: Resource) -> Observation:
         try:
-            return self.provisioner.observe(resource)
+            seen = self.provisioner.observe(resource)
         except ProvisionError as error:
             # Even a denial says nothing of the machine, whose heartbeats may go on.
             return Observation("unknown", str(error))
+        if seen.is_up:
+            self.watch = replace(self.watch, seen_up_at=self.clock())
+        return seen
 
     def _release(self, shard: int, *resources: Resource) -> None:
         trouble = ""
@@ -127,7 +130,7 @@ class Driver(abc.ABC):
         self._note_action(shard, trouble)
 
     def _settle(self, entry: Entry) -> None:
-        usage = settle(self.scope.files, entry, self.clock)
+        usage = settle(self.scope.files, entry, self.watch.seen_up_at, self.clock)
         self.log(f"Attempt {entry.attempt.number} is gone: {usage}")
 
     def _note_action(self, shard: int, trouble: str) -> None:

@@ -48,6 +48,8 @@ def why_no_more(history: History, track: Track, policy: Policy, now: float) -> s
     if not _open_placements(tried, policy):
         return f"the quota is 0, and waiting will not help. Ask for more. {ending.detail}"
     if ending.cause in _SHORTAGES and now >= _give_up_at(_search(tried), track, policy, now):
+        # The deadline cuts the last attempt short, so the one before it says more.
+        ending = (_search(tried)[:-1] or tried)[-1][1]
         what, limit = _SHORTAGES[ending.cause], format_duration(policy.terms.queue)
         return f"{what} within queue_timeout ({limit}). The last answer: {ending.detail}"
     return None
@@ -82,7 +84,10 @@ def next_attempt(
     if work is None:
         if room.owed_until is not None:
             return Wait("the rest of max_cost is reserved for other machines", room.owed_until)
-        return GiveUp("max_cost is used up. Raise it, and clear `run` to measure the rest.")
+        return GiveUp(
+            f"max_cost is used up: ${max(room.dollars or 0, 0):,.2f} is left for this target, and "
+            f"a start needs ${terms.least:,.2f}. Raise it, and clear `run` to measure the rest."
+        )
 
     wanted = give_up_at + terms.boot + terms.measuring
     stop_by = min(wanted, now + work) if room.dollars is not None else wanted
@@ -128,8 +133,7 @@ def _give_up_at(search: _Tried, track: Track, policy: Policy, now: float) -> flo
         return now + policy.terms.queue
     last = search[-1][0]
     # Waiting on the fleet's own limits is not queueing.
-    stalled = 0 if track.stalled_at is None else now - track.stalled_at
-    return (last.give_up_at or last.queue_deadline) + stalled
+    return (last.give_up_at or last.queue_deadline) + track.stalled
 
 
 def _placement(attempt: Attempt, policy: Policy) -> Placement:

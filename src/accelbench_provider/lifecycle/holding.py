@@ -77,11 +77,14 @@ class Holding(Driver):
             sights = [replace(s, pending=left) for s, left in zip(sights, pending, strict=True)]
             room = self.bookings.room(self.limits, self._plan.cost_share, history.next_number)
         now = self.clock()
-        if room.full_until is not None or self._policy.terms.work_for(room.dollars) is None:
-            for shard, part in enumerate(parts):
-                is_ready = part.last is not None and part.last.usage is not None
-                if is_ready and self.watch.track(shard).stalled_at is None:
-                    self._track(shard, stalled_at=now)
+        is_stalled = (
+            room.full_until is not None or self._policy.terms.work_for(room.dollars) is None
+        )
+        for shard, part in enumerate(parts):
+            if part.last and part.last.usage:
+                track = self.watch.track(shard)
+                stalled = track.stalled + now - (track.stalled_at or now)
+                self._track(shard, stalled=stalled, stalled_at=now if is_stalled else None)
         return decide(self._goal, sights, room, self.watch, self._policy, now)
 
     def _sight(self, shard: int, history: History) -> Sight:
@@ -172,6 +175,8 @@ class Holding(Driver):
 
     def _pausing(self, pause: Pause) -> None:
         self._note_allocations()
+        if isinstance(pause, GiveUp) and self.watch.round == self._history.round:
+            self.ledger.note_round(self.watch.round, "abandoned", self.clock(), pause.reason)
 
     def _note_allocations(self) -> None:
         """The last time in the queue, so that a late look cannot make a machine seem cheap."""

@@ -24,7 +24,7 @@ def reap_fleets(
     held: bool = False,
 ) -> Reaping:
     """A fleet that cannot be read is a problem, and stops no other from being reaped."""
-    total = Reaping()
+    total, named = Reaping(), set[str]()
     visits: dict[tuple[str, str], tuple[Settings, list[Target]]] = {}
 
     def visit(settings: Settings) -> list[Target]:
@@ -35,6 +35,7 @@ def reap_fleets(
         try:
             fleet = load_fleet(path)
             settings = (override or Settings()).over(fleet.settings.over(fallback))
+            named.add(fleet.name)
             targets = visit(settings)
             targets += (target.resolved(settings, fleet.workloads) for target in fleet.targets)
         except SpecError as error:
@@ -49,9 +50,12 @@ def reap_fleets(
 
     for settings, targets in visits.values():
         try:
-            reaping = _reaper(settings, targets, credentials).reap(dry_run=dry_run, held=held)
+            reaping = _reaper(settings, targets, credentials).reap(
+                dry_run=dry_run, held=named if held else ()
+            )
         except AccelbenchError as error:
             reaping = Reaping(problems=[str(error)])
+        total.installations.append(f"{settings.installation_id} ({settings.results})")
         total.catches += reaping.catches
         total.problems += reaping.problems
         total.spared += reaping.spared
@@ -64,6 +68,7 @@ def describe(reaping: Reaping, dry_run: bool = False) -> Iterator[str]:
         verb = "would delete" if dry_run else "deleted" if catch.is_gone else "still deleting"
         yield f"{verb} {catch}"
     counts = f"{len(reaping.catches)} to delete, {reaping.spared} in use"
+    yield f"installations: {', '.join(reaping.installations) or 'none'}"
     yield f"places searched: {reaping.places}; resources: {counts}"
 
 

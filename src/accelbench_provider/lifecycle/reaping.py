@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from accelbench_provider.errors import AccelbenchError, StoreError
 from accelbench_provider.lifecycle import rentals
+from accelbench_provider.lifecycle.bookings import open_bookings
 from accelbench_provider.lifecycle.decisions import RELEASE_TIMEOUT, is_held
 from accelbench_provider.lifecycle.settling import settle
 from accelbench_provider.provisioners import provisioner_for
@@ -41,6 +43,7 @@ class Catch:
     why: str
     files: GroupFiles | None = None
     is_gone: bool = False
+    seen_up_at: float = 0.0
     refusal: ProvisionError | None = None
 
     def __str__(self) -> str:
@@ -52,6 +55,7 @@ class Reaping:
     catches: list[Catch] = field(default_factory=list)
     spared: int = 0
     places: int = 0
+    installations: list[str] = field(default_factory=list)
     # Each means that something may be left running unseen.
     problems: list[str] = field(default_factory=list)
 
@@ -80,8 +84,8 @@ class Reaper:
     clock: Callable[[], float] = time.time
     sleep: Callable[[float], None] = time.sleep
 
-    def reap(self, *, dry_run: bool = False, held: bool = False) -> Reaping:
-        """`held` also takes the machines that are being kept for debugging."""
+    def reap(self, *, dry_run: bool = False, held: Collection[str] = ()) -> Reaping:
+        """`held` names the fleets whose machines go even if they are being kept for debugging."""
         reaping, seen = Reaping(), set[Resource]()
         for provisioner, listing in self._listings(reaping):
             for owned in listing:
@@ -94,7 +98,29 @@ class Reaper:
                     reaping.spared += 1
         if not dry_run:
             self._delete(reaping)
+            # If the store is out of reach, that has been said. A damaged run has its own errors.
+            with contextlib.suppress(StoreError):
+                for files, attempt in open_bookings(self.store):
+                    with contextlib.suppress(AccelbenchError):
+                        if Resource.of(attempt) not in seen:
+                            self._settle_if_gone(files, attempt)
         return reaping
+
+    def _settle_if_gone(self, files: GroupFiles, attempt: Attempt) -> None:
+        """A machine that ended itself, with no run watching, would else keep its booking."""
+        plan, ledger = files.plan(), Ledger(files)
+        entry = _entry_of(ledger.read(), Resource.of(attempt))
+        if plan.installation != self.installation or not entry or not entry.requested:
+            return
+        scope = Scope(self.installation, files, self.credentials)
+        provisioner = provisioner_for(parse_target(plan.target_spec), scope)
+        if plan.emulated and not provisioner.is_emulated:
+            return
+        if provisioner.observe(Resource.of(attempt)).phase == "absent":
+            ending = _last_word(files, attempt) or Ending("lost", "the machine disappeared", 0)
+            ledger.end(attempt, replace(ending, time=self.clock()))
+            if ended := _entry_of(ledger.read(), Resource.of(attempt)):
+                settle(files, ended, 0, self.clock)
 
     def _places(self, reaping: Reaping) -> Iterator[tuple[Target, bool | None, str]]:
         """Each target, whether it was emulated, and what to do if it cannot be listed."""
@@ -140,7 +166,12 @@ class Reaper:
         return provisioner.owned()
 
     def _examine(
-        self, provisioner: Provisioner, owned: Owned, dry_run: bool, held: bool, reaping: Reaping
+        self,
+        provisioner: Provisioner,
+        owned: Owned,
+        dry_run: bool,
+        fleets: Collection[str],
+        reaping: Reaping,
     ) -> Catch | None:
         files, history, is_blind = None, History(), False
         try:
@@ -154,7 +185,7 @@ class Reaper:
         except AccelbenchError as error:
             files, history, is_blind = None, History(), True
             reaping.problems.append(f"{owned.resource.name}: {error}")
-        entry = _entry_of(history, owned)
+        entry = _entry_of(history, owned.resource)
         try:
             machine = provisioner.observe(owned.resource)
         except ProvisionError as error:
@@ -162,7 +193,7 @@ class Reaper:
         if is_blind and machine.cause == "preempted" and self.clock() < owned.expires:
             # It is the only proof of the preemption, which its run would else take for a death.
             return None
-        if held:
+        if held := bool(files and files.fleet in fleets):
             history = replace(history, notes=frozenset({"cancelled"}))
         why = why_reap(owned, machine, entry, history, self.clock())
         if files and entry and entry.ending is None:
@@ -206,13 +237,15 @@ class Reaper:
                 machine = catch.provisioner.observe(resource)
             except ProvisionError:
                 machine = Observation("unknown")
+            if machine.is_up:
+                catch.seen_up_at = self.clock()
             catch.is_gone = machine.phase == "absent"
             if not catch.is_gone and machine.releasable:
                 catch.provisioner.release(resource)
             if catch.is_gone and catch.files:
-                entry = _entry_of(Ledger(catch.files).read(), catch.owned)
+                entry = _entry_of(Ledger(catch.files).read(), resource)
                 if entry and entry.ending and entry.usage is None:
-                    settle(catch.files, entry, self.clock)
+                    settle(catch.files, entry, catch.seen_up_at, self.clock)
         except ProvisionError as error:
             catch.refusal = error
         except StoreError as error:
@@ -232,5 +265,5 @@ def _last_word(files: GroupFiles, attempt: Attempt) -> Ending | None:
     return Ending("done", "", max(files.require(path, Marker).time for path in done.values()))
 
 
-def _entry_of(history: History, owned: Owned) -> Entry | None:
-    return next((e for e in history.entries if e.attempt.name == owned.resource.name), None)
+def _entry_of(history: History, resource: Resource) -> Entry | None:
+    return next((e for e in history.entries if e.attempt.name == resource.name), None)

@@ -13,18 +13,21 @@ from accelbench_provider.wire.ledger import Entry, Ledger, Usage
 from accelbench_provider.wire.markers import Heartbeat, Marker
 
 
-def settle(files: GroupFiles, entry: Entry, clock: Callable[[], float]) -> Usage:
-    """For an attempt that has ended, and whose machine has been seen to be gone."""
+def settle(files: GroupFiles, entry: Entry, seen_up_at: float, clock: Callable[[], float]) -> Usage:
+    """For an attempt that has ended, and whose machine has been seen to be gone.
+
+    That may be days after it went, so `seen_up_at` says when it was last known to be billed.
+    """
     (started, last_sign), now = _signs_of_life(files, entry), clock()
-    usage = usage_of(entry, started, last_sign, now)
-    billed = max(usage.billed, most_billed(entry, last_sign, now))
+    usage = usage_of(entry, started, last_sign, seen_up_at, now)
+    billed = max(usage.billed, most_billed(entry, last_sign, seen_up_at, now))
     # The book first: the ledger's note is what says that nothing is left to do.
     Bookings(files, clock).settle(entry.attempt.number, billed)
     Ledger(files).note_usage(entry.attempt, usage)
     return usage
 
 
-def most_billed(entry: Entry, last_sign: float | None, now: float) -> float:
+def most_billed(entry: Entry, last_sign: float | None, seen_up_at: float, now: float) -> float:
     """What `max_cost` is charged. Silence is no proof that a machine had stopped."""
     attempt, ending = entry.attempt, entry.ending
     assert ending is not None
@@ -33,21 +36,27 @@ def most_billed(entry: Entry, last_sign: float | None, now: float) -> float:
     is_late = ending.cause in ("fatal", "stopped") and ending.time >= attempt.self_delete_at
     if is_unseen and ending.cause not in ("lost", "preempted") and not is_late:
         return 0
-    gone = now if ending.was_running else min(now, attempt.expires + BILLING_TAIL)
+    gone = min(
+        now, max(attempt.expires, seen_up_at, ending.time * ending.was_running) + BILLING_TAIL
+    )
     return gone - (attempt.created if entry.allocated is None else entry.allocated)
 
 
-def usage_of(entry: Entry, started: float | None, last_sign: float | None, now: float) -> Usage:
+def usage_of(
+    entry: Entry, started: float | None, last_sign: float | None, seen_up_at: float, now: float
+) -> Usage:
     """`started` and `last_sign` are on the machine's clock, and are kept in order with ours."""
     attempt, ending = entry.attempt, entry.ending
     assert ending is not None
     if entry.allocated is None and last_sign is None and not ending.was_running:
         return Usage(max(ending.time - attempt.created, 0), 0, 0, 0, 0)
     allocated = attempt.created if entry.allocated is None else entry.allocated
-    gone = now
-    if not ending.was_running:
-        # It had stopped by itself when Airflow looked, perhaps days before.
-        gone = min(now, (attempt.expires if last_sign is None else last_sign) + BILLING_TAIL)
+    if ending.was_running:
+        up_at = max(ending.time, seen_up_at)
+    else:
+        # It had stopped by itself when Airflow looked.
+        up_at = attempt.expires if last_sign is None else last_sign
+    gone = min(now, up_at + BILLING_TAIL)
     started = min(ending.time, gone) if started is None else started
     times = [attempt.created]
     for time in (min(allocated, started), started, last_sign or started, gone):

@@ -32,7 +32,8 @@ class Track:
     actions: int = 0
     # What went wrong with the last action, for the message if time runs out.
     trouble: str = ""
-    # Since when the fleet's limits have held its next attempt back.
+    # For how long the fleet's limits have held its next attempt back, and when they last did.
+    stalled: float = 0.0
     stalled_at: float | None = None
     # From when it may ask the cloud for a machine.
     turn: float | None = None
@@ -52,6 +53,8 @@ class Watch:
     tracks: tuple[Track, ...] = ()
     # Since when the results location has been out of reach.
     blind_since: float | None = None
+    # When any of the group's machines was last seen up.
+    seen_up_at: float = 0.0
 
     def track(self, shard: int) -> Track:
         return self.tracks[shard] if shard < len(self.tracks) else Track()

@@ -99,10 +99,12 @@ class Observation:
     cause: Cause = "lost"
     # False while a release would be refused, or is under way.
     releasable: bool = True
+    # For one that is broken: that its machine is there all the same, and billed.
+    has_machine: bool = False
 
     @property
     def is_up(self) -> bool:
-        return self.phase in ("booting", "running")
+        return self.has_machine or self.phase in ("booting", "running")
 
     @property
     def may_be_up(self) -> bool:

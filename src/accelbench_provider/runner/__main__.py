@@ -17,7 +17,7 @@ from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.session import run_session
 from accelbench_provider.wire.layout import GroupFiles
 
-FIRST_READ_PATIENCE = 120.0
+FIRST_READ_PATIENCE = 600.0
 
 
 def main() -> int:

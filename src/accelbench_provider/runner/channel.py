@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from accelbench_provider.errors import StoreDenied, StoreError
+from accelbench_provider.errors import FormatError, StoreDenied, StoreError
 from accelbench_provider.wire import codec
 from accelbench_provider.wire.layout import (
     ROSTER,
@@ -90,7 +90,7 @@ class Channel:
     def resolve(self, roster: Roster) -> None:
         """Offer a list of the models, and go on with whichever was stored first."""
         self.write(ROSTER, codec.encode(roster))
-        self.plan = self.plan.resolved(self.files.require(ROSTER, Roster))
+        self.plan = self.plan.resolved(self.read(ROSTER, Roster))
 
     def begin(self, key: str) -> None:
         """Say what is running, for the next machine to know if this one dies."""
@@ -110,14 +110,14 @@ class Channel:
         return f"artifacts/{self._unique(key)}"
 
     def read(self, path: str, kind: type[T]) -> T:
-        data = self._patiently(lambda: self.files.read(path))
+        data = self.patiently(lambda: self.files.read(path))
         return codec.decode(kind, data or b"", self.files.url(path))
 
     def read_shared(self, name: str) -> bytes | None:
-        return self._patiently(lambda: self.files.read_shared(name))
+        return self.patiently(lambda: self.files.read_shared(name))
 
     def write(self, path: str, data: bytes) -> None:
-        self._patiently(lambda: self.files.create(path, data))
+        self.patiently(lambda: self.files.create(path, data))
         self._has_written = True
 
     def _unique(self, name: str) -> str:
@@ -126,7 +126,7 @@ class Channel:
     def _name(self, key: str, status: str) -> OutcomeName:
         return OutcomeName(key, self.attempt.round, self.attempt.number, self._boot, status)
 
-    def _patiently(self, call: Callable[[], T]) -> T:
+    def patiently(self, call: Callable[[], T]) -> T:
         """A measurement is worth waiting out an outage for, until the attempt's time is up."""
         pause, last_call = 0.5, self.attempt.self_delete_at
         while True:
@@ -135,6 +135,7 @@ class Channel:
             except StoreError as error:
                 # With nothing measured yet there is nothing to save, only a machine to pay for.
                 is_futile = isinstance(error, StoreDenied) and not self._has_written
+                is_futile |= isinstance(error, FormatError)
                 if is_futile or self.stopping.is_set() or time.time() >= last_call:
                     raise
                 self.log(f"{error} Trying again in {pause:g} s.")

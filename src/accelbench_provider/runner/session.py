@@ -97,7 +97,8 @@ class _Session:
 
     def run(self) -> None:
         left, round = self._unfinished(), self._channel.attempt.round
-        self._deaths = deaths(self._channel.files, round, {e.key for e in left})
+        channel, keys = self._channel, {experiment.key for experiment in left}
+        self._deaths = channel.patiently(lambda: deaths(channel.files, round, keys))
         if left:
             self._workshop.prepare()
         for workload, group in itertools.groupby(left, lambda e: e.workload):
@@ -164,14 +165,14 @@ class _Session:
 
     def _unfinished(self) -> list[Experiment]:
         files, round = self._channel.files, self._channel.attempt.round
-        names = files.outcomes()
+        names = self._channel.patiently(files.outcomes)
         experiments = share_of(self._plan, self._channel.attempt, self._channel.worker)
         keys = {experiment.key for experiment in experiments}
         for name in winners(names).values():
             # A replacement machine gets what is left of the time limit.
             if name.round == round and name.key in keys:
                 with contextlib.suppress(FormatError):
-                    outcome = files.require(name.path, Outcome)
+                    outcome = self._channel.read(name.path, Outcome)
                     self._spend(outcome.workload, outcome.duration)
         finished = settled(names, round)
         left = [experiment for experiment in experiments if experiment.key not in finished]

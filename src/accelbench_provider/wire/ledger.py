@@ -22,8 +22,9 @@ Cause = Literal[
     "fatal",
     "stopped",
 ]
-# `closing` is written as teardown begins, and `closed` once every machine is gone.
-RoundNote = Literal["opened", "cancelled", "closing", "closed"]
+# `abandoned` says why no more machines were tried. `closing` is written as teardown begins, and
+# `closed` once every machine is gone.
+RoundNote = Literal["opened", "cancelled", "abandoned", "closing", "closed"]
 
 _ENTRY = re.compile(r"ledger/attempt-(\d+)\.json")
 _ROUND = re.compile(r"ledger/round-(\d+)\.(\w+)\.json")
@@ -132,8 +133,12 @@ class Ledger:
     def has_ended(self, attempt: Attempt) -> bool:
         return self.files.read(attempt_path(attempt.number, "ended")) is not None
 
-    def note_round(self, round: int, note: RoundNote, now: float) -> None:
-        self.files.put(f"ledger/round-{round:04}.{note}.json", Marker(now))
+    def note_round(self, round: int, note: RoundNote, now: float, detail: str = "") -> None:
+        self.files.put(f"ledger/round-{round:04}.{note}.json", Marker(now, detail))
+
+    def why_abandoned(self, round: int) -> str | None:
+        note = self.files.get(f"ledger/round-{round:04}.abandoned.json", Marker)
+        return note.detail if note else None
 
     def _entry(self, number: int, paths: set[str]) -> Entry:
         def note(name: str, kind: type[T]) -> T | None:

@@ -163,7 +163,9 @@ class GkeProvisioner:
         return (
             f"gcloud container clusters get-credentials {name} --location {location} "
             f"--project {self._target.project} && "
-            f"kubectl exec -it -n {self._namespace} job/{resource.name} -- bash"
+            f"kubectl exec -it -n {self._namespace} job/{resource.name} -- bash. "
+            "If its container never started: "
+            f"kubectl describe pods -n {self._namespace} -l job-name={resource.name}"
         )
 
     def owned(self) -> list[Owned]:

@@ -167,12 +167,13 @@ def _read_waiting(waiting: Json) -> Observation:
     """Kubernetes retries these for ever, and never counts them as failures."""
     reason = waiting.get("reason")
     if reason in ("InvalidImageName", "CreateContainerConfigError"):
-        return Observation("broken", f"the container cannot start: {_said(waiting)}", "fatal")
+        detail = f"the container cannot start: {_said(waiting)}"
+        return Observation("broken", detail, "fatal", has_machine=True)
     if reason not in _PULL_ERRORS:
         return Observation("booting", _said(waiting))
     detail = f"the image could not be pulled: {_said(waiting)}"
     if _LASTING_PULL_ERROR.search(waiting.get("message", "")):
-        return Observation("broken", detail, "fatal")
+        return Observation("broken", detail, "fatal", has_machine=True)
     return Observation("booting", detail)
 
 

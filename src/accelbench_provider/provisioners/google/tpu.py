@@ -124,7 +124,8 @@ class TpuProvisioner:
         return (
             f"gcloud {'alpha ' * bool(tunnel)}compute tpus tpu-vm ssh {resource.name} "
             f"--zone {resource.zone} --project {self._target.project}{tunnel}, and there: "
-            "sudo docker exec -it accelbench bash, or read /var/lib/accelbench/boot.log"
+            "read /var/lib/accelbench/boot.log, or if the runner started: "
+            "sudo docker exec -it accelbench bash"
         )
 
     def owned(self) -> list[Owned]:
