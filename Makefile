@@ -13,6 +13,7 @@ export AWS_EC2_METADATA_DISABLED := true
 export TPU_SKIP_MDS_QUERY := 1
 
 .PHONY: setup demo test test-airflow2 test-torch test-system lint bench chaos constraints
+.PHONY: system-parts system-airflow3 system-airflow2
 
 setup: .venv/ready
 
@@ -58,15 +59,26 @@ AIRFLOW2 := ACCELBENCH_TEST_TORCH_PYTHON=$(CURDIR)/$(BIN)/python .venv-airflow2/
 test-airflow2: .venv-airflow2/ready
 	$(AIRFLOW2) $(PYTEST) tests/airflow tests/testing tests/images/test_builder.py tests/compat tests/doctor tests/shipped
 
+ARCHITECTURES := tests/system/test_architectures.py
+
 test-torch: .venv-torch/ready
-	.venv-torch/bin/python $(PYTEST) tests/runner tests/torchbench/test_measuring.py tests/system/test_architectures.py -m "not xla"
+	.venv-torch/bin/python $(PYTEST) tests/runner tests/torchbench/test_measuring.py $(ARCHITECTURES) -m "not xla"
 
-SYSTEM := $(PYTEST) -o addopts="--strict-markers -ra"
+SYSTEM := -m pytest -o addopts="--strict-markers -ra" -p no:cacheprovider
 
+# Each Airflow's tests share one instance, so they take one process. They mostly wait.
 test-system: setup .venv-airflow2/ready
 	PYTHON=$(PYTHON) tests/system/install_components.sh
-	$(BIN)/python $(SYSTEM) tests/system
-	$(AIRFLOW2) $(SYSTEM) tests/system/test_scheduler.py tests/system/test_image_dag.py tests/system/test_cloud_scheduler.py
+	$(MAKE) --jobs=3 --keep-going --output-sync system-parts system-airflow3 system-airflow2
+
+system-parts:
+	$(BIN)/python $(SYSTEM) tests/system --ignore=tests/system/scheduler --ignore=$(ARCHITECTURES)
+
+system-airflow3:
+	$(BIN)/python $(SYSTEM) tests/system/scheduler
+
+system-airflow2:
+	$(AIRFLOW2) $(SYSTEM) tests/system/scheduler
 
 lint: setup
 	$(BIN)/ruff check .

@@ -12,7 +12,12 @@ from typing import Any
 from airflow.providers.common.compat.sdk import DAG, TaskGroup
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, RETRIES, RETRY_DELAY
+from accelbench_provider.operators.base import (
+    QUICK_TASK_TIMEOUT,
+    RETRIES,
+    RETRY_DELAY,
+    WAITING_RETRIES,
+)
 from accelbench_provider.operators.doctor import DoctorOperator
 from accelbench_provider.operators.machines import ProvisionOperator, RunOperator, TeardownOperator
 from accelbench_provider.operators.outcome import CollectOperator, VerdictOperator
@@ -175,13 +180,13 @@ def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: boo
     waiting: dict[str, Any] = {
         "benchmark_group": group,
         "benchmark_settings": settings,
-        "retries": RETRIES,
+        "retries": WAITING_RETRIES,
         "retry_delay": RETRY_DELAY,
         "depends_on_past": False,
         "wait_for_downstream": False,
         "execution_timeout": None,
     }
-    quick: dict[str, Any] = waiting | {"execution_timeout": QUICK_TASK_TIMEOUT}
+    quick: dict[str, Any] = waiting | {"execution_timeout": QUICK_TASK_TIMEOUT, "retries": RETRIES}
     with tasks:
         plan = PlanOperator(task_id="plan", has_form=has_form, **quick)
         provision = ProvisionOperator(task_id="provision", trigger_rule="all_success", **waiting)

@@ -1,4 +1,4 @@
-"""`build_images` as a DAG file sees it. tests/system/test_image_dag.py runs it."""
+"""`build_images` as a DAG file sees it. tests/system/scheduler/test_image_dag.py runs it."""
 
 import json
 import subprocess

@@ -103,3 +103,12 @@ def test_experiments_that_never_ran_are_explained_by_how_the_machine_ended(tmp_p
     files = night(tmp_path, ["ok"])
     Ledger(files).end(add_attempt(files), Ending("fatal", "no GPU", 0))
     assert judge(files, final=False).problems == ("1 of 2 experiments never ran: no GPU",)
+
+
+@pytest.mark.parametrize("excuse", [{"fail_on": "new"}, {"quarantine": "gpt2"}])
+def test_nothing_excuses_an_experiment_whose_setup_failed(tmp_path, excuse):
+    for day in (1, 2):
+        files = night(tmp_path, ["ok"], day, **excuse)
+        last = files.plan().experiments()[-1]
+        write_outcome(files, last, "failed", details={"not_ready": "setup"})
+        assert judge(files, final=False).problems

@@ -1,4 +1,4 @@
-"""The checks on one DAG. tests/system/test_scheduler.py holds their simulation to real Airflow."""
+"""The checks on one DAG. tests/system/scheduler holds their simulation to real Airflow."""
 
 from datetime import timedelta
 from importlib.metadata import version

@@ -27,6 +27,8 @@ from accelbench_provider.wire.layout import GroupFiles
 T = TypeVar("T")
 
 RETRIES = 3
+# Airflow spends these too: on a killed worker, and on a trigger that fires very soon.
+WAITING_RETRIES = 10
 RETRY_DELAY = timedelta(seconds=15)
 QUICK_TASK_TIMEOUT = timedelta(minutes=15)
 STORE_PATIENCE = 600.0

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -79,7 +80,7 @@ def import_file(
 def read_imported(files: GroupFiles) -> Iterator[Record]:
     """A few thousand at a time, since an imported run may hold millions."""
     for batch in _batches(files, SCHEMA.names):
-        columns = {}
+        columns: dict[str, list[Any]] = {}
         for name, array in zip(batch.schema.names, batch.columns, strict=True):
             if pa.types.is_map(array.type):
                 columns[name] = list(map(dict, array.to_pylist()))
