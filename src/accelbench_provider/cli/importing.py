@@ -17,6 +17,7 @@ from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.wire.formats import MOST_BYTES, ResultFile, read_file
 from accelbench_provider.wire.formats.dates import read_times
 from accelbench_provider.wire.formats.labels import device_of
+from accelbench_provider.wire.formats.repeats import DIFFER_IN
 from accelbench_provider.wire.formats.text import check_size
 from accelbench_provider.wire.records import timestamp
 from accelbench_provider.wire.stores import Store
@@ -84,6 +85,11 @@ def import_path(store: Store, path: Path, labels: dict[str, str], time: str | No
     notes = [file.format, *(f"{n:,} {status}" for status, n in others.items() if status != "ok")]
     if not (time or file.time_in_name or "time" in file.columns):
         notes.append("dated by the file, which gives no time")
+    if "process" in file.columns:
+        found = {details.get(DIFFER_IN) for details in file.columns.get("details", ())}
+        notes += sorted(
+            f"rows that differ in {keys} are taken as repeats" for keys in found if keys
+        )
     records = f"{len(file):,} record{'s' * (len(file) != 1)}"
     return f"{path}: {records} ({', '.join(notes)}) imported as run {imported.run}"
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from accelbench_provider.errors import SpecError
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.wire.formats import Measurement, read_results
+from accelbench_provider.wire.formats.repeats import DIFFER_IN, LABELS, label_names
 from accelbench_provider.wire.programs import fill
 
 MOST_RESULT_BYTES = 64 * 2**20
@@ -77,6 +78,7 @@ def measurements_in(results: Watched) -> list[Measurement]:
         if not paths:
             raise SpecError(f"it wrote no result file {os.path.basename(pattern) or pattern}.")
     found: list[Measurement] = []
+    files: list[str] = []
     left = MOST_RESULT_BYTES
     for path in dict.fromkeys(itertools.chain(*written.values())):
         name = results.name_of(path)
@@ -85,25 +87,40 @@ def measurements_in(results: Watched) -> list[Measurement]:
                 limit = f"{MOST_RESULT_BYTES >> 20} MiB"
                 raise SpecError(f"with {name}, its results are over the limit of {limit}.")
             found += read_results(path.read_bytes(), name)
+            files += [name] * (len(found) - len(files))
         except OSError as error:
             raise SpecError(f"cannot read {name}: {error.strerror}.") from None
-    if len(found := _one_each(found)) > MOST_MEASUREMENTS:
+    if len(found := _one_each(_labelled(found), files)) > MOST_MEASUREMENTS:
         raise SpecError(f"its {len(found):,} results are over the limit of {MOST_MEASUREMENTS:,}.")
     return found
 
 
-def _one_each(measurements: Iterable[Measurement]) -> list[Measurement]:
+def _labelled(found: list[Measurement]) -> list[Measurement]:
+    """As within a file: each backend, say, may have written one of its own."""
+    if not found:
+        return found
+    columns = {key: [getattr(m, key) for m in found] for key in ("name", "metric", *LABELS)}
+    label_names(columns)
+    return [replace(m, name=name) for m, name in zip(found, columns["name"], strict=True)]
+
+
+def _one_each(measurements: Iterable[Measurement], files: list[str]) -> list[Measurement]:
     """Rows that repeat a benchmark are samples of one process, and must not pass for several."""
     groups: dict[object, list[Measurement]] = defaultdict(list)
-    for m in measurements:
-        groups[m.name, m.metric, m.unit, m.device, m.dtype, m.batch_size, m.predicted_for].append(m)
+    sources: dict[object, set[str]] = defaultdict(set)
+    for m, file in zip(measurements, files, strict=True):
+        key = m.name, m.metric, m.unit, m.device, m.dtype, m.batch_size, m.predicted_for
+        groups[key].append(m)
+        sources[key].add(file)
     merged = []
-    for group in groups.values():
+    for identity, group in groups.items():
         first = next((m for m in group if m.status != "ok"), group[0])
         if len(group) > 1 and first.status == "ok":
             values = [m.value for m in group if m.value is not None]
             samples = tuple(s for m in group for s in m.samples or [m.value] if s is not None)
             first = replace(first, value=statistics.median(values), samples=samples)
+            if len(sources[identity]) > 1:
+                first = replace(first, details={DIFFER_IN: "their file"} | first.details)
         merged.append(first)
     return merged
 

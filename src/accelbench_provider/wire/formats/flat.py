@@ -25,4 +25,5 @@ def read(items: list[dict[str, Any]]) -> Draft:
             columns.setdefault("time", [item.get(alias) for item in items])
     if "details" not in keys and (notes := [key for key in _NOTES if key in keys]):
         columns["details"] = [{key: item[key] for key in notes if key in item} for item in items]
-    return Draft(columns)
+    others = keys - FIELDS - {*_NOTES}
+    return Draft(columns, ignored=lambda: {k: [item.get(k) for item in items] for k in others})

@@ -72,13 +72,15 @@ class Draft:
 
     `place` leads from a row to where the file has it. With `any_text_fails`, text in place of a
     value is the tool's error message; without, text that is no known word is a mistake. With
-    `details_identify`, rows that differ in their details are different benchmarks.
+    `details_identify`, rows that differ in their details are different benchmarks. `ignored` gives
+    the columns that are no field of a record.
     """
 
     columns: Columns
     place: Callable[[int], KeyPath] = lambda row: (row,)
     any_text_fails: bool = False
     details_identify: bool = False
+    ignored: Callable[[], Columns] = dict
 
     @classmethod
     def of_rows(cls, rows: Sequence[dict[str, Any]], places: Sequence[KeyPath]) -> Draft:

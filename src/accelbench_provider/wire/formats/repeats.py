@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from accelbench_provider.wire.formats.measurement import Columns, is_constant
 
@@ -11,6 +12,9 @@ _IDENTITY = (
     *("metric", "time", "target", "device", "device_name", "predicted_for"),
     *("dtype", "batch_size", "packed", "commit", "process"),
 )
+LABELS = ("model", "mode", "backend", "variant", "unit")
+# In the `details` of rows that were taken for repeats, and may be different benchmarks.
+DIFFER_IN = "repeats_differ_in"
 
 
 def _identities(columns: Columns) -> list[tuple[object, ...]]:
@@ -28,6 +32,47 @@ def number_processes(columns: Columns) -> None:
         if len(set(keys)) < len(keys):
             counters: dict[object, itertools.count[int]] = defaultdict(itertools.count)
             columns["process"] = list(map(next, map(counters.__getitem__, keys)))
+
+
+def note_differences(columns: Columns, ignored: Callable[[], Columns]) -> None:
+    """A column that is not read may number the trials, or may hold what was varied."""
+    if not any(columns.get("process", ())) or not (others := ignored()):
+        return
+    keys = _identities({key: column for key, column in columns.items() if key != "process"})
+    firsts: dict[object, int] = {}
+    differing: dict[object, set[str]] = defaultdict(set)
+    for row, key in enumerate(keys):
+        if (first := firsts.setdefault(key, row)) != row:
+            differing[key].update(k for k, cells in others.items() if cells[row] != cells[first])
+    notes = {
+        key: {DIFFER_IN: ", ".join(sorted(found))} for key, found in differing.items() if found
+    }
+    if notes:
+        details = columns.get("details", [{}] * len(keys))
+        columns["details"] = [d | notes.get(key, {}) for d, key in zip(details, keys, strict=True)]
+
+
+def label_names(columns: Columns) -> None:
+    """Where one name and metric has several backends, say, or units, these join the name."""
+    names = columns["name"]
+    varied = [key for key in LABELS if key in columns and not is_constant(columns[key])]
+    if not varied or len(set(names)) == len(names):
+        return
+    groups = defaultdict(list)
+    for name, metric, *labels in set(
+        zip(names, columns["metric"], *(columns[key] for key in varied), strict=True)
+    ):
+        groups[name, metric].append(labels)
+    differing: dict[str, set[str]] = defaultdict(set)
+    for (name, _), rows in groups.items():
+        for key, cells in zip(varied, zip(*rows, strict=True), strict=True) if rows[1:] else ():
+            # A row that failed often has no unit.
+            if len(set(cells) - {""}) > 1:
+                differing[name].add(key)
+    for row, name in enumerate(names if differing else ()):
+        keys = [key for key in varied if key in differing.get(name, ()) and columns[key][row]]
+        if keys:
+            names[row] = f"{name}[{','.join(f'{key}={columns[key][row]}' for key in keys)}]"
 
 
 def tell_apart(columns: Columns) -> None:

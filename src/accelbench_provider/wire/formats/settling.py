@@ -17,7 +17,12 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.wire.formats.dates import read_times
 from accelbench_provider.wire.formats.labels import device_of
 from accelbench_provider.wire.formats.measurement import Columns, Draft, is_constant
-from accelbench_provider.wire.formats.repeats import number_processes, tell_apart
+from accelbench_provider.wire.formats.repeats import (
+    label_names,
+    note_differences,
+    number_processes,
+    tell_apart,
+)
 from accelbench_provider.wire.formats.statuses import failure, status_of
 from accelbench_provider.wire.formats.units import gains_among, meaning
 from accelbench_provider.wire.names import quoted
@@ -59,7 +64,11 @@ def settle(draft: Draft) -> Columns:
     _settle_units(columns)
     if draft.details_identify and "details" in columns:
         tell_apart(columns)
+    else:
+        label_names(columns)
     number_processes(columns)
+    if "process" not in draft.columns:
+        note_differences(columns, draft.ignored)
     return {key: column for key, column in columns.items() if key == "value" or _says(key, column)}
 
 

@@ -46,8 +46,12 @@ def read(text: str, source: str) -> tuple[Draft, list[int]]:
     if grid.lines and not text.endswith("\n") and _ends_without_value(grid, positions):
         message = "the file ends before this row's value: it is cut off. Copy it again."
         raise refusal(source, grid.lines[-1], message)
+    others = {
+        _key(h): grid.columns[n] for n, h in enumerate(grid.header) if n not in positions.values()
+    }
+    others.pop("", None)
     try:
-        return Draft(_columns(grid, positions)), grid.lines
+        return Draft(_columns(grid, positions), ignored=others.copy), grid.lines
     except SpecError as error:
         raise refusal(source, grid.lines[int(error.path[0])], str(error)) from None
 
