@@ -28,6 +28,8 @@ from accelbench_provider.wire.programs import PYTEST, USERBENCHMARK, Program, fi
 from accelbench_provider.wire.records import WALL_TIME
 
 MOST_NOTED = 5
+# Of a wall time, the share that may go on reading output before the record says so.
+MOST_HELD_UP = 0.02
 
 
 class ProgramBench:
@@ -182,6 +184,8 @@ def _with_usage(report: Report, ended: Exit) -> Report:
     """How long a failure took is no measurement, and is kept as text."""
     usage = {WALL_TIME: ended.seconds, "peak_memory": float(ended.peak_memory)}
     details = {"left_behind": f"{ended.left_behind}"} if ended.left_behind else {}
+    if ended.held_up > MOST_HELD_UP * ended.seconds:
+        details["held_up_by_output"] = f"{ended.held_up:.3g} s"
     if report.status == "ok":
         return replace(report, metrics=usage, details=details)
     spent = {WALL_TIME: f"{ended.seconds:.3f}", "peak_memory": str(ended.peak_memory)}

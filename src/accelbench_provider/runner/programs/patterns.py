@@ -37,24 +37,28 @@ class Listener:
         if not self._patterns:
             return
         # A progress bar ends its lines with a carriage return.
-        *lines, rest = (self._unfinished + data).replace(b"\r", b"\n").split(b"\n")
+        whole, _, rest = (self._unfinished + data).replace(b"\r", b"\n").rpartition(b"\n")
         self._unfinished = rest[: LONGEST_LINE + 1]
-        for line in lines:
-            # A longer line is passed over whole, since a number cut short is another number.
-            if 0 < len(line) <= LONGEST_LINE:
-                self._read(_COLOURS.sub("", line.decode(errors="replace")))
+        # A longer line is passed over whole, since a number cut short is another number.
+        if max(map(len, raw := whole.split(b"\n"))) > LONGEST_LINE:
+            whole = b"\n".join(line for line in raw if len(line) <= LONGEST_LINE)
+        # The program waits while its output is read, so nothing is done for each line in Python.
+        lines = list(filter(None, _COLOURS.sub("", whole.decode(errors="replace")).split("\n")))
+        for pattern, expression, found in self._patterns:
+            if pattern.summary == "last":
+                if line := next(filter(expression.search, reversed(lines)), None):
+                    found[:] = _matches(expression, line)[-1:]
+            elif len(found) <= MOST_MATCHES:
+                for line in filter(expression.search, lines):
+                    found += _matches(expression, line)
 
     def measurements(self, name: str) -> list[Measurement]:
         self.add(b"\n")
         return [_measurement(name, pattern, found) for pattern, _, found in self._patterns]
 
-    def _read(self, line: str) -> None:
-        for pattern, expression, found in self._patterns:
-            for match in expression.finditer(line):
-                if pattern.summary == "last":
-                    found.clear()
-                if len(found) <= MOST_MATCHES:
-                    found.append((match[1] or "")[:100])
+
+def _matches(expression: re.Pattern[str], line: str) -> list[str]:
+    return [(match[1] or "")[:100] for match in expression.finditer(line)]
 
 
 def _measurement(name: str, pattern: Pattern, found: list[str]) -> Measurement:
@@ -62,6 +66,8 @@ def _measurement(name: str, pattern: Pattern, found: list[str]) -> Measurement:
     better = pattern.better or better or "lower"
     try:
         values = [value * times / over for value in _numbers(pattern, found)]
+        if unit == "s" and min(values) < 0:
+            raise SpecError(f"the time is negative ({min(values)} s)")
         value = _SUMMARIES[pattern.summary](values)
         if not all(map(math.isfinite, [value, *values])):
             raise SpecError("it is too large to be a measurement")

@@ -23,6 +23,8 @@ from accelbench_provider.runner.output import BoundedOutput, tail
 # At its time limit a program is interrupted, and has this long to say where it was.
 INTERRUPT_GRACE = 5.0
 PROGRESS_INTERVAL = 60.0
+# A pipe with this much in it is as good as full, and its writer waits.
+_FULL_PIPE = 60 * 1024
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _OUT_OF_MEMORY = re.compile(r"MemoryError|CUDA out of memory|RESOURCE_EXHAUSTED")
@@ -44,6 +46,8 @@ class Exit:
     left_behind: int = 0
     # The time limit, if it was reached.
     timeout: float | None = None
+    # Seconds spent on output that came faster than it was read.
+    held_up: float = 0.0
 
     @property
     def report(self) -> Report:
@@ -87,12 +91,16 @@ def run_program(
         opened.callback(_end, keeper)
         os.set_blocking(printed, False)
         output = BoundedOutput(channel.mask)
+        held_up = 0.0
 
         def read() -> bool:
+            nonlocal held_up
             with contextlib.suppress(BlockingIOError):
+                start = time.monotonic()
                 data = os.read(printed, 1 << 20)
                 output.add(data)
                 listen(data)
+                held_up += (time.monotonic() - start) * (len(data) >= _FULL_PIPE)
                 return bool(data)
             return False
 
@@ -123,8 +131,9 @@ def run_program(
         code, *usage = json.loads(os.read(reported, 1024) or f"[{-signal.SIGKILL}, 0, 0, 0]")
     is_late |= not has_ended and elapsed > timeout
     seconds, peak_memory, left_behind = usage
+    limit = timeout if is_late else None
     return Exit(
-        code, output.take(), seconds, peak_memory, left_behind, timeout if is_late else None
+        code, output.take(), seconds, peak_memory, left_behind, limit, min(held_up, seconds)
     )
 
 
