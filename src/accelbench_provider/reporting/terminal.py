@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import statistics
 from collections import defaultdict
@@ -12,6 +13,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from accelbench_provider.wire.formats.repeats import DIFFER_IN
 from accelbench_provider.wire.records import HEADLINE, METRICS, STAND_IN, WALL_TIME, Record
 
 # Cores that other processes may keep busy before a CPU timing is marked as disturbed.
@@ -19,6 +21,9 @@ QUIET_LOAD = 0.5
 
 # By name, dtype, batch size, packing and the device that a prediction is for.
 _Rows = dict[tuple[str, str | None, int | None, bool, str | None], list[Record]]
+
+# The workload of records that came from a file, which may span devices and dates.
+_IMPORTED = "imported"
 
 _COLOURS = {"ok": "green", "skipped": "yellow"}
 
@@ -35,6 +40,7 @@ def tables(records: Iterable[Record]) -> Iterator[RenderableType]:
         rows.setdefault((r.name, r.dtype, r.batch_size, r.packed, r.predicted_for), []).append(r)
     for devices in targets.values():
         for rows in devices.values():
+            earlier = [note for row in rows.values() for note in _drop_earlier(row)]
             ordered = sorted(rows.values(), key=lambda row: row[0].name)
             yield _title([record for row in ordered for record in row])
             if models := [row for row in ordered if _is_a_model(row)]:
@@ -42,12 +48,35 @@ def tables(records: Iterable[Record]) -> Iterator[RenderableType]:
             if others := [row for row in ordered if not _is_a_model(row)]:
                 yield _metrics_table(others)
             yield from (Text(printable(note)) for row in ordered for note in _notes(row))
+            yield from (Text(printable(note)) for note in sorted(set(earlier)))
             yield Text()
         yield from _speed_ups(devices)
 
 
 def _device(record: Record) -> str:
-    return record.details.get(STAND_IN, record.device)
+    device = record.details.get(STAND_IN, record.device)
+    is_named = record.workload == _IMPORTED and record.device_name
+    return f"{device} ({record.device_name})" if is_named else device
+
+
+def _drop_earlier(row: list[Record]) -> list[str]:
+    """Leaves the latest results of a history, whose median would be true of no night."""
+    if row[0].workload != _IMPORTED:
+        return []
+    kept, notes = [], []
+    for records in _by_metric(row).values():
+        records.sort(key=lambda record: record.time)
+        if len({record.process for record in records}) < len(records):
+            pairs = enumerate(itertools.pairwise(records), 1)
+            starts = [number for number, (a, b) in pairs if b.process <= a.process]
+            notes.append(
+                f"{row[0].name}: the latest of {len(starts) + 1:,} results, from "
+                f"{records[-1].time[:10]}. `--format csv` has them all"
+            )
+            records = records[starts[-1] :]
+        kept += records
+    row[:] = kept
+    return notes
 
 
 def _is_a_model(row: Sequence[Record]) -> bool:
@@ -59,13 +88,20 @@ def _new_table(*headings: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("benchmark", overflow="fold")
     for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column(Text(printable(heading)), justify="right", no_wrap=True)
     return table
 
 
 def _label(record: Record) -> str:
     prediction = f" (predicted for {record.predicted_for})" if record.predicted_for else ""
     return record.name + " (packed)" * record.packed + prediction
+
+
+def _full_label(record: Record) -> str:
+    """For a table with no columns for the dtype and the batch."""
+    batch = f"batch {record.batch_size}" if record.batch_size else None
+    facts = ", ".join(filter(None, [record.dtype, batch]))
+    return _label(record) + f" ({facts})" * bool(facts)
 
 
 def _by_metric(row: Sequence[Record]) -> dict[str, list[Record]]:
@@ -81,15 +117,18 @@ def _metrics_table(rows: Sequence[Sequence[Record]]) -> Table:
         for metric, records in _by_metric(row).items():
             samples = sum(len(record.samples or ()) for record in records)
             value = _amount(_median(records, metric), records[0].unit)
-            cells = (_label(row[0]), metric, value, f"{samples:,}" if samples else "")
+            cells = (_full_label(row[0]), metric, value, f"{samples:,}" if samples else "")
             table.add_row(*(Text(printable(cell)) for cell in cells), _status(records))
     return table
 
 
 def _speed_ups(devices: dict[str, _Rows]) -> Iterator[RenderableType]:
     """For the times that one machine measured both on its accelerator and on its CPU."""
-    on_cpu = {key[:3]: row for key, row in devices.get("cpu", {}).items() if not key[4]}
-    for device in sorted(devices.keys() - {"cpu"}):
+    cpus = [device for device in devices if device.partition(" (")[0] == "cpu"]
+    if len(cpus) != 1:
+        return
+    on_cpu = {key[:3]: row for key, row in devices[cpus[0]].items() if not key[4]}
+    for device in sorted(devices.keys() - cpus):
         table = _new_table("metric", "cpu", device, "speed-up")
         for key, row in sorted(devices[device].items(), key=lambda item: item[0][0]):
             for cells in _ratios(row, on_cpu.get(key[:3], ())) if not key[4] else ():
@@ -197,6 +236,12 @@ def _notes(row: Sequence[Record]) -> list[str]:
             notes.append(f"artifacts left out: {left_out}")
         if count := record.details.get("left_behind"):
             notes.append(f"processes that it left running, and that were killed: {count}")
+        if seconds := record.details.get("held_up_by_output"):
+            notes.append(
+                f"it may have waited up to {seconds} for its output to be read. Print less"
+            )
+        if columns := record.details.get(DIFFER_IN):
+            notes.append(f"rows that differ in {columns} are taken as repeats. If not, rename them")
         if reason := record.details.get("not_compared"):
             notes.append(f"not compared with eager: {reason}")
         if operations := record.details.get("cpu_fallbacks"):
