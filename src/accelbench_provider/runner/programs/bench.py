@@ -23,8 +23,9 @@ from accelbench_provider.runner.programs.process import Call, Exit, run_program
 from accelbench_provider.runner.trial import Trial
 from accelbench_provider.runner.workshop import Site
 from accelbench_provider.wire.formats import Measurement
+from accelbench_provider.wire.formats.statuses import NO_VALUE
 from accelbench_provider.wire.plan import Experiment
-from accelbench_provider.wire.programs import PYTEST, USERBENCHMARK, Program, fill
+from accelbench_provider.wire.programs import COMMAND, PYTEST, USERBENCHMARK, Program, fill
 from accelbench_provider.wire.records import WALL_TIME
 
 MOST_NOTED = 5
@@ -144,6 +145,9 @@ class ProgramBench:
             report, found = suites.read_suite(item, ended, results, own)
         else:
             report, found = _read(ended, results)
+        if kind == COMMAND:
+            # pandas writes NaN as an empty cell or null, which must not leave the run green.
+            found = [replace(m, status="failed") if m.error == NO_VALUE else m for m in found]
         found = [replace(m, name=self._name_of(experiment, m.name)) for m in found]
         if report.status == "ok":
             found += listener.measurements(experiment.name)

@@ -84,7 +84,8 @@ def run_program(
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
-            return Exit(127, channel.mask.text(f"cannot run it in {call.folder}: {error}"))
+            cause = error if call.folder.is_dir() else "there is no such folder. Check `workdir`."
+            return Exit(127, channel.mask.text(f"cannot run it in {call.folder}: {cause}"))
         finally:
             os.close(their_output)
             os.close(their_report)

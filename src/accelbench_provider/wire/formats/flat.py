@@ -26,4 +26,8 @@ def read(items: list[dict[str, Any]]) -> Draft:
     if "details" not in keys and (notes := [key for key in _NOTES if key in keys]):
         columns["details"] = [{key: item[key] for key in notes if key in item} for item in items]
     others = keys - FIELDS - {*_NOTES}
-    return Draft(columns, ignored=lambda: {k: [item.get(k) for item in items] for k in others})
+    return Draft(
+        columns,
+        labels_identify=True,
+        ignored=lambda: {k: [item.get(k) for item in items] for k in others},
+    )

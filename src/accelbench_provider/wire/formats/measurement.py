@@ -72,14 +72,16 @@ class Draft:
 
     `place` leads from a row to where the file has it. With `any_text_fails`, text in place of a
     value is the tool's error message; without, text that is no known word is a mistake. With
-    `details_identify`, rows that differ in their details are different benchmarks. `ignored` gives
-    the columns that are no field of a record.
+    `details_identify`, rows that differ in their details are different benchmarks, and with
+    `labels_identify` those whose backend or the like differs. `ignored` gives the columns that are
+    no field of a record.
     """
 
     columns: Columns
     place: Callable[[int], KeyPath] = lambda row: (row,)
     any_text_fails: bool = False
     details_identify: bool = False
+    labels_identify: bool = False
     ignored: Callable[[], Columns] = dict
 
     @classmethod

@@ -23,7 +23,7 @@ from accelbench_provider.wire.formats.repeats import (
     number_processes,
     tell_apart,
 )
-from accelbench_provider.wire.formats.statuses import failure, status_of
+from accelbench_provider.wire.formats.statuses import NO_VALUE, failure, status_of
 from accelbench_provider.wire.formats.units import gains_among, meaning
 from accelbench_provider.wire.names import quoted
 
@@ -64,7 +64,7 @@ def settle(draft: Draft) -> Columns:
     _settle_units(columns)
     if draft.details_identify and "details" in columns:
         tell_apart(columns)
-    else:
+    if draft.labels_identify:
         label_names(columns)
     number_processes(columns)
     if "process" not in draft.columns:
@@ -210,7 +210,7 @@ def _settle_samples(columns: Columns) -> None:
 def _number(cell: Any, row: int, any_text_fails: bool) -> float | dict[str, str]:
     """A finite number, or else the status and error that stand in its place."""
     if cell is None or cell == "":
-        return {"status": "skipped", "error": "the file gives no value"}
+        return {"status": "skipped", "error": NO_VALUE}
     if type(cell) in (int, float, str):
         try:
             number = float(cell)

@@ -51,7 +51,8 @@ def read(text: str, source: str) -> tuple[Draft, list[int]]:
     }
     others.pop("", None)
     try:
-        return Draft(_columns(grid, positions), ignored=others.copy), grid.lines
+        columns = _columns(grid, positions)
+        return Draft(columns, labels_identify=True, ignored=others.copy), grid.lines
     except SpecError as error:
         raise refusal(source, grid.lines[int(error.path[0])], str(error)) from None
 

@@ -7,6 +7,7 @@ import re
 from accelbench_provider.wire.records import Status
 
 MOST_ERROR_CHARACTERS = 500
+NO_VALUE = "the file gives no value"
 
 _PASSED = {"ok", "pass", "passed", "success", "succeeded", "successful"}
 _WORDS: dict[Status, re.Pattern[str]] = {

@@ -1,4 +1,4 @@
-"""Results that share a name must not melt into one number."""
+"""Results that would mislead: merged under one name, swollen, or empty."""
 
 import io
 
@@ -101,3 +101,19 @@ def test_a_wall_time_spent_waiting_for_output_to_be_read_says_so(tmp_path):
     run = ran(tmp_path, loud, Command(["echo", "quiet"]))
     assert ["held_up_by_output" in r.details for r in run.all("wall_time")] == [True, False]
     assert run.only("loss").value == 2
+
+
+def test_an_empty_value_in_a_commands_results_is_a_failure_and_a_skip_is_not(tmp_path):
+    rows = r"printf 'name,value\nloss,\nlarge,skipped\n' > r.csv"
+    run = ran(tmp_path, Command(["sh", "-c", rows], name="job", results="r.csv"))
+    assert {r.name: r.status for r in run.all("value")} == {
+        "job/loss": "failed",
+        "job/large": "skipped",
+    }
+
+
+def test_a_missing_workdir_is_named_as_the_cause(tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "file").touch()
+    run = ran(tmp_path, Command(["true"], source=str(tmp_path / "code"), workdir="nowhere"))
+    assert run.only().error.endswith("nowhere: there is no such folder. Check `workdir`.")
