@@ -27,7 +27,7 @@ import psutil
 from benchmarks.figure import Figure
 
 SECONDS = 120.0
-WORKERS = 16
+WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Load:
     creates: int = 0
     reads: int = 0
     wakes: int = 0
+    # The mean seconds between two looks at a target.
+    period: float = 0
 
 
 def measure() -> Iterator[Figure]:
@@ -47,6 +49,8 @@ def measure() -> Iterator[Figure]:
     yield Figure("creates in any minute", str(many.creates), "at most 60", many.creates <= 60)
     yield Figure("reads in any minute", str(many.reads), "at most 600", many.reads <= 600)
     yield Figure("tasks woken with nothing to do", str(many.wakes), "none", not many.wakes)
+    # Else a triggerer that had fallen behind would look frugal.
+    yield Figure("between looks at a target", f"{many.period:.1f} s", "12 s", many.period <= 12)
     for what, unit, small, large in (
         ("CPU time", "s", few.cpu, many.cpu),
         ("memory", "MiB", few.memory, many.memory),
@@ -162,7 +166,9 @@ def _run(cloud: Any, waiting: list[Any], arriving: list[Any], measuring: list[An
     calls = [call for call in cloud.calls if call.service == "tpu" and call.time >= began]
     creates = _busiest_minute([call.time for call in calls if call.method.startswith("create")])
     reads = _busiest_minute([c.time for c in calls if c.method.startswith(("get", "list"))])
-    return replace(load, creates=creates, reads=reads, wakes=wakes)
+    looks = sum(c.time >= began and c.resource.endswith("/ledger/") for c in cloud.calls)
+    period = SECONDS * (len(waiting) + len(arriving)) / looks
+    return replace(load, creates=creates, reads=reads, wakes=wakes, period=period)
 
 
 def _busiest_minute(times: list[float]) -> int:

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import CACHES, experiment_environment
 from accelbench_provider.wire.plan import is_release
 
@@ -17,7 +18,7 @@ def python(code: str) -> subprocess.CompletedProcess[str]:
     """Run as an experiment on the CPU would: a builder has no accelerator to look for."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, CACHES).mkdir()
-        variables = experiment_environment("cpu", True, {}, Path(scratch), seed=0)
+        variables = experiment_environment("cpu", True, {}, Path(scratch), 0, Lane())
         command = [sys.executable, "-c", code]
         return subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True)
 

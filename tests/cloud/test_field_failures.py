@@ -22,8 +22,9 @@ def tpu(kind="v5e-4", **options):
 
 
 def changes(cloud, thing):
-    methods = (call.method for call in cloud.calls)
-    return [method.partition("_")[0] for method in methods if re.fullmatch(thing, method)]
+    """A call that is repeated for one resource counts once."""
+    calls = dict.fromkeys((call.method, call.resource) for call in cloud.calls)
+    return [method.partition("_")[0] for method, _ in calls if re.fullmatch(thing, method)]
 
 
 def test_every_row_that_touches_what_is_built_has_a_test():
@@ -65,7 +66,7 @@ def test_field_04_a_preemption_during_setup_leaves_no_second_machine(cloud):
     cloud.faults.clear()
     assert rental.whole() is None
     assert [cause for *_, cause in rental.attempts()] == ["preempted", "done"]
-    assert changes(cloud, "(create|delete)_queued_resource")[:3] == ["create", "delete", "create"]
+    assert changes(cloud, "(create|delete)_queued_resource") == ["create", "delete"] * 2
 
 
 @pytest.mark.parametrize("target", [tpu(), GkePool("L4")], ids=["tpu", "gke"])

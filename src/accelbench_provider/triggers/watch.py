@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -55,7 +56,8 @@ class WatchTrigger(BaseTrigger):
         errand = codec.decode(Errand, self.errand.encode(), "the trigger's errand")
         pursuit, said = Pursuit(errand, lines.append, _PACER), ""
         while (left := self.deadline - time.time()) > 0:
-            await asyncio.sleep(min(self.poll_interval, left))
+            # Uneven, or the triggers of a triggerer that has just started would all wake at once.
+            await asyncio.sleep(min(self.poll_interval * random.uniform(0.5, 1.5), left))
             try:
                 step = await _in_thread(pursuit.look)()
             except (SpecError, FormatError) as error:

@@ -52,10 +52,12 @@ def suite_call(
     ours = ["-m", "pytest", "-p", _PLUGIN, "--benchmark-only"]
     ours.append(f"--benchmark-json={fill(RESULTS, values)}")
     importable = os.pathsep.join(filter(None, [base.variables.get("PYTHONPATH"), str(own)]))
+    # Inherited from a test of the DAG, these would make pytest-benchmark switch itself off.
+    variables = {k: v for k, v in base.variables.items() if not k.startswith("PYTEST_XDIST_")}
     return Call(
         [*base.arguments, *ours, *paths, *(fill(word, values) for word in program.options)],
         base.folder,
-        base.variables | {"PYTHONPATH": importable, pytest_plugin.NOTES: str(own / _NOTES)},
+        variables | {"PYTHONPATH": importable, pytest_plugin.NOTES: str(own / _NOTES)},
     )
 
 
