@@ -5,6 +5,7 @@ description: The built-in models on three TPUs and four GPUs, on the newest torc
 tags: [nightly]
 # One machine for each target, held to its expiry, comes to $1,180. The rest is for replacements.
 max_cost: 1400
+regressions: true
 workload:
   kind: models
   timeout: 6h

@@ -2,4 +2,9 @@
 
 from accelbench_provider import reaper_dag
 
-dag = reaper_dag("configs/nightly.yaml", "configs/torchbench_release.yaml")
+dag = reaper_dag(
+    "configs/nightly.yaml",
+    "configs/torchbench_release.yaml",
+    "configs/pull_request.yaml",
+    "configs/bisection.yaml",
+)

@@ -9,7 +9,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from accelbench_provider.builders import benchmark, benchmark_dag, doctor_dag, fleet_dag
+    from accelbench_provider.builders import (
+        benchmark,
+        benchmark_dag,
+        bisect_revisions,
+        check_regressions,
+        compare_revisions,
+        doctor_dag,
+        fleet_dag,
+    )
     from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
     from accelbench_provider.operators.image import build_images
     from accelbench_provider.operators.reaper import reaper_dag
@@ -33,7 +41,10 @@ __all__ = [
     "UserBenchmark",
     "benchmark",
     "benchmark_dag",
+    "bisect_revisions",
     "build_images",
+    "check_regressions",
+    "compare_revisions",
     "doctor_dag",
     "fleet_dag",
     "reaper_dag",
@@ -53,7 +64,10 @@ _HOMES = {
     "UserBenchmark": "spec.workloads.programs",
     "benchmark": "builders",
     "benchmark_dag": "builders",
+    "bisect_revisions": "builders",
     "build_images": "operators.image",
+    "check_regressions": "builders",
+    "compare_revisions": "builders",
     "doctor_dag": "builders",
     "fleet_dag": "builders",
     "reaper_dag": "operators.reaper",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from airflow.providers.common.compat.sdk import DAG, TaskGroup
+from airflow.providers.common.compat.sdk import DAG, BaseOperator, TaskGroup
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.operators.base import (
@@ -22,7 +22,11 @@ from accelbench_provider.operators.doctor import DoctorOperator
 from accelbench_provider.operators.machines import ProvisionOperator, RunOperator, TeardownOperator
 from accelbench_provider.operators.outcome import CollectOperator, VerdictOperator
 from accelbench_provider.operators.plan import PlanOperator
-from accelbench_provider.operators.trigger_form import add_workload_params, standard_params
+from accelbench_provider.operators.trigger_form import (
+    add_contest_params,
+    add_workload_params,
+    standard_params,
+)
 from accelbench_provider.spec.fleet import Fleet, load_fleet, parse_fleet_name
 from accelbench_provider.spec.form import Group
 from accelbench_provider.spec.planning import check_pairing, check_workloads
@@ -30,6 +34,11 @@ from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import many
 from accelbench_provider.spec.workloads import Workload
+
+if TYPE_CHECKING:
+    from accelbench_provider.spec.verdicts import ContestOptions
+
+COMPARISONS_AT_ONCE = 16
 
 # Where `benchmark_dag` leaves its settings for `benchmark`: a key of the DAG's default_args.
 _SETTINGS = "accelbench"
@@ -110,6 +119,104 @@ def benchmark(
 
     Call it inside any DAG's `with` block. The group's id is the target's name.
     """
+    return _group(workload, on, Settings(results=results, deferrable=deferrable))
+
+
+def compare_revisions(
+    workload: Workload,
+    *,
+    on: Target,
+    rounds: int | None = None,
+    threshold: float | str | None = None,
+    metrics: str | Sequence[str] | None = None,
+    definitions: str | Sequence[str] | None = None,
+    between: str | None = None,
+    allow: str | Sequence[str] | None = None,
+    github: str | Mapping[str, str] | None = None,
+    results: StrPath | None = None,
+    deferrable: bool | None = None,
+) -> TaskGroup:
+    """A task group that measures the trigger form's `base` and `head` in turns on one machine.
+
+    A DAG that allows one run at a time is given more, so that a newer push can cancel an older.
+    """
+    from accelbench_provider.spec.verdicts import CompareOptions
+
+    options = CompareOptions(
+        rounds=rounds,
+        threshold=threshold,
+        metrics=metrics,
+        definitions=definitions,
+        between=between,
+        allow=allow,
+        github=github,
+    )
+    return _group(workload, on, Settings(results=results, deferrable=deferrable), options)
+
+
+def bisect_revisions(
+    workload: Workload,
+    *,
+    on: Target,
+    rounds: int | None = None,
+    threshold: float | str | None = None,
+    metrics: str | Sequence[str] | None = None,
+    definitions: str | Sequence[str] | None = None,
+    between: str | None = None,
+    results: StrPath | None = None,
+    deferrable: bool | None = None,
+) -> TaskGroup:
+    """A task group that finds what slowed a workload between the form's `good` and `bad`."""
+    from accelbench_provider.spec.verdicts import BisectOptions
+
+    options = BisectOptions(
+        rounds=rounds,
+        threshold=threshold,
+        metrics=metrics,
+        definitions=definitions,
+        between=between,
+    )
+    return _group(workload, on, Settings(results=results, deferrable=deferrable), options)
+
+
+def check_regressions(
+    *groups: TaskGroup,
+    threshold: float | str | None = None,
+    metrics: str | Sequence[str] | None = None,
+) -> BaseOperator:
+    """A task that looks for changes in the DAG's history once these groups have been collected.
+
+    It runs however they ended, and fails in the one run that first confirms a regression.
+    """
+    from accelbench_provider.operators.regressions import RegressionsOperator
+    from accelbench_provider.spec.verdicts import RegressionOptions
+
+    tasks = [task for group in groups if isinstance(group, TaskGroup) for task in group]
+    collectors = [task for task in tasks if isinstance(task, CollectOperator)]
+    if not groups or len(collectors) < len(groups):
+        raise SpecError("check_regressions takes one or more groups that `benchmark` made.")
+    if len({collector.benchmark_settings.results for collector in collectors}) > 1:
+        raise SpecError("check_regressions takes groups that have one results location.")
+    check = RegressionsOperator(
+        task_id="regressions",
+        options=RegressionOptions(threshold=threshold, metrics=metrics),
+        benchmark_settings=collectors[0].benchmark_settings,
+        trigger_rule="all_done",
+        retries=RETRIES,
+        retry_delay=RETRY_DELAY,
+        execution_timeout=2 * QUICK_TASK_TIMEOUT,
+    )
+    # Not after `verdict`, which must stay a last task to give the run its colour.
+    check.set_upstream(collectors)
+    return check
+
+
+def _group(
+    workload: Workload | Sequence[Workload],
+    on: Target,
+    settings: Settings,
+    contest: ContestOptions | None = None,
+) -> TaskGroup:
     workloads = tuple(many(workload))
     if not workloads or not all(isinstance(item, Workload) for item in workloads):
         raise SpecError(f"benchmark takes a workload, such as Models(...), not {workload!r}.")
@@ -123,12 +230,19 @@ def benchmark(
     dag = tasks.dag
     folder = Path(dag.fileloc).absolute().parent
     has_form = _SETTINGS in dag.default_args
-    settings = Settings(results=results, deferrable=deferrable).anchored(folder)
+    settings = settings.anchored(folder)
     if has_form:
         settings = settings.over(Settings.parse(dag.default_args[_SETTINGS]))
         add_workload_params(dag.params, workloads)
+    if contest:
+        from accelbench_provider.spec.contests import check_contest
+
+        check_contest(contest, workloads, on)
+        add_contest_params(dag.params, contest.fields)
+        if contest.kind == "comparison" and dag.max_active_runs == 1:
+            dag.max_active_runs = COMPARISONS_AT_ONCE
     workloads = tuple(item.anchored(folder, not on.is_remote) for item in workloads)
-    _add_tasks(tasks, Group(workloads, on.anchored(folder)), settings, has_form)
+    _add_tasks(tasks, Group(workloads, on.anchored(folder), contest), settings, has_form)
     return tasks
 
 
@@ -170,8 +284,9 @@ def build_dag(fleet: Fleet, **dag_arguments: Any) -> DAG:
         **dag_arguments,
     }
     with benchmark_dag(arguments.pop("name", fleet.name), **arguments) as dag:
-        for target in fleet.targets:
-            benchmark(fleet.workloads, on=target)
+        groups = [_group(fleet.workloads, on, Settings(), fleet.contest) for on in fleet.targets]
+        if fleet.regressions:
+            check_regressions(*groups, **dict(fleet.regressions))
     return dag
 
 
@@ -187,15 +302,20 @@ def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: boo
         "execution_timeout": None,
     }
     quick: dict[str, Any] = waiting | {"execution_timeout": QUICK_TASK_TIMEOUT, "retries": RETRIES}
+    planner, judge = PlanOperator, VerdictOperator
+    if group.contest:
+        from accelbench_provider.operators import contests
+
+        planner, judge = contests.ContestPlanOperator, contests.ContestVerdictOperator
     with tasks:
-        plan = PlanOperator(task_id="plan", has_form=has_form, **quick)
+        plan = planner(task_id="plan", has_form=has_form, **quick)
         provision = ProvisionOperator(task_id="provision", trigger_rule="all_success", **waiting)
         run = RunOperator(task_id="run", trigger_rule="all_success", **waiting)
         teardown = TeardownOperator(
             task_id="teardown", priority_weight=10_000, weight_rule="absolute", **waiting
         )
         collect = CollectOperator(task_id="collect", **quick)
-        verdict = VerdictOperator(task_id="verdict", **quick)
+        verdict = judge(task_id="verdict", **quick)
     plan >> provision >> run >> [teardown, collect] >> verdict
     # If `run` is marked failed early, teardown must not overtake the task that rents.
     provision >> teardown

@@ -69,12 +69,13 @@ def test_the_files_work_when_copied_into_a_composer_bucket(dags, tmp_path):
     assert {Path(t.fleet).parent for t in copied["accelbench-doctor"].tasks} == {folder / "configs"}
 
 
-def test_every_dag_but_the_reaper_starts_paused_and_none_overlaps_or_catches_up(dags):
-    helpers = {"accelbench-doctor", "accelbench-reaper"}
+def test_every_dag_but_the_reaper_starts_paused_and_none_catches_up(dags):
+    helpers = {"accelbench-doctor", "accelbench-reaper", "pull-request", "bisection"}
     assert set(dags) == {*FLEETS, *(f"{name}-images" for name in FLEETS), *helpers}
     for name, dag in dags.items():
         assert dag.is_paused_upon_creation == (name != "accelbench-reaper")
-        assert (dag.max_active_runs, dag.catchup) == (1, False)
+        # A pull request's newer run has to start in order to cancel the older.
+        assert (dag.max_active_runs > 1, dag.catchup) == (name == "pull-request", False)
 
 
 def test_only_the_nightly_its_images_and_the_reaper_run_unasked(dags):
@@ -139,3 +140,14 @@ def test_every_image_of_a_shipped_fleet_can_be_built(fleet):
     result = accelbench("image", "build", path, "--dry-run", "--builder", "docker", **settings)
     assert result.returncode == 0, result.stderr
     assert "2.9-tpu" in result.stdout
+
+
+def test_the_nightly_looks_for_regressions_however_its_targets_ended(dags):
+    check = dags["nightly"].get_task("regressions")
+    assert check.upstream_task_ids == {f"{target}.collect" for target in TARGETS}
+    assert check.trigger_rule == "all_done"
+
+
+def test_the_forms_of_a_comparison_and_a_bisection_name_their_ends(dags):
+    assert {"repository", "base", "head", "pull_request"} <= set(dags["pull-request"].params)
+    assert {"good", "bad", "benchmarks"} <= set(dags["bisection"].params)

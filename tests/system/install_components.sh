@@ -56,6 +56,7 @@ base() {
     "$(apt-get indextargets --format "\$(REPO_URI)" "Release: bookworm" | sort -u | head -n 1)"
 }
 kubernetes() { micromamba create -y -q -p "$1" -c conda-forge kubernetes-server=1.34 etcd; }
+actionlint() { micromamba create -y -q -p "$1" -c conda-forge actionlint; }
 # For the base's Python. Where pip is offered a CPU build it takes that, which is far smaller.
 wheels() {
   "${PYTHON:-python3}" -m pip download --quiet --no-deps --only-binary :all: \
@@ -74,4 +75,4 @@ provide() {
 
 mkdir -p "$home"
 debian
-for component in registry base kubernetes wheels; do provide "$component"; done
+for component in registry base kubernetes actionlint wheels; do provide "$component"; done

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import json
 import os
+import shutil
 import ssl
 import subprocess
 
@@ -16,6 +17,9 @@ import pytest
 
 from accelbench_provider import GkePool, SpecError, TpuVm, __version__
 from accelbench_provider.lifecycle.steps import GiveUp, Reached
+from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
+from accelbench_provider.provisioners.google.images import find_image
+from accelbench_provider.runner import images, overlays
 from accelbench_provider.testing.emulator import Cloud
 from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
 from tests.images.wheels import wheel
@@ -196,6 +200,25 @@ def test_a_tpu_vm_boots_pulls_the_pinned_image_measures_and_deletes_itself(
     assert (record.name, record.status, record.emulated) == ("mlp/eval/eager", "ok", True)
     assert record.versions["torch"].startswith("2.13.0")
     assert rental.tear_down() == Reached()
+
+
+@pytest.mark.parametrize("base", ["debian", "venv"])
+def test_another_image_is_unpacked_and_its_own_python_and_torch_run(
+    real_cloud, registry, builder, image, on_a_venv, tmp_path, base
+):
+    """As a side of a comparison is, here on this machine's system libraries."""
+    if base == "venv":
+        place = f"--repository={registry.address}/{REPOSITORY}"
+        image = on_a_venv("2.9.1", "--release=2.9", place, "--push").stdout.strip()
+    extra = real_cloud.connection_extra()[EMULATOR_KEY] | {"registry": registry.url}
+    found = find_image(image.partition("/")[2], Access.to_emulator(extra))
+    root = tmp_path / "image"
+    python = overlays.create(images.unpack(found.layers, root, lambda: None), tmp_path / "side")
+    code = "import os, torch; print(torch.__version__, torch.__file__, os.__file__)"
+    version, *files = subprocess.check_output([python, "-c", code], text=True).split()
+    assert version.startswith({"debian": "2.13.0", "venv": "2.9.1"}[base])
+    assert all(file.startswith(f"{root}/") for file in files)
+    shutil.rmtree(root)
 
 
 def test_a_tpu_vm_that_cannot_pull_its_image_says_why(real_cloud, registry, image):

@@ -1,7 +1,6 @@
-"""The part of GitHub's REST API that comments and statuses use, on loopback."""
+"""The part of GitHub's REST API that a comparison uses, on loopback."""
 
 import json
-import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, urlsplit
@@ -11,6 +10,8 @@ USERS = {
     "app-token": {"login": "github-actions[bot]", "type": "Bot"},
 }
 COMMIT = "ab" * 20
+# The base branch, since the pull request left it.
+MOVED_ON = "ef" * 20
 
 
 class Server(HTTPServer):
@@ -20,6 +21,9 @@ class Server(HTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.comments, self.statuses = [], []
+        # The pull request branched off at the first, and its head is the last.
+        self.commits = [COMMIT]
+        self.head_repository = {"id": 1}
         # Each is a method, a status, headers, and whether the request still takes effect.
         self.faults = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -39,15 +43,25 @@ class Server(HTTPServer):
             if user["type"] == "Bot":
                 return 403, {"message": "Resource not accessible by integration"}
             return 200, user
+        if route == "GET /pulls/7":
+            base = {"sha": MOVED_ON, "repo": {"id": 1}}
+            return 200, {
+                "base": base,
+                "head": {"sha": self.commits[-1], "repo": self.head_repository},
+            }
+        if route in (f"GET /compare/{MOVED_ON}...{commit}" for commit in self.commits):
+            return 200, {"status": "diverged", "merge_base_commit": {"sha": self.commits[0]}}
         if route == "GET /issues/7/comments":
             query = {key: int(values[0]) for key, values in parse_qs(url.query).items()}
             size = min(query.get("per_page", 30), 100)
             return 200, self.comments[(query.get("page", 1) - 1) * size :][:size]
         if route == "POST /issues/7/comments":
             return 201, self.add_comment(body["body"], user)
-        if match := re.fullmatch(r"PATCH /issues/comments/(\d+)", route):
-            # Write access is enough to edit anybody's comment.
-            comment = self.comments[int(match[1]) - 1000]
+        for comment in (c for c in self.comments if route.endswith(f" /issues/comments/{c['id']}")):
+            # Write access is enough to edit or delete anybody's comment.
+            if method == "DELETE":
+                self.comments.remove(comment)
+                return 204, None
             comment["body"] = body["body"]
             return 200, comment
         if route.startswith("POST /statuses/"):
@@ -55,13 +69,13 @@ class Server(HTTPServer):
         return 404, {"message": "Not Found"}
 
     def _add_status(self, commit, status):
-        if commit != COMMIT:
+        if commit not in self.commits:
             return 422, {"message": f"No commit found for SHA: {commit}"}
         if status["state"] not in ("error", "failure", "pending", "success"):
             return _invalid("state is not included in the list")
         if len(status.get("description") or "") > 140:
             return _invalid("description is too long (maximum is 140 characters)")
-        self.statuses.append(status)
+        self.statuses.append(status | {"commit": commit})
         return 201, status
 
 
@@ -79,14 +93,14 @@ class Handler(BaseHTTPRequestHandler):
             status, answer = self.server.answer(self.command, self.path, user, body)
         if fault:
             status, headers, answer = fault[1], fault[2], {"message": "Not now"}
-        data = json.dumps(answer).encode()
+        data = b"" if status == 204 else json.dumps(answer).encode()
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(data)}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(data)
 
-    do_GET = do_POST = do_PATCH = serve
+    do_GET = do_POST = do_PATCH = do_DELETE = serve
 
     def log_message(self, *arguments):
         pass

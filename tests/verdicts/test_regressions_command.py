@@ -1,12 +1,15 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
+from accelbench_provider.reporting.changes import of_the_night
 from accelbench_provider.results import sources
 from accelbench_provider.results.history import find_groups
-from accelbench_provider.results.regressions import announce
+from accelbench_provider.results.regressions import check_night
+from accelbench_provider.spec.verdicts import RegressionOptions
 from accelbench_provider.wire.stores import open_store
 from tests.support.needs import ROOT
 from tests.verdicts.histories import day, measured, noisy, refused, run, store_run, write_csv
@@ -157,20 +160,25 @@ def test_a_change_stays_accepted_when_later_points_move_its_start(tmp_path):
     assert found(path) == (0, [("sort[big]", day(14), "regression", "accepted")])
 
 
-def announced(folder, occasion, **options):
-    survey = announce(open_store(str(folder)), "nightly", occasion, 0, pytest.fail, **options)
-    return [(change.key.name, change.state) for change in survey.changes]
+def tonight(folder, occasion):
+    run = SimpleNamespace(fleet="nightly", id=occasion)
+    return check_night(open_store(str(folder)), run, RegressionOptions(), 0, pytest.fail)
 
 
-@pytest.mark.parametrize(("suspected", "night"), [(False, 14), (True, 12)])
-def test_a_change_is_announced_on_one_night_only(tmp_path, suspected, night):
-    told = {}
+def announced(folder, occasion):
+    return [(c.key.name, c.state) for c in tonight(folder, occasion).announced.changes]
+
+
+def test_a_change_is_suspected_at_once_and_announced_on_one_night_only(tmp_path):
+    nights = {}
     for each in range(17):
         store_night(tmp_path, each)
-        if each in (0, 11) or each > 11:
-            told[each] = announced(tmp_path, f"run {each}", suspected=suspected)
-    state = "suspected" if suspected else "confirmed"
-    assert {n: c for n, c in told.items() if c} == {night: [("also", state), ("slowed", state)]}
+        if each == 0 or each >= 11:
+            nights[each] = tonight(tmp_path, f"run {each}")
+    assert [each for each, night in nights.items() if night.has_failed] == [14]
+    said = {0: "No series has", 11: "no changes", 12: "2 suspected changes", 14: "2 open regr"}
+    for each, text in (said | {16: "still open: 2 regressions"}).items():
+        assert text in of_the_night(nights[each])
 
 
 def test_a_retry_is_told_again_and_of_rivals_only_one_is_told(history):

@@ -1,11 +1,13 @@
 """The fleets in configs/examples, on an emulated cloud, with small projects behind their URLs."""
 
+import itertools
 import json
 from pathlib import Path
 
 from accelbench_provider.reporting.terminal import tables
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import Group, apply_form
+from tests.contests.rig import on_cloud
 from tests.support.command import accelbench
 from tests.support.needs import ROOT
 from tests.workloads.rig import Rented, commit, git, stored_bytes, write
@@ -98,13 +100,20 @@ def test_the_userbenchmark_example_runs_what_is_scheduled(cloud, github):
     assert statuses == {"crashes": "failed", "silent": "failed", "works": "ok"}
 
 
-def test_the_pull_request_example_measures_the_ref_that_it_is_given(cloud, github):
+def test_the_pull_request_fleet_compares_a_head_with_its_base(cloud, github, monkeypatch):
     folder = github / "example/library.git"
-    head = commit(folder, LIBRARY)
+    base = commit(folder, LIBRARY)
+    head = commit(folder, {"benchmarks/test_work.py": "exit(1)"})
     git(folder, "update-ref", "refs/pull/12/head", head)
-    commit(folder, {"setup.py": "exit(1)"})
     quick = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "pytest_benchmark.plugin"}
-    run = run_example(cloud, "pull_request.yaml", env=quick, ref="refs/pull/12/head", repeats=1)
-    assert [(r.name, r.revision, r.chips_used, len(r.samples)) for r in run.records] == [
-        ("benchmarks/test_work.py::test_work", head, chips, 3) for chips in (1, 0)
-    ]
+    fleet = load_fleet(ROOT / "configs/pull_request.yaml")
+    workload = fleet.workloads[0].changed(env=fleet.workloads[0].env | quick)
+    run = on_cloud(
+        cloud, monkeypatch, workload, fleet.targets[0], pull_request=12, base=base
+    ).whole()
+    assert run.errors == {}
+    assert sorted((r.revision, r.chips_used, r.process) for r in run.records("time")) == sorted(
+        itertools.product((base, head), (0, 1), (0, 1))
+    )
+    assert len(run.verdict["results"]) == 2
+    assert cloud.resources() == []

@@ -9,10 +9,9 @@ import pytest
 
 from accelbench_provider import Command, Local, SpecError, TorchBench
 from accelbench_provider.wire.layout import PLAN
-from accelbench_provider.wire.workspace import Source
 from tests.support.runs import add_attempt, start_runner
 from tests.torchbench.miniature import CHECKOUT
-from tests.workloads.rig import Ran, commit, git, pinner, plan_for, ran, stored_bytes, write
+from tests.workloads.rig import Ran, commit, git, plan_for, ran, stored_bytes, write
 
 TOKEN = "a-token-of-ours"
 
@@ -28,7 +27,7 @@ def repository(tmp_path_factory):
 
 def revision_of(folder, source, **options):
     _, plan = plan_for(folder, Command(["true"], source=source), **options)
-    return plan.workloads[0].workspace.revisions[0].id
+    return plan.workloads[0].workspace.revision.id
 
 
 def test_a_branch_a_tag_a_pull_request_and_part_of_an_id_each_become_a_commit(tmp_path, repository):
@@ -101,11 +100,11 @@ def test_a_private_repository_is_read_with_a_token_that_no_machine_sees(tmp_path
     assert "Authorization" not in run.logs("sh")[0]
 
 
-def test_setup_runs_once_and_each_revision_has_its_own_checkout_and_build(tmp_path, repository):
+def test_setup_and_build_run_once_in_the_checkout_whatever_the_repeats(repository, tmp_path):
     folder, commits = repository
     job = Command(
         ["cat", "built"],
-        source={"git": str(folder)},
+        source={"git": str(folder), "ref": commits[2]},
         workdir="bench",
         env={"DIARY": str(tmp_path / "diary")},
         setup='echo setup >> "$DIARY"',
@@ -113,22 +112,8 @@ def test_setup_runs_once_and_each_revision_has_its_own_checkout_and_build(tmp_pa
         metrics={"speed": r"(\d)"},
         repeats=2,
     )
-    files, plan = plan_for(tmp_path, job)
-    revisions = tuple(pinner(files).revision(Source(str(folder), ref)) for ref in commits)
-    workspace = replace(plan.workloads[0].workspace, revisions=revisions)
-    files.put(PLAN, replace(plan, workloads=(replace(plan.workloads[0], workspace=workspace),)))
-    add_attempt(files)
-    start_runner(files).wait()
-    run = Ran(files)
-    assert [(r.revision, r.value) for r in run.all("speed")] == [
-        (commits[0], 1),
-        (commits[2], 3),
-    ] * 2
-    assert len({record.definition_hash for record in run.records}) == 1
-    assert {r.revision for r in run.records if r.details.get("not_ready") == "build"} == {
-        commits[1]
-    }
-    assert (tmp_path / "diary").read_text().split() == ["setup", "build", "build", "build"]
+    assert [(r.revision, r.value) for r in ran(tmp_path, job).all("speed")] == [(commits[2], 3)] * 2
+    assert (tmp_path / "diary").read_text().split() == ["setup", "build"]
 
 
 def test_a_failed_setup_fails_its_own_workload_and_no_other(tmp_path):

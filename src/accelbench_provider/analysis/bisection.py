@@ -56,16 +56,25 @@ def search(
         if revision in evidence.unbuildable:
             raise SpecError(f"the {which} revision does not build. Give one that does.")
     wanted: dict[Span, list[str]] = defaultdict(list)
-    blamed: dict[Span, dict[str, Finding]] = defaultdict(dict)
     for name in benchmarks:
         for span, finding in _Trail(name, evidence, threshold).follow((0, count - 1)):
             if finding is None:
                 wanted[span].append(name)
-            else:
-                blamed[span][name] = finding
     if wanted:
         first = min(wanted)
         return Probe(*first, tuple(wanted[first]))
+    return suspects(count, benchmarks, evidence, threshold)
+
+
+def suspects(
+    count: int, benchmarks: Sequence[str], evidence: Evidence, threshold: float = THRESHOLD
+) -> list[Culprit]:
+    """As far as the evidence has narrowed them down."""
+    blamed: dict[Span, dict[str, Finding]] = defaultdict(dict)
+    for name in benchmarks:
+        for span, finding in _Trail(name, evidence, threshold).follow((0, count - 1)):
+            if finding:
+                blamed[span][name] = finding
     return [Culprit(range(low + 1, high + 1), blamed[low, high]) for low, high in sorted(blamed)]
 
 
@@ -93,7 +102,9 @@ class _Trail:
                 return
             # Both halves, since each may hold a culprit.
             found = [*self.follow((low, middle)), *self.follow((middle, high))]
-            yield from found or [(span, finding)] * (finding.verdict == "regression")
+            yield from found
+            if finding.verdict == "regression" and not any(blame for _, blame in found):
+                yield span, finding
 
     def _is_usable(self, revision: int) -> bool:
         has_failed = (revision, self.name) in self.evidence.failed

@@ -12,6 +12,7 @@ import typer
 from accelbench_provider import __version__
 from accelbench_provider.cli import (
     artifacts,
+    bisecting,
     doctor,
     fleets,
     image,
@@ -25,7 +26,17 @@ from accelbench_provider.cli.console import say
 from accelbench_provider.errors import AccelbenchError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for module in (fleets, doctor, running, reading, artifacts, importing, verdicts, spending):
+for module in (
+    fleets,
+    doctor,
+    running,
+    reading,
+    artifacts,
+    importing,
+    verdicts,
+    bisecting,
+    spending,
+):
     for name, command in module.COMMANDS.items():
         app.command(name)(command)
 app.add_typer(image.app, name="image")

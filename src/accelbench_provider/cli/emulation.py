@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from accelbench_provider.cli.console import say
+from accelbench_provider.cli.contests import with_other_images
 from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.request import Request
@@ -89,7 +90,7 @@ def emulating(
         afflict(cloud) if afflict else contextlib.nullcontext(),
     ):
         cloud.add_bucket(_BUCKET, results)
-        stage(cloud, targets)
+        stage(cloud, [*targets, *with_other_images(request)])
         for target, selection in zip(targets, chosen, strict=True):
             stage_secrets(cloud, target, selection.workloads, request.settings.project)
         extra = cloud.connection_extra()

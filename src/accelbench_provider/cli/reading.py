@@ -17,9 +17,8 @@ from accelbench_provider.reporting.export import write_csv, write_jsonl, write_p
 from accelbench_provider.reporting.terminal import printable, tables
 from accelbench_provider.spec import names
 from accelbench_provider.spec.values import words
-from accelbench_provider.wire.layout import PLAN, GroupFiles, winners
+from accelbench_provider.wire.layout import GroupFiles, winners
 from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.plan import Experiment, Plan
 
 Location = Annotated[str, typer.Argument(metavar="URL", help="A results location.")]
 
@@ -73,7 +72,7 @@ def logs(
         return
     wanted = None
     if experiment:
-        known = {e.name: e.model.name for files in groups for e in _experiments(files)}
+        known = {e.name: e.model.name for files in groups for e in files.experiments()}
         chosen = [experiment]
         if experiment not in known:
             chosen = names.select(chosen, [*known, *known.values()], "experiment")
@@ -108,11 +107,6 @@ def _on_targets(
     return [files for files, held in found if held & chosen], chosen
 
 
-def _experiments(files: GroupFiles) -> list[Experiment]:
-    plan = files.get(PLAN, Plan)
-    return files.resolve(plan).experiments() if plan else []
-
-
 def _runner_log(files: GroupFiles) -> Iterator[str]:
     for entry in Ledger(files).read().entries:
         attempt = entry.attempt
@@ -125,7 +119,7 @@ def _runner_log(files: GroupFiles) -> Iterator[str]:
 
 def _experiment_logs(files: GroupFiles, wanted: set[str] | None) -> Iterator[str]:
     outcomes = winners(files.outcomes())
-    for experiment in _experiments(files):
+    for experiment in files.experiments():
         name = outcomes.get(experiment.key)
         if name is None or (wanted is not None and experiment.name not in wanted):
             continue

@@ -57,9 +57,13 @@ def configured_settings() -> Settings:
 
 
 def make_request(
-    path: Path, results: str | None = None, params: list[str] | None = None, **filters: Any
+    path: Path,
+    results: str | None = None,
+    params: list[str] | None = None,
+    is_bisecting: bool = False,
+    **filters: Any,
 ) -> Request:
-    fleet = load_fleet(path)
+    fleet = load_fleet(path).bisecting() if is_bisecting else load_fleet(path)
     configured = configured_settings()
     settings = Settings(results=results).anchored(Path.cwd()).over(fleet.settings.over(configured))
 
@@ -75,7 +79,7 @@ def make_request(
         if key in form:
             raise SpecError(f"--param {param}: {key} is given twice. Keep one.")
         form[key] = value
-    groups = [Group(fleet.workloads, target) for target in fleet.targets]
+    groups = [Group(fleet.workloads, target, fleet.contest) for target in fleet.targets]
     try:
         refuse_unknown_keys(form, form_keys(groups))
         form = in_their_types(groups, form)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import shutil
 import tempfile
+import time
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +16,7 @@ import typer
 
 from accelbench_provider.cli import request as options
 from accelbench_provider.cli.console import Commands, say, show
+from accelbench_provider.cli.contests import check_sides, print_verdicts, with_ends
 from accelbench_provider.cli.credentials import CommandLineCredentials, check_connection, store_at
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.emulation import (
@@ -33,18 +36,24 @@ from accelbench_provider.reporting.terminal import tables
 from accelbench_provider.reporting.usage import usage_table
 from accelbench_provider.results.usage import attempts_of
 from accelbench_provider.spec.planning import Run, make_plan
+from accelbench_provider.spec.verdicts import RegressionOptions
 from accelbench_provider.spec.workloads import ModelWorkload
 from accelbench_provider.wire.layout import PLAN, GroupFiles
 from accelbench_provider.wire.stores import Store
 
 INTERRUPTED = 130
 
+ResultsOption = Annotated[
+    str | None, typer.Option(metavar="URL", help="Where results go, in place of the fleet's.")
+]
+EmulateOption = Annotated[
+    bool, typer.Option("--emulate", help="Use an emulated cloud, and this machine's CPU.")
+]
+
 
 def run(
     fleet: FleetFile,
-    results: Annotated[
-        str | None, typer.Option(metavar="URL", help="Where results go, in place of the fleet's.")
-    ] = None,
+    results: ResultsOption = None,
     models: options.ModelsOption = None,
     targets: options.TargetsOption = None,
     modes: options.ModesOption = None,
@@ -52,9 +61,7 @@ def run(
     release: options.ReleaseOption = None,
     smoke: options.SmokeOption = False,
     param: options.ParamOption = None,
-    emulate: Annotated[
-        bool, typer.Option("--emulate", help="Use an emulated cloud, and this machine's CPU.")
-    ] = False,
+    emulate: EmulateOption = False,
     fault: Annotated[
         list[Fault] | None,
         typer.Option(case_sensitive=False, help="Make the emulated cloud misbehave. Repeatable."),
@@ -72,7 +79,20 @@ def run(
         release=release,
         smoke=smoke,
     )
-    behind, faults = None, fault or []
+    execute(request, results, emulate, fault or [])
+
+
+def execute(
+    request: Request,
+    results: str | None,
+    emulate: bool,
+    faults: Sequence[Fault] = (),
+    *,
+    as_json: bool = False,
+) -> None:
+    from accelbench_provider.results.history import read_records
+
+    behind, fleet, contest = None, Path(request.fleet.document.source), request.fleet.contest
     if faults and not emulate:
         raise SpecError("--fault makes the emulated cloud misbehave. Add --emulate.")
     if faults and not any(s.target.is_remote for s in request.selections.values() if not s.skipped):
@@ -88,6 +108,7 @@ def run(
     store = store_at(str(behind or settings.results), settings)
     now = datetime.now(timezone.utc)
     this_run = Run(request.fleet.name, settings.installation_id, now, home.run_id(now))
+    request = with_ends(request) if contest else request
     groups = _check_targets(request, this_run, store, emulate)
     is_in_file = request.fleet.settings.results and not results and not emulate
     with request.fleet.blaming("results") if is_in_file else contextlib.nullcontext():
@@ -95,7 +116,7 @@ def run(
             store.check_writable()
         except StoreError as error:
             raise SpecError(f"{error} Mend that, or choose another results location.") from None
-    _fetch_inputs(request, this_run, groups, emulate)
+    (check_sides if contest else _fetch_inputs)(request, this_run, groups, emulate)
 
     order = home.Order(
         fleet=str(fleet.absolute()),
@@ -106,6 +127,7 @@ def run(
         working_folder=str(Path.cwd()),
         emulated=emulate,
         longest_queue=NO_CAPACITY_PATIENCE if Fault.no_capacity in faults else None,
+        is_bisecting=bool(contest and contest.kind == "bisection"),
     )
     left: list[str] = []
     cloud: contextlib.AbstractContextManager[dict[str, str]]
@@ -117,13 +139,19 @@ def run(
         with home.start(folder, order, request.fleet.document.data, variables) as airflow:
             passed = follow(airflow, groups, cancelled)
         salvage(groups, settings, variables)
-        is_explained = _summarise(groups)
+        if contest:
+            print_verdicts(groups, as_json)
+        else:
+            show(tables(read_records(groups, say)))
+        is_explained = _summarise(groups, not as_json)
     if is_explained or passed or cancelled.is_set():
         shutil.rmtree(folder, ignore_errors=True)
     else:
         say(f"The embedded Airflow's logs are in {folder / home.LOGS}")
     if emulate:
-        print("\n".join([*left, f"resources left: {len(left)}"]))
+        (say if as_json else print)("\n".join([*left, f"resources left: {len(left)}"]))
+    elif request.fleet.regressions and not (cancelled.is_set() or request.form.get("smoke")):
+        passed &= _check_history(store, this_run, request.fleet.regressions)
     if left or not passed:
         raise typer.Exit(INTERRUPTED if cancelled.is_set() else 1)
 
@@ -161,12 +189,19 @@ def _fetch_inputs(request: Request, run: Run, groups: list[GroupFiles], emulate:
             raise SpecError(f"{request.fleet.document.source}: {error}") from None
 
 
-def _summarise(groups: list[GroupFiles]) -> bool:
-    """Print the records and each target's judgement. True if those explain a failure."""
-    from accelbench_provider.results.history import read_records
+def _check_history(store: Store, run: Run, options: RegressionOptions) -> bool:
+    from accelbench_provider.reporting.changes import of_the_night
+    from accelbench_provider.results.regressions import check_night
+
+    night = check_night(store, run, options, time.time(), say)
+    print(of_the_night(night), end="")
+    return not night.has_failed
+
+
+def _summarise(groups: list[GroupFiles], with_usage: bool) -> bool:
+    """Say each target's judgement. True if that explains a failure."""
     from accelbench_provider.results.judgement import judge
 
-    show(tables(read_records(groups, say)))
     explained = False
     for files in groups:
         if files.read(PLAN) is None:
@@ -177,7 +212,7 @@ def _summarise(groups: list[GroupFiles]) -> bool:
             say(f"  {line}")
         explained |= bool(judgement.problems)
     attempts = attempts_of(groups, say)
-    if any(attempt.capacity != "local" for attempt in attempts):
+    if with_usage and any(attempt.capacity != "local" for attempt in attempts):
         show(usage_table(attempts))
     if any(files.read(PLAN) for files in groups):
         say(f"Results: accelbench results {groups[0].store.url} --run {groups[0].run}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import json
-import math
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,6 +17,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.spec import names
 from accelbench_provider.spec.values import words
+from accelbench_provider.spec.verdicts import listed, parse_percent
 from accelbench_provider.wire.stores import Store
 
 if TYPE_CHECKING:
@@ -206,20 +206,13 @@ def _series(source: str, metrics: list[str], fleet: str | None) -> tuple[list[Se
 
 def _fraction(threshold: str) -> float:
     try:
-        percent = float(threshold.strip().removesuffix("%"))
-    except ValueError:
-        percent = math.nan
-    if not 0 <= percent < math.inf:
-        raise SpecError(
-            f"--threshold {names.quoted(threshold)} is not a percentage of zero or more. "
-            "Write 5 for 5%."
-        )
-    return percent / 100
+        return parse_percent(threshold) / 100
+    except SpecError as error:
+        raise SpecError(f"--threshold {error}") from None
 
 
 def _patterns(metrics: list[str] | None) -> list[str]:
-    """A metric's name may hold spaces."""
-    return [part.strip() for text in metrics or () for part in text.split(",") if part.strip()]
+    return listed(metrics or [])
 
 
 def _open(location: str) -> Store:

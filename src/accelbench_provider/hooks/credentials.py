@@ -80,3 +80,11 @@ def _open(connection: str, impersonation_chain: tuple[str, ...], extra: str, pid
         return Access(hook.get_credentials())
     except GoogleAuthError as error:
         raise SpecError(f"the connection {connection!r} gives no credentials: {error}") from None
+
+
+def password_of(connection: str) -> str | None:
+    try:
+        found = BaseHook.get_connection(connection)
+    except AirflowNotFoundException:
+        return None
+    return f"{found.login}:{found.password}" if found.login and found.password else found.password

@@ -158,7 +158,7 @@ class CloudBuild:
         return api.Build(
             source=api.Source(storage_source=source),
             steps=[step],
-            images=[recipe.image],
+            images=recipe.names,
             tags=["accelbench", *tags],
             timeout=options.timeout,
             queue_ttl=options.queue_timeout,

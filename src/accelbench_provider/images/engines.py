@@ -36,7 +36,7 @@ def commands(engine: str, recipe: Recipe, push: bool, ca_bundle: Path | None) ->
     """To be run in the build's context."""
     secrets = [f"--secret=id=ca-bundle,src={ca_bundle.absolute()}"] if ca_bundle else []
     build = [engine, "build", PLATFORM, *recipe.flags(), *secrets, "."]
-    return [build, [engine, "push", recipe.image]] if push else [build]
+    return [build, *([engine, "push", name] for name in recipe.names if push)]
 
 
 def build_here(engine: str, recipe: Recipe, push: bool, ca_bundle: Path | None) -> None:

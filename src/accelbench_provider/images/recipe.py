@@ -53,11 +53,17 @@ class Recipe:
     arguments: dict[str, str]
     labels: dict[str, str]
     wheel_files: tuple[Path, ...]
+    # A nightly keeps its date as a second tag, by which a bisection finds it.
+    dated: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [self.image, *filter(None, [self.dated])]
 
     def flags(self) -> list[str]:
         """For `build`, which Docker and Podman spell alike."""
         return [
-            f"--tag={self.image}",
+            *(f"--tag={name}" for name in self.names),
             *(f"--build-arg=ACCELBENCH_{key}={value}" for key, value in self.arguments.items()),
             *(f"--label={key}={value}" for key, value in self.labels.items()),
         ]
@@ -110,7 +116,10 @@ def recipe_for(wanted: Wanted, image: str, sources: Sources, now: datetime) -> R
         RELEASE_LABEL: build.release,
         VERSION_LABEL: __version__,
     }
-    return Recipe(image, {key: value for key, value in arguments.items() if value}, labels, files)
+    dated = f"{image}-{now:%Y%m%d}" if is_nightly and image.endswith(f":{build.tag}") else None
+    return Recipe(
+        image, {key: value for key, value in arguments.items() if value}, labels, files, dated
+    )
 
 
 def _torch(release: str, entry: TorchRelease | XlaRelease, is_candidate: bool) -> dict[str, str]:

@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ from accelbench_provider.wire.masking import Mask
 from accelbench_provider.wire.workspace import Source
 
 TIMEOUT = 600.0
+MOST_COMMITS = 10_000
 
 _PASSING = re.compile(
     r"timed out|temporary failure|connection reset|early eof|returned error: (5\d\d|429)", re.I
@@ -35,21 +37,52 @@ class _Failed(Exception):
 
 def check_out(source: Source, token: str | None, folder: Path) -> str:
     """Fill an empty folder with a shallow clone, and say which commit it is."""
-    git = _Git(folder, str(source.git), token)
-    try:
-        git("init", "--quiet", "--template=")
-        git("remote", "add", "--", "origin", str(source.git))
+    with _cloning(source, token, folder) as git:
         commit = _fetch(git, source)
         git("checkout", "--quiet", "--detach", commit)
         if source.submodules:
             git("submodule", "--quiet", "update", "--init", "--recursive", "--depth=1")
+    return commit
+
+
+def commits_between(
+    source: Source, token: str | None, folder: Path, good: str, bad: str
+) -> list[tuple[str, str]]:
+    """Each commit after `good` with its subject, up to `bad`. A merge stands for its branch."""
+    with _cloning(source, token, folder) as git:
+        try:
+            git("fetch", "--quiet", "--filter=tree:0", "--", "origin", good, bad)
+        except _Failed:
+            # Some servers give out only what a ref names.
+            git("fetch", "--quiet", "--tags", "origin")
+        if good == bad or git("rev-list", "--max-count=1", good, f"^{bad}").strip():
+            raise SpecError(
+                f"the good commit {good[:12]} does not come before the bad one, {bad[:12]}. "
+                "Give one of its ancestors."
+            )
+        limit = f"--max-count={MOST_COMMITS + 1}"
+        lines = git("log", "--first-parent", "--reverse", limit, "--format=%H %s", f"{good}..{bad}")
+    if len(found := lines.rstrip("\n").split("\n")) > MOST_COMMITS:
+        raise SpecError(
+            f"there are over {MOST_COMMITS:,} commits to bisect. Give a later good one."
+        )
+    cut = (line.encode(errors="replace").decode().partition(" ") for line in found)
+    return [(commit, subject[:200]) for commit, _, subject in cut]
+
+
+@contextlib.contextmanager
+def _cloning(source: Source, token: str | None, folder: Path) -> Iterator[_Git]:
+    git = _Git(folder, str(source.git), token)
+    try:
+        git("init", "--quiet", "--template=")
+        git("remote", "add", "--", "origin", str(source.git))
+        yield git
     except _Failed as error:
         problem = f"source: cannot fetch {source.git}: {error}"
         if _PASSING.search(str(error)):
             raise GitUnreachable(problem) from None
         access = "that its `token` may read it" if token else "give a `token` if it is private"
         raise SpecError(f"{problem} Check the URL, and {access}.") from None
-    return commit
 
 
 def tracked_or_new(folder: Path) -> list[str] | None:

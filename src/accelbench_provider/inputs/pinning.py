@@ -59,7 +59,14 @@ class Pinner:
 
     def revision(self, source: Source) -> Revision:
         """The first target to ask decides, so that a branch cannot move between two of them."""
-        return self._once("source", source, Revision, lambda: self._fetch(source))
+        found = self._once("source", source, Revision, lambda: self._fetch(source))
+        # So that whoever asks for it by its id need not fetch it again.
+        return self._once("source", replace(source, ref=found.id), Revision, lambda: found)
+
+    def commits_between(self, source: Source, good: str, bad: str) -> list[tuple[str, str]]:
+        token = source.token and self.token(source.token)
+        with tempfile.TemporaryDirectory(prefix="accelbench-") as folder:
+            return git.commits_between(source, token, Path(folder), good, bad)
 
     def _workspace(self, workspace: Workspace, plan: Plan, is_remote: bool) -> Workspace:
         secrets = {
@@ -73,8 +80,8 @@ class Pinner:
             workspace = replace(workspace, secrets_endpoint=self.google().endpoint("secretmanager"))
         if workspace.data:
             workspace = replace(workspace, data=self._data(workspace.data, plan, is_remote))
-        if workspace.source and not workspace.revisions:
-            workspace = replace(workspace, revisions=(self.revision(workspace.source),))
+        if workspace.source:
+            workspace = replace(workspace, revision=self.revision(workspace.source))
         return workspace
 
     def _once(self, what: str, asked: Source | Dataset, kind: type[T], make: Callable[[], T]) -> T:
@@ -91,7 +98,7 @@ class Pinner:
                 names = folders.source_files(folder, self.files.store.url)
                 return Revision(folders.folder_id(folder, names), pack(folder, names))
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="accelbench-")))
-            commit = git.check_out(source, source.token and self._token(source.token), folder)
+            commit = git.check_out(source, source.token and self.token(source.token), folder)
             what = f"source: {source.git}"
             names = folders.within_limits(folder, folders.everything(folder), what)
             return Revision(commit, pack(folder, names))
@@ -123,7 +130,7 @@ class Pinner:
             folder = Path(dataset.location)
             return bundles.pack(folder, files, self.files.create_shared, follow=True)
 
-    def _token(self, reference: str) -> str:
+    def token(self, reference: str, key: str = "source") -> str:
         keeper, name = references.split(references.in_full(reference, self.project))
         if keeper == references.SECRET_MANAGER:
             access = self.google()
@@ -134,7 +141,7 @@ class Pinner:
         else:
             value = self.password(name) if keeper == references.CONNECTION else os.environ.get(name)
         if not value or not value.strip():
-            raise SpecError(f"source: the token {reference} is not set where `plan` runs. Set it.")
+            raise SpecError(f"{key}: the token {reference} is not set where `plan` runs. Set it.")
         return value.strip()
 
 

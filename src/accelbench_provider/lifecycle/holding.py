@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
+from typing import Protocol
 
 from accelbench_provider.lifecycle import rentals
 from accelbench_provider.lifecycle.bookings import Booking, Room
@@ -21,6 +22,7 @@ from accelbench_provider.lifecycle.steps import (
     Open,
     Pause,
     Release,
+    Rule,
     Settle,
     Start,
     Step,
@@ -39,11 +41,29 @@ from accelbench_provider.wire.sharing import shards_of
 MISSED_HEARTBEATS = 20
 
 
+class Referee(Protocol):
+    """Tells a contest's machine what to measure next, and when to stop."""
+
+    # As of the last look.
+    is_concluded: bool
+
+    def is_due(self) -> bool:
+        """Look, and change nothing."""
+
+    def rule(self) -> None: ...
+
+
 class Holding(Driver):
     def __init__(
-        self, surroundings: Surroundings, plan: Plan, goal: Goal, watch: Watch | None = None
+        self,
+        surroundings: Surroundings,
+        plan: Plan,
+        goal: Goal,
+        watch: Watch | None = None,
+        referee: Referee | None = None,
     ) -> None:
         super().__init__(surroundings, watch)
+        self._referee = referee
         self._plan = plan
         self._goal = goal
         self._history = History()
@@ -71,6 +91,9 @@ class Holding(Driver):
             return GiveUp("the task was cleared, and a newer try has taken over")
         parts = [history.of_shard(shard) for shard in range(self._plan.shards)]
         sights = [self._sight(shard, part) for shard, part in enumerate(parts)]
+        # After the markers, so that it has seen all that a runner which is done has left.
+        if self._referee and self._referee.is_due():
+            return Rule()
         room = Room()
         if not all(part.live for part in parts):
             pending = self._pending(history)
@@ -136,6 +159,8 @@ class Holding(Driver):
 
     def _pending(self, history: History) -> list[bool]:
         """For each shard, whether it has anything left to run."""
+        if self._referee:
+            return [not self._referee.is_concluded]
         if self._shares is None:
             self._plan = self.scope.files.resolve(self._plan)
             if not self._plan.is_resolved:
@@ -169,6 +194,8 @@ class Holding(Driver):
                 self._end(attempt, ending)
             case Settle(entry):
                 self._settle(entry)
+            case Rule() if self._referee:
+                self._referee.rule()
             case Release(shard):
                 last = self._history.of_shard(shard).entries[-1]
                 self._release(shard, Resource.of(last.attempt))

@@ -120,8 +120,13 @@ class Settle:
     entry: Entry
 
 
+@dataclass(frozen=True)
+class Rule:
+    """A contest's referee has something to say."""
+
+
 Pause = Wait | Reached | GiveUp
-Action = Begin | Open | Start | End | Release | Settle
+Action = Begin | Open | Start | End | Release | Settle | Rule
 Step = Pause | Action
 
 

@@ -50,6 +50,13 @@ def configured_settings() -> Settings:
     return Settings.from_configuration(lambda key: conf.get("accelbench", key, fallback=None))
 
 
+def run_of(dag_id: str, context: Any, settings: Settings) -> Run:
+    dag_run = context["dag_run"]
+    # Unlike its start date, these survive a clear. Airflow 2 has only the second.
+    time = getattr(dag_run, "run_after", None) or dag_run.logical_date
+    return Run(dag_id, settings.installation_id, time, dag_run.run_id)
+
+
 def outlasting(work: Callable[[], T], log: Callable[[str], None]) -> T:
     """Repeat a quick task's work while the store is out of reach. Its retries come on top."""
     deadline = time.monotonic() + STORE_PATIENCE
@@ -87,10 +94,7 @@ class GroupOperator(BaseOperator):
         return self.benchmark_settings.over(configured_settings())
 
     def locate(self, context: Any, settings: Settings) -> tuple[Run, GroupFiles]:
-        dag_run = context["dag_run"]
-        # Unlike its start date, these survive a clear. Airflow 2 has only the second.
-        time = getattr(dag_run, "run_after", None) or dag_run.logical_date
-        run = Run(self.dag_id, settings.installation_id, time, dag_run.run_id)
+        run = run_of(self.dag_id, context, settings)
         opener = self.credentials.store_opener(settings.connection, settings.impersonation_chain)
         store = opener(settings.require("results"))
         return run, GroupFiles(store, run.fleet, run.id, self.benchmark_group.target.label)

@@ -57,7 +57,8 @@ class VerdictOperator(GroupOperator):
     Airflow colours a run by its last tasks alone, so this one answers for the whole group.
     """
 
-    def execute(self, context: Any) -> None:
+    def execute(self, context: Any) -> str | None:
         with final_errors():
             files = self.group_files(context)
             outlasting(lambda: judge_aloud(self, files, final=True), self.warn)
+        return None

@@ -19,6 +19,7 @@ from accelbench_provider.spec.form import (
 )
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
+from accelbench_provider.wire.contest import Contest
 from accelbench_provider.wire.layout import PLAN, GroupFiles
 from accelbench_provider.wire.plan import Plan
 
@@ -41,46 +42,71 @@ class PlanOperator(GroupOperator):
             except StoreDenied as error:
                 raise SpecError(f"{error} Mend that, or choose another results location.") from None
             if files.get(PLAN, Plan) is None:
-                files.put(
-                    PLAN, self._plan(self._selections(context, settings), settings, run, files)
-                )
-            plan = files.plan()
+                files.put(PLAN, self._plan(context, settings, run, files))
+            self.planned(files, plan := files.plan())
         count = len(plan.experiments()) if plan.is_resolved else "its machine's list of"
         self.log.info("Run %s has %s experiments on this target: %s", run.id, count, files.url())
         ResultsLink.persist(context, files)
 
-    def _plan(
-        self, selections: dict[str, Selection], settings: Settings, run: Run, files: GroupFiles
+    def make(
+        self,
+        selection: Selection,
+        form: dict[str, Any],
+        settings: Settings,
+        run: Run,
+        files: GroupFiles,
     ) -> Plan:
-        from accelbench_provider.lifecycle.budget import cost_shares
+        return self.checked(selection, settings, run, files)
+
+    def planned(self, files: GroupFiles, plan: Plan) -> None:
+        """Called once the plan is stored, and again on each retry."""
+
+    def checked(
+        self,
+        selection: Selection,
+        settings: Settings,
+        run: Run,
+        files: GroupFiles,
+        contest: Contest | None = None,
+    ) -> Plan:
         from accelbench_provider.operators.inputs import with_inputs
         from accelbench_provider.provisioners import provisioner_for
-        from accelbench_provider.provisioners.base import ProvisionError, Scope
-        from accelbench_provider.results.usage import earlier_durations
+        from accelbench_provider.provisioners.base import Scope
 
-        selection = selections[files.target]
-        if selection.skipped:
-            raise AirflowSkipException(f"{files.target} is skipped: {selection.skipped}.")
         target = selection.target.resolved(settings, selection.workloads)
         plan = make_plan(
             run, selection.workloads, target, selection.smoke, self.credentials.emulated
         )
+        scope = Scope(run.installation, files, self.credentials)
+        plan = provisioner_for(target, scope).check(replace(plan, contest=contest))
+        return with_inputs(plan, target, settings, scope)
+
+    def _plan(self, context: Any, settings: Settings, run: Run, files: GroupFiles) -> Plan:
+        from accelbench_provider.lifecycle.budget import cost_shares
+        from accelbench_provider.provisioners.base import ProvisionError
+        from accelbench_provider.results.usage import earlier_durations
+
+        form = {**dict(context["params"]), **dict(context["dag_run"].conf or {})}
+        selections = self._selections(context, form, settings)
+        selection = selections[files.target]
+        if selection.skipped:
+            raise AirflowSkipException(f"{files.target} is skipped: {selection.skipped}.")
         share = cost_shares(selections, settings)[files.target]
-        plan = replace(plan, cost_share=share, durations=earlier_durations(files, plan))
         try:
-            scope = Scope(run.installation, files, self.credentials)
-            return with_inputs(provisioner_for(target, scope).check(plan), target, settings, scope)
+            plan = self.make(selection, form, settings, run, files)
         except ProvisionError as error:
             if error.cause == "fatal":
                 raise SpecError(str(error)) from None
             raise
+        return replace(plan, cost_share=share, durations=earlier_durations(files, plan))
 
-    def _selections(self, context: Any, settings: Settings) -> dict[str, Selection]:
+    def _selections(
+        self, context: Any, form: dict[str, Any], settings: Settings
+    ) -> dict[str, Selection]:
         groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]
         given = dict(context["dag_run"].conf or {})
         refuse = refuse_unknown_keys if self.has_form else refuse_near_misses
         refuse(given, [*form_keys(groups), *self.dag.params])
-        form = {**dict(context["params"]), **given}
         selections = apply_form(groups, form, settings.default_models)
         label = self.benchmark_group.target.label
         for later in self._skipped_with_it() if selections[label].skipped else ():

@@ -37,6 +37,25 @@ def standard_params() -> dict[str, Any]:
     }
 
 
+def add_contest_params(params: Any, fields: Sequence[str]) -> None:
+    end = "A branch, tag or commit; a release; an image or a nightly's date."
+    descriptions = {
+        "base": f"{end} Empty is where the pull request branched off.",
+        "head": "Likewise. Empty is the pull request's newest commit.",
+        "good": "A branch, tag or commit, or a nightly image's date.",
+        "bad": "A later one, which is slower.",
+        "repository": "A URL or owner/name, in place of the workload's source.",
+        "pull_request": "Its number. It gets the comment, and its older runs are cancelled.",
+        "benchmarks": "Names or globs, separated by commas. Empty is all that got slower.",
+        "between": "commits, releases, images or pythons. Empty goes by the workload and the ends.",
+    }
+    others = {"pull_request": ["integer", "string"], "benchmarks": ["string", "array"]}
+    for key in fields:
+        kinds = [*others.get(key, ["string"]), "null"]
+        if key not in params:
+            params[key] = Param(None, type=kinds, description=descriptions[key], section="Sides")
+
+
 def add_workload_params(params: Any, workloads: Sequence[Workload]) -> None:
     for workload in workloads:
         for key, default in workload.params.items():

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from accelbench_provider.analysis.changes import SHORTEST_HISTORY
 from accelbench_provider.reporting.comparisons import described
 from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
 from accelbench_provider.results.provenance import Difference
-from accelbench_provider.results.regressions import Change, Survey, by_night
+from accelbench_provider.results.regressions import Change, Night, Survey, by_night
 
 _HEADINGS = ("Benchmark", "Verdict", "State", "Before:", "After:", "Change:")
 # Shown beside a name where the changes differ in it.
@@ -36,6 +37,20 @@ def as_json(survey: Survey) -> dict[str, Any]:
 
 def as_markdown(survey: Survey) -> str:
     return "\n".join(_lines(survey)) + "\n"
+
+
+def of_the_night(night: Night) -> str:
+    """What is new, and what may become so."""
+    if not night.history.judged:
+        return (
+            f"No series has the {SHORTEST_HISTORY} points that telling a change from noise takes.\n"
+        )
+    suspected = [change for change in night.history.changes if change.state == "suspected"]
+    text = as_markdown(replace(night.history, changes=[*night.announced.changes, *suspected]))
+    older = sum(c.is_open for c in night.history.changes if c not in night.announced.changes)
+    return text + f"\nAnnounced earlier, and still open: {counted(older, 'regression')}.\n" * bool(
+        older
+    )
 
 
 def summary(survey: Survey) -> str:

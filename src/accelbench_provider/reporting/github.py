@@ -6,20 +6,19 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
+from urllib.parse import quote
 
 import requests
 
 from accelbench_provider.errors import AccelbenchError, SpecError
-from accelbench_provider.reporting.comparisons import as_markdown, summary
-from accelbench_provider.results.comparing import Comparison
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.names import quoted
 
 T = TypeVar("T")
 State = Literal["pending", "success", "failure", "error"]
 
-API = "https://api.github.com"
 LONGEST_COMMENT = 65_536
 LONGEST_DESCRIPTION = 140
 TRIES = 4
@@ -43,64 +42,69 @@ class GitHubError(AccelbenchError):
         self.wait = wait
 
 
+@dataclass(frozen=True)
+class Pull:
+    base: str
+    head: str
+    is_fork: bool
+
+
 class GitHub:
-    """One repository. `context` names the status, and tells this comment from another fleet's."""
+    """One repository. A `context` tells a status or a comment from another fleet's."""
 
     def __init__(
-        self,
-        repository: str,
-        token: str,
-        *,
-        context: str = "accelbench",
-        api: str = API,
-        sleep: Callable[[float], None] = time.sleep,
+        self, repository: str, token: str, *, api: str, sleep: Callable[[float], None] = time.sleep
     ) -> None:
         if not re.fullmatch(r"[\w-]+/(?!\.\.?$)[\w.-]+", repository, re.ASCII):
             raise SpecError(f"{quoted(repository)} is not a repository. Write it as owner/name.")
         if not re.fullmatch(r"[!-~]+", token.strip()):
             raise SpecError("the GitHub token is empty, or is not one word. Copy it again.")
         self._api, self._repository = api.rstrip("/"), f"/repos/{repository}"
-        self._token, self._context, self._sleep = token.strip(), context, sleep
-        self._marker = f"<!-- accelbench {digest(context)} -->\n"
+        # A connection that git uses too has a login before its token.
+        self._token, self._sleep = token.strip().rpartition(":")[2], sleep
 
-    def publish(
-        self, comparison: Comparison, number: int, commit: str, url: str | None = None
-    ) -> None:
-        """The status goes first, since a merge may be waiting for it."""
-        state: State = "failure" if comparison.has_failed else "success"
-        self.set_status(commit, state, summary(comparison), url)
-        self.comment(number, as_markdown(comparison, LONGEST_COMMENT - len(self._marker)))
+    def pull_request(self, number: int) -> Pull:
+        found = self._retried(lambda: self._call("GET", f"{self._repository}/pulls/{number:d}"))
+        base, head = found["base"], found["head"]
+        # A fork that has been deleted is null.
+        is_fork = (head["repo"] or {}).get("id") != base["repo"]["id"]
+        return Pull(base["sha"], head["sha"], is_fork)
 
-    def set_status(
-        self, commit: str, state: State, description: str, url: str | None = None
-    ) -> None:
+    def merge_base(self, base: str, head: str) -> str:
+        path = f"{self._repository}/compare/{base}...{quote(head)}?per_page=1"
+        return str(self._retried(lambda: self._call("GET", path))["merge_base_commit"]["sha"])
+
+    def set_status(self, commit: str, state: State, description: str, context: str) -> None:
         if not re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", commit):
             raise SpecError(f"{quoted(commit)} is not a commit's hash. Give all of its digits.")
         if len(description) > LONGEST_DESCRIPTION:
             description = description[: LONGEST_DESCRIPTION - 3] + "..."
-        status = {"state": state, "description": description, "context": self._context}
-        path = f"{self._repository}/statuses/{commit}"
-        self._retried(lambda: self._call("POST", path, status | {"target_url": url}))
+        status = {"state": state, "description": description, "context": context}
+        self._retried(lambda: self._call("POST", f"{self._repository}/statuses/{commit}", status))
 
-    def comment(self, number: int, markdown: str) -> None:
+    def comment(self, number: int, context: str, markdown: str) -> None:
         """Write the comment, or write over it."""
-        comments, content = (
+        comments, marker = (
             f"{self._repository}/issues/{number:d}/comments",
-            self._marker + markdown,
+            f"<!-- accelbench {digest(context)} -->",
         )
+        body = {"body": f"{marker}\n{markdown}"}
 
         # Each try looks first, since a request that seemed to fail may have made the comment.
         def write() -> None:
-            own = next(self._own_comments(comments), None)
-            if own is None:
-                self._call("POST", comments, {"body": content})
-            elif own["body"] != content:
-                path = f"{self._repository}/issues/comments/{own['id']}"
-                self._call("PATCH", path, {"body": content})
+            if not (own := list(self._own_comments(comments, marker))):
+                self._call("POST", comments, body)
+                # Another target may have made one at the same moment.
+                own = list(self._own_comments(comments, marker))
+            paths = [f"{self._repository}/issues/comments/{comment['id']}" for comment in own]
+            if own and own[0]["body"] != body["body"]:
+                self._call("PATCH", paths[0], body)
+            for path in paths[1:]:
+                self._call("DELETE", path)
 
         self._retried(write)
 
-    def _own_comments(self, comments: str) -> Iterator[dict[str, Any]]:
+    def _own_comments(self, comments: str, marker: str) -> Iterator[dict[str, Any]]:
         """Anyone can copy the marker, so the author must match too."""
         login = self._login()
         for page in itertools.count(1):
@@ -108,7 +112,7 @@ class GitHub:
             for comment in listed:
                 author = comment.get("user") or {}
                 is_own = author.get("login") == login if login else author.get("type") == "Bot"
-                if is_own and (comment.get("body") or "").startswith(self._marker.strip()):
+                if is_own and (comment.get("body") or "").startswith(marker):
                     yield comment
             if len(listed) < _PAGE:
                 return
@@ -139,6 +143,8 @@ class GitHub:
             response = requests.request(
                 method, url, json=body, headers=headers, auth=self._authorized, timeout=30
             )
+            if method == "DELETE" and response.status_code in (204, 404):
+                return None
             if response.ok:
                 return response.json()
         except requests.RequestException as error:

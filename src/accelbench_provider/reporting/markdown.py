@@ -17,10 +17,10 @@ _SCALES = {
 _DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 
 
-def code(text: str) -> str:
+def code(text: str, longest: int = LONGEST_TEXT) -> str:
     """A code span, in which nothing is markup, a link or a mention."""
     text = " ".join(_DIRECTION_MARKS.sub("", printable(text)).split())
-    text = text if len(text) <= LONGEST_TEXT else text[: LONGEST_TEXT - 3] + "..."
+    text = text if len(text) <= longest else text[: longest - 3] + "..."
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if "`" in text or not text else ""
     return f"{fence}{padding}{text}{padding}{fence}"

@@ -13,6 +13,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from accelbench_provider.wire.contest import HEAT
 from accelbench_provider.wire.formats.repeats import DIFFER_IN
 from accelbench_provider.wire.records import HEADLINE, METRICS, STAND_IN, WALL_TIME, Record
 
@@ -36,7 +37,9 @@ def printable(text: str) -> str:
 def tables(records: Iterable[Record]) -> Iterator[RenderableType]:
     targets: dict[object, dict[str, _Rows]] = defaultdict(dict)
     for r in records:
-        rows = targets[r.run, r.fleet, r.target].setdefault(_device(r), {})
+        # Each side of a contest has tables of its own.
+        side = r.side and (r.details.get(HEAT), r.side)
+        rows = targets[r.run, r.fleet, r.target, side].setdefault(_device(r), {})
         rows.setdefault((r.name, r.dtype, r.batch_size, r.packed, r.predicted_for), []).append(r)
     for devices in targets.values():
         for rows in devices.values():
@@ -168,6 +171,7 @@ def _title(records: Sequence[Record]) -> Text:
     facts += "".join(f", source {revision[:19]}" for revision in revisions)
     marks = " EMULATED" * first.emulated + " SMOKE" * first.smoke
     heading = f"{first.fleet} on {first.target}, run {first.run}"
+    heading += f", heat {first.details.get(HEAT)}, {first.side}" * bool(first.side)
     return Text.assemble((heading, "bold"), (marks, "bold red"), printable(f"\n{device}{facts}"))
 
 

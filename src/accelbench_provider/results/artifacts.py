@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from accelbench_provider.results.compaction import Warn, read_outcomes
-from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.layout import GroupFiles
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,7 @@ class Artifact:
 
 def artifacts_of(files: GroupFiles, warn: Warn) -> list[Artifact]:
     """Those of the outcomes that count, in the order of measuring."""
-    plan = files.get(PLAN, Plan)
-    names = {e.key: e.name for e in files.resolve(plan).experiments()} if plan else {}
+    names = {e.key: e.name for e in files.experiments()}
     return [
         Artifact(files, o.key, names.get(o.key, r.name), r.device, r.process, name, path)
         for o, records in read_outcomes(files, warn).items()

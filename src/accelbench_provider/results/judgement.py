@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from accelbench_provider.results.compaction import read_outcomes
 from accelbench_provider.results.history import earlier_groups
+from accelbench_provider.wire.contest import CONCLUSION, Conclusion
 from accelbench_provider.wire.layout import COMPACTED, GroupFiles
-from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.wire.ledger import History, Ledger
 from accelbench_provider.wire.plan import Experiment, Plan
 from accelbench_provider.wire.records import FAILURES, NOT_READY, OUT_OF_TIME, Record
 
@@ -37,6 +38,8 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
         problems.append("teardown did not finish, so a machine may still be running")
     if final and files.read(COMPACTED) is None:
         problems.append("collect did not finish")
+    if plan.contest:
+        return _of_contest(files, history, problems, final)
     notes: list[str] = []
     outcomes = {name.key: found for name, found in read_outcomes(files, notes.append).items()}
     experiments = plan.experiments()
@@ -63,10 +66,7 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
         else:
             problems.append(line)
 
-    attempts = history.this_round
-    ending = attempts[-1].ending if attempts else None
-    reason = Ledger(files).why_abandoned(history.round) or (ending and ending.detail)
-    cause = f": {reason}" if reason else ""
+    cause = _cause(files, history)
     missing = len(experiments) - len(ran)
     if not plan.is_resolved:
         problems.append(f"{_unlisted(plan)} were never listed, so nothing ran{cause}")
@@ -79,6 +79,23 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     counts = Counter[str](statuses) + Counter({"never ran": missing})
     summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing ran"
     return Judgement(summary, tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(notes)))
+
+
+def _of_contest(files: GroupFiles, history: History, problems: list[str], final: bool) -> Judgement:
+    """A side's failures are for its conclusion to weigh."""
+    conclusion = files.get(CONCLUSION, Conclusion)
+    if conclusion is None:
+        problems.append(f"the measuring did not finish{_cause(files, history)}")
+    elif conclusion.error or (final and conclusion.has_failed):
+        problems.append(conclusion.error or conclusion.summary)
+    return Judgement(conclusion.summary if conclusion else "no verdict", tuple(problems), ())
+
+
+def _cause(files: GroupFiles, history: History) -> str:
+    attempts = history.this_round
+    ending = attempts[-1].ending if attempts else None
+    reason = Ledger(files).why_abandoned(history.round) or (ending and ending.detail)
+    return f": {reason}" if reason else ""
 
 
 def _unlisted(plan: Plan) -> str:

@@ -21,6 +21,8 @@ from accelbench_provider.results.compaction import Warn
 from accelbench_provider.results.provenance import Difference
 from accelbench_provider.results.series import Series, SeriesKey
 from accelbench_provider.results.sources import stored_series
+from accelbench_provider.spec.planning import Run
+from accelbench_provider.spec.verdicts import RegressionOptions
 from accelbench_provider.wire.layout import RUNS, GroupFiles
 from accelbench_provider.wire.records import timestamp
 from accelbench_provider.wire.stores import Store
@@ -70,6 +72,17 @@ class Survey:
     changes: Sequence[Change]
 
 
+@dataclass(frozen=True)
+class Night:
+    history: Survey
+    # What nobody had been told of.
+    announced: Survey
+
+    @property
+    def has_failed(self) -> bool:
+        return any(change.is_open for change in self.announced.changes)
+
+
 def survey(
     series: Sequence[Series], notes: Store, warn: Warn, threshold: float = THRESHOLD
 ) -> Survey:
@@ -88,41 +101,31 @@ def accept(changes: Sequence[Change], notes: Store, reason: str, now: float, war
     Log(notes, ACCEPTED, warn).append(lambda pages: (page, None))
 
 
-def announce(
-    store: Store,
-    fleet: str,
-    occasion: str,
-    now: float,
-    warn: Warn,
-    *,
-    threshold: float = THRESHOLD,
-    metrics: Sequence[str] = (),
-    suspected: bool = False,
-) -> Survey:
-    """The fleet's changes that nobody has been told of, which are then noted as announced.
-
-    A change waits until it is confirmed, unless `suspected` is set. The same `occasion`, such as a
-    run's id, gets the same changes again, so a task that failed to deliver them can be retried.
-    """
+def check_night(
+    store: Store, run: Run, options: RegressionOptions, now: float, warn: Warn
+) -> Night:
+    """A change is announced in the run that confirms it. That run gets it again if it asks again,
+    so a task that failed to deliver it can be retried."""
     groups = [
-        GroupFiles(store, fleet, run, target)
-        for run in store.folders(f"{RUNS}/{fleet}")
-        for target in store.folders(f"{RUNS}/{fleet}/{run}")
+        GroupFiles(store, run.fleet, name, target)
+        for name in store.folders(f"{RUNS}/{run.fleet}")
+        for target in store.folders(f"{RUNS}/{run.fleet}/{name}")
     ]
-    found = survey(stored_series(groups, warn, metrics), store, warn, threshold)
-    states = ("confirmed", "suspected") if suspected else ("confirmed",)
+    series = stored_series(groups, warn, options.metrics)
+    found, occasion = survey(series, store, warn, options.threshold / 100), run.id
 
     def compose(pages: Sequence[Page]) -> tuple[Page | None, list[Change]]:
         noted = _noted(found.changes, pages)
         due = {
             index: change
             for index, change in enumerate(found.changes)
-            if change.state in states and (index not in noted or noted[index].remark == occasion)
+            if change.state == "confirmed"
+            and (index not in noted or noted[index].remark == occasion)
         }
         new = [change for index, change in due.items() if index not in noted]
         return _page(new, occasion, now) if new else None, list(due.values())
 
-    return replace(found, changes=Log(store, ANNOUNCED, warn).append(compose))
+    return Night(found, replace(found, changes=Log(store, ANNOUNCED, warn).append(compose)))
 
 
 def by_night(changes: Iterable[Change]) -> dict[str, list[Change]]:

@@ -48,7 +48,8 @@ _SURROUNDINGS = ("revision", "commit", "versions", "image", "driver", "environme
 _DEFINITION = ("dataset_version", "definition_hash")
 CONTEXT = (*_SURROUNDINGS, *_DEFINITION)
 _EXCLUDING = ("emulated", "smoke")
-COLUMNS = (*IDENTITY, *CONTEXT, *_EXCLUDING, "predicted_for", "matches_eager", "time", "value")
+_EXCLUDING_IF_SET = ("predicted_for", "side")
+COLUMNS = (*IDENTITY, *CONTEXT, *_EXCLUDING, *_EXCLUDING_IF_SET, "matches_eager", "time", "value")
 
 _ROWS_AT_ONCE = 200_000
 _POINT = np.dtype([("series", "i4"), ("context", "i4", 2), ("time", "i8"), ("value", "f8")])
@@ -145,7 +146,7 @@ def _is_history(table: pa.Table) -> pa.Array:
             keep = pc.and_not(keep, pc.fill_null(table[name], False))
         elif name == "matches_eager":
             keep = pc.and_(keep, pc.fill_null(table[name], True))
-        elif name == "predicted_for":
+        elif name in _EXCLUDING_IF_SET:
             keep = pc.and_(keep, pc.is_null(table[name]))
     return keep
 

@@ -70,10 +70,15 @@ class Bench:
             # Emulated machines share this one's cores, and idle OpenMP threads spin.
             variables.setdefault("OMP_NUM_THREADS", "1")
         self._launcher = Launcher(
-            self._workload.isolation, variables, scratch, channel.stopping, channel.mask
+            self._workload.isolation,
+            variables,
+            scratch,
+            channel.stopping,
+            channel.mask,
+            site.python,
         )
         self._probe: tuple[Report, str] | None = None
-        self.environment_hash = environment_hash(first.variant.env)
+        self.environment_hash = environment_hash(first.variant.env, site.packages)
 
     @property
     def isolation(self) -> str:

@@ -11,6 +11,7 @@ import sysconfig
 from pathlib import Path
 
 from accelbench_provider.runner.chips import Lane, confinement, gpu_of
+from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.plan import Device
 
@@ -61,14 +62,22 @@ def experiment_environment(
 
 
 def program_environment(
-    device: Device, declared: dict[str, str], scratch: Path, lane: Lane
+    device: Device,
+    declared: dict[str, str],
+    scratch: Path,
+    lane: Lane,
+    python: str = sys.executable,
 ) -> dict[str, str]:
-    """`python` is the runner's own, and a program sees no chip that is not counted as its."""
+    """A program finds `python` first, and sees no chip that is not counted as its."""
     (scratch / CACHES).mkdir(parents=True, exist_ok=True)
     variables = experiment_environment(device, device == "tpu", {}, scratch, 0, lane)
+    folders = [os.path.dirname(python), os.path.dirname(sys.executable)]
     variables["PATH"] = os.pathsep.join(
-        [os.path.dirname(sys.executable), variables.get("PATH", os.defpath)]
+        [*dict.fromkeys(folders), variables.get("PATH", os.defpath)]
     )
+    if python != sys.executable:
+        # It is an overlay, and uv installs where this says.
+        variables["VIRTUAL_ENV"] = str(Path(python).parents[1])
     if device == "cuda" and not lane.is_whole:
         variables["CUDA_VISIBLE_DEVICES"] = gpu_of(lane)
     return variables | declared
@@ -78,13 +87,15 @@ def _append(variables: dict[str, str], key: str, folder: Path) -> None:
     variables[key] = os.pathsep.join(filter(None, [variables.get(key), str(folder)]))
 
 
-def environment_hash(declared: dict[str, str]) -> str:
+def environment_hash(declared: dict[str, str], packages: Packages | None = None) -> str:
     """Covers Python, every installed package's version, and the variables that tune them."""
     inherited = {
         key: value
         for key, value in os.environ.items()
         if key.startswith(_TUNING) and "CACHE_" not in key
     }
+    if packages:
+        return digest([packages.python, packages.versions, inherited | declared])
     return digest([platform.python_version(), _packages(), inherited | declared])
 
 

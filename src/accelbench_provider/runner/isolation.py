@@ -42,7 +42,9 @@ class Launcher:
         scratch: Path,
         stopping: threading.Event,
         mask: Mask,
+        python: str = sys.executable,
     ) -> None:
+        self._python = python
         self.isolation = isolation
         self._environment = environment
         self._scratch = scratch
@@ -71,7 +73,12 @@ class Launcher:
         if self._parent is None or not self._parent.is_alive():
             self.close()
             self._parent = _Parent(
-                self.isolation, self._environment, self._scratch, self._stopping, self._output
+                self._python,
+                self.isolation,
+                self._environment,
+                self._scratch,
+                self._stopping,
+                self._output,
             )
             self._parent.reply(IMPORT_TIMEOUT)
         child = self._parent.start_child()
@@ -128,6 +135,7 @@ class _Parent:
 
     def __init__(
         self,
+        python: str,
         isolation: Isolation,
         environment: dict[str, str],
         scratch: Path,
@@ -142,7 +150,7 @@ class _Parent:
         self._printed, their_output = os.pipe()
         their_input, self._requests = os.pipe()
         self._process = subprocess.Popen(
-            [sys.executable, "-m", parent.__name__, str(scratch), str(their_replies), isolation],
+            [python, "-m", parent.__name__, str(scratch), str(their_replies), isolation],
             env=environment,
             stdin=their_input,
             stdout=their_output,

@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from accelbench_provider.runner.bench import Bench
 from accelbench_provider.runner.output import tail
+from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.runner.programs.bench import ProgramBench
 from accelbench_provider.runner.trial import Trial
 from accelbench_provider.wire.codec import digest
+from accelbench_provider.wire.contest import HEAT
 from accelbench_provider.wire.formats import Measurement
 from accelbench_provider.wire.markers import Attempt
 from accelbench_provider.wire.plan import Experiment, Plan
@@ -47,6 +49,8 @@ def records_of(
         records = _of_program(headline, program, experiment, trial)
     else:
         records = _of_model(headline, experiment, trial)
+    if experiment.heat:
+        facts = facts | bench.site.details | {HEAT: str(experiment.heat)}
     first, *rest = (replace(record, details=record.details | facts) for record in records)
     log_tail = (tail(trial.output) or None) if first.status in FAILURES else None
     return replace(first, log_tail=log_tail, artifacts=trial.artifacts), *rest
@@ -88,8 +92,8 @@ def _headline(
         workload=workload.kind,
         device_name=machine.device_name,
         driver=machine.driver,
-        versions=machine.versions | _revision(bench.site.revision),
-        image=plan.image,
+        versions=_libraries(machine.versions, bench.site.packages) | _revision(bench.site.revision),
+        image=bench.site.image or plan.image,
         environment_hash=bench.environment_hash,
         definition_hash=definition,
         isolation=bench.isolation,
@@ -100,7 +104,15 @@ def _headline(
         dataset_version=bench.site.dataset_version,
         chips_used=None if plan.device == "cpu" else 0 if experiment.device else chips,
         chips_billed=plan.chips and plan.chips * attempt.workers,
+        side=experiment.role,
     )
+
+
+def _libraries(versions: dict[str, str], packages: Packages | None) -> dict[str, str]:
+    """With what a side's build brought along. The revision stands for what it built itself."""
+    if packages is None:
+        return versions
+    return packages.added | {name: v for name, v in versions.items() if name not in packages.own}
 
 
 def _revision(revision: str | None) -> dict[str, str]:

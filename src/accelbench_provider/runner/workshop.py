@@ -1,9 +1,10 @@
-"""The untimed work: secrets, data, a checkout and a build for each revision, and one setup."""
+"""The untimed work: secrets, data, a checkout, its setup and its build."""
 
 from __future__ import annotations
 
 import dataclasses
 import shutil
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -17,6 +18,7 @@ from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import forget_packages, program_environment
 from accelbench_provider.runner.isolation import Stopped
 from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.runner.programs.process import Call, run_program
 from accelbench_provider.runner.secret_values import Vault
 from accelbench_provider.runner.trial import Trial
@@ -43,6 +45,11 @@ class Site:
     dataset_version: str | None = None
     # Why nothing can run here. It is the result of each experiment that should have.
     failure: Trial | None = None
+    python: str = sys.executable
+    # These three are for a side of a contest, which has an environment of its own.
+    image: str | None = None
+    packages: Packages | None = None
+    details: dict[str, str] = field(default_factory=dict)
     installed: set[str] = field(default_factory=set)
     _locks: dict[str, threading.Lock] = field(default_factory=dict)
 
@@ -55,13 +62,15 @@ class Site:
         return self._locks.setdefault(name, threading.Lock())
 
 
-class _Failed(AccelbenchError):
+class NotReady(AccelbenchError):
     def __init__(self, status: Status, error: str, step: str, output: str = "") -> None:
         self.trial = Trial(Report(status, error, details={NOT_READY: step}), output[-65_536:])
 
 
-def _trial_of(error: Exception) -> Trial:
-    return (error if isinstance(error, _Failed) else _Failed("failed", str(error), "inputs")).trial
+def trial_of(error: Exception) -> Trial:
+    return (
+        error if isinstance(error, NotReady) else NotReady("failed", str(error), "inputs")
+    ).trial
 
 
 class Workshop:
@@ -71,20 +80,20 @@ class Workshop:
     def __init__(self, channel: Channel, scratch: Path) -> None:
         self._channel = channel
         self._scratch = scratch
-        self._sites: list[list[Site]] = []
+        self._sites: list[Site] = []
         self._deadline = 0.0
         self.seconds: dict[int, float] = defaultdict(float)
 
     def site(self, workload: int, revision: int = 0) -> Site:
         self.prepare()
-        return self._sites[workload][revision]
+        return self._sites[workload]
 
     def prepare(self) -> None:
         if self._sites:
             return
         workloads = self._channel.plan.workloads
         starts = self._open_secrets()
-        shared: dict[str, list[Site]] = {}
+        shared: dict[str, Site] = {}
         for index, (workload, start) in enumerate(zip(workloads, starts, strict=True)):
             began = time.time()
             self._deadline = min(began + workload.timeout, self._channel.attempt.stop_by)
@@ -101,34 +110,24 @@ class Workshop:
             try:
                 starts.append(Site(Path.cwd(), secrets=vault.open(workload.workspace)))
             except (SpecError, SecretUnreachable) as error:
-                starts.append(Site(Path.cwd(), failure=_trial_of(error)))
+                starts.append(Site(Path.cwd(), failure=trial_of(error)))
         self._channel.mask = Mask(vault.values)
         return starts
 
-    def _prepare(self, workload: WorkloadPlan, site: Site, folder: Path) -> list[Site]:
+    def _prepare(self, workload: WorkloadPlan, site: Site, folder: Path) -> Site:
         workspace = workload.workspace
         # After a reboot, what the last runner left may be half done.
         shutil.rmtree(folder, ignore_errors=True)
-        sites = []
-        for number in range(len(workspace.revisions) or 1):
-            revision = workspace.revisions[number].id if workspace.revisions else None
-            own = replace(site, revision=revision, installed=set())
-            # Until `setup` is done, a failure is every revision's.
-            is_shared = number == 0
-            try:
-                if not own.failure:
-                    if number == 0:
-                        own = site = self._stage(workspace, own, folder / "data")
-                    own = self._check_out(workspace, own, number, folder / f"source-{number}")
-                    if number == 0:
-                        self._run("setup", workspace.setup, workload, own, folder)
-                    is_shared = False
-                    self._run("build", workspace.build, workload, own, folder)
-            except (_Failed, SpecError, FormatError, OSError) as error:
-                own = replace(own, failure=_trial_of(error))
-                site = replace(site, failure=own.failure) if is_shared else site
-            sites.append(own)
-        return sites
+        site = replace(site, revision=workspace.revision.id if workspace.revision else None)
+        try:
+            if not site.failure:
+                site = self._stage(workspace, site, folder / "data")
+                site = self._check_out(workspace, site, folder / "source")
+                self._run("setup", workspace.setup, workload, site, folder)
+                self._run("build", workspace.build, workload, site, folder)
+        except (NotReady, SpecError, FormatError, OSError) as error:
+            return replace(site, failure=trial_of(error))
+        return site
 
     def _stage(self, workspace: Workspace, site: Site, folder: Path) -> Site:
         if not (dataset := workspace.data):
@@ -143,12 +142,13 @@ class Workshop:
         self._channel.log(f"data: {len(files):,} files, {size:,.1f} MiB, version {version}")
         return replace(site, folders={"data": str(folder)}, dataset_version=version)
 
-    def _check_out(self, workspace: Workspace, site: Site, number: int, folder: Path) -> Site:
-        if not workspace.revisions:
+    def _check_out(self, workspace: Workspace, site: Site, folder: Path) -> Site:
+        if not (revision := workspace.revision):
             return replace(site, workdir=site.workdir / (workspace.workdir or ""))
-        self._unpack(workspace.revisions[number].bundle, folder)
+        self._unpack(revision.bundle, folder)
         folders = site.folders | {"source": str(folder)}
-        return replace(site, workdir=folder / (workspace.workdir or ""), folders=folders)
+        workdir = folder / (workspace.workdir or "")
+        return replace(site, workdir=workdir, folders=folders, revision=revision.id)
 
     def _unpack(self, bundle: Bundle, folder: Path) -> None:
         bundles.unpack(bundle, self._channel.read_shared, folder)
@@ -161,7 +161,8 @@ class Workshop:
         shell = ["bash", "-eo", "pipefail"] if shutil.which("bash") else ["sh", "-e"]
         own = self._variables(workload.workspace, site)
         for line in lines:
-            variables = program_environment(channel.device, own, scratch, Lane(is_whole=True))
+            whole = Lane(is_whole=True)
+            variables = program_environment(channel.device, own, scratch, whole, site.python)
             label = f"{step}: {line.strip().splitlines()[0][:100]}"
             for _ in range(1 + workload.retries):
                 self._check_time()
@@ -172,7 +173,7 @@ class Workshop:
                     break
             channel.keep_log(step, f"$ {line}\n{ended.output}")
             if (report := ended.report).status != "ok":
-                raise _Failed(report.status, f"{label}: {report.error}", step, ended.output)
+                raise NotReady(report.status, f"{label}: {report.error}", step, ended.output)
 
     def _variables(self, workspace: Workspace, site: Site) -> dict[str, str]:
         values = workspace.params | site.folders
@@ -182,4 +183,4 @@ class Workshop:
         if self._channel.stopping.is_set():
             raise Stopped
         if time.time() >= self._deadline:
-            raise _Failed("timeout", "its time was used up before it was ready", "inputs")
+            raise NotReady("timeout", "its time was used up before it was ready", "inputs")

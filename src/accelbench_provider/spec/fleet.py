@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import ConfigDict
 
@@ -21,6 +21,9 @@ from accelbench_provider.spec.targets import Target, parse_target
 from accelbench_provider.spec.values import before, many, refuse_repeats
 from accelbench_provider.spec.workloads import Workload, parse_workload
 from accelbench_provider.spec.yaml_text import Document, read_document
+
+if TYPE_CHECKING:
+    from accelbench_provider.spec.verdicts import ContestOptions, RegressionOptions
 
 MOST_TARGETS = 1000
 MOST_WORKLOADS = 100
@@ -61,6 +64,9 @@ class _Keys(Settings):
     workload: Any = None
     workloads: Any = None
     targets: Any
+    compare: Any = None
+    bisect: Any = None
+    regressions: Any = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,19 @@ class Fleet:
     workloads: tuple[Workload, ...]
     targets: tuple[Target, ...]
     document: Document
+    contest: ContestOptions | None = None
+    regressions: RegressionOptions | None = None
+
+    def bisecting(self) -> Fleet:
+        """Any fleet can be bisected. Its runs then keep apart from the fleet's own."""
+        from accelbench_provider.spec.verdicts import BisectOptions
+
+        if isinstance(self.contest, BisectOptions):
+            return self
+        judging = self.contest or self.regressions
+        shared = {key: value for key, value in judging or () if key in BisectOptions.model_fields}
+        name, options = f"{self.name[:190]}-bisection", BisectOptions.parse(shared)
+        return replace(self, name=name, contest=options, regressions=None)
 
     @contextmanager
     def blaming(self, *path: str | int) -> Iterator[None]:
@@ -130,7 +149,7 @@ def _parse(document: Document, path: Path) -> Fleet:
         with inside(*where):
             check_quarantined_targets(workloads[index], labels)
             workloads[index] = workloads[index].anchored(folder, is_local)
-    return Fleet(
+    fleet = Fleet(
         name=keys.name,
         description=keys.description,
         schedule=keys.schedule,
@@ -140,6 +159,32 @@ def _parse(document: Document, path: Path) -> Fleet:
         targets=tuple(targets),
         document=document,
     )
+    given = {key: getattr(keys, key) for key in ("compare", "bisect", "regressions")}
+    return _judging(fleet, given) if any(value is not None for value in given.values()) else fleet
+
+
+def _judging(fleet: Fleet, given: dict[str, Any]) -> Fleet:
+    from accelbench_provider.spec import verdicts
+    from accelbench_provider.spec.contests import check_contest
+
+    chosen = [
+        (key, on) for key, value in given.items() if (on := verdicts.switch(value)) is not None
+    ]
+    if len(chosen) > 1:
+        (first, _), (second, _) = chosen[:2]
+        raise SpecError(f"a fleet has `{first}` or `{second}`, not both. Split it.", (second,))
+    for key, fields in chosen:
+        with inside(key):
+            if key == "regressions":
+                return replace(fleet, regressions=verdicts.RegressionOptions.parse(fields))
+            kind = verdicts.CompareOptions if key == "compare" else verdicts.BisectOptions
+            contest = kind.parse(fields)
+            if len(fleet.workloads) > 1:
+                raise SpecError(f"a {contest.kind} takes one workload. Split the fleet.")
+            for target in fleet.targets:
+                check_contest(contest, fleet.workloads, target)
+            return replace(fleet, contest=contest)
+    return fleet
 
 
 def _entries(keys: _Keys, key: str, most: int) -> list[tuple[tuple[str | int, ...], Any]]:

@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import names
@@ -33,6 +33,9 @@ from accelbench_provider.spec.workloads.base import Offer
 from accelbench_provider.spec.workloads.parameters import like
 from accelbench_provider.wire.plan import Backend, Mode
 
+if TYPE_CHECKING:
+    from accelbench_provider.spec.verdicts import ContestOptions
+
 # The time limit is also what a stuck machine can cost, and a smoke run is often the first.
 SMOKE_TIMEOUT = timedelta(minutes=30)
 
@@ -56,6 +59,7 @@ class Group:
 
     workloads: tuple[Workload, ...]
     target: Target
+    contest: ContestOptions | None = None
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,9 @@ class Selection:
     skipped: str | None = None
 
 
-def form_keys(groups: Iterable[Group]) -> list[str]:
-    own = (key for group in groups for workload in group.workloads for key in workload.params)
+def form_keys(groups: Sequence[Group]) -> list[str]:
+    own = [key for group in groups for workload in group.workloads for key in workload.params]
+    own += [key for group in groups if group.contest for key in group.contest.fields]
     return list(dict.fromkeys([*FORM_FILTERS, *FORM_OVERRIDES, *own]))
 
 

@@ -88,4 +88,12 @@ class Pursuit:
         )
         if plan is None:
             return Clearing(surroundings, errand.watch)
-        return Holding(surroundings, plan, errand.goal, errand.watch)
+        referee = None
+        if plan.contest:
+            from accelbench_provider.contests.referee import Referee
+            from accelbench_provider.hooks.pinning import pinner_for
+
+            reach = {key: getattr(errand, key) for key in ("connection", "impersonation_chain")}
+            pinner = pinner_for(files, reach | plan.target_spec, credentials)
+            referee = Referee(files, plan, pinner, self._log)
+        return Holding(surroundings, plan, errand.goal, errand.watch, referee)

@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 from accelbench_provider.errors import FormatError
 from accelbench_provider.wire import codec
+from accelbench_provider.wire.contest import FOLDER as CONTEST
+from accelbench_provider.wire.contest import Heat, Progress, heat_path
 from accelbench_provider.wire.markers import Heartbeat, MarkerKind
-from accelbench_provider.wire.plan import Plan, Roster
+from accelbench_provider.wire.plan import Experiment, Plan, Roster
 from accelbench_provider.wire.records import FAILURES
 from accelbench_provider.wire.stores import Store, open_store
 
@@ -146,6 +148,18 @@ class GroupFiles:
         """The plan with the models that a machine has listed for it, if one has."""
         roster = None if plan.is_resolved else self.get(ROSTER, Roster)
         return plan.resolved(roster) if roster else plan
+
+    def heats(self) -> list[Heat]:
+        count = Progress.of(self.paths(CONTEST)).heat
+        return [self.require(heat_path(number), Heat) for number in range(1, count + 1)]
+
+    def experiments(self) -> list[Experiment]:
+        """All that may have an outcome here."""
+        plan = self.get(PLAN, Plan)
+        if plan is None or not (plan := self.resolve(plan)).contest:
+            return plan.experiments() if plan else []
+        rounds = [(heat, round) for heat in self.heats() for round in range(plan.contest.rounds)]
+        return [e for heat, round in rounds for pair in plan.pairs(heat, round) for e in pair]
 
     def outcomes(self) -> list[OutcomeName]:
         found = filter(None, map(_OUTCOME.fullmatch, self.paths("outcomes")))

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from accelbench_provider.wire.checkout import TORCHBENCH, ModelFilter
 from accelbench_provider.wire.codec import digest
+from accelbench_provider.wire.contest import Contest, Heat, Role
 from accelbench_provider.wire.names import matches
 from accelbench_provider.wire.programs import KINDS as PROGRAMS
 from accelbench_provider.wire.programs import Program
@@ -88,10 +89,12 @@ class Experiment:
     process: int = 0
     # None for the target's own.
     device: Device | None = None
-    # Which of its workspace's revisions.
+    # Which of a contest's sides.
     revision: int = 0
     # Whether it takes every chip of every host.
     data_parallel: bool = False
+    heat: int = 0
+    role: Role | None = None
 
     @property
     def is_program(self) -> bool:
@@ -110,8 +113,8 @@ class Experiment:
         """Unique within a plan, and safe in an object's name."""
         readable = re.sub(r"[^a-z0-9_]+", "-", self.name.lower())[:60]
         identity = [self.workload, self.name, self.process]
-        if self.device or self.revision:
-            identity += [self.device or "", self.revision]
+        if self.device or self.heat:
+            identity += [self.device or "", self.revision, *[self.heat] * bool(self.heat)]
         return f"{readable}-{digest(identity, 8)}"
 
     @property
@@ -222,6 +225,7 @@ class Plan:
     # This target's part of the run's `max_cost`.
     cost_share: float = 1.0
     tuning: tuple[Tuning, ...] = ()
+    contest: Contest | None = None
 
     @property
     def protocol(self) -> int:
@@ -231,7 +235,7 @@ class Plan:
             and not (w.program or w.data_parallel or w.profile)
             for w in self.workloads
         )
-        return 1 if all(are_plain) and not self.tuning else 2
+        return 1 if all(are_plain) and not (self.tuning or self.contest) else 2
 
     @property
     def is_resolved(self) -> bool:
@@ -261,19 +265,28 @@ class Plan:
                 workload.method,
                 process,
                 device,
-                revision,
-                workload.data_parallel and device is None,
+                data_parallel=workload.data_parallel and device is None,
             )
             for index, workload in enumerate(self.workloads)
             for process in range(workload.repeats)
             for device in workload.devices
-            for revision in range(len(workload.workspace.revisions) or 1)
             for variant in workload.variants
             for through_xla in (False, True)
             for model in workload.models
             for mode in workload.modes
             for backend in workload.backends
             if (backend in XLA_BACKENDS) == through_xla
+        ]
+
+    def pairs(self, heat: Heat, round: int) -> list[list[Experiment]]:
+        """One round of a heat: each of its experiments, on the base and on the contender."""
+        return [
+            [
+                replace(case, process=round, revision=entrant.side, heat=heat.number, role=role)
+                for role, entrant in heat.entrants.items()
+            ]
+            for case in self.experiments()
+            if not heat.cases or case.name in heat.cases
         ]
 
 

@@ -81,6 +81,7 @@ class Record:
     chips_used: int | None = None
     chips_billed: int | None = None
     artifacts: dict[str, str] = field(default_factory=dict)
+    side: str | None = None
 
     @property
     def revision(self) -> str | None:

@@ -51,8 +51,8 @@ class Dataset:
 @dataclass(frozen=True)
 class Workspace:
     source: Source | None = None
-    # Each gets its own checkout and build, and runs every experiment. `setup` runs in the first.
-    revisions: tuple[Revision, ...] = ()
+    # In a contest, the first side's.
+    revision: Revision | None = None
     # Within the checkout. Without a source, a folder of the machine.
     workdir: str | None = None
     setup: tuple[str, ...] = ()

@@ -35,6 +35,7 @@ class Order:
     working_folder: str
     longest_queue: float | None
     emulated: bool
+    is_bisecting: bool = False
 
 
 def run_id(time: datetime) -> str:

@@ -34,12 +34,14 @@ def load_dag() -> Any:
 
     folder, order = _order()
     fleet = parse_fleet(parse_document((folder / home.FLEET).read_bytes(), order.fleet))
+    fleet = fleet.bisecting() if order.is_bisecting else fleet
     # A model function may also live where the command was typed.
     targets = tuple(target.anchored(Path(order.working_folder)) for target in fleet.targets)
     if order.longest_queue:
         limit = timedelta(seconds=order.longest_queue)
         targets = tuple(t.changed(queue_timeout=min(t.queue_timeout, limit)) for t in targets)
-    dag = build_dag(replace(fleet, targets=targets), **order.settings)
+    # No lane sees the others end, so the command looks for regressions afterwards.
+    dag = build_dag(replace(fleet, targets=targets, regressions=None), **order.settings)
     dag.fileloc = str(folder / "dags" / "fleet.py")
     return dag
 

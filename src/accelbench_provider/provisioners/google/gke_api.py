@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -53,6 +54,7 @@ class KubernetesApi:
         if authority:
             # The client takes a CA only as a file, which goes when this object does.
             self._authority = tempfile.NamedTemporaryFile(suffix=".pem")  # noqa: SIM115
+            weakref.finalize(self, self._authority.close)
             self._authority.write(authority)
             self._authority.flush()
             configuration.ssl_ca_cert = self._authority.name

@@ -15,6 +15,7 @@ from accelbench_provider.provisioners.google.access import CALL_TIMEOUT, Access
 from accelbench_provider.provisioners.google.failures import refusal, translated
 from accelbench_provider.spec.targets.google import GoogleTarget
 from accelbench_provider.spec.values import format_duration
+from accelbench_provider.wire.contest import Layer
 from accelbench_provider.wire.plan import OLDEST_PROTOCOL, PROTOCOL, PROTOCOL_LABEL, Plan
 
 _MANIFEST_TYPES = (
@@ -26,11 +27,16 @@ _MANIFEST_TYPES = (
 _BUILD_IT = "Build it with `accelbench image build`."
 
 
+class MissingImage(SpecError):
+    pass
+
+
 @dataclass(frozen=True)
 class FoundImage:
     pinned: str
     created: datetime | None
     labels: dict[str, str]
+    layers: tuple[Layer, ...] = ()
 
 
 def pin_image(plan: Plan, target: GoogleTarget, access: Access) -> Plan:
@@ -84,7 +90,9 @@ def find_image(image: str, access: Access) -> FoundImage:
             manifest = registry.get(f"manifests/{_for_the_machines(manifest, image)}").json()
         config = registry.get(f"blobs/{manifest['config']['digest']}").json()
     labels = (config.get("config") or {}).get("Labels") or {}
-    return FoundImage(f"{name}@{digest}", _time(config.get("created")), labels)
+    digests = (layer["digest"] for layer in manifest.get("layers") or ())
+    layers = tuple(Layer(f"{registry.url}/blobs/{layer}", layer) for layer in digests)
+    return FoundImage(f"{name}@{digest}", _time(config.get("created")), labels, layers)
 
 
 def _for_the_machines(index: dict[str, Any], image: str) -> str:
@@ -112,20 +120,20 @@ class _Registry:
             host, path = "registry-1.docker.io", path if "/" in path else f"library/{path}"
         self._image = image
         self._session = session
-        self._url = f"https://{host}/v2/{path}"
+        self.url = f"https://{host}/v2/{path}"
         if access.emulated:
-            self._url = f"{access.endpoint('registry')}/v2/{name}"
+            self.url = f"{access.endpoint('registry')}/v2/{name}"
         session.headers["Accept"] = ", ".join(_MANIFEST_TYPES)
         # A Google token is never shown to another registry.
         if access.emulated or re.search(r"(^|\.)(pkg\.dev|gcr\.io)$", host):
             session.headers["Authorization"] = f"Bearer {access.token()}"
 
     def get(self, path: str) -> requests.Response:
-        answer = self._session.get(f"{self._url}/{path}", timeout=CALL_TIMEOUT)
+        answer = self._session.get(f"{self.url}/{path}", timeout=CALL_TIMEOUT)
         if answer.status_code == 401 and self._log_in_anonymously(answer):
-            answer = self._session.get(f"{self._url}/{path}", timeout=CALL_TIMEOUT)
+            answer = self._session.get(f"{self.url}/{path}", timeout=CALL_TIMEOUT)
         if answer.status_code == 404:
-            raise SpecError(f"the image {self._image} does not exist. {_BUILD_IT}")
+            raise MissingImage(f"the image {self._image} does not exist. {_BUILD_IT}")
         if not answer.ok:
             raise refusal(f"look up {self._image}", answer.status_code, answer.text[:500].strip())
         return answer

@@ -42,7 +42,7 @@ class ProgramBench:
         self.lane = lane
         self.site = site
         self.device = channel.device_of(first)
-        self.environment_hash = environment_hash(first.variant.env)
+        self.environment_hash = environment_hash(first.variant.env, site.packages)
         self._channel = channel
         self._scratch = scratch
         self._workload = channel.plan.workloads[first.workload]
@@ -63,7 +63,7 @@ class ProgramBench:
 
     def run(self, experiment: Experiment, timeout: float, hosts: Hosts) -> Trial:
         call, values = self._prepare(experiment, hosts)
-        machine = device.describe(self.device, call.variables)
+        machine = device.describe(self.device, call.variables, self.site.packages)
         check_release(self._channel.plan, self._workload, machine)
         with contextlib.ExitStack() as held:
             item = str(experiment.model.recipe.get("item"))
@@ -95,7 +95,7 @@ class ProgramBench:
         variables |= hosts.variables if experiment.data_parallel else {}
         variables |= {key: fill(text, values) for key, text in experiment.variant.env.items()}
         variables = program_environment(
-            self.device, variables | self.site.secrets, self._scratch, self.lane
+            self.device, variables | self.site.secrets, self._scratch, self.lane, self.site.python
         )
         arguments = [fill(word, values) for word in self._program.command]
         return Call(arguments, self.site.workdir, variables), values

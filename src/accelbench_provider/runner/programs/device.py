@@ -13,6 +13,7 @@ from pathlib import Path
 from accelbench_provider.runner.bench import WrongMachine
 from accelbench_provider.runner.measuring.host import processor_name
 from accelbench_provider.runner.messages import Machine
+from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.runner.preflight import SmiError, device_state
 from accelbench_provider.runner.preflight.smi import visible_gpus
 from accelbench_provider.wire.plan import Device
@@ -20,12 +21,11 @@ from accelbench_provider.wire.plan import Device
 _LIBRARIES = ("torch", "torch_xla", "torchvision", "libtpu")
 
 
-def describe(device: Device, variables: dict[str, str]) -> Machine:
+def describe(
+    device: Device, variables: dict[str, str], packages: Packages | None = None
+) -> Machine:
     """Raises if the machine lacks the device."""
-    versions = {"python": platform.python_version()}
-    for library in _LIBRARIES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[library] = importlib.metadata.version(library)
+    versions = _versions(packages)
     if device == "cpu":
         return Machine(processor_name(), None, versions)
     if device == "tpu":
@@ -40,6 +40,17 @@ def describe(device: Device, variables: dict[str, str]) -> Machine:
             f"cuda was asked for, and {error} Check the driver, or measure on the cpu by name."
         ) from None
     return Machine(gpu["name"], gpu["driver_version"], versions)
+
+
+def _versions(packages: Packages | None) -> dict[str, str]:
+    if packages:
+        held = {name: packages.versions[name] for name in _LIBRARIES if name in packages.versions}
+        return {"python": packages.python} | held
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    return versions
 
 
 def state(device: Device, variables: dict[str, str]) -> str:

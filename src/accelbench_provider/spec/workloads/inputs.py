@@ -150,6 +150,7 @@ def _workdir(value: Any) -> str:
 
 
 Secrets = Annotated[dict[str, str], before(_secrets)]
+Token = Annotated[str, before(_reference("secret-manager", "connection", "env"))]
 ShellLines = Annotated[tuple[str, ...], before(_shell_lines)]
 Workdir = Annotated[str, before(_workdir)]
 Texts = Annotated[tuple[str, ...], before(lambda value: [text(item) for item in many(value)])]
@@ -183,7 +184,7 @@ class Source(_Input):
 
     git: Annotated[str, _once_filled(_without_password)] | None = None
     ref: Annotated[Any, _once_filled(_ref)] = None
-    token: Annotated[str, before(_reference("secret-manager", "connection", "env"))] | None = None
+    token: Token | None = None
     submodules: bool = False
     folder: Annotated[str, _once_filled(_workdir)] | None = None
 
@@ -195,7 +196,7 @@ class Source(_Input):
         for key in ("ref", "token", "submodules") if self.folder else ():
             if getattr(self, key):
                 raise SpecError(f"{key} goes with `git`, which may also be a folder.", (key,))
-        if self.token and not self.parameters("git") and not _is_on_the_web(str(self.git)):
+        if self.token and not self.parameters("git") and not is_on_the_web(str(self.git)):
             raise SpecError("a token goes with an https:// URL.", ("token",))
         return self
 
@@ -230,7 +231,7 @@ class Data(_Input):
         return replace(wire.Dataset(**dict(self)), location=location)
 
 
-def _is_on_the_web(url: str) -> bool:
+def is_on_the_web(url: str) -> bool:
     return url.startswith("https://") or (url.startswith("http://") and is_loopback(url))
 
 

@@ -1,0 +1,12 @@
+# The project, results, image_repository and cluster come from [accelbench].
+name: bisection
+description: Finds the nightly images that slowed the built-in models. Give good, bad and models
+max_cost: 100
+bisect: true
+workload:
+  kind: models
+  timeout: 12h
+targets:
+  - gpu: L4
+    machine_type: g2-standard-16
+    release: nightly

@@ -1,0 +1,75 @@
+"""What `run` and `bisect` do for a fleet that compares or bisects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from accelbench_provider.cli.request import Request
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec.contests import Ends, ends_of, entered
+from accelbench_provider.spec.form import Selection
+from accelbench_provider.spec.planning import Run, make_plan
+from accelbench_provider.spec.targets import Target
+from accelbench_provider.wire.contest import VERDICT_JSON, VERDICT_MARKDOWN
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.secret_references import ENVIRONMENT, split
+
+
+def with_ends(request: Request) -> Request:
+    """With the form's paths made absolute, since Airflow runs in a folder of its own."""
+    form, chosen = dict(request.form), list(_chosen(request))
+    options = request.fleet.contest
+    assert options
+    if options.kind == "bisection" and len(chosen) > 1:
+        labels = ", ".join(selection.target.label for selection, _ in chosen)
+        raise SpecError(f"a bisection holds one machine. Choose one of {labels} with --targets.")
+    keys = options.fields[:2] if chosen[0][1].between == "pythons" else ()
+    for key in (*keys, "repository"):
+        if form.get(key) and (path := Path(form[key]).expanduser()).exists():
+            form[key] = str(path.absolute())
+    return replace(request, form=form)
+
+
+def check_sides(request: Request, run: Run, groups: list[GroupFiles], emulate: bool) -> None:
+    """So that a wrong ref is bad input. What needs Airflow's connections is left to `plan`."""
+    from accelbench_provider.contests import planning
+    from accelbench_provider.inputs.pinning import Pinner
+
+    options = request.fleet.contest
+    assert options
+    for files, (selection, ends) in zip(groups, _chosen(request), strict=True):
+        token = ends.source and ends.source.token
+        contest = planning.contest_of(options, ends, ())
+        if ends.between in ("images", "releases"):
+            planning.images_of(options, ends, selection, request.settings)
+        elif ends.first and ends.last and split(token or ENVIRONMENT)[0] == ENVIRONMENT:
+            selection, pinner = entered(selection, ends), Pinner(files)
+            plan = make_plan(run, selection.workloads, selection.target, selection.smoke, emulate)
+            pinner.fetch_ahead(plan, selection.target.is_remote)
+            sides = planning.other_sides(options, ends, plan, pinner)
+            planning.first_heat(replace(plan, contest=replace(contest, sides=sides)), pinner)
+
+
+def with_other_images(request: Request) -> Iterator[Target]:
+    """The targets, once for each side's image, which an emulated registry must hold."""
+    from accelbench_provider.contests.planning import images_of
+
+    for selection, ends in _chosen(request):
+        if request.fleet.contest and ends.between in ("images", "releases"):
+            for _, image in images_of(request.fleet.contest, ends, selection, request.settings):
+                target = selection.target.changed(image=image)
+                yield target.resolved(request.settings, selection.workloads)
+
+
+def print_verdicts(groups: Sequence[GroupFiles], as_json: bool) -> None:
+    for files in groups:
+        if verdict := files.read(VERDICT_JSON if as_json else VERDICT_MARKDOWN):
+            print(verdict.decode())
+
+
+def _chosen(request: Request) -> Iterator[tuple[Selection, Ends]]:
+    for selection in request.selections.values():
+        if request.fleet.contest and not selection.skipped:
+            yield selection, ends_of(request.fleet.contest, request.form, selection)

@@ -1,0 +1,1 @@
+"""Comparisons and bisections, from Airflow's side: planning, refereeing and publishing."""

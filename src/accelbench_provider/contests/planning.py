@@ -1,0 +1,144 @@
+"""Finding a contest's sides, so that a wrong ref or a missing image costs nothing."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.inputs.pinning import Pinner
+from accelbench_provider.provisioners.local_checks import check_interpreter
+from accelbench_provider.results.provenance import allowed_fields
+from accelbench_provider.spec import names
+from accelbench_provider.spec.contests import Ends, night_of
+from accelbench_provider.spec.form import Selection
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.targets.google import GoogleTarget
+from accelbench_provider.spec.verdicts import CompareOptions, ContestOptions
+from accelbench_provider.wire.contest import Contest, Entrant, Heat, PullRequest, Side
+from accelbench_provider.wire.plan import Plan
+
+if TYPE_CHECKING:
+    from accelbench_provider.provisioners.google.access import Access
+
+MOST_NIGHTS = 366
+
+
+def images_of(
+    options: ContestOptions, ends: Ends, selection: Selection, settings: Settings
+) -> list[tuple[str, str]]:
+    """Each side as it was named, and its image. A night between the ends may have none."""
+    own, (first, last) = selection.target, ends.both
+    assert isinstance(own, GoogleTarget)
+
+    def image_of(end: str) -> str:
+        night = ends.between == "images" and night_of(end)
+        if ends.between == "images" and not night:
+            return str(own.changed(image=end).image)
+        workloads = [w.model_copy(update={"image": None}) for w in selection.workloads]
+        target = own.changed(image=None, release="nightly" if night else end)
+        image = str(target.resolved(settings, workloads).image)
+        return f"{image}-{night:%Y%m%d}" if night else image
+
+    nights = _nights_between(first, last) if options.kind == "bisection" else ()
+    return [(end, image_of(end)) for end in (first, *nights, last)]
+
+
+def image_sides(images: list[tuple[str, str]], access: Access) -> tuple[Side, ...]:
+    from accelbench_provider.provisioners.google.images import MissingImage, find_image
+
+    sides = []
+    for number, (end, image) in enumerate(images):
+        with contextlib.suppress(*[MissingImage] * (0 < number < len(images) - 1)):
+            found = find_image(image, access)
+            label = image if image == end else image.rpartition("/")[2]
+            sides.append(Side(label, image=found.pinned, layers=found.layers))
+    return tuple(sides)
+
+
+def other_sides(
+    options: ContestOptions, ends: Ends, plan: Plan, pinner: Pinner
+) -> tuple[Side, ...]:
+    if ends.between == "pythons":
+        for python in ends.both:
+            check_interpreter(python, (), plan)
+        return tuple(Side(python, python=python) for python in ends.both)
+    source = plan.workloads[0].workspace.source
+    assert source
+    first, last = (pinner.revision(replace(source, ref=end)).id for end in ends.both)
+    commits = [(first, ""), (last, "")]
+    if options.kind == "bisection":
+        commits[1:] = pinner.commits_between(source, first, last)
+    named = dict(zip((first, last), ends.both, strict=True))
+    return tuple(
+        Side(_label(commit, named.get(commit, commit)), title, commit) for commit, title in commits
+    )
+
+
+def contest_of(
+    options: ContestOptions,
+    ends: Ends,
+    sides: tuple[Side, ...],
+    pull_request: PullRequest | None = None,
+    notes: tuple[str, ...] = (),
+) -> Contest:
+    allow = options.allow if isinstance(options, CompareOptions) else ()
+    allowed_fields(allow)
+    return Contest(
+        options.kind,
+        ends.between,
+        sides,
+        options.rounds,
+        options.threshold / 100,
+        options.metrics,
+        allow,
+        options.definitions,
+        ends.benchmarks,
+        pull_request,
+        notes,
+    )
+
+
+def first_heat(plan: Plan, pinner: Pinner) -> Heat:
+    assert plan.contest
+    cases: list[str] = []
+    # A program's benchmarks have no names until it has run.
+    if plan.contest.benchmarks and plan.is_resolved and not plan.workloads[0].program:
+        known = sorted({experiment.name for experiment in plan.experiments()})
+        cases = chosen(plan.contest.benchmarks, known)
+    ends = (entrant(plan, side, pinner) for side in (0, len(plan.contest.sides) - 1))
+    return Heat(1, next(ends), next(ends), tuple(cases))
+
+
+def entrant(plan: Plan, side: int, pinner: Pinner) -> Entrant:
+    """Its commit is fetched into the store, where the machine can have it."""
+    assert plan.contest
+    workspace, commit = plan.workloads[0].workspace, plan.contest.sides[side].commit
+    if not (side and commit and workspace.source):
+        return Entrant(side, workspace.revision)
+    return Entrant(side, pinner.revision(replace(workspace.source, ref=commit)))
+
+
+def chosen(patterns: tuple[str, ...], known: list[str]) -> list[str]:
+    """A name such as `test_sort[large]` is not a glob, and a model's stands for its benchmarks."""
+    found = []
+    for pattern in patterns:
+        exact = [name for name in known if f"{name}/".lower().startswith(f"{pattern}/".lower())]
+        found += exact or names.select([pattern], known, "benchmark")
+    return sorted(set(found))
+
+
+def _label(commit: str, ref: str) -> str:
+    return commit[:12] if commit.startswith(ref.lower()) else f"{ref} ({commit[:12]})"
+
+
+def _nights_between(good: str, bad: str) -> Iterator[str]:
+    first, last = night_of(good), night_of(bad)
+    if not (first and last):
+        raise SpecError("images are bisected by their nights. Give two dates, like 2026-03-31.")
+    if not 0 < (count := (last - first).days) <= MOST_NIGHTS:
+        raise SpecError(f"the bad night should be 1 to {MOST_NIGHTS} days after the good one.")
+    return (str(first + timedelta(days)) for days in range(1, count))

@@ -1,0 +1,183 @@
+"""`plan` and `verdict` for a comparison or a bisection."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from accelbench_provider.errors import AccelbenchError, SpecError
+from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors, outlasting
+from accelbench_provider.operators.outcome import VerdictOperator
+from accelbench_provider.operators.plan import PlanOperator
+from accelbench_provider.spec.contests import Ends, ends_of, entered, owner_and_name
+from accelbench_provider.spec.form import Selection
+from accelbench_provider.spec.planning import Run
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.verdicts import CompareOptions
+from accelbench_provider.wire.contest import VERDICT_MARKDOWN, PullRequest, Side, heat_path
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.secret_references import is_loopback
+
+if TYPE_CHECKING:
+    from accelbench_provider.inputs.pinning import Pinner
+    from accelbench_provider.reporting.github import GitHub
+
+_WITHHELD = "The workload's secrets were withheld from both sides, since this may be a fork's code."
+
+
+def _pinner(task: GroupOperator, files: GroupFiles) -> Pinner:
+    from accelbench_provider.hooks.pinning import pinner_for
+
+    own = task.resolve_settings().model_dump()
+    target = task.benchmark_group.target.model_dump(exclude_none=True)
+    return pinner_for(files, own | target, task.credentials)
+
+
+def _github(task: GroupOperator, files: GroupFiles, url: str | None) -> GitHub | None:
+    from accelbench_provider.reporting.github import GitHub
+
+    options = task.benchmark_group.contest
+    if not (url and isinstance(options, CompareOptions) and options.github):
+        return None
+    if task.credentials.emulated and not is_loopback(options.github.api):
+        task.warn("An emulated run does not reach GitHub.")
+        return None
+    token = _pinner(task, files).token(options.github.token, "github")
+    return GitHub(owner_and_name(url), token, api=options.github.api)
+
+
+def _github_of(task: GroupOperator, files: GroupFiles, plan: Plan) -> GitHub | None:
+    source = plan.workloads[0].workspace.source
+    is_of_commits = plan.contest and plan.contest.between == "commits"
+    return _github(task, files, source.git if source and is_of_commits else None)
+
+
+@contextlib.contextmanager
+def _lasting_refusals() -> Iterator[None]:
+    from accelbench_provider.reporting.github import GitHubError
+
+    try:
+        yield
+    except GitHubError as error:
+        raise error if error.wait is not None else SpecError(str(error)) from None
+
+
+class ContestPlanOperator(PlanOperator):
+    """Also finds the sides, posts the first heat, and cancels a pull request's older runs."""
+
+    def make(
+        self,
+        selection: Selection,
+        form: dict[str, Any],
+        settings: Settings,
+        run: Run,
+        files: GroupFiles,
+    ) -> Plan:
+        options = self.benchmark_group.contest
+        assert options
+        ends = ends_of(options, form, selection)
+        github = _github(
+            self, files, ends.source.git if ends.source and ends.between == "commits" else None
+        )
+        try:
+            with _lasting_refusals():
+                ends, pull = self._with_pull_request(ends, github)
+            return self._make(selection, ends, pull, settings, run, files)
+        except SpecError as error:
+            # `verdict` will not run, and a merge may be waiting for a status.
+            with contextlib.suppress(AccelbenchError):
+                if github and re.fullmatch(r"[0-9a-f]{40}", ends.last or ""):
+                    context = f"accelbench/{run.fleet}/{files.target}"
+                    github.set_status(str(ends.last), "error", str(error), context)
+            raise
+
+    def planned(self, files: GroupFiles, plan: Plan) -> None:
+        from accelbench_provider.contests import pulls
+        from accelbench_provider.contests.planning import first_heat
+
+        assert plan.contest
+        files.put(heat_path(1), first_heat(plan, _pinner(self, files)))
+        if plan.contest.pull_request:
+            pulls.claim(files, plan, time.time())
+        if (github := _github_of(self, files, plan)) and not pulls.successor(files, plan):
+            with _lasting_refusals():
+                pulls.set_status(github, plan, "pending", f"measuring on {files.target}")
+                if plan.contest.pull_request:
+                    pulls.comment(github, files, plan)
+
+    def _with_pull_request(
+        self, ends: Ends, github: GitHub | None
+    ) -> tuple[Ends, PullRequest | None]:
+        if not (ends.pull_request and ends.source and ends.between == "commits"):
+            return ends, None
+        pull = PullRequest(owner_and_name(str(ends.source.git)), ends.pull_request)
+        if github:
+            found = github.pull_request(pull.number)
+            last = ends.last or found.head
+            first = ends.first or github.merge_base(found.base, last)
+            return replace(ends, first=first, last=last), replace(pull, is_fork=found.is_fork)
+        if not ends.first:
+            raise SpecError(
+                "only GitHub knows a pull request's base. Give `base`, or set `github`."
+            )
+        return replace(ends, last=ends.last or f"refs/pull/{pull.number}/head"), pull
+
+    def _make(
+        self,
+        selection: Selection,
+        ends: Ends,
+        pull: PullRequest | None,
+        settings: Settings,
+        run: Run,
+        files: GroupFiles,
+    ) -> Plan:
+        from accelbench_provider.contests import planning
+
+        options = self.benchmark_group.contest
+        assert options
+        if pull and pull.is_fork and not selection.target.is_remote:
+            raise SpecError(
+                f"pull request {pull.number} is from a fork, and on {files.target} its code would "
+                "run with Airflow's own credentials. Compare it on a rented machine."
+            )
+        is_trusted = not pull or pull.is_fork is False
+        notes = (_WITHHELD,) if selection.workloads[0].secrets and not is_trusted else ()
+        selection, pinner = entered(selection, ends, is_trusted=is_trusted), _pinner(self, files)
+        sides: tuple[Side, ...] = ()
+        if ends.between in ("images", "releases"):
+            images = planning.images_of(options, ends, selection, settings)
+            sides = planning.image_sides(images, pinner.google())
+            # The machine runs the last side's image, and unpacks the others.
+            target = selection.target.changed(image=sides[-1].image, release=None)
+            selection = replace(selection, target=target)
+        contest = planning.contest_of(options, ends, sides, pull, notes)
+        plan = self.checked(selection, settings, run, files, contest)
+        sides = sides or planning.other_sides(options, ends, plan, pinner)
+        return replace(plan, contest=replace(contest, sides=sides))
+
+
+class ContestVerdictOperator(VerdictOperator):
+    """Logs and publishes the verdict, and returns its URL. A regression fails it."""
+
+    def execute(self, context: Any) -> str:
+        from accelbench_provider.contests import pulls
+        from accelbench_provider.results.judgement import judge
+
+        with final_errors(), _lasting_refusals():
+            files = self.group_files(context)
+            problems = outlasting(lambda: judge(files, final=True), self.warn).problems
+            plan, markdown = files.plan(), files.read(VERDICT_MARKDOWN)
+            if markdown:
+                self.log.info("%s", markdown.decode())
+            if github := _github_of(self, files, plan):
+                pulls.publish(github, files, plan, problems)
+            if problems and (newer := pulls.successor(files, plan)):
+                problems = (f"run {newer.run} is for a newer push", *problems)
+        if problems:
+            raise TaskFailed("\n".join(problems))
+        return files.url(VERDICT_MARKDOWN)

@@ -1,0 +1,126 @@
+"""What a bisection found, as JSON and as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from accelbench_provider.analysis.bisection import Culprit
+from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
+from accelbench_provider.results.comparing import Row
+from accelbench_provider.wire.contest import Side
+
+_HEADINGS = ("Benchmark", "Verdict", "Before:", "After:", "Change:", "Interval:")
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bisection:
+    sides: Sequence[Side]
+    culprits: Sequence[Culprit]
+    # The good against the bad, by the names that the culprits' findings have.
+    rows: Mapping[str, Row]
+    # Slower at the bad end, with no culprit.
+    unexplained: Sequence[str]
+    # The sides that did not build, and why.
+    skipped: Mapping[int, str]
+    set_aside: Sequence[str]
+    heats: int
+    notes: Sequence[str]
+
+
+def summary(bisection: Bisection) -> str:
+    confirmed = sum(culprit.is_confirmed for culprit in bisection.culprits)
+    counts = {
+        "culprit": confirmed,
+        "suspect": len(bisection.culprits) - confirmed,
+        "unexplained slowdown": len(bisection.unexplained),
+    }
+    return ", ".join(counted(n, what) for what, n in counts.items() if n) or "no slowdown found"
+
+
+def as_json(bisection: Bisection) -> dict[str, Any]:
+    def side(number: int) -> dict[str, Any]:
+        found = bisection.sides[number]
+        return {key: getattr(found, key) for key in ("label", "title", "commit", "image")}
+
+    def results(culprit: Culprit) -> Iterator[dict[str, Any]]:
+        for key, finding in culprit.findings.items():
+            row = bisection.rows[key]
+            named = {"name": row.name, "metric": row.metric, "qualifiers": dict(row.qualifiers)}
+            yield (
+                named
+                | {"unit": row.unit}
+                | {k: v for k, v in vars(finding).items() if k != "is_worse"}
+            )
+
+    return {
+        "good": side(0),
+        "bad": side(-1),
+        "culprits": [
+            {
+                "revisions": list(map(side, culprit.revisions)),
+                "confirmed": culprit.is_confirmed,
+                "results": list(results(culprit)),
+            }
+            for culprit in bisection.culprits
+        ],
+        "unexplained": bisection.unexplained,
+        "skipped": [side(number) | {"reason": why} for number, why in bisection.skipped.items()],
+        "heats": bisection.heats,
+        "notes": bisection.notes,
+    }
+
+
+def as_markdown(bisection: Bisection) -> str:
+    return "\n".join(_lines(bisection)) + "\n"
+
+
+def _lines(bisection: Bisection) -> Iterator[str]:
+    sides = bisection.sides
+    yield from (f"### Bisection: {summary(bisection)}", "")
+    yield (
+        f"{counted(len(sides) - 1, 'revision')} from {code(sides[0].label)} to "
+        f"{code(sides[-1].label)}, in {counted(bisection.heats, 'comparison')}."
+    )
+    for note in bisection.notes:
+        yield from ("", note)
+    if bisection.set_aside:
+        paths = ", ".join(map(code, bisection.set_aside))
+        yield from ("", f"Definitions are the good one's, so changes to {paths} were not measured.")
+    for culprit in bisection.culprits:
+        yield from ("", *_culprit(bisection, culprit))
+    if bisection.unexplained:
+        names = ", ".join(map(code, bisection.unexplained))
+        yield from ("", f"Slower at the bad end, with no revision to blame: {names}.")
+    if bisection.skipped:
+        yield from ("", "Skipped, because they did not build:", "")
+        yield from (f"- {_named(sides[n])}: {code(why)}" for n, why in bisection.skipped.items())
+
+
+def _culprit(bisection: Bisection, culprit: Culprit) -> Iterator[str]:
+    found = [bisection.sides[number] for number in culprit.revisions]
+    what = "Culprit" if culprit.is_confirmed else "Suspect, not confirmed"
+    if len(found) == 1:
+        yield from (f"#### {what}: {_named(found[0])}", "")
+    else:
+        yield from (f"#### {what}: among {len(found):,} revisions", "")
+        yield from (f"- {_named(side)}" for side in found[:_MOST_LISTED])
+        yield from [f"- and on to {_named(found[-1])}"] * (len(found) > _MOST_LISTED) + [""]
+    cells = (
+        [
+            code(key),
+            finding.verdict,
+            amount(finding.base, bisection.rows[key].unit),
+            amount(finding.contender, bisection.rows[key].unit),
+            percent(finding.change),
+            " to ".join(map(percent, finding.interval or ())),
+        ]
+        for key, finding in culprit.findings.items()
+    )
+    yield from table(_HEADINGS, cells)
+
+
+def _named(side: Side) -> str:
+    return " ".join(map(code, filter(None, [side.label, side.title])))

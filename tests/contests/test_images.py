@@ -1,0 +1,95 @@
+import functools
+import hashlib
+import io
+import json
+import tarfile
+import threading
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import pytest
+
+from accelbench_provider import AccelbenchError, GkePool, Models, SpecError, bisect_revisions
+from accelbench_provider.runner import images
+from accelbench_provider.testing.emulator import Cloud
+from accelbench_provider.wire.contest import Layer
+from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
+from tests.contests.rig import Run, dag_of
+
+REPOSITORY = "us-docker.pkg.dev/project/images"
+
+
+@pytest.fixture
+def layer(tmp_path):
+    """Serves a layer of files, and of links written as `-> target`."""
+
+    def serve(entries):
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+            for name, content in entries.items():
+                member = tarfile.TarInfo(name)
+                if content.startswith("-> "):
+                    member.type, member.linkname = tarfile.SYMTYPE, content[3:]
+                else:
+                    member.size = len(content)
+                archive.addfile(member, io.BytesIO(content.encode()))
+        digest = hashlib.sha256(packed.getvalue()).hexdigest()
+        (tmp_path / digest).write_bytes(packed.getvalue())
+        return Layer(f"http://127.0.0.1:{server.server_port}/{digest}", f"sha256:{digest}")
+
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield serve
+        server.shutdown()
+
+
+def test_later_layers_hide_earlier_ones_and_links_stay_within_the_image(layer, tmp_path):
+    first = {images.INTERPRETER: "/bin/python\n", "usr/bin/python": "old", "bin": "-> /usr/bin"}
+    first |= {"lib/gone/a": "", "lib/emptied/a": "", "../../escaped": ""}
+    second = {"bin/python": "new", "lib/.wh.gone": "", "lib/emptied/b": ""}
+    second |= {"lib/emptied/.wh..wh..opq": ""}
+    root = tmp_path / "deep/root"
+    python = images.unpack([layer(first), layer(second)], root, lambda: None)
+    assert (python, (root / "usr/bin/python").read_text()) == (f"{root}/bin/python", "new")
+    assert sorted(str(p.relative_to(root)) for p in root.glob("lib/**/*")) == [
+        "lib/emptied",
+        "lib/emptied/b",
+    ]
+    assert (root / "escaped").exists()
+    with pytest.raises(SpecError, match="out of it"):
+        images.unpack([layer({"up": "-> ..", "up/file": ""})], root, lambda: None)
+    assert not (root.parent / "file").exists()
+
+
+@pytest.fixture
+def cloud(tmp_path, monkeypatch):
+    with Cloud(tmp_path) as cloud:
+        cloud.add_bucket("results", tmp_path / "bucket")
+        cloud.add_cluster("project", "us-central1", "cluster")
+        connection = {"conn_type": "google_cloud_platform", "extra": cloud.connection_extra()}
+        monkeypatch.setenv("AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT", json.dumps(connection))
+        monkeypatch.setenv("AIRFLOW__ACCELBENCH__IMAGE_REPOSITORY", REPOSITORY)
+        yield cloud
+
+
+def planned(cloud, tags, builder=(), **form):
+    labels = {PROTOCOL_LABEL: str(PROTOCOL)}
+    digests = [cloud.add_image(f"{REPOSITORY}/runner:{tag}", labels=labels) for tag in tags]
+    target = GkePool(
+        "L4", name="here", cuda="cu126", project="project", cluster="us-central1/cluster"
+    )
+    dag = dag_of("gs://results", Models("mlp"), *builder, on=[target])
+    plan = Run(dag, **form).do("plan").files.plan()
+    assert [side.image.partition("@")[2] for side in plan.contest.sides] == digests
+    assert (plan.image, plan.workloads[0].release) == (plan.contest.sides[-1].image, None)
+
+
+def test_two_releases_are_two_pinned_images_and_a_missing_one_fails_plan(cloud):
+    planned(cloud, ["2.8-cu126", "2.9-cu126"], base="2.8", head="2.9")
+    with pytest.raises(AccelbenchError, match=r"runner:2\.7-cu126 does not exist"):
+        planned(cloud, [], minute=1, base="2.7", head="2.9")
+
+
+def test_a_bisection_by_dates_takes_the_nights_that_have_an_image(cloud):
+    tags = [f"nightly-cu126-2026{day}" for day in ("0227", "0301", "0303")]
+    planned(cloud, tags, [bisect_revisions], good="2026-02-27", bad="20260303")
