@@ -3,7 +3,9 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 # Without bytecode, importing torch takes twice as long.
 INSTALL := $(UV) pip install --quiet --compile-bytecode
-PYTEST := -m pytest -n 2 --dist loadfile
+# In the order given: sorted by their numbers of tests, the slowest files would come last.
+PYTEST := -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+QUICK := -m "not slow"
 
 # uv then trusts the certificates that pip and the rest of the machine do.
 export UV_SYSTEM_CERTS ?= true
@@ -13,7 +15,7 @@ export AWS_EC2_METADATA_DISABLED := true
 export TPU_SKIP_MDS_QUERY := 1
 
 .PHONY: setup demo test test-airflow2 test-torch test-system lint bench chaos constraints
-.PHONY: system-parts system-airflow3 system-airflow2
+.PHONY: bytecode system-parts system-airflow3 system-airflow2
 
 setup: .venv/ready
 
@@ -50,26 +52,32 @@ demo: setup
 	fi; \
 	$(BIN)/accelbench run configs/demo.yaml --targets local-cpu --backends $$backends
 
-test: setup
-	$(BIN)/python $(PYTEST)
+# The tests start hundreds of processes, and a machine may be set to write no bytecode.
+bytecode: setup
+	@$(BIN)/python -m compileall -q src/accelbench_provider tests/support
+
+test: bytecode
+	$(BIN)/python $(PYTEST) $(QUICK)
 
 # Airflow 2 has no torch here: its runners borrow the main environment's.
 AIRFLOW2 := ACCELBENCH_TEST_TORCH_PYTHON=$(CURDIR)/$(BIN)/python .venv-airflow2/bin/python
 
 test-airflow2: .venv-airflow2/ready
-	$(AIRFLOW2) $(PYTEST) tests/airflow tests/testing tests/images/test_builder.py tests/compat tests/doctor tests/shipped
+	$(AIRFLOW2) $(PYTEST) $(QUICK) tests/airflow tests/contests/test_nightly.py tests/contests/test_pull_requests.py \
+	  tests/testing tests/images/test_builder.py tests/compat tests/doctor tests/shipped
 
 ARCHITECTURES := tests/system/test_architectures.py
 
 test-torch: .venv-torch/ready
-	.venv-torch/bin/python $(PYTEST) tests/runner tests/torchbench/test_measuring.py $(ARCHITECTURES) -m "not xla"
+	.venv-torch/bin/python $(PYTEST) $(ARCHITECTURES) tests/runner tests/torchbench/test_measuring.py -m "not xla"
 
-SYSTEM := -m pytest -o addopts="--strict-markers -ra" -p no:cacheprovider
+SYSTEM := -m pytest -o addopts="--strict-markers -ra" -p no:cacheprovider $(if $(SLICE),$(QUICK))
 
-# Each Airflow's tests share one instance, so they take one process. They mostly wait.
-test-system: setup .venv-airflow2/ready
+# With SLICE=1, without the slow ones. Each Airflow's tests share one instance, and so one process.
+test-system: bytecode .venv-airflow2/ready
 	PYTHON=$(PYTHON) tests/system/install_components.sh
 	$(MAKE) --jobs=3 --keep-going --output-sync system-parts system-airflow3 system-airflow2
+	$(if $(SLICE),,$(BIN)/python $(PYTEST) -m slow)
 
 system-parts:
 	$(BIN)/python $(SYSTEM) tests/system --ignore=tests/system/scheduler --ignore=$(ARCHITECTURES)

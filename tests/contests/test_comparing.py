@@ -74,6 +74,7 @@ def test_a_head_cannot_hide_a_slowdown_by_changing_the_benchmark(repository):
     assert "changes to `bench.py` were not measured" in run.markdown
 
 
+@pytest.mark.slow
 def test_with_no_definitions_each_side_runs_its_own_script(repository):
     run = compared(repository, {"bench.py": BENCH.replace("seconds *", "0.5 *")}, definitions=[])
     assert (run.errors, set(run.verdicts.values())) == ({}, {"improvement"})
@@ -88,6 +89,7 @@ def test_each_side_installs_its_own_build_and_setup_runs_once(repository, tmp_pa
     assert subprocess.run([TORCH_PYTHON, "-c", "import library"], capture_output=True).returncode
 
 
+@pytest.mark.slow
 def test_a_setup_that_would_give_both_sides_the_bases_code_is_refused(repository):
     package = PACKAGE | {"src/library.py": speeds()["speeds.py"]}
     run = compared(repository, package, {}, workload={"setup": INSTALL})
@@ -151,6 +153,7 @@ def test_two_interpreters_are_compared_on_the_same_checkout(repository, tmp_path
     assert (run.errors, run.verdicts) == ({}, {"a": "improvement", "b": "unchanged"})
 
 
+@pytest.mark.slow
 def test_a_model_from_the_repository_is_timed_in_fresh_interpreters(repository, tmp_path):
     model = (
         "import torch, size\ndef net(): return torch.nn.Linear(size.N, 1), torch.ones(1, size.N)"

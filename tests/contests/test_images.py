@@ -73,11 +73,10 @@ def cloud(tmp_path, monkeypatch):
 
 
 def planned(cloud, tags, builder=(), **form):
+    cuda = "cu132" if builder else "cu126"
     labels = {PROTOCOL_LABEL: str(PROTOCOL)}
     digests = [cloud.add_image(f"{REPOSITORY}/runner:{tag}", labels=labels) for tag in tags]
-    target = GkePool(
-        "L4", name="here", cuda="cu126", project="project", cluster="us-central1/cluster"
-    )
+    target = GkePool("L4", name="here", cuda=cuda, project="project", cluster="us-central1/cluster")
     dag = dag_of("gs://results", Models("mlp"), *builder, on=[target])
     plan = Run(dag, **form).do("plan").files.plan()
     assert [side.image.partition("@")[2] for side in plan.contest.sides] == digests
@@ -91,5 +90,5 @@ def test_two_releases_are_two_pinned_images_and_a_missing_one_fails_plan(cloud):
 
 
 def test_a_bisection_by_dates_takes_the_nights_that_have_an_image(cloud):
-    tags = [f"nightly-cu126-2026{day}" for day in ("0227", "0301", "0303")]
+    tags = [f"nightly-cu132-2026{day}" for day in ("0227", "0301", "0303")]
     planned(cloud, tags, [bisect_revisions], good="2026-02-27", bad="20260303")

@@ -43,8 +43,9 @@ def test_a_fleet_gets_exactly_the_images_that_its_targets_resolve_to(fleet):
         if isinstance(target, GoogleTarget) and not target.image
     }
     pushed = [command[2] for command in dry_run(fleet, "--push") if command[1] == "push"]
-    assert pushed == IMAGES
-    assert set(pushed) == resolved
+    assert pushed[:-1] == IMAGES
+    assert re.fullmatch(rf"{IMAGES[-1]}-20\d{{6}}", pushed[-1])
+    assert set(pushed[:-1]) == resolved
 
 
 @pytest.mark.parametrize("release", KNOWN.release_names())
@@ -169,7 +170,7 @@ echo "podman $1"
     path = engines(tmp_path, docker="echo no daemon >&2; exit 1", podman=podman)
     done = accelbench("image", "build", fleet, "--push", **path)
     assert (done.returncode, done.stdout.split()) == (1, [TPU, IMAGES[2]])
-    assert done.stderr.count("podman push\n") == 2
+    assert done.stderr.count("podman push\n") == 3
     assert f"{V100}: `podman build` exited with status 3" in done.stderr
 
 

@@ -1,11 +1,14 @@
 import json
 
+import pytest
+
 from tests.support.command import accelbench, step_times
 from tests.support.needs import shared_file
 
 PASSING = ("stockout", "preempt", "flaky-api", "slow-delete")
 
 
+@pytest.mark.slow
 def test_the_cloud_example_survives_every_passing_fault_at_once_and_leaves_nothing(tmp_path):
     faults = [word for fault in PASSING for word in ("--fault", fault)]
     fleet = shared_file("examples/cloud.yaml")

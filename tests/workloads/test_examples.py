@@ -4,6 +4,8 @@ import itertools
 import json
 from pathlib import Path
 
+import pytest
+
 from accelbench_provider.reporting.terminal import tables
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import Group, apply_form
@@ -58,6 +60,7 @@ def test_every_example_is_run_here():
     assert [path.name for path in EXAMPLES.iterdir() if f'"{path.name}"' not in source] == []
 
 
+@pytest.mark.slow
 def test_the_training_example_runs_from_the_command_line(tmp_path, github):
     revision = commit(github / "example/trainer.git", TRAINER)
     write(tmp_path / "samples", {str(number): "x" for number in range(5)})

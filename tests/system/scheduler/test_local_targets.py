@@ -38,6 +38,7 @@ def test_a_run_waits_deferred_shows_progress_skips_filtered_targets_and_ends_gre
     assert not site.airflow.runners()
 
 
+@pytest.mark.slow
 def test_a_failing_model_turns_the_run_red_and_clearing_run_retries_only_that(site, folder):
     run = site.trigger("mended")
 

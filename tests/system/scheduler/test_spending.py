@@ -2,6 +2,8 @@
 
 from unittest import mock
 
+import pytest
+
 from tests.system.scheduler.emulated_fleet import CREATES, DELETES
 
 
@@ -43,6 +45,7 @@ def test_after_dagrun_timeout_no_task_runs_and_the_machine_or_the_reaper_cleans_
     assert "success" not in [group.states()["teardown"] for group in (pool, tpu, finished)]
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_take_turns_with_the_one_machine_of_max_machines(site):
     runs = [site.trigger("limited") for _ in range(2)]
     groups = [site.group(run, "tpu") for run in runs]
