@@ -190,4 +190,7 @@ class _Container:
             self._timeline.wake(self._process)
 
     def kill(self):
+        if self._runner:
+            # At once, and not when the timeline next gives it a turn.
+            self._runner.state = "ended"
         self._timeline.kill(self._process)

@@ -70,7 +70,7 @@ def draw(seed):
     machines = sum(rental.shards for rental in rentals)
     statuses = ["ok"] if gentle else ["ok"] * 14 + ["failed", "failed", "kills"]
     count = dice.randint(2, 4) + max(rental.shards for rental in rentals) // 3
-    return Scenario(
+    scenario = Scenario(
         rentals=rentals,
         work=tuple((dice.randint(30, 150), dice.choice(statuses)) for _ in range(count)),
         readings={name: dice.random() < 0.5 for name in READINGS},
@@ -88,8 +88,11 @@ def draw(seed):
         reaper_phase=dice.random() ** 2,
         reaper_knows_targets=dice.random() < 0.5,
         blackout=_blackout(dice, gentle),
-        must_succeed=gentle,
     )
+    # Together, these two can outlast a starting runner's patience with the store.
+    is_cut_off = any(fate.kind == "is cut off" for fate in scenario.fates)
+    is_out = any("machine" in roles for *_, roles in scenario.outages)
+    return dataclasses.replace(scenario, must_succeed=gentle and not (is_cut_off and is_out))
 
 
 def _rental(dice, kind):

@@ -9,7 +9,8 @@ from tests.chaos.campaign import play
 from tests.chaos.scenarios import KINDS, READINGS
 
 DOCS = Path(__file__).parents[2] / "docs" / "guards.md"
-SEEDS = range(200)
+# The last ones are rare: a stalled task books an old attempt; a flex-start node has no usable GPU.
+SEEDS = [*range(200), 4945, 5839, 7282]
 
 
 @pytest.fixture(scope="module")

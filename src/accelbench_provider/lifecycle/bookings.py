@@ -47,6 +47,8 @@ class Account:
     spent: float = 0.0
     closed: bool = False
     bookings: tuple[Booking, ...] = ()
+    # The highest attempt whose booking has been settled.
+    settled: int = 0
 
     @property
     def used(self) -> float:
@@ -131,7 +133,9 @@ class Bookings:
             if room.booked:
                 return room.booked
             is_dear = room.dollars is not None and booking.dollars > max(room.dollars, 0) + 1e-4
-            if room.full_until is not None or is_dear:
+            # A task that stalled may ask for an attempt that is long over, and nobody would free it.
+            is_stale = booking.attempt.number <= self._own.settled
+            if room.full_until is not None or is_dear or is_stale:
                 return None
             bookings = (*self._own.bookings, booking)
             if self._write(replace(self._own, share=share, closed=False, bookings=bookings)):
@@ -143,7 +147,8 @@ class Bookings:
             ours = [booking for booking in own.bookings if booking.attempt.number == number]
             spent = own.spent + sum(booking.hourly * billed_seconds / 3600 for booking in ours)
             rest = tuple(booking for booking in own.bookings if booking not in ours)
-            return replace(own, spent=spent, bookings=rest)
+            highest = max(own.settled, number * bool(ours))
+            return replace(own, spent=spent, bookings=rest, settled=highest)
 
         self._change(settled)
 

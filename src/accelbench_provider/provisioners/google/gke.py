@@ -132,6 +132,9 @@ class GkeProvisioner:
                 )
             if status == "PROVISIONING":
                 return Observation("queued", "the node pool is being made")
+            # The scheduler says this only of a node that the pod may use, so one has come.
+            if "Insufficient " in seen.detail:
+                return Observation("booting", seen.detail)
         return seen
 
     def release(self, resource: Resource) -> None:
