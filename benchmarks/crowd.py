@@ -166,7 +166,7 @@ def _run(cloud: Any, waiting: list[Any], arriving: list[Any], measuring: list[An
     calls = [call for call in cloud.calls if call.service == "tpu" and call.time >= began]
     creates = _busiest_minute([call.time for call in calls if call.method.startswith("create")])
     reads = _busiest_minute([c.time for c in calls if c.method.startswith(("get", "list"))])
-    looks = sum(c.time >= began and c.resource.endswith("/ledger/") for c in cloud.calls)
+    looks = sum(c.time >= began and c.resource.endswith("/ledger") for c in cloud.calls)
     period = SECONDS * (len(waiting) + len(arriving)) / looks
     return replace(load, creates=creates, reads=reads, wakes=wakes, period=period)
 

@@ -136,7 +136,6 @@ def _fates(dice, gentle):
 def _mishaps(dice, gentle):
     mishaps = {}
     kinds = _DISTURBANCES + _DEATHS + (() if gentle else ("permission_denied",))
-    # Airflow tries a task four times.
     for _ in range(dice.randint(0, 3 if gentle else 6)):
         counter, most = dice.choice([("task changes", 14)] * 2 + [("task calls", 160)])
         kind = dice.choice(kinds)

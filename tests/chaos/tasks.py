@@ -6,7 +6,8 @@ What a task and its trigger do follows `operators/machines.py` and `triggers/wat
 from accelbench_provider.errors import AccelbenchError, FormatError, SpecError
 from accelbench_provider.lifecycle.steps import GiveUp, Wait
 
-RETRIES, RETRY_DELAY = 3, 15
+# As the builders give them to the waiting tasks.
+RETRIES, RETRY_DELAY = 10, 15
 # From the end of one task, or a trigger's event, to the start of the next.
 SCHEDULING = 3
 # A task that is frozen this long is taken for dead, and retried while it still exists.

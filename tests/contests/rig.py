@@ -9,6 +9,7 @@ from accelbench_provider.results.history import read_records
 from tests.support.needs import TORCH_PYTHON
 from tests.workloads.rig import Rented, commit
 
+REPOSITORY = "us-docker.pkg.dev/project/images"
 BENCH = """
     import random, speeds
     for name, seconds in speeds.SPEEDS.items():
@@ -29,7 +30,7 @@ def history(folder, *changes):
 def job(repository, **keys):
     metrics = {name: {"pattern": rf"^{name} (\S+)", "unit": "s"} for name in "ab"}
     keys = {"source": {"git": str(repository)}, "metrics": metrics} | keys
-    return Command(["python", "bench.py"], **keys)
+    return Command(**{"command": ["python", "bench.py"]} | keys)
 
 
 def here(name="here"):

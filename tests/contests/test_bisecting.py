@@ -39,6 +39,9 @@ def test_every_culprit_is_found_on_one_machine_past_a_commit_that_does_not_build
 def test_a_culprit_beside_a_commit_that_cannot_run_is_named_with_it(tmp_path):
     run, commits = bisection(tmp_path, {"speeds.py": "broken"}, speeds(a=2))
     assert culprits(run.whole(), commits) == [([1, 2], ["a"])]
+    assert [(s["commit"], "NameError" in s["reason"]) for s in run.verdict["skipped"]] == [
+        (commits[1], True)
+    ]
 
 
 @pytest.mark.slow

@@ -69,7 +69,7 @@ def test_noise_that_leaves_a_verdict_open_uses_every_round_in_a_random_order(rep
 
 def test_a_head_cannot_hide_a_slowdown_by_changing_the_benchmark(repository):
     cheating = {"bench.py": BENCH.replace("seconds *", "0.5 *"), **speeds(a=1.3)}
-    run = compared(repository, cheating)
+    run = compared(repository, cheating, workload={"command": ["bash", "-c", "python -m bench"]})
     assert run.verdicts == {"a": "regression", "b": "unchanged"}
     assert "changes to `bench.py` were not measured" in run.markdown
 
@@ -120,9 +120,16 @@ def test_a_head_that_breaks_the_benchmark_is_not_run_to_the_last_round(repositor
     assert len(run.records("wall_time")) == 4
 
 
+def test_a_setup_that_writes_into_the_checkout_does_so_on_each_side(repository):
+    sources = [{"source.txt": speeds(a=a)["speeds.py"]} for a in (1, 2)]
+    run = compared(repository, *sources, workload={"setup": "cp source.txt speeds.py"})
+    assert run.verdicts == {"a": "regression", "b": "unchanged"}
+
+
+@pytest.mark.slow
 def test_a_time_limit_ends_the_rounds_and_is_named(repository):
     slow = {"speeds.py": "import time; time.sleep(600)"}
-    run = compared(repository, slow, workload={"timeout": "5s"})
+    run = compared(repository, slow, workload={"timeout": "8s", "experiment_timeout": "1m"})
     assert "no round finished before the time ran out" in run.errors["verdict"]
 
 
@@ -177,6 +184,7 @@ def test_a_model_from_the_repository_is_timed_in_fresh_interpreters(repository, 
         ({"base": "main", "head": "--upload-pack=x"}, "not the name of a branch"),
         ({"base": "2.8", "head": "2.9", "between": "releases"}, "runs no image"),
         ({"pull_request": 7}, "Give `base`, or set `github`"),
+        ({"pull_request": 7, "base": "main"}, "may be from a fork"),
         ({"base": "main", "haed": "main"}, "Did you mean 'head'"),
     ],
 )

@@ -1,7 +1,6 @@
 import functools
 import hashlib
 import io
-import json
 import tarfile
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -10,12 +9,9 @@ import pytest
 
 from accelbench_provider import AccelbenchError, GkePool, Models, SpecError, bisect_revisions
 from accelbench_provider.runner import images
-from accelbench_provider.testing.emulator import Cloud
 from accelbench_provider.wire.contest import Layer
 from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
-from tests.contests.rig import Run, dag_of
-
-REPOSITORY = "us-docker.pkg.dev/project/images"
+from tests.contests.rig import REPOSITORY, Run, dag_of
 
 
 @pytest.fixture
@@ -59,17 +55,6 @@ def test_later_layers_hide_earlier_ones_and_links_stay_within_the_image(layer, t
     with pytest.raises(SpecError, match="out of it"):
         images.unpack([layer({"up": "-> ..", "up/file": ""})], root, lambda: None)
     assert not (root.parent / "file").exists()
-
-
-@pytest.fixture
-def cloud(tmp_path, monkeypatch):
-    with Cloud(tmp_path) as cloud:
-        cloud.add_bucket("results", tmp_path / "bucket")
-        cloud.add_cluster("project", "us-central1", "cluster")
-        connection = {"conn_type": "google_cloud_platform", "extra": cloud.connection_extra()}
-        monkeypatch.setenv("AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT", json.dumps(connection))
-        monkeypatch.setenv("AIRFLOW__ACCELBENCH__IMAGE_REPOSITORY", REPOSITORY)
-        yield cloud
 
 
 def planned(cloud, tags, builder=(), **form):

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from accelbench_provider import AccelbenchError
+from accelbench_provider import AccelbenchError, GkePool
 from accelbench_provider.wire.ledger import Ledger
-from tests.contests.rig import Run, dag_of, here, history, job, speeds
+from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
+from tests.contests.rig import REPOSITORY, Run, dag_of, here, history, job, speeds
 from tests.verdicts.github_server import Server
 from tests.workloads.rig import git
 
@@ -73,18 +74,41 @@ def test_a_fork_never_runs_beside_airflow(server, project):
     assert states(server) == [(1, "error")]
 
 
+@pytest.mark.parametrize(
+    ("head", "given"), [({"id": 1}, ["KEY"]), ({"id": 2}, []), ("unasked", [])]
+)
 def test_secrets_go_only_to_a_pull_request_that_is_known_to_be_no_fork(
-    server, project, monkeypatch
+    server, project, cloud, head, given
 ):
-    monkeypatch.setenv("OUR_KEY", "a long secret")
-    secret = {"secrets": {"KEY": "env:OUR_KEY"}}
-    known = Run(on_github(server, project, {}, workload=secret), pull_request=7).do("plan")
-    assert known.files.plan().workloads[0].workspace.secrets == secret["secrets"]
+    base, _ = server.commits = history(project, {})
     git(project, "update-ref", "refs/pull/7/head", "main")
-    dag = dag_of(project.parent / "other", job(project, **secret))
-    unknown = Run(dag, pull_request=7, base=server.commits[0]).do("plan")
-    assert unknown.files.plan().workloads[0].workspace.secrets == {}
-    assert unknown.files.plan().contest.sides[1].commit == server.commits[1]
+    server.head_repository = head
+    image = f"{REPOSITORY}/runner:ours"
+    cloud.add_image(image, labels={PROTOCOL_LABEL: str(PROTOCOL)})
+    target = GkePool(
+        "L4", name="here", image=image, project="project", cluster="us-central1/cluster"
+    )
+    github = None if head == "unasked" else {"token": "connection:github", "api": server.url}
+    workload = job(project, secrets={"KEY": "secret-manager:key"})
+    dag = dag_of("gs://results", workload, on=[target], github=github)
+    plan = Run(dag, pull_request=7, base=base).do("plan").files.plan()
+    assert list(plan.workloads[0].workspace.secrets) == given
+    assert plan.contest.sides[1].commit == server.commits[1]
+
+
+def test_a_token_in_airflows_environment_does_not_reach_the_code(server, project, monkeypatch):
+    monkeypatch.setenv("OUR_TOKEN", "user-token")
+    server.commits = history(project, {"speeds.py": "import os; os.environ['OUR_TOKEN']"})
+    github = {"token": "env:OUR_TOKEN", "api": server.url}
+    Run(dag_of(project.parent / "results", job(project), github=github), pull_request=7).whole()
+    assert "KeyError: 'OUR_TOKEN'" in server.comments[0]["body"]
+
+
+def test_a_comment_that_is_refused_leaves_no_status_pending(server, project):
+    server.faults += [("POST", 201, {}, True), ("POST", 403, {}, False)]
+    with pytest.raises(AccelbenchError, match="Give the token write access"):
+        Run(on_github(server, project, {}), pull_request=7).do("plan")
+    assert states(server) == [(1, "pending"), (1, "error")]
 
 
 def test_the_form_cannot_send_the_sources_token_to_another_host(project, tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.planning import Run, describe_size, make_plan
 from accelbench_provider.spec.values import format_duration
+from accelbench_provider.spec.verdicts import CompareOptions
 from accelbench_provider.wire.plan import Plan, why_unsupported
 from accelbench_provider.wire.workspace import Workspace
 
@@ -47,6 +48,11 @@ def validate(fleet: FleetFile) -> None:
     with loaded.blaming("max_cost"):
         selections = {t.label: Selection(t, loaded.workloads) for t in loaded.targets}
         cost_shares(selections, loaded.settings)
+    if isinstance(loaded.contest, CompareOptions):
+        from accelbench_provider.results.provenance import allowed_fields
+
+        with loaded.blaming("compare", "allow"):
+            allowed_fields(loaded.contest.allow)
     print(f"{fleet} is valid: {loaded.name}, on {', '.join(t.label for t in loaded.targets)}")
 
 
@@ -76,6 +82,16 @@ def plan(
         f"{run.fleet}: schedule {request.fleet.schedule or 'none'}, "
         f"results {request.settings.results or 'not set'}"
     ]
+    if contest := request.fleet.contest:
+        ends = " and ".join(
+            request.form.get(key, f"the form's {key}") for key in contest.fields[:2]
+        )
+        lines.append(
+            f"A {contest.kind} of {ends}. Each experiment below runs on both sides, on one "
+            f"machine, for up to {contest.rounds} rounds"
+            + " in each step"
+            * (contest.kind == "bisection")
+        )
     total = worst = 0.0
     cap, shares = request.settings.max_cost, cost_shares(request.selections, request.settings)
     for index, (label, selection) in enumerate(request.selections.items()):

@@ -126,6 +126,10 @@ def _experiment_logs(files: GroupFiles, wanted: set[str] | None) -> Iterator[str
         output = files.read(name.log_path)
         if output or wanted:
             process = f"process {experiment.process}"
+            if experiment.role:
+                process = (
+                    f"heat {experiment.heat}, {experiment.role}, round {experiment.process + 1}"
+                )
             yield f"== {files.target}, {experiment.name}, {process}: {name.status}"
             yield output.decode(errors="replace").rstrip() if output else "(It printed nothing.)"
 

@@ -99,6 +99,7 @@ def contest_of(
         ends.benchmarks,
         pull_request,
         notes,
+        options.github.token if isinstance(options, CompareOptions) and options.github else None,
     )
 
 

@@ -18,6 +18,7 @@ from accelbench_provider.reporting.markdown import code, counted
 from accelbench_provider.wire.contest import (
     CONCLUSION,
     FOLDER,
+    ROLES,
     VERDICT_JSON,
     VERDICT_MARKDOWN,
     Conclusion,
@@ -107,17 +108,26 @@ class Referee:
         heat = self._files.require(heat_path(1), Heat)
         decision = self._files.require(heat_path(1, "decided"), Decision)
         if not decision.rounds:
-            raise SpecError(f"no round finished before {_OUT_OF_TIME}.")
+            sheet = self._scorer.sheet(heat, 1)
+            cut = (
+                f" In the {role}, {why}." for role in ROLES if (why := sheet.first_failure(role))
+            )
+            raise SpecError(f"no round finished before {_OUT_OF_TIME}.{''.join(cut)}")
         sheet = self._scorer.sheet(heat, decision.rounds)
         comparison = self._scorer.comparison(heat, sheet, decision)
         rounds = f"{counted(decision.rounds, 'round')} on {code(self._files.target)}"
         notes = [f"{rounds}, and then {_OUT_OF_TIME}." if self._is_out_of_time(1) else f"{rounds}."]
+        summary, contest = comparisons.summary(comparison), self._contest
         if sheet.set_aside:
-            paths = ", ".join(map(code, sheet.set_aside))
-            notes.append(f"Definitions are the base's, so changes to {paths} were not measured.")
+            notes.append(bisections.not_measured(sheet.set_aside))
+            summary += f"; changes to {', '.join(sheet.set_aside)} were not measured"
+        elif (
+            contest.between == "commits" and self._plan.workloads[0].program and not sheet.is_pinned
+        ):
+            notes.append("No `definitions` were pinned, so each side ran its own benchmark code.")
         comparison = replace(comparison, notes=[*notes, *comparison.notes])
         conclusion = Conclusion(
-            comparisons.summary(comparison),
+            summary,
             comparisons.as_markdown(comparison, LONGEST_SHARE),
             has_failed=comparison.has_failed,
         )

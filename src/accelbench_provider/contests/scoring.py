@@ -33,6 +33,10 @@ class Sheet:
         return next((f"{r.name}: {r.error}" for r in self.records[role] if r.error), None)
 
     @property
+    def is_pinned(self) -> bool:
+        return any(SET_ASIDE in record.details for record in self.records["contender"])
+
+    @property
     def set_aside(self) -> list[str]:
         noted = {record.details.get(SET_ASIDE, "") for record in self.records["contender"]}
         return sorted({path for paths in noted for path in paths.splitlines()})
@@ -57,6 +61,8 @@ class Scorer:
                 is_unready = NOT_READY in record.details
                 is_known = plan.workloads[0].quarantine_of(experiment, record.name)
                 is_wanted = not heat.benchmarks or record.name in heat.benchmarks
+                # A program that crashes does so under its own name, and not its benchmarks'.
+                is_wanted |= record.status in FAILURES and record.name == experiment.name
                 if record.predicted_for or not (is_wanted or is_unready):
                     continue
                 if is_unready or not (is_known and record.status in FAILURES):

@@ -34,6 +34,7 @@ class Search:
         self._findings: dict[Span, dict[str, Finding]] = {}
         self._unbuildable: dict[int, str] = {}
         self._failed: set[tuple[int, str]] = set()
+        self._failures: dict[int, str] = {}
         self._heats = 0
 
     def add(self, heat: Heat, decision: Decision) -> None:
@@ -50,6 +51,9 @@ class Search:
         if heat.number > 1 and any(reasons.values()):
             self._unbuildable |= {side: reason for side, reason in reasons.items() if reason}
             return
+        for role, entrant in heat.entrants.items():
+            if failure := sheet.first_failure(role):
+                self._failures.setdefault(entrant.side, failure)
         rows: dict[str, Row] = {}
         if heat.number == 1 or sheet.measured("base") & sheet.measured("contender"):
             comparison = self._scorer.comparison(heat, sheet, decision)
@@ -87,7 +91,11 @@ class Search:
                 for key, row in self._rows.items()
                 if row.verdict == "regression" and key not in explained
             ],
-            skipped=self._unbuildable,
+            skipped={
+                side: self._failures.get(side, "it gave no value")
+                for side, _ in sorted(self._failed)
+            }
+            | self._unbuildable,
             set_aside=self._set_aside,
             heats=self._heats,
             notes=[*filter(None, [error and error[0].upper() + error[1:]]), *self._notes],

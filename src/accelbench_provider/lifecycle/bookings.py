@@ -133,7 +133,7 @@ class Bookings:
             if room.booked:
                 return room.booked
             is_dear = room.dollars is not None and booking.dollars > max(room.dollars, 0) + 1e-4
-            # A task that stalled may ask for an attempt that is long over, and nobody would free it.
+            # A stalled task may ask for an attempt that is long over, and nobody would free it.
             is_stale = booking.attempt.number <= self._own.settled
             if room.full_until is not None or is_dear or is_stale:
                 return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -67,6 +66,20 @@ def _lasting_refusals() -> Iterator[None]:
         raise error if error.wait is not None else SpecError(str(error)) from None
 
 
+@contextlib.contextmanager
+def _owning_up(github: GitHub | None, head: str | None, files: GroupFiles) -> Iterator[None]:
+    """If `plan` fails, `verdict` will not run, and a merge may be waiting for a status."""
+    try:
+        with _lasting_refusals():
+            yield
+    except AccelbenchError as error:
+        with contextlib.suppress(AccelbenchError):
+            if github and head:
+                context = f"accelbench/{files.fleet}/{files.target}"
+                github.set_status(head, "error", " ".join(str(error).split()), context)
+        raise
+
+
 class ContestPlanOperator(PlanOperator):
     """Also finds the sides, posts the first heat, and cancels a pull request's older runs."""
 
@@ -84,17 +97,10 @@ class ContestPlanOperator(PlanOperator):
         github = _github(
             self, files, ends.source.git if ends.source and ends.between == "commits" else None
         )
-        try:
-            with _lasting_refusals():
-                ends, pull = self._with_pull_request(ends, github)
+        with _owning_up(github, ends.last, files):
+            ends, pull = self._with_pull_request(ends, github)
+        with _owning_up(github, ends.last, files):
             return self._make(selection, ends, pull, settings, run, files)
-        except SpecError as error:
-            # `verdict` will not run, and a merge may be waiting for a status.
-            with contextlib.suppress(AccelbenchError):
-                if github and re.fullmatch(r"[0-9a-f]{40}", ends.last or ""):
-                    context = f"accelbench/{run.fleet}/{files.target}"
-                    github.set_status(str(ends.last), "error", str(error), context)
-            raise
 
     def planned(self, files: GroupFiles, plan: Plan) -> None:
         from accelbench_provider.contests import pulls
@@ -105,7 +111,7 @@ class ContestPlanOperator(PlanOperator):
         if plan.contest.pull_request:
             pulls.claim(files, plan, time.time())
         if (github := _github_of(self, files, plan)) and not pulls.successor(files, plan):
-            with _lasting_refusals():
+            with _owning_up(github, plan.contest.sides[-1].commit, files):
                 pulls.set_status(github, plan, "pending", f"measuring on {files.target}")
                 if plan.contest.pull_request:
                     pulls.comment(github, files, plan)
@@ -140,12 +146,13 @@ class ContestPlanOperator(PlanOperator):
 
         options = self.benchmark_group.contest
         assert options
-        if pull and pull.is_fork and not selection.target.is_remote:
-            raise SpecError(
-                f"pull request {pull.number} is from a fork, and on {files.target} its code would "
-                "run with Airflow's own credentials. Compare it on a rented machine."
-            )
         is_trusted = not pull or pull.is_fork is False
+        if pull and not is_trusted and not selection.target.is_remote:
+            raise SpecError(
+                f"pull request {pull.number} {'is' if pull.is_fork else 'may be'} from a fork, and "
+                f"on {files.target} its code would run with Airflow's own credentials. Compare it "
+                "on a rented machine or, if you trust it, give its commit as `head` with no number."
+            )
         notes = (_WITHHELD,) if selection.workloads[0].secrets and not is_trusted else ()
         selection, pinner = entered(selection, ends, is_trusted=is_trusted), _pinner(self, files)
         sides: tuple[Side, ...] = ()

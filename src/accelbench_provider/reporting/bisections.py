@@ -23,7 +23,7 @@ class Bisection:
     rows: Mapping[str, Row]
     # Slower at the bad end, with no culprit.
     unexplained: Sequence[str]
-    # The sides that did not build, and why.
+    # The sides that did not build or where a benchmark failed, and why.
     skipped: Mapping[int, str]
     set_aside: Sequence[str]
     heats: int
@@ -37,7 +37,15 @@ def summary(bisection: Bisection) -> str:
         "suspect": len(bisection.culprits) - confirmed,
         "unexplained slowdown": len(bisection.unexplained),
     }
-    return ", ".join(counted(n, what) for what, n in counts.items() if n) or "no slowdown found"
+    nothing = "no slowdown found" + " outside the definitions" * bool(bisection.set_aside)
+    return ", ".join(counted(n, what) for what, n in counts.items() if n) or nothing
+
+
+def not_measured(paths: Sequence[str]) -> str:
+    return (
+        f"Definitions come from the base, so changes to {', '.join(map(code, paths))} were not "
+        "measured. If that is the code under test, set `definitions: []`."
+    )
 
 
 def as_json(bisection: Bisection) -> dict[str, Any]:
@@ -87,15 +95,14 @@ def _lines(bisection: Bisection) -> Iterator[str]:
     for note in bisection.notes:
         yield from ("", note)
     if bisection.set_aside:
-        paths = ", ".join(map(code, bisection.set_aside))
-        yield from ("", f"Definitions are the good one's, so changes to {paths} were not measured.")
+        yield from ("", not_measured(bisection.set_aside))
     for culprit in bisection.culprits:
         yield from ("", *_culprit(bisection, culprit))
     if bisection.unexplained:
         names = ", ".join(map(code, bisection.unexplained))
         yield from ("", f"Slower at the bad end, with no revision to blame: {names}.")
     if bisection.skipped:
-        yield from ("", "Skipped, because they did not build:", "")
+        yield from ("", "Skipped, because they did not build or a benchmark failed:", "")
         yield from (f"- {_named(sides[n])}: {code(why)}" for n, why in bisection.skipped.items())
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import filecmp
+import itertools
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -55,13 +57,22 @@ def _named(workload: WorkloadPlan, root: Path) -> Iterator[Path]:
     for point in program.points:
         values = point.params | {"source": str(root)}
         if workload.kind == COMMAND:
-            words = (workdir / fill(word, values) for word in program.command)
-            yield from filter(os.path.isfile, words)
+            yield from _scripts([fill(word, values) for word in program.command], workdir, root)
         elif workload.kind == PYTEST:
             for path in program.paths or (".",):
                 yield from _suite(workdir / fill(path, values).partition("::")[0], root)
         else:
             yield workdir / "userbenchmark"
+
+
+def _scripts(arguments: list[str], workdir: Path, root: Path) -> Iterator[Path]:
+    """Also within a line for a shell, and by the name of a module after `-m`."""
+    words = [word for text in arguments for word in re.split(r"""[\s;&|()'"=]+""", text)]
+    paths = [workdir / word for word in [*arguments, *words]]
+    for flag, module in itertools.pairwise(words):
+        for home in (workdir, root, root / "src") if flag == "-m" else ():
+            paths += [home / (module.replace(".", "/") + end) for end in (".py", "/__main__.py")]
+    return filter(os.path.isfile, paths)
 
 
 def _suite(path: Path, root: Path) -> Iterator[Path]:

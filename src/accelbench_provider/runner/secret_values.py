@@ -18,9 +18,10 @@ class Vault:
         carried = {key for key in os.environ if key.startswith(references.CARRIER_PREFIX)}
         for workspace in (workload.workspace for workload in plan.workloads):
             token = workspace.source.token if workspace.source else None
-            named = map(references.split, [*workspace.secrets.values(), token or ""])
+            tokens = filter(None, [token, plan.contest.github_token if plan.contest else None])
+            named = map(references.split, [*workspace.secrets.values(), *tokens])
             carried |= {name for keeper, name in named if keeper == references.ENVIRONMENT}
-        # Taken out, so that no workload inherits another's, and none the token of its source.
+        # Taken out, so that no workload inherits another's, and none a token of Airflow's.
         self._carried = {key: os.environ.pop(key) for key in carried if key in os.environ}
         self.values = list(self._carried.values())
 

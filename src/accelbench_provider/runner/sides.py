@@ -33,6 +33,7 @@ class Sides(Workshop):
         self._start: Site | None = None
         # What `setup` made, where the sides share it.
         self._shared: Site | None = None
+        self._is_setup_in_checkout = False
 
     def enter(self, entrants: Sequence[Entrant]) -> None:
         """Make these ready. Other sides' images go, since a disk holds few."""
@@ -70,6 +71,10 @@ class Sides(Workshop):
             site = self._shared
             if number:
                 site = self._with_base_definitions(self._checked_out(site, number, folder))
+            if number and self._is_setup_in_checkout:
+                # What it made there may have come from the base's code, so it cannot be copied.
+                site = replace(site, python=overlays.create(site.python, folder / "set-up"))
+                self._run("setup", self._workspace.setup, self._workload, site, folder)
         else:
             python = self._interpreter(side, folder / "image")
             site = self._set_up(replace(start, python=python, image=side.image), number, folder)
@@ -104,8 +109,10 @@ class Sides(Workshop):
     def _set_up(self, start: Site, number: int, folder: Path) -> Site:
         site = self._checked_out(start, number, folder)
         site = replace(site, python=overlays.create(site.python, folder / "set-up"))
+        before = _listing(folder / "source")
         self._run("setup", self._workspace.setup, self._workload, site, folder)
         if self._contest.between == "commits" and self._workspace.setup:
+            self._is_setup_in_checkout = _listing(folder / "source") != before
             for name in overlays.survey(site.python, site.folders["source"]).own:
                 error = f"setup installs {name} from the base's checkout, so both sides would "
                 raise NotReady("failed", f"{error}measure it. Move that line to `build`", "setup")
@@ -125,4 +132,10 @@ class Sides(Workshop):
         if paths is None:
             paths = definitions.named_by(self._workload, pristine)
         changed = definitions.impose(paths, pristine, Path(site.folders["source"]))
-        return replace(site, details={SET_ASIDE: "\n".join(changed)} if changed else {})
+        # Empty where definitions were pinned and are the same, and absent where none were.
+        return replace(site, details={SET_ASIDE: "\n".join(changed)} if paths else {})
+
+
+def _listing(folder: Path) -> dict[Path, int]:
+    files = (path for path in folder.rglob("*") if not {".git", "__pycache__"} & {*path.parts})
+    return {path: path.lstat().st_mtime_ns for path in files if not path.is_dir()}

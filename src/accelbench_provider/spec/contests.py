@@ -92,6 +92,9 @@ def entered(selection: Selection, ends: Ends, *, is_trusted: bool = True) -> Sel
     if isinstance(workload, ModelWorkload) and "isolation" not in workload.model_fields_set:
         # Forks share their parent's layout in memory, and so a bias that no repeat would show.
         changes["isolation"] = "fresh"
+    if workload.kind == "command" and "experiment_timeout" not in workload.model_fields_set:
+        # Else one side that hangs would use up all the time. Five rounds must fit in it.
+        changes["experiment_timeout"] = (target.workload_timeout or workload.timeout) / 10
     if ends.between != "commits":
         changes["release"] = None
     if ends.between == "pythons":
@@ -144,7 +147,10 @@ def _check_between(
     options: ContestOptions, between: Between, source: Source | None, target: Target
 ) -> None:
     if between == "commits" and not (source and source.git):
-        raise SpecError("there are no commits without a repository. Give `repository`.")
+        raise SpecError(
+            "there are no commits without a repository. Give `repository`, or write the "
+            "workload's source as {git: URL or PATH}."
+        )
     if between == "pythons" and target.is_remote:
         raise SpecError(f"{target.label} has its image's Python. Compare images or releases there.")
     if between in ("images", "releases") and not target.is_remote:

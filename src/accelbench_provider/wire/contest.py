@@ -72,6 +72,8 @@ class Contest:
     benchmarks: tuple[str, ...] = ()
     pull_request: PullRequest | None = None
     notes: tuple[str, ...] = ()
+    # A reference to a secret that is Airflow's, and that a local runner may have inherited.
+    github_token: str | None = None
 
 
 @dataclass(frozen=True)
