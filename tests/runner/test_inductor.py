@@ -3,6 +3,8 @@ import pytest
 from tests.support.needs import need_program
 from tests.support.runs import measured, quick
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

@@ -79,6 +79,7 @@ def test_eval_is_skipped_with_the_reason(jobs):
     assert (report.status, "training" in report.error) == ("skipped", True)
 
 
+@pytest.mark.slow
 def test_a_built_in_model_trains_in_fresh_interpreters_too(tmp_path):
     with closing(Jobs(tmp_path, "fresh")) as jobs:
         report, _ = jobs.run("mlp", ranks=2)

@@ -1,12 +1,15 @@
 import time
 from dataclasses import replace
 
+import pytest
+
 from accelbench_provider.wire import codec
 from accelbench_provider.wire.layout import PLAN
 from accelbench_provider.wire.ledger import Ending, Ledger
 from tests.support.runs import Measured, add_attempt, eventually, planned, quick, start_runner
 
 
+@pytest.mark.slow
 def test_a_replacement_runs_what_is_left_and_a_new_round_retries_what_failed(tmp_path):
     gate = tmp_path / "gate"
     models = ("zoo:tiny", "zoo:raises", "zoo:waits_for_a_gate")
