@@ -104,10 +104,23 @@ class DagRun:
 
         return self.wait(killed, f"{task_id} to be in a worker")
 
-    def backdate(self, hours):
-        """Make the run older, in place of waiting for its timeout."""
-        change = f"start_date = start_date - interval '{hours} hours'"
-        self.airflow.query(f"update dag_run set {change} where run_id = %s", self.run_id)
+    def time_out(self, hours):
+        """Make the run so old, in place of waiting for its timeout, until the scheduler fails it.
+
+        A worker of Airflow 2 writes back the run's row as it read it, with its start and its state.
+        So the change is repeated, and the run has only failed once its last worker has gone.
+        """
+        older = (
+            f"update dag_run set start_date = now() - interval '{hours} hours' where run_id = %s"
+        )
+        workers = "select 1 from job where dag_id = %s and state = 'running'"
+
+        def failed():
+            self.airflow.query(older, self.run_id)
+            return not self.airflow.query(workers, self.dag_id) and self.state() == "failed"
+
+        # Not `finish`: Airflow 2 leaves the tasks that had not begun without a state.
+        self.wait(failed, "the run to time out")
 
     def describe(self):
         """For a failed assertion: the states, and the end of each log that may explain them."""

@@ -19,10 +19,7 @@ def test_after_dagrun_timeout_no_task_runs_and_the_machine_or_the_reaper_cleans_
     pool, tpu, finished = spread.groups.values()
 
     run.wait_for_task("in-teardown.teardown", "deferred")
-    run.backdate(hours=2)
-
-    # Not `finish`: Airflow 2 leaves the tasks that had not begun without a state.
-    run.wait(lambda: run.state() == "failed", "the run to time out")
+    run.time_out(hours=2)
     assert all(group.resources() for group in (pool, tpu, finished))
 
     # Two machines are still at work, and the third's attempt is over.
