@@ -31,6 +31,14 @@ else
   echo "PostgreSQL was not installed: that takes Debian and root, or micromamba."
 fi
 
+if has chromium; then
+  :
+elif may_apt; then
+  apt_install chromium fonts-liberation
+else
+  echo "Chromium was not installed: that takes Debian and root."
+fi
+
 if ! may_apt || ! has micromamba; then
   echo "Kubernetes, a registry and Podman were not installed: that takes Debian, root and micromamba."
   exit 0
