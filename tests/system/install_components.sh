@@ -40,7 +40,7 @@ else
 fi
 
 if ! may_apt || ! has micromamba; then
-  echo "Kubernetes, a registry and Podman were not installed: that takes Debian, root and micromamba."
+  echo "Kubernetes, a registry, Podman and sshd were not installed: that takes Debian, root and micromamba."
   exit 0
 fi
 
@@ -49,15 +49,20 @@ debian() {
   for program in podman buildah runc catatonit mmdebstrap; do
     has "$program" || missing+=("$program")
   done
-  if ((${#missing[@]})) || [[ ! -e $home/registry ]]; then
+  if ((${#missing[@]})) || [[ ! -e $home/registry || ! -e $home/openssh ]]; then
     apt_install "${missing[@]}"
   fi
 }
 
-# Unpacked, not installed: the package would start a registry on every interface.
+# These two are unpacked, not installed: each package would start a server on every interface.
 registry() {
   apt-get download -qq -o APT::Sandbox::User=root docker-registry
   dpkg-deb --extract docker-registry_*.deb "$1"
+}
+openssh() {
+  apt-get download -qq -o APT::Sandbox::User=root openssh-server libwrap0
+  local package
+  for package in ./*.deb; do dpkg-deb --extract "$package" "$1"; done
 }
 base() {
   mmdebstrap --quiet --variant=apt --include=python3,ca-certificates --format=tar bookworm "$1" \
@@ -83,4 +88,4 @@ provide() {
 
 mkdir -p "$home"
 debian
-for component in registry base kubernetes actionlint wheels; do provide "$component"; done
+for component in registry openssh base kubernetes actionlint wheels; do provide "$component"; done
