@@ -9,15 +9,17 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
-from accelbench_provider.wire.stores import Store, open_store
+from accelbench_provider.provisioners.base import store_opener
+from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, DEFAULT_CONNECTION, Settings
+from accelbench_provider.wire.stores import Store
 
 if TYPE_CHECKING:
     from accelbench_provider.hooks.credentials import AirflowCredentials
+    from accelbench_provider.provisioners.connections import AmazonAccess, Connection
     from accelbench_provider.provisioners.google.access import Access
 
 
@@ -26,22 +28,30 @@ class CommandLineCredentials:
         check_connection(connection)
         return _airflow_credentials().google(connection, impersonation_chain)
 
+    def amazon(self, connection: str | None) -> AmazonAccess:
+        check_connection(connection)
+        return _airflow_credentials().amazon(connection)
+
+    def connection(self, connection: str, kind: str) -> Connection:
+        check_connection(connection)
+        return _airflow_credentials().connection(connection, kind)
+
 
 def store_at(location: str, settings: Settings) -> Store:
-    def storage_client() -> Any:
-        access = CommandLineCredentials().google(settings.connection, settings.impersonation_chain)
-        return access.storage_client()
-
-    return open_store(location, storage_client)
+    return store_opener(CommandLineCredentials(), settings)(location)
 
 
 def check_connection(connection: str | None) -> None:
-    if connection not in (None, DEFAULT_CONNECTION):
+    if connection not in (None, DEFAULT_CONNECTION, DEFAULT_AWS_CONNECTION):
         variable = home.connection_variable(str(connection))
         if variable not in os.environ:
+            remedy = f"Export it as {variable}."
+            if not variable.isidentifier():
+                # A shell cannot export such a name.
+                remedy = f"Pass it with `env '{variable}=URI' accelbench ...`."
             raise SpecError(
                 f"the connection {connection!r} is in your Airflow, which this command does not "
-                f"open. Export it as {variable}."
+                f"open. {remedy}"
             )
 
 

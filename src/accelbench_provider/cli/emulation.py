@@ -18,9 +18,9 @@ from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.request import Request
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.planning import Run
-from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
+from accelbench_provider.spec.settings import Settings
 from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.wire.stores import open_store, scheme_of
 
 _BUCKET = "emulated-results"
 _GAPS = {
@@ -50,25 +50,36 @@ def emulated(request: Request, is_named: bool) -> tuple[Request, Path]:
     results = request.settings.results
     if not is_named or results is None or "://" in results:
         results = tempfile.mkdtemp(prefix="accelbench-emulated-")
-    settings = request.settings.over(Settings.parse(_GAPS)).changed(results=f"gs://{_BUCKET}")
+    bucket = f"{_scheme(request)}://{_BUCKET}"
+    settings = request.settings.over(Settings.parse(_GAPS)).changed(results=bucket)
     return replace(request, settings=settings), Path(results)
 
 
-Affliction = Callable[[Any], contextlib.AbstractContextManager[None]]
+def _scheme(request: Request) -> str:
+    """The fleet's own kind of bucket, or else one that its targets can write to."""
+    for settings in (request.settings, request.fleet.settings):
+        if settings.results and scheme_of(settings.results) != "file":
+            return scheme_of(settings.results)
+    targets = [s.target for s in request.selections.values() if not s.skipped]
+    return "gs" if all("gs" in target.stores for target in targets) else "s3"
+
+
+Affliction = Callable[[Any, str], contextlib.AbstractContextManager[None]]
 
 
 def affliction(faults: Collection[Fault], run: Run, groups: list[GroupFiles]) -> Affliction:
     """`groups` are in the folder that stands behind the bucket."""
     from accelbench_provider.testing.mishaps import Victim, afflicting
 
-    victims = []
-    for behind in groups:
-        files = replace(behind, store=open_store(f"gs://{_BUCKET}"))
+    def victim(behind: GroupFiles, bucket: str) -> Victim:
+        files = replace(behind, store=open_store(bucket))
         scope = Scope(run.installation, files, CommandLineCredentials())
-        victims.append(Victim(behind, scope.attempt_name(1).removesuffix("1")))
+        return Victim(behind, scope.attempt_name(1).removesuffix("1"))
+
     if Fault.no_capacity in faults:
         say(f"With no-capacity, queue_timeout is cut to {NO_CAPACITY_PATIENCE:g} s at most.")
-    return lambda cloud: afflicting(cloud, [fault.value for fault in faults], victims)
+    names = [fault.value for fault in faults]
+    return lambda cloud, bucket: afflicting(cloud, names, [victim(g, bucket) for g in groups])
 
 
 @contextlib.contextmanager
@@ -77,6 +88,7 @@ def emulating(
 ) -> Iterator[dict[str, str]]:
     """Run the cloud, and give the variables that lead Airflow to it. What it still holds at the
     end is added to `left`."""
+    from accelbench_provider.testing.connecting import connect, local_variables
     from accelbench_provider.testing.emulator import Cloud
     from accelbench_provider.testing.secrets import stage_secrets
     from accelbench_provider.testing.staging import stage
@@ -84,23 +96,18 @@ def emulating(
     say("Emulated: no cloud is used, and every workload runs on this machine's CPU.")
     chosen = [selection for selection in request.selections.values() if not selection.skipped]
     targets = [s.target.resolved(request.settings, s.workloads) for s in chosen]
+    bucket = request.settings.require("results")
     with (
         tempfile.TemporaryDirectory(prefix="accelbench-cloud-") as folder,
         Cloud(Path(folder)) as cloud,
-        afflict(cloud) if afflict else contextlib.nullcontext(),
+        afflict(cloud, bucket) if afflict else contextlib.nullcontext(),
     ):
         cloud.add_bucket(_BUCKET, results)
-        stage(cloud, [*targets, *with_other_images(request)])
+        staged = [*targets, *with_other_images(request)]
+        stage(cloud, staged)
+        connections = connect(cloud, staged, request.settings)
         for target, selection in zip(targets, chosen, strict=True):
             stage_secrets(cloud, target, selection.workloads, request.settings.project)
-        extra = cloud.connection_extra()
-        connection = json.dumps({"conn_type": "google_cloud_platform", "extra": extra})
-        named = {getattr(target, "connection", None) for target in targets}
-        ids = {DEFAULT_CONNECTION, request.settings.connection, *named} - {None}
-        yield {
-            **{home.connection_variable(str(id)): connection for id in ids},
-            # For a local target's runner, which has no connection.
-            "STORAGE_EMULATOR_HOST": extra["accelbench_emulator"]["storage"],
-            "NO_GCE_CHECK": "true",
-        }
+        variables = {home.connection_variable(id): json.dumps(c) for id, c in connections.items()}
+        yield variables | local_variables(cloud, bucket)
         left += cloud.resources()

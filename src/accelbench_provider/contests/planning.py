@@ -6,23 +6,22 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import cast
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.inputs.pinning import Pinner
+from accelbench_provider.provisioners import provisioner_for
+from accelbench_provider.provisioners.base import ImageProvisioner, Scope
 from accelbench_provider.provisioners.local_checks import check_interpreter
 from accelbench_provider.results.provenance import allowed_fields
 from accelbench_provider.spec import names
 from accelbench_provider.spec.contests import Ends, night_of
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.spec.targets.google import GoogleTarget
+from accelbench_provider.spec.targets.images import ImageTarget
 from accelbench_provider.spec.verdicts import CompareOptions, ContestOptions
 from accelbench_provider.wire.contest import Contest, Entrant, Heat, PullRequest, Side
 from accelbench_provider.wire.plan import Plan
-
-if TYPE_CHECKING:
-    from accelbench_provider.provisioners.google.access import Access
 
 MOST_NIGHTS = 366
 
@@ -32,7 +31,7 @@ def images_of(
 ) -> list[tuple[str, str]]:
     """Each side as it was named, and its image. A night between the ends may have none."""
     own, (first, last) = selection.target, ends.both
-    assert isinstance(own, GoogleTarget)
+    assert isinstance(own, ImageTarget)
 
     def image_of(end: str) -> str:
         night = ends.between == "images" and night_of(end)
@@ -40,20 +39,24 @@ def images_of(
             return str(own.changed(image=end).image)
         workloads = [w.model_copy(update={"image": None}) for w in selection.workloads]
         target = own.changed(image=None, release="nightly" if night else end)
-        image = str(target.resolved(settings, workloads).image)
+        image = str(target.image_fields(settings, workloads)["image"])
         return f"{image}-{night:%Y%m%d}" if night else image
 
     nights = _nights_between(first, last) if options.kind == "bisection" else ()
     return [(end, image_of(end)) for end in (first, *nights, last)]
 
 
-def image_sides(images: list[tuple[str, str]], access: Access) -> tuple[Side, ...]:
-    from accelbench_provider.provisioners.google.images import MissingImage, find_image
+def image_sides(
+    images: list[tuple[str, str]], selection: Selection, settings: Settings, scope: Scope
+) -> tuple[Side, ...]:
+    from accelbench_provider.provisioners.images import MissingImage
 
+    target = selection.target.changed(image=images[-1][1]).resolved(settings, selection.workloads)
+    provisioner = cast(ImageProvisioner, provisioner_for(target, scope))
     sides = []
     for number, (end, image) in enumerate(images):
         with contextlib.suppress(*[MissingImage] * (0 < number < len(images) - 1)):
-            found = find_image(image, access)
+            found = provisioner.find_image(image)
             label = image if image == end else image.rpartition("/")[2]
             sides.append(Side(label, image=found.pinned, layers=found.layers))
     return tuple(sides)

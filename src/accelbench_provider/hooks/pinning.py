@@ -9,11 +9,17 @@ from typing import Any
 from accelbench_provider.hooks.credentials import password_of
 from accelbench_provider.inputs.pinning import Pinner
 from accelbench_provider.provisioners.base import Credentials
+from accelbench_provider.spec.targets import Target
+from accelbench_provider.spec.targets.google import GoogleTarget
 from accelbench_provider.wire.layout import GroupFiles
 
 
-def pinner_for(files: GroupFiles, keys: Mapping[str, Any], credentials: Credentials) -> Pinner:
-    """`keys` are a target's, over the settings."""
+def pinner_for(
+    files: GroupFiles, settings: Mapping[str, Any], target: Target, credentials: Credentials
+) -> Pinner:
+    """Secret Manager is reached with a target's own keys only if they are Google's."""
+    own = target.model_dump(exclude_none=True) if isinstance(target, GoogleTarget) else {}
+    keys = {**settings, **own}
     reach = (keys.get("connection"), keys.get("impersonation_chain"))
     google = functools.partial(credentials.google, *reach)
     return Pinner(files, keys.get("project"), google, password_of)

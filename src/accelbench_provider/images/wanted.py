@@ -8,7 +8,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.fleet import Fleet
 from accelbench_provider.spec.software import Build, cuda_build, parse_cuda, tpu_build
-from accelbench_provider.spec.targets.google import GoogleTarget, image_name
+from accelbench_provider.spec.targets.images import ImageTarget, image_name
 from accelbench_provider.spec.values import parse_release
 from accelbench_provider.wire.plan import Device
 
@@ -32,7 +32,7 @@ def images_of(fleet: Fleet) -> list[Wanted]:
     wanted = (
         Wanted(image_name(fleet.workloads), build, target.catalog)
         for target in fleet.targets
-        if isinstance(target, GoogleTarget) and (build := target.build(fleet.workloads))
+        if isinstance(target, ImageTarget) and (build := target.build(fleet.workloads))
     )
     return list(dict.fromkeys(wanted))
 

@@ -146,8 +146,9 @@ def _about_live(entry: Entry, sight: Sight, track: Track, policy: Policy, now: f
     if machine.phase == "broken":
         return end(machine.cause, machine.detail)
     if machine.phase in ("absent", "deleting"):
-        hint = "" if sight.started else f" before its runner started. {_UNHEARD}"
-        return end("lost", f"{machine.detail or 'the machine disappeared'}{hint}")
+        is_unexplained = machine.cause == "lost" and not sight.started
+        hint = f" before its runner started. {_UNHEARD}" if is_unexplained else ""
+        return end(machine.cause, f"{machine.detail or 'the machine disappeared'}{hint}")
 
     note = f": {machine.detail}" if machine.detail else ""
     if sight.started:

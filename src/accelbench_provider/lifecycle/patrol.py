@@ -7,11 +7,10 @@ from pathlib import Path
 
 from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.lifecycle.reaping import Reaper, Reaping
-from accelbench_provider.provisioners.base import Credentials
+from accelbench_provider.provisioners.base import Credentials, store_opener
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
-from accelbench_provider.wire.stores import open_store
 
 
 def reap_fleets(
@@ -81,10 +80,5 @@ def _fleet_files(paths: Sequence[Path]) -> Iterator[Path]:
 
 
 def _reaper(settings: Settings, targets: list[Target], credentials: Credentials) -> Reaper:
-    def client() -> object:
-        return credentials.google(
-            settings.connection, settings.impersonation_chain
-        ).storage_client()
-
-    store = open_store(settings.require("results"), client)
+    store = store_opener(credentials, settings)(settings.require("results"))
     return Reaper(store, settings.installation_id, targets, credentials)

@@ -94,9 +94,10 @@ class GroupOperator(BaseOperator):
         return self.benchmark_settings.over(configured_settings())
 
     def locate(self, context: Any, settings: Settings) -> tuple[Run, GroupFiles]:
+        from accelbench_provider.provisioners.base import store_opener
+
         run = run_of(self.dag_id, context, settings)
-        opener = self.credentials.store_opener(settings.connection, settings.impersonation_chain)
-        store = opener(settings.require("results"))
+        store = store_opener(self.credentials, settings)(settings.require("results"))
         return run, GroupFiles(store, run.fleet, run.id, self.benchmark_group.target.label)
 
     def group_files(self, context: Any) -> GroupFiles:

@@ -32,9 +32,8 @@ _WITHHELD = "The workload's secrets were withheld from both sides, since this ma
 def _pinner(task: GroupOperator, files: GroupFiles) -> Pinner:
     from accelbench_provider.hooks.pinning import pinner_for
 
-    own = task.resolve_settings().model_dump()
-    target = task.benchmark_group.target.model_dump(exclude_none=True)
-    return pinner_for(files, own | target, task.credentials)
+    settings = task.resolve_settings().model_dump()
+    return pinner_for(files, settings, task.benchmark_group.target, task.credentials)
 
 
 def _github(task: GroupOperator, files: GroupFiles, url: str | None) -> GitHub | None:
@@ -143,14 +142,15 @@ class ContestPlanOperator(PlanOperator):
         files: GroupFiles,
     ) -> Plan:
         from accelbench_provider.contests import planning
+        from accelbench_provider.provisioners.base import Scope
 
         options = self.benchmark_group.contest
         assert options
         is_trusted = not pull or pull.is_fork is False
-        if pull and not is_trusted and not selection.target.is_remote:
+        if pull and not is_trusted and not selection.target.is_rented:
             raise SpecError(
                 f"pull request {pull.number} {'is' if pull.is_fork else 'may be'} from a fork, and "
-                f"on {files.target} its code would run with Airflow's own credentials. Compare it "
+                f"on {files.target} its code would run on a machine that you keep. Compare it "
                 "on a rented machine or, if you trust it, give its commit as `head` with no number."
             )
         notes = (_WITHHELD,) if selection.workloads[0].secrets and not is_trusted else ()
@@ -158,7 +158,8 @@ class ContestPlanOperator(PlanOperator):
         sides: tuple[Side, ...] = ()
         if ends.between in ("images", "releases"):
             images = planning.images_of(options, ends, selection, settings)
-            sides = planning.image_sides(images, pinner.google())
+            scope = Scope(run.installation, files, self.credentials)
+            sides = planning.image_sides(images, selection, settings, scope)
             # The machine runs the last side's image, and unpacks the others.
             target = selection.target.changed(image=sides[-1].image, release=None)
             selection = replace(selection, target=target)

@@ -40,3 +40,7 @@ class ResultsLink(_StoredLink):
         scheme, _, path = files.url().partition("://")
         if scheme == "gs":
             cls._store(context, f"https://console.cloud.google.com/storage/browser/{quote(path)}")
+        elif scheme == "s3":
+            bucket, _, prefix = path.rstrip("/").partition("/")
+            console = "https://console.aws.amazon.com/s3/buckets"
+            cls._store(context, f"{console}/{bucket}?prefix={quote(prefix)}/")

@@ -57,10 +57,17 @@ class WaitingOperator(GroupOperator):
                 group = self.benchmark_group
                 target = group.target.resolved(settings, group.workloads).model_dump(mode="json")
         ResultsLink.persist(context, files)
-        reach = (settings.connection, settings.impersonation_chain)
-        limits = Limits(settings.max_cost, settings.max_machines)
-        watch = Watch(time.time())
-        return Errand(self.goal, files.url(PLAN), watch, installation, target, *reach, limits)
+        return Errand(
+            self.goal,
+            files.url(PLAN),
+            Watch(time.time()),
+            installation,
+            target,
+            settings.connection,
+            settings.impersonation_chain,
+            Limits(settings.max_cost, settings.max_machines),
+            settings.aws_connection,
+        )
 
     def _pursue(self, context: Any, errand: Errand) -> None:
         from accelbench_provider.lifecycle.steps import GiveUp, Wait

@@ -33,14 +33,13 @@ class RegressionsOperator(BaseOperator):
         self.benchmark_settings = benchmark_settings
 
     def execute(self, context: Any) -> None:
+        from accelbench_provider.provisioners.base import store_opener
         from accelbench_provider.reporting import changes
         from accelbench_provider.results.regressions import check_night
 
         with final_errors():
             settings = self.benchmark_settings.over(configured_settings())
-            opener = AirflowCredentials().store_opener(
-                settings.connection, settings.impersonation_chain
-            )
+            opener = store_opener(AirflowCredentials(), settings)
             store, run = opener(settings.require("results")), run_of(self.dag_id, context, settings)
             night = outlasting(
                 lambda: check_night(store, run, self.options, time.time(), self._warn), self._warn

@@ -5,19 +5,23 @@ from __future__ import annotations
 import importlib
 
 from accelbench_provider.provisioners.base import Provisioner, Scope
-from accelbench_provider.spec.targets import GkePool, Local, Target, TpuVm
+from accelbench_provider.provisioners.connections import needing_extras
+from accelbench_provider.spec.targets import Target
 
-# Imported when needed: a cloud's clients are slow to load, and may not be installed.
-_PROVISIONERS: dict[type[Target], tuple[str, str]] = {
-    Local: ("local", "LocalProvisioner"),
-    TpuVm: ("google.tpu", "TpuProvisioner"),
-    GkePool: ("google.gke", "GkeProvisioner"),
+# By the name of the target's class. Imported when needed: a cloud's clients are slow to load, and
+# may not be installed.
+PROVISIONERS = {
+    "Local": ("local", "LocalProvisioner"),
+    "SshHost": ("ssh.host", "SshProvisioner"),
+    "Ec2": ("amazon.ec2", "Ec2Provisioner"),
+    "TpuVm": ("google.tpu", "TpuProvisioner"),
+    "GkePool": ("google.gke", "GkeProvisioner"),
 }
 
 
 def provisioner_for(target: Target, scope: Scope) -> Provisioner:
-    module, name = next(found for kind, found in _PROVISIONERS.items() if isinstance(target, kind))
-    provisioner: Provisioner = getattr(importlib.import_module(f"{__name__}.{module}"), name)(
-        target, scope
-    )
+    module, name = PROVISIONERS[target.kind_in(PROVISIONERS)]
+    with needing_extras(target.label):
+        kind = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    provisioner: Provisioner = kind(target, scope)
     return provisioner

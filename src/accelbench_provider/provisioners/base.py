@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
@@ -12,9 +12,12 @@ from accelbench_provider.wire.layout import GroupFiles
 from accelbench_provider.wire.ledger import Cause
 from accelbench_provider.wire.markers import Attempt
 from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.stores import Store, open_store
 
 if TYPE_CHECKING:
+    from accelbench_provider.provisioners.connections import AmazonAccess, Connection
     from accelbench_provider.provisioners.google.access import Access
+    from accelbench_provider.provisioners.images import FoundImage
 
 # `broken` exists but will never do its work. `unknown` could not be seen this time.
 Phase = Literal["absent", "queued", "booting", "running", "broken", "deleting", "unknown"]
@@ -41,6 +44,34 @@ class Credentials(Protocol):
 
     def google(self, connection: str | None, impersonation_chain: Sequence[str] | None) -> Access:
         """Raises `SpecError` if there is no such connection."""
+
+    def amazon(self, connection: str | None) -> AmazonAccess:
+        """Raises `SpecError` if there is no such connection, or no `aws` extra."""
+
+    def connection(self, connection: str, kind: str) -> Connection:
+        """Any other. `kind` is the type that the error for a missing one asks for."""
+
+
+class StoreKeys(Protocol):
+    """The settings that say how the results are reached."""
+
+    @property
+    def connection(self) -> str | None: ...
+
+    @property
+    def impersonation_chain(self) -> Sequence[str] | None: ...
+
+    @property
+    def aws_connection(self) -> str | None: ...
+
+
+def store_opener(credentials: Credentials, keys: StoreKeys) -> Callable[[str], Store]:
+    """Opens any results location. A connection is looked up when its bucket is first used."""
+    return lambda location: open_store(
+        location,
+        lambda: credentials.google(keys.connection, keys.impersonation_chain).storage_client(),
+        lambda: credentials.amazon(keys.aws_connection).client("s3"),
+    )
 
 
 @dataclass(frozen=True)
@@ -95,7 +126,7 @@ class Owned:
 class Observation:
     phase: Phase
     detail: str = ""
-    # Why it is broken.
+    # Why it is broken, or gone.
     cause: Cause = "lost"
     # False while a release would be refused, or is under way.
     releasable: bool = True
@@ -142,3 +173,10 @@ class Provisioner(Protocol):
 
     def owned(self) -> list[Owned]:
         """Whatever carries this installation's label. May raise `PartialListing`."""
+
+
+class ImageProvisioner(Provisioner, Protocol):
+    """That of an `ImageTarget`."""
+
+    def find_image(self, reference: str) -> FoundImage:
+        """Raises `MissingImage` if the registry has none."""

@@ -8,18 +8,14 @@ from datetime import datetime, timezone
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import names
-from accelbench_provider.spec.targets import GkePool, Target, TpuVm
+from accelbench_provider.spec.base import inside
+from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.workloads import ModelWorkload, Variant, Workload
 from accelbench_provider.wire import plan as wire
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.plan import Backend, Device, Plan, WorkloadPlan, why_unsupported
 from accelbench_provider.wire.records import timestamp
-from accelbench_provider.wire.secret_references import (
-    ENVIRONMENT,
-    KUBERNETES,
-    SECRET_MANAGER,
-    split,
-)
+from accelbench_provider.wire.secret_references import SECRET_MANAGER, split
 
 MOST_EXPERIMENTS = 100_000
 # What `data_parallel: true` means where there are no chips to count.
@@ -121,6 +117,9 @@ def check_pairing(workloads: Sequence[Workload], target: Target) -> None:
     if reason := why_nothing_runs(workloads, target):
         usable = " or ".join(DEFAULT_BACKENDS[target.device])
         raise SpecError(f"nothing can run on {target.label}: {reason}. Add {usable} to backends.")
+    for index, machine in enumerate(target.machine_types):
+        with inside("machine_types", index):
+            check_pairing(workloads, target.on_machine(machine))
 
 
 def check_devices(workload: Workload, target: Target) -> None:
@@ -133,7 +132,7 @@ def check_devices(workload: Workload, target: Target) -> None:
 
 
 def _check_ranks(ranks: int, target: Target) -> None:
-    if isinstance(target, TpuVm) and (target.hardware.workers > 1 or ranks is not True):
+    if target.device == "tpu" and (target.hosts > 1 or ranks is not True):
         raise SpecError(
             f"on a TPU, data_parallel takes all the chips of one host. Write `true` and use a "
             f"smaller slice, or give {target.label} a `command` that calls torch_xla.launch."
@@ -143,12 +142,14 @@ def _check_ranks(ranks: int, target: Target) -> None:
 
 
 def _check_secrets(workload: Workload, target: Target) -> None:
-    usable = {SECRET_MANAGER} | ({KUBERNETES} if isinstance(target, GkePool) else set())
+    usable = target.secret_keepers
     for variable, reference in workload.secrets.items():
-        if split(reference)[0] not in usable | (set() if target.is_remote else {ENVIRONMENT}):
+        if split(reference)[0] not in usable:
+            remedy = "Remove it, and let the workload fetch it with the machine's own identity."
+            if SECRET_MANAGER in usable:
+                remedy = f"Keep it in Secret Manager, and write {SECRET_MANAGER}:NAME."
             raise SpecError(
-                f"{target.label} cannot read {reference}, the secret {variable}. Keep it in Secret "
-                f"Manager, and write {SECRET_MANAGER}:NAME."
+                f"{target.label} cannot read {reference}, the secret {variable}. {remedy}"
             )
 
 

@@ -22,6 +22,7 @@ from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.stores import absolute_location
 
 DEFAULT_CONNECTION = "google_cloud_default"
+DEFAULT_AWS_CONNECTION = "aws_default"
 
 
 class Settings(Spec):
@@ -32,6 +33,7 @@ class Settings(Spec):
     machine_account: Account | None = None
     connection: str | None = None
     impersonation_chain: Words | None = None
+    aws_connection: str | None = None
     default_models: Words | None = None
     installation: str | None = None
     deferrable: bool | None = None

@@ -11,6 +11,13 @@ from accelbench_provider.testing.emulator import Cloud, EmulatorError
 from accelbench_provider.wire.layout import RUNS, GroupFiles
 from accelbench_provider.wire.ledger import Ledger
 
+# The calls that make or remove a machine, as the log of calls names them.
+_CHANGES = (
+    *("create_queued_resource", "create_node_pool", "create_job", "create_instance"),
+    *("delete_queued_resource", "delete_node_pool", "delete_job", "delete_instance"),
+    *("run_instances", "terminate_instances"),
+)
+
 
 @dataclass(frozen=True)
 class Victim:
@@ -34,10 +41,9 @@ def afflicting(cloud: Cloud, names: Collection[str], victims: Sequence[Victim]) 
         if "slow-delete" in names:
             faults.slow_delete.set(times=2, resource=own)
         if "flaky-api" in names:
-            for verb in ("create", "delete"):
-                for kind in ("queued_resource", "node_pool", "job"):
-                    for fault in (faults.rate_limit, faults.lost_reply):
-                        fault.set(times=1, method=f"{verb}_{kind}", resource=own)
+            for method in _CHANGES:
+                for fault in (faults.rate_limit, faults.lost_reply):
+                    fault.set(times=1, method=method, resource=own)
             faults.unavailable.set(times=2, resource=own)
             folder = f"{RUNS}/{files.fleet}/{files.run}/{files.target}/"
             faults.unavailable.set(times=2, service="storage", resource=folder)

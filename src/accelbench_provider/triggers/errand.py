@@ -16,7 +16,7 @@ from accelbench_provider.lifecycle.holding import Holding
 from accelbench_provider.lifecycle.pacing import ReadPacer
 from accelbench_provider.lifecycle.steps import Goal, Pause, Step, Watch, wait_out
 from accelbench_provider.provisioners import provisioner_for
-from accelbench_provider.provisioners.base import Scope
+from accelbench_provider.provisioners.base import Scope, store_opener
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.wire.layout import GroupFiles
 
@@ -37,6 +37,7 @@ class Errand:
     impersonation_chain: tuple[str, ...] | None = None
     # From the fleet as it is now, so that raising one and clearing the task takes effect.
     limits: Limits = field(default_factory=Limits)
+    aws_connection: str | None = None
 
 
 class Pursuit:
@@ -78,11 +79,11 @@ class Pursuit:
 
     def _driver(self) -> Driver:
         errand, credentials = self._errand, AirflowCredentials()
-        opener = credentials.store_opener(errand.connection, errand.impersonation_chain)
-        files = GroupFiles.from_plan_url(errand.plan_url, opener)
+        files = GroupFiles.from_plan_url(errand.plan_url, store_opener(credentials, errand))
         plan = None if errand.goal == "gone" else files.plan()
         scope = Scope((plan or errand).installation, files, credentials)
-        provisioner = provisioner_for(parse_target((plan or errand).target_spec), scope)
+        target = parse_target((plan or errand).target_spec)
+        provisioner = provisioner_for(target, scope)
         surroundings = Surroundings(
             scope, provisioner, self._log, limits=errand.limits, pacer=self._pacer
         )
@@ -94,6 +95,6 @@ class Pursuit:
             from accelbench_provider.hooks.pinning import pinner_for
 
             reach = {key: getattr(errand, key) for key in ("connection", "impersonation_chain")}
-            pinner = pinner_for(files, reach | plan.target_spec, credentials)
+            pinner = pinner_for(files, reach, target, credentials)
             referee = Referee(files, plan, pinner, self._log)
         return Holding(surroundings, plan, errand.goal, errand.watch, referee)

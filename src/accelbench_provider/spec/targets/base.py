@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import ClassVar
 
 from pydantic import ConfigDict
 
+from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.spec.values import Duration, Hold, Label, Release, Shards, Tries
+from accelbench_provider.spec.values import Duration, Hold, Label, Release, Shards, Tries, Words
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.spec.workloads.base import Tunings
 from accelbench_provider.wire.plan import Device
+from accelbench_provider.wire.stores import scheme_of
+
+_STORES = {"gs": "a gs:// URL", "s3": "an s3:// URL", "file": "a folder"}
 
 
 class Target(Spec):
@@ -22,8 +26,14 @@ class Target(Spec):
 
     # Whether checking it takes a call to another machine.
     is_remote: ClassVar[bool] = True
+    # Whether its machine is thrown away afterwards, with whatever a stranger's code left on it.
+    is_rented: ClassVar[bool] = True
     # The keys that decide which resources a listing finds.
     place_keys: ClassVar[tuple[str, ...]] = ()
+    # The kinds of results location that its machine can write to.
+    stores: ClassVar[tuple[str, ...]] = tuple(_STORES)
+    # Where its machine can read a workload's secrets from.
+    secret_keepers: ClassVar[tuple[str, ...]] = ()
 
     name: Label | None = None
     release: Release | None = None
@@ -38,6 +48,8 @@ class Target(Spec):
     hold: Hold | None = None
     # How many lost machines are replaced, for each shard.
     replacements: Tries = 5
+    # Other machines, of which the trigger form's `machine_type` may pick one for a run.
+    machine_types: Words = ()
 
     @property
     def label(self) -> str:
@@ -60,6 +72,30 @@ class Target(Spec):
     def place(self) -> tuple[str, ...]:
         """The same for resolved targets whose machines one listing finds."""
         return (type(self).__name__, *(str(getattr(self, key)) for key in self.place_keys))
+
+    @property
+    def connections(self) -> tuple[str, ...]:
+        """The Airflow connections that it names."""
+        connection = getattr(self, "connection", None)
+        return (connection,) if connection else ()
+
+    @property
+    def machine(self) -> str | None:
+        """Its own, spelt as in `machine_types`. None for a kind that has no choice."""
+        return None
+
+    @property
+    def hosts(self) -> int:
+        """How many one rental has."""
+        return 1
+
+    def kind_in(self, names: Container[str]) -> str:
+        """The name of its class or nearest base that is among these, or an empty one."""
+        return next((kind.__name__ for kind in type(self).__mro__ if kind.__name__ in names), "")
+
+    def on_machine(self, machine: str) -> Target:
+        """The target on another machine, with its label and its place unchanged."""
+        return self.changed(**self._keys_for(machine), name=self.label, machine_types=())
 
     def price_of(self, capacity: str) -> float:
         """What an hour is likely to cost on one kind of capacity."""
@@ -89,7 +125,21 @@ class Target(Spec):
 
     def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> Target:
         """The target with all that it leaves to the settings and the catalog filled in."""
+        self.check_store(settings)
         return self.with_hold(settings)
+
+    def check_store(self, settings: Settings) -> None:
+        if settings.results and (scheme := scheme_of(settings.results)) not in self.stores:
+            where = "the folder " * (scheme == "file") + settings.results
+            usable = " or ".join(_STORES[store] for store in self.stores)
+            raise SpecError(
+                f"{self.label} cannot write to {where}. Set `results` to {usable}, or move the "
+                "target to a fleet of its own."
+            )
 
     def with_hold(self, settings: Settings) -> Target:
         return self.changed(hold=settings.hold) if self.hold is None and settings.hold else self
+
+    def _keys_for(self, machine: str) -> dict[str, object]:
+        """The keys that change with the machine. None has one looked up again."""
+        raise SpecError(f"{self.label} is one particular machine. Remove `machine_types`.")

@@ -3,31 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
-from typing import Annotated, Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import catalog
-from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.spec.software import Build
-from accelbench_provider.spec.targets.base import Target
-from accelbench_provider.spec.values import (
-    Duration,
-    Image,
-    Location,
-    Project,
-    Words,
-    before,
-    words,
-)
+from accelbench_provider.spec.targets.images import ImageTarget
+from accelbench_provider.spec.values import Project, Words, before, words
 from accelbench_provider.spec.workloads import Workload
-
-T = TypeVar("T")
+from accelbench_provider.wire.secret_references import SECRET_MANAGER
 
 ANYWHERE = "*"
 MOST_LABELS = 32
@@ -85,56 +73,28 @@ def in_zone(regional: Mapping[str, str] | None, zone: str) -> str | None:
     return next((regional[place] for place in places if regional and place in regional), None)
 
 
-def _agreed(values: Iterable[T | None], what: str) -> T | None:
-    distinct = list(dict.fromkeys(value for value in values if value is not None))
-    if len(distinct) > 1:
-        raise SpecError(
-            f"workloads that share a machine share its {what}, and these ask for {distinct[0]} and "
-            f"{distinct[1]}. Set `{what}` on the target, or split them into two fleets."
-        )
-    return distinct[0] if distinct else None
+class GoogleTarget(ImageTarget):
+    stores: ClassVar[tuple[str, ...]] = ("gs",)
+    secret_keepers: ClassVar[tuple[str, ...]] = (SECRET_MANAGER,)
 
-
-class GoogleTarget(Target):
     project: Project | None = None
     connection: str | None = None
     impersonation_chain: Words | None = None
-    image: Image | None = None
-    max_image_age: Duration = timedelta(hours=36)
     zones: Zones = ()
     capacity: tuple[str, ...] = ("on-demand",)
     reservation: Regional | None = None
     labels: Annotated[dict[str, str], Field(max_length=MOST_LABELS), before(_labels)] = Field(
         default_factory=dict
     )
-    catalog: Location | None = None
-
-    def build(self, workloads: Sequence[Workload]) -> Build | None:
-        """The build that the workloads need here. None if a named image decides that."""
-        release = self._release(workloads)
-        if self._image(workloads):
-            return None
-        return self._build(catalog.load(self.catalog), release, workloads)
-
-    def check(self, workloads: Sequence[Workload]) -> None:
-        self.build(workloads)
 
     def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> GoogleTarget:
-        if settings.results and not settings.results.startswith("gs://"):
-            raise SpecError(
-                f"{self.label} cannot write to the folder {settings.results}. "
-                "Set `results` to a gs:// URL."
-            )
-        image = self._image(workloads)
-        if build := self.build(workloads):
-            image = build.image(settings.require("image_repository"), image_name(workloads))
+        self.check_store(settings)
         return self.changed(
+            **self.image_fields(settings, workloads),
             hold=self.with_hold(settings).hold,
             project=self.project or settings.require("project"),
             connection=self.connection or settings.connection,
             impersonation_chain=self.impersonation_chain or settings.impersonation_chain,
-            release=self._release(workloads) or (build and build.release),
-            image=image,
         )
 
     def describe(self) -> dict[str, str | None]:
@@ -161,18 +121,3 @@ class GoogleTarget(Target):
             self._check_regional("reservation")
         if self.reservation and not self.zones and ANYWHERE not in self.reservation:
             raise SpecError("reservations for each place need `zones`. Add them.", ("reservation",))
-
-    def _release(self, workloads: Sequence[Workload]) -> str | None:
-        return self.release or _agreed((workload.release for workload in workloads), "release")
-
-    def _image(self, workloads: Sequence[Workload]) -> str | None:
-        return self.image or _agreed((workload.image for workload in workloads), "image")
-
-    def _build(self, known: Catalog, release: str | None, workloads: Sequence[Workload]) -> Build:
-        raise NotImplementedError
-
-
-def image_name(workloads: Sequence[Workload]) -> str:
-    """Every image can run the built-in models, so a workload that needs more decides."""
-    special = (w.image_name for w in workloads if w.image_name != Workload.image_name)
-    return _agreed(special, "image") or Workload.image_name

@@ -11,6 +11,7 @@ from accelbench_provider.spec.targets.base import Target
 from accelbench_provider.spec.values import Duration, Location, before, many, one_of
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.wire.plan import Device
+from accelbench_provider.wire.secret_references import ENVIRONMENT, SECRET_MANAGER
 
 LocalDevice = Literal["cpu", "cuda"]
 
@@ -20,6 +21,8 @@ class Local(Target):
 
     positional: ClassVar[str] = "local"
     is_remote: ClassVar[bool] = False
+    is_rented: ClassVar[bool] = False
+    secret_keepers: ClassVar[tuple[str, ...]] = (SECRET_MANAGER, ENVIRONMENT)
 
     local: Annotated[LocalDevice, one_of(LocalDevice, "device", {"gpu": "cuda"})] = "cpu"
     python: Location | None = None

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
+from accelbench_provider.testing.emulator.annex import Annex
 from accelbench_provider.testing.emulator.core.executor import Executor
 from accelbench_provider.testing.emulator.core.refusals import EmulatorError
 from accelbench_provider.testing.emulator.kube import api as kube
@@ -15,6 +19,7 @@ from accelbench_provider.testing.emulator.kube.state import ControlPlane
 from accelbench_provider.testing.emulator.machines.local import ProcessExecutor
 from accelbench_provider.testing.emulator.services import SERVICES
 from accelbench_provider.testing.emulator.storage import api as storage
+from accelbench_provider.testing.emulator.storage import s3
 from accelbench_provider.testing.emulator.storage.state import Caller
 from accelbench_provider.testing.emulator.web.certificates import loopback_tls
 from accelbench_provider.testing.emulator.web.routes import Service
@@ -45,7 +50,10 @@ class Cloud(World):
         self._servers: list[Server] = []
         self._bugs: list[BaseException] = []
         self._urls = {name: self._serve(build(self)).url for name, build in SERVICES.items()}
-        self._machine_storage: dict[Caller, str] = {}
+        self._urls["s3"] = self._serve(s3.service(self.storage)).url
+        self._machine_storage: dict[Caller, dict[str, str]] = {}
+        self._folder = Path(folder)
+        self._annexes: dict[str, Annex] = {}
         self._closing = threading.Event()
         self._ticker = threading.Thread(target=self._tick, name="emulator", daemon=True)
         self._ticker.start()
@@ -61,13 +69,27 @@ class Cloud(World):
         self._closing.set()
         self._ticker.join()
         self.context.halt()
-        try:
-            self.executor.close()
-        finally:
-            while self._servers:
-                self._servers.pop().close()
+        with contextlib.ExitStack() as closing:
+            for part in (*self._servers, self.executor, *self._annexes.values()):
+                closing.callback(part.close)
         if self._bugs:
             raise EmulatorError(f"the emulator broke: {self._bugs[0]!r}") from self._bugs[0]
+
+    def annex(self, name: str) -> Any:
+        """One of `ANNEXES`, started when it is first asked for."""
+        if name not in self._annexes:
+            module = importlib.import_module(f"{__package__}.{name}.annex")
+            (self._folder / name).mkdir(parents=True, exist_ok=True)
+            self._annexes[name] = module.Annex(self, self._folder / name)
+        return self._annexes[name]
+
+    def resources(self) -> list[str]:
+        elsewhere = [name for annex in self._annexes.values() for name in annex.resources()]
+        return sorted([*super().resources(), *elsewhere])
+
+    def preempt(self, name: str) -> None:
+        if not any(annex.preempt(name) for annex in list(self._annexes.values())):
+            super().preempt(name)
 
     def connection_extra(self) -> dict[str, dict[str, str]]:
         """The `extra` of an Airflow connection that leads here."""
@@ -78,11 +100,12 @@ class Cloud(World):
         caller = Caller(zone, may_write)
         with self.context.lock:
             if caller not in self._machine_storage:
-                self._machine_storage[caller] = self._serve(storage.service(self, caller)).url
-        return {
-            "STORAGE_EMULATOR_HOST": self._machine_storage[caller],
-            "ACCELBENCH_TPU_ENDPOINT": self._urls["tpu"],
-        }
+                self._machine_storage[caller] = {
+                    "STORAGE_EMULATOR_HOST": self._serve(storage.service(self, caller)).url,
+                    "AWS_ENDPOINT_URL_S3": self._serve(s3.service(self.storage, caller)).url,
+                }
+        endpoints = self._machine_storage[caller]
+        return {**endpoints, **s3.VARIABLES, "ACCELBENCH_TPU_ENDPOINT": self._urls["tpu"]}
 
     def _control_plane(self) -> ControlPlane:
         plane = super()._control_plane()

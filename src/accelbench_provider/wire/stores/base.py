@@ -4,6 +4,15 @@ from __future__ import annotations
 
 from typing import Protocol
 
+_CONTENT_TYPES = {
+    "json": "application/json",
+    "log": "text/plain; charset=utf-8",
+    "md": "text/plain; charset=utf-8",
+    "csv": "text/csv; charset=utf-8",
+    "html": "text/html; charset=utf-8",
+    "js": "text/javascript; charset=utf-8",
+}
+
 
 class Store(Protocol):
     """Named objects under one root. A reader sees an object whole or not at all.
@@ -32,3 +41,13 @@ class Store(Protocol):
 
     def check_writable(self) -> None:
         """Raise if objects cannot be created here."""
+
+
+def content_type(name: str) -> str:
+    """So that a cloud's console shows what it can."""
+    return _CONTENT_TYPES.get(name.rpartition(".")[2], "application/octet-stream")
+
+
+def is_rewritten(name: str) -> bool:
+    """Whether it may be part of a report, of which a browser must not show an old copy."""
+    return name.rpartition(".")[2] in ("html", "js", "csv", "md")

@@ -13,6 +13,7 @@ from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from accelbench_provider.errors import StoreDenied, StoreError
+from accelbench_provider.wire.stores.base import content_type, is_rewritten
 
 # The client retries passing errors for this long. Callers that must outlast more go on themselves.
 _RETRY = DEFAULT_RETRY.with_timeout(60)
@@ -77,9 +78,10 @@ class GcsStore:
         return self._bucket.blob(self._prefix + name)
 
     def _upload(self, name: str, data: bytes, **precondition: int) -> None:
-        kind = {"json": "application/json", "log": "text/plain; charset=utf-8"}
-        content_type = kind.get(name.rpartition(".")[2], "application/octet-stream")
-        self._blob(name).upload_from_string(data, content_type, retry=_RETRY, **precondition)
+        blob = self._blob(name)
+        if is_rewritten(name):
+            blob.cache_control = "no-cache"
+        blob.upload_from_string(data, content_type(name), retry=_RETRY, **precondition)
 
     def _list(self, folder: str, start_offset: str | None = None) -> Any:
         return self._bucket.list_blobs(
