@@ -107,6 +107,13 @@ class Access:
             lambda: Client(project=None, credentials=self.credentials, client_options=options),
         )
 
+    def bigquery_client(self, project: str) -> Any:
+        from google.cloud.bigquery import Client
+
+        # Named outright, so that BIGQUERY_EMULATOR_HOST cannot redirect it.
+        options = {"api_endpoint": self.endpoint("bigquery")}
+        return Client(project, credentials=self.credentials, client_options=options)
+
     def session(self) -> requests.Session:
         """For the REST APIs that are called too seldom to be worth a client."""
         return AuthorizedSession(self.credentials)  # type: ignore[no-untyped-call]

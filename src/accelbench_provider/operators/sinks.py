@@ -1,0 +1,86 @@
+"""Sending a DAG run's records to a sink."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook, BaseOperator
+
+from accelbench_provider.hooks.credentials import AirflowCredentials
+from accelbench_provider.operators.base import (
+    TaskFailed,
+    configured_settings,
+    final_errors,
+    outlasting,
+    run_of,
+)
+from accelbench_provider.spec.settings import Settings
+
+if TYPE_CHECKING:
+    from accelbench_provider.provisioners.google.access import Access
+    from accelbench_provider.results.sinks.base import Login
+    from accelbench_provider.spec.sinks import Sink
+
+
+class AirflowKeyring:
+    def login(self, connection: str) -> Login | None:
+        from accelbench_provider.results.sinks.base import Login
+
+        try:
+            found = BaseHook.get_connection(connection)
+        except AirflowNotFoundException:
+            return None
+        return Login(
+            kind=found.conn_type or "",
+            host=found.host or "",
+            port=found.port,
+            schema=found.schema or "",
+            password=found.password or "",
+            extra=found.extra_dejson,
+        )
+
+    def google(self, connection: str | None, impersonation_chain: Sequence[str] | None) -> Access:
+        return AirflowCredentials().google(connection, impersonation_chain)
+
+
+class SendOperator(BaseOperator):
+    """Sends what the sink does not have yet, so it may be cleared at will.
+
+    It has already tried again where that can help, so a refusal uses none of the task's retries.
+    """
+
+    def __init__(self, *, sink: Sink, benchmark_settings: Settings, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.sink = sink
+        self.benchmark_settings = benchmark_settings
+
+    def execute(self, context: Any) -> str | None:
+        from accelbench_provider.provisioners.base import store_opener
+        from accelbench_provider.results.sinks.batches import StoredRun
+        from accelbench_provider.results.sinks.sending import send_run
+
+        with final_errors():
+            settings = self.benchmark_settings.over(configured_settings())
+            store = store_opener(AirflowCredentials(), settings)(settings.require("results"))
+            run = run_of(self.dag_id, context, settings)
+            delivery = outlasting(
+                lambda: send_run(
+                    StoredRun(store, run.fleet, run.id, self._warn),
+                    self.sink,
+                    settings,
+                    AirflowKeyring(),
+                    self._warn,
+                ),
+                self._warn,
+            )
+        if delivery.has_failed:
+            raise TaskFailed(
+                f"{delivery} The records are safe in {store.url}. To send them, clear this task "
+                f"or run `accelbench send FLEET --run {run.id}`."
+            )
+        self.log.info("%s", delivery)
+        return delivery.url
+
+    def _warn(self, message: str) -> None:
+        self.log.warning("%s", message)

@@ -1,0 +1,1 @@
+"""Copying a run's records to BigQuery, Weights & Biases and webhooks, each record once."""

@@ -1,0 +1,98 @@
+"""What every kind of sink does, and what it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from accelbench_provider.errors import AccelbenchError, SpecError
+
+if TYPE_CHECKING:
+    from accelbench_provider.provisioners.google.access import Access
+    from accelbench_provider.results.sinks.batches import Entry, StoredRun
+
+
+class SinkError(AccelbenchError):
+    """A sink refused, or could not be reached."""
+
+    def __init__(self, message: str, wait: float | None = None) -> None:
+        super().__init__(message)
+        # Seconds after which to try again, if that can help.
+        self.wait = wait
+
+
+class Withheld(AccelbenchError):
+    """The run is emulated, and the sink is real."""
+
+
+@dataclass(frozen=True)
+class Login:
+    """An Airflow connection."""
+
+    kind: str = ""
+    host: str = field(default="", repr=False)
+    port: int | None = None
+    schema: str = field(default="", repr=False)
+    password: str = field(default="", repr=False)
+    extra: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def url(self) -> str:
+        """As Airflow's HTTP connections spell one, but HTTPS where nothing says otherwise.
+
+        A connection that was given as a URI has its scheme as its type, and its path as its schema.
+        """
+        is_scheme = self.schema.lower() in ("http", "https")
+        scheme = self.schema.lower() if is_scheme else "http" if self.kind == "http" else "https"
+        if "://" in self.host:
+            scheme, _, rest = self.host.strip().partition("://")
+        else:
+            rest = self.host.strip()
+        host, slash, path = rest.partition("/")
+        if "::" in host and "[" not in host:
+            host = f"[{host}]"
+        if self.port and ":" not in host.rpartition("]")[2]:
+            host += f":{self.port}"
+        url = f"{scheme.lower()}://{host}{slash}{path}"
+        return url if is_scheme or not self.schema else f"{url.rstrip('/')}/{self.schema}"
+
+
+class Keyring(Protocol):
+    def login(self, connection: str) -> Login | None: ...
+
+    def google(
+        self, connection: str | None, impersonation_chain: Sequence[str] | None
+    ) -> Access: ...
+
+
+def no_connection(connection: str, kind: str) -> SpecError:
+    return SpecError(
+        f"there is no Airflow connection {connection!r}. Add one of the type {kind}. The command "
+        f"line reads it from AIRFLOW_CONN_{connection.upper()}."
+    )
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A batch, ready to go."""
+
+    run: StoredRun
+    key: str
+    entries: Sequence[Entry]
+    # Whether it may have arrived before.
+    is_repeat: bool
+
+
+class Courier(Protocol):
+    """Making one contacts nobody, and raises `Withheld` rather than let an emulated run out."""
+
+    @property
+    def destination(self) -> str:
+        """What has arrived at one is not sent there again. Its spelling must never change."""
+
+    def pack(self, entries: Sequence[Entry]) -> Iterable[Sequence[Entry]]:
+        """Split records into batches."""
+
+    def send(self, parcel: Parcel) -> str | None:
+        """Return once it has arrived, with a link to it. Repeating this must add nothing."""

@@ -1,0 +1,199 @@
+"""Which records go to a destination together.
+
+A batch is written to the store before it is sent, and never changes. So whoever sends it again
+sends the same records under the same key, and what a run gains later is a new batch.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, astuple, dataclass
+
+from accelbench_provider.errors import FormatError
+from accelbench_provider.results.compaction import Warn, read_outcomes
+from accelbench_provider.wire import codec
+from accelbench_provider.wire.layout import RUNS, GroupFiles, OutcomeName
+from accelbench_provider.wire.records import Outcome, Record
+from accelbench_provider.wire.stores import Store
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A record, and where it is stored."""
+
+    record: Record
+    target: str
+    outcome: OutcomeName
+    position: int
+
+    @property
+    def id(self) -> str:
+        place = [self.record.fleet, self.record.run, self.target, *astuple(self.outcome)]
+        return codec.digest([*place, self.position], 32)
+
+    def fields(self) -> dict[str, object]:
+        """The record's, and what tells it from a copy and from the result of an earlier try.
+
+        Within a run, a target and an `experiment`, only the greatest `outcome` counts.
+        """
+        name = self.outcome
+        rank = f"{name.attempt:04}.{name.boot}.{name.round:04}"
+        return {"id": self.id, "experiment": name.key, "outcome": rank, **vars(self.record)}
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive records of one outcome."""
+
+    target: str
+    outcome: OutcomeName
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    key: str
+    spans: tuple[Span, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(span.stop - span.start for span in self.spans)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    url: str | None
+
+
+class StoredRun:
+    def __init__(self, store: Store, fleet: str, id: str, warn: Warn) -> None:
+        self.store, self.fleet, self.id, self._warn = store, fleet, id, warn
+        self.folder = f"{RUNS}/{fleet}/{id}"
+        # What could not be read, and so cannot be sent.
+        self.damage: list[str] = []
+
+    @functools.cached_property
+    def entries(self) -> list[Entry]:
+        """The records that count."""
+        return [
+            Entry(record, target, name, position)
+            for (target, name), records in self._outcomes.items()
+            for position, record in enumerate(records)
+        ]
+
+    @functools.cached_property
+    def emulated(self) -> bool:
+        return any(entry.record.emulated for entry in self.entries)
+
+    @functools.cached_property
+    def contents(self) -> str:
+        return codec.digest(sorted((target, name.path) for target, name in self._outcomes))
+
+    def entries_of(self, batch: Batch) -> Iterator[Entry]:
+        for span in batch.spans:
+            # A newer attempt may have taken an outcome's place since the batch was made.
+            records = self._outcomes.get((span.target, span.outcome)) or (
+                self._group(span.target).require(span.outcome.path, Outcome).records
+            )
+            for position in range(span.start, span.stop):
+                yield Entry(records[position], span.target, span.outcome, position)
+
+    @functools.cached_property
+    def _outcomes(self) -> dict[tuple[str, OutcomeName], tuple[Record, ...]]:
+        found = {}
+        for files in map(self._group, self.store.folders(self.folder)):
+            named = {name.key: name for name in files.outcomes()}
+            outcomes = read_outcomes(files, self._warn)
+            found |= {(files.target, name): records for name, records in outcomes.items()}
+            lost = named.keys() - {name.key for name in outcomes}
+            self.damage += [files.url(named[key].path) for key in sorted(lost)]
+        return found
+
+    def _group(self, target: str) -> GroupFiles:
+        return GroupFiles(self.store, self.fleet, self.id, target)
+
+
+Packer = Callable[[Sequence[Entry]], Iterable[Sequence[Entry]]]
+
+
+class Outbox:
+    """The batches of one run for one destination."""
+
+    def __init__(self, run: StoredRun, destination: str) -> None:
+        self._run, self._destination = run, destination
+        self._prefix = f"{run.folder}/batch.{codec.digest(destination)}"
+        self._batches: list[Batch] = []
+        self._last = 0
+        self._arrived: set[str] = set()
+        # No one can have sent these before.
+        self.new: set[str] = set()
+
+    def fill(self, pack: Packer) -> list[Batch]:
+        """Put every record that is in no batch yet into one, and give all the batches."""
+        while True:
+            self._catch_up()
+            # Of two senders that read the same batches only one adds the next.
+            if all(self._add(entries) for entries in pack(self._unbatched()) if entries):
+                return self._batches
+
+    def has_arrived(self, batch: Batch) -> bool:
+        return self._arrival(batch) in self._arrived
+
+    def note_arrival(self, batch: Batch, url: str | None) -> None:
+        self._run.store.create(self._arrival(batch), codec.encode(Arrival(url)))
+
+    def url_of(self, batch: Batch) -> str | None:
+        name, store = self._arrival(batch), self._run.store
+        try:
+            return codec.decode(Arrival, store.read(name) or b"", name).url
+        except FormatError:
+            # That it is there is all that matters.
+            return None
+
+    def _catch_up(self) -> None:
+        store = self._run.store
+        names = [name for name in store.names(self._run.folder) if name.startswith(self._prefix)]
+        self._arrived = {name for name in names if name.endswith(".sent.json")}
+        self._last = 0
+        self._batches = []
+        for name in names:
+            if found := re.search(r"\.(\d{6})\.json$", name):
+                data = store.read(name) or b""
+                self._batches.append(codec.decode(Batch, data, f"{store.url}/{name}"))
+                self._last = int(found[1])
+
+    def _unbatched(self) -> list[Entry]:
+        taken = {
+            (span.target, span.outcome, position)
+            for batch in self._batches
+            for span in batch.spans
+            for position in range(span.start, span.stop)
+        }
+        return [e for e in self._run.entries if (e.target, e.outcome, e.position) not in taken]
+
+    def _add(self, entries: Sequence[Entry]) -> bool:
+        run, spans = self._run, _spans(entries)
+        key = codec.digest([self._destination, run.fleet, run.id, [*map(asdict, spans)]], 32)
+        batch = Batch(key, spans)
+        if not run.store.create(f"{self._prefix}.{self._last + 1:06}.json", codec.encode(batch)):
+            return False
+        self._last += 1
+        self._batches.append(batch)
+        self.new.add(key)
+        return True
+
+    def _arrival(self, batch: Batch) -> str:
+        return f"{self._prefix}.{batch.key}.sent.json"
+
+
+def _spans(entries: Iterable[Entry]) -> tuple[Span, ...]:
+    spans: list[Span] = []
+    for entry in entries:
+        place, start = (entry.target, entry.outcome), entry.position
+        if spans and (spans[-1].target, spans[-1].outcome, spans[-1].stop) == (*place, start):
+            start = spans.pop().start
+        spans.append(Span(*place, start, entry.position + 1))
+    return tuple(spans)

@@ -1,0 +1,154 @@
+"""Records as rows: of one table, or of the three that ml-auto-solutions has."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from accelbench_provider.results.sinks.base import Parcel
+from accelbench_provider.results.sinks.batches import Entry
+from accelbench_provider.wire.codec import digest
+from accelbench_provider.wire.records import FAILURES, Record
+
+Row = dict[str, Any]
+# As BigQuery's API spells one.
+Column = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: Sequence[Column]
+    rows: Callable[[Parcel], Iterable[Row]]
+    # Values that only rows of this batch have. A load is whole or nothing, so one row tells.
+    telltale: Callable[[Row], Mapping[str, str | datetime]]
+    partitioning: Mapping[str, str]
+    clustering: Sequence[str] = ()
+
+
+def _column(name: str, kind: str, mode: str = "NULLABLE") -> Column:
+    return {"name": name, "type": kind, "mode": mode}
+
+
+def _record_column(field: dataclasses.Field[Any]) -> Column:
+    kind = str(field.type).removesuffix(" | None")
+    if kind == "dict[str, str]":
+        pair = [_column("key", "STRING"), _column("value", "STRING")]
+        return _column(field.name, "RECORD", "REPEATED") | {"fields": pair}
+    if kind == "tuple[float, ...]":
+        return _column(field.name, "FLOAT", "REPEATED")
+    kinds = {"bool": "BOOLEAN", "int": "INTEGER", "float": "FLOAT"}
+    kinds |= dict.fromkeys(("str", "Status", "Better"), "STRING")
+    return _column(field.name, "TIMESTAMP" if field.name == "time" else kinds[kind])
+
+
+def _record_rows(parcel: Parcel) -> Iterator[Row]:
+    for entry in parcel.entries:
+        row = {name: value for name, value in entry.fields().items() if value is not None}
+        for name, value in row.items():
+            if isinstance(value, dict):
+                row[name] = [{"key": key, "value": text} for key, text in value.items()]
+        yield row
+
+
+def record_table(name: str) -> Table:
+    return Table(
+        name,
+        [
+            *(_column(own, "STRING") for own in ("id", "experiment", "outcome")),
+            *map(_record_column, dataclasses.fields(Record)),
+        ],
+        _record_rows,
+        # The time keeps the query to one partition.
+        lambda row: {"id": row["id"], "time": datetime.fromisoformat(row["time"])},
+        {"type": "DAY", "field": "time"},
+        ("fleet", "target", "name", "metric"),
+    )
+
+
+_SUCCESS, _FAILED, _MISSED = range(3)
+# These differ between the records of one job.
+_OF_A_METRIC = {"time", "metric", "unit", "better", "value", "samples", "log_tail", "artifacts"}
+
+
+def _jobs(parcel: Parcel) -> Iterator[tuple[str, list[Record]]]:
+    """A job is what one process measured of one benchmark, with each metric once."""
+    jobs: dict[object, list[Entry]] = {}
+    for entry in parcel.entries:
+        r = entry.record
+        benchmark = (r.name, r.device, r.dtype, r.batch_size, r.process, r.side, r.predicted_for)
+        jobs.setdefault((entry.target, entry.outcome, benchmark), []).append(entry)
+    for entries in jobs.values():
+        yield digest(entries[0].id, 64), [entry.record for entry in entries]
+
+
+def _job_rows(parcel: Parcel) -> Iterator[Row]:
+    for uuid, records in _jobs(parcel):
+        first = records[0]
+        has_failed = any(r.status in FAILURES or r.matches_eager is False for r in records)
+        status = _FAILED if has_failed else _MISSED if first.status == "skipped" else _SUCCESS
+        # Dashboards choose by this name, and know nothing of the two flags.
+        marks = "emulated-" * first.emulated + "smoke-" * first.smoke
+        yield {
+            "uuid": uuid,
+            "timestamp": first.time,
+            "owner": "accelbench",
+            "job_name": f"{marks}{first.fleet}-{first.target}",
+            "job_status": status,
+        }
+
+
+def _metric_rows(parcel: Parcel) -> Iterator[Row]:
+    for uuid, records in _jobs(parcel):
+        for record in records:
+            if record.value is not None:
+                yield {"job_uuid": uuid, "metric_key": record.metric, "metric_value": record.value}
+
+
+def _metadata_rows(parcel: Parcel) -> Iterator[Row]:
+    for uuid, records in _jobs(parcel):
+        metadata = {"dag_id": records[0].fleet}
+        for name, value in vars(records[0]).items():
+            if name in _OF_A_METRIC or value is None:
+                continue
+            if isinstance(value, dict):
+                prefix = "param" if name == "params" else name
+                metadata |= {f"{prefix}:{key}": text for key, text in value.items()}
+            else:
+                metadata[name] = str(value).lower() if isinstance(value, bool) else str(value)
+        metadata |= {f"unit:{r.metric}": r.unit for r in records if r.value is not None}
+        for key, text in metadata.items():
+            yield {"job_uuid": uuid, "metadata_key": key, "metadata_value": text}
+
+
+def _xlml_table(name: str, rows: Callable[[Parcel], Iterable[Row]], **kinds: str) -> Table:
+    columns = [_column(column, kind, "REQUIRED") for column, kind in kinds.items()]
+    uuid = columns[0]["name"]
+    return Table(name, columns, rows, lambda row: {uuid: row[uuid]}, {"type": "MONTH"})
+
+
+# Jobs come last, so that a join never finds one without its metrics.
+XLML_TABLES = (
+    _xlml_table(
+        "metric_history", _metric_rows, job_uuid="STRING", metric_key="STRING", metric_value="FLOAT"
+    ),
+    _xlml_table(
+        "metadata_history",
+        _metadata_rows,
+        job_uuid="STRING",
+        metadata_key="STRING",
+        metadata_value="STRING",
+    ),
+    _xlml_table(
+        "job_history",
+        _job_rows,
+        uuid="STRING",
+        timestamp="TIMESTAMP",
+        owner="STRING",
+        job_name="STRING",
+        job_status="INTEGER",
+    ),
+)
