@@ -1,0 +1,41 @@
+"""The page on Airflow 2's web server."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from airflow.auth.managers.models.resource_details import AccessView, DagDetails
+from airflow.www.auth import has_access_view
+from airflow.www.extensions.init_auth_manager import get_auth_manager
+from airflow.www.views import AirflowBaseView
+from flask import Response, request
+from flask_appbuilder import expose
+
+from accelbench_provider.plugin import PREFIX, TITLE
+
+
+class AccelbenchView(AirflowBaseView):
+    route_base = PREFIX
+    default_view = "home"
+    template_folder = str(Path(__file__).parent / "templates")
+
+    @expose("/")
+    @has_access_view(AccessView.WEBSITE)
+    def home(self) -> Any:
+        page = f"{request.script_root}{PREFIX}/overview"
+        return self.render_template("accelbench_in_airflow2.html", title=TITLE, page=page)
+
+    @expose("/<path:path>")
+    @has_access_view(AccessView.WEBSITE)
+    def answer(self, path: str) -> Response:
+        from accelbench_provider.plugin.fleets import site
+        from accelbench_provider.plugin.site import Visitor
+
+        def may_read(dag_id: str) -> bool:
+            details = DagDetails(id=dag_id)
+            return bool(get_auth_manager().is_authorized_dag(method="GET", details=details))
+
+        root = request.script_root
+        reply = site().answer(path, Visitor(may_read, root, f"{root}{PREFIX}/"))
+        return Response(reply.body, reply.status, reply.headers)

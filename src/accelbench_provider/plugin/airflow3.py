@@ -1,0 +1,64 @@
+"""The page on Airflow 3's API server, where a plugin's routes are open unless it guards them."""
+
+from __future__ import annotations
+
+import base64
+from importlib import resources
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from airflow.api_fastapi.app import API_ROOT_PATH, get_auth_manager
+from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails
+from airflow.api_fastapi.core_api.security import get_user
+from airflow.models.dag import DagModel
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+
+from accelbench_provider.plugin import PREFIX, TITLE
+
+_ROOT = API_ROOT_PATH.rstrip("/")
+
+
+def navigation_entry() -> dict[str, str]:
+    def icon(colour: str) -> str:
+        drawing = (resources.files(__package__) / "templates" / "icon.svg").read_text()
+        data = drawing.replace("currentColor", colour).encode()
+        return f"data:image/svg+xml;base64,{base64.b64encode(data).decode()}"
+
+    return {
+        "name": TITLE,
+        "href": f"{_ROOT}{PREFIX}/overview",
+        "url_route": "accelbench",
+        "destination": "nav",
+        "icon": icon("#3f3f46"),
+        "icon_dark_mode": icon("#d4d4d8"),
+    }
+
+
+def create_app() -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.add_api_route("/{path:path}", _answer)
+    app.add_exception_handler(HTTPException, _to_login)
+    return app
+
+
+def _answer(path: str, user: Annotated[Any, Depends(get_user)]) -> Response:
+    from accelbench_provider.plugin.fleets import site
+    from accelbench_provider.plugin.site import Visitor
+
+    def may_read(dag_id: str) -> bool:
+        details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+        return get_auth_manager().is_authorized_dag(method="GET", details=details, user=user)
+
+    home = f"{_ROOT}/plugin/accelbench"
+    if not path:
+        return RedirectResponse(home)
+    reply = site().answer(path, Visitor(may_read, _ROOT, home))
+    return Response(reply.body, reply.status, reply.headers)
+
+
+def _to_login(request: Request, error: Exception) -> Response:
+    if "text/html" in request.headers.get("accept", ""):
+        page = f"{_ROOT}{PREFIX}/{request.path_params.get('path', '')}"
+        return RedirectResponse(f"{_ROOT}/api/v2/auth/login?{urlencode({'next': page})}")
+    return PlainTextResponse("Log in to Airflow.", getattr(error, "status_code", 401))

@@ -1,0 +1,174 @@
+"""What the browser is sent: our own pages, and stored files in a sandbox."""
+
+from __future__ import annotations
+
+import functools
+import re
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Any, get_args
+
+import jinja2
+
+from accelbench_provider.lifecycle.census import Machine, State
+from accelbench_provider.plugin import PREFIX, TITLE
+from accelbench_provider.plugin.lookout import Sighting
+
+MOST_MACHINES = 500
+MOST_PROBLEMS = 20
+
+# Without allow-same-origin, so a report has neither Airflow's session nor its origin.
+SANDBOX = "allow-scripts allow-downloads allow-popups allow-popups-to-escape-sandbox"
+_STORED_POLICY = (
+    f"sandbox {SANDBOX}; default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval' blob:; "
+    "style-src 'unsafe-inline'; img-src data: blob:; font-src data:; frame-ancestors 'self'"
+)
+_OWN_POLICY = (
+    "default-src 'none'; script-src 'nonce-{0}'; style-src 'nonce-{0}'; img-src data:; "
+    "connect-src 'self'; frame-src 'self' blob:; frame-ancestors 'self'; base-uri 'none'"
+)
+_HTML = "text/html; charset=utf-8"
+_ALARMING = ("overdue", "leaked")
+
+
+@dataclass(frozen=True)
+class Visitor:
+    may_read: Callable[[str], bool]
+    # The path of Airflow's base URL, with no trailing slash.
+    root: str
+    # The path of the overview, inside Airflow's navigation.
+    home: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes
+    headers: dict[str, str]
+
+
+@dataclass
+class FleetView(Sighting):
+    """A fleet, over all its results locations."""
+
+    name: str = ""
+    is_dag: bool = True
+    is_unread: bool = False
+    locations: list[str] = field(default_factory=list)
+
+    @property
+    def has_anything(self) -> bool:
+        return bool(self.machines or self.problems or self.has_report or self.reported)
+
+    def add(self, sighting: Sighting) -> None:
+        self.machines += sighting.machines
+        self.problems += sighting.problems
+        self.has_report |= sighting.has_report
+        self.reported = sorted({*self.reported, *filter(_is_run, sighting.reported)}, reverse=True)
+        self.runs = max(self.runs, sighting.runs)
+        self.is_swept &= sighting.is_swept
+
+
+def overview(visitor: Visitor, fleets: list[FleetView], problems: list[str], now: float) -> Reply:
+    machines = sorted(
+        (machine for fleet in fleets for machine in fleet.machines),
+        key=lambda m: (m.emulated, get_args(State).index(m.state(now)), -m.attempt.price),
+    )
+    real = [machine for machine in machines if not machine.emulated]
+    alarming = [machine for machine in real if machine.state(now) in _ALARMING]
+    # An overdue machine has most likely ended itself, so it is counted apart.
+    alive = [machine for machine in real if machine.state(now) != "overdue"]
+    sources = {problem: list[str]() for problem in problems}
+    for fleet in fleets:
+        for problem in fleet.problems:
+            sources.setdefault(problem, []).append(fleet.name)
+    return _page(
+        "overview.html",
+        visitor,
+        now=now,
+        fleets=fleets,
+        dags={fleet.name for fleet in fleets if fleet.is_dag},
+        machines=machines[:MOST_MACHINES],
+        more_machines=max(len(machines) - MOST_MACHINES, 0),
+        problems=list(sources.items())[:MOST_PROBLEMS],
+        more_problems=max(len(sources) - MOST_PROBLEMS, 0),
+        sweeping=[fleet.name for fleet in fleets if not fleet.is_swept],
+        alive=len(alive),
+        waiting=sum(machine.billed_since is None for machine in alive),
+        emulated=len(machines) - len(real),
+        hourly=_hourly([machine for machine in alive if machine.billed_since is not None]),
+        cost=sum(machine.cost(now) or 0 for machine in alive),
+        alarming=len(alarming),
+        at_risk=_hourly(alarming),
+    )
+
+
+def viewer(visitor: Visitor, fleet: FleetView, run: str | None) -> Reply:
+    return _page("viewer.html", visitor, fleet=fleet, run=run, sandbox=SANDBOX)
+
+
+def refusal(visitor: Visitor, status: int, message: str) -> Reply:
+    return _page("refusal.html", visitor, status, message=message)
+
+
+def stored(name: str, data: bytes) -> Reply:
+    """A data file is sent as text, so that no page of Airflow's origin can load it as a script."""
+    kind = _HTML if name.endswith(".html") else "text/plain; charset=utf-8"
+    return Reply(200, data, _headers(kind, _STORED_POLICY))
+
+
+def _page(template: str, visitor: Visitor, status: int = 200, **values: Any) -> Reply:
+    nonce = secrets.token_urlsafe(16)
+    places = {"root": visitor.root, "home": visitor.home, "base": visitor.root + PREFIX}
+    text = _templates().get_template(template).render(title=TITLE, nonce=nonce, **places, **values)
+    # A stored name may hold half a surrogate pair.
+    return Reply(status, text.encode(errors="replace"), _headers(_HTML, _OWN_POLICY.format(nonce)))
+
+
+def _headers(kind: str, policy: str) -> dict[str, str]:
+    return {
+        "Content-Type": kind,
+        "Content-Security-Policy": policy,
+        "Cache-Control": "no-store",
+        "Referrer-Policy": "same-origin",
+        "X-Content-Type-Options": "nosniff",
+    }
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(dollars="${:,.2f}".format, span=_span, utc=_utc, run_time=_run_time)
+    return environment
+
+
+def _hourly(machines: Sequence[Machine]) -> float:
+    return sum(machine.attempt.price for machine in machines)
+
+
+def _is_run(name: str) -> bool:
+    return re.fullmatch(r"\w[\w.-]{0,249}", name) is not None
+
+
+def _span(seconds: float) -> str:
+    hours, minutes = divmod(int(abs(seconds) // 60), 60)
+    if hours >= 48:
+        return f"{hours // 24:,} days"
+    return f"{hours} h {minutes} min" if hours else f"{minutes or '< 1'} min"
+
+
+def _utc(time: float) -> str:
+    return f"{datetime.fromtimestamp(max(time, 0), timezone.utc):%Y-%m-%d %H:%M}"
+
+
+def _run_time(run: str) -> str:
+    match = re.fullmatch(r"(\d{4})(\d\d)(\d\d)-(\d\d)(\d\d)\d\d-\w+", run)
+    return "{}-{}-{} {}:{}".format(*match.groups()) if match else run

@@ -1,0 +1,60 @@
+"""How Airflow comes by the plugin, and how the plugin comes by each DAG's results."""
+
+import json
+import os
+import subprocess
+import sys
+
+from airflow.providers.common.compat.sdk import DAG, BaseOperator
+from airflow.serialization import serialized_objects
+
+from accelbench_provider import Local, benchmark, benchmark_dag
+from accelbench_provider.plugin.fleets import settings_in
+from tests.support.needs import ROOT
+from tests.support.runs import quick
+
+LOAD = """
+import json, runpy, sys
+from importlib import metadata
+from airflow import plugins_manager
+
+before = set(sys.modules)
+(entry,) = metadata.entry_points(group="airflow.plugins", name="accelbench")
+name = entry.load()().name
+loaded = sorted(set(sys.modules) - before)
+beside = "AccelbenchPlugin" in runpy.run_path(sys.argv[1])
+metadata.distributions = lambda name: []
+alone = "AccelbenchPlugin" in runpy.run_path(sys.argv[1])
+print(json.dumps([name, loaded, beside, alone]))
+"""
+
+
+def stored(dag):
+    kind = getattr(serialized_objects, "DagSerialization", None) or serialized_objects.SerializedDAG
+    return json.loads(json.dumps(kind.to_dict(dag)))
+
+
+def test_the_entry_point_imports_nothing_else_and_the_drop_in_stands_in_only_without_it():
+    command = [sys.executable, "-c", LOAD, ROOT / "plugins" / "accelbench_page.py"]
+    output = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ)
+
+    name, loaded, beside, alone = json.loads(output.stdout.splitlines()[-1])
+
+    assert name == "accelbench"
+    assert set(loaded) <= {"accelbench_provider", "accelbench_provider.plugin"}
+    assert (beside, alone) == (False, True)
+
+
+def test_each_groups_settings_are_found_in_what_airflow_stores(tmp_path):
+    with benchmark_dag("fleet", results="gs://ours/a", connection="lab") as dag:
+        benchmark(quick("mlp"), on=Local(name="a"), results=tmp_path)
+        benchmark(quick("mlp"), on=Local(name="b"), results=tmp_path)
+    with DAG("plain", schedule=None) as plain:
+        benchmark(quick("mlp"), on=Local())
+    with DAG("other", schedule=None) as other:
+        for number, text in enumerate(["not JSON", "[]", '{"accelbench": 1}', None]):
+            BaseOperator(task_id=f"t{number}", doc_json=text)
+
+    assert settings_in(stored(dag)) == [{"results": str(tmp_path), "connection": "lab"}]
+    assert settings_in(stored(plain)) == [{}]
+    assert settings_in(stored(other)) == []
