@@ -6,6 +6,7 @@ from tests.doctor.clinic import GPU, TPU, only_problem
 V5P = "tpu.googleapis.com/tpu-v5p"
 COMPUTE = "compute.googleapis.com"
 REGION = {"region": "us-central1"}
+POOL = {"cluster": "us-central1/gpus"}
 ZONE = {"zone": "us-east5-a"}
 
 
@@ -22,6 +23,10 @@ ZONE = {"zone": "us-east5-a"}
         ({"gpu": "H100", "count": 2, "capacity": "flex-start"}, "nvidia_h100_gpus", REGION, 2),
         ({"gpu": "V100", "count": 2}, "/cpus", REGION, 16),
         (GPU, "gpus_all_regions", {}, 1),
+        (POOL | {"tpu": "v4-16"}, "/tpu_podslice_v4", REGION, 8),
+        (POOL | {"tpu": "v5e-1"}, "/tpu_lite_podslice_v5", REGION, 1),
+        (POOL | {"tpu": "v5p-8", "capacity": "spot"}, "/preemptible_tpu_v5p", REGION, 4),
+        (POOL | {"tpu": "v6e-16"}, "tpu_family", REGION | {"tpu_family": "CT6E"}, 16),
     ],
 )
 def test_a_target_needs_its_own_quota_to_the_last_unit(clinic, target, metric, where, amount):

@@ -12,6 +12,7 @@ import os
 import shutil
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -25,7 +26,7 @@ from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABE
 from tests.images.wheels import wheel
 from tests.support.command import accelbench
 from tests.system.containers.kubelet import kubelet
-from tests.system.containers.kubernetes import real_kubernetes
+from tests.system.containers.kubernetes import path_of, real_kubernetes
 from tests.system.containers.machines import PodmanExecutor
 from tests.system.containers.podman import real_podman
 from tests.system.containers.programs import component, eventually
@@ -350,3 +351,61 @@ def test_deleting_a_running_job_leaves_no_pod(gke):
     assert rental.hold("started") == Reached()
     eventually(lambda: gke.pods()[0]["status"]["phase"] == "Running", "the pod to run")
     gke.assert_torn_down(rental)
+
+
+def test_two_jobs_never_split_a_tpu_slice_and_each_takes_its_service_with_it(kubernetes, tmp_path):
+    """No kubelet runs, so this needs no image, and a bound pod holds its chips until deleted."""
+
+    def pools_by_job():
+        found = {job["metadata"]["name"]: [] for job in kubernetes.jobs()}
+        for pod in kubernetes.pods():
+            if node := kubernetes.nodes.get(pod["spec"].get("nodeName")):
+                pool = node.labels["cloud.google.com/gke-nodepool"]
+                found[pod["metadata"]["labels"]["job-name"]].append(pool)
+        return sorted(found.values())
+
+    def end_deleted_pods():
+        for pod in kubernetes.pods():
+            if "deletionTimestamp" in pod["metadata"]:
+                kubernetes.call("DELETE", f"{path_of(pod)}?gracePeriodSeconds=0", expect=[404])
+
+    with Cloud(tmp_path) as cloud, contextlib.ExitStack() as ending:
+        ending.callback(kubernetes.clear)
+        cloud.tokens.fixed = kubernetes.token
+        cloud.add_bucket("results", tmp_path / "bucket")
+        cloud.add_image(IMAGE, labels={PROTOCOL_LABEL: str(PROTOCOL)})
+        cloud.add_cluster(*CLUSTER, kubernetes=kubernetes)
+        shape = {"machine_type": "ct5lp-hightpu-4t", "topology": "4x4", "nodes": 4}
+        cloud.add_node_pool(*CLUSTER, "theirs", **shape)
+        # Both Jobs wait before any node is free, as they do for a slice that is scaling up.
+        paths = [f"/api/v1/nodes/{name}" for name in kubernetes.nodes if "theirs" in name]
+        for path in paths:
+            kubernetes.call("PATCH", path, {"spec": {"unschedulable": True}})
+        slices = [GkePool(tpu="v5e-16", node_pool=pool) for pool in ("theirs", "theirs", None)]
+        rentals = [Rental(cloud, target, endpoints={}) for target in slices]
+        for rental in rentals:
+            rental.hold(until="")
+        eventually(lambda: len(kubernetes.pods()) == 12, "a pod for each host")
+        for path in paths:
+            kubernetes.call("PATCH", path, {"spec": {"unschedulable": False}})
+        eventually(lambda: sum(map(len, pools_by_job())) == 8, "both slices to be full")
+        waiting, own, theirs = pools_by_job()
+        assert (waiting, theirs, len(own), len(set(own))) == ([], ["theirs"] * 4, 4, 1)
+
+        for service in kubernetes.services():
+            name, selector = service["metadata"]["name"], service["spec"]["selector"].items()
+            specs = [
+                p["spec"] for p in kubernetes.pods() if selector <= p["metadata"]["labels"].items()
+            ]
+            hosts = {f"{spec['hostname']}.{spec['subdomain']}" for spec in specs}
+            assert hosts == {f"{name}-{index}.{name}" for index in range(4)}
+            assert {spec["containers"][0]["env"][-1]["name"] for spec in specs} == {
+                "JOB_COMPLETION_INDEX"
+            }
+        assert len(kubernetes.services()) == 3
+
+        with ThreadPoolExecutor() as threads:
+            teardowns = [threads.submit(rental.tear_down) for rental in rentals]
+            eventually(lambda: end_deleted_pods() or all(t.done() for t in teardowns), "teardown")
+        assert [teardown.result() for teardown in teardowns] == [Reached()] * 3
+        eventually(lambda: not cloud.resources(), "the Services to go")

@@ -24,10 +24,11 @@ def doctor(
     fleet: FleetFile,
     targets: options.TargetsOption = None,
     release: options.ReleaseOption = None,
+    machine_type: options.MachineTypeOption = None,
     emulate: Annotated[bool, typer.Option("--emulate", help="Ask an emulated cloud.")] = False,
 ) -> None:
     """Check a fleet's access, quota and images. Exits 1 unless every check was made and passed."""
-    request = make_request(fleet, targets=targets, release=release)
+    request = make_request(fleet, targets=targets, release=release, machine_type=machine_type)
     from accelbench_provider.doctor.examination import examine
 
     findings = []

@@ -63,6 +63,7 @@ def plan(
     modes: options.ModesOption = None,
     backends: options.BackendsOption = None,
     release: options.ReleaseOption = None,
+    machine_type: options.MachineTypeOption = None,
     smoke: options.SmokeOption = False,
     param: options.ParamOption = None,
 ) -> None:
@@ -75,6 +76,7 @@ def plan(
         modes=modes,
         backends=backends,
         release=release,
+        machine_type=machine_type,
         smoke=smoke,
     )
     run = Run(request.fleet.name, "", datetime.now(timezone.utc), "")
@@ -116,7 +118,8 @@ def plan(
         size = describe_size(selection.workloads, target)
         lines += ["", f"{label}: {size}" + f", {limit}" * bool(cost)]
         models = [w.describe_models(not target.is_remote) for w in selection.workloads]
-        facts = [*target.describe().items(), *_describe(planned, models), ("needs", lack)]
+        facts: list[tuple[str, object]] = [*target.describe().items(), *_describe_choice(selection)]
+        facts += [*_describe(planned, models), ("needs", lack)]
         if cap and (work := terms.work_for(cap * shares[label] / count) or 0) < terms.work - 1:
             allowed = format_duration(work // 60 * 60)
             facts.append(("budget", f"max_cost leaves {allowed} to queue, boot and measure"))
@@ -129,6 +132,14 @@ def plan(
     elif worst > total:
         most += f", if every machine and replacement is lost at its end; else ${total:,.2f}"
     show(map(Text, [*lines, "", most]))
+
+
+def _describe_choice(selection: Selection) -> list[tuple[str, object]]:
+    others = (selection.target.on_machine(name) for name in selection.target.machine_types)
+    return [
+        ("or", ", ".join(f"{t.machine} (${t.hourly_price:,.2f} an hour)" for t in others)),
+        ("records", f"kept apart, as {selection.recorded_as}" * selection.is_moved),
+    ]
 
 
 def _describe(plan: Plan, models: list[str]) -> Iterator[tuple[str, object]]:

@@ -16,6 +16,7 @@ from accelbench_provider.errors import FormatError
 from accelbench_provider.reporting.export import write_csv, write_jsonl, write_pytorch_v3
 from accelbench_provider.reporting.terminal import printable, tables
 from accelbench_provider.spec import names
+from accelbench_provider.spec.machine_choice import label_of
 from accelbench_provider.spec.values import words
 from accelbench_provider.wire.layout import GroupFiles, winners
 from accelbench_provider.wire.ledger import Ledger
@@ -47,7 +48,7 @@ def results(
     groups, chosen = _on_targets(_groups(location, run), targets)
     records = read_records(groups, lambda text: say(f"Left out: {text}"))
     if chosen:
-        records = (record for record in records if record.target in chosen)
+        records = (r for r in records if {r.target, label_of(r.target)} & chosen)
     if format is Format.table:
         show(tables(records))
     else:

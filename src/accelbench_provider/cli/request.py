@@ -34,6 +34,9 @@ TargetsOption = Annotated[list[str] | None, _filter("targets", "The others are s
 ModesOption = Annotated[list[str] | None, _filter("modes", "eval, train.")]
 BackendsOption = Annotated[list[str] | None, _filter("backends", "eager, inductor, xla, openxla.")]
 ReleaseOption = Annotated[str | None, typer.Option(help="A torch release, such as 2.9.")]
+MachineTypeOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="One of a target's machine_types.")
+]
 SmokeOption = Annotated[bool, typer.Option("--smoke", help="Run one tiny model as a check.")]
 ParamOption = Annotated[
     list[str] | None,

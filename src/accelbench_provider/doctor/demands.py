@@ -11,6 +11,12 @@ from accelbench_provider.spec.targets.google import GoogleTarget, region_of
 _TPU_METRICS = {"v4": "v4s-pod", "v5litepod": "v5s-litepod"}
 # These have no metric of their own on demand, but a dimension of gpus_per_gpu_family.
 _GPU_FAMILIES = {"nvidia-h100-80gb": "h100", "nvidia-h100-mega-80gb": "h100_mega"}
+# On GKE, TPUs draw on Compute Engine's quota. Each has its metric, and v6e on demand a family.
+_SLICE_METRICS = {
+    "tpu-v4-podslice": "tpu_podslice_v4",
+    "tpu-v5-lite-podslice": "tpu_lite_podslice_v5",
+}
+_TPU_FAMILIES = {"tpu-v6e-slice": "CT6E"}
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,9 @@ def choices(target: GoogleTarget) -> dict[str, list[Demand]]:
             for zone in target.zones
         }
     assert isinstance(target, GkePool)
+    demands = _of_gpu if target.gpu else _of_slice
     return {
-        f"{capacity} in {place}": _of_gpu(target, capacity, place)
+        f"{capacity} in {place}": demands(target, capacity, place)
         for capacity in target.capacity
         for place in target.zones or [str(target.cluster).partition("/")[0]]
     }
@@ -54,6 +61,22 @@ def _of_tpu(target: TpuVm, capacity: str, zone: str) -> list[Demand]:
     if capacity != "on-demand":
         name += "-preemptible"
     return [Demand(f"tpu.googleapis.com/tpu-{name}", int(cores), _dimensions(zone))]
+
+
+def _of_slice(target: GkePool, capacity: str, place: str) -> list[Demand]:
+    if capacity == "reserved":
+        return []
+    # Unlike the TPU API, Compute Engine counts chips.
+    kind, where = target.hardware.accelerator_type, _dimensions(place)
+    chips = target.count * target.hosts
+    name = _SLICE_METRICS.get(kind) or kind.removesuffix("-slice").replace("-", "_")
+    ordinary = Demand(f"compute.googleapis.com/{name}", chips, where)
+    if family := _TPU_FAMILIES.get(kind):
+        metric = "compute.googleapis.com/tpus_per_tpu_family"
+        ordinary = Demand(metric, chips, where | {"tpu_family": family})
+    if capacity == "on-demand":
+        return [ordinary]
+    return [Demand(f"compute.googleapis.com/preemptible_{name}", chips, where, ordinary)]
 
 
 def _of_gpu(target: GkePool, capacity: str, place: str) -> list[Demand]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -15,13 +16,14 @@ from accelbench_provider.doctor.gke import ClusterChecks
 from accelbench_provider.doctor.needs import uses_of
 from accelbench_provider.doctor.quota import Quota
 from accelbench_provider.errors import SpecError
-from accelbench_provider.provisioners.base import Credentials, Scope
+from accelbench_provider.provisioners.base import Credentials, Scope, store_opener
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
-from accelbench_provider.spec.targets import GkePool, TpuVm
+from accelbench_provider.spec.targets import GkePool, Target, TpuVm
 from accelbench_provider.spec.targets.gke import AUTOPILOT
 from accelbench_provider.spec.targets.google import GoogleTarget
 from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.stores import Store, scheme_of
 from accelbench_provider.wire.stores.folder import FolderStore
 
 # A connection, and the accounts that it impersonates.
@@ -31,8 +33,11 @@ Login = tuple[str, tuple[str, ...]]
 def examine(
     selections: Mapping[str, Selection], settings: Settings, credentials: Credentials
 ) -> Iterator[Finding]:
-    # The provisioners' checks want a scope, though they never open its store.
-    scope = Scope("doctor", GroupFiles(FolderStore(Path()), "doctor", "", ""), credentials)
+    # The provisioners' checks want a scope, though they write nothing to its store.
+    store: Store = FolderStore(Path())
+    with contextlib.suppress(SpecError):
+        store = store_opener(credentials, settings)(settings.require("results"))
+    scope = Scope("doctor", GroupFiles(store, "doctor", "doctor", "doctor"), credentials)
     rented: list[GoogleTarget] = []
     for label, selection in selections.items():
         if selection.skipped:
@@ -45,14 +50,13 @@ def examine(
         if isinstance(target, GoogleTarget):
             rented.append(target)
         else:
-            check = "target" if target.is_remote else "torch"
-            yield attempt(check, label, partial(software.check_torch, target, selection, scope))
+            yield from _outside_google(target, selection, scope)
 
     in_bucket = (settings.results or "").startswith("gs://")
     callers: dict[Login, Caller] = {}
     for login in dict.fromkeys([*[_login(settings)] * in_bucket, *map(_login, rented)]):
         yield _log_in(login, credentials, callers)
-    yield _results(settings, callers.get(_login(settings)))
+    yield _results(settings, callers.get(_login(settings)), credentials)
 
     groups: dict[tuple[Login, str], list[GoogleTarget]] = defaultdict(list)
     for target in rented:
@@ -65,6 +69,13 @@ def examine(
         for target in targets:
             yield from _target(callers[login], target, scope)
     yield from _quota((t for targets in groups.values() for t in targets), callers)
+
+
+def _outside_google(target: Target, selection: Selection, scope: Scope) -> Iterator[Finding]:
+    check, label = "target" if target.is_remote else "torch", target.label
+    yield (found := attempt(check, label, partial(software.check_torch, target, selection, scope)))
+    if target.is_remote and found.status == "ok":
+        yield attempt("teardown", label, partial(software.check_listing, target, scope))
 
 
 def _login(user: Settings | GoogleTarget) -> Login:
@@ -87,12 +98,15 @@ def _without_credentials(check: str, subject: str) -> Finding:
     return Finding("unchecked", check, subject, "there are no credentials", "Mend those first.")
 
 
-def _results(settings: Settings, caller: Caller | None) -> Finding:
+def _results(settings: Settings, caller: Caller | None, credentials: Credentials) -> Finding:
     try:
         url = settings.require("results")
     except SpecError as error:
         return finding_of("settings", "results", error)
-    if not url.startswith("gs://"):
+    if scheme_of(url) == "s3":
+        opener = store_opener(credentials, settings)
+        return attempt("bucket", url, lambda: results.check_s3(opener(url)))
+    if scheme_of(url) == "file":
         return attempt("folder", url, partial(results.check_folder, url))
     if caller is None:
         return _without_credentials("bucket", url)
@@ -130,7 +144,7 @@ def _target(caller: Caller, target: GoogleTarget, scope: Scope) -> Iterator[Find
 
 
 def _is_rented(target: GoogleTarget) -> bool:
-    """A pool that exists has its GPUs already, and the cluster's check has seen them."""
+    """A pool that exists has its chips already, and the cluster's check has seen them."""
     return not isinstance(target, GkePool) or target.node_pool in (None, AUTOPILOT)
 
 

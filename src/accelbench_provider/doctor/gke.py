@@ -1,4 +1,4 @@
-"""What a GPU needs of its cluster and its zones."""
+"""What a GKE target needs of its cluster and its zones."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from accelbench_provider.doctor.needs import grants, needed
 from accelbench_provider.provisioners.base import ProvisionError, Scope
 from accelbench_provider.provisioners.google.gke import GkeProvisioner
 from accelbench_provider.provisioners.google.gke_api import KubernetesApi
-from accelbench_provider.provisioners.google.gke_pools import Pools
+from accelbench_provider.provisioners.google.gke_pools import Pools, offering
 from accelbench_provider.spec.targets import GkePool
 
 
@@ -29,7 +29,8 @@ class ClusterChecks:
         target = self._target
         self._need_cluster()
         api = KubernetesApi(self._pools.cluster, target.endpoint, self._caller.access)
-        lacking = [name for name in needed("airflow", ["kubernetes"]) if not self._may(api, name)]
+        uses = ["kubernetes", *["slice"] * (target.hosts > 1)]
+        lacking = [name for name in needed("airflow", uses) if not self._may(api, name)]
         if lacking:
             rights = ", ".join(" ".join(name.split(".")[:0:-1]) for name in lacking)
             remedy = grants(str(target.project), self._caller.member, lacking)
@@ -37,19 +38,21 @@ class ClusterChecks:
         return f"may run and follow Jobs in the namespace {target.namespace}"
 
     def accelerator(self) -> str:
-        """Each zone that the target names must have the GPU; of the cluster's, one is enough."""
-        target = self._target
+        """Each zone that the target names must have the chips; of the cluster's, one is enough."""
+        target, shape = self._target, self._target.hardware
         if not target.zones:
             self._need_cluster()
         zones: Sequence[str] = target.zones or self._pools.cluster.locations
-        offering = [zone for zone in zones if self._offers(zone)]
-        if not offering or (target.zones and len(offering) < len(zones)):
+        having = [zone for zone in zones if self._offers(zone)]
+        if not having or (target.zones and len(having) < len(zones)):
+            kind = "accelerator-types" if target.gpu else "machine-types"
+            name = shape.accelerator_type if target.gpu else shape.machine_type
             raise Failed(
-                f"no {target.gpu} in {', '.join(zone for zone in zones if zone not in offering)}",
-                "Set `zones` to some of: gcloud compute accelerator-types list "
-                f"--filter=name={target.hardware.accelerator_type} --project={target.project}",
+                f"no {target.accelerator} in {', '.join(z for z in zones if z not in having)}",
+                f"Set `zones` to some of: gcloud compute {kind} list "
+                f"--filter=name={name} --project={target.project}",
             )
-        return f"{target.gpu} in {', '.join(offering)}"
+        return f"{target.accelerator} in {', '.join(having)}"
 
     def _need_cluster(self) -> None:
         try:
@@ -78,7 +81,5 @@ class ClusterChecks:
         return bool(review and review["status"]["allowed"])
 
     def _offers(self, zone: str) -> bool:
-        project, kind = str(self._target.project), self._target.hardware.accelerator_type
-        path = f"compute/v1/projects/{project}/zones/{zone}/acceleratorTypes/{kind}"
-        permission = "compute.acceleratorTypes.get"
+        project, (path, permission) = str(self._target.project), offering(self._target, zone)
         return self._caller.ask("compute", path, project=project, permission=permission) is not None

@@ -32,7 +32,8 @@ def uses_of(targets: Iterable[GoogleTarget]) -> set[str]:
     uses = {"all"}
     for target in targets:
         if isinstance(target, GkePool):
-            uses |= {"gke"} if target.node_pool else {"gke", "pool"}
+            pools = ["pool", "tpu-pool"] if target.tpu else ["pool"]
+            uses |= {"gke"} if target.node_pool else {"gke", *pools}
         else:
             uses.add("tpu")
     return uses

@@ -1,4 +1,4 @@
-"""The results location. Unlike a store's own `check_writable`, these write nothing."""
+"""The results location. Wherever there is another way to tell, these write nothing."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from google.api_core.exceptions import Forbidden, NotFound
 
 from accelbench_provider.doctor.caller import Caller
 from accelbench_provider.doctor.findings import Failed, Unchecked
+from accelbench_provider.errors import StoreDenied
 from accelbench_provider.provisioners.google.access import CALL_TIMEOUT
 from accelbench_provider.provisioners.google.failures import translated
-from accelbench_provider.wire.stores import split_bucket_url
+from accelbench_provider.wire.stores import Store, split_bucket_url
 
 _PERMISSIONS = [f"storage.objects.{verb}" for verb in ("create", "delete", "get", "list")]
 
@@ -43,6 +44,15 @@ def check_bucket(caller: Caller, url: str) -> str:
         f"gcloud storage buckets add-iam-policy-binding gs://{name} --member={caller.member} "
         "--role=roles/storage.objectUser",
     )
+
+
+def check_s3(store: Store) -> str:
+    """S3 does not say what its caller may do, so this writes the empty marker of `plan`."""
+    try:
+        store.check_writable()
+    except StoreDenied as error:
+        raise Failed(str(error), "Mend that, or set `results` or `aws_connection`.") from None
+    return "may be listed, read and written"
 
 
 def check_folder(folder: str) -> str:

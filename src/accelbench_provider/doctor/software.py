@@ -37,6 +37,11 @@ def check_image(caller: Caller, target: GoogleTarget) -> str:
     )
 
 
+def check_listing(target: Target, scope: Scope) -> str:
+    provisioner_for(target, scope).owned()
+    return "teardown and the reaper can see what it holds"
+
+
 def check_torch(target: Target, selection: Selection, scope: Scope) -> str:
     """Whatever the `plan` task asks of a machine that is not rented from Google Cloud."""
     run = Run(scope.files.fleet, scope.installation, datetime.now(timezone.utc), "")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +33,9 @@ class PlanOperator(GroupOperator):
     def __init__(self, *, has_form: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.has_form = has_form
+        # Airflow stores no field of an operator's own, and the page must find the group's results.
+        given = self.benchmark_settings.model_dump(mode="json", exclude_none=True)
+        self.doc_json = json.dumps({"accelbench": given})
 
     def execute(self, context: Any) -> None:
         with final_errors():
@@ -78,7 +82,8 @@ class PlanOperator(GroupOperator):
             run, selection.workloads, target, selection.smoke, self.credentials.emulated
         )
         scope = Scope(run.installation, files, self.credentials)
-        plan = provisioner_for(target, scope).check(replace(plan, contest=contest))
+        plan = replace(plan, target=selection.recorded_as, contest=contest)
+        plan = provisioner_for(target, scope).check(plan)
         return with_inputs(plan, target, settings, scope)
 
     def _plan(self, context: Any, settings: Settings, run: Run, files: GroupFiles) -> Plan:

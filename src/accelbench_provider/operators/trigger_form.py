@@ -7,6 +7,9 @@ from typing import Any, get_args
 
 from airflow.providers.common.compat.sdk import Param
 
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec.machine_choice import DEFAULT_MACHINE, MACHINE_TYPE, offered_machines
+from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.spec.workloads.parameters import type_of
 from accelbench_provider.wire.plan import Backend, Dtype, Mode
@@ -35,6 +38,25 @@ def standard_params() -> dict[str, Any]:
         "repeats": count("Processes for each experiment."),
         "devices": names("Such as cuda, cpu: both on one machine, for the speed-up."),
     }
+
+
+def add_machine_param(params: Any, target: Target) -> None:
+    """One list for the whole DAG, to which each target adds what it allows."""
+    if not (offered := offered_machines([target])):
+        return
+    listed = [DEFAULT_MACHINE]
+    if MACHINE_TYPE in params:
+        listed = params.get_param(MACHINE_TYPE).schema.get("enum", [])
+        if listed[:1] != [DEFAULT_MACHINE]:
+            message = f"{MACHINE_TYPE} picks among `machine_types` here. Rename the parameter."
+            raise SpecError(message)
+        del params[MACHINE_TYPE]
+    params[MACHINE_TYPE] = Param(
+        DEFAULT_MACHINE,
+        type="string",
+        enum=list(dict.fromkeys([*listed, *offered])),
+        description="For the targets that allow it. The others keep their own machine.",
+    )
 
 
 def add_contest_params(params: Any, fields: Sequence[str]) -> None:

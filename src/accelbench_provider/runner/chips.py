@@ -9,6 +9,13 @@ from dataclasses import dataclass
 from accelbench_provider.wire.plan import Device, Plan
 
 _FIRST_TPU_PORT = 8476
+# GKE describes the whole slice to a pod in these, and libtpu reads them too.
+_ONE_CHIP = {
+    "TPU_HOST_BOUNDS": "1,1,1",
+    "TPU_CHIPS_PER_HOST_BOUNDS": "1,1,1",
+    "TPU_WORKER_ID": "0",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ def confinement(device: Device, lane: Lane) -> dict[str, str]:
         # Without bounds, a process on a slice of several hosts waits for all of them to join it.
         variables = {"TPU_PROCESS_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1"}
         variables["TPU_VISIBLE_CHIPS"] = str(lane.number)
+        variables |= {key: alone for key, alone in _ONE_CHIP.items() if key in os.environ}
     if not lane.is_packed:
         return variables
     if device == "tpu":

@@ -13,7 +13,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.base import Spec, inside
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.targets import Local, Target, TpuVm
+from accelbench_provider.spec.targets import Local, Target
 from accelbench_provider.spec.values import Count, before, parse_release, text
 from accelbench_provider.spec.verdicts import AnyBetween, ContestOptions, Names
 from accelbench_provider.spec.workloads import ModelWorkload, Workload
@@ -52,7 +52,7 @@ class Ends:
 
 def check_contest(options: ContestOptions, workloads: Sequence[Workload], target: Target) -> None:
     """What can be refused as the DAG is built."""
-    if isinstance(target, TpuVm) and target.hardware.workers > 1:
+    if target.hosts > 1:
         raise SpecError(f"a {options.kind} runs on one machine, and {target.label} has several.")
     for key in {key for workload in workloads for key in workload.params} & {*options.fields}:
         raise SpecError(f"{key} is a field of a {options.kind}'s form. Rename the parameter.")

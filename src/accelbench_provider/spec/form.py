@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, get_args
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Spec
+from accelbench_provider.spec.machine_choice import (
+    MACHINE_TYPE,
+    offered_machines,
+    pick_machine,
+    recorded_as,
+    spelt_as_offered,
+)
 from accelbench_provider.spec.model_choice import ModelChoice, choose_default_models, choose_models
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.planning import (
@@ -70,17 +77,26 @@ class Selection:
     workloads: tuple[Workload, ...] = ()
     smoke: bool = False
     skipped: str | None = None
+    # Whether the form has moved the target to another machine.
+    is_moved: bool = False
+
+    @property
+    def recorded_as(self) -> str:
+        return recorded_as(self.target) if self.is_moved else self.target.label
 
 
 def form_keys(groups: Sequence[Group]) -> list[str]:
     own = [key for group in groups for workload in group.workloads for key in workload.params]
     own += [key for group in groups if group.contest for key in group.contest.fields]
+    own += [MACHINE_TYPE] * _offer_machines(groups)
     return list(dict.fromkeys([*FORM_FILTERS, *FORM_OVERRIDES, *own]))
 
 
 def refuse_unknown_keys(form: Iterable[str], known: Sequence[str]) -> None:
     """A misspelt filter would otherwise run everything, everywhere."""
     for key in form:
+        if key == MACHINE_TYPE and key not in known:
+            raise SpecError(f"{key}: no target allows a choice. List some in its `machine_types`.")
         if key not in known:
             raise SpecError(f"unknown parameter {quoted(key)}. {names.suggest(key, known)}")
 
@@ -95,10 +111,12 @@ def refuse_near_misses(form: Iterable[str], known: Sequence[str]) -> None:
             )
 
 
-def in_their_types(groups: Iterable[Group], form: Mapping[str, Any]) -> dict[str, Any]:
+def in_their_types(groups: Sequence[Group], form: Mapping[str, Any]) -> dict[str, Any]:
     """A form that was typed as text, as Airflow's params take it."""
     examples: dict[str, Any] = {"batch_size": 1, "repeats": 1, "smoke": False}
     examples |= {k: v for group in groups for w in group.workloads for k, v in w.params.items()}
+    if MACHINE_TYPE in form and _offer_machines(groups):
+        form = {**form, MACHINE_TYPE: spelt_as_offered(form[MACHINE_TYPE])}
     return {k: like(examples[k], k, v) if k in examples else v for k, v in form.items()}
 
 
@@ -114,6 +132,10 @@ def apply_form(
     labels = [group.target.label for group in groups]
     wanted = names.select(filters.targets, labels, "target") if filters.targets else labels
     kept = [group for group in groups if group.target.label in wanted]
+    moved = {}
+    if _offer_machines(groups):
+        moved = pick_machine(form.get(MACHINE_TYPE, ""), [group.target for group in kept])
+        kept = [_on(group, moved.get(group.target.label)) for group in kept]
 
     everything = [workload for group in kept for workload in group.workloads]
     _refuse_idle_overrides(form, everything)
@@ -137,10 +159,31 @@ def apply_form(
         for group in groups
     }
     for group in kept:
-        selections[group.target.label] = _select(group, form, filters, models, modes, backends)
+        label, selection = (
+            group.target.label,
+            _select(group, form, filters, models, modes, backends),
+        )
+        selections[label] = replace(selection, is_moved=label in moved)
     if all(selection.skipped for selection in selections.values()):
         raise SpecError(f"nothing is left to run: {selections[wanted[0]].skipped}.")
     return selections
+
+
+def _offer_machines(groups: Sequence[Group]) -> bool:
+    """If none does, `machine_type` is a name like any other, which a workload may have taken."""
+    if not offered_machines(group.target for group in groups):
+        return False
+    if any(MACHINE_TYPE in workload.params for group in groups for workload in group.workloads):
+        raise SpecError(f"{MACHINE_TYPE} picks among `machine_types` here. Rename the parameter.")
+    return True
+
+
+def _on(group: Group, target: Target | None) -> Group:
+    if target and group.contest:
+        from accelbench_provider.spec.contests import check_contest
+
+        check_contest(group.contest, group.workloads, target)
+    return replace(group, target=target or group.target)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from accelbench_provider.spec.targets import GkePool, Target
 from accelbench_provider.spec.targets.gke import AUTOPILOT
-from accelbench_provider.spec.targets.google import GoogleTarget, region_of
+from accelbench_provider.spec.targets.google import region_of
+from accelbench_provider.spec.targets.images import ImageTarget
 from accelbench_provider.testing.emulator import Cloud
 from accelbench_provider.testing.emulator.world import RUNNER
 from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
@@ -18,8 +19,8 @@ def stage(cloud: Cloud, targets: Iterable[Target], entrypoint: Sequence[str] = R
     images = set()
     clusters: dict[tuple[str, str, str], list[GkePool]] = defaultdict(list)
     for target in targets:
-        if isinstance(target, GoogleTarget):
-            images.add(str(target.image))
+        if isinstance(target, ImageTarget) and target.image:
+            images.add(target.image)
         if isinstance(target, GkePool):
             location, _, name = str(target.cluster).partition("/")
             clusters[str(target.project), location, name].append(target)
@@ -37,12 +38,15 @@ def stage(cloud: Cloud, targets: Iterable[Target], entrypoint: Sequence[str] = R
             cloud.add_namespace(project, location, name, user.namespace, service_accounts=accounts)
         for pool, user in {user.node_pool: user for user in users}.items():
             if pool not in (None, AUTOPILOT):
+                shape = user.hardware
                 cloud.add_node_pool(
                     project,
                     location,
                     name,
                     str(pool),
-                    accelerator_type=user.hardware.accelerator_type,
+                    accelerator_type=shape.accelerator_type if user.gpu else "",
                     count=user.count,
-                    machine_type=user.hardware.machine_type,
+                    machine_type=shape.machine_type,
+                    topology=str(shape.topology) if shape.workers > 1 else "",
+                    nodes=shape.workers,
                 )

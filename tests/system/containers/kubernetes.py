@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.system.containers.programs import component, eventually, free_ports, serving
 
 GPU = "nvidia.com/gpu"
+TPU = "google.com/tpu"
 
 
 class RealKubernetes:
@@ -42,6 +43,7 @@ class RealKubernetes:
 
     def add_node(self, node):
         room = {"cpu": "8", "memory": "32Gi", "pods": "110", GPU: str(node.gpus)}
+        room[TPU] = str(node.tpus)
         ready = [{"type": "Ready", "status": "True"}]
         self.nodes[node.name] = node
         body = {
@@ -65,6 +67,10 @@ class RealKubernetes:
     def jobs(self):
         return self.call("GET", "/apis/batch/v1/jobs").json()["items"]
 
+    def services(self):
+        found = self.call("GET", "/api/v1/services").json()["items"]
+        return [service for service in found if service["metadata"]["name"] != "kubernetes"]
+
     def record(self, pod, kind, reason, message):
         about = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
         event = {
@@ -80,7 +86,8 @@ class RealKubernetes:
         jobs = self.jobs()
         owners = {job["metadata"]["name"] for job in jobs}
         orphans = [p for p in self.pods() if p["metadata"]["labels"]["job-name"] not in owners]
-        return [_name(job, "jobs") for job in jobs] + [_name(pod, "pods") for pod in orphans]
+        kinds = {"jobs": jobs, "pods": orphans, "services": self.services()}
+        return [_name(thing, kind) for kind, things in kinds.items() for thing in things]
 
     def clear(self):
         """Leave the next test an empty cluster."""

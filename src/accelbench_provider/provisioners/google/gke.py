@@ -1,4 +1,4 @@
-"""GPUs on GKE: a Job, on a node pool that is made for it or on one that exists."""
+"""GPUs and TPUs on GKE: a Job, on a node pool that is made for it or on one that exists."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from accelbench_provider.provisioners.google import gke_jobs
 from accelbench_provider.provisioners.google.access import CALL_TIMEOUT
 from accelbench_provider.provisioners.google.failures import cause_of
 from accelbench_provider.provisioners.google.gke_api import Json, KubernetesApi
-from accelbench_provider.provisioners.google.gke_pools import Pools
-from accelbench_provider.provisioners.google.images import pin_image
+from accelbench_provider.provisioners.google.gke_pools import Pools, offering
+from accelbench_provider.provisioners.google.images import FoundImage, find_image, pin_image
 from accelbench_provider.provisioners.google.labels import OWNER, name_taken, ownership
 from accelbench_provider.spec.targets import GkePool
 from accelbench_provider.spec.targets.gke import AUTOPILOT
@@ -52,7 +52,10 @@ class GkeProvisioner:
         plan = pin_image(plan, target, self._access)
         if target.zones or target.node_pool:
             return plan
-        return replace(plan, target_spec=plan.target_spec | {"zones": self.zones_with_the_gpu()})
+        return replace(plan, target_spec=plan.target_spec | {"zones": self._zones_that_have_it()})
+
+    def find_image(self, reference: str) -> FoundImage:
+        return find_image(reference, self._access)
 
     def check_cluster(self) -> None:
         target, cluster = self._target, self._pools.cluster
@@ -72,13 +75,13 @@ class GkeProvisioner:
         # Without the right to list, teardown could not be sure that nothing is left.
         self.owned()
 
-    def zones_with_the_gpu(self) -> list[str]:
+    def _zones_that_have_it(self) -> list[str]:
         """Of the cluster's zones. One that Compute Engine will not tell about is kept."""
         target, zones = self._target, list(self._pools.cluster.locations)
-        kept = [zone for zone in zones if self._offers_the_gpu(zone)]
+        kept = [zone for zone in zones if self._offers(zone)]
         if not kept:
             raise SpecError(
-                f"none of the cluster's zones ({', '.join(zones)}) has the {target.gpu}. "
+                f"none of the cluster's zones ({', '.join(zones)}) has the {target.accelerator}. "
                 "Set `zones` to others of its region."
             )
         return kept
@@ -86,7 +89,7 @@ class GkeProvisioner:
     def placements(self) -> list[Placement]:
         target = self._target
         return [
-            Placement(zone, capacity)
+            Placement(zone, capacity, target.hosts)
             for capacity in target.capacity
             for zone in target.zones or [gke_jobs.ANY_ZONE]
             if capacity != "reserved" or in_zone(target.reservation, zone)
@@ -100,8 +103,12 @@ class GkeProvisioner:
         # The Job first: if it is refused nothing has been rented, and the node never stands idle.
         doing = f"create the Job {attempt.name} in {self._namespace}"
         made = api.call(doing, api.batch.create_namespaced_job, self._namespace, job, ignore=409)
-        if made is None and self._job(attempt.name) is None:
+        if (made := made or self._job(attempt.name)) is None:
             raise name_taken(attempt.name)
+        if attempt.workers > 1:
+            doing = f"create the Service {attempt.name} in {self._namespace}"
+            create = api.core.create_namespaced_service
+            api.call(doing, create, self._namespace, gke_jobs.service_for(made), ignore=409)
         if not target.node_pool:
             self._pools.create(attempt)
 
@@ -207,12 +214,12 @@ class GkeProvisioner:
         api, name = self._api, job["metadata"]["name"]
         doing = f"read the pods of {name}"
         selector = f"job-name={name}"
-        for pod in api.items(
-            doing, api.core.list_namespaced_pod, self._namespace, label_selector=selector
-        ):
-            return gke_jobs.read_pod(pod, unscheduled)
-        if ended := gke_jobs.read_ended(job):
-            return ended
+        pods = list(
+            api.items(doing, api.core.list_namespaced_pod, self._namespace, label_selector=selector)
+        )
+        seen = gke_jobs.read_job(job, pods, unscheduled)
+        if seen.phase == "broken" or len(pods) >= job["spec"].get("completions", 1):
+            return seen
         selector = f"involvedObject.name={name}"
         for event in api.items(
             doing, api.core.list_namespaced_event, self._namespace, field_selector=selector
@@ -221,10 +228,10 @@ class GkeProvisioner:
                 detail = f"the Job can make no pod: {event['message']}"
                 # A namespace's quota may free up, but no new node should stand idle until then.
                 if self._target.node_pool and "exceeded quota" in detail:
-                    return Observation("queued", detail)
+                    return Observation("booting" if seen.is_up and pods else "queued", detail)
                 remedy = " Set `cpu` and `memory` on the target." * ("must specify" in detail)
                 return Observation("broken", detail + remedy, "fatal")
-        return Observation(unscheduled)
+        return seen
 
     def _check_namespace(self) -> None:
         """Every namespace has a service account named default, so that one stands for it."""
@@ -249,12 +256,8 @@ class GkeProvisioner:
                 "Create it with kubectl, or name another."
             )
 
-    def _offers_the_gpu(self, zone: str) -> bool:
-        target = self._target
-        url = (
-            f"{self._access.endpoint('compute')}/compute/v1/projects/{target.project}/zones/{zone}"
-            f"/acceleratorTypes/{target.hardware.accelerator_type}"
-        )
+    def _offers(self, zone: str) -> bool:
+        url = f"{self._access.endpoint('compute')}/{offering(self._target, zone)[0]}"
         try:
             with self._access.session() as session:
                 return session.get(url, timeout=CALL_TIMEOUT).status_code != 404

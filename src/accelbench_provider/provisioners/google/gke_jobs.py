@@ -1,9 +1,10 @@
-"""The Job that runs the runner, and what its state means. Both are plain functions."""
+"""The Job that runs the runner, and what its state means. All are plain functions."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from accelbench_provider.provisioners.base import Observation, Phase, Scope
@@ -22,8 +23,11 @@ Json = dict[str, Any]
 # The zone of an attempt on a pool that exists, when the target names none.
 ANY_ZONE = "any-zone"
 GPU = "nvidia.com/gpu"
+TPU = "google.com/tpu"
 
 _GKE = "cloud.google.com"
+# On the pods of a Job that takes a slice of several hosts.
+_SLICE = "accelbench-slice"
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
 _LASTING_PULL_ERROR = re.compile(
     r"\b(not ?found|manifest unknown|denied|unauthorized|forbidden)\b", re.IGNORECASE
@@ -41,7 +45,7 @@ def job_for(
 ) -> Json:
     """`taints` are the keys of those on an existing pool."""
     labels = labels_of(scope, attempt)
-    tolerations = [{"key": key, "operator": "Exists"} for key in (GPU, *taints)]
+    tolerations = [{"key": key, "operator": "Exists"} for key in (_chips(target), *taints)]
     if not target.node_pool:
         tolerations.append({"key": TAINT, "operator": "Equal", "value": attempt.name})
     # Kubernetes expands $(NAME) in arguments, and reads $$ as $.
@@ -67,7 +71,7 @@ def job_for(
     }
     disrupted = {"type": "DisruptionTarget", "status": "True"}
     annotations = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
-    return {
+    job = {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"name": attempt.name, "labels": labels},
@@ -84,6 +88,57 @@ def job_for(
             },
         },
     }
+    if attempt.workers > 1:
+        _spread(job, attempt.workers, is_pool_shared=bool(target.node_pool))
+    return job
+
+
+def _spread(job: Json, workers: int, is_pool_shared: bool) -> None:
+    """One pod for each host of a slice.
+
+    GKE tells libtpu its peers, in TPU_WORKER_ID and TPU_WORKER_HOSTNAMES, only for a Job that is
+    Indexed, parallel and has a subdomain.
+    """
+    name, template = job["metadata"]["name"], job["spec"]["template"]
+    job["spec"] |= {"completionMode": "Indexed", "completions": workers, "parallelism": workers}
+    template["metadata"]["labels"][_SLICE] = template["spec"]["subdomain"] = name
+    (container,) = template["spec"]["containers"]
+    container["args"] += ["--worker", "$(JOB_COMPLETION_INDEX)"]
+    first_host = {"name": "ACCELBENCH_FIRST_HOST", "value": f"{name}-0.{name}"}
+    container.setdefault("env", []).append(first_host)
+    if not is_pool_shared:
+        return
+
+    def in_one_pool(*tests: Json) -> Json:
+        term = {
+            "labelSelector": {"matchExpressions": [{"key": _SLICE, **test} for test in tests]},
+            "namespaceSelector": {},
+            "topologyKey": f"{_GKE}/gke-nodepool",
+        }
+        return {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+
+    # Else two Jobs could each get half of a slice, or one Job the halves of two.
+    others = [{"operator": "Exists"}, {"operator": "NotIn", "values": [name]}]
+    template["spec"]["affinity"] = {
+        "podAffinity": in_one_pool({"operator": "In", "values": [name]}),
+        "podAntiAffinity": in_one_pool(*others),
+    }
+
+
+def service_for(job: Json) -> Json:
+    """Gives the pods of a Job that exists their names in DNS. It is deleted along with the Job."""
+    name, labels, uid = (job["metadata"][key] for key in ("name", "labels", "uid"))
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid}
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]},
+        "spec": {"clusterIP": "None", "selector": {_SLICE: name}, "publishNotReadyAddresses": True},
+    }
+
+
+def _chips(target: GkePool) -> str:
+    return GPU if target.gpu else TPU
 
 
 def _secrets(target: GkePool) -> list[Json]:
@@ -100,25 +155,51 @@ def _limits(target: GkePool) -> dict[str, str]:
     """Kubernetes also reserves each limit, since no request is given beside it."""
     scratch = (target.disk_size or _AUTOPILOT_SCRATCH) if target.node_pool == AUTOPILOT else None
     sizes = {"memory": target.memory, "ephemeral-storage": scratch}
-    counts = {GPU: target.count, "cpu": target.cpu}
+    counts = {_chips(target): target.count, "cpu": target.cpu}
     limits = {key: str(count) for key, count in counts.items() if count}
     return limits | {key: f"{size}Gi" for key, size in sizes.items() if size}
 
 
 def _selector(target: GkePool, attempt: Attempt) -> dict[str, str]:
-    if not target.node_pool:
-        return {f"{_GKE}/gke-nodepool": attempt.name}
-    selector = {} if attempt.zone == ANY_ZONE else {"topology.kubernetes.io/zone": attempt.zone}
+    shape, selector = target.hardware, {}
+    # GKE refuses a pod that asks for TPUs without both, even if it names their pool.
+    if target.tpu:
+        selector[f"{_GKE}/gke-tpu-accelerator"] = shape.accelerator_type
+        selector[f"{_GKE}/gke-tpu-topology"] = str(shape.topology)
+    if target.node_pool and attempt.zone != ANY_ZONE:
+        selector["topology.kubernetes.io/zone"] = attempt.zone
     if target.node_pool != AUTOPILOT:
-        return selector | {f"{_GKE}/gke-nodepool": target.node_pool}
-    selector[f"{_GKE}/gke-accelerator"] = target.hardware.accelerator_type
-    selector[f"{_GKE}/gke-gpu-driver-version"] = target.driver or "latest"
+        return selector | {f"{_GKE}/gke-nodepool": target.node_pool or attempt.name}
+    if target.gpu:
+        selector[f"{_GKE}/gke-accelerator"] = shape.accelerator_type
+        selector[f"{_GKE}/gke-gpu-driver-version"] = target.driver or "latest"
     if attempt.capacity in ("spot", "flex-start"):
         selector[f"{_GKE}/gke-{attempt.capacity}"] = "true"
     elif attempt.capacity == "reserved":
         selector[f"{_GKE}/reservation-name"] = str(in_zone(target.reservation, attempt.zone))
         selector[f"{_GKE}/reservation-affinity"] = "specific"
     return selector
+
+
+def read_job(job: Json, pods: Sequence[Json], unscheduled: Phase) -> Observation:
+    """A slice is as far along as its slowest host, and is broken as soon as one is."""
+    ended = read_ended(job)
+    if not pods:
+        return ended or Observation(unscheduled)
+    # A host that has done its share says nothing of the rest.
+    busy = [pod for pod in pods if pod.get("status", {}).get("phase") != "Succeeded"]
+    is_slice = job["spec"].get("completions", 1) > 1
+    if is_slice and not busy:
+        return ended or Observation("running")
+    seen = [read_pod(pod, unscheduled) for pod in busy or pods]
+    # The Job stops the other pods when one fails, and outlasts the one that was preempted.
+    if is_slice and ended:
+        seen.append(ended)
+    if broken := [each for each in seen if each.phase == "broken"]:
+        return min(broken, key=lambda each: ("preempted", "fatal", "lost").index(each.cause))
+    slowest = min(seen, key=lambda each: ("queued", "booting", "running").index(each.phase))
+    is_billed = len(busy) < len(pods) or any(each.is_up for each in seen)
+    return replace(slowest, phase="booting") if is_billed and not slowest.is_up else slowest
 
 
 def read_ended(job: Json) -> Observation | None:

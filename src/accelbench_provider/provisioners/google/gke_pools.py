@@ -23,6 +23,16 @@ TAINT = "accelbench-attempt"
 DISK_SIZE = 200
 
 
+def offering(target: GkePool, zone: str) -> tuple[str, str]:
+    """The path that Compute Engine finds if a zone has the chips, and the permission for it."""
+    shape = target.hardware
+    # To Compute Engine, a TPU is part of its machine type.
+    kind = "acceleratorTypes" if target.gpu else "machineTypes"
+    name = shape.accelerator_type if target.gpu else shape.machine_type
+    path = f"compute/v1/projects/{target.project}/zones/{zone}/{kind}/{name}"
+    return path, f"compute.{kind}.get"
+
+
 class Pools:
     def __init__(self, target: GkePool, scope: Scope, access: Access) -> None:
         self._target = target
@@ -59,7 +69,7 @@ class Pools:
         return pool if pool and self._ownership(pool) else None
 
     def existing(self) -> Any:
-        """The pool that `node_pool` names, which must have the GPU that records will name."""
+        """The pool that `node_pool` names, which must have the chips that records will name."""
         target = self._target
         pool = self.get(str(target.node_pool))
         if pool is None:
@@ -67,6 +77,16 @@ class Pools:
             raise SpecError(
                 f"{target.cluster} has no node pool {target.node_pool}. It has: {names}."
             )
+        (self._check_gpus if target.gpu else self._check_slice)(pool)
+        if outside := [zone for zone in target.zones if zone not in pool.locations]:
+            raise SpecError(
+                f"{target.node_pool} has no nodes in {outside[0]}. Leave `zones` out, or choose "
+                f"from: {', '.join(pool.locations)}."
+            )
+        return pool
+
+    def _check_gpus(self, pool: Any) -> None:
+        target = self._target
         gpus = {gpu.accelerator_type: gpu.accelerator_count for gpu in pool.config.accelerators}
         if gpus.get(target.hardware.accelerator_type, 0) < target.count:
             has = ", ".join(f"{count} {kind}" for kind, count in gpus.items()) or "no GPU"
@@ -80,12 +100,19 @@ class Pools:
                     f"{target.node_pool} shares or partitions its GPUs, so a timing there is not "
                     f"that of a whole {target.gpu}. Name another pool."
                 )
-        if outside := [zone for zone in target.zones if zone not in pool.locations]:
+
+    def _check_slice(self, pool: Any) -> None:
+        target, shape = self._target, self._target.hardware
+        machine_type, topology = pool.config.machine_type, pool.placement_policy.tpu_topology
+        # A pool of single hosts need not state its topology.
+        topologies = [shape.topology, *[""] * (shape.workers == 1)]
+        if machine_type != shape.machine_type or topology not in topologies:
             raise SpecError(
-                f"{target.node_pool} has no nodes in {outside[0]}. Leave `zones` out, or choose "
-                f"from: {', '.join(pool.locations)}."
+                f"{target.node_pool} is {f'a {topology} slice ' if topology else 'made '}of "
+                f"{machine_type}, and this {target.tpu} is a {shape.topology} slice of "
+                f"{shape.machine_type}. Change `tpu`, `machine_type` or `topology`, or name "
+                "another pool."
             )
-        return pool
 
     def create(self, attempt: Attempt) -> None:
         request = {"parent": self._cluster, "node_pool": self._definition(attempt)}
@@ -132,19 +159,10 @@ class Pools:
     def _definition(self, attempt: Attempt) -> gke.NodePool:
         target, shape = self._target, self._target.hardware
         is_flex = attempt.capacity == "flex-start"
-        driver = {"gpu_driver_version": (target.driver or "latest").upper()}
         config = gke.NodeConfig(
             machine_type=shape.machine_type,
-            accelerators=[
-                gke.AcceleratorConfig(
-                    accelerator_type=shape.accelerator_type,
-                    accelerator_count=target.count,
-                    gpu_driver_installation_config=gke.GPUDriverInstallationConfig(driver),
-                )
-            ],
             image_type="COS_CONTAINERD",
-            # Newer machines refuse the default, pd-standard.
-            disk_type="pd-balanced",
+            disk_type=shape.disk_type,
             disk_size_gb=target.disk_size or DISK_SIZE,
             # With no scopes, a node cannot pull an image.
             oauth_scopes=["https://www.googleapis.com/auth/cloud-platform"],
@@ -154,6 +172,15 @@ class Pools:
             spot=attempt.capacity == "spot",
             reservation_affinity=self._reservation(attempt),
         )
+        if target.gpu:
+            driver = {"gpu_driver_version": (target.driver or "latest").upper()}
+            config.accelerators = [
+                gke.AcceleratorConfig(
+                    accelerator_type=shape.accelerator_type,
+                    accelerator_count=target.count,
+                    gpu_driver_installation_config=gke.GPUDriverInstallationConfig(driver),
+                )
+            ]
         if is_flex:
             config.flex_start = True
         if shape.local_ssds:
@@ -162,15 +189,18 @@ class Pools:
         # The pod acts as its Kubernetes account if the target names one, and else as the node.
         mode = "GKE_METADATA" if target.service_account else "GCE_METADATA"
         config.workload_metadata_config = gke.WorkloadMetadataConfig(mode=mode)
+        # A topology makes the pool one slice, which comes and goes whole. One host takes none.
+        placement = gke.NodePool.PlacementPolicy(type_="COMPACT", tpu_topology=shape.topology)
         return gke.NodePool(
             name=attempt.name,
             config=config,
+            placement_policy=placement if shape.workers > 1 else None,
             # The count is per zone, and the default is every zone of the cluster.
             locations=[attempt.zone],
-            initial_node_count=0 if is_flex else 1,
+            initial_node_count=0 if is_flex else shape.workers,
             # With nobody left to delete it, an idle pool still goes down to no nodes.
             autoscaling=gke.NodePoolAutoscaling(
-                enabled=True, min_node_count=0, max_node_count=1, location_policy="ANY"
+                enabled=True, min_node_count=0, max_node_count=shape.workers, location_policy="ANY"
             ),
             # Clusters on a release channel insist on both. Flex-start refuses repairs.
             management=gke.NodeManagement(auto_upgrade=True, auto_repair=not is_flex),

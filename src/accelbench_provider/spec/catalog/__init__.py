@@ -14,13 +14,19 @@ import yaml
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.base import Spec, inside
 from accelbench_provider.spec.catalog.entries import Gpu, TorchRelease, TpuGeneration
+from accelbench_provider.spec.catalog.instances import InstanceType
 from accelbench_provider.spec.names import choose, quoted
 from accelbench_provider.spec.values import parse_release
 from accelbench_provider.spec.yaml_text import LOADER, read_document
 
 SMOKE_MODEL = "mlp"
 
-_SECTIONS: dict[str, type[Spec]] = {"tpus": TpuGeneration, "gpus": Gpu, "releases": TorchRelease}
+_SECTIONS: dict[str, type[Spec]] = {
+    "tpus": TpuGeneration,
+    "gpus": Gpu,
+    "instances": InstanceType,
+    "releases": TorchRelease,
+}
 
 
 @functools.cache
@@ -83,7 +89,7 @@ class Catalog:
 
 def load(extension: object = None) -> Catalog:
     """The packaged catalog, with a user's file of the same form laid over it."""
-    data = _packaged("accelerators") | _packaged("releases")
+    data = _packaged("accelerators") | _packaged("instances") | _packaged("releases")
     if extension is None:
         return Catalog(data)
     if not isinstance(extension, str | os.PathLike):

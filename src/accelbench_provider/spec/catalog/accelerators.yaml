@@ -4,6 +4,7 @@ prices_as_of: 2026-09
 
 # A type such as v4-8 counts cores or chips, by generation. A slice of more than `single_host_chips`
 # has one worker VM for every four chips. The wrong runtime version boots, and shows no TPU.
+# On GKE a slice takes the topology that has its number of chips.
 tpus:
   v4:
     api_name: v4
@@ -13,6 +14,9 @@ tpus:
     runtime_version: tpu-ubuntu2204-base
     price: 3.22
     spot_price: 0.97
+    gke_accelerator_type: tpu-v4-podslice
+    gke_machines: {ct4p-hightpu-4t: 4}
+    topologies: [2x2x1, 2x2x2, 2x2x4, 2x4x4, 4x4x4, 4x4x8, 4x8x8, 8x8x8, 8x8x16, 8x16x16]
   v5e:
     api_name: v5litepod
     cores_per_chip: 1
@@ -21,6 +25,9 @@ tpus:
     runtime_version: v2-alpha-tpuv5-lite
     price: 1.20
     spot_price: 0.61
+    gke_accelerator_type: tpu-v5-lite-podslice
+    gke_machines: {ct5lp-hightpu-1t: 1, ct5lp-hightpu-4t: 4, ct5lp-hightpu-8t: 8}
+    topologies: [1x1, 2x2, 2x4, 4x4, 4x8, 8x8, 8x16, 16x16]
   v5p:
     api_name: v5p
     cores_per_chip: 2
@@ -29,6 +36,9 @@ tpus:
     runtime_version: v2-alpha-tpuv5
     price: 4.20
     spot_price: 2.42
+    gke_accelerator_type: tpu-v5p-slice
+    gke_machines: {ct5p-hightpu-4t: 4}
+    topologies: [2x2x1, 2x2x2, 2x2x4, 2x4x4, 4x4x4, 4x4x8, 4x8x8, 8x8x8, 8x8x16, 8x16x16]
   v6e:
     api_name: v6e
     cores_per_chip: 1
@@ -37,6 +47,10 @@ tpus:
     runtime_version: v2-alpha-tpuv6e
     price: 2.70
     spot_price: 1.40
+    gke_accelerator_type: tpu-v6e-slice
+    gke_machines: {ct6e-standard-1t: 1, ct6e-standard-4t: 4, ct6e-standard-8t: 8}
+    gke_disk_type: hyperdisk-balanced
+    topologies: [1x1, 2x2, 2x4, 4x4, 4x8, 8x8, 8x16, 16x16]
 
 # A machine's `price` is for the host, where the GPU's does not cover it. The default machine for a
 # count is the first that has it and at least `least_vcpus` for each GPU.
@@ -94,6 +108,12 @@ gpus:
       g2-standard-24: {gpus: [2], price: 0.88}
       g2-standard-48: {gpus: [4], price: 1.76}
       g2-standard-96: {gpus: [8], price: 3.52}
+  # Only on EC2, where the instance type has the price that counts.
+  A10G:
+    accelerator_type: nvidia-a10g
+    capability: 8.6
+    price: 1.01
+    machines: {}
   A100:
     aliases: [A100-40GB]
     accelerator_type: nvidia-tesla-a100

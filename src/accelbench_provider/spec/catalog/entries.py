@@ -10,6 +10,7 @@ from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.values import Count, Words
 
 Price = Annotated[float, Field(ge=0)]
+Topology = Annotated[str, Field(pattern=r"^[0-9]+(x[0-9]+)+$")]
 
 
 class TpuGeneration(Spec):
@@ -20,6 +21,11 @@ class TpuGeneration(Spec):
     runtime_version: str
     price: Price
     spot_price: Price | None = None
+    gke_accelerator_type: str | None = None
+    # The chips of each machine type.
+    gke_machines: dict[str, Count] = Field(default_factory=dict)
+    gke_disk_type: str = "pd-balanced"
+    topologies: tuple[Topology, ...] = ()
 
 
 class Machine(Spec):

@@ -1,4 +1,4 @@
-"""GPUs on a GKE cluster."""
+"""GPUs or a TPU slice on a GKE cluster."""
 
 from __future__ import annotations
 
@@ -10,19 +10,27 @@ from pydantic import Field, model_validator
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import catalog
-from accelbench_provider.spec.base import Spec, inside, validator
+from accelbench_provider.spec.base import validator
 from accelbench_provider.spec.catalog import Catalog
-from accelbench_provider.spec.catalog.entries import Gpu
-from accelbench_provider.spec.names import choose, quoted
+from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.spec.software import Build, cuda_build, parse_cuda
+from accelbench_provider.spec.software import Build, cuda_build, parse_cuda, tpu_build
+from accelbench_provider.spec.targets.gke_shapes import NodeShape, gpu_keys, gpus_of, tpu_keys
 from accelbench_provider.spec.targets.google import GoogleTarget, region_of
-from accelbench_provider.spec.values import Account, Cluster, Count, before, one_of, some_of
+from accelbench_provider.spec.values import (
+    Account,
+    Cluster,
+    Count,
+    Gigabytes,
+    before,
+    one_of,
+    some_of,
+)
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.wire.plan import XLA_BACKENDS, Device
-from accelbench_provider.wire.secret_references import KUBERNETES, split
+from accelbench_provider.wire.secret_references import KUBERNETES, SECRET_MANAGER, split
 
-GpuCapacity = Literal["on-demand", "spot", "reserved", "flex-start"]
+PoolCapacity = Literal["on-demand", "spot", "reserved", "flex-start"]
 Driver = Literal["default", "latest"]
 Endpoint = Literal["auto", "ip", "dns"]
 
@@ -30,12 +38,8 @@ AUTOPILOT = "autopilot"
 
 _OF_A_NEW_POOL = ("driver", "disk_size", "node_service_account")
 _ON_AUTOPILOT = ("driver", "disk_size")
-
-
-def _gigabytes(value: Any) -> int:
-    if found := re.fullmatch(r"(\d{1,5}) ?(g|gb|gi|gib)?", str(value).lower()):
-        return int(found[1])
-    raise SpecError(f"{quoted(value)} is not a size. Give whole gigabytes, such as 200 or 200GB.")
+_OF_A_GPU = ("count", "cuda", "driver")
+_OF_A_TPU_VM = ("runtime_version", "network", "subnetwork", "external_ips")
 
 
 def _object_name(value: Any) -> str:
@@ -47,34 +51,28 @@ def _object_name(value: Any) -> str:
     raise SpecError(f"{quoted(value)} is not a Kubernetes name: letters, digits and '-'.{hint}")
 
 
-Gigabytes = Annotated[int, Field(ge=1), before(_gigabytes)]
+Capacities = Annotated[tuple[PoolCapacity, ...], some_of(PoolCapacity, "capacity")]
 ObjectName = Annotated[str, before(_object_name)]
 
 
-class GpuShape(Spec):
-    accelerator_type: str
-    machine_type: str
-    local_ssds: int
-    only: tuple[str, ...]
-    price: float
-    spot_price: float | None = None
-
-
-class _Asked(Spec):
-    count: Count | None = None
-
-
 class GkePool(GoogleTarget):
-    """A Job on a node pool that is made for it, or with `node_pool` on one that exists."""
+    """A Job on a node pool that is made for it, or with `node_pool` on one that exists.
+
+    `GkePool(gpu="H100", count=8)`, or `GkePool(tpu="v5e-16")`.
+    """
 
     positional: ClassVar[str] = "gpu"
     place_keys: ClassVar[tuple[str, ...]] = ("project", "connection", "cluster", "namespace")
+    secret_keepers: ClassVar[tuple[str, ...]] = (SECRET_MANAGER, KUBERNETES)
 
-    gpu: str
+    gpu: str | None = None
+    tpu: str | None = None
+    # Of each host's chips. For a TPU it follows from the machine type.
     count: Count = 1
     machine_type: str | None = None
+    topology: str | None = None
     cluster: Cluster | None = None
-    capacity: Annotated[tuple[GpuCapacity, ...], some_of(GpuCapacity, "capacity")] = ("on-demand",)
+    capacity: Capacities = ("on-demand",)
     node_pool: ObjectName | None = None
     cuda: Annotated[str, before(parse_cuda)] | None = None
     driver: Annotated[Driver, one_of(Driver, "driver")] | None = None
@@ -87,7 +85,7 @@ class GkePool(GoogleTarget):
     node_service_account: Account | None = None
     endpoint: Annotated[Endpoint, one_of(Endpoint, "endpoint")] = "auto"
     # From the catalog. A plan carries it, because the triggerer cannot read a user's catalog.
-    shape: GpuShape | None = None
+    shape: NodeShape | None = None
     # From the workloads: the references that the Job hands to the runner.
     kubernetes_secrets: tuple[str, ...] | None = None
 
@@ -95,34 +93,30 @@ class GkePool(GoogleTarget):
     @classmethod
     @validator
     def _look_up(cls, fields: Any) -> Any:
-        if not isinstance(fields, Mapping) or fields.get("shape") or not fields.get("gpu"):
+        if not isinstance(fields, Mapping) or fields.get("shape"):
             return fields
-        known = catalog.load(fields.get("catalog"))
-        with inside("gpu"):
-            name, gpu = known.gpu(fields["gpu"])
-        asked = str(fields.get("machine_type")).lower()
-        others = [
-            other for other, entry in known.data["gpus"].items() if asked in entry["machines"]
-        ]
-        if others and name not in others:
-            message = f"{asked} has no {name}. Set gpu: {others[0]}, or leave machine_type out."
-            raise SpecError(message, ("machine_type",))
-        count = _Asked.parse({"count": fields.get("count")}).count
-        machine_type, count = _machine(name, gpu, fields.get("machine_type"), count)
-        machine = gpu.machines[machine_type]
-        shape = GpuShape(
-            accelerator_type=gpu.accelerator_type,
-            machine_type=machine_type,
-            local_ssds=machine.local_ssds,
-            only=machine.only,
-            price=round(count * gpu.price + machine.price, 2),
-            spot_price=gpu.spot_price and round(count * gpu.spot_price + machine.price, 2),
-        )
-        return {**fields, "gpu": name, "count": count, "shape": shape}
+        given = {key: value for key, value in fields.items() if value is not None}
+        if "gpu" in given and "tpu" in given:
+            raise SpecError("a pool has `gpu` or `tpu`, not both. Make two targets.", ("tpu",))
+        if "gpu" not in given and "tpu" not in given:
+            return fields
+        known, machine_type = catalog.load(given.get("catalog")), given.get("machine_type")
+        if "gpu" in given:
+            if "topology" in given:
+                raise SpecError("topology is for a TPU. Remove it.", ("topology",))
+            return {**fields, **gpu_keys(known, given["gpu"], machine_type, given.get("count"))}
+        for key in given:
+            if key in _OF_A_GPU:
+                raise SpecError(f"{key} is for a GPU, and `tpu` says it all. Remove it.", (key,))
+            if key in _OF_A_TPU_VM:
+                raise SpecError(f"{key} is for a TPU VM. Remove it, or remove `cluster`.", (key,))
+        return {**fields, **tpu_keys(known, given["tpu"], machine_type, given.get("topology"))}
 
     @model_validator(mode="after")
     @validator
     def _check(self) -> GkePool:
+        if self.shape is None:
+            raise SpecError("the key 'gpu' is missing. Add it, or `tpu`.", ("gpu",))
         self._check_reservation()
         if "reserved" in self.capacity and not self.reservation:
             raise SpecError("reserved capacity needs its `reservation`. Name it.", ("capacity",))
@@ -149,17 +143,22 @@ class GkePool(GoogleTarget):
         return self
 
     @property
-    def hardware(self) -> GpuShape:
+    def hardware(self) -> NodeShape:
         assert self.shape is not None
         return self.shape
 
     @property
     def default_name(self) -> str:
-        return f"{self.gpu.lower()}-x{self.count}"
+        return f"{self.gpu.lower()}-x{self.count}" if self.gpu else f"tpu-{self.tpu}"
+
+    @property
+    def accelerator(self) -> str:
+        """As the target names it."""
+        return str(self.gpu or self.tpu)
 
     @property
     def device(self) -> Device:
-        return "cuda"
+        return "cuda" if self.gpu else "tpu"
 
     @property
     def hourly_price(self) -> float:
@@ -176,13 +175,37 @@ class GkePool(GoogleTarget):
     def chips_per_host(self) -> int:
         return self.count
 
+    @property
+    def hosts(self) -> int:
+        return self.hardware.workers
+
+    @property
+    def machine(self) -> str:
+        return self.tpu or self.hardware.machine_type
+
+    def _keys_for(self, machine: str) -> dict[str, object]:
+        if self.node_pool and not (self.tpu and self.node_pool == AUTOPILOT):
+            message = f"node_pool: {self.node_pool} decides the machine. Remove `machine_types`."
+            raise SpecError(message)
+        if self.gpu is None:
+            return {"tpu": machine, **dict.fromkeys(["count", "machine_type", "topology", "shape"])}
+        machine = machine.lower()
+        gpu, count = gpus_of(catalog.load(self.catalog), machine, self.gpu, self.count)
+        return {"gpu": gpu, "count": count, "machine_type": machine, "shape": None}
+
     def describe(self) -> dict[str, str | None]:
-        host = f"the pool {self.node_pool}" if self.node_pool else self.hardware.machine_type
-        machine = f"{self.count} {self.gpu} on {host}"
-        facts = {"machine": machine, "cluster": self.cluster, **super().describe()}
-        if self.node_pool:
+        shape = self.hardware
+        host = f"the pool {self.node_pool}" if self.node_pool else shape.machine_type
+        facts = super().describe()
+        if self.gpu:
+            machine = f"{self.count} {self.gpu} on {host}"
+        else:
+            nodes = host if self.node_pool else f"{shape.workers} {host}"
+            machine = f"{self.tpu}: {shape.topology} chips on {nodes}"
+        if self.gpu and self.node_pool:
             facts["price"] = f"{facts['price']}, for these GPUs alone. A larger node costs more"
-        return facts
+        where = ", ".join(self.zones) or f"any zone of the cluster that has the {self.accelerator}"
+        return {"machine": machine, "cluster": self.cluster, **facts, "where": where}
 
     def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> GoogleTarget:
         cluster = self.cluster or settings.require("cluster")
@@ -195,36 +218,7 @@ class GkePool(GoogleTarget):
         )
 
     def _build(self, known: Catalog, release: str | None, workloads: Sequence[Workload]) -> Build:
+        if self.gpu is None:
+            return tpu_build(known, release)
         xla = any(b in XLA_BACKENDS for workload in workloads for b in workload.named_backends)
         return cuda_build(known, release, self.gpu, self.cuda, xla)
-
-
-def _machine(name: str, gpu: Gpu, asked: Any, count: int | None) -> tuple[str, int]:
-    """A machine type and a count of GPUs that go together, from either, both or neither."""
-
-    def vcpus(machine_type: str) -> int:
-        size = machine_type.rpartition("-")[2]
-        return int(size) if size.isdigit() else 0
-
-    def default_for(count: int) -> str | None:
-        fitting = [type_ for type_, machine in gpu.machines.items() if count in machine.gpus]
-        roomy = [type_ for type_ in fitting if vcpus(type_) >= gpu.least_vcpus * count]
-        return next(iter(roomy or fitting), None)
-
-    if asked is None:
-        counts = sorted({valid for machine in gpu.machines.values() for valid in machine.gpus})
-        count = count or min(counts, default=1)
-        if machine_type := default_for(count):
-            return machine_type, count
-        message = f"no machine has {count} {name}. Set count to one of {quoted(counts)}."
-        raise SpecError(message, ("count",))
-    with inside("machine_type"):
-        machine_type = choose(asked, gpu.machines, f"machine type for the {name}:")
-    counts = list(gpu.machines[machine_type].gpus)
-    if count is None or count in counts:
-        return machine_type, count or counts[0]
-    other = f"Use {default_for(count)}, or set" if default_for(count) else "Set"
-    has = " or ".join(map(str, counts))
-    raise SpecError(
-        f"{machine_type} has {has} {name}, not {count}. {other} count: {counts[0]}.", ("count",)
-    )

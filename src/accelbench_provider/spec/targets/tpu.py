@@ -24,6 +24,8 @@ TpuCapacity = Literal["on-demand", "spot", "preemptible", "reserved"]
 
 CHIPS_PER_WORKER = 4
 
+_OF_A_POOL = {"node_pool", "namespace", "topology", "machine_type", "node_service_account"}
+
 
 class TpuShape(Spec):
     accelerator_type: str
@@ -57,10 +59,13 @@ class TpuVm(GoogleTarget):
         if not isinstance(fields, Mapping) or fields.get("shape") or not fields.get("tpu"):
             return fields
         if "cluster" in fields:
-            raise SpecError("a TPU is rented as a VM, not on a cluster. Remove it.", ("cluster",))
+            message = "a TPU VM is on no cluster. Remove it, or use GkePool(tpu=..., cluster=...)."
+            raise SpecError(message, ("cluster",))
+        for key in fields.keys() & _OF_A_POOL:
+            raise SpecError(f"{key} is for a TPU on GKE. Add `cluster`, or remove it.", (key,))
         known = catalog.load(fields.get("catalog"))
         with inside("tpu"):
-            name, shape = _shape(known, str(fields["tpu"]).strip().lower())
+            name, shape = tpu_shape(known, fields["tpu"])
         runtime = fields.get("runtime_version")
         others = {tpu.runtime_version for tpu in known.tpus().values()} - {shape.runtime_version}
         if isinstance(runtime, str) and runtime in others:
@@ -105,6 +110,20 @@ class TpuVm(GoogleTarget):
     def chips_per_host(self) -> int:
         return self.hardware.chips // self.hardware.workers
 
+    @property
+    def hosts(self) -> int:
+        return self.hardware.workers
+
+    @property
+    def machine(self) -> str:
+        return self.tpu
+
+    def _keys_for(self, machine: str) -> dict[str, object]:
+        # A runtime belongs to its generation.
+        generation = tpu_shape(catalog.load(self.catalog), machine)[0].rpartition("-")[0]
+        runtime = self.runtime_version if self.tpu.startswith(f"{generation}-") else None
+        return {"tpu": machine, "runtime_version": runtime, "shape": None}
+
     def describe(self) -> dict[str, str | None]:
         shape = self.hardware
         chips = f"{shape.chips} chip" + "s" * (shape.chips > 1)
@@ -119,8 +138,8 @@ class TpuVm(GoogleTarget):
         return tpu_build(known, release)
 
 
-def _shape(known: Catalog, text: str) -> tuple[str, TpuShape]:
-    generations = known.tpus()
+def tpu_shape(known: Catalog, spelling: object) -> tuple[str, TpuShape]:
+    generations, text = known.tpus(), str(spelling).strip().lower()
     found = re.fullmatch(r"(\w+)-(\d{1,6})", text)
     for name, generation in generations.items():
         if not found or found[1] not in (name.lower(), generation.api_name):

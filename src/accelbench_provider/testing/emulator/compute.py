@@ -1,4 +1,4 @@
-"""What Compute Engine tells about a project: its GPUs by zone, its subnets and its account."""
+"""What Compute Engine tells about a project: its chips by zone, its subnets and its account."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from accelbench_provider.testing.emulator.core.refusals import Code, Refusal
-from accelbench_provider.testing.emulator.gke.shapes import ACCELERATORS
+from accelbench_provider.testing.emulator.gke.shapes import ACCELERATORS, exists
+from accelbench_provider.testing.emulator.kube.tpus import MACHINES
 from accelbench_provider.testing.emulator.web.routes import (
     Request,
     Response,
@@ -35,6 +36,8 @@ class Compute:
 
     #: The accelerator types of a zone. A zone that is not here has them all.
     gpus: dict[str, set[str]] = field(default_factory=dict)
+    #: The TPU machine types of a zone, likewise.
+    tpus: dict[str, set[str]] = field(default_factory=dict)
     #: By region and name.
     subnets: dict[tuple[str, str], Subnet] = field(default_factory=dict)
     #: Whether every region has the subnet `default`, as in a new project.
@@ -59,6 +62,15 @@ def service(world: World) -> Service:
                 raise _not_found(name)
             return json_response({"kind": "compute#acceleratorType", "name": kind})
 
+    def get_machine_type(request: Request, project: str, zone: str, kind: str) -> Response:
+        name = f"projects/{project}/zones/{zone}/machineTypes/{kind}"
+        with call("machineTypes", name, zone):
+            if not exists(kind) or (
+                kind in MACHINES and kind not in state.tpus.get(zone, MACHINES)
+            ):
+                raise _not_found(name)
+            return json_response({"kind": "compute#machineType", "name": kind})
+
     def get_subnetwork(request: Request, project: str, region: str, subnet: str) -> Response:
         name = f"projects/{project}/regions/{region}/subnetworks/{subnet}"
         with call("subnetworks", name):
@@ -80,6 +92,7 @@ def service(world: World) -> Service:
         [
             ("GET", _PROJECT, get_project),
             ("GET", f"{_PROJECT}/zones/([^/]+)/acceleratorTypes/([^/]+)", get_accelerator_type),
+            ("GET", f"{_PROJECT}/zones/([^/]+)/machineTypes/([^/]+)", get_machine_type),
             ("GET", f"{_PROJECT}/regions/([^/]+)/subnetworks/([^/]+)", get_subnetwork),
         ],
         world.tokens,

@@ -25,9 +25,9 @@ _PAGE = 10
 _ZONAL, _REGIONAL = "1/{project}/{zone}", "1/{project}/{region}"
 _TPUS = ("v4s-pod", "v5s-litepod", "v5s-litepod-serving", "v5p", "v6e")
 _GPUS = [f"nvidia_{gpu}_gpus" for gpu in ("t4", "v100", "l4", "a100", "a100_80gb")]
-_COMPUTE = [*_GPUS, "cpus"]
+_COMPUTE = [*_GPUS, "cpus", "tpu_podslice_v4", "tpu_lite_podslice_v5", "tpu_v5p"]
 
-# The units of each metric's limits. H100s on demand have no metric of their own.
+# The units of each metric's limits. H100s and v6e on demand have no metric of their own.
 _METRICS = {
     **{
         f"tpu.googleapis.com/tpu-{tpu}{tier}": (_REGIONAL, _ZONAL)
@@ -37,9 +37,10 @@ _METRICS = {
     **{f"compute.googleapis.com/{name}": (_REGIONAL, _ZONAL) for name in _COMPUTE},
     **{
         f"compute.googleapis.com/preemptible_{name}": (_REGIONAL, _ZONAL)
-        for name in (*_COMPUTE, "nvidia_h100_gpus")
+        for name in (*_COMPUTE, "nvidia_h100_gpus", "tpu_v6e")
     },
     "compute.googleapis.com/gpus_per_gpu_family": ("1/{project}/{region}/{gpu_family}",),
+    "compute.googleapis.com/tpus_per_tpu_family": ("1/{project}/{region}/{tpu_family}",),
     "compute.googleapis.com/gpus_all_regions": ("1/{project}",),
 }
 
@@ -53,7 +54,7 @@ class ServiceUsage:
     overrides: dict[tuple[str, frozenset[tuple[str, str]]], int] = field(default_factory=dict)
 
     def set_quota(self, metric: str, limit: int, **dimensions: str) -> None:
-        """`dimensions` are `zone`, `region` and `gpu_family`. -1 is no limit."""
+        """`dimensions` are `zone`, `region`, `gpu_family` and `tpu_family`. -1 is no limit."""
         self.overrides[metric, frozenset(dimensions.items())] = limit
 
     def describe(self, metric: str) -> Json:

@@ -43,8 +43,8 @@ class World:
         self.executor = executor
         self.storage = Storage(context)
         self.registry = Registry(context)
-        self._site = Site(context, executor, self.registry.pull, self.machine_environment)
-        self.tpu = Tpu(self._site)
+        self.site = Site(context, executor, self.registry.pull, self.machine_environment)
+        self.tpu = Tpu(self.site)
         self.gke = Gke(context)
         self.compute = Compute()
         self.service_usage = ServiceUsage()
@@ -103,20 +103,22 @@ class World:
         cluster: str,
         name: str,
         *,
-        accelerator_type: str,
-        count: int,
+        accelerator_type: str = "",
+        count: int = 0,
         machine_type: str,
+        topology: str = "",
         nodes: int = 1,
         autoscaling: bool = False,
         spot: bool = False,
     ) -> None:
         """A pool that the team already has, in the cluster's first zone, with `count` GPUs a node.
 
-        It has `nodes` nodes, or with `autoscaling` from none up to that many.
+        It has `nodes` nodes, or with `autoscaling` from none up to that many. With a
+        `topology`, they are the hosts of one TPU slice.
         """
         with self.context.changing():
             found = self._cluster(project, location, cluster)
-            pool = working_pool(name, machine_type, accelerator_type, count, spot=spot)
+            pool = working_pool(name, machine_type, accelerator_type, count, topology, spot=spot)
             pool.locations = found.zones[:1]
             if autoscaling:
                 pool.autoscaling = container_v1.NodePoolAutoscaling(
@@ -187,7 +189,7 @@ class World:
         return {}
 
     def _control_plane(self) -> ControlPlane:
-        return ControlPlane(self._site)
+        return ControlPlane(self.site)
 
     def _cluster(self, project: str, location: str, name: str) -> Cluster:
         full = _cluster_name(project, location, name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from google.cloud import container_v1
@@ -11,7 +11,7 @@ from google.cloud import container_v1
 from accelbench_provider.testing.emulator.core.context import Context, Json
 from accelbench_provider.testing.emulator.gke import rules, shapes
 from accelbench_provider.testing.emulator.gke.pools import GKE, ZONE, Pool
-from accelbench_provider.testing.emulator.kube import scheduling
+from accelbench_provider.testing.emulator.kube import scheduling, tpus
 from accelbench_provider.testing.emulator.kube.protocol import ClusterNode, Kubernetes
 from accelbench_provider.testing.emulator.kube.state import ControlPlane
 
@@ -29,9 +29,14 @@ _AUTOPILOT_LABELS = (
 
 
 def working_pool(
-    name: str, machine_type: str, accelerator_type: str = "", count: int = 0, **config: Any
+    name: str,
+    machine_type: str,
+    accelerator_type: str = "",
+    count: int = 0,
+    topology: str = "",
+    **config: Any,
 ) -> container_v1.NodePool:
-    """A pool with the scopes, disk and driver that its pods need."""
+    """A pool with the scopes, disk and driver that its pods need. `topology` makes it a slice."""
     accelerator = {
         "accelerator_type": accelerator_type,
         "accelerator_count": count,
@@ -39,11 +44,12 @@ def working_pool(
     }
     config.update(
         machine_type=machine_type,
-        disk_type="pd-balanced",
+        disk_type="hyperdisk-balanced" if machine_type.startswith("ct6e-") else "pd-balanced",
         oauth_scopes=["https://www.googleapis.com/auth/cloud-platform"],
         accelerators=[accelerator] if accelerator_type else [],
     )
-    return container_v1.NodePool(name=name, config=config)
+    placement = {"type_": "COMPACT", "tpu_topology": topology} if topology else None
+    return container_v1.NodePool(name=name, config=config, placement_policy=placement)
 
 
 class Cluster:
@@ -143,26 +149,32 @@ class Cluster:
             return False
         live = (pod for pod in self.kubernetes.pods() if not scheduling.has_ended(pod))
         hosts = {pod["spec"].get("nodeName") for pod in live}
-        return None not in hosts and all(hosts >= pool.nodes.keys() for pool in self._scaled())
+        return None not in hosts and not self._idle(hosts)
+
+    def _idle(self, busy: Collection[str]) -> list[tuple[Pool, ClusterNode]]:
+        return [
+            (pool, node)
+            for pool in self._scaled()
+            for node in pool.nodes.values()
+            if not any(fellow.name in busy for fellow in pool.fellows(node))
+        ]
 
     def _scan(self) -> None:
         self._scan_due = False
         pods = self.kubernetes.pods()
-        used = scheduling.gpus_in_use(pods)
+        used = scheduling.chips_in_use(pods)
         for pod in pods:
             if pod["spec"].get("nodeName") or scheduling.has_ended(pod):
                 continue
             if node := self._room_for(pod, used) or self._scale_up(pod):
-                used[node.name] += scheduling.gpus_wanted(pod)
-        now, scaled = self._context.now, self._scaled()
-        idle = [
-            (pool, node) for pool, node in self.nodes() if pool in scaled and node.name not in used
-        ]
+                used[node.name] += scheduling.chips_wanted(pod)
+        now, idle = self._context.now, self._idle(used)
         self._idle_since = {node.name: self._idle_since.get(node.name, now) for _, node in idle}
         for pool, node in idle:
             overdue = now - self._idle_since[node.name] >= _IDLE_DELAYS * self._context.backoff(0)
             if overdue and pool.can_shrink(node.zone):
-                pool.remove_node(node)
+                for fellow in pool.fellows(node):
+                    pool.remove_node(fellow)
 
     def _room_for(self, pod: Json, used: dict[str, int]) -> ClusterNode | None:
         nodes = (node for _, node in self.nodes())
@@ -190,7 +202,7 @@ class Cluster:
             )
             shortage = pool.shortage(zone)
             if not shortage:
-                return pool.add_node(zone)
+                return pool.grow(zone)
             cause = "out of resources" if shortage.code == "GCE_STOCKOUT" else "quota exceeded"
             message = (
                 f"Node scale up in zones {zone} associated with this pod failed: GCE {cause}. "
@@ -204,6 +216,10 @@ class Cluster:
         selects, count = pod["spec"].get("nodeSelector", {}), scheduling.gpus_wanted(pod)
         accelerator = selects.get(f"{GKE}accelerator", "") if count else ""
         machine = shapes.smallest_machine(accelerator, count) if count else "e2-standard-4"
+        hosts = 1
+        if chips := tpus.tpus_wanted(pod):
+            machine = tpus.machine_for(selects, chips)
+            hosts = tpus.hosts_in(machine, selects[tpus.TOPOLOGY]) if machine else 0
         if machine is None:
             return []
         message = working_pool(
@@ -211,16 +227,20 @@ class Cluster:
             machine,
             accelerator,
             count,
+            selects[tpus.TOPOLOGY] if hosts > 1 else "",
             spot=selects.get(f"{GKE}spot") == "true",
             flex_start=selects.get(f"{GKE}flex-start") == "true",
             labels={key: value for key, value in selects.items() if key in _AUTOPILOT_LABELS},
         )
-        key = f"{count} {sorted(item for item in selects.items() if item[0] != ZONE)}"
+        key = f"{machine} {count} {sorted(item for item in selects.items() if item[0] != ZONE)}"
+        if hosts > 1:
+            # Each slice is a pool of its own.
+            key += pod["metadata"]["labels"]["job-name"]
         if key not in self._hidden:
             message.name = f"nap-{machine}-{len(self._hidden)}"
             message.locations = self.zones
             message.autoscaling = container_v1.NodePoolAutoscaling(
-                enabled=True, max_node_count=1000
+                enabled=True, total_max_node_count=hosts if hosts > 1 else 1000
             )
             self._hidden[key] = self.pool(message)
             self._hidden[key].set_status("RUNNING")

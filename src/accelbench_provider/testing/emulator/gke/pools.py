@@ -8,6 +8,7 @@ from google.cloud import container_v1
 
 from accelbench_provider.testing.emulator.core.context import Context
 from accelbench_provider.testing.emulator.gke.rules import installs_driver
+from accelbench_provider.testing.emulator.kube import tpus
 from accelbench_provider.testing.emulator.kube.protocol import ClusterNode, Kubernetes
 from accelbench_provider.testing.emulator.kube.rules import GPU
 
@@ -45,6 +46,8 @@ class Pool:
         self.status = ""
         # A pool with queued provisioning grows only for a ProvisioningRequest.
         self.scales = message.autoscaling.enabled and not message.queued_provisioning.enabled
+        #: The VMs of a multi-host TPU slice come and go together.
+        self.is_atomic = bool(message.placement_policy.tpu_topology)
         self._context = context
         self._kubernetes = kubernetes
         mode, modes = (
@@ -92,10 +95,12 @@ class Pool:
             0 if faults.zero_quota.strike(*where) else 8 if faults.quota.strike(*where) else None
         )
         if limit is not None:
+            chips = "TPU" if self.message.config.machine_type in tpus.MACHINES else "GPU"
             return Shortage(
                 "GCE_QUOTA_EXCEEDED",
-                "[GCE_QUOTA_EXCEEDED]: Instance creation failed: Quota 'GPUS_PER_GPU_FAMILY' "
-                f"exceeded. Limit: {limit}.0 in region {zone.rpartition('-')[0]}.",
+                "[GCE_QUOTA_EXCEEDED]: Instance creation failed: "
+                f"Quota '{chips}S_PER_{chips}_FAMILY' exceeded. Limit: {limit}.0 "
+                f"in region {zone.rpartition('-')[0]}.",
             )
         if faults.stockout.strike(*where):
             return Shortage(
@@ -104,6 +109,19 @@ class Pool:
                 f"'{zone}' does not have enough resources available to fulfill the request.",
             )
         return None
+
+    def grow(self, zone: str) -> ClusterNode:
+        """By one node, or by the whole of a slice. Returns the first."""
+        machine, policy = self.message.config.machine_type, self.message.placement_policy
+        count = tpus.hosts_in(machine, policy.tpu_topology) if self.is_atomic else 1
+        first, *_ = [self.add_node(zone) for _ in range(count)]
+        return first
+
+    def fellows(self, node: ClusterNode) -> list[ClusterNode]:
+        """The nodes that go if this one does, itself among them. None if it has gone."""
+        if node.name not in self.nodes:
+            return []
+        return list(self.nodes.values()) if self.is_atomic else [node]
 
     def add_node(self, zone: str) -> ClusterNode:
         node = self.template(zone, f"gke-{self.message.name}-{self._context.serial():04x}")
@@ -119,8 +137,9 @@ class Pool:
         self._kubernetes.remove_node(node.name, preempted=preempted)
 
     def preempt(self, node: ClusterNode) -> None:
-        self.remove_node(node, preempted=True)
-        self._context.soon(lambda: self._replace(node.zone))
+        for lost in self.fellows(node):
+            self.remove_node(lost, preempted=True)
+            self._context.soon(lambda: self._replace(node.zone))
 
     def template(self, zone: str, name: str = "") -> ClusterNode:
         config = self.message.config
@@ -146,6 +165,13 @@ class Pool:
         for accelerator in config.accelerators:
             labels[f"{GKE}accelerator"] = accelerator.accelerator_type
             taints.append({"key": GPU, "value": "present", "effect": "NoSchedule"})
+        chips = 0
+        if config.machine_type in tpus.MACHINES:
+            labels[tpus.ACCELERATOR], own = tpus.MACHINES[config.machine_type]
+            labels[tpus.TOPOLOGY] = self.message.placement_policy.tpu_topology or own
+            taints.append({"key": tpus.TPU, "value": "present", "effect": "NoSchedule"})
+            chips = tpus.chips_in(own)
+        by_default = self._context.faults.readings.driver_by_default
         scopes = {
             scope.removeprefix("https://www.googleapis.com/auth/") for scope in config.oauth_scopes
         }
@@ -155,7 +181,8 @@ class Pool:
             labels=labels,
             taints=taints,
             gpus=sum(accelerator.accelerator_count for accelerator in config.accelerators),
-            has_driver=installs_driver(config, self._context.faults.readings.driver_by_default),
+            tpus=chips,
+            has_driver=bool(chips) or installs_driver(config, by_default),
             may_pull=bool(scopes & _READS),
             may_write=self._pods_have_own_identity or bool(scopes & _WRITES),
         )

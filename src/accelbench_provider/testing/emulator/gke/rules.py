@@ -10,6 +10,7 @@ from google.cloud import container_v1
 from accelbench_provider.testing.emulator.core.labels import label_problem
 from accelbench_provider.testing.emulator.core.refusals import require
 from accelbench_provider.testing.emulator.gke import shapes
+from accelbench_provider.testing.emulator.kube import tpus
 from accelbench_provider.testing.emulator.kube.rules import label_problems
 
 _Reservation = container_v1.ReservationAffinity.Type
@@ -35,6 +36,7 @@ def completed(asked: container_v1.NodePool, zones: Sequence[str]) -> container_v
     _check_identity(pool, zones[0].rpartition("-")[0])
     _check_machine(config)
     _check_size(pool)
+    _check_slice(pool)
     _check_capacity(pool)
     return pool
 
@@ -96,8 +98,7 @@ def _check_machine(config: container_v1.NodeConfig) -> None:
         f'Invalid disk type "{disk}".',
     )
     require(
-        not (disk == "pd-standard" and machine.startswith(("g2-", "a3-")))
-        and (disk != "hyperdisk-balanced" or machine.startswith(("a3-", "c3"))),
+        disk in shapes.disk_types(machine),
         f"{disk} disk type cannot be used by {machine} machine type.",
     )
     require(config.disk_size_gb >= 10, "The disk size must be at least 10 GB.")
@@ -124,6 +125,27 @@ def _check_size(pool: container_v1.NodePool) -> None:
         0 <= least <= most and most > 0,
         "The maximum node count of autoscaling must be at least 1, and at least the minimum.",
     )
+
+
+def _check_slice(pool: container_v1.NodePool) -> None:
+    machine, policy, scaling = pool.config.machine_type, pool.placement_policy, pool.autoscaling
+    if not (topology := policy.tpu_topology):
+        return
+    require(machine in tpus.MACHINES, f"A TPU topology cannot be used with {machine}.")
+    hosts = tpus.hosts_in(machine, topology)
+    require(hosts, f'TPU topology "{topology}" is not valid for machine type "{machine}".')
+    require(hosts > 1, "A TPU topology must not be set for a single-host node pool.")
+    require(
+        policy.type_ == container_v1.NodePool.PlacementPolicy.Type.COMPACT,
+        "A TPU topology needs a compact placement policy.",
+    )
+    require(len(pool.locations) == 1, "A multi-host TPU slice must be in exactly one zone.")
+    size = f"The topology {topology} has {hosts} nodes"
+    require(pool.initial_node_count in (0, hosts), f"{size}: the node count must be that, or 0.")
+    if scaling.enabled:
+        least = scaling.min_node_count or scaling.total_min_node_count
+        most = scaling.max_node_count or scaling.total_max_node_count
+        require(least in (0, hosts) and most == hosts, f"{size}, and scales only to that or to 0.")
 
 
 def _check_capacity(pool: container_v1.NodePool) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from accelbench_provider.testing.emulator.kube import tpus
+
 #: Machine types that come with their GPUs: the accelerator type and count.
 BUILT_IN = {
     **{f"g2-standard-{cpus}": ("nvidia-l4", 1) for cpus in (4, 8, 12, 16, 32)},
@@ -35,8 +37,21 @@ def n1_cpus(machine_type: str) -> int | None:
 def exists(machine_type: str) -> bool:
     general = r"e2-(micro|small|medium)|(e2|n2d?|c2d?|c3d?)-(standard|highmem|highcpu)-[0-9]+"
     return bool(
-        machine_type in BUILT_IN or n1_cpus(machine_type) or re.fullmatch(general, machine_type)
+        machine_type in BUILT_IN
+        or machine_type in tpus.MACHINES
+        or n1_cpus(machine_type)
+        or re.fullmatch(general, machine_type)
     )
+
+
+def disk_types(machine_type: str) -> tuple[str, ...]:
+    if machine_type.startswith("ct6e-"):
+        return ("hyperdisk-balanced",)
+    if machine_type.startswith(("ct5lp-", "ct5p-")):
+        return ("pd-balanced",)
+    standard = () if machine_type.startswith(("g2-", "a3-")) else ("pd-standard",)
+    hyperdisk = ("hyperdisk-balanced",) if machine_type.startswith(("a3-", "c3")) else ()
+    return (*standard, "pd-balanced", "pd-ssd", *hyperdisk)
 
 
 def local_ssds(machine_type: str) -> int | None:

@@ -12,7 +12,7 @@ from accelbench_provider.testing.emulator.gke import rules
 from accelbench_provider.testing.emulator.gke.cluster import Cluster
 from accelbench_provider.testing.emulator.gke.pools import Pool, Shortage
 from accelbench_provider.testing.emulator.kube.protocol import ClusterNode
-from accelbench_provider.testing.emulator.kube.scheduling import gpus_in_use
+from accelbench_provider.testing.emulator.kube.scheduling import chips_in_use
 
 Operation = container_v1.Operation
 
@@ -103,7 +103,7 @@ class Gke:
         """The nodes that a name, full or short, of a node, a pool or a Job stands for."""
         found = []
         for cluster in self.clusters.values():
-            hosts = gpus_in_use(
+            hosts = chips_in_use(
                 pod
                 for pod in cluster.kubernetes.pods()
                 if name in _job_names(cluster, pod["metadata"])
@@ -198,7 +198,7 @@ class Gke:
     def _remove(self, cluster: Cluster, pool: Pool, drained: set[str], deadline: float) -> None:
         """The pool goes when its evicted pods have ended, or after an hour."""
         context = self._context
-        if context.now < deadline and drained & set(gpus_in_use(cluster.kubernetes.pods())):
+        if context.now < deadline and drained & set(chips_in_use(cluster.kubernetes.pods())):
             retry = context.now + context.backoff(0)
             context.at(retry, lambda: self._remove(cluster, pool, drained, deadline))
             return

@@ -37,6 +37,9 @@ def service(plane: ControlPlane, tokens: Tokens) -> Service:
         dry_run = bool(request.query("dryRun"))
         return json_response(plane.create_job(namespace, request.json(), dry_run=dry_run), 201)
 
+    def create_service(request: Request, namespace: str) -> Response:
+        return json_response(plane.create_service(namespace, request.json()), 201)
+
     def delete(request: Request, namespace: str, name: str) -> Response:
         # The server reads the options from the query only if there is no body.
         options = (
@@ -79,6 +82,7 @@ def service(plane: ControlPlane, tokens: Tokens) -> Service:
         ("GET", f"{_POD}(?:/status)?", _plain(plane.get_pod)),
         ("GET", f"{_POD}/log", log),
         ("DELETE", _POD, _plain(plane.delete_pod)),
+        ("POST", f"/api/v1{_IN}/services", create_service),
         ("GET", f"/api/v1{_IN}", _plain(plane.get_namespace)),
         ("GET", f"/api/v1{_IN}/serviceaccounts/([^/]+)", _plain(plane.get_service_account)),
         ("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 
 from accelbench_provider.testing.emulator.core.context import Json
+from accelbench_provider.testing.emulator.kube import tpus
 from accelbench_provider.testing.emulator.kube.objects import Objects, key_of
 from accelbench_provider.testing.emulator.kube.pods import Pod
 from accelbench_provider.testing.emulator.kube.rules import GPU
@@ -202,12 +203,14 @@ class Job:
         if index:
             metadata["labels"][_INDEX] = metadata.setdefault("annotations", {})[_INDEX] = index
             spec["hostname"] = stem
-            variable = {"name": "JOB_COMPLETION_INDEX", "value": index}
-            spec["containers"][0].setdefault("env", []).append(variable)
-        if gpus_wanted(body):
-            # GKE runs the ExtendedResourceToleration admission plugin.
-            toleration = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
-            spec.setdefault("tolerations", []).append(toleration)
+            added = {"JOB_COMPLETION_INDEX": index, **tpus.peer_variables(self.body, index)}
+            variables = spec["containers"][0].setdefault("env", [])
+            variables += [{"name": name, "value": value} for name, value in added.items()]
+        for chips, wanted in ((GPU, gpus_wanted), (tpus.TPU, tpus.tpus_wanted)):
+            if wanted(body):
+                # GKE runs the ExtendedResourceToleration admission plugin.
+                toleration = {"key": chips, "operator": "Exists", "effect": "NoSchedule"}
+                spec.setdefault("tolerations", []).append(toleration)
         self._record("Normal", "SuccessfulCreate", f"Created pod: {metadata['name']}")
         return Pod(self._objects, body)
 

@@ -10,7 +10,7 @@ from accelbench_provider.testing.emulator.core.context import Json, stamp
 from accelbench_provider.testing.emulator.core.executor import Container, Image, Running
 from accelbench_provider.testing.emulator.core.faults import Rule
 from accelbench_provider.testing.emulator.core.refusals import Code, Refusal
-from accelbench_provider.testing.emulator.kube import scheduling
+from accelbench_provider.testing.emulator.kube import scheduling, tpus
 from accelbench_provider.testing.emulator.kube.objects import Objects, key_of
 from accelbench_provider.testing.emulator.kube.protocol import ClusterNode
 from accelbench_provider.testing.emulator.kube.rules import GPU
@@ -51,14 +51,14 @@ class Pod:
         return str(self.body["spec"].get("nodeName", ""))
 
     def schedule(self, used: Counter[str]) -> None:
-        obstacles = []
+        obstacles, chips = [], tpus.TPU if tpus.tpus_wanted(self.body) else GPU
         for node in self._objects.nodes.values():
             obstacle = scheduling.obstacle(self.body, node, used[node.name])
             if not obstacle and not self._is_held(node):
-                used[node.name] += scheduling.gpus_wanted(self.body)
+                used[node.name] += scheduling.chips_wanted(self.body)
                 self._bind(node)
                 return
-            obstacles.append(obstacle or f"Insufficient {GPU}")
+            obstacles.append(obstacle or f"Insufficient {chips}")
         if (verdict := scheduling.verdict(obstacles)) != self._verdict:
             self._verdict = verdict
             self._objects.set_condition(
@@ -150,12 +150,14 @@ class Pod:
         except Refusal as refusal:
             self._wait_to_retry(node, "CreateContainerConfigError", refusal.message)
             return
+        if chips := tpus.tpus_wanted(self.body):
+            variables = tpus.device_variables(node.labels[tpus.TOPOLOGY], chips) | variables
         command = [expand(word, variables) for word in self._container.get("command", [])]
         arguments = [expand(word, variables) for word in self._container.get("args", [])]
         site = self._objects.site
         wiring = site.wiring(node.zone, node.may_write)
         has_device = (
-            scheduling.gpus_wanted(self.body) > 0
+            scheduling.chips_wanted(self.body) > 0
             and node.has_driver
             and not self._context.faults.missing_device.strike("kubernetes", self.key, node.zone)
         )
@@ -167,7 +169,7 @@ class Pod:
                 environment={k: v for k, v in wiring.items() if k == "STORAGE_EMULATOR_HOST"}
                 | variables,
                 has_device=has_device,
-                group=self.body["metadata"]["uid"],
+                group=self.body["metadata"]["labels"]["controller-uid"],
             )
         )
         self.body["status"]["phase"] = "Running"

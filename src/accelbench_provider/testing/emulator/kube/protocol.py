@@ -18,6 +18,8 @@ class ClusterNode:
     taints: Sequence[Mapping[str, str]] = ()
     #: The capacity in nvidia.com/gpu.
     gpus: int = 0
+    #: The capacity in google.com/tpu.
+    tpus: int = 0
     has_driver: bool = False
     #: Whether the node's OAuth scopes let it pull images.
     may_pull: bool = True
@@ -48,4 +50,4 @@ class Kubernetes(Protocol):
         """Add the autoscaler's event about a pod. `kind` is Normal or Warning."""
 
     def leftovers(self) -> Sequence[str]:
-        """`namespaces/N/jobs/J` for each Job, and `namespaces/N/pods/P` for each pod with none."""
+        """`namespaces/N/KIND/NAME` for each Job, each Service, and each pod with no Job."""

@@ -1,4 +1,4 @@
-"""The API server's validation of a Job."""
+"""The API server's validation of a Job and of a Service."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from accelbench_provider.testing.emulator.core.context import Json
 from accelbench_provider.testing.emulator.core.refusals import Code, Refusal, not_emulated
+from accelbench_provider.testing.emulator.kube.tpus import TPU, admit
 
 GPU = "nvidia.com/gpu"
 
@@ -32,6 +33,20 @@ def check_job(job: Json) -> None:
     ):
         if used:
             raise not_emulated(feature)
+    admit(spec["template"])
+
+
+def check_service(service: Json) -> None:
+    metadata, spec = service.get("metadata", {}), service.get("spec", {})
+    name, problems = metadata.get("name", ""), list(_metadata_problems("metadata", metadata))
+    if not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        problems.append(_invalid("metadata.name", name, "must be a DNS-1035 label"))
+    problems += label_problems("spec.selector", spec.get("selector", {}))
+    if problems:
+        message = f'Service "{name}" is invalid: {", ".join(problems)}'
+        raise Refusal(Code.INVALID_ARGUMENT, message, status=422)
+    if spec.get("clusterIP") != "None":
+        raise not_emulated("a Service that is not headless")
 
 
 def label_problems(path: str, labels: Mapping[str, str]) -> Iterator[str]:
@@ -101,6 +116,8 @@ def _pod_problems(pod: Json) -> Iterator[str]:
         yield f'{_POD}.restartPolicy: Required value: valid values: "OnFailure", "Never"'
     if not pod.get("containers"):
         yield f"{_POD}.containers: Required value"
+    if not re.fullmatch(_LABEL, subdomain := pod.get("subdomain", "none")):
+        yield _invalid(f"{_POD}.subdomain", subdomain, _rfc_1123("label"))
     yield from label_problems(f"{_POD}.nodeSelector", pod.get("nodeSelector", {}))
     for index, toleration in enumerate(pod.get("tolerations", [])):
         path, operator = (
@@ -139,14 +156,15 @@ def _container_problems(path: str, container: Json, volumes: set[str]) -> Iterat
     limits, requests = (container.get("resources", {}).get(k, {}) for k in ("limits", "requests"))
     for quantity in (*limits.values(), *requests.values()):
         _check_quantity(quantity)
-    if not limits.get(GPU, "0").isdecimal():
-        yield _invalid(f"{path}.resources.limits[{GPU}]", limits[GPU], "must be an integer")
-    if GPU in requests and GPU not in limits:
-        problem = "Limit must be set for non overcommitable resources"
-        yield f"{path}.resources.limits: Required value: {problem}"
-    elif GPU in requests and requests[GPU] != limits[GPU]:
-        problem = f"must be equal to {GPU} limit of {limits[GPU]}"
-        yield _invalid(f"{path}.resources.requests", requests[GPU], problem)
+    for chips in (GPU, TPU):
+        if not limits.get(chips, "0").isdecimal():
+            yield _invalid(f"{path}.resources.limits[{chips}]", limits[chips], "must be an integer")
+        if chips in requests and chips not in limits:
+            problem = "Limit must be set for non overcommitable resources"
+            yield f"{path}.resources.limits: Required value: {problem}"
+        elif chips in requests and requests[chips] != limits[chips]:
+            problem = f"must be equal to {chips} limit of {limits[chips]}"
+            yield _invalid(f"{path}.resources.requests", requests[chips], problem)
 
 
 def _policy_problems(policy: Json, pod: Json) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Whether a pod fits a node. GPUs are the only resource that is counted."""
+"""Whether a pod fits a node. GPUs and TPUs are the only resources that are counted."""
 
 from __future__ import annotations
 
@@ -9,6 +9,11 @@ from accelbench_provider.testing.emulator.core.context import Json
 from accelbench_provider.testing.emulator.kube.protocol import ClusterNode
 from accelbench_provider.testing.emulator.kube.rules import GPU
 from accelbench_provider.testing.emulator.kube.selectors import holds
+from accelbench_provider.testing.emulator.kube.tpus import TPU, tpus_wanted
+
+
+def chips_wanted(pod: Json) -> int:
+    return gpus_wanted(pod) + tpus_wanted(pod)
 
 
 def gpus_wanted(pod: Json) -> int:
@@ -20,12 +25,12 @@ def has_ended(pod: Json) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
-def gpus_in_use(pods: Iterable[Json]) -> Counter[str]:
+def chips_in_use(pods: Iterable[Json]) -> Counter[str]:
     """By node. Every node that has a live pod is a key."""
     used: Counter[str] = Counter()
     for pod in pods:
         if pod["spec"].get("nodeName") and not has_ended(pod):
-            used[pod["spec"]["nodeName"]] += gpus_wanted(pod)
+            used[pod["spec"]["nodeName"]] += chips_wanted(pod)
     return used
 
 
@@ -38,8 +43,10 @@ def obstacle(pod: Json, node: ClusterNode, used: int = 0) -> str:
             return f"node(s) had untolerated taint {{{taint['key']}: {taint['value']}}}"
     if not _selects(spec, node.labels):
         return "node(s) didn't match Pod's node affinity/selector"
-    if gpus_wanted(pod) > node.gpus - used:
+    if gpus_wanted(pod) > max(node.gpus - used, 0):
         return f"Insufficient {GPU}"
+    if tpus_wanted(pod) > max(node.tpus - used, 0):
+        return f"Insufficient {TPU}"
     return ""
 
 

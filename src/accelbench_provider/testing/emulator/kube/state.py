@@ -15,8 +15,8 @@ from accelbench_provider.testing.emulator.kube.jobs import Job, set_defaults
 from accelbench_provider.testing.emulator.kube.objects import Objects, key_of
 from accelbench_provider.testing.emulator.kube.pods import Pod
 from accelbench_provider.testing.emulator.kube.protocol import ClusterNode
-from accelbench_provider.testing.emulator.kube.rules import check_job
-from accelbench_provider.testing.emulator.kube.scheduling import gpus_in_use
+from accelbench_provider.testing.emulator.kube.rules import check_job, check_service
+from accelbench_provider.testing.emulator.kube.scheduling import chips_in_use
 from accelbench_provider.testing.emulator.kube.schema import decoded
 from accelbench_provider.testing.emulator.kube.selectors import selector
 
@@ -39,6 +39,7 @@ class ControlPlane:
         self._context = site.context
         self._jobs: dict[str, Job] = {}
         self._pods: dict[str, Pod] = {}
+        self._services: dict[str, Json] = {}
         site.context.controllers.append(self._reconcile)
 
     def create_job(self, namespace: str, given: Json, *, dry_run: bool = False) -> Json:
@@ -64,6 +65,19 @@ class ControlPlane:
                 raise Refusal(Code.ALREADY_EXISTS, f'jobs.batch "{name}" already exists')
             if not dry_run:
                 self._jobs[key_of(body)] = Job(self.objects, _copy(body))
+            return body
+
+    def create_service(self, namespace: str, given: Json) -> Json:
+        body: Json = decoded(given, "V1Service")
+        name = body.get("metadata", {}).get("name", "")
+        with self._call("create", "services", namespace, name):
+            if namespace not in self.objects.namespaces:
+                raise _not_found("namespaces", namespace)
+            check_service(body)
+            body["metadata"].update(self.objects.identity(), namespace=namespace)
+            if key_of(body) in self._services:
+                raise Refusal(Code.ALREADY_EXISTS, f'services "{name}" already exists')
+            self._services[key_of(body)] = _copy(body)
             return body
 
     def get_job(self, namespace: str, name: str) -> Json:
@@ -177,6 +191,9 @@ class ControlPlane:
     def pods(self) -> Sequence[Json]:
         return [pod.body for pod in self._pods.values()]
 
+    def services(self) -> Sequence[Json]:
+        return list(self._services.values())
+
     def record(self, pod: Json, kind: str, reason: str, message: str) -> None:
         self.objects.record(pod, "cluster-autoscaler", kind, reason, message)
 
@@ -187,11 +204,8 @@ class ControlPlane:
             for key, pod in self._pods.items()
             if pod.body["metadata"]["labels"]["controller-uid"] not in owners
         ]
-        return [
-            _resource(kind, *key.split("/"))
-            for kind, keys in (("jobs", list(self._jobs)), ("pods", orphans))
-            for key in keys
-        ]
+        kinds = {"jobs": list(self._jobs), "pods": orphans, "services": list(self._services)}
+        return [_resource(kind, *key.split("/")) for kind, keys in kinds.items() for key in keys]
 
     def _call(
         self, verb: str, kind: str, namespace: str, name: str
@@ -226,6 +240,9 @@ class ControlPlane:
                 self._context.at(job.lingers_until, pod.delete)
             else:
                 pod.delete()
+        for service in self._services.values() if propagation == "Orphan" else ():
+            if job.body["metadata"]["uid"] in _owners(service):
+                del service["metadata"]["ownerReferences"]
         finalizer = "orphan" if propagation == "Orphan" else "foregroundDeletion"
         job.body["metadata"].update(deletionTimestamp=self.objects.now(), finalizers=[finalizer])
         if propagation != "Foreground":
@@ -245,10 +262,22 @@ class ControlPlane:
             due = job.deleted and self._context.now >= job.lingers_until
             if due and not any(map(job.owns, self._pods.values())):
                 del self._jobs[job.key]
+        if self._services:
+            self._collect_services()
         if waiting := [pod for pod in self._pods.values() if not pod.node and not pod.ended]:
-            used = gpus_in_use(self.pods())
+            used = chips_in_use(self.pods())
             for pod in waiting:
                 pod.schedule(used)
+
+    def _collect_services(self) -> None:
+        alive = {job.body["metadata"]["uid"] for job in self._jobs.values()}
+        for key, service in list(self._services.items()):
+            if (owners := _owners(service)) and not owners & alive:
+                del self._services[key]
+
+
+def _owners(item: Json) -> set[str]:
+    return {owner["uid"] for owner in item["metadata"].get("ownerReferences", [])}
 
 
 def _copy(item: Json) -> Json:

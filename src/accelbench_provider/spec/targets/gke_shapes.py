@@ -1,0 +1,160 @@
+"""The nodes that GKE makes for some GPUs or for a TPU slice, from the catalog."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec.base import Spec, inside
+from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.spec.catalog.entries import Gpu, TpuGeneration
+from accelbench_provider.spec.names import choose, quoted, suggest
+from accelbench_provider.spec.targets.tpu import CHIPS_PER_WORKER, tpu_shape
+from accelbench_provider.spec.values import Count
+
+
+class NodeShape(Spec):
+    """The prices are for all the workers."""
+
+    accelerator_type: str
+    machine_type: str
+    local_ssds: int = 0
+    only: tuple[str, ...] = ()
+    price: float
+    spot_price: float | None = None
+    topology: str | None = None
+    workers: int = 1
+    # Newer machines refuse GKE's default, pd-standard.
+    disk_type: str = "pd-balanced"
+
+
+class _Asked(Spec):
+    count: Count | None = None
+
+
+def gpu_keys(known: Catalog, spelling: Any, machine_type: Any, count: Any) -> dict[str, Any]:
+    """A target's `gpu`, `count` and `shape`."""
+    with inside("gpu"):
+        name, gpu = known.gpu(spelling)
+        if not gpu.machines:
+            raise SpecError(f"Google Cloud has no {name}. Choose another GPU, or an `ec2` target.")
+    asked = str(machine_type).lower()
+    if (others := _gpus_on(known, asked)) and name not in others:
+        message = f"{asked} has no {name}. Set gpu: {others[0]}, or leave machine_type out."
+        raise SpecError(message, ("machine_type",))
+    machine_type, count = _machine(name, gpu, machine_type, _Asked.parse({"count": count}).count)
+    machine = gpu.machines[machine_type]
+    shape = NodeShape(
+        accelerator_type=gpu.accelerator_type,
+        machine_type=machine_type,
+        local_ssds=machine.local_ssds,
+        only=machine.only,
+        price=round(count * gpu.price + machine.price, 2),
+        spot_price=gpu.spot_price and round(count * gpu.spot_price + machine.price, 2),
+    )
+    return {"gpu": name, "count": count, "shape": shape}
+
+
+def gpus_of(known: Catalog, machine_type: str, gpu: str, count: int) -> tuple[str, int]:
+    """The GPU and the count of another machine type: those given, as far as it can have them."""
+    names = _gpus_on(known, machine_type)
+    if not names:
+        every = [type_ for entry in known.data["gpus"].values() for type_ in entry["machines"]]
+        hint = suggest(machine_type, dict.fromkeys(every))
+        raise SpecError(f"unknown machine type {quoted(machine_type)}. {hint}")
+    if gpu not in names and len(names) > 1:
+        raise SpecError(
+            f"{machine_type} takes a {' or a '.join(names)}, and no {gpu}. "
+            "List it on a target that has one of those."
+        )
+    gpu = gpu if gpu in names else names[0]
+    counts = known.gpu(gpu)[1].machines[machine_type].gpus
+    return gpu, count if count in counts else counts[0]
+
+
+def tpu_keys(known: Catalog, spelling: Any, machine_type: Any, topology: Any) -> dict[str, Any]:
+    """A target's `tpu`, `count` and `shape`. The count is of each host's chips."""
+    with inside("tpu"):
+        name, vms = tpu_shape(known, spelling)
+        generation = known.tpus()[name.rpartition("-")[0]]
+        hosts = [
+            type_
+            for type_, chips in generation.gke_machines.items()
+            if chips == vms.chips or chips == CHIPS_PER_WORKER < vms.chips
+        ]
+        if not (hosts and generation.gke_accelerator_type):
+            raise SpecError(f"the catalog has no GKE machine for a {name}. Extend the catalog.")
+    if machine_type is None:
+        machine_type = max(hosts, key=generation.gke_machines.__getitem__)
+    elif (machine_type := str(machine_type).strip().lower()) not in hosts:
+        message = f"a {name} is not made of {machine_type}. Use {' or '.join(hosts)}."
+        raise SpecError(message, ("machine_type",))
+    count = generation.gke_machines[machine_type]
+    with inside("topology"):
+        topology = _topology(name, generation, vms.chips, vms.chips > count, topology)
+    shape = NodeShape(
+        accelerator_type=generation.gke_accelerator_type,
+        machine_type=machine_type,
+        price=vms.price,
+        spot_price=vms.spot_price,
+        topology=topology,
+        workers=vms.chips // count,
+        disk_type=generation.gke_disk_type,
+    )
+    return {"tpu": name, "count": count, "shape": shape}
+
+
+def _topology(name: str, generation: TpuGeneration, chips: int, is_split: bool, asked: Any) -> str:
+    def sides(topology: str) -> list[int]:
+        return [int(side) for side in topology.split("x")]
+
+    usual = next((t for t in generation.topologies if math.prod(sides(t)) == chips), None)
+    if asked is None:
+        if usual is None:
+            raise SpecError(f"the catalog has no topology for a {name}. Set `topology`.")
+        return usual
+    text = str(asked).strip().lower()
+    if re.fullmatch(r"[1-9]\d{0,3}(x[1-9]\d{0,3}){1,2}", text) and math.prod(sides(text)) == chips:
+        # Only slices that are built of whole 4x4x4 cubes can be arranged in several ways.
+        are_cubes = is_split and [side % 4 for side in sides(text)] == [0, 0, 0]
+        if usual in (None, text) or (are_cubes and str(usual).count("x") == 2):
+            return text
+    hint = f"Leave it out to get {usual}." if usual else f"Its sides must multiply to {chips}."
+    raise SpecError(f"{quoted(asked)} is not a topology of a {name}. {hint}")
+
+
+def _gpus_on(known: Catalog, machine_type: str) -> list[str]:
+    return [name for name, entry in known.data["gpus"].items() if machine_type in entry["machines"]]
+
+
+def _machine(name: str, gpu: Gpu, asked: Any, count: int | None) -> tuple[str, int]:
+    """A machine type and a count of GPUs that go together, from either, both or neither."""
+
+    def vcpus(machine_type: str) -> int:
+        size = machine_type.rpartition("-")[2]
+        return int(size) if size.isdigit() else 0
+
+    def default_for(count: int) -> str | None:
+        fitting = [type_ for type_, machine in gpu.machines.items() if count in machine.gpus]
+        roomy = [type_ for type_ in fitting if vcpus(type_) >= gpu.least_vcpus * count]
+        return next(iter(roomy or fitting), None)
+
+    if asked is None:
+        counts = sorted({valid for machine in gpu.machines.values() for valid in machine.gpus})
+        count = count or min(counts, default=1)
+        if machine_type := default_for(count):
+            return machine_type, count
+        message = f"no machine has {count} {name}. Set count to one of {quoted(counts)}."
+        raise SpecError(message, ("count",))
+    with inside("machine_type"):
+        machine_type = choose(asked, gpu.machines, f"machine type for the {name}:")
+    counts = list(gpu.machines[machine_type].gpus)
+    if count is None or count in counts:
+        return machine_type, count or counts[0]
+    other = f"Use {default_for(count)}, or set" if default_for(count) else "Set"
+    has = " or ".join(map(str, counts))
+    raise SpecError(
+        f"{machine_type} has {has} {name}, not {count}. {other} count: {counts[0]}.", ("count",)
+    )
