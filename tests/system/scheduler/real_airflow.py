@@ -9,8 +9,11 @@ with RealAirflow(home, dags, {"AIRFLOW_CONN_CLOUD": "..."}) as airflow:
 import contextlib
 import functools
 import ipaddress
+import json
 import os
+import re
 import secrets
+import shutil
 import subprocess
 import sys
 import time
@@ -19,8 +22,10 @@ from pathlib import Path
 import psutil
 import psycopg2
 import requests
+from werkzeug.security import generate_password_hash
 
 from accelbench_provider.provisioners.local import LABEL
+from tests.support.needs import ROOT
 from tests.system.airflow_version import AIRFLOW_3
 from tests.system.containers.programs import free_ports
 from tests.system.scheduler.postgres import real_postgres
@@ -30,6 +35,11 @@ PATIENCE = 480
 # It may be wrong on a busy machine, which costs the task one of its retries.
 SILENCE = 15
 
+# Airflow is served under this path, as it often is behind a proxy.
+PREFIX = "/airflow"
+# Besides `admin` there is `guest`, who may read this DAG alone.
+GUESTS_DAG = "shown"
+
 # Inherited by all that an instance starts, also by runners, which leave its process tree.
 _MARK = "ACCELBENCH_TEST_AIRFLOW"
 
@@ -37,6 +47,16 @@ _LOCAL_SETTINGS = """
 import sys
 if "scheduler" in sys.argv:
     list(map(__import__, {preload!r}))
+"""
+# Airflow 3's own manager has roles, but none that is limited to some DAGs.
+_AUTH_MANAGER_3 = f"""
+from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
+
+class PerDag(SimpleAuthManager):
+    def is_authorized_dag(self, *, user, details=None, **request):
+        if user.username == "guest" and details and details.id not in (None, {GUESTS_DAG!r}):
+            return False
+        return super().is_authorized_dag(user=user, details=details, **request)
 """
 _SETTINGS = {
     "CORE__LOAD_EXAMPLES": False,
@@ -53,7 +73,8 @@ _SETTINGS = {
     "TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": SILENCE,
 }
 _SETTINGS_3 = {
-    "CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": True,
+    "CORE__AUTH_MANAGER": "per_dag.PerDag",
+    "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,guest:viewer",
     "DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": PATIENCE,
     "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": 3600,
     "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": SILENCE,
@@ -63,6 +84,7 @@ _SETTINGS_3 = {
 }
 _SETTINGS_2 = {
     "API__AUTH_BACKENDS": "airflow.api.auth.backend.session",
+    "FAB__AUTH_RATE_LIMITED": False,
     "CORE__DAG_FILE_PROCESSOR_TIMEOUT": PATIENCE,
     "SCHEDULER__MIN_FILE_PROCESS_INTERVAL": 3600,
     # DAGs are parsed once, which would otherwise pass for their having been removed.
@@ -86,7 +108,8 @@ class RealAirflow:
     def __init__(self, home, dags, environment=(), preload=()):
         self.home = Path(home)
         (self._port,) = free_ports(1)
-        self._url = f"http://127.0.0.1:{self._port}"
+        self.url = f"http://127.0.0.1:{self._port}{PREFIX}"
+        self.password = secrets.token_hex(8)
         self._parts = {}
         self._preload = preload
         self.environment = os.environ | self._variables(dags) | dict(environment)
@@ -95,12 +118,13 @@ class RealAirflow:
         settings = _SETTINGS | {"CORE__DAGS_FOLDER": dags}
         if AIRFLOW_3:
             settings |= _SETTINGS_3 | {
-                "API__BASE_URL": self._url,
+                "API__BASE_URL": self.url,
+                "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": self.home / "passwords.json",
                 "API_AUTH__JWT_SECRET": secrets.token_hex(32),
-                "CORE__EXECUTION_API_SERVER_URL": f"{self._url}/execution/",
+                "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             }
         else:
-            settings |= _SETTINGS_2
+            settings |= _SETTINGS_2 | {"WEBSERVER__BASE_URL": self.url}
         return {f"AIRFLOW__{key}": str(value) for key, value in settings.items()} | {
             "AIRFLOW_HOME": str(self.home),
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
@@ -113,7 +137,10 @@ class RealAirflow:
         (self.home / "config").mkdir(parents=True)
         settings = _LOCAL_SETTINGS.format(preload=self._preload)
         (self.home / "config" / "airflow_local_settings.py").write_text(settings)
-        (self.home / "webserver_config.py").write_text("AUTH_ROLE_PUBLIC = 'Admin'\n")
+        (self.home / "config" / "per_dag.py").write_text(_AUTH_MANAGER_3)
+        passwords = dict.fromkeys(["admin", "guest"], self.password)
+        (self.home / "passwords.json").write_text(json.dumps(passwords))
+        shutil.copytree(ROOT / "plugins", self.home / "plugins")
         with contextlib.ExitStack() as started:
             url = started.enter_context(real_postgres(self.home / "postgres.log"))
             self.environment["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"] = url.replace(
@@ -125,6 +152,8 @@ class RealAirflow:
             self.start("migrate")
             assert self._parts.pop("migrate").wait(PATIENCE) == 0, self._tail("migrate")
             self.start("dag-processor", "scheduler", "triggerer", "api-server")
+            if not AIRFLOW_3:
+                self._add_user("admin", "Admin")
             self._started = started.pop_all()
         return self
 
@@ -177,15 +206,56 @@ class RealAirflow:
 
     def request(self, method, path, body=None):
         """A call to the REST API."""
-        answer = requests.request(
+        answer = self._admin.request(
             method,
-            f"{self._url}/api/{'v2' if AIRFLOW_3 else 'v1'}/{path}",
+            f"{self.url}/api/{'v2' if AIRFLOW_3 else 'v1'}/{path}",
             json=body,
-            headers=self._authorization,
             timeout=PATIENCE,
         )
         assert answer.ok, f"{method} {path}: {answer.status_code}: {answer.text}"
         return answer.json()
+
+    def session(self, user):
+        """A `requests` session that has logged in."""
+        session, login = requests.Session(), {"username": user, "password": self.password}
+        # A server that a test has killed leaves its connections looking open.
+        session.headers["Connection"] = "close"
+        if AIRFLOW_3:
+            answer = session.post(f"{self.url}/auth/token", json=login, timeout=PATIENCE)
+            session.headers["Authorization"] = f"Bearer {answer.json()['access_token']}"
+        else:
+            form = session.get(f"{self.url}/login/", timeout=PATIENCE).text
+            login["csrf_token"] = re.search(r'name="csrf_token"[^>]*value="([^"]+)', form)[1]
+            session.post(f"{self.url}/login/", login, allow_redirects=False, timeout=PATIENCE)
+        return session
+
+    def add_guest(self):
+        """Once the guest's DAG has been parsed."""
+        if AIRFLOW_3:
+            return
+        resources = ["Website", f"DAG:{GUESTS_DAG}"]
+        actions = [{"action": {"name": "can_read"}, "resource": {"name": r}} for r in resources]
+        granted = "select 1 from ab_view_menu where name = %s"
+        self.wait(lambda: self.query(granted, resources[1]), "the DAG's permissions")
+        role = {"name": "Guest", "actions": actions}
+        answer = self._admin.post(f"{self.url}/auth/fab/v1/roles", json=role, timeout=PATIENCE)
+        assert answer.ok, answer.text
+        self._add_user("guest", "Guest")
+
+    def _add_user(self, name, role):
+        """`airflow users create` would take ten seconds."""
+        ((user,),) = self.query(
+            "insert into ab_user (id, first_name, last_name, username, email, password, active) "
+            "values (nextval('ab_user_id_seq'), %s, '', %s, %s, %s, true) returning id",
+            *[name] * 3,
+            generate_password_hash(self.password),
+        )
+        self.query(
+            "insert into ab_user_role (id, user_id, role_id) "
+            "select nextval('ab_user_role_id_seq'), %s, id from ab_role where name = %s",
+            user,
+            role,
+        )
 
     def wait(self, condition, what, describe=str):
         """The first true value of `condition()`. Fails at once if a part of Airflow has died."""
@@ -231,15 +301,13 @@ class RealAirflow:
         return (self.home / f"{part}.log").read_text(errors="replace")[-3000:]
 
     @functools.cached_property
-    def _authorization(self):
-        if not AIRFLOW_3:
-            return {}
-        token = requests.get(f"{self._url}/auth/token", timeout=PATIENCE).json()["access_token"]
-        return {"Authorization": f"Bearer {token}"}
+    def _admin(self):
+        return self.session("admin")
 
     def _api_answers(self):
         with contextlib.suppress(requests.ConnectionError):
-            return self.request("GET", "version")
+            version = f"{self.url}/api/{'v2' if AIRFLOW_3 else 'v1'}/version"
+            return requests.get(version, timeout=PATIENCE).ok
 
 
 def _tree(process):

@@ -1,0 +1,150 @@
+"""The page, in Chromium, on an Airflow that has a login and is served under a path."""
+
+import json
+import re
+import time
+from pathlib import Path
+
+import pytest
+import requests
+from playwright.sync_api import expect
+
+from accelbench_provider.wire.layout import attempt_path
+from accelbench_provider.wire.ledger import Ending, Ledger
+from accelbench_provider.wire.stores import open_store
+from tests.plugin.ledgers import HOSTILE, HOUR, addresses, publish, rent
+from tests.support.browser import chromium
+from tests.support.cloud import SETTINGS, access_to
+from tests.system.airflow_version import AIRFLOW_3
+from tests.system.scheduler.real_airflow import GUESTS_DAG, PATIENCE
+
+HIDDEN = "hidden.plain"
+INTRUDER = Path(__file__).with_name("intruder.html").read_text()
+
+expect.set_options(timeout=120_000)
+
+
+@pytest.fixture(scope="module")
+def airflow(site):
+    airflow, now = site.airflow, time.time()
+    parsed = "select 1 from dag join serialized_dag using (dag_id) where dag_id in %s"
+    dags = (GUESTS_DAG, HIDDEN, "unreachable")
+    airflow.wait(lambda: len(airflow.query(parsed, dags)) == len(dags), "the DAGs to be parsed")
+    airflow.add_guest()
+
+    bucket = open_store(SETTINGS.results, access_to(site.cloud).storage_client)
+    rent(bucket, GUESTS_DAG, "tpu-v4-8", now - HOUR)
+    rent(bucket, GUESTS_DAG, "pretend", now - HOUR, emulated=True)
+    files, attempt = rent(bucket, GUESTS_DAG, "kept", now - HOUR, zone=HOSTILE)
+    Ledger(files).end(attempt, Ending("fatal", "", now, True, now + HOUR, reach=HOSTILE))
+    publish(bucket, GUESTS_DAG)
+
+    folder = open_store(str(site.folder / "hidden"))
+    rent(folder, HIDDEN, "ancient", now - 9 * HOUR)
+    files, attempt = rent(folder, HIDDEN, "forgotten", now - 2 * HOUR)
+    Ledger(files).end(attempt, Ending("done", "", now - HOUR, True))
+    files.replace(attempt_path(2), b"{")
+    publish(folder, HIDDEN, INTRUDER)
+    return airflow
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def admin(airflow, browser):
+    """The cookies of someone who followed a link to the page, and was asked to log in."""
+    with browser.page(f"{airflow.url}/accelbench/overview", tolerate=airflows_own) as page:
+        page.fill("input[name=username]", "admin")
+        page.fill("input[name=password]", airflow.password)
+        page.press("input[name=password]", "Enter")
+        page.wait_for_selector("#machines")
+        return page.context.storage_state()
+
+
+def airflows_own(text, url):
+    """Airflow's pages log errors that are no business of ours."""
+    return "/accelbench/files/" not in url and "/static/" in url
+
+
+def get(session, airflow, path):
+    url = f"{airflow.url}/accelbench/{path}"
+    return session.get(url, allow_redirects=False, timeout=PATIENCE)
+
+
+def test_the_navigation_leads_to_the_machines_and_on_to_a_report(airflow, browser, admin):
+    with browser.page(f"{airflow.url}/", state=admin, tolerate=airflows_own) as page:
+        page.get_by_role("link", name="Benchmarks").click()
+        overview = page.frame_locator("iframe[title=Benchmarks]")
+
+        for target, words in {
+            "tpu-v4-8": r"running.*in 2 h \d+ min.*\$36\.00.*\$3\d\.\d\d",
+            "pretend": "emulated.*not billed",
+            "kept": f"held.*{re.escape(HOSTILE)}",
+            "forgotten": "leaked",
+            "ancient": r"overdue.*ago.*\$138\.00",
+        }.items():
+            row = overview.locator("#machines tr", has_text=f"accelbench-{target}-1")
+            expect(row).to_have_text(re.compile(words, re.DOTALL))
+        expect(overview.locator("#problems")).to_contain_text("attempt-0002.json is damaged")
+        expect(overview.locator("#problems")).to_contain_text("there is no bucket no-such-bucket")
+
+        fleet = overview.locator("#fleets tr", has_text=GUESTS_DAG)
+        fleet.get_by_role("link", name="Latest report").click()
+        report = page.frame_locator("iframe[title=Report]")
+        expect(report.locator("body")).to_have_text("the report")
+        page.get_by_label("Report", exact=True).select_option(label="2026-01-01 02:00")
+        expect(report.locator("body")).to_have_text("one run")
+        page.get_by_role("link", name="Benchmarks").click()
+        expect(overview.locator("#machines")).to_be_visible()
+
+
+def test_a_stored_page_gets_its_own_data_files_and_nothing_else(airflow, browser, admin):
+    def refused_fetch(text, url):
+        return "/accelbench/overview" in text
+
+    def found(frame):
+        expect(frame.locator("#found")).not_to_be_empty()
+        return json.loads(frame.locator("#found").inner_text())
+
+    with browser.page(state=admin, tolerate=refused_fetch) as page:
+        page.goto(f"{airflow.url}/accelbench/reports/{HIDDEN}")
+        assert found(page.frame_locator("iframe")) == {"origin": "null", "own": "const year = 1;"}
+
+        page.goto(f"{airflow.url}/accelbench/files/{HIDDEN}/index.html")
+        assert found(page) == {"origin": "null"}
+
+
+def test_an_anonymous_request_gets_no_data(airflow):
+    for path in ["", "overview", *addresses(GUESTS_DAG)]:
+        answer = get(requests, airflow, path)
+
+        assert answer.status_code == (401 if AIRFLOW_3 else 302), path
+        assert AIRFLOW_3 or "/login/" in answer.headers["Location"]
+        assert not re.search("tpu-v4-8|the report|one run|summary<|const year", answer.text)
+
+
+def test_a_user_who_may_read_one_dag_gets_that_dags_alone(airflow):
+    guest = airflow.session("guest")
+
+    overview = get(guest, airflow, "overview").text
+
+    assert "accelbench-tpu-v4-8-1" in overview
+    assert not re.search("hidden\\.plain|forgotten|unreachable|no-such-bucket", overview)
+    assert {get(guest, airflow, path).status_code for path in addresses(GUESTS_DAG)} == {200}
+    for fleet in (HIDDEN, "no.such.dag"):
+        assert {get(guest, airflow, path).status_code for path in addresses(fleet)} == {403}
+    for dots in ("%2e%2e/", "..%2f"):
+        path = f"files/{GUESTS_DAG}/{dots}{HIDDEN}/index.html"
+        assert get(guest, airflow, path).status_code in (403, 404)
+
+
+def test_with_the_entry_point_and_the_drop_in_there_is_one_plugin_and_no_error(airflow):
+    assert [plugin["name"] for plugin in airflow.request("GET", "plugins")["plugins"]].count(
+        "accelbench"
+    ) == 1
+    if AIRFLOW_3:
+        assert airflow.request("GET", "plugins/importErrors")["import_errors"] == []
