@@ -161,7 +161,7 @@ def _run(records: Sequence[Record]) -> dict[str, Any]:
         "name": " ".join([*(f"[{mark}]" for mark in marks), first.target, first.run]),
         "group": first.run,
         "tags": ["accelbench", *marks],
-        "config": config,
+        "config": {name: value for name, value in config.items() if value not in (None, {})},
         "summary": summary | {"accelbench_digest": digest(summary)},
     }
 

@@ -11,6 +11,7 @@ from accelbench_provider.testing.emulator import (
     secretmanager,
     serviceusage,
 )
+from accelbench_provider.testing.emulator.bigquery import api as bigquery
 from accelbench_provider.testing.emulator.core.context import Call
 from accelbench_provider.testing.emulator.gke import api as gke
 from accelbench_provider.testing.emulator.registry import api as registry
@@ -38,6 +39,7 @@ SERVICES: dict[str, Callable[[World], Service]] = {
     "container": gke.service,
     "storage": storage.service,
     "registry": registry.service,
+    "bigquery": bigquery.service,
     "cloudbuild": cloudbuild.service,
     "compute": compute.service,
     "serviceusage": serviceusage.service,

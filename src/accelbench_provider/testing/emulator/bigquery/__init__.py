@@ -1,0 +1,1 @@
+"""BigQuery: datasets, tables, load jobs of JSON lines, and looking for a row."""
