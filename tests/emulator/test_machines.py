@@ -26,7 +26,7 @@ def test_a_worker_reads_its_metadata_reports_and_deletes_itself(live):
     script = """
         meta instance/guest-attributes/bench/phase -X PUT --data done
         bare=$(curl -s -o /dev/null -w '%{http_code}' "$GCE_METADATA_HOST/computeMetadata/v1/a")
-        echo "$(meta instance/zone) $bare $(command -v shutdown)" | upload seen
+        echo "$(meta instance/zone) $bare $(type -P shutdown)" | upload seen
         until [ -e "$OUT/go" ]; do sleep 0.05; done
         zone=$(meta instance/zone) queued=$(meta instance/attributes/queued-resource-name)
         path=projects/$(meta project/project-id)/locations/${zone##*/}/queuedResources/$queued
@@ -68,7 +68,7 @@ def test_docker_refuses_as_docker_does(live):
         ("1", "manifest unknown"),
         ("1", "denied: Permission"),
         ("0", "Downloaded newer image"),
-        ("125", "unknown flag: --gpus"),
+        ("125", "could not select device driver"),
         ("125", "invalid argument"),
         ("3", "said"),
         ("125", "already in use"),

@@ -179,6 +179,12 @@ def _not_a_truth_value(value: Any) -> Any:
     return value
 
 
+def _gigabytes(value: Any) -> int:
+    if found := re.fullmatch(r"(\d{1,5}) ?(g|gb|gi|gib)?", str(value).lower()):
+        return int(found[1])
+    raise SpecError(f"{quoted(value)} is not a size. Give whole gigabytes, such as 200 or 200GB.")
+
+
 def _dollars(value: Any) -> float:
     text = str(value).strip().lower()
     found = re.fullmatch(
@@ -209,6 +215,7 @@ Environment = Annotated[dict[str, str], before(_environment)]
 Count = Annotated[int, Field(ge=1, le=1_000_000), before(_not_a_truth_value)]
 Shards = Annotated[Count, Field(le=256)]
 Tries = Annotated[int, Field(ge=0, le=100), before(_not_a_truth_value)]
+Gigabytes = Annotated[int, Field(ge=1), before(_gigabytes)]
 Dollars = Annotated[float, before(_dollars)]
 # `0` is no hold, so that the trigger form can switch a fleet's off.
 Hold = Annotated[

@@ -1,151 +1,41 @@
-"""Looking an image up in its registry: its digest, its age and what it was built with."""
+"""Looking images up with Google's credentials."""
 
 from __future__ import annotations
 
-import hashlib
 import re
-from dataclasses import dataclass, replace
-from datetime import datetime, timezone
-from typing import Any
+from typing import TYPE_CHECKING
 
-import requests
+from accelbench_provider.provisioners import images
+from accelbench_provider.provisioners.google.access import Access
+from accelbench_provider.provisioners.google.failures import translated
+from accelbench_provider.provisioners.images import FoundImage, MissingImage, Reader
+from accelbench_provider.wire.plan import Plan
 
-from accelbench_provider.errors import SpecError
-from accelbench_provider.provisioners.google.access import CALL_TIMEOUT, Access
-from accelbench_provider.provisioners.google.failures import refusal, translated
-from accelbench_provider.spec.targets.google import GoogleTarget
-from accelbench_provider.spec.values import format_duration
-from accelbench_provider.wire.contest import Layer
-from accelbench_provider.wire.plan import OLDEST_PROTOCOL, PROTOCOL, PROTOCOL_LABEL, Plan
+if TYPE_CHECKING:
+    from accelbench_provider.spec.targets.images import ImageTarget
 
-_MANIFEST_TYPES = (
-    "application/vnd.oci.image.index.v1+json",
-    "application/vnd.oci.image.manifest.v1+json",
-    "application/vnd.docker.distribution.manifest.list.v2+json",
-    "application/vnd.docker.distribution.manifest.v2+json",
-)
-_BUILD_IT = "Build it with `accelbench image build`."
+__all__ = ["FoundImage", "MissingImage", "find_image", "pin_image", "reader", "usable_image"]
 
 
-class MissingImage(SpecError):
-    pass
+def reader(access: Access) -> Reader:
+    def authorization(host: str) -> str | None:
+        # A Google token is never shown to another registry.
+        if not access.emulated and not re.search(r"(^|\.)(pkg\.dev|gcr\.io)$", host):
+            return None
+        with translated(f"log in to {host}"):
+            return f"Bearer {access.token()}"
+
+    remedy = "`accelbench doctor` lists the roles and APIs that are needed."
+    return Reader(authorization, remedy, access.endpoint("registry") if access.emulated else None)
 
 
-@dataclass(frozen=True)
-class FoundImage:
-    pinned: str
-    created: datetime | None
-    labels: dict[str, str]
-    layers: tuple[Layer, ...] = ()
+def pin_image(plan: Plan, target: ImageTarget, access: Access) -> Plan:
+    return images.pin_image(plan, target, reader(access))
 
 
-def pin_image(plan: Plan, target: GoogleTarget, access: Access) -> Plan:
-    pinned = usable_image(target, access).pinned
-    return replace(
-        plan,
-        image=pinned,
-        emulated=access.emulated,
-        target_spec=plan.target_spec | {"image": pinned},
-    )
-
-
-def usable_image(target: GoogleTarget, access: Access) -> FoundImage:
-    image = find_image(str(target.image), access)
-    protocol = image.labels.get(PROTOCOL_LABEL, "")
-    if not protocol.isdigit():
-        raise SpecError(
-            f"{target.image} has no accelbench runner. "
-            f"Add it with `accelbench image build --base {target.image}`."
-        )
-    if not OLDEST_PROTOCOL <= int(protocol) <= PROTOCOL:
-        raise SpecError(
-            f"{target.image} speaks protocol {protocol}, and this accelbench {OLDEST_PROTOCOL} to "
-            f"{PROTOCOL}. Build the image again with this accelbench, or upgrade it."
-        )
-    # Someone who names a digest wants that very night.
-    if target.release == "nightly" and "@" not in str(target.image):
-        age = datetime.now(timezone.utc) - image.created if image.created else None
-        if age is None or age > target.max_image_age:
-            built = (
-                f"was built {age.total_seconds() / 3600:.0f} hours ago" if age else "has no date"
-            )
-            limit = format_duration(target.max_image_age.total_seconds())
-            raise SpecError(
-                f"{target.image} is stale: it {built}, and max_image_age is {limit}. {_BUILD_IT}"
-            )
-    return image
+def usable_image(target: ImageTarget, access: Access) -> FoundImage:
+    return images.usable_image(target, reader(access))
 
 
 def find_image(image: str, access: Access) -> FoundImage:
-    name, _, digest = image.partition("@")
-    folder, _, last = name.rpartition("/")
-    last, _, tag = last.partition(":")
-    name = f"{folder}/{last}" if folder else last
-    with translated(f"look up {image}"), requests.Session() as session:
-        registry = _Registry(name, image, access, session)
-        answer = registry.get(f"manifests/{digest or tag or 'latest'}")
-        digest = digest or f"sha256:{hashlib.sha256(answer.content).hexdigest()}"
-        manifest = answer.json()
-        if "manifests" in manifest:
-            manifest = registry.get(f"manifests/{_for_the_machines(manifest, image)}").json()
-        config = registry.get(f"blobs/{manifest['config']['digest']}").json()
-    labels = (config.get("config") or {}).get("Labels") or {}
-    digests = (layer["digest"] for layer in manifest.get("layers") or ())
-    layers = tuple(Layer(f"{registry.url}/blobs/{layer}", layer) for layer in digests)
-    return FoundImage(f"{name}@{digest}", _time(config.get("created")), labels, layers)
-
-
-def _for_the_machines(index: dict[str, Any], image: str) -> str:
-    for entry in index["manifests"]:
-        platform = entry.get("platform", {})
-        if (platform.get("os"), platform.get("architecture")) == ("linux", "amd64"):
-            return str(entry["digest"])
-    raise SpecError(f"{image} has no build for linux/amd64. {_BUILD_IT}")
-
-
-def _time(text: str | None) -> datetime | None:
-    # Registries write nanoseconds and `Z`, neither of which Python 3.10 reads.
-    try:
-        return datetime.fromisoformat(re.sub(r"\.\d+", "", text or "").replace("Z", "+00:00"))
-    except ValueError:
-        return None
-
-
-class _Registry:
-    def __init__(self, name: str, image: str, access: Access, session: requests.Session) -> None:
-        host, _, path = name.partition("/")
-        if not path or not re.search(r"[.:]|^localhost$", host):
-            host, path = "docker.io", name
-        if host == "docker.io":
-            host, path = "registry-1.docker.io", path if "/" in path else f"library/{path}"
-        self._image = image
-        self._session = session
-        self.url = f"https://{host}/v2/{path}"
-        if access.emulated:
-            self.url = f"{access.endpoint('registry')}/v2/{name}"
-        session.headers["Accept"] = ", ".join(_MANIFEST_TYPES)
-        # A Google token is never shown to another registry.
-        if access.emulated or re.search(r"(^|\.)(pkg\.dev|gcr\.io)$", host):
-            session.headers["Authorization"] = f"Bearer {access.token()}"
-
-    def get(self, path: str) -> requests.Response:
-        answer = self._session.get(f"{self.url}/{path}", timeout=CALL_TIMEOUT)
-        if answer.status_code == 401 and self._log_in_anonymously(answer):
-            answer = self._session.get(f"{self.url}/{path}", timeout=CALL_TIMEOUT)
-        if answer.status_code == 404:
-            raise MissingImage(f"the image {self._image} does not exist. {_BUILD_IT}")
-        if not answer.ok:
-            raise refusal(f"look up {self._image}", answer.status_code, answer.text[:500].strip())
-        return answer
-
-    def _log_in_anonymously(self, answer: requests.Response) -> bool:
-        """Public registries want a token even for public images, and say where to get it."""
-        challenge = dict(re.findall(r'(\w+)="([^"]*)"', answer.headers.get("WWW-Authenticate", "")))
-        realm = challenge.pop("realm", "")
-        if "Authorization" in self._session.headers or not realm.startswith("https://"):
-            return False
-        granted = requests.get(realm, params=challenge, timeout=CALL_TIMEOUT)
-        if granted.ok:
-            token = granted.json().get("token") or granted.json().get("access_token")
-            self._session.headers["Authorization"] = f"Bearer {token}"
-        return granted.ok
+    return images.find_image(image, reader(access))

@@ -22,16 +22,15 @@ from accelbench_provider.provisioners.base import (
     Resource,
     Scope,
 )
+from accelbench_provider.provisioners.boot import boot_script, boot_settings
 from accelbench_provider.provisioners.google.access import CALL_TIMEOUT
 from accelbench_provider.provisioners.google.failures import cause_of, translated
-from accelbench_provider.provisioners.google.images import pin_image
+from accelbench_provider.provisioners.google.images import FoundImage, find_image, pin_image
 from accelbench_provider.provisioners.google.labels import labels_of, name_taken, ownership
 from accelbench_provider.spec.targets import TpuVm
 from accelbench_provider.spec.targets.google import in_zone
-from accelbench_provider.wire.layout import PLAN
 from accelbench_provider.wire.markers import Attempt
 from accelbench_provider.wire.plan import Plan
-from accelbench_provider.wire.stores import split_bucket_url
 
 BOOT_SCRIPT = Path(__file__).with_name("tpu_boot.sh")
 PAGE = 500
@@ -58,6 +57,9 @@ class TpuProvisioner:
         # Without the right to list, teardown could not be sure that nothing is left.
         self.owned()
         return pin_image(plan, self._target, self._access)
+
+    def find_image(self, reference: str) -> FoundImage:
+        return find_image(reference, self._access)
 
     def placements(self) -> list[Placement]:
         target = self._target
@@ -244,22 +246,13 @@ class TpuProvisioner:
 
     def _metadata(self, attempt: Attempt) -> dict[str, str]:
         """Anyone who can get the node can read this, so it holds no secret and no `env`."""
-        files = self._scope.files
-        bucket, folder = split_bucket_url(files.url(f"attempts/{attempt.number:04}"))
         data = {
+            **boot_settings(self._scope, attempt, str(self._target.image), self._access.patience),
             "resource": self._name(Resource.of(attempt)),
-            "deadline": int(attempt.self_delete_at),
-            "hold": int(attempt.hold),
-            "patience": int(self._access.patience),
-            "image": self._target.image,
-            "plan": files.url(PLAN),
-            "bucket": bucket,
-            "folder": folder,
-            "attempt": attempt.number,
-            "workers": attempt.workers,
+            "workers": str(attempt.workers),
         }
         return {
-            "startup-script": BOOT_SCRIPT.read_text(),
+            "startup-script": boot_script(BOOT_SCRIPT),
             "enable-guest-attributes": "TRUE",
-            **{f"accelbench-{key}": str(value) for key, value in data.items()},
+            **{f"accelbench-{key}": value for key, value in data.items()},
         }

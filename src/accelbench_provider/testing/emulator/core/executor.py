@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Container:
 
 
 class Guest(Protocol):
-    """The cloud as one TPU worker reaches it. A call that is denied raises `Refusal`."""
+    """The cloud as one VM reaches it. A call that is denied raises `Refusal`."""
 
     def grant(self) -> dict[str, str | int]:
         """A token of the machine's service account."""
@@ -40,12 +40,22 @@ class Guest(Protocol):
     def set_attribute(self, namespace: str, key: str, value: str) -> None: ...
 
     def sees_device(self) -> bool:
-        """Whether a container that is starting with full access finds the TPU."""
+        """Whether a container that is starting with full access finds the accelerator."""
+
+
+class Ec2Guest(Guest, Protocol):
+    #: When EC2 will take a spot instance back, once it has given notice.
+    interruption: float | None
+    #: Gives what has been written to the serial console. Whoever boots the machine sets it.
+    console: Callable[[], str]
+
+    def shut_down(self, after: float = 0.0) -> None:
+        """What the operating system's own shutdown does, now or in so many seconds."""
 
 
 @dataclass(frozen=True)
 class Worker:
-    """One VM of a TPU node."""
+    """One VM of a TPU node, or an EC2 instance."""
 
     #: The same across reboots, and never used for another VM.
     id: str
@@ -59,6 +69,8 @@ class Worker:
     #: The variables that point the machine at the emulator.
     environment: Mapping[str, str]
     guest: Guest
+    #: On Amazon the guest is an `Ec2Guest`, and the attributes are the files of its user data.
+    cloud: Literal["google", "amazon"] = "google"
 
 
 class Machine(Protocol):

@@ -24,6 +24,7 @@ from accelbench_provider.testing.emulator.web.routes import (
 )
 
 _DAEMON = "Error response from daemon:"
+_LOGIN_NAMES = {"google": "oauth2accesstoken", "amazon": "AWS"}
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ class Daemon:
         if not command.value("--username"):
             raise DockerError("Must provide --username with --password-stdin")
         host, token = command.operands[0].removeprefix("https://").split("/")[0], password.strip()
-        if command.value("--username") != "oauth2accesstoken" or not self._is_valid(token):
+        user = _LOGIN_NAMES[self._worker.cloud]
+        if command.value("--username") != user or not self._is_valid(token):
             raise DockerError(
                 f'{_DAEMON} Get "https://{host}/v2/": unauthorized: authentication failed'
             )
@@ -112,13 +114,15 @@ class Daemon:
 
     def _pull(self, reference: str) -> str:
         key = _split(reference)
-        token = self._disk.logins.get(reference.partition("/")[0])
-        if token is None:
+        token = self._disk.logins.get(host := reference.partition("/")[0])
+        if token is None and ".dkr.ecr" in host:
+            raise DockerError(f"{_DAEMON} pull access denied: no basic auth credentials")
+        if token is None and self._worker.cloud == "google":
             raise DockerError(
                 f"{_DAEMON} denied: Unauthenticated request. Unauthenticated requests do not have "
                 f'permission "artifactregistry.repositories.downloadArtifacts" on "{key[0]}"'
             )
-        if not self._is_valid(token):
+        if token and not self._is_valid(token):
             raise DockerError(f"{_DAEMON} unauthorized: authentication failed")
         try:
             image = self._worker.guest.pull(reference)
@@ -127,6 +131,7 @@ class Daemon:
                 Code.NOT_FOUND: f"manifest for {reference} not found: manifest unknown",
                 Code.PERMISSION_DENIED: "denied",
                 Code.RESOURCE_EXHAUSTED: "toomanyrequests",
+                Code.OUT_OF_RANGE: "failed to register layer",
             }.get(refusal.code, f"received unexpected HTTP status: {refusal.status}")
             raise DockerError(f"{_DAEMON} {kind}: {refusal.message}") from refusal
         self._disk.images[key] = self._disk.images[key[0], image.digest] = image
@@ -137,6 +142,10 @@ class Daemon:
         identity = uuid.uuid4().hex
         name = command.value("--name", identity)
         _check_run(command, name)
+        has_gpus = self._worker.cloud == "amazon"
+        if "--gpus" in command.flags and not has_gpus:
+            missing = 'could not select device driver "" with capabilities: [[gpu]]'
+            raise DockerError(f"docker: {_DAEMON} {missing}.", 125)
         try:
             if _split(reference) not in self._disk.images:
                 self._pull(reference)
@@ -144,13 +153,19 @@ class Daemon:
             missing = f"Unable to find image '{reference}' locally"
             raise DockerError(f"{missing}\ndocker: {error}", 125) from error
         image = self._disk.images[_split(reference)]
-        storage = "STORAGE_EMULATOR_HOST"
-        environment = {k: v for k, v in self._worker.environment.items() if k == storage}
+        is_on_host = command.value("--network") == "host"
+        wiring = ("STORAGE_EMULATOR_HOST", "AWS_")
+        environment = {k: v for k, v in self._worker.environment.items() if k.startswith(wiring)}
+        if not is_on_host:
+            # The metadata service's answers live for one hop, and a bridge is a second.
+            environment["AWS_EC2_METADATA_DISABLED"] = "true"
         for variable in command.flags.get("--env", []):
             key, equals, value = variable.partition("=")
             if equals or key in outside:
                 environment[key] = value if equals else outside[key]
-        has_access = "--privileged" in command.flags and command.value("--network") == "host"
+        has_access = "--privileged" in command.flags and is_on_host
+        if has_gpus:
+            has_access = "--gpus" in command.flags
         has_device = has_access and self._worker.guest.sees_device()
         line = [*image.entrypoint, *arguments]
         with self._lock:

@@ -22,7 +22,7 @@ _FLAGS = {
     "stop": ("--time=",),
     "run": (
         *("--rm", "--init", "--privileged"),
-        *("--name=", "--network=", "--shm-size=", "--ulimit=", "--env="),
+        *("--name=", "--network=", "--shm-size=", "--ulimit=", "--env=", "--gpus="),
     ),
 }
 _ALIASES = {

@@ -1,0 +1,123 @@
+# shellcheck shell=bash
+# What every rented VM does, as root, at every boot. Its exit status reaches nobody: so it reports
+# its own failures, and it ends its own machine. A cloud's script defines these, and calls main:
+#
+#   setting KEY       print one of the settings
+#   prepare           set `worker`, and the array `run_options`
+#   store NAME TEXT   write an object under this attempt's folder
+#   explain TROUBLE   print the cause or the remedy of `denied` or `disk`
+#   shout TEXT        tell Airflow something, without the bucket
+#   log_in HOST       log Docker in, if the registry is the cloud's own
+#   end_machine       one try at that
+#   on_stop           what follows a runner that was told to stop
+#   on_finish         wait until the machine is needed no more
+set -uo pipefail
+
+readonly state="${ACCELBENCH_STATE:-/var/lib/accelbench}"
+readonly log="$state/boot.log"
+# The runner's exit statuses, and Docker's own.
+readonly reported=3 docker_failed=125 killed=137 stopped=143
+worker=0 run_options=() error=""
+
+say() { echo "$(date -u +%FT%TZ) $*" | tee -a "$log"; }
+now() { date +%s; }
+is_full() { [[ ${1,,} == *"no space left on device"* ]]; }
+
+# Repeats a command for as long as a new machine's grants and network may take to work. Its last
+# complaint is kept in `error`, since a full disk would take no file.
+patiently() {
+  local until
+  until error=$("$@" 2>&1 >/dev/null); do
+    echo "$error" >>"$log"
+    # From the first failure: a large image can take longer than that to fail at all.
+    : "${until:=$(($(now) + patience))}"
+    if is_full "$error" || (($(now) >= until)); then return 1; fi
+    sleep "$pause"
+  done
+}
+
+# Stores a marker, in the runner's own format.
+mark() {
+  store "$1" "$(python3 -c 'import json, sys, time
+print(json.dumps({"format": 1, "time": time.time(), "detail": sys.argv[1]}))' "$2")"
+}
+
+# A delete can be refused, or leave the resource behind. This loop ends when the machine does.
+delete_self() {
+  say "Ending this machine: $1"
+  while true; do
+    end_machine 2>&1 | tee -a "$log" >/dev/null
+    sleep "$((pause * 3))"
+  done
+}
+
+fail() {
+  local detail=$1 ending
+  ending=$(tail -n 25 "$log" | tail -c 3000)
+  if is_full "$error$(tail -n 3 "$log")" || (($(df -Pm "$state" | awk 'END {print $4}') < 10)); then
+    detail+=" The disk is full. $(explain disk)"
+  fi
+  say "$detail"
+  detail+=" The end of worker $worker's log:"$'\n'"$ending"
+  if ! patiently mark "markers/w$worker.$boot.failed.json" "$detail"; then
+    shout "$detail"
+    sleep "$patience"
+  fi
+  sleep "$hold"
+  delete_self "it failed"
+}
+
+pull() { log_in "${image%%/*}" && docker pull "$image"; }
+
+measure() {
+  # The cloud has given notice that it takes the machine back.
+  [[ ! -e $state/leaving ]] || wait
+  docker rm -f accelbench >/dev/null 2>&1
+  docker run --rm --name accelbench --init --privileged --net=host --shm-size=16g \
+    "${run_options[@]}" --ulimit memlock=-1 \
+    "$image" "$plan" --attempt "$attempt" --worker "$worker" >>"$log" 2>&1
+}
+
+main() {
+  mkdir -p "$state"
+  deadline=$(setting deadline)
+  patience=$(setting patience)
+  pause=$((patience / 30 + 1))
+  (
+    while (($(now) < deadline)); do sleep "$pause"; done
+    delete_self "it is out of time"
+  ) &
+
+  hold=$(setting hold)
+  image=$(setting image)
+  plan=$(setting plan)
+  attempt=$(setting attempt)
+  boot="script$(now)"
+  prepare
+
+  if [[ ! -e $state/finished ]]; then
+    say "Worker $worker is up."
+    # An upgrade would disturb the timings, and can restart Docker.
+    systemctl stop apt-daily.timer apt-daily-upgrade.timer unattended-upgrades >/dev/null 2>&1
+    patiently mark "booted/w$worker.$boot.json" "" || fail "$(explain denied)"
+    patiently pull || fail "The image $image could not be pulled."
+
+    # After a reboot or a kill, the runner goes on from what the store lacks.
+    for _ in 1 2 3; do
+      measure
+      status=$?
+      ((status == killed || status == docker_failed)) || break
+      # If the machine is going down, it does so now, and is replaced rather than failed.
+      sleep "$((pause * 2))"
+    done
+    case $status in
+      0) touch "$state/finished" ;;
+      "$reported") delete_self "its runner failed" ;;
+      "$stopped") on_stop ;;
+      *) fail "The runner's container exited with status $status." ;;
+    esac
+  fi
+
+  on_finish
+  delete_self "its work is done"
+}

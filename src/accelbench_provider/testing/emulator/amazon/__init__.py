@@ -1,0 +1,1 @@
+"""EC2 and ECR: moto, behind what gives it time, faults and machines."""

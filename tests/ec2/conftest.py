@@ -1,0 +1,3 @@
+from tests.cloud.conftest import cloud, hold
+
+__all__ = ["cloud", "hold"]
