@@ -26,15 +26,15 @@ if TYPE_CHECKING:
 class CommandLineCredentials:
     def google(self, connection: str | None, impersonation_chain: Sequence[str] | None) -> Access:
         check_connection(connection)
-        return _airflow_credentials().google(connection, impersonation_chain)
+        return airflow_credentials().google(connection, impersonation_chain)
 
     def amazon(self, connection: str | None) -> AmazonAccess:
         check_connection(connection)
-        return _airflow_credentials().amazon(connection)
+        return airflow_credentials().amazon(connection)
 
     def connection(self, connection: str, kind: str) -> Connection:
         check_connection(connection)
-        return _airflow_credentials().connection(connection, kind)
+        return airflow_credentials().connection(connection, kind)
 
 
 def store_at(location: str, settings: Settings) -> Store:
@@ -56,7 +56,7 @@ def check_connection(connection: str | None) -> None:
 
 
 @functools.cache
-def _airflow_credentials() -> AirflowCredentials:
+def airflow_credentials() -> AirflowCredentials:
     """Airflow reads a connection as its tasks would, in a home of its own."""
     folder = Path(tempfile.mkdtemp(prefix="accelbench-airflow-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

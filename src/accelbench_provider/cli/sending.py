@@ -11,7 +11,7 @@ import typer
 from accelbench_provider.cli.console import Commands, say
 from accelbench_provider.cli.credentials import (
     CommandLineCredentials,
-    _airflow_credentials,
+    airflow_credentials,
     store_at,
 )
 from accelbench_provider.cli.request import FleetFile, configured_settings
@@ -26,11 +26,14 @@ from accelbench_provider.wire.layout import RUNS
 if TYPE_CHECKING:
     from accelbench_provider.results.sinks.base import Login
 
+# Else a backfill would wait out a dead sink once for each night.
+MOST_FAILURES = 3
+
 
 class _Keyring(CommandLineCredentials):
     def login(self, connection: str) -> Login | None:
         # Before Airflow is imported, so that it gets a home of its own.
-        _airflow_credentials()
+        airflow_credentials()
         from accelbench_provider.operators.sinks import AirflowKeyring
 
         return AirflowKeyring().login(connection)
@@ -69,13 +72,19 @@ def send(
         raise SpecError(f"{store.url} holds no run of {fleet.name}. Give its own with --results.")
     wanted = [stored[-1] if id.lower() == "latest" else id for id in _given(run, "--run", "latest")]
 
-    has_failed = False
+    has_failed, in_a_row = False, dict.fromkeys(labels, 0)
     for id in sorted(names.select(wanted, stored, "run")):
         records = StoredRun(store, fleet.name, id, say)
-        for label in labels:
+        for label in (label for label in labels if in_a_row[label] < MOST_FAILURES):
             delivery = send_run(records, sinks[label], settings, _Keyring(), say, again=again)
             print(printable(f"{id} {delivery}"), flush=True)
             has_failed |= delivery.has_failed
+            # A damaged run says nothing about the sink.
+            in_a_row[label] = (
+                in_a_row[label] + 1 if delivery.has_failed and not records.damage else 0
+            )
+            if in_a_row[label] == MOST_FAILURES:
+                say(f"{label} has failed {MOST_FAILURES} runs in a row, and gets no later ones.")
     if has_failed:
         raise typer.Exit(1)
 

@@ -29,9 +29,11 @@ class Wanted:
 
 def images_of(fleet: Fleet) -> list[Wanted]:
     """What the fleet's targets resolve to, each once. One that names its own `image` needs none."""
+    # Another GPU may need another CUDA build.
+    others = (t.on_machine(name) for t in fleet.targets for name in t.machine_types)
     wanted = (
         Wanted(image_name(fleet.workloads), build, target.catalog)
-        for target in fleet.targets
+        for target in (*fleet.targets, *others)
         if isinstance(target, ImageTarget) and (build := target.build(fleet.workloads))
     )
     return list(dict.fromkeys(wanted))

@@ -23,6 +23,7 @@ from accelbench_provider.spec.form import Group
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.stores import Store
 
 T = TypeVar("T")
 
@@ -70,17 +71,14 @@ def outlasting(work: Callable[[], T], log: Callable[[str], None]) -> T:
             time.sleep(RETRY_DELAY.total_seconds())
 
 
-class GroupOperator(BaseOperator):
-    """Works out from the DAG run alone where its group's files are, so it needs no XCom.
+class StoreOperator(BaseOperator):
+    """Works out from the DAG run alone where its results are, so it needs no XCom.
 
     No field is a template: users' text reaches the workload exactly as they wrote it.
     """
 
-    def __init__(
-        self, *, benchmark_group: Group, benchmark_settings: Settings, **kwargs: Any
-    ) -> None:
+    def __init__(self, *, benchmark_settings: Settings, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.benchmark_group = benchmark_group
         self.benchmark_settings = benchmark_settings
 
     @functools.cached_property
@@ -93,11 +91,25 @@ class GroupOperator(BaseOperator):
     def resolve_settings(self) -> Settings:
         return self.benchmark_settings.over(configured_settings())
 
-    def locate(self, context: Any, settings: Settings) -> tuple[Run, GroupFiles]:
+    def open_store(self, location: str, settings: Settings) -> Store:
         from accelbench_provider.provisioners.base import store_opener
 
+        return store_opener(self.credentials, settings)(location)
+
+    def open_results(self, context: Any, settings: Settings) -> tuple[Run, Store]:
         run = run_of(self.dag_id, context, settings)
-        store = store_opener(self.credentials, settings)(settings.require("results"))
+        return run, self.open_store(settings.require("results"), settings)
+
+
+class GroupOperator(StoreOperator):
+    """A task of one target."""
+
+    def __init__(self, *, benchmark_group: Group, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.benchmark_group = benchmark_group
+
+    def locate(self, context: Any, settings: Settings) -> tuple[Run, GroupFiles]:
+        run, store = self.open_results(context, settings)
         return run, GroupFiles(store, run.fleet, run.id, self.benchmark_group.target.label)
 
     def group_files(self, context: Any) -> GroupFiles:

@@ -44,3 +44,13 @@ class ResultsLink(_StoredLink):
             bucket, _, prefix = path.rstrip("/").partition("/")
             console = "https://console.aws.amazon.com/s3/buckets"
             cls._store(context, f"{console}/{bucket}?prefix={quote(prefix)}/")
+
+
+class ReportLink(_StoredLink):
+    name = "Report"
+    key = "report_url"
+
+    @classmethod
+    def persist(cls, context: Any, address: str) -> None:
+        if address.startswith("https://"):
+            cls._store(context, address)

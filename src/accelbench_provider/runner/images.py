@@ -27,6 +27,10 @@ INTERPRETER = "opt/accelbench/interpreter"
 TRIES = 4
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+_READER = (
+    "Keep the image in Artifact Registry or ECR, and grant the machine "
+    "roles/artifactregistry.reader or AmazonEC2ContainerRegistryReadOnly."
+)
 
 
 def unpack(layers: Sequence[Layer], root: Path, check_time: Callable[[], None]) -> str:
@@ -62,10 +66,7 @@ def _download(layer: Layer, file: IO[bytes], check_time: Callable[[], None]) -> 
             with _session(layer.url) as session:
                 answer = session.get(layer.url, stream=True, timeout=60)
                 if answer.status_code in (401, 403, 404):
-                    raise SpecError(
-                        f"{layer.url} answers {answer.status_code}. Keep the image in Artifact "
-                        "Registry, and grant the machine's account roles/artifactregistry.reader."
-                    )
+                    raise SpecError(f"{layer.url} answers {answer.status_code}. {_READER}")
                 answer.raise_for_status()
                 for part in answer.iter_content(2**22):
                     check_time()
@@ -82,15 +83,34 @@ def _download(layer: Layer, file: IO[bytes], check_time: Callable[[], None]) -> 
 
 
 def _session(url: str) -> Any:
-    import google.auth
+    """A cloud's token is never shown to another registry."""
     import requests
-    from google.auth.transport.requests import AuthorizedSession
 
-    # A Google token is never shown to another registry.
-    if not re.search(r"(^|\.)(pkg\.dev|gcr\.io)$", urlsplit(url).hostname or ""):
-        return requests.Session()
-    session: Any = AuthorizedSession
-    return session(google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0])
+    host = urlsplit(url).hostname or ""
+    if re.search(r"(^|\.)(pkg\.dev|gcr\.io)$", host):
+        import google.auth
+        from google.auth.transport.requests import AuthorizedSession
+
+        authorized: Any = AuthorizedSession
+        scopes = ["https://www.googleapis.com/auth/cloud-platform"]
+        return authorized(google.auth.default(scopes)[0])
+    session = requests.Session()
+    if ecr := re.fullmatch(r"\d{12}\.dkr\.ecr\.([a-z0-9-]+)\.amazonaws\.com", host):
+        session.headers["Authorization"] = f"Basic {_ecr_token(ecr[1])}"
+    return session
+
+
+def _ecr_token(region: str) -> str:
+    import boto3
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        granted = boto3.Session().client("ecr", region_name=region).get_authorization_token()
+    except ClientError as error:
+        raise SpecError(f"cannot log in to ECR: {error}. {_READER}") from None
+    except BotoCoreError as error:
+        raise OSError(f"cannot log in to ECR: {error}") from error
+    return str(granted["authorizationData"][0]["authorizationToken"])
 
 
 def _apply(archive: tarfile.TarFile, root: Path) -> None:
