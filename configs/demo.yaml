@@ -1,6 +1,7 @@
 # What `make demo` runs. It picks the targets that this machine has.
 name: demo
 results: ../results
+report: true
 workload:
   kind: models
   models: [mlp, resnet18, bert_tiny]

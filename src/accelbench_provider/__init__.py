@@ -21,7 +21,11 @@ if TYPE_CHECKING:
     from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
     from accelbench_provider.operators.image import build_images
     from accelbench_provider.operators.reaper import reaper_dag
+    from accelbench_provider.operators.report_group import report
+    from accelbench_provider.spec.sinks import BigQuery, WandB, Webhook
     from accelbench_provider.spec.targets import GkePool, Local, TpuVm
+    from accelbench_provider.spec.targets.ec2 import Ec2
+    from accelbench_provider.spec.targets.ssh import SshHost
     from accelbench_provider.spec.workloads import Models, TorchBench
     from accelbench_provider.spec.workloads.programs import Command, Pytest, UserBenchmark
 
@@ -29,16 +33,21 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AccelbenchError",
+    "BigQuery",
     "Command",
+    "Ec2",
     "GkePool",
     "Local",
     "Models",
     "Pytest",
     "SpecError",
+    "SshHost",
     "StoreError",
     "TorchBench",
     "TpuVm",
     "UserBenchmark",
+    "WandB",
+    "Webhook",
     "benchmark",
     "benchmark_dag",
     "bisect_revisions",
@@ -48,20 +57,26 @@ __all__ = [
     "doctor_dag",
     "fleet_dag",
     "reaper_dag",
+    "report",
 ]
 
 _HOMES = {
     "AccelbenchError": "errors",
+    "BigQuery": "spec.sinks",
     "Command": "spec.workloads.programs",
+    "Ec2": "spec.targets.ec2",
     "GkePool": "spec.targets",
     "Local": "spec.targets",
     "Models": "spec.workloads",
     "Pytest": "spec.workloads.programs",
     "SpecError": "errors",
+    "SshHost": "spec.targets.ssh",
     "StoreError": "errors",
     "TorchBench": "spec.workloads",
     "TpuVm": "spec.targets",
     "UserBenchmark": "spec.workloads.programs",
+    "WandB": "spec.sinks",
+    "Webhook": "spec.sinks",
     "benchmark": "builders",
     "benchmark_dag": "builders",
     "bisect_revisions": "builders",
@@ -71,6 +86,7 @@ _HOMES = {
     "doctor_dag": "builders",
     "fleet_dag": "builders",
     "reaper_dag": "operators.reaper",
+    "report": "operators.report_group",
 }
 
 

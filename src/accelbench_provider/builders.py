@@ -22,8 +22,10 @@ from accelbench_provider.operators.doctor import DoctorOperator
 from accelbench_provider.operators.machines import ProvisionOperator, RunOperator, TeardownOperator
 from accelbench_provider.operators.outcome import CollectOperator, VerdictOperator
 from accelbench_provider.operators.plan import PlanOperator
+from accelbench_provider.operators.report_group import Notifiers, add_report
 from accelbench_provider.operators.trigger_form import (
     add_contest_params,
+    add_machine_param,
     add_workload_params,
     standard_params,
 )
@@ -62,6 +64,7 @@ def benchmark_dag(
     cluster: str | None = None,
     machine_account: str | None = None,
     connection: str | None = None,
+    aws_connection: str | None = None,
     impersonation_chain: str | Sequence[str] | None = None,
     default_models: str | Sequence[str] | None = None,
     installation: str | None = None,
@@ -88,6 +91,7 @@ def benchmark_dag(
         cluster=cluster,
         machine_account=machine_account,
         connection=connection,
+        aws_connection=aws_connection,
         impersonation_chain=impersonation_chain,
         default_models=default_models,
         installation=installation,
@@ -234,6 +238,7 @@ def _group(
     if has_form:
         settings = settings.over(Settings.parse(dag.default_args[_SETTINGS]))
         add_workload_params(dag.params, workloads)
+        add_machine_param(dag.params, on)
     if contest:
         from accelbench_provider.spec.contests import check_contest
 
@@ -246,13 +251,14 @@ def _group(
     return tasks
 
 
-def fleet_dag(path: StrPath, **dag_arguments: Any) -> DAG:
+def fleet_dag(path: StrPath, *, notify: Notifiers = (), **dag_arguments: Any) -> DAG:
     """The DAG that a fleet file describes. A relative path is taken from the calling file.
 
-    Other arguments are those of `benchmark_dag`, and override the file's.
+    `notify` is that of `report`. The rest are `benchmark_dag`'s, and override the file's.
     """
     beside = _calling_file().parent / path
-    return build_dag(load_fleet(beside if beside.exists() else Path(path)), **dag_arguments)
+    fleet = load_fleet(beside if beside.exists() else Path(path))
+    return build_dag(fleet, notify=notify, **dag_arguments)
 
 
 def doctor_dag(*fleet_paths: StrPath, **dag_arguments: Any) -> DAG:
@@ -275,7 +281,7 @@ def doctor_dag(*fleet_paths: StrPath, **dag_arguments: Any) -> DAG:
     return dag
 
 
-def build_dag(fleet: Fleet, **dag_arguments: Any) -> DAG:
+def build_dag(fleet: Fleet, *, notify: Notifiers = (), **dag_arguments: Any) -> DAG:
     arguments: dict[str, Any] = {
         "schedule": fleet.schedule,
         "description": fleet.description,
@@ -287,6 +293,8 @@ def build_dag(fleet: Fleet, **dag_arguments: Any) -> DAG:
         groups = [_group(fleet.workloads, on, Settings(), fleet.contest) for on in fleet.targets]
         if fleet.regressions:
             check_regressions(*groups, **dict(fleet.regressions))
+        if fleet.has_report or notify:
+            add_report(groups, fleet.report, notify)
     return dag
 
 

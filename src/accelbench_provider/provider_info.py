@@ -34,6 +34,11 @@ SETTINGS = {
         "benchmarking",
         "The Airflow connection to Google Cloud. Defaults to google_cloud_default.",
     ),
+    "aws_connection": (
+        "string",
+        "benchmarking-aws",
+        "The Airflow connection to AWS, for s3:// results and EC2. Defaults to aws_default.",
+    ),
     "impersonation_chain": (
         "string",
         "accelbench@my-project.iam.gserviceaccount.com",
@@ -82,13 +87,15 @@ def get_provider_info() -> dict[str, Any]:
                 "integration-name": "accelbench",
                 "python-modules": [
                     f"{package}.operators.{name}"
-                    for name in ("plan", "machines", "outcome", "doctor", "reaper")
+                    for name in ("plan", "machines", "outcome", "report", "doctor", "reaper")
                 ],
             }
         ],
         "triggers": [
             {"integration-name": "accelbench", "python-modules": [f"{package}.triggers.watch"]}
         ],
-        "extra-links": [f"{package}.operators.links.{name}Link" for name in ("Console", "Results")],
+        "extra-links": [
+            f"{package}.operators.links.{name}Link" for name in ("Console", "Report", "Results")
+        ],
         "config": {"accelbench": {"description": "Defaults for every DAG.", "options": options}},
     }

@@ -18,7 +18,9 @@ from accelbench_provider.cli import (
     image,
     importing,
     reading,
+    reporting,
     running,
+    sending,
     spending,
     verdicts,
 )
@@ -31,6 +33,8 @@ for module in (
     doctor,
     running,
     reading,
+    reporting,
+    sending,
     artifacts,
     importing,
     verdicts,

@@ -27,6 +27,7 @@ from accelbench_provider.cli.emulation import (
     emulating,
 )
 from accelbench_provider.cli.following import catching_signals, follow
+from accelbench_provider.cli.reporting import end_with_report
 from accelbench_provider.cli.request import FleetFile, Request, make_request
 from accelbench_provider.cli.salvage import salvage
 from accelbench_provider.errors import SpecError, StoreError
@@ -59,6 +60,7 @@ def run(
     modes: options.ModesOption = None,
     backends: options.BackendsOption = None,
     release: options.ReleaseOption = None,
+    machine_type: options.MachineTypeOption = None,
     smoke: options.SmokeOption = False,
     param: options.ParamOption = None,
     emulate: EmulateOption = False,
@@ -77,6 +79,7 @@ def run(
         modes=modes,
         backends=backends,
         release=release,
+        machine_type=machine_type,
         smoke=smoke,
     )
     execute(request, results, emulate, fault or [])
@@ -152,6 +155,9 @@ def execute(
         (say if as_json else print)("\n".join([*left, f"resources left: {len(left)}"]))
     elif request.fleet.regressions and not (cancelled.is_set() or request.form.get("smoke")):
         passed &= _check_history(store, this_run, request.fleet.regressions)
+    if request.fleet.report and not cancelled.is_set():
+        # The published report is of the fleet's own results.
+        passed &= end_with_report(request, this_run, store, not (results or emulate))
     if left or not passed:
         raise typer.Exit(INTERRUPTED if cancelled.is_set() else 1)
 
@@ -171,7 +177,8 @@ def _check_targets(request: Request, run: Run, store: Store, emulate: bool) -> l
                 scope = Scope(run.installation, files, CommandLineCredentials())
                 provisioner_for(target, scope).check(plan)
             elif not emulate:
-                check_connection(getattr(target, "connection", None))
+                for connection in target.connections:
+                    check_connection(connection)
         groups.append(files)
     return groups
 

@@ -29,10 +29,10 @@ def write_pytorch_v3(records: Iterable[Record], out: TextIO) -> None:
 def write_csv(records: Iterable[Record], out: TextIO) -> None:
     writer = csv.writer(out)
     writer.writerow(field.name for field in dataclasses.fields(Record))
-    writer.writerows(map(_cell, vars(record).values()) for record in records)
+    writer.writerows(map(csv_cell, vars(record).values()) for record in records)
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     if isinstance(value, str):
         # A spreadsheet would run such a cell as a formula.
         is_formula = value.startswith(FORMULA_MARKS) or value.lstrip().startswith(FORMULA_MARKS)

@@ -50,7 +50,7 @@ def tables(records: Iterable[Record]) -> Iterator[RenderableType]:
                 yield _table(models)
             if others := [row for row in ordered if not _is_a_model(row)]:
                 yield _metrics_table(others)
-            yield from (Text(printable(note)) for row in ordered for note in _notes(row))
+            yield from (Text(printable(note)) for row in ordered for note in notes_on(row))
             yield from (Text(printable(note)) for note in sorted(set(earlier)))
             yield Text()
         yield from _speed_ups(devices)
@@ -219,7 +219,7 @@ def _status(row: Sequence[Record]) -> Text:
     return Text(status, _COLOURS.get(status, "red"))
 
 
-def _notes(row: Sequence[Record]) -> list[str]:
+def notes_on(row: Sequence[Record]) -> list[str]:
     notes = []
     metrics = _by_metric(row)
     processes = metrics.get(HEADLINE) or metrics.get(WALL_TIME) or metrics[row[0].metric]

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 ACCEPTED = "changes/accepted"
 ANNOUNCED = "changes/announced"
+# Apart from those, since a report may have a threshold of its own.
+REPORTED = "changes/reported"
 
 _PAGE = re.compile(r".*/(\d{8})\.json")
 

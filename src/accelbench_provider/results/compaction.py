@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -87,7 +87,7 @@ def _read_compacted(files: GroupFiles) -> Outcomes:
         metadata = json.loads(file.schema_arrow.metadata[_METADATA])
         codec.check_format(metadata["format"], source)
         columns = [name for name in file.schema_arrow.names if name in SCHEMA.names]
-        records = list(_records(file.read(columns, use_threads=False).to_pylist()))
+        records = list(records_of(file.read(columns, use_threads=False)))
         outcomes, start = {}, 0
         for *name, count in metadata["sources"]:
             outcomes[OutcomeName(*name)] = tuple(records[start : start + count])
@@ -97,10 +97,15 @@ def _read_compacted(files: GroupFiles) -> Outcomes:
     return outcomes
 
 
-def _records(rows: Iterable[dict[str, Any]]) -> Iterable[Record]:
-    maps = [field.name for field in SCHEMA if field.type == _TEXT_MAP]
-    for row in rows:
-        row.update({name: dict(row[name]) for name in maps if name in row})
-        if row["samples"] is not None:
-            row["samples"] = tuple(row["samples"])
-        yield Record(**row)
+def records_of(table: pa.Table) -> Iterator[Record]:
+    """Column by column, which is several times quicker than row by row."""
+    columns: dict[str, list[Any]] = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_map(column.type):
+            columns[name] = [dict(entries or ()) for entries in column.to_pylist()]
+        elif column.null_count < len(column):
+            columns[name] = column.to_pylist()
+    if "samples" in columns:
+        columns["samples"] = [None if row is None else tuple(row) for row in columns["samples"]]
+    for row in zip(*columns.values(), strict=True):
+        yield Record(**dict(zip(columns, row, strict=True)))

@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +14,7 @@ import pyarrow.parquet as pq
 
 from accelbench_provider.errors import FormatError
 from accelbench_provider.results.columns import Arrays, arrays_of, fingerprint, table_of
-from accelbench_provider.results.compaction import SCHEMA
+from accelbench_provider.results.compaction import SCHEMA, records_of
 from accelbench_provider.wire import codec
 from accelbench_provider.wire.formats import ResultFile
 from accelbench_provider.wire.layout import COMPACTED, RUNS, GroupFiles, OutcomeName
@@ -80,16 +79,7 @@ def import_file(
 def read_imported(files: GroupFiles) -> Iterator[Record]:
     """A few thousand at a time, since an imported run may hold millions."""
     for batch in _batches(files, SCHEMA.names):
-        columns: dict[str, list[Any]] = {}
-        for name, array in zip(batch.schema.names, batch.columns, strict=True):
-            if pa.types.is_map(array.type):
-                columns[name] = list(map(dict, array.to_pylist()))
-            elif array.null_count < len(array):
-                columns[name] = array.to_pylist()
-        if "samples" in columns:
-            columns["samples"] = [row and tuple(row) for row in columns["samples"]]
-        for row in zip(*columns.values(), strict=True):
-            yield Record(**dict(zip(columns, row, strict=True)))
+        yield from records_of(pa.Table.from_batches([batch]))
 
 
 def targets_in(files: GroupFiles) -> set[str]:

@@ -19,7 +19,7 @@ from accelbench_provider.wire.records import FAILURES, NOT_READY, OUT_OF_TIME, R
 LOOK_BACK = 50
 
 _MISMATCH = "its output does not match eager's"
-_Identity = tuple[str, str, str, str | None, bool, bool, bool]
+_Identity = tuple[str, str, str, str, str | None, bool, bool, bool]
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Judgement:
     # Each of these turns the run red.
     problems: tuple[str, ...]
     notes: tuple[str, ...]
+    # The problems that are not one benchmark's.
+    mishaps: tuple[str, ...] = ()
+    # The names of the failures that were expected.
+    quarantined: frozenset[str] = frozenset()
 
 
 def judge(files: GroupFiles, *, final: bool) -> Judgement:
@@ -54,6 +58,7 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     ]
     lenient = [(e, record) for e, record in failures if plan.workloads[e.workload].fail_on == "new"]
     old = _failed_last_time(files, lenient)
+    own, quarantined = set(), set()
     for experiment, record in failures:
         workload = plan.workloads[experiment.workload]
         cause = f"{record.status}: {record.error}" if record.status != "ok" else _MISMATCH
@@ -61,10 +66,12 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
         entry = workload.quarantine_of(experiment, record.name)
         if entry and NOT_READY not in record.details:
             notes.append(f"{line} (quarantined{': ' + entry.reason if entry.reason else ''})")
+            quarantined.add(record.name)
         elif workload.fail_on == "new" and _had_its_chance(record) and old.get(_identity(record)):
             notes.append(f"{line} (it failed last time too)")
         else:
             problems.append(line)
+            own.add(line)
 
     cause = _cause(files, history)
     missing = len(experiments) - len(ran)
@@ -78,7 +85,9 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     statuses = ("mismatch" if r.matches_eager is False else r.status for _, r in ran)
     counts = Counter[str](statuses) + Counter({"never ran": missing})
     summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing ran"
-    return Judgement(summary, tuple(dict.fromkeys(problems)), tuple(dict.fromkeys(notes)))
+    unique = tuple(dict.fromkeys(problems))
+    mishaps = tuple(line for line in unique if line not in own)
+    return Judgement(summary, unique, tuple(dict.fromkeys(notes)), mishaps, frozenset(quarantined))
 
 
 def _of_contest(files: GroupFiles, history: History, problems: list[str], final: bool) -> Judgement:
@@ -88,7 +97,8 @@ def _of_contest(files: GroupFiles, history: History, problems: list[str], final:
         problems.append(f"the measuring did not finish{_cause(files, history)}")
     elif conclusion.error or (final and conclusion.has_failed):
         problems.append(conclusion.error or conclusion.summary)
-    return Judgement(conclusion.summary if conclusion else "no verdict", tuple(problems), ())
+    summary = conclusion.summary if conclusion else "no verdict"
+    return Judgement(summary, tuple(problems), (), mishaps=tuple(problems))
 
 
 def _cause(files: GroupFiles, history: History) -> str:
@@ -115,6 +125,7 @@ def _had_its_chance(record: Record) -> bool:
 def _identity(record: Record) -> _Identity:
     # Batch size is compared apart: a model that fails while being built has none yet.
     return (
+        record.target,
         record.name,
         record.metric,
         record.device,

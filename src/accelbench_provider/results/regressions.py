@@ -104,28 +104,33 @@ def accept(changes: Sequence[Change], notes: Store, reason: str, now: float, war
 def check_night(
     store: Store, run: Run, options: RegressionOptions, now: float, warn: Warn
 ) -> Night:
-    """A change is announced in the run that confirms it. That run gets it again if it asks again,
-    so a task that failed to deliver it can be retried."""
     groups = [
         GroupFiles(store, run.fleet, name, target)
         for name in store.folders(f"{RUNS}/{run.fleet}")
         for target in store.folders(f"{RUNS}/{run.fleet}/{name}")
     ]
     series = stored_series(groups, warn, options.metrics)
-    found, occasion = survey(series, store, warn, options.threshold / 100), run.id
+    found = survey(series, store, warn, options.threshold / 100)
+    due = announce(found.changes, Log(store, ANNOUNCED, warn), run.id, now)
+    return Night(found, replace(found, changes=due))
+
+
+def announce(changes: Sequence[Change], log: Log, occasion: str, now: float) -> list[Change]:
+    """A change is announced in the run that confirms it. That run gets it again if it asks again,
+    so a task that failed to deliver it can be retried."""
 
     def compose(pages: Sequence[Page]) -> tuple[Page | None, list[Change]]:
-        noted = _noted(found.changes, pages)
+        noted = _noted(changes, pages)
         due = {
             index: change
-            for index, change in enumerate(found.changes)
+            for index, change in enumerate(changes)
             if change.state == "confirmed"
             and (index not in noted or noted[index].remark == occasion)
         }
         new = [change for index, change in due.items() if index not in noted]
         return _page(new, occasion, now) if new else None, list(due.values())
 
-    return Night(found, replace(found, changes=Log(store, ANNOUNCED, warn).append(compose)))
+    return log.append(compose)
 
 
 def by_night(changes: Iterable[Change]) -> dict[str, list[Change]]:

@@ -70,6 +70,7 @@ def earlier_durations(files: GroupFiles, plan: Plan) -> dict[str, float]:
         for outcome in _outcomes(group):
             record = outcome.records[0]
             is_like = (record.smoke, record.emulated) == (plan.smoke, plan.emulated)
+            is_like &= record.target == plan.target
             name = outcome.name or record.name
             is_wanted = name in wanted or not plan.is_resolved
             if is_like and is_wanted and OUT_OF_TIME not in record.details:

@@ -23,6 +23,7 @@ from accelbench_provider.spec.workloads import Workload, parse_workload
 from accelbench_provider.spec.yaml_text import Document, read_document
 
 if TYPE_CHECKING:
+    from accelbench_provider.spec.reports import ReportOptions
     from accelbench_provider.spec.verdicts import ContestOptions, RegressionOptions
 
 MOST_TARGETS = 1000
@@ -67,6 +68,7 @@ class _Keys(Settings):
     compare: Any = None
     bisect: Any = None
     regressions: Any = None
+    report: Any = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,9 @@ class Fleet:
     document: Document
     contest: ContestOptions | None = None
     regressions: RegressionOptions | None = None
+    # As the file gives it. With no such key, only its DAG in Airflow has one, and not a contest's.
+    report: ReportOptions | None = None
+    has_report: bool = True
 
     def bisecting(self) -> Fleet:
         """Any fleet can be bisected. Its runs then keep apart from the fleet's own."""
@@ -91,7 +96,8 @@ class Fleet:
         judging = self.contest or self.regressions
         shared = {key: value for key, value in judging or () if key in BisectOptions.model_fields}
         name, options = f"{self.name[:190]}-bisection", BisectOptions.parse(shared)
-        return replace(self, name=name, contest=options, regressions=None)
+        plain = replace(self, regressions=None, report=None, has_report=False)
+        return replace(plain, name=name, contest=options)
 
     @contextmanager
     def blaming(self, *path: str | int) -> Iterator[None]:
@@ -160,7 +166,21 @@ def _parse(document: Document, path: Path) -> Fleet:
         document=document,
     )
     given = {key: getattr(keys, key) for key in ("compare", "bisect", "regressions")}
-    return _judging(fleet, given) if any(value is not None for value in given.values()) else fleet
+    if any(value is not None for value in given.values()):
+        fleet = _judging(fleet, given)
+    if keys.report is None:
+        return replace(fleet, has_report=not fleet.contest)
+    return _reporting(fleet, keys.report, folder)
+
+
+def _reporting(fleet: Fleet, value: Any, folder: Path) -> Fleet:
+    from accelbench_provider.spec.reports import ReportOptions
+    from accelbench_provider.spec.verdicts import switch
+
+    if (fields := switch(value)) is None:
+        return replace(fleet, has_report=False)
+    with inside("report"):
+        return replace(fleet, report=ReportOptions.parse(fields).anchored(folder))
 
 
 def _judging(fleet: Fleet, given: dict[str, Any]) -> Fleet:

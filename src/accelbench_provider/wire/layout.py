@@ -19,6 +19,7 @@ from accelbench_provider.wire.stores import Store, open_store
 T = TypeVar("T")
 
 RUNS = "runs"
+REPORTS = "reports"
 PLAN = "plan.json"
 ROSTER = "models.json"
 COMPACTED = "records.parquet"
@@ -186,3 +187,31 @@ class GroupFiles:
 
     def _name(self, path: str) -> str:
         return f"{RUNS}/{self.fleet}/{self.run}/{self.target}/{path}"
+
+
+@dataclass(frozen=True)
+class ReportFiles:
+    """The names, in the store, of a fleet's reports."""
+
+    store: Store
+    fleet: str
+
+    @property
+    def folder(self) -> str:
+        return f"{REPORTS}/{self.fleet}"
+
+    @property
+    def index(self) -> str:
+        return f"{self.folder}/index.html"
+
+    @property
+    def summary(self) -> str:
+        return f"{self.folder}/summary.md"
+
+    def of_run(self, run: str) -> str:
+        return f"{self.folder}/runs/{run}.html"
+
+    def runs(self) -> list[str]:
+        """Those that have a report, oldest first."""
+        names = (name.rpartition("/")[2] for name in self.store.names(f"{self.folder}/runs"))
+        return [name.removesuffix(".html") for name in names if name.endswith(".html")]

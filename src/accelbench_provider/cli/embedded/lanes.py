@@ -40,8 +40,9 @@ def load_dag() -> Any:
     if order.longest_queue:
         limit = timedelta(seconds=order.longest_queue)
         targets = tuple(t.changed(queue_timeout=min(t.queue_timeout, limit)) for t in targets)
-    # No lane sees the others end, so the command looks for regressions afterwards.
-    dag = build_dag(replace(fleet, targets=targets, regressions=None), **order.settings)
+    # No lane sees the others end, so the command looks for regressions and reports afterwards.
+    fleet = replace(fleet, targets=targets, regressions=None, has_report=False)
+    dag = build_dag(fleet, **order.settings)
     dag.fileloc = str(folder / "dags" / "fleet.py")
     return dag
 

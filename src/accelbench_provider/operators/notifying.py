@@ -1,0 +1,82 @@
+"""Giving a run's digest to an Airflow notifier, once."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import inspect
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from accelbench_provider.errors import AccelbenchError
+from accelbench_provider.operators.base import StoreOperator
+from accelbench_provider.operators.report import DIGEST
+from accelbench_provider.wire import codec
+from accelbench_provider.wire.layout import ReportFiles
+from accelbench_provider.wire.markers import Marker
+from accelbench_provider.wire.stores import Store
+
+if TYPE_CHECKING:
+    from accelbench_provider.reporting.digest import Digest
+
+Notifier = Callable[[Any], object]
+
+# What goes into a notifier's fields, by their usual names, if its maker left them alone.
+_TEMPLATES = {
+    **dict.fromkeys(("text", "message", "body", "content"), "{{ digest.text }}"),
+    **dict.fromkeys(("subject", "title", "summary"), "{{ digest.title }}"),
+    "html_content": "{{ digest.html }}",
+}
+
+
+class NotifyOperator(StoreOperator):
+    """Clearing it sends nothing again. If the report was not written, it says that instead."""
+
+    def __init__(self, *, notifier: Notifier, writer: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.notifier = notifier
+        self.writer = writer
+
+    def execute(self, context: Any) -> None:
+        from accelbench_provider.reporting.digest import Digest
+
+        fields = context["ti"].xcom_pull(task_ids=self.writer, key=DIGEST)
+        if fields is None:
+            cause = f"the report was not written. The log of the task {self.writer} says why"
+            run = context["dag_run"].run_id
+            _notify(self.notifier, context, Digest(fleet=self.dag_id, run=run, problems=(cause,)))
+            return
+        digest, store = codec.build(Digest, fields), None
+        # Better twice than not at all, so a store that is out of reach holds nothing back.
+        with contextlib.suppress(AccelbenchError):
+            store = self.open_results(context, self.resolve_settings())[1]
+            if store.read(self._note(store, digest)):
+                self.log.info("This run's digest has been sent already.")
+                return
+        _notify(self.notifier, context, digest)
+        with contextlib.suppress(AccelbenchError):
+            if store:
+                store.create(self._note(store, digest), codec.encode(Marker(time.time())))
+
+    def _note(self, store: Store, digest: Digest) -> str:
+        return f"{ReportFiles(store, digest.fleet).folder}/digests/{digest.run}.{self.task_id}.json"
+
+
+def _notify(notifier: Any, context: Any, digest: Digest) -> None:
+    context = copy.copy(context)
+    context["digest"] = digest
+    if not hasattr(notifier, "render_template_fields"):
+        notifier(context)
+        return
+    # Rendering is in place, and rendered twice a benchmark's name would be run as a template.
+    notifier = copy.deepcopy(notifier)
+    parameters = inspect.signature(type(notifier)).parameters
+    for field in _TEMPLATES.keys() & set(notifier.template_fields):
+        default = parameters[field].default if field in parameters else None
+        if getattr(notifier, field) in (None, "", default):
+            setattr(notifier, field, _TEMPLATES[field])
+    context.update({field: getattr(notifier, field) for field in notifier.template_fields})
+    notifier.render_template_fields(context)
+    # Not by calling it, which on Airflow 2 would swallow its failure.
+    notifier.notify(context)

@@ -1,0 +1,136 @@
+"""The tasks that write a run's report, publish it, and answer for both."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.common.compat.sdk import BaseOperator
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.operators.base import StoreOperator, final_errors, outlasting
+from accelbench_provider.operators.links import ReportLink
+from accelbench_provider.operators.plan import PlanOperator
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.planning import Run
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.wire.layout import ReportFiles
+from accelbench_provider.wire.stores import Store
+
+if TYPE_CHECKING:
+    from accelbench_provider.reporting.digest import Digest
+    from accelbench_provider.reporting.overview.runs import EndedRun
+    from accelbench_provider.spec.reports import ReportOptions
+
+DIGEST = "digest"
+
+
+class WriteReportOperator(StoreOperator):
+    """Stores the fleet's report, and returns its address. The XCom `digest` is for notifiers.
+
+    It succeeds however the benchmarks went, since only a task that succeeds updates its Asset.
+    """
+
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(
+        self, *, options: ReportOptions | None, targets: Sequence[str], **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.options = options
+        self.targets = targets
+
+    def execute(self, context: Any) -> str:
+        from accelbench_provider.reporting.publishing import address_of
+
+        with final_errors():
+            settings = self.resolve_settings()
+            run, store = self.open_results(context, settings)
+            ended = self._ended(context, settings, run)
+            address = address_of(store, ReportFiles(store, run.fleet).of_run(run.id))
+            digest = outlasting(lambda: self._write(store, ended, settings, address), self.warn)
+        self.log.info("%s", digest)
+        context["ti"].xcom_push(
+            DIGEST, {k: _plain(v) for k, v in dataclasses.asdict(digest).items()}
+        )
+        ReportLink.persist(context, address)
+        facts = {key: getattr(digest, key) for key in ("run", "passed", "emulated", "smoke")}
+        for asset in self.outlets:
+            context["outlet_events"][asset].extra = facts | {
+                "results": store.url,
+                "report": address,
+            }
+        return address
+
+    def _write(self, store: Store, ended: EndedRun, settings: Settings, address: str) -> Digest:
+        from accelbench_provider.reporting.digest import digest_of
+        from accelbench_provider.reporting.publishing import INDEX, address_of, store_report
+        from accelbench_provider.results.change_notes import REPORTED, Log
+        from accelbench_provider.results.regressions import announce
+
+        options, now = self._options(), time.time()
+        overview = store_report(store, ended, options, now)
+        for warning in overview.warnings:
+            self.warn(warning)
+        run = overview.latest[0]
+        if options.publish and not run.emulated:
+            address = address_of(self.open_store(options.publish, settings), INDEX)
+        # Otherwise a rehearsal would use up the news of a real regression.
+        changes = () if run.emulated else overview.survey.changes
+        confirmed = announce(changes, Log(store, REPORTED, self.warn), run.id, now)
+        return digest_of(overview, run, confirmed, [address])
+
+    def _options(self) -> ReportOptions:
+        from accelbench_provider.operators.regressions import RegressionsOperator
+        from accelbench_provider.spec.reports import ReportOptions
+
+        checks = (task.options for task in self.dag.tasks if isinstance(task, RegressionsOperator))
+        return (self.options or ReportOptions()).over(next(checks, None))
+
+    def _ended(self, context: Any, settings: Settings, run: Run) -> EndedRun:
+        """A group whose `plan` failed left nothing in the store, like one that was left out."""
+        from accelbench_provider.reporting.overview.runs import EndedRun
+
+        groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]
+        form = {**dict(context["params"]), **dict(context["dag_run"].conf or {})}
+        try:
+            selections = apply_form(groups, form, settings.default_models)
+        except SpecError as error:
+            return EndedRun(run.fleet, run.id, dict.fromkeys(self.targets), str(error))
+        return EndedRun(
+            run.fleet, run.id, {name: selections[name].skipped for name in self.targets}
+        )
+
+
+class PublishReportOperator(StoreOperator):
+    """Copies the fleet's newest report to where its readers are, and returns its address there."""
+
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, *, destination: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.destination = destination
+
+    def execute(self, context: Any) -> str:
+        from accelbench_provider.reporting.publishing import INDEX, address_of, publish
+
+        with final_errors():
+            settings = self.resolve_settings()
+            run, store = self.open_results(context, settings)
+            destination = self.open_store(self.destination, settings)
+            outlasting(lambda: publish(ReportFiles(store, run.fleet), destination), self.warn)
+        ReportLink.persist(context, address := address_of(destination, INDEX))
+        return address
+
+
+class ReportDoneOperator(BaseOperator):
+    """Airflow overlooks the failure of the tasks before it, but not its own being held back."""
+
+    def execute(self, context: Any) -> None:
+        self.log.info("The report is written, and has gone wherever it should.")
+
+
+def _plain(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value

@@ -1,0 +1,153 @@
+"""What a notifier says of one run."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from accelbench_provider.reporting import answers
+from accelbench_provider.reporting.markdown import code, counted, percent
+from accelbench_provider.reporting.overview.gathering import Overview
+from accelbench_provider.reporting.overview.grid import Cell
+from accelbench_provider.reporting.overview.runs import RunReport
+from accelbench_provider.reporting.summary import is_plain_url
+from accelbench_provider.results.regressions import Change
+
+# Of each kind. Slack folds a message of more than a few dozen lines.
+MOST_LINES = 8
+LONGEST_LINE = 200
+
+# Slack reads `<!channel>` even within a code span, and a template may put the text into HTML.
+_HARMLESS = str.maketrans({"<": "\u2039", ">": "\u203a", "`": "'"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Digest:
+    """In a notifier's templates this is `digest`. Its lists hold plain, unescaped lines."""
+
+    fleet: str
+    run: str
+    passed: bool = False
+    emulated: bool = False
+    smoke: bool = False
+    problems: tuple[str, ...] = ()
+    new_failures: tuple[str, ...] = ()
+    recoveries: tuple[str, ...] = ()
+    regressions: tuple[str, ...] = ()
+    leaks: tuple[str, ...] = ()
+    # How many lines were cut from each of those lists.
+    more: tuple[int, ...] = (0, 0, 0, 0, 0)
+    still_failing: int = 0
+    # US dollars at list prices. None if that is unknown.
+    cost: float | None = None
+    links: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        marks = "[EMULATED] " * self.emulated + "[SMOKE] " * self.smoke
+        counts = [counted(count, name, _plural(name)) for name, _, count in self._sections()]
+        return f"{marks}{self.fleet}: {', '.join(['passed' if self.passed else 'FAILED', *counts])}"
+
+    @property
+    def text(self) -> str:
+        """Plain enough for a pager, and with nothing that Slack or Markdown would act on."""
+        lines = [self.title]
+        for name, shown, count in self._sections():
+            lines += ["", f"{_plural(name).capitalize()}:"]
+            lines += (f"- {code(line.translate(_HARMLESS))}" for line in shown)
+            lines += [f"- and {count - len(shown):,} more"] * (count > len(shown))
+        links = (link.translate(_HARMLESS) for link in self.links)
+        return "\n".join([*lines, "", self._footer(), *links])
+
+    @property
+    def html(self) -> str:
+        parts = [f"<p><b>{html.escape(self.title)}</b></p>"]
+        for name, shown, count in self._sections():
+            lines = [*shown, *[f"and {count - len(shown):,} more"] * (count > len(shown))]
+            items = "".join(f"<li>{html.escape(line)}</li>" for line in lines)
+            parts.append(f"<p>{_plural(name).capitalize()}:</p><ul>{items}</ul>")
+        parts.append(f"<p>{html.escape(self._footer())}</p>")
+        for link in self.links:
+            text = html.escape(link)
+            parts.append(f'<p><a href="{text}">{text}</a></p>' if is_plain_url(link) else text)
+        return "\n".join(parts)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def _sections(self) -> Iterator[tuple[str, Sequence[str], int]]:
+        names = ("leak", "problem", "new failure", "regression", "recovery")
+        lists = (self.leaks, self.problems, self.new_failures, self.regressions, self.recoveries)
+        for name, lines, more in zip(names, lists, self.more, strict=True):
+            if lines:
+                yield name, lines, len(lines) + more
+
+    def _footer(self) -> str:
+        cost = "unknown" if self.cost is None else f"about {answers.dollars(self.cost)}"
+        cost = "nothing, as it was emulated" if self.emulated else cost
+        old = f" Still failing: {self.still_failing:,}." * bool(self.still_failing)
+        return f"Cost: {cost}.{old} Run {self.run}."
+
+
+def digest_of(
+    overview: Overview, run: RunReport, confirmed: Sequence[Change], links: Iterable[str | None]
+) -> Digest:
+    """`confirmed` are the changes that this run is the first to confirm."""
+
+    def named(cell: Cell) -> str:
+        return f"{cell.row.name} on {overview.grid.labels[cell.column]}"
+
+    fresh = [cell for cell in overview.failures if overview.is_fresh(cell)]
+    new = [cell for cell in fresh if answers.is_new_failure(overview, cell)]
+    unsent = (d for d in overview.deliveries if d.has_failed)
+    regressions = sorted((c for c in confirmed if c.is_open), key=lambda c: -abs(c.change or 0))
+    lists = (
+        [f"{t.name}: {answers.machine_note(m)}" for t, m in run.machines("leaked")],
+        [
+            *(f"{target.name}: {line}" for target in run.targets for line in target.mishaps),
+            *(f"{delivery.sink} was not sent: {delivery.detail}" for delivery in unsent),
+        ],
+        [f"{named(cell)}: {cell.status}: {cell.error}" for cell in new],
+        [
+            f"{c.key.name} on {answers.where(c)}: "
+            f"{c.key.metric} {percent(c.change)} since {c.night}"
+            for c in regressions
+        ],
+        [*_recovered_targets(overview, run), *map(named, overview.recoveries)],
+    )
+    leaks, problems, failures, slower, recoveries = (_cut(lines) for lines in lists)
+    urls = (d.url for d in overview.deliveries if is_plain_url(d.url))
+    return Digest(
+        fleet=run.fleet,
+        run=run.id,
+        passed=run.state == "passed",
+        emulated=run.emulated,
+        smoke=run.smoke,
+        problems=problems,
+        new_failures=failures,
+        recoveries=recoveries,
+        regressions=slower,
+        leaks=leaks,
+        more=tuple(max(len(lines) - MOST_LINES, 0) for lines in lists),
+        still_failing=len(fresh) - len(new),
+        cost=round(run.cost, 2),
+        links=tuple(filter(None, [*links, *urls])),
+    )
+
+
+def _recovered_targets(overview: Overview, run: RunReport) -> Iterator[str]:
+    earlier = [t for r in overview.recent if r.id < run.id for t in r.targets if t.machines]
+    for target in run.targets:
+        last = next((t for t in earlier if t.folder == target.folder), None)
+        if last and target.has_finished_its_work and not last.has_finished_its_work:
+            yield f"{target.name} ran to the end again"
+
+
+def _cut(lines: Sequence[str]) -> tuple[str, ...]:
+    shown = (" ".join(line.split()) for line in lines[:MOST_LINES])
+    return tuple(s if len(s) <= LONGEST_LINE else f"{s[: LONGEST_LINE - 3]}..." for s in shown)
+
+
+def _plural(name: str) -> str:
+    return "recoveries" if name == "recovery" else f"{name}s"

@@ -1,0 +1,199 @@
+"""The newest results as the page's scripts read them. A cell or a column is known by its number."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+from accelbench_provider.reporting import answers
+from accelbench_provider.reporting.html.parts import Part, rounded
+from accelbench_provider.reporting.overview.gathering import Overview
+from accelbench_provider.reporting.overview.grid import Cell, Column, Row
+from accelbench_provider.reporting.overview.links import commit_page
+from accelbench_provider.reporting.overview.runs import Machine, RunReport
+from accelbench_provider.reporting.overview.speedups import SpeedUp
+from accelbench_provider.reporting.terminal import notes_on, printable
+from accelbench_provider.results.imports import IMPORTED
+from accelbench_provider.results.series import SeriesKey
+
+_FACTS = ("run", "time", "device_name", "driver", "image", "dataset_version", "chips_used", "seed")
+
+
+class Content:
+    def __init__(self, overview: Overview) -> None:
+        self._overview, grid = overview, overview.grid
+        self.columns = {column: number for number, column in enumerate(grid.labels)}
+        self.cells = {cell: number for number, cell in enumerate(grid.cells)}
+        self._rows = {row: n for n, row in enumerate(dict.fromkeys(c.row for c in grid.cells))}
+        self._repositories = {
+            (run.fleet, run.id, target.folder): target.repository
+            for run in overview.recent
+            for target in run.targets
+        }
+
+    def main(self) -> Part:
+        overview = self._overview
+        slower = {_series_of(change.key): change for change in reversed(overview.slower)}
+        cells = []
+        for cell in self.cells:
+            change = None if cell.row.smoke else slower.get((cell.row, cell.column))
+            cells.append(
+                {
+                    "row": self._rows[cell.row],
+                    "column": self.columns[cell.column],
+                    "status": cell.status,
+                    "metrics": {name: rounded(value) for name, value in cell.metrics.items()},
+                    "stale": None if overview.is_fresh(cell) else answers.day(cell.files.run),
+                    "slower": change and [rounded(change.change), change.state],
+                    "note": answers.failure_note(overview, cell) if cell.has_failed else None,
+                }
+            )
+        labels = overview.grid.labels
+        return Part.of_json(
+            "main",
+            {
+                "columns": [column._asdict() | {"label": labels[column]} for column in labels],
+                "rows": [row._asdict() for row in self._rows],
+                "cells": cells,
+                "rankings": list(self._rankings()),
+            },
+        )
+
+    def others(self) -> list[Part]:
+        """Those that matter most come first."""
+        overview = self._overview
+        speed_ups = {
+            "backends": list(map(self._speed_up, overview.backends)),
+            "cpu": list(map(self._speed_up, overview.over_cpu)),
+        }
+        return [
+            Part.of_json("details", list(map(self._details, self.cells))),
+            Part.of_json("runs", list(map(_run, overview.recent))),
+            Part.of_json("speed-ups", speed_ups),
+            Part.of_json("matrices", list(self._matrices())),
+        ]
+
+    def operators(self) -> Part:
+        return Part.of_json(
+            "operators",
+            {
+                f"{self._rows[row]},{self.columns[column]}": {
+                    "measured": _rounded_items(own.measured),
+                    "predicted": {
+                        self.columns[other]: _rounded_items(values)
+                        for other, values in own.predicted.items()
+                    },
+                }
+                for (row, column), own in self._overview.operators.items()
+                if row in self._rows
+            },
+        )
+
+    def _details(self, cell: Cell) -> dict[str, Any]:
+        record, files = cell.record, cell.files
+        facts = (
+            {field: getattr(record, field) for field in _FACTS} | record.versions | record.params
+        )
+        repository = self._repositories.get((files.fleet, files.run, files.target))
+        command = ["accelbench", "logs", files.store.url, "--run", files.run]
+        command += ["--targets", files.target]
+        command += ["--experiment", record.name] * (record.workload in ("models", "torchbench"))
+        log = next((r.log_tail for r in cell.processes if r.log_tail), "")
+        notes = (note.removeprefix(f"{record.name}: ") for note in notes_on(cell.processes))
+        return {
+            "notes": list(map(printable, notes)),
+            "log": printable(log),
+            "values": [rounded(r.value) for r in cell.processes] if len(cell.processes) > 1 else [],
+            "facts": [[key, str(value)] for key, value in facts.items() if value is not None],
+            "commit": commit_page(repository, record.revision),
+            "command": None if files.fleet == IMPORTED else shlex.join(command),
+        }
+
+    def _rankings(self) -> Iterable[dict[str, Any]]:
+        for ranking in self._overview.rankings:
+            offers = [
+                {
+                    "cell": self.cells[offer.cell],
+                    "engine": offer.cell.engine,
+                    "rate": rounded(offer.samples_per_second),
+                    "used": rounded(offer.per_dollar_used),
+                    "billed": rounded(offer.per_dollar_billed),
+                    "price": rounded(offer.attempt.price),
+                    "capacity": offer.attempt.capacity,
+                    "chips": [offer.cell.record.chips_used, offer.cell.record.chips_billed],
+                }
+                for offer in ranking.offers
+            ]
+            yield {"label": ranking.label, "emulated": ranking.emulated, "offers": offers}
+
+    def _speed_up(self, one: SpeedUp) -> dict[str, Any]:
+        base, contender = one.base, one.contender
+        return {
+            "case": " · ".join(filter(None, [base.mode or base.metric, base.dtype])),
+            "base": [self.columns[base.column], base.engine],
+            "contender": [self.columns[contender.column], contender.engine],
+            "mean": rounded(one.mean),
+            "models": list(one.ratios),
+            "ratios": [float(f"{ratio:.3g}") for ratio in one.ratios.values()],
+            "leftOut": one.left_out,
+        }
+
+    def _matrices(self) -> Iterable[dict[str, Any]]:
+        for m in self._overview.matrices:
+            batch = f"batch {m.row.batch_size}" if m.row.batch_size else ""
+            case = [
+                m.mode,
+                m.row.metric * (not m.mode),
+                m.row.dtype,
+                batch,
+                "packed" * m.row.packed,
+            ]
+            yield {
+                "model": m.model,
+                "case": " · ".join(filter(None, [*case, m.engine])),
+                "cells": [[self.cells[cell], cell.engine] for cell in m.cells.values()],
+                "pairs": [
+                    [
+                        self.columns[pair.origin],
+                        self.columns[pair.destination],
+                        pair.speed_up and float(f"{pair.speed_up:.3g}"),
+                        *(
+                            []
+                            if pair.predicted is None
+                            else map(rounded, [pair.predicted, pair.error])
+                        ),
+                    ]
+                    for pair in m.pairs
+                ],
+            }
+
+
+def _series_of(key: SeriesKey) -> tuple[Row, Column]:
+    kind = (key.unit, key.better, key.dtype or "", key.batch_size or 0, key.packed, False)
+    place = (key.fleet or "", key.target or "", key.device or "", key.device_name or "")
+    return Row(key.name, key.metric, *kind), Column(False, *place)
+
+
+def _rounded_items(values: dict[str, float]) -> list[tuple[str, float | None]]:
+    return [(name, rounded(value)) for name, value in values.items()]
+
+
+def _run(run: RunReport) -> dict[str, Any]:
+    targets = [
+        {"name": t.name, "cost": t.cost, "machines": list(map(_machine, t.machines))}
+        for t in run.targets
+    ]
+    return {"fleet": run.fleet, "id": run.id, "emulated": run.emulated, "targets": targets}
+
+
+def _machine(machine: Machine) -> dict[str, Any]:
+    attempt, ending, usage = machine.entry.attempt, machine.entry.ending, machine.entry.usage
+    return {
+        "where": f"{attempt.zone} {attempt.capacity}",
+        "start": attempt.created,
+        "phases": usage and [round(s, 1) for s in (usage.queue, usage.boot, usage.run, usage.idle)],
+        "ended": ending.cause if ending and machine.fate == "gone" else machine.fate,
+        "why": printable(ending.detail[:300]) if ending else "",
+        "cost": round(machine.cost, 2),
+    }

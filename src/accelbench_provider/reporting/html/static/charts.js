@@ -1,0 +1,64 @@
+// Bokeh, started when the first chart is asked for, and dressed in the page's colours.
+
+let bokehStarted;
+const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+const drawn = new Map();
+
+function startBokeh() {
+  bokehStarted ??= unpack("charts").then(async (response) => {
+    document.head.append(el("script", null, await response.text()));
+    Bokeh.set_log_level("warn");
+  });
+  return bokehStarted;
+}
+
+/** `compose` adds to a figure. It is called again if the page turns light or dark. */
+async function chart(holder, options, compose) {
+  await startBokeh();
+  for (const [other, { view }] of drawn) {
+    if (other === holder || !other.isConnected) {
+      view.remove();
+      drawn.delete(other);
+    }
+  }
+  if (!holder.isConnected) return;
+  const figure = Bokeh.Plotting.figure({
+    sizing_mode: "stretch_both",
+    x_axis_type: "datetime",
+    tools: "xbox_zoom,reset",
+    toolbar_location: null,
+    background_fill_color: null,
+    border_fill_color: null,
+    outline_line_color: null,
+    ...options,
+  });
+  for (const axis of [...figure.xaxes, ...figure.yaxes]) {
+    axis.setv({
+      axis_line_color: colour("rule"),
+      major_tick_line_color: colour("rule"),
+      minor_tick_line_color: null,
+      major_label_text_color: colour("quiet"),
+      axis_label_text_color: colour("quiet"),
+      axis_label_text_font_style: "normal",
+      axis_label_text_font_size: "11px",
+    });
+  }
+  figure.xaxes[0].formatter.setv({ days: "%d %b", months: "%b %Y", hours: "%d %b %Hh" });
+  figure.xgrid.grid_line_color = null;
+  figure.ygrid.grid_line_color = colour("rule");
+  compose(figure);
+  holder.ondblclick = () => figure.reset.emit();
+  const view = await Bokeh.Plotting.show(figure, holder);
+  drawn.set(holder, { view, options, compose });
+  holder.dataset.drawn = "";
+}
+
+/** Bokeh sets a tooltip's values as text. */
+function hover(figure, renderer, fields) {
+  const tooltips = fields.map((field) => [field, `@${field}`]);
+  figure.add_tools(new Bokeh.HoverTool({ renderers: [renderer], tooltips, limit: 1, mode: "vline" }));
+}
+
+matchMedia("(prefers-color-scheme: dark)").onchange = () => {
+  for (const [holder, { options, compose }] of [...drawn]) chart(holder, options, compose);
+};

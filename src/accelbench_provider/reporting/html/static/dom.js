@@ -1,0 +1,163 @@
+// Elements and numbers. Text only ever enters the page as a text node, never as markup.
+
+function el(spec, properties, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const element = document.createElement(tag);
+  element.className = [...classes, properties?.class].filter(Boolean).join(" ");
+  for (const [key, value] of Object.entries(properties ?? {})) {
+    if (key.startsWith("on")) element[key] = value;
+    else if (key !== "class" && value != null) element.setAttribute(key, value);
+  }
+  element.append(...present(children));
+  return element;
+}
+
+const present = (children) => children.flat(9).filter((child) => child || child === 0);
+const fill = (parent, ...children) => parent.replaceChildren(...present(children));
+const quiet = (...text) => el("p.quiet", null, text);
+const tag = (text) => [" ", el("span.tag", null, text)];
+const emulatedTag = (is) => is && [" ", el("span.tag.emulated", null, "emulated")];
+const link = (text, url) => (url ? el("a", { href: url, target: "_blank", rel: "noreferrer" }, text) : text);
+const facts = (pairs) => el("dl", null, pairs.map(([key, value]) => [el("dt", null, key), el("dd", null, value)]));
+const bar = (share) => el("span.bar", null, el("span", { style: `width:${Math.max(share, 0) * 100}%` }));
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const collator = new Intl.Collator("en", { numeric: true });
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}
+
+function choice(name, labels, onchange) {
+  const options = labels.map((label) => el("option", null, label));
+  return el("select", { "aria-label": name, onchange: (event) => onchange(event.target.selectedIndex) }, options);
+}
+
+/** A box whose words must all be found. `onchange` gets the test. */
+function searchBox(placeholder, onchange) {
+  const oninput = (event) => {
+    const words = event.target.value.toLowerCase().split(/\s+/);
+    onchange((text) => words.every((word) => text.toLowerCase().includes(word)));
+  };
+  return el("input", { type: "search", placeholder, "aria-label": placeholder, oninput });
+}
+
+const SCALES = {
+  s: [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]],
+  bytes: [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"], [1, "B"]],
+};
+
+function scaleFor(value, unit) {
+  const scales = Object.hasOwn(SCALES, unit) && value ? SCALES[unit] : [[1, unit]];
+  return scales.find(([scale]) => Math.abs(value) >= scale) ?? scales.at(-1);
+}
+
+const DIGITS = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
+
+function number(value) {
+  const size = Math.abs(value);
+  if (size >= 1e12 || (size && size < 1e-4)) return value.toExponential(2);
+  return (size >= 1000 || !size ? WHOLE : DIGITS).format(value);
+}
+
+function amount(value, unit) {
+  if (value == null) return "";
+  if (unit === "count") return WHOLE.format(value);
+  const [scale, name] = scaleFor(value, unit);
+  return `${number(value / scale)} ${name}`.trim();
+}
+
+const percent = (change) => (change == null ? "" : `${change < 0 ? "−" : "+"}${Math.abs(change * 100).toFixed(1)}%`);
+const times = (ratio) => (ratio == null ? "" : `${number(ratio)}×`);
+const dollars = (value) => value.toLocaleString("en", { style: "currency", currency: "USD" });
+
+function duration(seconds) {
+  const [whole, minutes] = [Math.round(seconds), Math.round(seconds / 60)];
+  if (whole < 3600) return whole < 60 ? `${whole}s` : `${Math.floor(whole / 60)}m ${whole % 60}s`;
+  return `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
+}
+
+const ROWS_AT_ONCE = 300;
+
+/** A column has a `title`, a `cell(row)`, and a `key(row)` if it can be sorted. Null keys go last. */
+function table(columns, rows, kind = "") {
+  let sorted = null;
+  let direction = 1;
+  let most = ROWS_AT_ONCE;
+  const body = el("tbody");
+  const headings = columns.map((column) => {
+    const onclick = () => {
+      direction = sorted === column ? -direction : 1;
+      sorted = column;
+      draw();
+    };
+    const title = column.key ? el("button", { onclick }, column.title) : column.title;
+    return el("th", { class: column.class, scope: "col" }, title);
+  });
+  const compare = (a, b) => {
+    const [x, y] = [sorted.key(a), sorted.key(b)];
+    if (x == null || y == null) return (x == null) - (y == null);
+    return direction * (typeof x === "string" ? collator.compare(x, y) : (x > y) - (x < y));
+  };
+  const cellOf = (column, row) => {
+    const cell = column.cell(row);
+    return cell?.tagName === "TD" ? cell : el("td", { class: column.class }, cell);
+  };
+  const note = (...text) => el("tr", null, el("td.quiet", { colspan: columns.length }, text));
+  function draw() {
+    columns.forEach((column, index) => {
+      headings[index].ariaSort = column !== sorted ? null : direction > 0 ? "ascending" : "descending";
+    });
+    const shown = (sorted ? [...rows].sort(compare) : rows).slice(0, most);
+    const showMore = () => {
+      most *= 4;
+      draw();
+    };
+    fill(
+      body,
+      shown.map((row) => el("tr", null, columns.map((column) => cellOf(column, row)))),
+      !rows.length && note("Nothing matches."),
+      rows.length > most && note(el("button", { onclick: showMore }, `Show more of the other ${counted(rows.length - most, "row")}`)),
+    );
+  }
+  draw();
+  const element = el("div.scroll", null, el("table", { class: kind }, el("thead", null, el("tr", null, headings)), body));
+  element.show = (others) => {
+    rows = others;
+    draw();
+  };
+  return element;
+}
+
+/** Each row's number is set beside the heading's, in a colour that says faster or slower. */
+function matrix(corner, rowTitles, columnTitles, cellAt) {
+  const head = el("tr", null, el("th.quiet", null, corner), columnTitles.map((title) => el("th", { scope: "col" }, title)));
+  const rows = rowTitles.map((title, row) =>
+    el("tr", null, el("th", { scope: "row" }, title), columnTitles.map((_, column) => el("td", null, cellAt(row, column)))),
+  );
+  return el("div.scroll", null, el("table.matrix", null, el("thead", null, head), el("tbody", null, rows)));
+}
+
+function ratioButton(ratio, remark, onclick) {
+  const strength = ratio ? Math.min(Math.abs(Math.log2(ratio)) * 14, 34) + 3 : 3;
+  const style = `background:color-mix(in srgb, var(${ratio < 1 ? "--boot" : "--run"}) ${strength}%, transparent)`;
+  return el("button", { style, onclick }, times(ratio), remark && el("small", null, remark));
+}
+
+const dialog = document.querySelector("dialog");
+
+function openDialog(title, ...content) {
+  const close = el("button.plain", { onclick: () => dialog.close() }, "Close");
+  fill(dialog, el("div.title", null, el("h2", null, title), close), content);
+  if (!dialog.open) dialog.showModal();
+}
+
+/** Work that may need a part that is out of reach, whose failure the reader should see. */
+const aloud = (work) => (...given) => work(...given).catch((error) => openDialog("That cannot be shown", quiet(error.message)));

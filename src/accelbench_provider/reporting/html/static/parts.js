@@ -1,0 +1,56 @@
+// The page's data: inside it where there was room, and else in scripts beside it.
+
+const manifest = JSON.parse(document.getElementById("manifest").textContent);
+const delivered = new Map();
+const unpacked = new Map();
+
+window.accelbenchPart = (stamp, name, packed) => stamp === manifest.stamp && delivered.set(name, packed);
+
+const isInside = (name) => document.getElementById(`part:${name}`) !== null;
+
+/** Inside Airflow the report is sandboxed and has no session, so the page around it fetches. */
+function located(path) {
+  if (window.name !== "accelbench" || parent === window) return Promise.resolve(`${path}?${manifest.stamp}`);
+  return new Promise((resolve, reject) => {
+    const { port1, port2 } = new MessageChannel();
+    port1.onmessage = ({ data }) => (data instanceof Blob ? resolve(URL.createObjectURL(data)) : reject(new Error(data)));
+    parent.postMessage(path, "*", [port2]);
+  });
+}
+
+async function packedPart(name) {
+  if (isInside(name)) return document.getElementById(`part:${name}`).textContent;
+  if (manifest.beside[name]) {
+    const src = await located(manifest.beside[name]);
+    await new Promise((done) => document.head.append(el("script", { src, onload: done, onerror: done })));
+  }
+  if (delivered.has(name)) return delivered.get(name);
+  throw new Error(
+    "This did not fit in the page, and the files beside it are out of reach or newer. Reload the " +
+      "newest report from its folder or from Airflow, or write it with accelbench report.",
+  );
+}
+
+async function unpack(name) {
+  const text = atob(await packedPart(name));
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
+}
+
+function part(name) {
+  if (!unpacked.has(name)) unpacked.set(name, unpack(name).then((response) => response.json()));
+  return unpacked.get(name);
+}
+
+function save(name, content) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  el("a", { href, download: name }).click();
+}
+
+const download = aloud(async (name) => save(name, await (await unpack(name)).arrayBuffer()));
+const downloadButton = (name) => el("button.plain.last", { onclick: () => download(name), title: name }, "CSV");
+
+const main = await part("main");
+const deviceName = (column) => [main.columns[column].label, emulatedTag(main.columns[column].emulated)];
+const qualifiers = (row) => [row.metric !== "step_time" && row.metric, row.dtype, row.batch_size && `batch ${row.batch_size}`, row.packed && "packed"].filter(Boolean).join(" · ");

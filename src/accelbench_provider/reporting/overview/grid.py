@@ -1,0 +1,281 @@
+"""The newest results, as benchmarks by devices."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from accelbench_provider.results.imports import IMPORTED, UNKNOWN_DEVICE
+from accelbench_provider.results.metrics import is_judged
+from accelbench_provider.results.newest import Newest
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.records import FAILURES, HEADLINE, METRICS, STAND_IN, Better, Record
+
+# A benchmark named `resnet50/op/conv2d` is one operator of `resnet50`.
+OPERATOR = "/op/"
+MISMATCH = "mismatch"
+THROUGHPUT = "throughput"
+
+
+class Column(NamedTuple):
+    """One device of one target. Emulated results never share one with real results."""
+
+    emulated: bool
+    fleet: str
+    target: str
+    device: str
+    hardware: str
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device == "cpu"
+
+
+class Row(NamedTuple):
+    """What results share if they may be set side by side."""
+
+    name: str
+    metric: str
+    unit: str
+    better: Better
+    dtype: str
+    batch_size: int
+    packed: bool
+    smoke: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    row: Row
+    column: Column
+    files: GroupFiles
+    # One for each process. The first speaks for all: it is a failure if any is.
+    processes: tuple[Record, ...]
+    # The median of each metric, the row's own among them.
+    metrics: Mapping[str, float]
+    # The runs before this one that ran it, newest first, and whether it failed in them.
+    earlier: Sequence[tuple[str, bool]]
+
+    @property
+    def record(self) -> Record:
+        return self.processes[0]
+
+    @property
+    def status(self) -> str:
+        return _status(self.record)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in (*FAILURES, MISMATCH)
+
+    @property
+    def error(self) -> str:
+        is_wrong = self.status == MISMATCH
+        return "its output does not match eager's" if is_wrong else self.record.error or ""
+
+    @property
+    def failed_before(self) -> list[str]:
+        """The unbroken line of runs, up to this one, in which it failed."""
+        return [run for run, _ in itertools.takewhile(lambda result: result[1], self.earlier)]
+
+    @property
+    def value(self) -> float | None:
+        return self.metrics.get(self.row.metric)
+
+    @property
+    def samples_per_second(self) -> float | None:
+        if self.status != "ok":
+            return None
+        if self.row.unit == METRICS[THROUGHPUT][0]:
+            return self.value
+        return self.metrics.get(THROUGHPUT) if self.row.metric == HEADLINE else None
+
+    @property
+    def speed(self) -> float | None:
+        """In proportion to the work done in a second, if it is a sound measurement of that."""
+        if self.status != "ok" or self.row.smoke or not self.value or self.value < 0:
+            return None
+        if self.row.unit == "s" and self.row.better == "lower":
+            # A step across several chips takes in a batch on each.
+            ranks = self.record.details.get("ranks", "1")
+            return (int(ranks) if ranks.isdecimal() else 1) / self.value
+        return self.value if self.row.unit.endswith("/s") and self.row.better == "higher" else None
+
+    @property
+    def model(self) -> str:
+        """Its name, without the mode, backend and variant."""
+        record = self.record
+        parts = (record.mode, record.backend, record.variant)
+        tail = "".join(f"/{part}" for part in parts if part)
+        if record.name.endswith(tail):
+            return record.name.removesuffix(tail)
+        return (record.model if record.backend else None) or record.name
+
+    @property
+    def engine(self) -> str:
+        """Its backend and variant."""
+        return "/".join(filter(None, [self.record.backend, self.record.variant]))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    row: Row
+    made_on: Column
+    made_for: str
+    value: float
+
+
+@dataclass
+class Grid:
+    labels: dict[Column, str] = field(default_factory=dict)
+    cells: list[Cell] = field(default_factory=list)
+    # Those of single operators, which would swamp the rest.
+    operators: list[Cell] = field(default_factory=list)
+    predictions: list[Prediction] = field(default_factory=list)
+
+    def columns_named(self, name: str) -> list[Column]:
+        """By a target's name or, failing that, words of it and its device: `A100`, `v5e`."""
+        wanted = _words(name)
+        exact = [c for c, label in self.labels.items() if wanted == _words(label)]
+        alike = (c for c in self.labels if not c.is_cpu or c.emulated or "cpu" in wanted)
+        return exact or [c for c in alike if wanted and set(wanted) <= _known_as(c)]
+
+
+def grid_of(newest: Newest) -> Grid:
+    grid, hardware = Grid(), _hardware(record for _, record in newest.records)
+    benchmarks = defaultdict[tuple[Column, Row], list[Record]](list)
+    predicted = defaultdict[tuple[Row, Column, str], list[Record]](list)
+    homes = {}
+    for files, record in newest.records:
+        column = _column(record, hardware)
+        if record.predicted_for:
+            predicted[_row(record), column, record.predicted_for].append(record)
+        else:
+            key = (column, _row(record)._replace(metric="", unit="", better="lower"))
+            benchmarks[key].append(record)
+            homes[key] = files
+    cells = [
+        cell
+        for key, records in _with_unbuilt(benchmarks).items()
+        for cell in _cells(key[0], homes[key], records, newest)
+    ]
+    for cell in sorted(_in_their_rows(cells), key=lambda cell: (cell.row, cell.column)):
+        (grid.operators if OPERATOR in cell.row.name else grid.cells).append(cell)
+    for (row, column, made_for), records in predicted.items():
+        if (value := _median(records)) is not None:
+            grid.predictions.append(Prediction(row, column, made_for, value))
+    grid.labels = _labels({cell.column for cell in cells} | {key[1] for key in predicted})
+    return grid
+
+
+def _hardware(records: Iterable[Record]) -> dict[Column, str]:
+    """A failure may not know its device's name, which its neighbours do."""
+    found: dict[Column, str] = {}
+    for record in records:
+        if record.device_name:
+            found.setdefault(_place(record), record.device_name)
+    return found
+
+
+def _place(record: Record) -> Column:
+    device = record.details.get(STAND_IN, record.device)
+    return Column(record.emulated, record.fleet, record.target, device, "")
+
+
+def _column(record: Record, hardware: Mapping[Column, str]) -> Column:
+    place = _place(record)
+    is_told = record.workload == IMPORTED
+    return place._replace(
+        hardware=record.device_name or ("" if is_told else hardware.get(place, ""))
+    )
+
+
+def _row(r: Record) -> Row:
+    batch_size = r.batch_size or 0
+    return Row(r.name, r.metric, r.unit, r.better, r.dtype or "", batch_size, r.packed, r.smoke)
+
+
+def _with_unbuilt(
+    benchmarks: dict[tuple[Column, Row], list[Record]],
+) -> dict[tuple[Column, Row], list[Record]]:
+    """A process that failed before it knew its batch size goes with those that got further."""
+    for column, row in [key for key in benchmarks if key[1].batch_size]:
+        unbuilt = benchmarks.get(key := (column, row._replace(batch_size=0)), ())
+        if unbuilt and all(record.status != "ok" for record in unbuilt):
+            benchmarks[column, row] += benchmarks.pop(key)
+    return benchmarks
+
+
+def _cells(column: Column, files: GroupFiles, records: list[Record], newest: Newest) -> list[Cell]:
+    by_metric = defaultdict[tuple[str, str], list[Record]](list)
+    for record in records:
+        by_metric[record.metric, record.unit].append(record)
+    has_steps = any(metric == HEADLINE for metric, _ in by_metric)
+    judged = [key for key in by_metric if is_judged(key[0], has_steps, ())]
+    others = {key[0]: _median(own) for key, own in by_metric.items() if key not in judged}
+    cells = []
+    for key in judged:
+        own = sorted(by_metric[key], key=_gravity)
+        medians = (others if key[0] == HEADLINE else {}) | {key[0]: _median(own)}
+        metrics = {metric: value for metric, value in medians.items() if value is not None}
+        row = _row(max(own, key=lambda record: record.batch_size or 0))
+        cells.append(Cell(row, column, files, tuple(own), metrics, newest.before(own[0])))
+    return cells
+
+
+def _in_their_rows(cells: Sequence[Cell]) -> Iterable[Cell]:
+    """A failure that knows no batch size is shown in the row of the other devices' results."""
+    sized = {c.row._replace(batch_size=0): c.row for c in cells if c.row.batch_size}
+    for cell in cells:
+        is_unbuilt = cell.status != "ok" and cell.row in sized
+        yield replace(cell, row=sized[cell.row]) if is_unbuilt else cell
+
+
+def _status(record: Record) -> str:
+    return MISMATCH if record.status == "ok" and record.matches_eager is False else record.status
+
+
+def _gravity(record: Record) -> int:
+    return {MISMATCH: 1, "ok": 2, "skipped": 3}.get(_status(record), 0)
+
+
+def _median(records: Sequence[Record]) -> float | None:
+    values = [r.value for r in records if r.value is not None and math.isfinite(r.value)]
+    if len(values) > 1 and records[0].metric == THROUGHPUT and min(values) > 0:
+        # Half-way between two times is not half-way between their rates.
+        return 1 / statistics.median(1 / value for value in values)
+    return statistics.median(values) if values else None
+
+
+def _labels(columns: set[Column]) -> dict[Column, str]:
+    """Each says as little as tells it from the rest."""
+
+    def names(column: Column) -> list[str]:
+        device = "" if column.device == UNKNOWN_DEVICE else column.device
+        is_unnamed = column.target == IMPORTED
+        stem = (column.hardware or device or IMPORTED) if is_unnamed else column.target
+        more = (device, column.hardware, column.fleet, "emulated" * column.emulated)
+        return [stem, *more]
+
+    labels = {column: names(column)[0] for column in sorted(columns)}
+    for level in range(1, 5):
+        kinds = Counter(label for label, _ in {(labels[c], names(c)[level]) for c in labels})
+        for column, label in labels.items():
+            if kinds[label] > 1 and (part := names(column)[level]):
+                labels[column] = f"{label} · {part}"
+    return labels
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.lower())
+
+
+def _known_as(column: Column) -> set[str]:
+    hardware = "" if column.emulated else column.hardware
+    return set(_words(f"{column.target} {column.device} {hardware}"))

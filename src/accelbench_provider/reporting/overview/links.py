@@ -1,0 +1,66 @@
+"""Where a commit or a pull request can be read."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from accelbench_provider.wire.plan import Plan
+
+_REPOSITORY = re.compile(
+    r"(?:https://(?:[^@/]*@)?(?P<web>[\w.-]+(?::\d+)?)/"
+    r"|ssh://(?:[^@/]*@)?(?P<ssh>[\w.-]+)(?::\d+)?/"
+    r"|[\w.-]+@(?P<short>[\w.-]+):)"
+    r"(?P<path>[\w.~-]+(?:/[\w.~-]+)+?)(?:\.git)?/?",
+    re.ASCII,
+)
+_COMMIT = re.compile("[0-9a-f]{7,64}")
+
+
+@dataclass(frozen=True)
+class Link:
+    label: str
+    text: str
+    url: str | None
+
+
+def repository_page(git: str | None) -> str | None:
+    """Built from the parts that it knows, so it is always https and never holds a password."""
+    found = _REPOSITORY.fullmatch(git or "")
+    return found and f"https://{found['web'] or found['ssh'] or found['short']}/{found['path']}"
+
+
+def commit_page(repository: str | None, commit: str | None) -> str | None:
+    return f"{repository}/commit/{commit}" if repository and _is_commit(commit) else None
+
+
+def comparison_page(repository: str | None, old: str | None, new: str | None) -> str | None:
+    are_commits = _is_commit(old) and _is_commit(new)
+    return f"{repository}/compare/{old}...{new}" if repository and are_commits else None
+
+
+def repositories_of(plan: Plan) -> set[str | None]:
+    sources = (workload.workspace.source for workload in plan.workloads)
+    return {repository_page(source.git) for source in sources if source}
+
+
+def links_of(plan: Plan) -> list[Link]:
+    links = []
+    for workspace in (workload.workspace for workload in plan.workloads):
+        page = repository_page(workspace.source and workspace.source.git)
+        commits = [("commit", workspace.revision.id)] if workspace.revision else []
+        if contest := plan.contest:
+            names = ("base", "head") if contest.kind == "comparison" else ("good", "bad")
+            ends = zip(names, (contest.sides[0], contest.sides[-1]), strict=True)
+            commits = [(name, side.commit or side.label) for name, side in ends]
+        for label, commit in commits:
+            text = commit[:12] if _is_commit(commit) else commit
+            links.append(Link(label, text, commit_page(page, commit)))
+        if contest and (pull := contest.pull_request):
+            url = page and f"{page}/pull/{pull.number}"
+            links.append(Link("pull request", f"{pull.repository}#{pull.number}", url))
+    return list(dict.fromkeys(links))
+
+
+def _is_commit(text: str | None) -> bool:
+    return _COMMIT.fullmatch(text or "") is not None

@@ -1,0 +1,121 @@
+"""Device against device for each model: speed-ups, and how wrong the predictions were."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from accelbench_provider.reporting.overview.grid import Cell, Column, Grid, Row
+from accelbench_provider.results.compaction import Warn
+from accelbench_provider.spec.names import quoted, suggest
+
+# In place of a backend: each device with whichever suits it best, as a TPU and a GPU share none.
+FASTEST = "fastest of each"
+
+# By a benchmark and the device that made them: predictions, by the device that they are for.
+Forecasts = Mapping[tuple[Row, Column], Mapping[Column, float]]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """From one device to another."""
+
+    origin: Column
+    destination: Column
+    speed_up: float | None
+    predicted: float | None
+    measured: float | None
+
+    @property
+    def error(self) -> float | None:
+        return relative_error(self.predicted, self.measured)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    model: str
+    mode: str
+    engine: str
+    # Of one of its cells. The rest differ from it in the backend at most.
+    row: Row
+    cells: Mapping[Column, Cell]
+    pairs: tuple[Pair, ...]
+
+
+def relative_error(predicted: float | None, measured: float | None) -> float | None:
+    return None if predicted is None or not measured else (predicted - measured) / abs(measured)
+
+
+def chosen_pairs(
+    grid: Grid, names: Sequence[tuple[str, str]], warn: Warn
+) -> set[tuple[Column, Column]] | None:
+    """None is all. A device may be missing only because it failed, so that is no error."""
+    for name in dict.fromkeys(itertools.chain(*names)):
+        if grid.labels and not grid.columns_named(name):
+            remedy = suggest(name, grid.labels.values())
+            warn(f"device_pairs names {quoted(name)}, and no result is from that. {remedy}")
+    products = (itertools.product(*map(grid.columns_named, pair)) for pair in names)
+    return set(itertools.chain(*products)) if names else None
+
+
+def forecasts_of(grid: Grid, warn: Warn) -> Forecasts:
+    named = functools.cache(grid.columns_named)
+    found = defaultdict[tuple[Row, Column], dict[Column, float]](dict)
+    for p in grid.predictions:
+        for column in named(p.made_for):
+            if column.emulated == p.made_on.emulated:
+                found[p.row, p.made_on][column] = p.value
+    for name in sorted({p.made_for for p in grid.predictions if not named(p.made_for)}):
+        warn(f"there are predictions for {quoted(name)}, and no result to check them against.")
+    return dict(found)
+
+
+def matrices_of(
+    grid: Grid, forecasts: Forecasts, wanted: set[tuple[Column, Column]] | None
+) -> list[Matrix]:
+    def is_wanted(origin: Column, destination: Column) -> bool:
+        is_alike = origin.emulated == destination.emulated
+        return is_alike and (wanted is None or (origin, destination) in wanted)
+
+    cases = defaultdict[tuple[str, str, Row], list[Cell]](list)
+    for cell in grid.cells:
+        if cell.status == "ok" and not cell.row.smoke:
+            cases[cell.model, cell.record.mode or "", cell.row._replace(name="")].append(cell)
+    predictors = defaultdict[Row, list[Column]](list)
+    for row, column in forecasts:
+        predictors[row].append(column)
+    found = []
+    for (model, mode, _), cells in sorted(cases.items()):
+        for engine, chosen in _line_ups(cells):
+            row = next(iter(chosen.values())).row
+            origins = sorted({*chosen, *(predictors[row] if engine != FASTEST else ())})
+            if pairs := tuple(_pairs(origins, chosen, forecasts, is_wanted)):
+                found.append(Matrix(model, mode, engine, row, chosen, pairs))
+    return found
+
+
+def _line_ups(cells: Sequence[Cell]) -> Iterator[tuple[str, dict[Column, Cell]]]:
+    engines = sorted({cell.engine for cell in cells})
+    timed = sorted((cell for cell in cells if cell.speed), key=lambda cell: cell.speed or 0)
+    if len(engines) > 1 and timed:
+        yield FASTEST, {cell.column: cell for cell in timed}
+    for engine in engines:
+        yield engine, {cell.column: cell for cell in cells if cell.engine == engine}
+
+
+def _pairs(
+    origins: Sequence[Column],
+    cells: Mapping[Column, Cell],
+    forecasts: Forecasts,
+    is_wanted: Callable[[Column, Column], bool],
+) -> Iterator[Pair]:
+    speeds = {column: cell.speed for column, cell in cells.items()}
+    for origin, (destination, cell) in itertools.product(origins, sorted(cells.items())):
+        predicted = forecasts.get((cell.row, origin), {}).get(destination)
+        start, end = speeds.get(origin), speeds[destination]
+        speed_up = end / start if start and end and origin != destination else None
+        if (speed_up or predicted is not None) and is_wanted(origin, destination):
+            yield Pair(origin, destination, speed_up, predicted, cell.value)

@@ -1,0 +1,64 @@
+"""Where a benchmark's time goes: from its profile, or from a program's own rows."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from accelbench_provider.errors import StoreError
+from accelbench_provider.reporting.overview.grid import OPERATOR, Cell, Column, Grid, Row
+from accelbench_provider.reporting.overview.matrices import Forecasts
+from accelbench_provider.results.compaction import Warn
+
+MOST_OPERATORS = 40
+
+_PROFILE = "operators.json"
+
+
+@dataclass
+class Operators:
+    # By name, the largest first. In the benchmark's own unit.
+    measured: dict[str, float] = field(default_factory=dict)
+    # By the device that they are for, and then by name.
+    predicted: dict[Column, dict[str, float]] = field(default_factory=dict)
+
+
+def operators_of(
+    grid: Grid, forecasts: Forecasts, warn: Warn
+) -> dict[tuple[Row, Column], Operators]:
+    found = defaultdict[tuple[Row, Column], Operators](Operators)
+    profiled = [cell for cell in grid.cells if any(_PROFILE in r.artifacts for r in cell.processes)]
+    with ThreadPoolExecutor(8) as pool:
+        profiles = pool.map(lambda cell: _profile(cell, warn), profiled)
+        for cell, profile in zip(profiled, profiles, strict=True):
+            found[cell.row, cell.column].measured = profile
+    for cell in sorted(grid.operators, key=lambda cell: -(cell.value or 0)):
+        row, name = _split(cell.row)
+        if cell.status == "ok" and cell.value is not None:
+            found[row, cell.column].measured[name] = cell.value
+    for (own, origin), values in forecasts.items():
+        row, name = _split(own)
+        for destination, value in values.items() if name else ():
+            found[row, origin].predicted.setdefault(destination, {})[name] = value
+    return dict(found)
+
+
+def _split(row: Row) -> tuple[Row, str]:
+    benchmark, _, operator = row.name.partition(OPERATOR)
+    return row._replace(name=benchmark), operator
+
+
+def _profile(cell: Cell, warn: Warn) -> dict[str, float]:
+    path = next(r.artifacts[_PROFILE] for r in cell.processes if _PROFILE in r.artifacts)
+    try:
+        # A record is the machine's word, and must not lead out of its group.
+        data = None if ".." in path.split("/") else cell.files.read(path)
+        entries = json.loads(data or b"[]")[:MOST_OPERATORS]
+        times = {str(entry["name"]): float(entry["seconds"]) for entry in entries}
+    except (StoreError, ValueError, TypeError, KeyError, RecursionError) as error:
+        warn(f"{cell.files.url(path)} is not a profile ({type(error).__name__}: {error}).")
+        return {}
+    return {name: seconds for name, seconds in times.items() if math.isfinite(seconds)}

@@ -1,0 +1,179 @@
+"""Whether a run's targets ran, what their machines did with their time, and what that cost."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from accelbench_provider.errors import FormatError
+from accelbench_provider.reporting.overview.links import Link, links_of, repositories_of
+from accelbench_provider.results.compaction import Warn
+from accelbench_provider.results.judgement import judge
+from accelbench_provider.wire.layout import PLAN, GroupFiles
+from accelbench_provider.wire.ledger import Entry, History, Ledger
+from accelbench_provider.wire.plan import Plan
+
+State = Literal["passed", "failed", "running", "skipped", "unknown"]
+Fate = Literal["gone", "alive", "held", "leaked"]
+
+# A group that has asked for no machine this long after its plan, or its last one, never will.
+_LONGEST_PAUSE = 3600.0
+
+
+@dataclass(frozen=True)
+class Machine:
+    entry: Entry
+    fate: Fate
+    # Until it has been seen to be gone, as if it had been billed until now, or its expiry.
+    cost: float
+
+
+@dataclass(frozen=True)
+class TargetRun:
+    # Its folder's name, and its records' `target`, which also names a machine that was picked.
+    folder: str
+    name: str
+    state: State
+    summary: str = ""
+    mishaps: tuple[str, ...] = ()
+    quarantined: frozenset[str] = frozenset()
+    emulated: bool = False
+    smoke: bool = False
+    machines: tuple[Machine, ...] = ()
+    image: str | None = None
+    links: tuple[Link, ...] = ()
+    # Only if all its workloads that have a source have the same.
+    repository: str | None = None
+
+    @property
+    def cost(self) -> float:
+        return sum(machine.cost for machine in self.machines)
+
+    @property
+    def has_finished_its_work(self) -> bool:
+        return any(m.entry.ending and m.entry.ending.cause == "done" for m in self.machines)
+
+
+@dataclass(frozen=True)
+class RunReport:
+    fleet: str
+    id: str
+    targets: tuple[TargetRun, ...]
+
+    @property
+    def state(self) -> State:
+        states = {target.state for target in self.targets}
+        order: tuple[State, ...] = ("failed", "running", "unknown", "passed")
+        return next((state for state in order if state in states), "unknown")
+
+    @property
+    def cost(self) -> float:
+        return sum(target.cost for target in self.targets)
+
+    @property
+    def emulated(self) -> bool:
+        return any(target.emulated for target in self.targets)
+
+    @property
+    def smoke(self) -> bool:
+        return any(target.smoke for target in self.targets)
+
+    def machines(self, *fates: Fate) -> list[tuple[TargetRun, Machine]]:
+        return [(t, m) for t in self.targets for m in t.machines if m.fate in fates]
+
+
+@dataclass(frozen=True)
+class EndedRun:
+    """What only Airflow knows of a run: that it is over, and what was meant to be in it."""
+
+    fleet: str
+    id: str
+    # Each target, and why it was left out if it was.
+    targets: Mapping[str, str | None] = field(default_factory=dict)
+    # What was wrong with the trigger form.
+    error: str | None = None
+
+
+def run_time(run: str) -> datetime | None:
+    try:
+        return datetime.strptime(f"{run[:15]}Z", "%Y%m%d-%H%M%S%z")
+    except ValueError:
+        return None
+
+
+def read_run(
+    fleet: str,
+    run: str,
+    groups: Sequence[GroupFiles],
+    now: float,
+    warn: Warn,
+    *,
+    judged: bool,
+    ended: EndedRun | None = None,
+) -> RunReport:
+    """Judging reads every record, so the earlier runs, which are only costed, go without."""
+    found = {}
+    for files in groups:
+        try:
+            is_over = ended is not None and files.target in ended.targets
+            found[files.target] = _target(files, now, judged, is_over)
+        except FormatError as error:
+            warn(str(error))
+            cause = "its plan or its ledger cannot be read"
+            found[files.target] = TargetRun(files.target, files.target, "unknown", mishaps=(cause,))
+    for name, why_skipped in ended.targets.items() if ended else ():
+        if name not in found and why_skipped:
+            found[name] = TargetRun(name, name, "skipped", why_skipped)
+        elif name not in found:
+            cause = (ended and ended.error) or f"the log of the task {name}.plan says why"
+            found[name] = TargetRun(name, name, "failed", "never started", (cause,))
+    return RunReport(fleet, run, tuple(found[name] for name in sorted(found)))
+
+
+def _target(files: GroupFiles, now: float, judged: bool, is_over: bool) -> TargetRun:
+    plan, history = files.get(PLAN, Plan), Ledger(files).read()
+    if plan is None:
+        return TargetRun(files.target, files.target, "unknown", "it has no plan")
+    is_running = not is_over and _is_running(plan, history, now)
+    judgement = judge(files, final=True) if judged and not is_running else None
+    state: State = "running" if is_running else "unknown"
+    if judgement:
+        state = "failed" if judgement.problems else "passed"
+    repositories = repositories_of(plan)
+    return TargetRun(
+        files.target,
+        plan.target,
+        state,
+        judgement.summary if judgement else "",
+        judgement.mishaps if judgement else (),
+        judgement.quarantined if judgement else frozenset(),
+        plan.emulated,
+        plan.smoke,
+        tuple(_machine(entry, history, is_running, now) for entry in history.entries),
+        plan.image,
+        tuple(links_of(plan)),
+        repositories.pop() if len(repositories) == 1 else None,
+    )
+
+
+def _is_running(plan: Plan, history: History, now: float) -> bool:
+    if "closed" in history.notes:
+        return False
+    start = run_time(plan.run)
+    ends = [start.timestamp() + _LONGEST_PAUSE if start else 0.0]
+    for entry in history.entries:
+        ending, expires = entry.ending, entry.attempt.expires
+        ends.append(min(ending.time + _LONGEST_PAUSE, expires) if ending else expires)
+    return now < max(ends)
+
+
+def _machine(entry: Entry, history: History, is_running: bool, now: float) -> Machine:
+    if entry.usage or "closed" in history.notes:
+        return Machine(entry, "gone", entry.usage.cost if entry.usage else 0.0)
+    attempt, ending = entry.attempt, entry.ending
+    is_held = ending is not None and now < (ending.held_until or 0)
+    hours = max(min(now, attempt.expires) - (entry.allocated or now), 0) / 3600
+    fate: Fate = "held" if is_held else "alive" if is_running else "leaked"
+    return Machine(entry, fate, attempt.price * hours)

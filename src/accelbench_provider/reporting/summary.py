@@ -1,0 +1,156 @@
+"""A report's summary in Markdown, for a CI job's page."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from accelbench_provider.reporting import answers
+from accelbench_provider.reporting.comparisons import described
+from accelbench_provider.reporting.markdown import amount, code, percent, table
+from accelbench_provider.reporting.overview.gathering import Overview
+from accelbench_provider.reporting.overview.speedups import SpeedUp
+
+# With each text cut short too, this keeps it far below GitHub's limit of 1 MiB.
+MOST_ROWS = 30
+EMULATED = "EMULATED: results so marked were measured on a CPU, and say nothing of an accelerator."
+
+_PLAIN_URL = re.compile(r"https?://[\w.:/~%+=&?#-]+", re.ASCII)
+
+
+def as_markdown(overview: Overview) -> str:
+    return "\n".join(_lines(overview)).rstrip() + "\n"
+
+
+def is_plain_url(url: str | None) -> bool:
+    """Whether a link to it can only open a page, and cannot end the markup around it."""
+    return _PLAIN_URL.fullmatch(url or "") is not None
+
+
+def _lines(overview: Overview) -> Iterator[str]:
+    yield f"## Benchmarks: {', '.join(map(code, overview.fleets[:MOST_ROWS])) or 'none yet'}"
+    yield from ["", "> [!WARNING]", f"> **{EMULATED}**"] * overview.emulated
+    parts = (_runs, _failures, _slower, _costs, _buys)
+    for answer, part in zip(answers.answers(overview), parts, strict=True):
+        yield from ("", f"### {answer.question} {answer.line}", "", *part(overview))
+    for title, found in (("Backends", overview.backends), ("Over the CPU", overview.over_cpu)):
+        if found:
+            yield from ("", f"### {title}", "", *_speed_ups(overview, found))
+    if found_links := list(_links(overview)):
+        yield from ("", "### Provenance", "", *found_links[:MOST_ROWS])
+    if overview.warnings:
+        yield from (
+            "",
+            "### Left out",
+            "",
+            *(f"- {code(w)}" for w in overview.warnings[:MOST_ROWS]),
+        )
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    more = len(rows) - MOST_ROWS
+    rest = ["", f"The report has {more:,} more."] * (more > 0)
+    return [*table(headings, rows[:MOST_ROWS]), *rest] if rows else []
+
+
+def _marked(label: str, emulated: bool) -> str:
+    return code(label) + " **EMULATED**" * emulated
+
+
+def _runs(overview: Overview) -> list[str]:
+    rows = [
+        [
+            code(run.id) + " (smoke)" * run.smoke,
+            _marked(target.name, target.emulated),
+            f"**{target.state}**" if target.state == "failed" else target.state,
+            " ".join(code(line) for line in (target.summary, *target.mishaps[:3]) if line),
+        ]
+        for run in overview.latest
+        for target in sorted(run.targets, key=lambda target: target.state != "failed")
+    ]
+    return _table(("Run", "Target", "State", "Result"), rows)
+
+
+def _failures(overview: Overview) -> list[str]:
+    rows = [
+        [
+            code(cell.row.name),
+            _marked(overview.grid.labels[cell.column], cell.column.emulated),
+            code(f"{cell.status}, {answers.failure_note(overview, cell)}"),
+            code(cell.error) if cell.error else "",
+        ]
+        for cell in overview.failures
+    ]
+    return _table(("Benchmark", "Target", "Status", "Cause"), rows)
+
+
+def _slower(overview: Overview) -> list[str]:
+    rows = [
+        [
+            f"{code(change.key.name)} {code(change.key.metric)}",
+            code(answers.where(change)),
+            f"{change.night}, {change.state}",
+            amount(change.before, change.key.unit),
+            amount(change.after, change.key.unit),
+            percent(change.change),
+            described(change.differences[:3]),
+        ]
+        for change in overview.slower
+    ]
+    headings = ("Benchmark", "Target", "Since", "Before:", "After:", "Change:", "What differed")
+    return _table(headings, rows)
+
+
+def _costs(overview: Overview) -> list[str]:
+    targets = [t for run in overview.latest for t in run.targets if t.cost and not t.emulated]
+    rows = [[code(t.name), str(len(t.machines)), answers.dollars(t.cost)] for t in targets]
+    left = (m for run in overview.recent for m in run.machines("leaked", "held"))
+    notes = [f"- {_marked(answers.machine_note(m), t.emulated)}" for t, m in left][:MOST_ROWS]
+    return [*notes, *[""] * bool(notes), *_table(("Target", "Attempts:", "At list prices:"), rows)]
+
+
+def _buys(overview: Overview) -> list[str]:
+    rows = [
+        [
+            code(ranking.label),
+            code(f"{overview.grid.labels[best.cell.column]} {best.cell.engine}"),
+            code(best.attempt.capacity),
+            amount(best.per_dollar_used, ""),
+            amount(best.per_dollar_billed, ""),
+            str(len(ranking.offers)),
+        ]
+        for ranking in answers.real_rankings(overview)
+        for best in ranking.offers[:1]
+    ]
+    headings = ("Model", "Best buy", "Capacity", "Samples/$ used:", "Samples/$ billed:", "Of:")
+    return _table(headings, rows)
+
+
+def _speed_ups(overview: Overview, found: Sequence[SpeedUp]) -> list[str]:
+    labels = overview.grid.labels
+    rows = [
+        [
+            *(
+                _marked(f"{labels[side.column]} {side.engine}", side.column.emulated)
+                for side in (one.contender, one.base)
+            ),
+            code(" ".join([one.base.mode, one.base.dtype, one.base.metric])),
+            f"{one.mean:,.2f}x",
+            f"{len(one.ratios):,} of {len(one.ratios) + len(one.left_out):,}",
+        ]
+        for one in sorted(found, key=lambda one: one.base.engine != "eager")
+    ]
+    return _table(("This", "Against", "In", "Geometric mean:", "Models:"), rows)
+
+
+def _links(overview: Overview) -> Iterator[str]:
+    for delivery in overview.deliveries:
+        state = _link("sent", delivery.url) if delivery.is_sent else code(delivery.detail)
+        yield f"- {code(delivery.sink)}: {'**not sent** ' * delivery.has_failed}{state}"
+    targets = (target for run in overview.latest for target in run.targets)
+    for link in dict.fromkeys(link for target in targets for link in target.links):
+        yield f"- {link.label} {_link(code(link.text), link.url)}"
+
+
+def _link(text: str, url: str | None) -> str:
+    return f"[{text}]({url})" if is_plain_url(url) else text
