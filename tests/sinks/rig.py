@@ -1,5 +1,6 @@
 """A stored run, and ways to send it."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
@@ -85,7 +86,9 @@ class Rig:
             replace(first, metric=m, value=v, samples=None, unit=METRICS.get(m, ["x"])[0])
             for m, v in dict(more).items()
         ]
-        name = OutcomeName(f"{model}-{first.process}", attempt, attempt, "boot", status)
+        name = OutcomeName(
+            f"{re.sub('[^a-z0-9]', '-', model)}-{first.process}", attempt, attempt, "boot", status
+        )
         files = GroupFiles(self.store, self.fleet, self.run, target)
         assert files.put(name.path, Outcome(0, 1.0, (first, *rest)))
         return files.url(name.path)

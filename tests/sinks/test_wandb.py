@@ -112,6 +112,7 @@ def test_an_emulated_run_is_withheld_from_a_server_that_is_not_known_as_loopback
     assert not server.posts
 
 
+@pytest.mark.slow
 def test_too_many_metrics_are_refused(rig, offline):
     rig.measure("a", more={f"m{n}": n for n in range(10_000)})
     assert "has 10,001 metrics" in rig.send(SINK).detail

@@ -25,6 +25,8 @@ from accelbench_provider.wire.layout import RUNS
 
 if TYPE_CHECKING:
     from accelbench_provider.results.sinks.base import Login
+    from accelbench_provider.spec.sinks import Sink
+    from accelbench_provider.wire.stores import Store
 
 # Else a backfill would wait out a dead sink once for each night.
 MOST_FAILURES = 3
@@ -56,9 +58,6 @@ def send(
     ] = False,
 ) -> None:
     """Send stored runs to the fleet's sinks: by default the latest. Exits 1 if a sink failed."""
-    from accelbench_provider.results.sinks.batches import StoredRun
-    from accelbench_provider.results.sinks.sending import send_run
-
     fleet = load_fleet(path)
     sinks = {each.label: each for each in (fleet.report.sinks if fleet.report else ())}
     if not sinks:
@@ -72,21 +71,41 @@ def send(
         raise SpecError(f"{store.url} holds no run of {fleet.name}. Give its own with --results.")
     wanted = [stored[-1] if id.lower() == "latest" else id for id in _given(run, "--run", "latest")]
 
-    has_failed, in_a_row = False, dict.fromkeys(labels, 0)
-    for id in sorted(names.select(wanted, stored, "run")):
-        records = StoredRun(store, fleet.name, id, say)
-        for label in (label for label in labels if in_a_row[label] < MOST_FAILURES):
-            delivery = send_run(records, sinks[label], settings, _Keyring(), say, again=again)
+    runs = sorted(names.select(wanted, stored, "run"))
+    if not _send_runs(store, fleet.name, runs, [sinks[label] for label in labels], settings, again):
+        raise typer.Exit(1)
+
+
+def send_stored(
+    store: Store, fleet: str, run: str, sinks: Sequence[Sink], settings: Settings
+) -> bool:
+    """True if no sink failed."""
+    return _send_runs(store, fleet, [run], sinks, settings, again=False)
+
+
+def _send_runs(
+    store: Store,
+    fleet: str,
+    runs: Sequence[str],
+    sinks: Sequence[Sink],
+    settings: Settings,
+    again: bool,
+) -> bool:
+    from accelbench_provider.results.sinks.batches import StoredRun
+    from accelbench_provider.results.sinks.sending import send_run
+
+    has_failed, in_a_row = False, dict.fromkeys(sinks, 0)
+    for id in runs:
+        run = StoredRun(store, fleet, id, say)
+        for sink in (sink for sink in sinks if in_a_row[sink] < MOST_FAILURES):
+            delivery = send_run(run, sink, settings, _Keyring(), say, again=again)
             print(printable(f"{id} {delivery}"), flush=True)
             has_failed |= delivery.has_failed
             # A damaged run says nothing about the sink.
-            in_a_row[label] = (
-                in_a_row[label] + 1 if delivery.has_failed and not records.damage else 0
-            )
-            if in_a_row[label] == MOST_FAILURES:
-                say(f"{label} has failed {MOST_FAILURES} runs in a row, and gets no later ones.")
-    if has_failed:
-        raise typer.Exit(1)
+            in_a_row[sink] = in_a_row[sink] + 1 if delivery.has_failed and not run.damage else 0
+            if in_a_row[sink] == MOST_FAILURES:
+                say(f"{sink.label} has failed {MOST_FAILURES} runs in a row, and gets no more.")
+    return not has_failed
 
 
 def _given(values: Sequence[str] | None, option: str, default: str) -> list[str]:

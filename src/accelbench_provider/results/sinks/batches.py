@@ -103,7 +103,7 @@ class StoredRun:
 
     @functools.cached_property
     def _outcomes(self) -> dict[tuple[str, OutcomeName], tuple[Record, ...]]:
-        found = {}
+        found: dict[tuple[str, OutcomeName], tuple[Record, ...]] = {}
         for files in map(self._group, self.store.folders(self.folder)):
             named = {name.key: name for name in files.outcomes()}
             outcomes = read_outcomes(files, self._warn)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from accelbench_provider.errors import FormatError, SpecError
+from accelbench_provider.errors import AccelbenchError, FormatError, SpecError, StoreError
 from accelbench_provider.results.compaction import Warn
 from accelbench_provider.results.sinks import receipts
 from accelbench_provider.results.sinks.base import Courier, Keyring, Parcel, SinkError, Withheld
@@ -72,8 +72,12 @@ def send_run(
                 state = replace(state, url=url, records=state.records + batch.size)
     except Withheld as reason:
         return note(replace(state, detail=str(reason), is_withheld=True))
-    except (SinkError, SpecError, FormatError) as error:
-        failure = replace(state, detail=str(error))
+    except Exception as error:
+        if isinstance(error, StoreError) and not isinstance(error, FormatError):
+            raise
+        # Whatever a client or a connection's hook raises must not stop the next sink.
+        kind = "" if isinstance(error, AccelbenchError) else f"{type(error).__name__}: "
+        failure = replace(state, detail=f"{kind}{error}")
         # One who merely lacks a connection has not undone what another has sent.
         known = receipts.deliveries(run.store, run.fleet, run.id)
         if (sink.label, run.contents, True) in {(d.sink, d.contents, d.is_sent) for d in known}:

@@ -116,16 +116,17 @@ class WandBCourier:
         if "error" not in answer:
             return str(answer["url"]) if answer["url"] else None
         cause = Mask([variables.get("WANDB_API_KEY", "")]).text(answer["error"])[:500]
+        remedy = f"Check the API key, that it may write to {self._sink.wandb}, and the server."
         raise SinkError(
-            f"Weights & Biases did not take the run: {cause.strip().rstrip('.')}. Check the API "
-            f"key, and that it may write to {self._sink.wandb}."
+            f"Weights & Biases did not take the run: {cause.strip().rstrip('.')}. "
+            + ("Check that WANDB_DIR can be written." if self._is_offline else remedy)
         )
 
 
-def _call(folder: Path, variables: dict[str, str], timeout: float) -> str:
+def _call(folder: Path, variables: dict[str, str], timeout: int) -> str:
     with (folder / "log").open("w+", errors="replace") as log:
         process = subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.wandb_client"],
+            [sys.executable, "-m", f"{__package__}.wandb_client", str(timeout + 10)],
             cwd=folder,
             # Airflow adds folders to the path as it runs, and this package may be in one.
             env=variables | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
@@ -137,7 +138,7 @@ def _call(folder: Path, variables: dict[str, str], timeout: float) -> str:
         try:
             process.wait(timeout)
         except subprocess.TimeoutExpired:
-            raise SinkError(f"Weights & Biases did not answer within {timeout:g} s.") from None
+            raise SinkError(f"Weights & Biases did not answer within {timeout} s.") from None
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

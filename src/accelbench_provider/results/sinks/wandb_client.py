@@ -5,6 +5,9 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import signal
+import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -20,9 +23,7 @@ def upload(entity: str, project: str, offline: bool, runs: list[dict[str, Any]])
     for fields in runs:
         summary = fields.pop("summary")
         if offline:
-            for earlier in Path(os.environ["WANDB_DIR"]).glob(f"wandb/offline-*-{fields['id']}"):
-                shutil.rmtree(earlier)
-            Path(os.environ["WANDB_DIR"]).mkdir(parents=True, exist_ok=True)
+            _make_room(Path(os.environ["WANDB_DIR"], "wandb"), fields["id"])
         run = wandb.init(
             entity=entity,
             project=project,
@@ -49,6 +50,15 @@ def upload(entity: str, project: str, offline: bool, runs: list[dict[str, Any]])
     return url
 
 
+def _make_room(folder: Path, id: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    # Given a folder that it cannot write to, the client quietly uses a temporary one.
+    for each in (folder.parent, folder):
+        tempfile.TemporaryFile(dir=each).close()
+    for earlier in folder.glob(f"offline-run-*-{id}"):
+        shutil.rmtree(earlier)
+
+
 def _confirm(path: str, digest: str) -> None:
     """`finish` returns as usual when the server has refused the summary."""
     for pause in _LOOKS:
@@ -59,6 +69,8 @@ def _confirm(path: str, digest: str) -> None:
 
 
 def main() -> None:
+    # In case whoever waits for this process is killed first.
+    signal.alarm(int(sys.argv[1]))
     try:
         answer = {"url": upload(**json.loads(Path("order.json").read_text()))}
     except Exception as error:

@@ -97,6 +97,7 @@ class WebhookCourier:
         self._check(self._post(body, headers))
 
     def _post(self, body: bytes, headers: Mapping[str, str]) -> requests.Response:
+        is_authorized = any(name.lower() == "authorization" for name in headers)
         with requests.Session() as session:
             # A proxy would carry an emulated run away from this machine.
             session.trust_env = not self._emulated
@@ -106,8 +107,8 @@ class WebhookCourier:
                     self._url,
                     data=body,
                     headers=headers,
-                    # Else a .netrc file would take the place of a header that is given.
-                    auth=(lambda request: request) if self._headers else None,
+                    # Else a .netrc file would take the place of that header.
+                    auth=(lambda request: request) if is_authorized else None,
                     timeout=TIMEOUT,
                     allow_redirects=False,
                     stream=True,
