@@ -66,7 +66,7 @@ def test_totals_leave_out_what_is_emulated_queued_or_overdue(rig):
         "queued",
         "pretend",
     ]
-    assert "in 3 h 0 min 1970-01-01 04:00 $36.00 $30.00" in text
+    assert "in 3 h 1970-01-01 04:00 $36.00 $30.00" in text
 
 
 def test_a_visitor_gets_nothing_of_a_dag_that_they_may_not_read(rig):

@@ -20,18 +20,13 @@ _ROOT = API_ROOT_PATH.rstrip("/")
 
 
 def navigation_entry() -> dict[str, str]:
-    def icon(colour: str) -> str:
-        drawing = (resources.files(__package__) / "templates" / "icon.svg").read_text()
-        data = drawing.replace("currentColor", colour).encode()
-        return f"data:image/svg+xml;base64,{base64.b64encode(data).decode()}"
-
+    icon = (resources.files(__package__) / "templates" / "icon.svg").read_bytes()
     return {
         "name": TITLE,
         "href": f"{_ROOT}{PREFIX}/overview",
         "url_route": "accelbench",
         "destination": "nav",
-        "icon": icon("#3f3f46"),
-        "icon_dark_mode": icon("#d4d4d8"),
+        "icon": f"data:image/svg+xml;base64,{base64.b64encode(icon).decode()}",
     }
 
 

@@ -88,7 +88,7 @@ def overview(visitor: Visitor, fleets: list[FleetView], problems: list[str], now
         "overview.html",
         visitor,
         now=now,
-        fleets=fleets,
+        fleets=sorted(fleets, key=lambda fleet: (not fleet.has_report, not fleet.runs, fleet.name)),
         dags={fleet.name for fleet in fleets if fleet.is_dag},
         machines=machines[:MOST_MACHINES],
         more_machines=max(len(machines) - MOST_MACHINES, 0),
@@ -162,7 +162,8 @@ def _span(seconds: float) -> str:
     hours, minutes = divmod(int(abs(seconds) // 60), 60)
     if hours >= 48:
         return f"{hours // 24:,} days"
-    return f"{hours} h {minutes} min" if hours else f"{minutes or '< 1'} min"
+    parts = (f"{count} {unit}" for count, unit in ((hours, "h"), (minutes, "min")) if count)
+    return " ".join(parts) or "under 1 min"
 
 
 def _utc(time: float) -> str:

@@ -16,7 +16,7 @@ from tests.plugin.ledgers import HOSTILE, HOUR, addresses, publish, rent
 from tests.support.browser import chromium
 from tests.support.cloud import SETTINGS, access_to
 from tests.system.airflow_version import AIRFLOW_3
-from tests.system.scheduler.real_airflow import GUESTS_DAG, PATIENCE
+from tests.system.scheduler.real_airflow import GUESTS_DAG, PATIENCE, PREFIX
 
 HIDDEN = "hidden.plain"
 INTRUDER = Path(__file__).with_name("intruder.html").read_text()
@@ -66,8 +66,8 @@ def admin(airflow, browser):
 
 
 def airflows_own(text, url):
-    """Airflow's pages log errors that are no business of ours."""
-    return "/accelbench/files/" not in url and "/static/" in url
+    """Airflow's own scripts log errors on any of its pages. Ours are all inline."""
+    return f"{PREFIX}/static/" in url + text
 
 
 def get(session, airflow, path):
@@ -81,7 +81,7 @@ def test_the_navigation_leads_to_the_machines_and_on_to_a_report(airflow, browse
         overview = page.frame_locator("iframe[title=Benchmarks]")
 
         for target, words in {
-            "tpu-v4-8": r"running.*in 2 h \d+ min.*\$36\.00.*\$3\d\.\d\d",
+            "tpu-v4-8": r"running.*in 2 h.*\$36\.00.*\$3\d\.\d\d",
             "pretend": "emulated.*not billed",
             "kept": f"held.*{re.escape(HOSTILE)}",
             "forgotten": "leaked",
@@ -148,3 +148,20 @@ def test_with_the_entry_point_and_the_drop_in_there_is_one_plugin_and_no_error(a
     ) == 1
     if AIRFLOW_3:
         assert airflow.request("GET", "plugins/importErrors")["import_errors"] == []
+
+
+@pytest.mark.slow
+def test_a_real_runs_machines_are_listed_until_they_are_gone(site, airflow):
+    session = airflow.session("admin")
+
+    def states():
+        rows = get(session, airflow, "overview").text.split("<tr")
+        ours = [row for row in rows if any(group.tag in row for group in spread.groups.values())]
+        return [re.findall(r'class="badge (\w+)', row) for row in ours]
+
+    (spread,) = site.spread("deferred")
+    assert states() == [[state, "emulated"] for state in ("running", "booting", "releasing")]
+
+    spread.let_go()
+    spread.assert_ends_unharmed()
+    assert states() == []

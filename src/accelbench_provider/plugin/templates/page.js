@@ -1,4 +1,5 @@
 if (location.search === "?light") document.documentElement.classList.add("light");
+if (window.frameElement) document.documentElement.classList.add("framed");
 
 // Airflow 3's frame shares its origin with this page but ignores its targets, so a link that
 // should fill the window is followed from Airflow's own document.
