@@ -14,13 +14,12 @@ from accelbench_provider.images.options import Sources, is_url, wheel_file, whee
 from accelbench_provider.images.wanted import Wanted
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.catalog.entries import TorchRelease, XlaRelease
-from accelbench_provider.spec.software import Build
+from accelbench_provider.spec.software import LIBRARIES, Build, torch_packages
 from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
 
 VERSION_LABEL = "accelbench.version"
 
 TORCHBENCH_BASE = "ghcr.io/pytorch/torchbench:latest"
-TORCH_INDEX = "https://download.pytorch.org/whl"
 LIBTPU_INDEXES = (
     "https://storage.googleapis.com/libtpu-wheels/index.html",
     "https://storage.googleapis.com/libtpu-releases/index.html",
@@ -29,10 +28,6 @@ OLDEST_NIGHT = timedelta(days=7)
 
 # The first that the release has wheels for.
 _PYTHONS = ("3.12", "3.11", "3.13", "3.10")
-# Unbounded, so that a base's own versions will do. Inductor imports setuptools.
-_LIBRARIES: tuple[str, ...] = ("transformers", "timm", "setuptools", "google-cloud-storage>=2.19")
-# For data on S3, and for the `pytest` workload.
-_LIBRARIES += ("boto3>=1.34", "pytest-benchmark>=4")
 _FROM_TORCH_INDEX = ("torch", "torchvision", "torchaudio", "triton", "pytorch-triton")
 # Where the Dockerfile mounts the context's wheels.
 _WHEELS = "file:///run/wheels"
@@ -79,8 +74,8 @@ def recipe_for(wanted: Wanted, image: str, sources: Sources, now: datetime) -> R
         entry = known.release(build.release)
     xla = entry.xla if build.device == "tpu" or build.xla else None
 
-    packages = _torch(build.release, xla or entry, is_candidate)
-    packages |= {name.partition(">")[0]: name for name in _LIBRARIES}
+    packages = torch_packages(build.release, xla or entry, is_candidate)
+    packages |= {name.partition(">")[0]: name for name in LIBRARIES}
     packages |= _xla(build, xla, own)
     for name, source in own.items():
         # Its own metadata knows which libtpu it needs.
@@ -92,7 +87,6 @@ def recipe_for(wanted: Wanted, image: str, sources: Sources, now: datetime) -> R
     imports = [] if "torch" in own else ["torchvision", "timm", "transformers"]
     imports += ["google.cloud.storage", *["torch_xla"] * ("torch-xla" in packages)]
     may_change = is_nightly or sources.index_url or len(files) < len(own)
-    channel = f"{TORCH_INDEX}/nightly" if is_nightly else TORCH_INDEX
     arguments = {
         "BASE": sources.base or _base(wanted, xla),
         "PYTHON": sources.python,
@@ -101,7 +95,7 @@ def recipe_for(wanted: Wanted, image: str, sources: Sources, now: datetime) -> R
             ["--pre"] * is_nightly
             + [packages[name] for name in packages if name in _FROM_TORCH_INDEX]
         ),
-        "TORCH_INDEX": sources.index_url or f"{channel}/{build.cuda or 'cpu'}",
+        "TORCH_INDEX": sources.index_url or build.index,
         "CUDA": build.cuda,
         # Podman's cache does not look inside a mounted folder.
         "STAMP": now.isoformat() if may_change else _fingerprint(files),
@@ -120,18 +114,6 @@ def recipe_for(wanted: Wanted, image: str, sources: Sources, now: datetime) -> R
     return Recipe(
         image, {key: value for key, value in arguments.items() if value}, labels, files, dated
     )
-
-
-def _torch(release: str, entry: TorchRelease | XlaRelease, is_candidate: bool) -> dict[str, str]:
-    if release == "nightly":
-        return {"torch": "torch", "torchvision": "torchvision"}
-    is_patch = release.count(".") == 2
-    is_listed = entry.torch and entry.torchvision and (not is_patch or release == entry.torch)
-    if is_listed and not is_candidate:
-        vision = entry.torchvision
-        return {"torch": f"torch=={entry.torch}", "torchvision": f"torchvision=={vision}"}
-    # torchvision's metadata says which torch it goes with.
-    return {"torch": f"torch=={release}{'' if is_patch else '.*'}", "torchvision": "torchvision"}
 
 
 def _xla(build: Build, xla: XlaRelease | None, own: dict[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import time
 from dataclasses import replace
 
@@ -93,7 +94,8 @@ def _headline(
         device_name=machine.device_name,
         driver=machine.driver,
         versions=_libraries(machine.versions, bench.site.packages) | _revision(bench.site.revision),
-        image=bench.site.image or plan.image,
+        # A host says which it pulled, if only its own login could look that up.
+        image=bench.site.image or plan.image or os.environ.get("ACCELBENCH_IMAGE"),
         environment_hash=bench.environment_hash,
         definition_hash=definition,
         isolation=bench.isolation,

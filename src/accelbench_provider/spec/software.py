@@ -7,8 +7,17 @@ from dataclasses import dataclass
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.spec.catalog.entries import TorchRelease, XlaRelease
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.wire.plan import Device
+
+# The client of each kind of bucket. S3's, which is for data too, has conditional writes.
+STORE_CLIENTS = {"gs": "google-cloud-storage>=2.19", "s3": "boto3>=1.35.2"}
+# What a runner has beside torch. Unbounded, so that a base image's own versions will do. Inductor
+# imports setuptools.
+LIBRARIES = ("transformers", "timm", "setuptools", *STORE_CLIENTS.values(), "pytest-benchmark>=4")
+
+_TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
 @dataclass(frozen=True)
@@ -25,8 +34,28 @@ class Build:
     def tag(self) -> str:
         return f"{self.release}-{self.cuda or self.device}{'-xla' * self.xla}"
 
+    @property
+    def index(self) -> str:
+        """Where pip finds it."""
+        return f"{_TORCH_INDEX}{'/nightly' * (self.release == 'nightly')}/{self.cuda or 'cpu'}"
+
     def image(self, repository: str, name: str) -> str:
         return f"{repository.rstrip('/')}/{name}:{self.tag}"
+
+
+def torch_packages(
+    release: str, entry: TorchRelease | XlaRelease, is_candidate: bool = False
+) -> dict[str, str]:
+    """pip's requirements, by the package's name."""
+    if release == "nightly":
+        return {"torch": "torch", "torchvision": "torchvision"}
+    is_patch = release.count(".") == 2
+    is_listed = entry.torch and entry.torchvision and (not is_patch or release == entry.torch)
+    if is_listed and not is_candidate:
+        vision = entry.torchvision
+        return {"torch": f"torch=={entry.torch}", "torchvision": f"torchvision=={vision}"}
+    # torchvision's metadata says which torch it goes with.
+    return {"torch": f"torch=={release}{'' if is_patch else '.*'}", "torchvision": "torchvision"}
 
 
 def parse_cuda(value: object) -> str:

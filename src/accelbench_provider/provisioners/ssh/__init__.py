@@ -1,0 +1,1 @@
+"""Machines that the team owns, reached over SSH."""

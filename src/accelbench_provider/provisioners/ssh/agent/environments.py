@@ -1,0 +1,110 @@
+"""The runner in a virtual environment that is made for one attempt."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from .fitness import Gpu, check_room, scratch_of
+from .folders import Folder, work_of
+from .messages import VENV, Job, Needs, Trouble
+from .processes import MEMBER, Shift, adopt_orphans, ask
+
+_SURVEY = """
+import importlib.util, json, sys
+has = [name for name in ("ensurepip", "torch") if importlib.util.find_spec(name)]
+print(json.dumps([sys.version_info[:2], has]))
+"""
+_OVERLAY = """
+import pathlib, sys
+from accelbench_provider.runner.overlays import create
+create(sys.executable, pathlib.Path(sys.argv[1]))
+"""
+_TRY_RESULTS = """
+import sys
+from accelbench_provider.errors import AccelbenchError
+from accelbench_provider.wire.stores import open_store
+try:
+    open_store(sys.argv[1]).check_writable()
+except (AccelbenchError, ImportError) as error:
+    sys.exit(str(error))
+"""
+
+
+def check(needs: Needs) -> dict[str, Any]:
+    python = os.path.expanduser(needs.python)
+    try:
+        version, has = json.loads(ask([python, "-I", "-c", _SURVEY]).splitlines()[-1])
+    except (OSError, ValueError, IndexError) as error:
+        raise Trouble(f"{python} does not work: {error}. Set `python` to one that does.") from None
+    if version < [3, 10]:
+        raise Trouble(
+            f"{python} is Python {version[0]}.{version[1]}. Set `python` to 3.10 or later."
+        )
+    if not needs.system_packages and "ensurepip" not in has:
+        raise Trouble(f"{python} cannot make a virtual environment. Install python3-venv there.")
+    check_room(
+        scratch_of(needs),
+        needs.free_disk,
+        "Make room there, name another `scratch`, or lower `free_disk`.",
+    )
+    return {"runtime": VENV, "has_torch": "torch" in has}
+
+
+def prepare(
+    job: Job, folder: Folder, shift: Shift, gpus: list[Gpu]
+) -> tuple[list[str], dict[str, str]]:
+    """The command that runs the runner, and its variables."""
+    needs, work = job.needs, work_of(job.ticket)
+    home, base = work / "venv", os.path.expanduser(needs.python)
+    python = str(home / "bin" / "python")
+    variables = _variables(work, folder, gpus)
+    adopt_orphans()
+
+    def run(command: list[str], otherwise: str) -> None:
+        if shift.run(command, variables):
+            raise shift.failure(otherwise)
+
+    def install(arguments: list[str]) -> None:
+        pip = [python, "-m", "pip", "install", "--no-cache-dir", "--disable-pip-version-check"]
+        run(
+            [*pip, "--no-input", *arguments],
+            f"pip cannot install {' '.join(arguments)}. Check `release`, `packages`, `index_url` "
+            "and the host's disk.",
+        )
+
+    for name, text in job.runner.items():
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).write_text(text, encoding="utf-8")
+    unmade = f"{base} could not make a virtual environment."
+    if needs.system_packages:
+        run([base, "-c", _OVERLAY, str(home)], unmade)
+    else:
+        run([base, "-I", "-m", "venv", str(home)], unmade)
+        packages = next(home.glob("lib/python*/site-packages"))
+        (packages / "accelbench_provider").symlink_to(work / "accelbench_provider")
+    if needs.store_packages:
+        install(needs.store_packages)
+        # Before torch, which takes minutes.
+        run(
+            [python, "-c", _TRY_RESULTS, needs.results],
+            f"its user cannot write to {needs.results}. Give it credentials that may.",
+        )
+    for arguments in needs.installs:
+        install(arguments)
+    (work / "run").mkdir()
+    return [python, "-m", "accelbench_provider.runner", f"--scratch={work / 'run'}"], variables
+
+
+def _variables(work: Path, folder: Folder, gpus: list[Gpu]) -> dict[str, str]:
+    """What libraries would keep in /tmp or the user's home goes with the attempt."""
+    (work / "tmp").mkdir()
+    return {
+        MEMBER: str(folder.path),
+        "TMPDIR": str(work / "tmp"),
+        "XDG_CACHE_HOME": str(work / "cache"),
+        "VIRTUAL_ENV": str(work / "venv"),
+        "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus),
+    }
