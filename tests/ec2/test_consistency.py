@@ -14,6 +14,7 @@ from accelbench_provider.provisioners.base import ProvisionError, Resource, Scop
 from accelbench_provider.testing.emulator.amazon.instances import Instances
 from accelbench_provider.testing.emulator.world import World
 from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.ledger import Ending, Ledger
 from accelbench_provider.wire.stores import open_store
 from tests.ec2.direct import direct_access, footed
 from tests.ec2.rig import EAST, WEST, attempt_of, ec2
@@ -119,6 +120,12 @@ def test_a_repeated_start_rents_nothing_more(aws, change):
         aws.clear()
     aws.task.start(aws.attempt)
     assert len(aws.instances.all) == 1
+
+
+def test_a_task_that_stalled_through_teardown_launches_nothing(aws):
+    Ledger(aws.scope.files).end(aws.attempt, Ending("stopped", "it was torn down", aws.now))
+    aws.task.start(aws.attempt)
+    assert (aws.instances.all, aws.phase()) == ([], "absent")
 
 
 def test_nothing_is_launched_that_cannot_be_noted(aws, tmp_path):

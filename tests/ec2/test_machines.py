@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from accelbench_provider.lifecycle.reaping import Reaper
 from tests.ec2.rig import EAST, ECR_IMAGE, WEST, client, ec2, instances, started
 from tests.support.cloud import Rental
 from tests.support.runs import eventually
@@ -104,6 +105,25 @@ def test_notice_of_an_interruption_stops_the_runner_and_is_no_failure(cloud, tmp
     assert told.exists()
     assert rental.files.markers(1) == []
     assert instances(rental).all[0].reason == "Server.SpotInstanceTermination"
+
+
+@slow
+def test_the_reaper_terminates_an_instance_once_it_has_expired(cloud, hold):
+    rental = Rental(cloud, ec2(regions=[EAST, WEST]))
+    cloud.faults.stockout.set(zone=EAST)
+    rental.until("started")
+
+    def reap(now):
+        store, installation = rental.files.store, rental.run.installation
+        return Reaper(store, installation, [], rental, clock=lambda: now).reap()
+
+    attempt = rental.entries()[-1].attempt
+    assert reap(attempt.expires - 1).spared == 1
+    reaping = reap(attempt.expires)
+    assert [str(catch) for catch in reaping.catches] == [
+        f"{attempt.name} in {WEST}: it has expired"
+    ]
+    assert (reaping.problems, cloud.resources()) == ([], [])
 
 
 @slow

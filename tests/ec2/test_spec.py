@@ -1,8 +1,11 @@
+import sys
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
@@ -104,3 +107,12 @@ def test_any_value_is_refused_or_survives_a_plan(changes):
         return
     again = parse_target(target.model_dump(mode="json", exclude_none=True))
     assert again.model_dump() == target.model_dump()
+
+
+def test_without_the_extra_a_target_builds_and_its_provisioner_says_what_to_install(monkeypatch):
+    for name in [name for name in sys.modules if "botocore" in name or ".amazon." in name]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "botocore", None)
+    target = ec2().resolved(SETTINGS, [quick("mlp")])
+    with pytest.raises(SpecError, match=r"pip install 'accelbench\[aws\]'"):
+        provisioner_for(target, scope=None)

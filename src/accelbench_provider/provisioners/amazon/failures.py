@@ -28,6 +28,8 @@ _REMEDIES = {
     "UnauthorizedOperation": "Allow it to the connection's identity: docs/ec2.md has the policy.",
     "AccessDeniedException": "Allow it to the connection's identity: docs/ec2.md has the policy.",
     "AuthFailure": _LOG_IN,
+    "AuthFailure.ServiceLinkedRoleCreationNotPermitted": "Run, once for the account: "
+    "`aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`.",
     "OptInRequired": _LOG_IN,
     "VPCIdNotSpecified": "The region has no default VPC: name a `subnet`.",
     "MissingInput": "If the region has no default subnet, name a `subnet`.",

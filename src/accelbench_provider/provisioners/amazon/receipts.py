@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from accelbench_provider.errors import StoreError
 from accelbench_provider.provisioners.base import ProvisionError
 from accelbench_provider.wire import codec
-from accelbench_provider.wire.markers import Marker
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.wire.markers import Attempt, Marker
 
 _LAUNCHES = "rentals/launches"
 
@@ -33,15 +34,19 @@ class Unlisted:
 class Receipts:
     """Of one attempt. All that they say is in their names: `TIME-NONCE.WORD.json`."""
 
-    store: Store
+    files: GroupFiles
     name: str
 
-    def ask(self, now: float) -> str:
-        """Note a request that is about to be sent, and give its ticket."""
+    def ask(self, attempt: Attempt, now: float) -> str | None:
+        """Note a request that is about to be sent, and give its ticket. None if it is too late."""
         ticket = f"{int(now)}-{secrets.token_hex(4)}"
         with self._reaching():
             self._write(ticket, "asked", now)
-        return ticket
+            # Teardown ends an attempt and then reads these, so one of us sees the other's note.
+            if not Ledger(self.files).has_ended(attempt):
+                return ticket
+        self.answer(ticket, None, now)
+        return None
 
     def answer(self, ticket: str, instance: str | None, now: float) -> None:
         """None says that the request made nothing. Without this note there is only more waiting."""
@@ -51,7 +56,7 @@ class Receipts:
     def unlisted(self, since: float) -> Unlisted | None:
         """None if every request made after `since` was refused."""
         with self._reaching():
-            names = self.store.names(f"{_LAUNCHES}/{self.name}")
+            names = self.files.store.names(f"{_LAUNCHES}/{self.name}")
         parts = (name.rpartition("/")[2].split(".") for name in names)
         notes = [(part[0], part[1]) for part in parts if len(part) == 3]
         refused = {ticket for ticket, word in notes if word == "refused"}
@@ -62,7 +67,7 @@ class Receipts:
 
     def _write(self, ticket: str, word: str, now: float) -> None:
         name = f"{_LAUNCHES}/{self.name}/{ticket}.{word}.json"
-        self.store.create(name, codec.encode(Marker(now)))
+        self.files.store.create(name, codec.encode(Marker(now)))
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -63,7 +63,8 @@ class Annex:
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
-            for part in (self.account, *self._servers.values()):
-                closing.callback(part.close)
+            closing.callback(self.account.close)
+            for server in self._servers.values():
+                closing.callback(server.close)
         if self._bugs:
             raise EmulatorError(f"the emulated EC2 broke: {self._bugs[0]!r}") from self._bugs[0]
