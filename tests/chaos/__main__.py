@@ -15,6 +15,7 @@ from tests.chaos.campaign import Tally, play
 from tests.chaos.reaper import PERIOD
 from tests.chaos.scenarios import draw
 from tests.chaos.simulation import Simulation
+from tests.chaos.switchboard import CHANGES
 from tests.chaos.timeline import START
 
 BATCH = 100
@@ -74,7 +75,7 @@ def print_lifecycles(tally, seeds):
 
 def replay(seed):
     simulation = Simulation(draw(seed)).run()
-    changes = (call for call in simulation.world.calls if call.method[:6] in ("create", "delete"))
+    changes = (call for call in simulation.world.calls if call.method.startswith(CHANGES))
     calls = [(call.time - START, f"> {call.method} {call.resource}") for call in changes]
     print(simulation.scenario)
     for time, line in sorted(simulation.log + calls, key=lambda event: event[0]):

@@ -9,6 +9,7 @@ from accelbench_provider.wire.ledger import Ledger
 from tests.chaos.inventory import Inventory
 from tests.chaos.neighbours import NEIGHBOURS
 from tests.chaos.reaper import PERIOD
+from tests.chaos.switchboard import CREATES, DELETES
 
 PROMISES = {
     "leak": "No resource outlives its expiry, and the cloud's leave, by over one reaper period",
@@ -19,6 +20,7 @@ PROMISES = {
     "ledger": "Nothing is rented that the ledger does not name",
     "records": "No record is lost or doubled",
     "two attempts": "No shard has two live attempts",
+    "one host": "No two runs measure on one SSH host at once",
     "max_machines": "`max_machines` holds",
     "max_cost": "`max_cost` holds",
     "recovery": "A run with only bounded, recoverable faults succeeds",
@@ -43,7 +45,7 @@ class Audit:
         # whether it has met a fault, which is the cloud withholding its leave.
         self.in_hand, self.reaper_is_hindered = set(), False
         self._sim, self._timeline, self._world = simulation, simulation.timeline, simulation.world
-        self._inventory = Inventory(simulation.world)
+        self._inventory = Inventory(simulation.world, simulation.instances, simulation.host)
         self._since = self._timeline.now
         self._attempts, self._groups = {}, {}
         # Made by a request that was on its way while its attempt was ended. No cloud can fence
@@ -65,10 +67,15 @@ class Audit:
         limit = self._sim.scenario.max_machines
         if limit and len(live) > limit:
             self.report("max_machines", f"{sorted(live)} are billed, and the limit is {limit}")
-        live |= {runner.resource for runner in self._sim.floor.runners if runner.state == "working"}
+        working = {run.resource for run in self._sim.floor.runners if run.state == "working"}
+        live |= working
         for pair in itertools.combinations(sorted(live - self._ghosts), 2):
             if self._shard(pair[0]) == self._shard(pair[1]):
                 self.report("two attempts", f"{pair} are both live")
+        host = self._sim.host
+        there = sorted(working & host.folders.keys())
+        if len(there) + (self._timeline.now < host.taken_until) > 1:
+            self.report("one host", f"{there} measure beside another run")
 
     def account(self):
         """Charge the time since the last change to the state that held throughout it."""
@@ -96,11 +103,11 @@ class Audit:
         self.account()
         for call in calls or ():
             name = call.resource.rpartition("/")[2]
-            if call.method.startswith("create"):
+            if call.method.startswith(CREATES):
                 self._check_for_a_ghost(name)
-            elif call.method.startswith("delete") and not self._is_ours(name):
+            elif call.method.startswith(DELETES) and not self._is_ours(name):
                 self.report("foreign", f"the {role} called {call.method} on {name}")
-            elif call.method.startswith("delete") and role == "reaper":
+            elif call.method.startswith(DELETES) and role == "reaper":
                 self._check_reaping(name)
         self.observe()
 
@@ -132,6 +139,8 @@ class Audit:
         sim, scenario = self._sim, self._sim.scenario
         if self.things:
             self.report("leak", f"{[(t.kind, t.name) for t in self.things]} never went")
+        if litter := self._inventory.litter():
+            self.report("leak", f"{litter} never went")
         self._check_neglect()
         if scenario.has_neighbours:
             self.seen["neighbours were there"] += 1
@@ -211,7 +220,7 @@ class Audit:
             return
 
         def dollars(seconds):
-            return sum(s / 3600 * self._groups[n].target.hourly_price for n, s in seconds.items())
+            return sum(s / 3600 * self._groups[n].hourly_price for n, s in seconds.items())
 
         cost = dollars(self.billed - self._unguarded)
         self.seen["gap: max_cost was passed"] += cost <= limit < dollars(self.billed)

@@ -119,6 +119,10 @@ class _KubernetesClient:
         return self._plane.create_job(namespace, body)
 
     @_answers
+    def create_namespaced_service(self, namespace, body):
+        return self._plane.create_service(namespace, body)
+
+    @_answers
     def read_namespaced_job(self, name, namespace):
         return self._plane.get_job(namespace, name)
 

@@ -4,17 +4,20 @@ import functools
 from dataclasses import replace
 from datetime import datetime, timezone
 
-from accelbench_provider import GkePool, TpuVm
 from accelbench_provider.lifecycle.budget import Limits, cost_shares, terms_of
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
-from tests.chaos.store import URL
+from accelbench_provider.spec.targets import parse_target
+from tests.chaos.scenarios import EC2, SSH_HOST
 from tests.chaos.timeline import START
+from tests.ec2.direct import footed
 from tests.support.runs import quick
 
 PROJECT = "a-project"
 ZONES = ("us-central1-a", "us-central1-b")
+REGIONS = ("us-east-1", "us-west-2")
+URL = "gs://bucket/results"
 SETTINGS = Settings(results=URL, project=PROJECT, image_repository="us-docker.pkg.dev/a-project/i")
 RUN = Run("fleet", SETTINGS.installation_id, datetime.fromtimestamp(START, timezone.utc), "run")
 
@@ -22,9 +25,13 @@ QUEUE_TIMEOUT, BOOT_TIMEOUT, TIMEOUT = 2400, 600, 1200
 HEARTBEAT = 30.0
 
 
+def results_of(scenario):
+    return "s3://bucket/results" if any(r.kind == EC2 for r in scenario.rentals) else URL
+
+
 def plan(scenario):
     """The fleet's limits, and each target with its plan."""
-    size = len(scenario.work), scenario.hold
+    size = len(scenario.work), scenario.hold, results_of(scenario)
     planned = [_planned(rental, index, *size) for index, rental in enumerate(scenario.rentals)]
     selections = {selection.target.label: selection for selection, _ in planned}
     max_cost = None
@@ -38,24 +45,34 @@ def plan(scenario):
 
 
 @functools.cache
-def _planned(rental, index, repeats, hold):
+def _planned(rental, index, repeats, hold, results):
     """Looking the image up is left out: it is no part of a machine's life."""
     options = {
         "name": f"target-{index}",
-        "capacity": rental.capacity,
-        "zones": ZONES[: rental.zones],
         "queue_timeout": f"{QUEUE_TIMEOUT}s",
         "boot_timeout": f"{BOOT_TIMEOUT}s",
         "shards": rental.shards,
         "hold": f"{hold}s" if hold else None,
     }
-    if rental.kind == "TPU VM":
-        target = TpuVm(f"v4-{8 * rental.hosts}", **options)
-    else:
-        pool = {"existing pool": "team", "Autopilot": "autopilot"}.get(rental.kind)
-        cluster = "us-central1/" + ("auto" if pool == "autopilot" else "standard")
-        target = GkePool("L4", cluster=cluster, node_pool=pool, **options)
     workloads = [quick("mlp", repeats=repeats, timeout=f"{TIMEOUT}s")]
-    target = target.resolved(SETTINGS, workloads)
+    target = parse_target(options | _keys(rental))
+    target = target.resolved(SETTINGS.changed(results=results), workloads)
+    target = footed(target) if rental.kind == EC2 else target
     plan = make_plan(RUN, workloads, target, smoke=False, emulated=True)
     return Selection(target, tuple(workloads)), replace(plan, heartbeat=HEARTBEAT)
+
+
+def _keys(rental):
+    if rental.kind == SSH_HOST:
+        return {"host": "lab", "gpu": "T4", "runtime": "docker", "price": 1}
+    if rental.kind == EC2:
+        place = {"regions": REGIONS[: rental.zones], "instance_profile": "accelbench"}
+        return {"ec2": "g6.xlarge", "capacity": rental.capacity, **place}
+    place = {"capacity": rental.capacity, "zones": ZONES[: rental.zones]}
+    if rental.kind == "TPU VM":
+        return {"tpu": f"v4-{8 * rental.hosts}", **place}
+    if rental.kind == "Autopilot":
+        return {"gpu": "L4", "cluster": "us-central1/auto", "node_pool": "autopilot", **place}
+    chips = {"tpu": f"v5p-{8 * rental.hosts}"} if "TPU" in rental.kind else {"gpu": "L4"}
+    pool = "team" if rental.kind.startswith("existing") else None
+    return {**chips, "cluster": "us-central1/standard", "node_pool": pool, **place}

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 from google.cloud import tpu_v2
 
+from accelbench_provider.provisioners.google.labels import EXPIRES, GROUP
+from accelbench_provider.provisioners.ssh.agent.lease import HOLDING
 from accelbench_provider.testing.emulator import Refusal
 from accelbench_provider.testing.emulator.kube.scheduling import has_ended
 
 
 class Thing(NamedTuple):
-    # `tpu`, `pool` or `job`. An attempt's pool and Job share a name.
+    # `tpu`, `pool`, `job`, `instance` or `claim`. An attempt's pool and Job share a name.
     kind: str
     name: str
     labels: dict
@@ -21,10 +23,10 @@ class Thing(NamedTuple):
 
 
 class Inventory:
-    def __init__(self, world):
-        # A zone, or `kubernetes`, while it gives no answer.
+    def __init__(self, world, instances, host):
+        # A zone or a service, while it gives no answer.
         self.blackout = None
-        self._world = world
+        self._world, self._instances, self._host = world, instances, host
         self._labels = {}
 
     def take(self):
@@ -32,7 +34,30 @@ class Inventory:
         for cluster in self._world.gke.clusters.values():
             things += [self._pool(cluster, pool) for pool in cluster.pools.values() if pool.rented]
             things += [self._job(cluster, job) for job in cluster.kubernetes.jobs()]
-        return things
+        things += [self._instance(i) for i in self._instances.all if i.state != "terminated"]
+        return things + [self._claim(folder.claim) for folder in self._host.folders.values()]
+
+    def litter(self):
+        """What costs nothing, and must go all the same."""
+        clusters = self._world.gke.clusters.values()
+        services = [s["metadata"]["name"] for c in clusters for s in c.kubernetes.services()]
+        return services + [name for name in self._instances.resources() if "/volumes/" in name]
+
+    def _instance(self, instance):
+        is_spent = instance.state not in ("pending", "running")
+        deletable = instance.is_listed and instance.state != "shutting-down"
+        deletable &= self.blackout != "ec2"
+        machines = int(instance.state == "running")
+        return Thing("instance", instance.name, instance.tags, machines, deletable, is_spent)
+
+    def _claim(self, claim):
+        """A host is billed for as long as a run has it."""
+        labels = {EXPIRES: claim.ticket.expires, GROUP: claim.ticket.group}
+        is_going = claim.stage == "leaving" and claim.is_kept
+        machines = int(claim.is_kept and claim.stage in HOLDING and not is_going)
+        deletable = not is_going and self.blackout != "ssh"
+        is_spent = is_going or claim.stage in ("held", "failed") or not claim.is_kept
+        return Thing("claim", claim.ticket.name, labels, machines, deletable, is_spent)
 
     def _tpu(self, queued):
         if queued not in self._labels:

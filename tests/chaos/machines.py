@@ -1,7 +1,8 @@
-"""The emulator's executor on the virtual clock: a model of `tpu_boot.sh`, and of a container."""
+"""The emulator's executor on the virtual clock: models of the boot scripts and of a container."""
 
 import contextlib
 import itertools
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -46,6 +47,8 @@ class Floor:
     def __init__(self, timeline, fates, work, seen):
         self.timeline, self.work, self.seen = timeline, work, seen
         self.world = self.store = None
+        # EC2's instances and the SSH host, which are not part of the world.
+        self.annexes, self.own_end = (), True
         self.on_change = lambda: None
         self.serials = itertools.count(1)
         self.runners, self.written = [], set()
@@ -54,7 +57,7 @@ class Floor:
         self._waiting, self._fates = iter(fates), {}
 
     def boot(self, worker):
-        return _Script(self, worker)
+        return (_Ec2Script if worker.cloud == "amazon" else _Script)(self, worker)
 
     def run(self, container):
         return _Container(self, container)
@@ -79,7 +82,9 @@ class Floor:
 
     def _strike(self, fate, resource):
         with contextlib.suppress(EmulatorError):
-            (self.world.reboot if fate.kind == "reboots" else self.world.preempt)(resource)
+            verb = "reboot" if fate.kind == "reboots" else "preempt"
+            if not any(getattr(annex, verb)(resource) for annex in self.annexes):
+                getattr(self.world, verb)(resource)
             self.seen[f"a machine {fate.kind}"] += 1
             self.on_change()
 
@@ -87,8 +92,7 @@ class Floor:
 class _Script:
     def __init__(self, floor, worker):
         self._floor, self._timeline, self._worker = floor, floor.timeline, worker
-        self._asked = {key.removeprefix("accelbench-"): v for key, v in worker.attributes.items()}
-        self._name = self._asked["queued-resource-name"]
+        self._asked, self._name = self._settings(worker)
         self._processes = []
         if "startup-script" in self._asked:
             self._fate = floor.fate_of(self._name)
@@ -98,6 +102,13 @@ class _Script:
     def power_off(self):
         for process in self._processes:
             self._timeline.kill(process)
+
+    def _settings(self, worker):
+        asked = {key.removeprefix("accelbench-"): v for key, v in worker.attributes.items()}
+        return asked, asked["queued-resource-name"]
+
+    def _on_stop(self):
+        """A TPU's script leaves the machine to whoever stopped its runner."""
 
     def _keep_the_deadline(self):
         self._timeline.sleep(float(self._asked["deadline"]) - self._timeline.now)
@@ -114,6 +125,7 @@ class _Script:
             number = int(asked["attempt"])
             status = floor.start_runner(self._name, asked["plan"], number, worker.index).run()
             if status == STOPPED:
+                self._on_stop()
                 return
             if status == REPORTED:
                 self._delete_self()
@@ -159,19 +171,38 @@ class _Script:
             self._timeline.wait()
 
 
+class _Ec2Script(_Script):
+    def _settings(self, worker):
+        asked = {path.rpartition("/")[2]: text for path, text in worker.attributes.items()}
+        return asked | {"workers": "1"}, worker.node
+
+    def _on_stop(self):
+        self._timeline.sleep(float(self._asked["hold"]) + float(self._asked["patience"]))
+        self._delete_self()
+
+    def _delete_self(self):
+        if self._floor.own_end:
+            self._worker.guest.shut_down()
+            self._floor.seen["an instance ended itself"] += 1
+        while True:
+            self._timeline.wait()
+
+
 class _Container:
     def __init__(self, floor, container):
         self._floor, self._timeline = floor, floor.timeline
         self._code = self._runner = None
-        resource = container.name.rpartition("-")[0]
-        *_, plan_url, _, number = container.command
+        resource = re.match(r"accelbench-\w+-\d+", container.name)[0]
+        command = list(container.command)
+        plan_url, _, number, *rest = command[command.index("--attempt") - 1 :]
+        worker = int(rest[1]) if rest else 0
         fate = floor.fate_of(resource)
 
         def main():
             self._timeline.sleep(BOOT_TIME)
             while fate.kind == "never boots":
                 self._timeline.wait()
-            self._runner = floor.start_runner(resource, plan_url, int(number))
+            self._runner = floor.start_runner(resource, plan_url, int(number), worker)
             self._code = self._runner.run()
             floor.world.advance()
             floor.on_change()

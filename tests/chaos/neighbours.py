@@ -2,9 +2,14 @@
 
 from google.cloud import container_v1, tpu_v2
 
+from accelbench_provider.provisioners.amazon.launch import ATTEMPT
 from accelbench_provider.provisioners.google import labels
+from accelbench_provider.provisioners.ssh.agent.lease import Claim
+from accelbench_provider.provisioners.ssh.agent.messages import Ticket
+from accelbench_provider.testing.emulator.amazon.launches import Launch
 from accelbench_provider.testing.emulator.gke.cluster import working_pool
 from accelbench_provider.wire.codec import digest
+from tests.chaos.hosts import Folder
 from tests.chaos.timeline import START
 
 _EXPIRED = {labels.EXPIRES: str(int(START) - 3600), labels.GROUP: "0123456789ab"}
@@ -26,6 +31,27 @@ def move_in(world, project, zone, image):
                 pool.locations = [zone]
                 cluster.add_existing(container_v1.NodePool(pool))
                 cluster.pools[name].rented = True
+
+
+def move_in_elsewhere(instances, region, host):
+    for name, tags in NEIGHBOURS.items():
+        _add_instance(instances, region, name, tags | {labels.ZONE: region, ATTEMPT: name})
+        owner, expires = tags.get(labels.OWNER, ""), float(tags[labels.EXPIRES])
+        ticket = Ticket(name, "lab", owner, tags[labels.GROUP], name, expires)
+        host.folders[name] = Folder(Claim(ticket, "failed", is_kept=False))
+
+
+def _add_instance(instances, region, name, tags):
+    asked = {
+        "ClientToken": name,
+        "MinCount": "1",
+        "MaxCount": "1",
+        "TagSpecification.1.ResourceType": "instance",
+    }
+    for number, (key, value) in enumerate(tags.items(), 1):
+        tag = f"TagSpecification.1.Tag.{number}"
+        asked |= {f"{tag}.Key": key, f"{tag}.Value": value}
+    instances.run(Launch(region, asked))
 
 
 def _add_tpu(world, parent, name, tags):

@@ -1,4 +1,4 @@
-"""What a seed stands for: a fleet, a reading of Google, and all that goes wrong."""
+"""What a seed stands for: a fleet, a reading of the clouds, and all that goes wrong."""
 
 import dataclasses
 import random
@@ -9,6 +9,11 @@ from accelbench_provider.testing.emulator import Readings
 from tests.chaos.machines import Fate
 
 KINDS = ("TPU VM", "new node pool", "existing pool", "Autopilot")
+TPU_POOL, EXISTING_TPU_POOL, EC2, SSH_HOST = OTHER_KINDS = (
+    *("TPU node pool", "existing TPU pool", "EC2 instance", "SSH host"),
+)
+# The seeds from here on draw the other kinds.
+OTHER_SEEDS = 1_000_000
 READINGS = tuple(reading.name for reading in dataclasses.fields(Readings))
 
 _DISTURBANCES = ("unavailable", "rate_limit", "lost_reply", "timeout", "late arrival")
@@ -48,11 +53,16 @@ class Scenario:
     mishaps: dict = field(default_factory=dict)
     # Each is a start, a length, and the roles that cannot reach the store.
     outages: tuple = ()
-    # A start, a length, and `kubernetes` or `zone`: what gives no answer all that while.
+    # A start, a length, and `zone` or a service: what gives no answer all that while.
     blackout: tuple = ()
     # Each is a time, one of _BLOWS, and for a restart how long Airflow stays down.
     blows: tuple = ()
     has_neighbours: bool = False
+    # For how long EC2 lists no new instance, and for how long another run has the SSH host.
+    listing_lag: int = 40
+    host_taken_for: int = 0
+    # Whether an instance and a host's keeper end their own runs. Google's is in `readings`.
+    own_end: bool = True
     # How far through its period the reaper is at the start. None switches it off.
     reaper_phase: float | None = 0.5
     # If not, the targets have been removed from their fleet, and the store must lead it to them.
@@ -64,8 +74,7 @@ class Scenario:
 def draw(seed):
     dice = random.Random(seed)
     gentle = dice.random() < 0.5
-    kind = dice.choice((KINDS[0], KINDS[0], KINDS[1], KINDS[1], KINDS[2], KINDS[3]))
-    kinds = [kind] if dice.random() < 0.85 else [kind, dice.choice(KINDS)]
+    kinds = _kinds(dice) if seed < OTHER_SEEDS else _other_kinds(dice)
     rentals = tuple(_rental(dice, kind) for kind in kinds)
     machines = sum(rental.shards for rental in rentals)
     statuses = ["ok"] if gentle else ["ok"] * 14 + ["failed", "failed", "kills"]
@@ -89,22 +98,63 @@ def draw(seed):
         reaper_knows_targets=dice.random() < 0.5,
         blackout=_blackout(dice, gentle),
     )
+    if seed >= OTHER_SEEDS:
+        scenario = _with_their_troubles(dice, gentle, scenario)
     # Together, these two can outlast a starting runner's patience with the store.
     is_cut_off = any(fate.kind == "is cut off" for fate in scenario.fates)
     is_out = any("machine" in roles for *_, roles in scenario.outages)
     return dataclasses.replace(scenario, must_succeed=gentle and not (is_cut_off and is_out))
 
 
+def _kinds(dice):
+    kind = dice.choice((KINDS[0], KINDS[0], KINDS[1], KINDS[1], KINDS[2], KINDS[3]))
+    return [kind] if dice.random() < 0.85 else [kind, dice.choice(KINDS)]
+
+
+def _other_kinds(dice):
+    """A second target writes to the same kind of bucket. Two SSH targets share one host."""
+    kind = dice.choice((TPU_POOL, TPU_POOL, EXISTING_TPU_POOL, EC2, EC2, EC2, SSH_HOST, SSH_HOST))
+    seconds = {EC2: (EC2, SSH_HOST), SSH_HOST: (SSH_HOST, SSH_HOST, EC2, KINDS[0])}
+    second = dice.choice(seconds.get(kind, (*KINDS[:2], TPU_POOL)))
+    return [kind] if dice.random() < 0.8 else [kind, second]
+
+
+def _with_their_troubles(dice, gentle, scenario):
+    kind, faults, fates = scenario.rentals[0].kind, scenario.faults, scenario.fates
+    blackout = scenario.blackout
+    if blackout and kind in (EC2, SSH_HOST):
+        blackout = (*blackout[:2], "ec2" if kind == EC2 else "ssh")
+    # Two kinds of shortage together can outlast the queue's limit.
+    is_short = any(name in _SHORTAGES for name, _ in faults)
+    if kind == EC2 and dice.random() < 0.2 and not (gentle and is_short):
+        faults += (("late_stockout", dice.randint(1, 2)),)
+    # What preempts a spot instance is a failure of any other's hardware, and counts as a death.
+    is_death = any(r.kind == EC2 and r.capacity != ("spot",) for r in scenario.rentals)
+    if kind == SSH_HOST or (gentle and is_death):
+        fates = tuple(fate for fate in fates if fate.kind != "is preempted")
+    return dataclasses.replace(
+        scenario,
+        faults=faults,
+        fates=fates,
+        blackout=blackout,
+        listing_lag=dice.choice((0, 5, 40, 300)),
+        host_taken_for=dice.choice((0, 0, 200, 600 if gentle else 5000)),
+    )
+
+
 def _rental(dice, kind):
+    if kind == SSH_HOST:
+        return Rental(kind)
     capacities = [("on-demand",), ("spot",), ("spot", "on-demand")]
     capacities += {KINDS[0]: [("preemptible",)], KINDS[1]: [("flex-start",)]}.get(kind, [])
-    is_existing = kind == "existing pool"
+    is_existing = kind.startswith("existing")
+    several_hosts = {"TPU VM": 0.15, TPU_POOL: 0.5, EXISTING_TPU_POOL: 0.5}.get(kind)
     return Rental(
         kind,
         capacity=("on-demand",) if is_existing else dice.choice(capacities),
         zones=1 if is_existing else dice.randint(1, 2),
         shards=dice.choice((1, 1, 1, 1, 2, 3)),
-        hosts=2 if kind == "TPU VM" and dice.random() < 0.15 else 1,
+        hosts=2 if several_hosts and dice.random() < several_hosts else 1,
     )
 
 

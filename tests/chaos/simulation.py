@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from unittest import mock
 
 from accelbench_provider.lifecycle.clearing import Clearing
 from accelbench_provider.lifecycle.driver import Surroundings
@@ -9,17 +10,22 @@ from accelbench_provider.lifecycle.holding import Holding
 from accelbench_provider.lifecycle.pacing import ReadPacer
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
+from accelbench_provider.provisioners.ssh import host as ssh
 from accelbench_provider.testing.emulator import World
+from accelbench_provider.testing.emulator.amazon.instances import Instances
 from accelbench_provider.testing.staging import stage
 from accelbench_provider.wire.layout import PLAN, GroupFiles
 from tests.chaos import fleet, neighbours
 from tests.chaos.audit import Audit
+from tests.chaos.hosts import Host
 from tests.chaos.machines import Floor
 from tests.chaos.reaper import keep_reaping
+from tests.chaos.scenarios import EC2, OTHER_KINDS, SSH_HOST, TPU_POOL
 from tests.chaos.store import MemoryStore
-from tests.chaos.switchboard import Spinning, Switchboard, VirtualAccess
+from tests.chaos.switchboard import Spinning, Switchboard, VirtualAccess, VirtualConnection
 from tests.chaos.tasks import Tasks
 from tests.chaos.timeline import START, Timeline
+from tests.ec2.direct import direct_access
 
 # Seconds for each of the cloud's changes of state, and between two looks at a machine.
 DELAY, POLL_INTERVAL = 20, 45
@@ -27,6 +33,14 @@ PATIENCE = 300
 # From `stop_by` and any hold to the expiry, as docs/failures.md promises.
 MARGIN = 600
 HORIZON = 30 * 3600
+# What an attempt holds, if that is not a Job alone.
+PARTS = {
+    "TPU VM": {"tpu"},
+    "new node pool": {"pool", "job"},
+    TPU_POOL: {"pool", "job"},
+    EC2: {"instance"},
+    SSH_HOST: {"claim"},
+}
 
 
 class Group:
@@ -35,7 +49,9 @@ class Group:
         self.target, self.plan = planned
         self.files = GroupFiles(simulation.store, self.plan.fleet, self.plan.run, self.plan.target)
         self.scope = Scope(self.plan.installation, self.files, simulation)
-        self.parts = {"TPU VM": {"tpu"}, "new node pool": {"pool", "job"}}.get(rental.kind, {"job"})
+        self.parts = PARTS.get(rental.kind, {"job"})
+        # Of one machine as the inventory counts them: a TPU VM's slice, or a node of a pool.
+        self.hourly_price = self.target.hourly_price / (rental.hosts if "job" in self.parts else 1)
         limits = fleet.QUEUE_TIMEOUT + fleet.BOOT_TIMEOUT + fleet.TIMEOUT
         self.longest_life = limits + scenario.hold + MARGIN
         self.files.put(PLAN, self.plan)
@@ -77,15 +93,24 @@ class Simulation:
             self.world, real = World(floor, delay=DELAY, clock=timeline.clock), None
         self.switchboard = board = Switchboard(timeline, self.world, scenario.mishaps, self.seen)
         outages = [(START + at, START + at + long, who) for at, long, who in scenario.outages]
-        self.store = MemoryStore(board, outages)
+        self.store = MemoryStore(fleet.results_of(scenario), board, outages)
         self._access = VirtualAccess(
             None, {}, POLL_INTERVAL, PATIENCE, switchboard=board, real=real
         )
+        floor.world, floor.store, floor.own_end = self.world, self.store, scenario.own_end
+        floor.annexes = self.instances, self.host = (
+            Instances(self.world.site),
+            Host(floor, scenario.host_taken_for),
+        )
+        self.instances.lag = scenario.listing_lag
+        through = functools.partial(board.call, "ec2")
+        self._amazon = direct_access(self.instances, timeline.sleep, through)
+        self._amazon.emulator["poll_interval"] = POLL_INTERVAL
         self.audit = Audit(self)
         self.limits, plans = fleet.plan(scenario)
         self.pacer = ReadPacer()
         self.groups = [Group(self, *each) for each in zip(scenario.rentals, plans, strict=True)]
-        floor.world, floor.store, floor.on_change = self.world, self.store, self.audit.observe
+        floor.on_change = self.audit.observe
         board.on_change, board.on_stall = self.audit.on_change, self._notice_frozen
         board.on_trouble = self.audit.on_trouble
         self._set_up()
@@ -97,15 +122,23 @@ class Simulation:
     def google(self, connection, impersonation_chain):
         return self._access
 
+    def amazon(self, connection):
+        return self._amazon
+
+    def connection(self, connection, kind):
+        ends = {"switchboard": self.switchboard, "far_end": self.host}
+        return VirtualConnection(connection, emulator={"poll_interval": POLL_INTERVAL}, **ends)
+
     def say(self, line):
         self.log.append((self.elapsed, line))
 
     def has_struck(self, fault):
-        return getattr(self.world.faults, fault).strikes > 0
+        return self._fault(fault).strikes > 0
 
     def run(self):
         try:
-            self.timeline.run(self.world, START + HORIZON, self.audit.observe, self._is_over)
+            with mock.patch.object(ssh, "Line", lambda connection: connection):
+                self.timeline.run(self.world, START + HORIZON, self.audit.observe, self._is_over)
             self.audit.conclude()
         except (Exception, Spinning) as error:
             self.error = error
@@ -113,6 +146,9 @@ class Simulation:
         finally:
             self.timeline.close()
         return self
+
+    def _fault(self, name):
+        return getattr(self.instances if name == "late_stockout" else self.world.faults, name)
 
     def _is_over(self):
         return (
@@ -143,10 +179,12 @@ class Simulation:
         for name, value in scenario.readings.items():
             setattr(world.faults.readings, name, value)
         if scenario.has_neighbours:
+            if scenario.rentals[0].kind in OTHER_KINDS:
+                neighbours.move_in_elsewhere(self.instances, fleet.REGIONS[0], self.host)
             neighbours.move_in(world, fleet.PROJECT, fleet.ZONES[1], self.groups[0].target.image)
         for name, times in scenario.faults:
             for group in self.groups:
-                getattr(world.faults, name).set(times=times, resource=group.named_in(name))
+                self._fault(name).set(times=times, resource=group.named_in(name))
         if scenario.reaper_phase is not None:
             self.timeline.spawn("scheduler", lambda: keep_reaping(self, scenario.reaper_phase))
         if scenario.blackout:

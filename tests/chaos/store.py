@@ -4,13 +4,10 @@ from collections import defaultdict
 
 from accelbench_provider.errors import StoreError
 
-URL = "gs://bucket/results"
-
 
 class MemoryStore:
-    url = URL
-
-    def __init__(self, switchboard, outages=()):
+    def __init__(self, url, switchboard, outages=()):
+        self.url = url
         # Each outage is a start and an end on the clock, and the roles that it cuts off.
         self.outages = list(outages)
         self._switchboard = switchboard

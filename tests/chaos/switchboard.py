@@ -6,14 +6,19 @@ from collections import Counter
 from dataclasses import dataclass
 
 import requests
+from botocore.exceptions import ReadTimeoutError
 from urllib3.exceptions import ProtocolError
 
 from accelbench_provider.errors import StoreError
+from accelbench_provider.provisioners.base import ProvisionError
+from accelbench_provider.provisioners.connections import Connection
 from accelbench_provider.provisioners.google.access import Access
 from tests.chaos import clients
+from tests.chaos.hosts import METHODS, Host
 from tests.chaos.timeline import Killed
 
-CHANGES = ("create", "delete", "replace")
+CREATES, DELETES = ("create", "run_instances"), ("delete", "terminate_instances")
+CHANGES = (*CREATES, *DELETES, "replace")
 # Those that the emulator itself answers with, under its own names for them.
 REFUSALS = ("unavailable", "rate_limit", "lost_reply", "permission_denied")
 MOST_CALLS_AT_ONE_INSTANT = 3000
@@ -22,6 +27,8 @@ _BROKEN_CONNECTION = {
     "tpu": requests.ReadTimeout,
     "container": requests.ReadTimeout,
     "kubernetes": ProtocolError,
+    "ec2": lambda text: ReadTimeoutError(endpoint_url=text),
+    "ssh": functools.partial(ProvisionError, "slow_down"),
     "store": StoreError,
 }
 
@@ -173,3 +180,15 @@ class VirtualAccess(Access):
         api.batch = _Line(self.switchboard, "kubernetes", api.batch)
         api.core = _Line(self.switchboard, "kubernetes", api.core)
         return api
+
+
+@dataclass(frozen=True)
+class VirtualConnection(Connection):
+    """To an SSH host. It is also its own line."""
+
+    switchboard: Switchboard | None = None
+    far_end: Host | None = None
+
+    def ask(self, request):
+        method = METHODS[request["verb"]]
+        return self.switchboard.call("ssh", method, lambda: self.far_end.ask(request))

@@ -10,15 +10,16 @@ from accelbench_provider.lifecycle.driver import Surroundings
 from accelbench_provider.lifecycle.holding import Holding
 from accelbench_provider.lifecycle.steps import Wait
 from accelbench_provider.provisioners import provisioner_for
-from accelbench_provider.provisioners.base import Scope
-from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
+from accelbench_provider.provisioners.base import Scope, store_opener
+from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess, Connection
+from accelbench_provider.provisioners.google.access import Access
 from accelbench_provider.spec.planning import Run, make_plan
-from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, Settings
 from accelbench_provider.spec.targets import parse_target
+from accelbench_provider.testing.connecting import connect
 from accelbench_provider.testing.staging import stage
 from accelbench_provider.wire.layout import PLAN, GroupFiles
 from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.stores import open_store
 from tests.support.needs import TORCH_PYTHON
 from tests.support.runs import Measured, quick
 
@@ -32,11 +33,11 @@ SETTINGS = Settings(
 CLUSTER = ("a-project", "us-central1", "bench")
 INSTANT_RUNNER = (sys.executable, str(Path(__file__).with_name("instant_runner.py")))
 REAL_RUNNER = (TORCH_PYTHON, "-m", "accelbench_provider.runner")
+QUICK_CLOUD = {"poll_interval": 0.1, "patience": 2}
 
 
 def access_to(cloud):
-    quick_cloud = {"poll_interval": 0.1, "patience": 2}
-    return Access.to_emulator(cloud.connection_extra()[EMULATOR_KEY] | quick_cloud)
+    return Access.to_emulator(cloud.connection_extra()[EMULATOR_KEY] | QUICK_CLOUD)
 
 
 class Rental:
@@ -44,14 +45,16 @@ class Rental:
 
     def __init__(self, cloud, target, workload=None, entrypoint=INSTANT_RUNNER, **settings):
         self.cloud = cloud
-        self.settings = SETTINGS.changed(**settings)
+        results = SETTINGS.results if "gs" in target.stores else f"s3://{BUCKET}/results"
+        self.settings = SETTINGS.changed(**{"results": results, **settings})
         self.workloads = [workload or quick("mlp", repeats=2)]
         self.target = target.resolved(self.settings, self.workloads)
         if entrypoint:
             stage(cloud, [self.target], entrypoint)
-        self.access = access_to(cloud)
+        self.connections = connect(cloud, [self.target], self.settings)
+        self.access, self._amazon = access_to(cloud), {}
         self.run = Run("fleet", self.settings.installation_id, datetime.now(timezone.utc), "run")
-        store = open_store(self.settings.results, self.access.storage_client)
+        store = store_opener(self, self.settings)(self.settings.results)
         self.files = GroupFiles(store, self.run.fleet, self.run.id, target.label)
         self.scope = Scope(self.run.installation, self.files, credentials=self)
         self.measured = Measured(self.files)
@@ -59,6 +62,17 @@ class Rental:
 
     def google(self, connection, impersonation_chain):
         return self.access
+
+    def amazon(self, connection):
+        if connection not in self._amazon:
+            found = self.connection(connection or DEFAULT_AWS_CONNECTION, "AWS")
+            self._amazon[connection] = AmazonAccess.to_emulator(found.emulator)
+        return self._amazon[connection]
+
+    def connection(self, connection, kind):
+        fields = {k: v for k, v in self.connections[connection].items() if k != "conn_type"}
+        emulator = fields["extra"][EMULATOR_KEY] | QUICK_CLOUD
+        return Connection(connection, **fields, emulator=emulator)
 
     def plan(self):
         plan = make_plan(self.run, self.workloads, self.target, smoke=False)
