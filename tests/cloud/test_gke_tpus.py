@@ -5,6 +5,9 @@ import pytest
 from accelbench_provider import AccelbenchError, Command, GkePool
 from accelbench_provider.provisioners.base import Resource
 from accelbench_provider.provisioners.google.gke_jobs import read_job
+from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.environment import program_environment
+from accelbench_provider.testing.emulator.kube.tpus import device_variables
 from tests.cloud.test_gke_pools import made
 from tests.support.cloud import CLUSTER, REAL_RUNNER, Rental
 from tests.support.runs import eventually, quick
@@ -57,17 +60,38 @@ def test_the_hosts_of_a_slice_have_names_that_lead_to_each_other(cloud, hold):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("data_parallel", [False, True])
-def test_a_command_sees_the_whole_slice_only_if_it_takes_it(cloud, data_parallel):
-    say = 'echo "bounds=$TPU_HOST_BOUNDS peers=$TPU_WORKER_HOSTNAMES"'
-    workload = Command(["bash", "-c", say], name="say", data_parallel=data_parallel)
-    rental = Rental(cloud, two_hosts(), workload, REAL_RUNNER)
+def test_a_data_parallel_command_runs_on_every_host_and_sees_the_whole_slice(cloud):
+    say = ["bash", "-c", 'echo "bounds=$TPU_HOST_BOUNDS peers=$TPU_WORKER_HOSTNAMES"']
+    rental = Rental(cloud, two_hosts(), Command(say, name="say", data_parallel=True), REAL_RUNNER)
     assert rental.whole() is None
-    record = rental.measured.one("say", "wall_time")
+    record, name = rental.measured.one("say", "wall_time"), rental.entries()[0].attempt.name
+    assert (record.chips_used, record.chips_billed) == (8, 8)
     (log,) = rental.measured.logs("say")
-    name = rental.entries()[0].attempt.name
-    assert (record.chips_used, record.chips_billed) == (8 if data_parallel else 1, 8)
-    assert log.count(f"bounds=1,1,2 peers={name}-0.{name},{name}-1.{name}") == 2 * data_parallel
+    assert log.count(f"bounds=1,1,2 peers={name}-0.{name},{name}-1.{name}") == 2
+
+
+def test_an_experiment_on_one_chip_is_not_told_of_the_rest_of_the_slice(monkeypatch, tmp_path):
+    peers = {"TPU_WORKER_ID": "1", "TPU_WORKER_HOSTNAMES": "a-0.a,a-1.a"}
+    of_gke = device_variables("2x2x2", 4) | peers
+    for key, value in of_gke.items():
+        monkeypatch.setenv(key, value)
+    assert program_environment("tpu", {}, tmp_path, Lane(is_whole=True)).items() >= of_gke.items()
+    seen = program_environment("tpu", {}, tmp_path, Lane(2, 4))
+    assert (seen["TPU_VISIBLE_CHIPS"], seen["TPU_WORKER_ID"]) == ("2", "0")
+    assert (seen["TPU_WORKER_HOSTNAMES"], seen["TPU_HOST_BOUNDS"]) == ("localhost", "1,1,1")
+    assert seen["TPU_CHIPS_PER_HOST_BOUNDS"] == "1,1,1"
+
+
+@pytest.mark.slow
+def test_a_slice_is_held_for_one_hosts_failure_though_the_other_has_ended(cloud):
+    failing = Command("false", name="no", data_parallel=False)
+    rental = Rental(cloud, two_hosts(hold="30m"), failing, REAL_RUNNER)
+    driver, plane = rental.driver("finished"), cloud.control_plane(*CLUSTER)
+    eventually(lambda: driver.advance() and rental.entries() and rental.entries()[0].ending)
+    eventually(lambda: "Succeeded" in [pod["status"]["phase"] for pod in plane.pods()])
+    assert "holding" in rental.driver("gone").advance().reason
+    assert len(cloud.gke.running(rental.entries()[0].attempt.name)) == 2
+    assert "kubectl exec" in rental.entries()[0].ending.reach
 
 
 def test_with_airflow_away_the_slice_stays_whole_until_it_is_idle_and_then_goes(cloud, hold):

@@ -1,7 +1,11 @@
+import json
+
 import pytest
 
-from accelbench_provider import GkePool, Local, Models, SpecError, TpuVm
+from accelbench_provider import Ec2, GkePool, Local, Models, SpecError, TpuVm
+from accelbench_provider.images.wanted import images_of
 from accelbench_provider.lifecycle.budget import cost_shares
+from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import Group, apply_form, form_keys, refuse_unknown_keys
 from accelbench_provider.spec.planning import check_pairing
 from accelbench_provider.spec.settings import Settings
@@ -18,6 +22,7 @@ POOL = GkePool(
     machine_type="ct5lp-hightpu-4t",
     machine_types="v6e-4",
 )
+AWS = {"regions": "us-east-1", "instance_profile": "runner"}
 GROUPS = [Group((SUITE,), target) for target in (L4, VMS, POOL, Local("cpu"))]
 
 
@@ -38,6 +43,11 @@ def recorded(form, groups=GROUPS):
         (VMS, "v5litepod-8", TpuVm("v5e-8", zones="us-west4-a")),
         (VMS.changed(runtime_version="custom"), "v6e-4", TpuVm("v6e-4", zones="us-west4-a")),
         (POOL, "v6e-4", GkePool(tpu="v6e-4")),
+        (
+            Ec2("g6.xlarge", machine_types="g5.12xlarge", **AWS),
+            "G5.12xlarge",
+            Ec2("g5.12xlarge", **AWS),
+        ),
     ],
 )
 def test_a_picked_machine_has_its_own_shape_and_price_under_the_targets_name(
@@ -77,6 +87,17 @@ def test_max_cost_is_held_against_the_picked_machine():
     cost_shares(apply_form(GROUPS[:1], {}), settings)
     with pytest.raises(SpecError, match="cannot pay"):
         cost_shares(apply_form(GROUPS[:1], {"machine_type": "a3-highgpu-8g"}), settings)
+
+
+def test_the_fleets_images_include_those_that_a_listed_machine_needs(tmp_path):
+    def builds(*targets):
+        fleet = {"name": "f", "workload": {"models": "mlp", "release": "2.12"}, "targets": targets}
+        (tmp_path / "fleet.yaml").write_text(json.dumps(fleet))
+        return images_of(load_fleet(tmp_path / "fleet.yaml"))
+
+    both = builds({"gpu": "V100"}, {"gpu": "H100", "count": 8})
+    assert len(both) == 2
+    assert builds({"gpu": "V100", "machine_types": "a3-highgpu-8g"}) == both
 
 
 def test_a_comparison_cannot_be_moved_to_several_hosts():

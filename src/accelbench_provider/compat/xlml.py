@@ -180,7 +180,7 @@ def get_torchbench_gpu_gke_config(
             )
         workload = (TorchBench if has_xla else _WithoutXla).parse(keys)
         needs_xla = any(backend in XLA_BACKENDS for backend in workload.named_backends)
-        cuda = _cuda(_plain(image_family), release, target.gpu, needs_xla)
+        cuda = _cuda(_plain(image_family), release, target.accelerator, needs_xla)
         return GpuGkeTask(workload, target.changed(cuda=cuda))
 
 

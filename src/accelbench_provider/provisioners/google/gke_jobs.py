@@ -118,7 +118,7 @@ def _spread(job: Json, workers: int, is_pool_shared: bool) -> None:
         return {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
 
     # Else two Jobs could each get half of a slice, or one Job the halves of two.
-    others = [{"operator": "Exists"}, {"operator": "NotIn", "values": [name]}]
+    others: list[Json] = [{"operator": "Exists"}, {"operator": "NotIn", "values": [name]}]
     template["spec"]["affinity"] = {
         "podAffinity": in_one_pool({"operator": "In", "values": [name]}),
         "podAntiAffinity": in_one_pool(*others),

@@ -1,0 +1,71 @@
+"""Fleets on EC2 and over SSH, with their results in S3."""
+
+import json
+
+import pytest
+
+from accelbench_provider.doctor.examination import examine
+from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess
+from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.testing.connecting import connect
+from accelbench_provider.testing.staging import stage
+from tests.doctor.clinic import only_problem
+from tests.support.command import accelbench
+
+EC2 = {"ec2": "g6.xlarge", "regions": "us-east-1", "instance_profile": "runner"}
+FLEET = {
+    "name": "fleet",
+    "results": "s3://results/bench",
+    "workload": {"models": "mlp", "image": "registry.example.com/bench/runner:2.9"},
+    "targets": [EC2],
+}
+
+
+class OnlyAmazon:
+    """Credentials that have nothing of Google's."""
+
+    def __init__(self, cloud):
+        self._path = cloud.folder / "fleet.yaml"
+        fleet = self._load()
+        targets = [target.resolved(fleet.settings, fleet.workloads) for target in fleet.targets]
+        stage(cloud, targets)
+        self._extra = connect(cloud, targets, fleet.settings)["aws_default"]["extra"]
+
+    def amazon(self, connection):
+        return AmazonAccess.to_emulator(self._extra[EMULATOR_KEY])
+
+    def examine(self, **keys):
+        fleet = self._load(**keys)
+        selections = apply_form([Group(fleet.workloads, t) for t in fleet.targets], {})
+        return list(examine(selections, fleet.settings, self))
+
+    def _load(self, **keys):
+        self._path.write_text(json.dumps(FLEET | keys))
+        return load_fleet(self._path)
+
+
+def test_a_fleet_on_aws_is_checked_without_google_and_nothing_is_rented(clinic):
+    amazon = OnlyAmazon(clinic)
+    found = [(finding.status, finding.check) for finding in amazon.examine()]
+    assert found == [("ok", "target"), ("ok", "teardown"), ("ok", "bucket")]
+    written = [path.name for path in (clinic.folder / "bucket").rglob("*") if path.is_file()]
+    assert (clinic.resources(), written) == ([], [".writable"])
+
+    said = only_problem(amazon.examine(results="s3://missing"), "failed", "bucket")
+    assert "there is no bucket missing" in said
+    wrong = EC2 | {"instance_profile": "nobody"}
+    assert "nobody" in only_problem(amazon.examine(targets=[wrong]), "failed", "target")
+
+
+@pytest.mark.slow
+def test_the_command_checks_a_host_and_names_a_connection_that_it_lacks(tmp_path):
+    fleet, host = tmp_path / "fleet.yaml", {"host": "lab", "gpu": "T4"}
+    fleet.write_text(json.dumps(FLEET | {"targets": [EC2, host]}))
+    done = accelbench("doctor", fleet, "--emulate")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "5 ok, 0 failed, 0 unchecked")
+
+    fleet.write_text(json.dumps(FLEET | {"targets": [host], "results": str(tmp_path)}))
+    done = accelbench("doctor", fleet)
+    assert (done.returncode, "AIRFLOW_CONN_LAB" in done.stdout) == (1, True), done.stdout
+    assert "google" not in done.stdout.lower()
