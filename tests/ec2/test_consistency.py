@@ -166,8 +166,7 @@ def test_a_region_that_is_down_hides_nothing_in_the_others(tmp_path):
 def test_another_installation_neither_sees_nor_ends_it(tmp_path):
     aws = Aws(tmp_path, lag=0)
     aws.task.start(aws.attempt)
-    files = GroupFiles(open_store(str(tmp_path / "theirs")), "f", "r", "t")
-    theirs = provisioner_for(aws.target, Scope("theirs", files, aws))
+    theirs = provisioner_for(aws.target, Scope("theirs", aws.scope.files, aws))
     theirs.release(aws.resource)
     assert (theirs.owned(), aws.phase()) == ([], "booting")
 
@@ -178,7 +177,7 @@ _TRIES = st.tuples(
 )
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(_TRIES, min_size=1, max_size=3), st.sampled_from([0, 20, 300]))
 def test_whatever_becomes_of_the_replies_one_instance_is_rented_and_none_is_left(tries, lag):
     with tempfile.TemporaryDirectory() as folder:

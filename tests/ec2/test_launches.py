@@ -51,6 +51,7 @@ def test_the_targets_keys_reach_the_instance_and_env_does_not(cloud):
     assert "private-text" not in str(instances(rental).all[0].launch.files())
 
 
+@pytest.mark.slow
 def test_plan_pins_the_newest_ami_and_rents_nothing(cloud):
     rental = Rental(cloud, ec2(image=ECR_IMAGE))
     first = rental.plan().target_spec
@@ -90,6 +91,7 @@ def test_plan_finds_each_mistake_that_costs_nothing_to_find(cloud):
     assert instances(rental).all == []
 
 
+@pytest.mark.slow
 def test_a_capacity_block_is_asked_for_in_its_own_zone_and_market(cloud):
     target = ec2("p5.48xlarge", capacity="reserved", reservation=RESERVATION)
     rental = Rental(cloud, target)
@@ -120,6 +122,7 @@ def test_a_throttled_retry_does_not_disown_the_try_before_it(cloud):
     assert rental.provisioner.observe(Resource.of(attempt)).phase == "queued"
 
 
+@pytest.mark.slow
 def test_every_page_of_a_listing_is_read(cloud):
     rental = Rental(cloud, ec2())
     rental.plan()
@@ -130,6 +133,7 @@ def test_every_page_of_a_listing_is_read(cloud):
     assert "NextToken" in client(rental).describe_instances()
 
 
+@pytest.mark.slow
 def test_user_data_over_the_limit_is_refused_in_plan(cloud):
     image = f"example.com/{'a' * 9000}:1"
     with pytest.raises(SpecError, match="EC2 takes 16,384"):

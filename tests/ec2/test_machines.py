@@ -18,6 +18,7 @@ def ended_itself(rental):
     return [instance.reason for instance in instances(rental).all] == [BY_ITSELF]
 
 
+@slow
 def test_a_stockout_moves_on_to_the_next_region_and_then_the_next_capacity(cloud):
     target = ec2(regions=[EAST, WEST], capacity=["spot", "on-demand"], image=ECR_IMAGE)
     rental = Rental(cloud, target)

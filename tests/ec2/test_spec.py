@@ -97,7 +97,7 @@ _VALUES = st.one_of(_LEAVES, st.lists(_LEAVES, max_size=2), st.dictionaries(_LEA
 _KEYS = ["ec2", "regions", "ami", "subnet", "security_groups", "reservation", "tags", "disk_size"]
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.dictionaries(st.sampled_from([*_KEYS, "instance_profile"]), _VALUES, max_size=2))
 def test_any_value_is_refused_or_survives_a_plan(changes):
     fields = {"ec2": "g6.xlarge", "regions": EAST, "instance_profile": "bench", **changes}

@@ -90,7 +90,7 @@ class Ec2Provisioner:
             asked = launch.request(target, stand, self._scope, attempt, self._access.patience)
         except SpecError as error:
             raise ProvisionError("fatal", str(error)) from error
-        receipts = Receipts(self._scope.files, attempt.name)
+        receipts = Receipts(self._scope, attempt.name)
         if (ticket := receipts.ask(attempt, clock())) is None:
             return
         with translated(doing):
@@ -182,7 +182,7 @@ class Ec2Provisioner:
         # AWS says to wait up to five minutes. The request may itself take a few, and the listing
         # that has just found nothing is a moment old.
         since = self._access.clock() - 2 * self._access.patience
-        return Receipts(self._scope.files, resource.name).unlisted(since)
+        return Receipts(self._scope, resource.name).unlisted(since)
 
     def _observe_instance(self, resource: Resource, instance: Any) -> Observation:
         state = instance["State"]["Name"]

@@ -13,9 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from accelbench_provider.errors import StoreError
-from accelbench_provider.provisioners.base import ProvisionError
+from accelbench_provider.provisioners.base import ProvisionError, Scope
 from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import GroupFiles
 from accelbench_provider.wire.ledger import Ledger
 from accelbench_provider.wire.markers import Attempt, Marker
 
@@ -34,8 +33,13 @@ class Unlisted:
 class Receipts:
     """Of one attempt. All that they say is in their names: `TIME-NONCE.WORD.json`."""
 
-    files: GroupFiles
+    scope: Scope
     name: str
+
+    @property
+    def _folder(self) -> str:
+        # Installations may share a store, and an id that is found here gets terminated.
+        return f"{_LAUNCHES}/{self.scope.owner}/{self.name}"
 
     def ask(self, attempt: Attempt, now: float) -> str | None:
         """Note a request that is about to be sent, and give its ticket. None if it is too late."""
@@ -43,7 +47,7 @@ class Receipts:
         with self._reaching():
             self._write(ticket, "asked", now)
             # Teardown ends an attempt and then reads these, so one of us sees the other's note.
-            if not Ledger(self.files).has_ended(attempt):
+            if not Ledger(self.scope.files).has_ended(attempt):
                 return ticket
         self.answer(ticket, None, now)
         return None
@@ -56,7 +60,7 @@ class Receipts:
     def unlisted(self, since: float) -> Unlisted | None:
         """None if every request made after `since` was refused."""
         with self._reaching():
-            names = self.files.store.names(f"{_LAUNCHES}/{self.name}")
+            names = self.scope.files.store.names(self._folder)
         parts = (name.rpartition("/")[2].split(".") for name in names)
         notes = [(part[0], part[1]) for part in parts if len(part) == 3]
         refused = {ticket for ticket, word in notes if word == "refused"}
@@ -66,8 +70,8 @@ class Receipts:
         return Unlisted(next((word for _, word in notes if word.startswith("i-")), None))
 
     def _write(self, ticket: str, word: str, now: float) -> None:
-        name = f"{_LAUNCHES}/{self.name}/{ticket}.{word}.json"
-        self.files.store.create(name, codec.encode(Marker(now)))
+        name = f"{self._folder}/{ticket}.{word}.json"
+        self.scope.files.store.create(name, codec.encode(Marker(now)))
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
