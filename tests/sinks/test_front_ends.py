@@ -52,6 +52,7 @@ def test_a_task_whose_emulated_run_is_withheld_succeeds(rig, execute):
     assert rig.receipts()[0].is_withheld
 
 
+@pytest.mark.slow
 def test_a_key_file_that_is_missing_is_noted_for_the_report(rig, execute, monkeypatch, tmp_path):
     extra = {"key_path": str(tmp_path / "absent.json")}
     connection = json.dumps({"conn_type": "google_cloud_platform", "extra": extra})
@@ -96,3 +97,21 @@ def test_the_command_refuses_bad_input_and_writes_nothing(rig, fleet, arguments,
     done = accelbench("send", fleet, *arguments, cwd=fleet.parent)
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
     assert not list(Path(rig.store.url).rglob("receipt.*"))
+
+
+@pytest.mark.slow
+def test_an_emulated_run_goes_only_to_sinks_that_stay_on_this_machine(receiver, tmp_path):
+    sinks = [{"bigquery": "my-project.d.t"}, {"wandb": "team/benchmarks"}, {"webhook": "hook"}]
+    fleet = write_fleet(tmp_path, [{"gpu": "L4"}], {"report": {"sinks": sinks}}, models="mlp")
+    offline = {"WANDB_MODE": "offline", "WANDB_DIR": str(tmp_path / "offline")}
+    results = ("--results", tmp_path / "results")
+    done = accelbench(
+        "run", fleet, "--emulate", *results, AIRFLOW_CONN_HOOK=uri(receiver), **offline
+    )
+    assert done.returncode == 0, done.stderr
+    records = receiver.records()
+    assert {record["emulated"] for record in records} == {True}
+    assert done.stderr.count(f": has {len(records)} records.") == 2, done.stderr
+    assert "bigquery-my-project-d-t: withheld" in done.stderr
+    assert done.stdout.endswith("resources left: 0\n")
+    assert len(list(tmp_path.glob("offline/wandb/offline-run-*"))) == 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,6 +25,7 @@ from accelbench_provider.wire.layout import RUNS
 
 if TYPE_CHECKING:
     from accelbench_provider.results.sinks.base import Login
+    from accelbench_provider.results.sinks.receipts import Delivery
     from accelbench_provider.spec.sinks import Sink
     from accelbench_provider.wire.stores import Store
 
@@ -72,15 +73,23 @@ def send(
     wanted = [stored[-1] if id.lower() == "latest" else id for id in _given(run, "--run", "latest")]
 
     runs = sorted(names.select(wanted, stored, "run"))
-    if not _send_runs(store, fleet.name, runs, [sinks[label] for label in labels], settings, again):
+    chosen, has_failed = [sinks[label] for label in labels], False
+    for id, delivery in _send_runs(store, fleet.name, runs, chosen, settings, again):
+        print(printable(f"{id} {delivery}"), flush=True)
+        has_failed |= delivery.has_failed
+    if has_failed:
         raise typer.Exit(1)
 
 
 def send_stored(
     store: Store, fleet: str, run: str, sinks: Sequence[Sink], settings: Settings
 ) -> bool:
-    """True if no sink failed."""
-    return _send_runs(store, fleet, [run], sinks, settings, again=False)
+    """At the end of another command, whose output this keeps out of. True if no sink failed."""
+    has_failed = False
+    for _, delivery in _send_runs(store, fleet, [run], sinks, settings, again=False):
+        say(str(delivery))
+        has_failed |= delivery.has_failed
+    return not has_failed
 
 
 def _send_runs(
@@ -90,22 +99,20 @@ def _send_runs(
     sinks: Sequence[Sink],
     settings: Settings,
     again: bool,
-) -> bool:
+) -> Iterator[tuple[str, Delivery]]:
     from accelbench_provider.results.sinks.batches import StoredRun
     from accelbench_provider.results.sinks.sending import send_run
 
-    has_failed, in_a_row = False, dict.fromkeys(sinks, 0)
+    in_a_row = dict.fromkeys(sinks, 0)
     for id in runs:
         run = StoredRun(store, fleet, id, say)
         for sink in (sink for sink in sinks if in_a_row[sink] < MOST_FAILURES):
             delivery = send_run(run, sink, settings, _Keyring(), say, again=again)
-            print(printable(f"{id} {delivery}"), flush=True)
-            has_failed |= delivery.has_failed
+            yield id, delivery
             # A damaged run says nothing about the sink.
             in_a_row[sink] = in_a_row[sink] + 1 if delivery.has_failed and not run.damage else 0
             if in_a_row[sink] == MOST_FAILURES:
                 say(f"{sink.label} has failed {MOST_FAILURES} runs in a row, and gets no more.")
-    return not has_failed
 
 
 def _given(values: Sequence[str] | None, option: str, default: str) -> list[str]:

@@ -5,17 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook, BaseOperator
+from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
 
 from accelbench_provider.hooks.credentials import AirflowCredentials
-from accelbench_provider.operators.base import (
-    TaskFailed,
-    configured_settings,
-    final_errors,
-    outlasting,
-    run_of,
-)
-from accelbench_provider.spec.settings import Settings
+from accelbench_provider.operators.base import StoreOperator, TaskFailed, final_errors, outlasting
 
 if TYPE_CHECKING:
     from accelbench_provider.provisioners.google.access import Access
@@ -44,35 +37,32 @@ class AirflowKeyring:
         return AirflowCredentials().google(connection, impersonation_chain)
 
 
-class SendOperator(BaseOperator):
+class SendOperator(StoreOperator):
     """Sends what the sink does not have yet, so it may be cleared at will.
 
     It has already tried again where that can help, so a refusal uses none of the task's retries.
     """
 
-    def __init__(self, *, sink: Sink, benchmark_settings: Settings, **kwargs: Any) -> None:
+    def __init__(self, *, sink: Sink, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.sink = sink
-        self.benchmark_settings = benchmark_settings
 
     def execute(self, context: Any) -> str | None:
-        from accelbench_provider.provisioners.base import store_opener
         from accelbench_provider.results.sinks.batches import StoredRun
         from accelbench_provider.results.sinks.sending import send_run
 
         with final_errors():
-            settings = self.benchmark_settings.over(configured_settings())
-            store = store_opener(AirflowCredentials(), settings)(settings.require("results"))
-            run = run_of(self.dag_id, context, settings)
+            settings = self.resolve_settings()
+            run, store = self.open_results(context, settings)
             delivery = outlasting(
                 lambda: send_run(
-                    StoredRun(store, run.fleet, run.id, self._warn),
+                    StoredRun(store, run.fleet, run.id, self.warn),
                     self.sink,
                     settings,
                     AirflowKeyring(),
-                    self._warn,
+                    self.warn,
                 ),
-                self._warn,
+                self.warn,
             )
         if delivery.has_failed:
             raise TaskFailed(
@@ -81,6 +71,3 @@ class SendOperator(BaseOperator):
             )
         self.log.info("%s", delivery)
         return delivery.url
-
-    def _warn(self, message: str) -> None:
-        self.log.warning("%s", message)

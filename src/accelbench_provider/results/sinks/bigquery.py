@@ -42,7 +42,7 @@ class BigQueryCourier:
         connection = sink.connection or settings.connection or DEFAULT_CONNECTION
         # Before any credentials are asked for, which may itself reach Google.
         if emulated and not ((login := keyring.login(connection)) and EMULATOR_KEY in login.extra):
-            raise Withheld("an emulated run reaches only the emulator's BigQuery.")
+            raise Withheld("an emulated run never reaches the real BigQuery.")
         chain = sink.impersonation_chain or settings.impersonation_chain
         access = keyring.google(connection, chain)
         self.destination = f"bigquery:{sink.bigquery}" + " (emulated)" * access.emulated
