@@ -122,8 +122,8 @@ def check_secrets(needs: Needs) -> None:
     for name in needs.secrets:
         if name not in os.environ:
             raise Trouble(
-                f"a login there has no variable {name}, for the secret env:{name}. Export it at the "
-                "top of its user's ~/.bashrc."
+                f"a login there has no variable {name}, for the secret env:{name}. Export it at "
+                "the top of its user's ~/.bashrc."
             )
 
 

@@ -89,9 +89,11 @@ def _measure(job: Job, folder: Folder, shift: Shift) -> None:
         toolkit = " A GPU takes the NVIDIA Container Toolkit." * bool(gpus)
         raise shift.failure(f"{needs.runtime} could not run the container.{toolkit}")
     if status not in _SAID:
+        # On a full disk, the log cannot say so.
+        fitness.check_folders(needs)
         raise shift.failure(
             f"the runner exited with status {status}. Check that the host's user may write to "
-            f"{needs.results}, and that its disk has room."
+            f"{needs.results}."
         )
 
 

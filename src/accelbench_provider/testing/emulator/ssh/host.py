@@ -28,6 +28,8 @@ _MACHINES = _HERE.parent / "machines"
 _PROGRAMS = {
     "docker": _MACHINES / "docker.sh",
     "podman": _MACHINES / "withheld.sh",
+    # pip asks it for its version, and rustup's then makes a folder in the user's home.
+    "rustc": _MACHINES / "withheld.sh",
     "nvidia-smi": _HERE / "nvidia_smi.sh",
     "python3": _HERE / "python3.sh",
 }

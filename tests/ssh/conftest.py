@@ -1,0 +1,28 @@
+import pytest
+
+from accelbench_provider.testing import Cloud
+from tests.support.cloud import BUCKET
+
+
+@pytest.fixture(scope="module")
+def shared_cloud(tmp_path_factory):
+    """For tests that leave their host as they found it."""
+    with Cloud(tmp_path_factory.mktemp("cloud"), delay=0.05) as cloud:
+        cloud.add_bucket(BUCKET, tmp_path_factory.mktemp("bucket"))
+        yield cloud
+
+
+@pytest.fixture
+def hold(tmp_path, monkeypatch):
+    """A runner goes on working while this file exists."""
+    path = tmp_path / "hold"
+    path.touch()
+    monkeypatch.setenv("ACCELBENCH_TEST_HOLD", str(path))
+    return path
+
+
+@pytest.fixture
+def cloud(tmp_path, hold):
+    with Cloud(tmp_path / "cloud", delay=0.05) as cloud:
+        cloud.add_bucket(BUCKET, tmp_path / "bucket")
+        yield cloud
