@@ -1,7 +1,7 @@
 """A made-up fleet's results location, as its nightly runs would leave it.
 
 The numbers come from a seeded generator and were measured on nothing. The outcomes that each
-Parquet file is made from are left out.
+Parquet file is made from are only listed, never read, so the nights share a folder of empty ones.
 """
 
 from __future__ import annotations
@@ -72,7 +72,10 @@ def write_nights(folder: Path, models: int, nights: int, last: datetime | None =
         levels *= machine.slowness * np.exp(random.normal(0, 0.25, len(levels)))
         moves = random.choice([0, 0.12, -0.12], (nights, len(levels)), p=[0.998, 0.001, 0.001])
         values = levels * np.exp(moves.cumsum(axis=0) + random.normal(0, 0.012, moves.shape))
-        template = _template(plan, machine)
+        template, outcomes = _template(plan, machine), folder / "outcomes" / machine.name
+        outcomes.mkdir(parents=True)
+        for key in _keys(plan):
+            (outcomes / f"{key}.r1.a1.boot.ok.json").touch()
         for time, night in zip(times, values, strict=True):
             run, commit = f"{time:%Y%m%d-%H%M%S}-abcdef", digest(str(time), 40)
             files = GroupFiles(open_store(str(folder)), FLEET, run, machine.name)
@@ -86,6 +89,8 @@ def write_nights(folder: Path, models: int, nights: int, last: datetime | None =
                 PLAN, replace(plan, run=run, time=timestamp(time.timestamp()), workloads=workloads)
             )
             _write_ledger(files, machine, time.timestamp(), random)
+            if time != last:
+                Path(files.url("outcomes")).symlink_to(outcomes)
 
 
 def _plan(machine: Machine, models: int) -> Plan:

@@ -2,6 +2,8 @@
 # devices in a `predicted_for` column.
 name: cross-device
 max_cost: 100
+report:
+  device_pairs: L4,A100; L4,T4; T4,A100; L4,V100; V100,A100; T4,V100
 workload:
   kind: command
   name: habitat

@@ -68,7 +68,7 @@ def test_fleet_dag_builds_the_same_from_a_file(tmp_path):
     path = write_fleet(tmp_path, [local("a"), {"gpu": "L4"}], fleet={"schedule": "@daily"})
     dag = fleet_dag(path, tags=["team"])
     assert (dag.dag_id, sorted(dag.tags)) == ("fleet", ["accelbench", "team"])
-    assert sorted(dag.task_group.children) == ["a", "l4-x1"]
+    assert sorted(dag.task_group.children) == ["a", "l4-x1", "report"]
     assert check_dag(dag) == []
 
 

@@ -12,6 +12,7 @@ from airflow.providers.common.compat.sdk import BaseOperator
 from accelbench_provider.errors import SpecError
 from accelbench_provider.operators.base import StoreOperator, final_errors, outlasting
 from accelbench_provider.operators.links import ReportLink
+from accelbench_provider.operators.page_address import report_url
 from accelbench_provider.operators.plan import PlanOperator
 from accelbench_provider.spec.form import apply_form
 from accelbench_provider.spec.planning import Run
@@ -49,7 +50,8 @@ class WriteReportOperator(StoreOperator):
             settings = self.resolve_settings()
             run, store = self.open_results(context, settings)
             ended = self._ended(context, settings, run)
-            address = address_of(store, ReportFiles(store, run.fleet).of_run(run.id))
+            stored = address_of(store, ReportFiles(store, run.fleet).of_run(run.id))
+            address = report_url(run.fleet, run.id) or stored
             digest = outlasting(lambda: self._write(store, ended, settings, address), self.warn)
         self.log.info("%s", digest)
         context["ti"].xcom_push(

@@ -73,7 +73,7 @@ def add_report(
         raise SpecError(f"a target is named {GROUP!r}, as the report is. Give it another `name`.")
     options = options and options.anchored(Path(dag.fileloc).absolute().parent)
     tasks = TaskGroup(GROUP, dag=dag)
-    plain = {
+    plain: dict[str, Any] = {
         "dag": dag,
         "task_group": tasks,
         "depends_on_past": False,
@@ -92,7 +92,7 @@ def add_report(
         outlets=[Asset(f"accelbench-{dag.dag_id}-results")],
         **shared,
     )
-    before, after = _senders(options, shared), [write]
+    before, after = _senders(options, shared), list[BaseOperator]([write])
     if options and options.publish:
         after.append(
             PublishReportOperator(task_id="publish", destination=options.publish, **shared)

@@ -99,10 +99,13 @@ class Gatherer:
             for start in range(0, table.num_rows, _ROWS_AT_ONCE):
                 self.add(table.slice(start, _ROWS_AT_ONCE), is_whole=False)
             return
-        table = table.filter(_is_history(table))
-        self.metrics_seen.update(pc.unique(table["metric"]).to_pylist())
+        # Copying rows is most of the work, so all the columns are cut down only once.
+        rows = pc.indices_nonzero(_is_history(table))
+        labels = table.select(["name", "metric"]).take(rows)
+        self.metrics_seen.update(pc.unique(labels["metric"]).to_pylist())
         if is_whole:
-            table = table.filter(self._is_judged(table))
+            rows = pc.filter(rows, self._is_judged(labels))
+        table = table.take(rows)
         if not table.num_rows:
             return
         points = np.empty(table.num_rows, _POINT)

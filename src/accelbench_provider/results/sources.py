@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,9 +33,13 @@ def stored_series(
     gatherer = Gatherer(metrics)
     runs = [list(own) for _, own in itertools.groupby(groups, lambda g: (g.run, g.fleet))]
     with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
-        for start in range(0, len(runs), _RUNS_AT_ONCE):
-            for table in pool.map(lambda run: _run(run, warn), runs[start : start + _RUNS_AT_ONCE]):
-                gatherer.add(table, is_whole=True)
+        # A few runs are always being read, and no more than that are held.
+        reads = (pool.submit(_run, run, warn) for run in runs)
+        ahead = deque(itertools.islice(reads, _RUNS_AT_ONCE))
+        while ahead:
+            table = ahead.popleft().result()
+            ahead.extend(itertools.islice(reads, 1))
+            gatherer.add(table, is_whole=True)
     return _gathered(gatherer, metrics)
 
 
@@ -56,7 +61,7 @@ def _gathered(gatherer: Gatherer, metrics: Sequence[str]) -> list[Series]:
 
 def _run(groups: Sequence[GroupFiles], warn: Warn) -> pa.Table:
     tables = [stored_table(files, _STORED, warn) for files in groups]
-    table = pa.concat_tables(tables, promote_options="default")
+    table = pa.concat_tables(tables, promote_options="default").combine_chunks()
     # What a machine measured is timed by the start of its run. Imported rows keep their own times.
     times = pc.if_else(pc.is_null(table["attempt"]), table["time"], pc.min(table["time"]))
     return table.set_column(table.column_names.index("time"), "time", times)

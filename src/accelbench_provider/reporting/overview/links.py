@@ -11,7 +11,7 @@ _REPOSITORY = re.compile(
     r"(?:https://(?:[^@/]*@)?(?P<web>[\w.-]+(?::\d+)?)/"
     r"|ssh://(?:[^@/]*@)?(?P<ssh>[\w.-]+)(?::\d+)?/"
     r"|[\w.-]+@(?P<short>[\w.-]+):)"
-    r"(?P<path>[\w.~-]+(?:/[\w.~-]+)+?)(?:\.git)?/?",
+    r"(?P<path>[\w.~-]+(?:/[\w.~-]+)+)/?",
     re.ASCII,
 )
 _COMMIT = re.compile("[0-9a-f]{7,64}")
@@ -26,7 +26,7 @@ class Link:
 
 def repository_page(git: str | None) -> str | None:
     """Built from the parts that it knows, so it is always https and never holds a password."""
-    found = _REPOSITORY.fullmatch(git or "")
+    found = _REPOSITORY.fullmatch((git or "").rstrip("/").removesuffix(".git"))
     return found and f"https://{found['web'] or found['ssh'] or found['short']}/{found['path']}"
 
 

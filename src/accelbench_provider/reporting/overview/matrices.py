@@ -57,7 +57,7 @@ def chosen_pairs(
         if grid.labels and not grid.columns_named(name):
             remedy = suggest(name, grid.labels.values())
             warn(f"device_pairs names {quoted(name)}, and no result is from that. {remedy}")
-    products = (itertools.product(*map(grid.columns_named, pair)) for pair in names)
+    products = (itertools.product(grid.columns_named(a), grid.columns_named(b)) for a, b in names)
     return set(itertools.chain(*products)) if names else None
 
 

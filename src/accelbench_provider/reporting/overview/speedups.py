@@ -45,7 +45,7 @@ class SpeedUp:
 def between_backends(grid: Grid) -> list[SpeedUp]:
     """Within one run, so that no change of version is taken for a difference of backend."""
     entrants = _entrants(grid)
-    found = []
+    found: list[SpeedUp] = []
     named = sorted((entrant for entrant in entrants if entrant.engine), key=_plain_first)
     for _, rivals in itertools.groupby(named, lambda entrant: entrant[:-1]):
         for base, contender in itertools.combinations(rivals, 2):
@@ -57,7 +57,7 @@ def over_the_cpu(grid: Grid) -> list[SpeedUp]:
     """The machine's own CPU if that was measured; with the same backend if it ran that."""
     entrants = _entrants(grid)
     cpus = [column for column in grid.labels if column.is_cpu]
-    found = []
+    found: list[SpeedUp] = []
     for contender in sorted(entrants, key=_plain_first):
         column = contender.column
         if column.device in ("cpu", UNKNOWN_DEVICE):

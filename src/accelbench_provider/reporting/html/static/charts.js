@@ -56,7 +56,7 @@ async function chart(holder, options, compose) {
 /** Bokeh sets a tooltip's values as text. */
 function hover(figure, renderer, fields) {
   const tooltips = fields.map((field) => [field, `@${field}`]);
-  figure.add_tools(new Bokeh.HoverTool({ renderers: [renderer], tooltips, limit: 1, mode: "vline" }));
+  figure.add_tools(new Bokeh.HoverTool({ renderers: [renderer], tooltips, limit: 1, mode: "vline", line_policy: "nearest" }));
 }
 
 matchMedia("(prefers-color-scheme: dark)").onchange = () => {

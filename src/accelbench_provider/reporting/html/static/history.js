@@ -144,7 +144,7 @@ async function drawSeries(card, one) {
     }
     const data = { x: when, y: scaled, time: stamps.map((stamp) => `${stamp.slice(0, 10)} ${stamp.slice(11, 16)}`), value: values.map((value) => amount(value, one.unit)), with: notes };
     const points = { x: { field: "x" }, y: { field: "y" }, source: new Bokeh.ColumnDataSource({ data }), color: colour("run") };
-    figure.line({ ...points, line_width: 1 });
-    hover(figure, figure.scatter({ ...points, size: values.length > 90 ? 2 : 5 }), notes.some(Boolean) ? ["time", "value", "with"] : ["time", "value"]);
+    const [line, dots] = [figure.line({ ...points, line_width: 1 }), figure.scatter({ ...points, size: values.length > 90 ? 2 : 5 })];
+    hover(figure, values.length > 1 ? line : dots, notes.some(Boolean) ? ["time", "value", "with"] : ["time", "value"]);
   });
 }
