@@ -13,11 +13,13 @@ from tests.chaos import bugs, guards
 from tests.chaos.audit import PROMISES
 from tests.chaos.campaign import Tally, play
 from tests.chaos.reaper import PERIOD
-from tests.chaos.scenarios import draw
+from tests.chaos.scenarios import OTHER_SEEDS, draw
 from tests.chaos.simulation import Simulation
 from tests.chaos.switchboard import CHANGES
 from tests.chaos.timeline import START
 
+# Without --seed or --lifecycles.
+CAMPAIGNS = (range(10_000), range(OTHER_SEEDS, OTHER_SEEDS + 5_000))
 BATCH = 100
 MOST_LISTED = 20
 
@@ -30,30 +32,38 @@ def positive(text):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--lifecycles", type=positive, default=10_000, metavar="N")
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="the first seed")
+    parser.add_argument("--lifecycles", type=positive, metavar="N")
+    parser.add_argument("--seed", type=int, metavar="S", help="the first seed")
     parser.add_argument("--jobs", type=positive, default=os.cpu_count(), metavar="J")
     parser.add_argument("--replay", type=int, metavar="S", help="tell one seed's story, and stop")
     asked = parser.parse_args(arguments)
     if asked.replay is not None:
         return replay(asked.replay)
 
-    seeds = range(asked.seed, asked.seed + asked.lifecycles)
+    campaigns = CAMPAIGNS
+    if (asked.seed, asked.lifecycles) != (None, None):
+        first = asked.seed or 0
+        campaigns = (range(first, first + (asked.lifecycles or len(CAMPAIGNS[0]))),)
     with ProcessPoolExecutor(asked.jobs) as pool:
-        batches = (seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH))
-        tally = Tally()
-        for batch in pool.map(play, batches):
-            tally += batch
-            broken = [f"{seed} ({promise})" for seed, promise, _ in batch.broken]
-            if broken or tally.lifecycles % (10 * BATCH) == 0:
-                print(f"{tally.lifecycles:,} played.", *broken, file=sys.stderr)
-        print_lifecycles(tally, seeds)
+        tallies = [campaign(pool, seeds) for seeds in campaigns]
         catches = list(pool.map(bugs.hunt, bugs.BUGS))
         print("\n## Planted bugs\n\n" + bugs.table(catches), flush=True)
         print("\n## Guards: billing stops / the resource goes\n\n" + guards.table(pool.map))
     times = os.times()
     print(f"\nCPU time: {times.children_user + times.children_system:.0f} s.")
-    return int(bool(tally.broken) or None in catches)
+    return int(any(tally.broken for tally in tallies) or None in catches)
+
+
+def campaign(pool, seeds):
+    batches = (seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH))
+    tally = Tally()
+    for batch in pool.map(play, batches):
+        tally += batch
+        broken = [f"{seed} ({promise})" for seed, promise, _ in batch.broken]
+        if broken or tally.lifecycles % (10 * BATCH) == 0:
+            print(f"{tally.lifecycles:,} played.", *broken, file=sys.stderr)
+    print_lifecycles(tally, seeds)
+    return tally
 
 
 def print_lifecycles(tally, seeds):

@@ -12,10 +12,13 @@ from accelbench_provider.lifecycle.budget import Terms
 from accelbench_provider.lifecycle.clearing import Clearing
 from accelbench_provider.lifecycle.holding import Holding
 from accelbench_provider.lifecycle.steps import Settle
+from accelbench_provider.provisioners.amazon import ec2, launch
 from accelbench_provider.provisioners.base import Observation, ProvisionError
 from accelbench_provider.provisioners.google import gke, gke_jobs, gke_pools, labels, tpu
+from accelbench_provider.provisioners.ssh.host import SshProvisioner
 from accelbench_provider.results import compaction
-from tests.chaos.scenarios import draw
+from tests.chaos import hosts
+from tests.chaos.scenarios import EC2, OTHER_SEEDS, SSH_HOST, draw
 from tests.chaos.simulation import Simulation
 
 MOST_LIFECYCLES = 1000
@@ -31,17 +34,20 @@ class Bug:
     wrong: Callable
     # Passes over the seeds that have no way to reach the bug.
     suits: Callable
+    first_seed: int
 
 
 BUGS = {}
 
 
-def bug(guard, promise, places, name, suits=lambda scenario: True):
+def bug(guard, promise, places, name, suits=lambda scenario: True, first_seed=0):
     """Describes the bug by the docstring of what it decorates."""
 
     def register(wrong):
         owners = places if isinstance(places, tuple) else (places,)
-        BUGS[wrong.__doc__.rstrip(".")] = Bug(guard, promise, owners, name, wrong, suits)
+        BUGS[wrong.__doc__.rstrip(".")] = Bug(
+            guard, promise, owners, name, wrong, suits, first_seed
+        )
         return wrong
 
     return register
@@ -63,7 +69,7 @@ def planted(bug):
 def hunt(name):
     """The first seed that shows the bug, and how many were played. None if it goes uncaught."""
     found = BUGS[name]
-    seeds = (seed for seed in itertools.count() if found.suits(draw(seed)))
+    seeds = (seed for seed in itertools.count(found.first_seed) if found.suits(draw(seed)))
     for played, seed in enumerate(itertools.islice(seeds, MOST_LIFECYCLES), 1):
         with planted(found):
             broken = Simulation(draw(seed)).run().audit.broken
@@ -82,6 +88,10 @@ def table(catches):
 
 def _on(kind):
     return lambda scenario: scenario.rentals[0].kind == kind
+
+
+def _on_other(kind, suits):
+    return {"suits": lambda s: _on(kind)(s) and suits(s), "first_seed": OTHER_SEEDS}
 
 
 def _is_abandoned(scenario):
@@ -208,3 +218,35 @@ def _some_is_all(real, self, history):
 def _never_replaces(real, history, track, policy, now):
     """A lost machine is not replaced."""
     return real(history, track, replace(policy, replacements=0), now)
+
+
+@bug(
+    "release first",
+    "two attempts",
+    ec2.Ec2Provisioner,
+    "_unlisted",
+    **_on_other(EC2, lambda scenario: scenario.listing_lag == 300),
+)
+def _unlisted_is_absent(real, self, resource):
+    """An instance that EC2 does not list yet passes for none."""
+    return
+
+
+@bug("own end", "own end", launch, "boot_settings", **_on_other(EC2, _hangs_unwatched))
+def _endless_instance(real, scope, attempt, *arguments):
+    """An instance is given its deadline in milliseconds."""
+    return real(scope, attempt, *arguments) | {"deadline": str(int(attempt.self_delete_at * 1000))}
+
+
+@bug("own end", "own end", SshProvisioner, "_ask", **_on_other(SSH_HOST, _hangs_unwatched))
+def _endless_lease(real, self, verb, **arguments):
+    """A host is given its deadline in milliseconds."""
+    if verb == "start":
+        arguments["job"]["deadline"] *= 1000
+    return real(self, verb, **arguments)
+
+
+@bug("lease", "one host", hosts, "ahead_of", **_on_other(SSH_HOST, lambda s: s.host_taken_for))
+def _own_leases_only(real, own, claims, *arguments):
+    """Another installation's lease keeps nobody off a host."""
+    return real(own, [claim for claim in claims if claim.ticket.owner == own.owner], *arguments)

@@ -8,7 +8,7 @@ from accelbench_provider.provisioners.google import gke_jobs
 from accelbench_provider.testing.emulator import Readings
 from accelbench_provider.testing.emulator.gke.pools import Pool
 from tests.chaos.machines import Fate
-from tests.chaos.scenarios import KINDS, READINGS, Rental, Scenario
+from tests.chaos.scenarios import EC2, KINDS, READINGS, SSH_HOST, TPU_POOL, Rental, Scenario
 from tests.chaos.simulation import Simulation
 
 TEARDOWN, OWN_END, REAPER = GUARDS = ("teardown", "own end", "reaper")
@@ -17,6 +17,8 @@ COLUMNS = {
     **{f"No {off}": set(GUARDS) - {off} for off in GUARDS},
     **{f"Only {on}": {on} for on in GUARDS},
 }
+# A Job on an existing TPU pool ends as it does on any other.
+RESOURCES = (*KINDS, TPU_POOL, EC2, SSH_HOST)
 ANSWERS = ("yes", "late", "**no**")
 
 # Airflow stops once it has asked for the machine. Teardown comes when the phase has been reached.
@@ -26,18 +28,28 @@ _USUAL = {name: getattr(Readings(), name) for name in READINGS}
 _SIDES = (_USUAL, {name: not value for name, value in _USUAL.items()})
 
 
+def _rental(kind, capacity="on-demand"):
+    return Rental(kind, (capacity,), hosts=2 if kind == TPU_POOL else 1)
+
+
 def phases(kind):
     """What keeps a resource in each phase, as changes to a scenario."""
     queue = {"TPU VM": "stuck_queue", "existing pool": "unschedulable"}.get(kind, "stockout")
-    flexible = {"rentals": (Rental(kind, ("flex-start",)),)} if kind == "new node pool" else {}
+    makes_pool = kind in ("new node pool", TPU_POOL)
+    flexible = {"rentals": (_rental(kind, "flex-start"),)} if makes_pool else {}
     found = {"queued": {"faults": ((queue, None),), **flexible}}
-    if kind in KINDS[:2]:
+    if kind == SSH_HOST:
+        found = {"queued": {"host_taken_for": 10**6}}
+    elif kind == EC2:
+        found = {"request failed": {"faults": (("late_stockout", None),)}}
+    elif kind == "TPU VM" or makes_pool:
         found["request failed"] = {"faults": (("stockout", None),)}
+    loss = ("rebooted", "reboots") if kind == SSH_HOST else ("preempted", "is preempted")
     return found | {
         "never boots": {"fates": (Fate("never boots"),)},
         "measuring": {},
         "hung": {"fates": (Fate("hangs", 60),)},
-        "preempted": {"fates": (Fate("is preempted", 120),)},
+        loss[0]: {"fates": (Fate(loss[1], 120),)},
         "finished": {"work": _SHORT},
         "failed, held": {"fates": (Fate("fails", 10),), "hold": 1800},
     }
@@ -48,7 +60,8 @@ def measure(kind, phase, guards):
     blows = [("run is marked failed", 0), ("airflow restarts", _TEARDOWN_AFTER)]
     blows = blows if TEARDOWN in guards else [("airflow dies", 0)]
     scenario = Scenario(
-        rentals=(Rental(kind),),
+        rentals=(_rental(kind),),
+        own_end=OWN_END in guards,
         work=_LONG,
         blows=tuple((_ABANDONED_AT, *blow) for blow in blows),
         reaper_phase=0.9 if REAPER in guards else None,
@@ -102,4 +115,4 @@ def rows(kind):
 
 def table(each=map):
     head = [f"| Resource | Phase | {' | '.join(COLUMNS)} |", "|---" * (len(COLUMNS) + 2) + "|"]
-    return "\n".join(head + [line for lines in each(rows, KINDS) for line in lines])
+    return "\n".join(head + [line for lines in each(rows, RESOURCES) for line in lines])

@@ -146,7 +146,8 @@ def _rental(dice, kind):
     if kind == SSH_HOST:
         return Rental(kind)
     capacities = [("on-demand",), ("spot",), ("spot", "on-demand")]
-    capacities += {KINDS[0]: [("preemptible",)], KINDS[1]: [("flex-start",)]}.get(kind, [])
+    own = {KINDS[0]: "preemptible", KINDS[1]: "flex-start", TPU_POOL: "flex-start"}
+    capacities += [(own[kind],)] if kind in own else []
     is_existing = kind.startswith("existing")
     several_hosts = {"TPU VM": 0.15, TPU_POOL: 0.5, EXISTING_TPU_POOL: 0.5}.get(kind)
     return Rental(

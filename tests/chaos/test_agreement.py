@@ -7,7 +7,7 @@ import pytest
 from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
 from accelbench_provider.testing.emulator import Cloud
 from tests.chaos.machines import Fate
-from tests.chaos.scenarios import KINDS, Rental, Scenario
+from tests.chaos.scenarios import KINDS, TPU_POOL, Rental, Scenario
 from tests.chaos.simulation import DELAY, Simulation
 
 REFUSALS = ["lost_reply", "rate_limit", "unavailable", "lost_reply"]
@@ -19,12 +19,21 @@ def story(simulation):
     return calls, endings, simulation.audit.billed, [g.tasks.results for g in simulation.groups]
 
 
-@pytest.mark.parametrize(("kind", "airflow_dies"), [*((k, False) for k in KINDS), (KINDS[0], True)])
+@pytest.mark.parametrize(
+    ("kind", "airflow_dies"),
+    [
+        *((kind, False) for kind in KINDS),
+        (KINDS[0], True),
+        pytest.param(TPU_POOL, False, marks=pytest.mark.slow),
+    ],
+)
 def test_the_real_clients_make_the_same_calls_and_come_to_the_same_end(
     tmp_path, kind, airflow_dies
 ):
     scenario = Scenario(
-        rentals=(Rental(kind, zones=1 if kind == "existing pool" else 2),),
+        rentals=(
+            Rental(kind, zones=1 if kind == "existing pool" else 2, hosts=1 + (kind == TPU_POOL)),
+        ),
         readings={"stockout_fails_operation": True, "self_deletion": not airflow_dies},
         faults=(("stockout", 1), ("busy_cluster", 1)),
         fates=(Fate("is preempted", 100),),

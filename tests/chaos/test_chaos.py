@@ -6,11 +6,11 @@ import pytest
 
 from tests.chaos import bugs, guards
 from tests.chaos.campaign import play
-from tests.chaos.scenarios import KINDS, READINGS
+from tests.chaos.scenarios import KINDS, OTHER_KINDS, OTHER_SEEDS, READINGS
 
 DOCS = Path(__file__).parents[2] / "docs" / "guards.md"
 # The last ones are rare: a stalled task books an old attempt; a flex-start node has no usable GPU.
-SEEDS = [*range(200), 4945, 5839, 7282]
+SEEDS = [*range(140), *range(OTHER_SEEDS, OTHER_SEEDS + 50), 4945, 5839, 7282]
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def test_no_seeded_lifecycle_breaks_a_promise(tally):
 
 
 def test_the_lifecycles_meet_all_that_the_promises_are_about(tally):
-    wanted = {f"target: {kind}" for kind in KINDS}
+    wanted = {f"target: {kind}" for kind in (*KINDS, *OTHER_KINDS)}
     wanted |= {f"reading: {name} = {value}" for name in READINGS for value in (False, True)}
     wanted |= {f"a machine {fate}" for fate in ("is preempted", "hangs", "reboots", "is cut off")}
     wanted |= {f"mishap: {kind}" for kind in ("crash before", "crash after", "lost_reply")}
@@ -31,6 +31,9 @@ def test_the_lifecycles_meet_all_that_the_promises_are_about(tally):
     wanted |= {
         "a call met a store outage",
         "a resource outlived its expiry",
+        "a run queued for a host",
+        "an instance ended itself",
+        "fault: late_stockout",
         "a run had to succeed",
         "a zombie outlived its task",
         "an experiment was measured twice",
@@ -43,7 +46,8 @@ def test_the_lifecycles_meet_all_that_the_promises_are_about(tally):
 
 
 def test_a_seed_plays_the_same_way_every_time():
-    assert play(range(12)) == play(range(12))
+    seeds = [*range(6), *range(OTHER_SEEDS, OTHER_SEEDS + 6)]
+    assert play(seeds) == play(seeds)
 
 
 @pytest.mark.parametrize("name", bugs.BUGS)
@@ -51,7 +55,9 @@ def test_a_planted_bug_is_caught(name):
     assert bugs.hunt(name) is not None
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [k if k in KINDS else pytest.param(k, marks=pytest.mark.slow) for k in guards.RESOURCES]
+)
 def test_the_published_table_of_guards_is_what_the_simulation_gives(kind):
     published = [line for line in DOCS.read_text().splitlines() if line.startswith(f"| {kind} |")]
     assert published == guards.rows(kind)
