@@ -84,7 +84,8 @@ def test_only_the_nightly_its_images_and_the_reaper_run_unasked(dags):
 
 
 def test_the_nightly_waits_for_what_its_image_build_emits_last(dags):
-    (emitter,) = [task for dag in dags.values() for task in dag.tasks if task.outlets]
+    emitters = [task for dag in dags.values() for task in dag.tasks if task.outlets]
+    (emitter,) = [task for task in emitters if task.task_id != "report.write"]
     assert emitter.dag_id == "nightly-images"
     assert not emitter.downstream_task_ids
     timetable = dags["nightly"].timetable
