@@ -13,6 +13,7 @@ from accelbench_provider.provisioners import PROVISIONERS, provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.testing import Cloud
+from accelbench_provider.wire.plan import PROTOCOL_LABEL
 from tests.support.cloud import BUCKET, SETTINGS, Rental
 from tests.support.runs import quick
 
@@ -181,6 +182,13 @@ def test_an_api_that_is_down_is_a_reason_to_slow_down_and_never_passes_for_absen
         with pytest.raises(ProvisionError) as caught:
             getattr(provisioner, verb)(*arguments)
         assert (verb, caught.value.cause) == (verb, "slow_down")
+
+
+@pytest.mark.parametrize("rental", ["EC2", "SSH"], indirect=True)
+def test_an_image_from_before_the_s3_store_is_refused_before_anything_is_rented(rental):
+    rental.cloud.add_image(rental.target.image, labels={PROTOCOL_LABEL: "2"})
+    with pytest.raises(SpecError, match="has a runner that is too old"):
+        rental.plan()
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,6 @@ def emulating(
     from accelbench_provider.testing.connecting import connect, local_variables
     from accelbench_provider.testing.emulator import Cloud
     from accelbench_provider.testing.secrets import stage_secrets
-    from accelbench_provider.testing.sinks import stage_sinks
     from accelbench_provider.testing.staging import stage
 
     say("Emulated: no cloud is used, and every workload runs on this machine's CPU.")
@@ -107,8 +106,6 @@ def emulating(
         staged = [*targets, *with_other_images(request)]
         stage(cloud, staged)
         connections = connect(cloud, staged, request.settings)
-        if report := request.fleet.report:
-            connections |= stage_sinks(cloud, report.sinks, request.settings)
         for target, selection in zip(targets, chosen, strict=True):
             stage_secrets(cloud, target, selection.workloads, request.settings.project)
         variables = {home.connection_variable(id): json.dumps(c) for id, c in connections.items()}

@@ -67,6 +67,7 @@ def make_plan(
         chips=target.chips_per_host,
         shards=target.shard_count(workloads),
         tuning=tuple(sorted(set(tuning) - {"record"})),
+        least_protocol=target.least_protocol,
     )
 
 

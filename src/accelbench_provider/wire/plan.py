@@ -24,7 +24,7 @@ Tuning = Literal["record", "require", "lock"]
 MatmulPrecision = Literal["highest", "high", "medium"]
 
 # Rises when a runner would misread a newer plan. An image's labels say what it was built with.
-PROTOCOL = 2
+PROTOCOL = 3
 OLDEST_PROTOCOL = 1
 PROTOCOL_LABEL = "accelbench.protocol"
 RELEASE_LABEL = "accelbench.release"
@@ -226,6 +226,8 @@ class Plan:
     cost_share: float = 1.0
     tuning: tuple[Tuning, ...] = ()
     contest: Contest | None = None
+    # What the target asks of the runner, whatever the workloads do.
+    least_protocol: int = OLDEST_PROTOCOL
 
     @property
     def protocol(self) -> int:
@@ -235,7 +237,8 @@ class Plan:
             and not (w.program or w.data_parallel or w.profile)
             for w in self.workloads
         )
-        return 1 if all(are_plain) and not (self.tuning or self.contest) else 2
+        is_plain = all(are_plain) and not (self.tuning or self.contest)
+        return max(1 if is_plain else 2, self.least_protocol)
 
     @property
     def is_resolved(self) -> bool:

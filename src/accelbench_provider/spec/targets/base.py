@@ -15,7 +15,7 @@ from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.values import Duration, Hold, Label, Release, Shards, Tries, Words
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.spec.workloads.base import Tunings
-from accelbench_provider.wire.plan import Device
+from accelbench_provider.wire.plan import OLDEST_PROTOCOL, Device
 from accelbench_provider.wire.stores import scheme_of
 
 _STORES = {"gs": "a gs:// URL", "s3": "an s3:// URL", "file": "a folder"}
@@ -88,6 +88,11 @@ class Target(Spec):
     def hosts(self) -> int:
         """How many one rental has."""
         return 1
+
+    @property
+    def least_protocol(self) -> int:
+        """That of the oldest runner that can work here. The third was the first to write to S3."""
+        return 3 if self.is_remote and "s3" in self.stores else OLDEST_PROTOCOL
 
     def kind_in(self, names: Container[str]) -> str:
         """The name of its class or nearest base that is among these, or an empty one."""
