@@ -1,14 +1,15 @@
 """How Airflow comes by the plugin, and how the plugin comes by each DAG's results."""
 
 import json
-import os
 import subprocess
 import sys
 
+import pytest
 from airflow.providers.common.compat.sdk import DAG, BaseOperator
 from airflow.serialization import serialized_objects
 
 from accelbench_provider import Local, benchmark, benchmark_dag
+from accelbench_provider.operators.page_address import report_url
 from accelbench_provider.plugin.fleets import settings_in
 from tests.support.needs import ROOT
 from tests.support.runs import quick
@@ -36,7 +37,7 @@ def stored(dag):
 
 def test_the_entry_point_imports_nothing_else_and_the_drop_in_stands_in_only_without_it():
     command = [sys.executable, "-c", LOAD, ROOT / "plugins" / "accelbench_page.py"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ)
+    output = subprocess.run(command, capture_output=True, text=True, check=True)
 
     name, loaded, beside, alone = json.loads(output.stdout.splitlines()[-1])
 
@@ -58,3 +59,18 @@ def test_each_groups_settings_are_found_in_what_airflow_stores(tmp_path):
     assert settings_in(stored(dag)) == [{"results": str(tmp_path), "connection": "lab"}]
     assert settings_in(stored(plain)) == [{}]
     assert settings_in(stored(other)) == []
+
+
+@pytest.mark.parametrize(
+    ("base", "url"),
+    [
+        (None, None),
+        ("/airflow", None),
+        ("https://example.com/airflow/", "https://example.com/airflow/accelbench/reports/f/r"),
+    ],
+)
+def test_a_report_has_an_address_once_airflow_has_one(monkeypatch, base, url):
+    for section in ("API", "WEBSERVER") if base else ():
+        monkeypatch.setenv(f"AIRFLOW__{section}__BASE_URL", base)
+
+    assert report_url("f", "r") == url

@@ -57,7 +57,7 @@ def test_totals_leave_out_what_is_emulated_queued_or_overdue(rig):
     text = rig.text()
 
     assert "Machines alive 3 1 only requested; 1 emulated not counted" in text
-    assert "Per hour $42.00 at list price So far $35.00" in text
+    assert "Per hour $42.00 at list price; up to $36.00 more is requested So far $35.00" in text
     assert "Leaked or overdue 2 $96.00 an hour if still up" in text
     assert re.findall(r"accelbench-(\w+)-1", text) == [
         "old",

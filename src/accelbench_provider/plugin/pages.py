@@ -99,6 +99,7 @@ def overview(visitor: Visitor, fleets: list[FleetView], problems: list[str], now
         waiting=sum(machine.billed_since is None for machine in alive),
         emulated=len(machines) - len(real),
         hourly=_hourly([machine for machine in alive if machine.billed_since is not None]),
+        pending=_hourly([machine for machine in alive if machine.billed_since is None]),
         cost=sum(machine.cost(now) or 0 for machine in alive),
         alarming=len(alarming),
         at_risk=_hourly(alarming),

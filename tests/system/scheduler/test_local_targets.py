@@ -1,10 +1,13 @@
 """Local targets and the real runner, under a real scheduler and triggerer."""
 
+import json
+
 import pytest
 
 from accelbench_provider.results.history import read_records
 from accelbench_provider.wire.layout import RUNS, GroupFiles
 from accelbench_provider.wire.stores import open_store
+from tests.system.airflow_version import AIRFLOW_3
 
 
 @pytest.fixture
@@ -17,6 +20,16 @@ def statuses(folder, fleet):
     (run,) = store.folders(f"{RUNS}/{fleet}")
     records = read_records([GroupFiles(store, fleet, run, "here")], pytest.fail)
     return {record.model: record.status for record in records}
+
+
+def digests(folder, run):
+    return list(map(json.loads, (folder / f"{run.run_id}.digests").read_text().splitlines()))
+
+
+def updated_assets(run):
+    asset = "asset" if AIRFLOW_3 else "dataset"
+    events = f"{asset}_event event join {asset} on {asset}.id = event.{asset}_id"
+    return run.airflow.query(f"select uri from {events} where source_run_id = %s", run.run_id)
 
 
 def test_a_run_waits_deferred_shows_progress_skips_filtered_targets_and_ends_green(site, folder):
@@ -37,6 +50,15 @@ def test_a_run_waits_deferred_shows_progress_skips_filtered_targets_and_ends_gre
     assert statuses(folder, "green") == {"subjects:quick": "ok", "subjects:held": "ok"}
     assert not site.airflow.runners()
 
+    assert run.states_in("report") == dict.fromkeys(["write", "notify-1", "done"], "success")
+    (digest,) = digests(folder, run)
+    assert digest.startswith("green: passed\n")
+    assert updated_assets(run) == [("accelbench-green-results",)]
+    page = site.airflow.session("admin").get(
+        f"{site.airflow.url}/accelbench/files/green/index.html"
+    )
+    assert (page.status_code, "elsewhere" in page.text) == (200, True)
+
 
 @pytest.mark.slow
 def test_a_failing_model_turns_the_run_red_and_clearing_run_retries_only_that(site, folder):
@@ -47,6 +69,7 @@ def test_a_failing_model_turns_the_run_red_and_clearing_run_retries_only_that(si
     assert failed == {"run", "verdict"}
     assert "a gear is loose" in run.log("here.verdict")
     assert statuses(folder, "mended") == {"subjects:quick": "ok", "subjects:broken": "failed"}
+    assert run.states_in("report")["done"] == "success"
     built = (folder / "mended.built").read_text()
 
     (folder / "mended.mended").touch()
@@ -55,6 +78,8 @@ def test_a_failing_model_turns_the_run_red_and_clearing_run_retries_only_that(si
     assert run.finish() == "success", run.describe()
     assert statuses(folder, "mended") == {"subjects:quick": "ok", "subjects:broken": "ok"}
     assert (folder / "mended.built").read_text() == built
+    (digest,) = digests(folder, run)
+    assert "a gear is loose" in digest
     assert not site.airflow.runners()
 
 
@@ -71,11 +96,18 @@ def test_marking_a_run_failed_stops_its_runner_keeps_what_finished_and_stays_red
     assert (states["teardown"], states["collect"]) == ("success", "success"), run.describe()
     assert not site.airflow.runners()
     assert statuses(folder, "stopped") == {"subjects:quick": "ok"}
+    states = run.states_in("report")
+    assert (states["write"], states["notify-1"]) == ("success", "success"), run.describe()
+    (digest,) = digests(folder, run)
+    assert digest.startswith("stopped: FAILED")
 
 
 @pytest.mark.parametrize(
     ("conf", "words"),
-    [({"modles": "mlp"}, ["modles", "Did you mean"]), ({"targets": "tpu-*"}, ["tpu-*", "here"])],
+    [
+        ({"modles": "mlp"}, ["modles", "Did you mean"]),
+        pytest.param({"targets": "tpu-*"}, ["tpu-*", "here"], marks=pytest.mark.slow),
+    ],
     ids=["a misspelt key", "a filter that matches nothing"],
 )
 def test_a_mistake_on_the_form_fails_plan_and_starts_nothing(site, folder, conf, words):
@@ -88,3 +120,5 @@ def test_a_mistake_on_the_form_fails_plan_and_starts_nothing(site, folder, conf,
     lines = run.log("here.plan").splitlines()
     assert any("TaskFailed" in line and all(word in line for word in words) for line in lines)
     assert not (folder / "mistyped.built").exists()
+    (digest,) = digests(folder, run)
+    assert all(word in digest for word in ["mistyped: FAILED", *words]), digest

@@ -9,10 +9,13 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
+from accelbench_provider.reporting.html import page as report_page
+from accelbench_provider.reporting.publishing import build_site, write_site
 from accelbench_provider.wire.layout import attempt_path
 from accelbench_provider.wire.ledger import Ending, Ledger
 from accelbench_provider.wire.stores import open_store
-from tests.plugin.ledgers import HOSTILE, HOUR, addresses, publish, rent
+from tests.plugin.ledgers import HOSTILE, HOUR, RUN, addresses, publish, rent
+from tests.reports.fleet import overview_of, step, store_group
 from tests.support.browser import chromium
 from tests.support.cloud import SETTINGS, access_to
 from tests.system.airflow_version import AIRFLOW_3
@@ -20,8 +23,20 @@ from tests.system.scheduler.real_airflow import GUESTS_DAG, PATIENCE, PREFIX
 
 HIDDEN = "hidden.plain"
 INTRUDER = Path(__file__).with_name("intruder.html").read_text()
+LINKING = (
+    '<link rel="icon" href="data:,"><a href="{}/accelbench/overview" target="_blank">one run</a>'
+)
 
 expect.set_options(timeout=120_000)
+
+
+def long_report(folder):
+    """A real one, with all in data files that can be."""
+    for night in range(5):
+        store_group(folder, night, "a100", step("bert", 0.1), fleet=GUESTS_DAG, price=4)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(report_page, "LARGEST_PAGE", 0)
+        return build_site(overview_of(folder)).files
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +53,8 @@ def airflow(site):
     files, attempt = rent(bucket, GUESTS_DAG, "kept", now - HOUR, zone=HOSTILE)
     Ledger(files).end(attempt, Ending("fatal", "", now, True, now + HOUR, reach=HOSTILE))
     publish(bucket, GUESTS_DAG)
+    bucket.replace(f"reports/{GUESTS_DAG}/runs/{RUN}.html", LINKING.format(airflow.url).encode())
+    write_site(long_report(site.folder / "history"), bucket, f"reports/{GUESTS_DAG}")
 
     folder = open_store(str(site.folder / "hidden"))
     rent(folder, HIDDEN, "ancient", now - 9 * HOUR)
@@ -95,9 +112,17 @@ def test_the_navigation_leads_to_the_machines_and_on_to_a_report(airflow, browse
         fleet = overview.locator("#fleets tr", has_text=GUESTS_DAG)
         fleet.get_by_role("link", name="Latest report").click()
         report = page.frame_locator("iframe[title=Report]")
-        expect(report.locator("body")).to_have_text("the report")
+        report.locator("body[data-ready]").wait_for()
+        with page.expect_download() as download, page.expect_response("**/data/*.js"):
+            report.locator("[data-view=results]").get_by_role("button", name="CSV").click()
+        assert "bert/eval/eager" in download.value.path().read_text()
+        report.get_by_role("link", name="History", exact=True).click()
+        expect(report.locator(".chart[data-drawn] canvas").first).to_be_visible()
+
         page.get_by_label("Report", exact=True).select_option(label="2026-01-01 02:00")
-        expect(report.locator("body")).to_have_text("one run")
+        with page.expect_popup() as tab:
+            report.get_by_role("link", name="one run").click()
+        expect(tab.value.get_by_role("heading", name="Benchmarks")).to_be_visible()
         page.get_by_role("link", name="Benchmarks").click()
         expect(overview.locator("#machines")).to_be_visible()
 
@@ -124,7 +149,7 @@ def test_an_anonymous_request_gets_no_data(airflow):
 
         assert answer.status_code == (401 if AIRFLOW_3 else 302), path
         assert AIRFLOW_3 or "/login/" in answer.headers["Location"]
-        assert not re.search("tpu-v4-8|the report|one run|summary<|const year", answer.text)
+        assert not re.search("tpu-v4-8|bert|one run|summary<|const year", answer.text)
 
 
 def test_a_user_who_may_read_one_dag_gets_that_dags_alone(airflow):
@@ -160,7 +185,13 @@ def test_a_real_runs_machines_are_listed_until_they_are_gone(site, airflow):
         return [re.findall(r'class="badge (\w+)', row) for row in ours]
 
     (spread,) = site.spread("deferred")
-    assert states() == [[state, "emulated"] for state in ("running", "booting", "releasing")]
+    found = states()
+    assert {mark for _, mark in found} == {"emulated"}
+    # A trigger writes nothing, so the ledger has the boot only if the task saw it before deferring.
+    assert [state for state, _ in found] in (
+        ["running", "booting", "releasing"],
+        ["running", "releasing", "requested"],
+    )
 
     spread.let_go()
     spread.assert_ends_unharmed()

@@ -1,12 +1,28 @@
 """Airflow DAGs that measure on this machine, with the real runner."""
 
+import json
 import os
 from pathlib import Path
 
-from accelbench_provider import Local, Models, benchmark, benchmark_dag
+from airflow.providers.common.compat.sdk import BaseNotifier
+
+from accelbench_provider import Local, Models, benchmark, benchmark_dag, report
 
 FOLDER = Path(__file__).parents[1]
 PYTHON = os.environ["ACCELBENCH_TEST_TORCH_PYTHON"]
+
+
+class Pigeonhole(BaseNotifier):
+    template_fields = ("text",)
+
+    def __init__(self, text=""):
+        super().__init__()
+        self.text = text
+
+    def notify(self, context):
+        with (FOLDER / f"{context['dag_run'].run_id}.digests").open("a") as file:
+            print(json.dumps(self.text), file=file)
+
 
 for name, second, targets in [
     ("green", "held", ["here", "elsewhere"]),
@@ -23,5 +39,5 @@ for name, second, targets in [
             min_time="1ms",
             env={"FLAGS": str(FOLDER / name)},
         )
-        for target in targets:
-            benchmark(models, on=Local("cpu", name=target, python=PYTHON))
+        groups = [benchmark(models, on=Local("cpu", name=t, python=PYTHON)) for t in targets]
+        report(groups, notify=Pigeonhole())
