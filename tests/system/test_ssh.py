@@ -9,19 +9,23 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import paramiko
 import pytest
 
 import accelbench_provider
 from accelbench_provider import Command, SpecError, SshHost
 from accelbench_provider.lifecycle.steps import Reached
+from accelbench_provider.provisioners.ssh.line import Line
+from accelbench_provider.wire.ledger import Ledger
 from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
 from tests.images.wheels import wheel
 from tests.support.command import QUICK, accelbench, step_times
 from tests.support.needs import TORCH_PYTHON
 from tests.system.containers.podman import real_podman
-from tests.system.containers.programs import component, eventually
+from tests.system.containers.programs import component, eventually, free_ports
 from tests.system.containers.registry import real_registry
 from tests.system.sshd import Visit, real_sshd
 
@@ -121,6 +125,23 @@ def test_a_host_that_is_unfit_fails_the_plan_with_the_remedy(sshd):
     assert [*(sshd.folder / "results").iterdir(), *hidden.iterdir()] == []
 
 
+@pytest.mark.parametrize("kind", ["rsa", "ecdsa"])
+def test_keys_of_other_kinds_work_and_so_does_a_jump_host(sshd, tmp_path, monkeypatch, kind):
+    key = paramiko.RSAKey.generate(2048) if kind == "rsa" else paramiko.ECDSAKey.generate()
+    key.write_private_key_file(sshd.folder / "host_key")
+    sshd.private_key = (sshd.folder / "host_key").read_text()
+    sshd.host_key = f"{key.get_name()} {key.get_base64()}"
+    (sshd.folder / "authorized_keys").write_text(sshd.host_key)
+    relay = f"exec 3<>/dev/tcp/127.0.0.1/{sshd.port}; cat <&3 & exec cat >&3"
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/config").write_text(f"Host 127.0.0.1\n ProxyCommand bash -c '{relay}'\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    sshd.stop()
+    sshd.start()
+    connection = replace(sshd.connection("alice"), port=free_ports(1)[0])
+    assert Line(connection).ask({"verb": "list", "owner": "nobody"}) == {"tickets": []}
+
+
 def test_a_disk_that_fills_after_the_plan_fails_the_run_with_the_remedy(sshd):
     for size, said in (("4k", "Make room there."), ("2m", "or lower `free_disk`.")):
         sshd.shell("mount -o remount,size=1g /var/tmp")
@@ -134,9 +155,9 @@ def test_a_disk_that_fills_after_the_plan_fails_the_run_with_the_remedy(sshd):
 def test_a_workload_that_fills_the_disk_does_not_pass_and_is_cleaned_up(sshd):
     sshd.shell("mount -o remount,size=60m /var/tmp")
     visit = Visit(sshd, LAB, Command(["sh", "-c", 'cat /dev/zero >"$XDG_CACHE_HOME"'])).plan()
-    reason = visit.whole()
+    visit.whole()
     assert "ok" not in [r.status for records in visit.measured.outcomes().values() for r in records]
-    assert "Make room there" in reason
+    assert "Make room there" in Ledger(visit.files).read().last.ending.detail
     assert is_clean(sshd)
 
 

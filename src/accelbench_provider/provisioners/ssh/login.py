@@ -8,7 +8,11 @@ import getpass
 import io
 import os
 import re
+import signal
+import socket
+import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import paramiko
@@ -124,10 +128,9 @@ def _options(connection: Connection, closing: contextlib.ExitStack) -> dict[str,
         raise _misconfigured(connection, "has a conn_timeout that is no number. Mend it.") from None
     key, own = _private_key(connection), _own_settings(connection) if is_real else {}
     searches = is_real and key is None and str(extra.get("look_for_keys")).lower() != "false"
-    proxy = None
-    if own.get("proxycommand"):
-        proxy = paramiko.ProxyCommand(own["proxycommand"])
-        closing.callback(_end, proxy)
+    proxy = (
+        closing.enter_context(_through(own["proxycommand"])) if own.get("proxycommand") else None
+    )
     return {
         "pkey": key,
         "password": connection.password or None,
@@ -146,12 +149,28 @@ def _own_settings(connection: Connection) -> dict[str, Any]:
     path = os.path.expanduser("~/.ssh/config")
     if not os.path.isfile(path):
         return {}
-    return paramiko.SSHConfig.from_path(path).lookup(str(connection.host))
+    _, host, port = address_of(connection)
+    # The first value counts, and is what %p stands for.
+    text = f"Port {port}\n{Path(path).read_text(errors='replace')}"
+    return paramiko.SSHConfig.from_text(text).lookup(host)
 
 
-def _end(proxy: paramiko.ProxyCommand) -> None:
-    proxy.process.kill()
-    proxy.process.wait()
+@contextlib.contextmanager
+def _through(command: str) -> Iterator[socket.socket]:
+    """paramiko's own ProxyCommand never reaps its process, and a triggerer lives for months."""
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            end = theirs.fileno()
+            proxy = subprocess.Popen(
+                command, shell=True, stdin=end, stdout=end, start_new_session=True
+            )
+        try:
+            yield ours
+        finally:
+            with contextlib.suppress(OSError):
+                os.killpg(proxy.pid, signal.SIGKILL)
+            proxy.wait()
 
 
 def _private_key(connection: Connection) -> paramiko.PKey | None:

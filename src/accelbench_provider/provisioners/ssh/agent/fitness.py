@@ -21,6 +21,8 @@ LEAST_DISK = 10**6
 _CREDENTIAL_FILES = {
     "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
     "AWS_CONFIG_FILE": "~/.aws/config",
+    "AWS_WEB_IDENTITY_TOKEN_FILE": "",
+    "AWS_CA_BUNDLE": "",
     "GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud/application_default_credentials.json",
 }
 # For each store: how its variables and files are named, its cloud's firmware, and the remedy.
@@ -32,7 +34,12 @@ _STORES = {
         "Run `gcloud auth application-default login` there.",
     ),
 }
-_NOT_CREDENTIALS = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_EC2_METADATA_DISABLED")
+_NOT_CREDENTIALS = (
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_CA_BUNDLE",
+    "AWS_EC2_METADATA_DISABLED",
+)
 
 
 @dataclass(frozen=True)
