@@ -19,8 +19,8 @@ import json, runpy, sys
 from importlib import metadata
 from airflow import plugins_manager
 
-before = set(sys.modules)
 (entry,) = metadata.entry_points(group="airflow.plugins", name="accelbench")
+before = set(sys.modules)
 name = entry.load()().name
 loaded = sorted(set(sys.modules) - before)
 beside = "AccelbenchPlugin" in runpy.run_path(sys.argv[1])

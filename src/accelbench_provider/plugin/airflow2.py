@@ -1,5 +1,8 @@
 """The page on Airflow 2's web server."""
 
+# Types are checked against Airflow 3, which has none of these modules.
+# mypy: disable-error-code="import-not-found, misc, untyped-decorator"
+
 from __future__ import annotations
 
 from pathlib import Path

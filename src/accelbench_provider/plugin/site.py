@@ -90,7 +90,7 @@ class Site:
 
     def _overview(self, visitor: Visitor) -> Reply:
         deadline, dags = time.monotonic() + self._patience, self._dags()
-        views, looks, problems = {}, [], []
+        views, looks, problems = dict[str, FleetView](), [], []
 
         def look(name: str, location: _Location) -> None:
             view = views.setdefault(name, FleetView(name=name, is_dag=name in dags))
