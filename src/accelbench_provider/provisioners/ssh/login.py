@@ -58,10 +58,11 @@ def logged_in(connection: Connection) -> Iterator[paramiko.SSHClient]:
                     f"{where} did not let {user} in: {str(error).rstrip('.')}. Check the "
                     "connection's login, and its private_key, key_file or password.",
                 ) from None
+            cause = (getattr(error, "strerror", None) or str(error)).rstrip(".") or "it hung up"
             raise ProvisionError(
                 "slow_down",
-                f"{where} cannot be reached: {str(error).rstrip('.') or 'it hung up'}. Check that "
-                "it is on, and that Airflow's workers and triggerer may reach that port.",
+                f"{where} cannot be reached: {cause}. Check that it is on, and that Airflow's "
+                "workers and triggerer may reach that port.",
             ) from None
         yield client
 
@@ -112,7 +113,7 @@ def _trust(client: paramiko.SSHClient, connection: Connection, name: str) -> Non
         for data in map(base64.b64decode, blobs or [""]):
             kind = paramiko.Message(data).get_text()
             client.get_host_keys().add(name, kind, paramiko.PKey.from_type_string(kind, data))
-    except (ValueError, paramiko.SSHException, paramiko.UnknownKeyType):
+    except (ValueError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
         raise _misconfigured(
             connection,
             "has a host_key that is not a public key. Give the line of the host's "

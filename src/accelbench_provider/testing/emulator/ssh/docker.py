@@ -26,8 +26,10 @@ from accelbench_provider.testing.emulator.web.routes import (
 )
 
 _DAEMON = "Error response from daemon:"
-_RUN_FLAGS = ("--rm", "--init", "--name", "--label", "--network", "--shm-size", "--security-opt")
-_RUN_FLAGS += ("--env", "--gpus", "--cap-add", "--volume", "--user")
+_RUN_FLAGS = (
+    *("--rm", "--init", "--name", "--label", "--network", "--shm-size", "--security-opt"),
+    *("--env", "--gpus", "--cap-add", "--volume", "--user"),
+)
 
 
 @dataclass(frozen=True)
