@@ -19,3 +19,9 @@ def test_a_lasting_fault_fails_with_its_cause_and_leaves_nothing(tmp_path, fault
 def test_a_fault_needs_the_emulator(tmp_path):
     result = accelbench("run", write_fleet(tmp_path, models="mlp"), "--fault", "preempt")
     assert (result.returncode, "Add --emulate" in result.stderr) == (2, True)
+
+
+def test_the_emulator_does_not_hide_that_a_target_cannot_reach_the_results(tmp_path):
+    fleet = write_fleet(tmp_path, [{"gpu": "L4"}], {"results": "s3://mine/x"}, models="mlp")
+    result = accelbench("run", fleet, "--emulate", "--results", tmp_path / "results")
+    assert (result.returncode, "cannot write to s3://mine/x" in result.stderr) == (2, True)

@@ -1,5 +1,7 @@
 """The contract that every provisioner keeps. A new kind of target adds a line to `TARGETS`."""
 
+import re
+import subprocess
 import sys
 import time
 from dataclasses import replace
@@ -11,10 +13,12 @@ from accelbench_provider.lifecycle.reaping import Reaper
 from accelbench_provider.lifecycle.steps import Reached
 from accelbench_provider.provisioners import PROVISIONERS, provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource
+from accelbench_provider.spec.planning import check_pairing
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.testing import Cloud
 from accelbench_provider.wire.plan import PROTOCOL_LABEL
 from tests.support.cloud import BUCKET, SETTINGS, Rental
+from tests.support.command import write_fleet
 from tests.support.runs import quick
 
 TARGETS = {
@@ -206,11 +210,21 @@ def test_a_target_that_cannot_reach_the_results_says_where_to_keep_them(kind, re
         target.resolved(SETTINGS.changed(results=results), [Command(["true"])])
 
 
-def test_a_target_without_its_extra_says_what_to_install(monkeypatch):
-    for module in [name for name in sys.modules if ".provisioners.amazon" in name]:
-        monkeypatch.delitem(sys.modules, module)
-    for module in [name for name in sys.modules if name.startswith("botocore.")]:
-        monkeypatch.delitem(sys.modules, module)
-    monkeypatch.setitem(sys.modules, "botocore", None)
-    with pytest.raises(SpecError, match=r"pip install 'accelbench\[aws\]'"):
-        provisioner_for(parse_target(TARGETS["EC2"]), None)
+def test_data_that_a_machine_cannot_read_is_refused_as_the_dag_is_built():
+    workloads = [Command(["true"], data="gs://bucket/set")]
+    check_pairing(workloads, parse_target(TARGETS["TPU VM"]))
+    with pytest.raises(SpecError, match="no Google credentials for gs://bucket/set"):
+        check_pairing(workloads, parse_target(TARGETS["EC2"]))
+
+
+def test_a_fleet_loads_no_kind_of_target_that_it_does_not_use(tmp_path):
+    fleet = write_fleet(
+        tmp_path, [TARGETS["TPU VM"], TARGETS["local"]], models="mlp", backends=None
+    )
+    code = (
+        "import pathlib, sys; from accelbench_provider.spec.fleet import load_fleet; "
+        "load_fleet(pathlib.Path(sys.argv[1])); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code, fleet], text=True).split()
+    assert "accelbench_provider.spec.targets.tpu" in loaded
+    assert [name for name in loaded if re.search(r"\.(ec2|ssh)$|^boto|^paramiko", name)] == []

@@ -57,11 +57,15 @@ def emulated(request: Request, is_named: bool) -> tuple[Request, Path]:
 
 def _scheme(request: Request) -> str:
     """The fleet's own kind of bucket, or else one that its targets can write to."""
+    targets = {i: s.target for i, s in enumerate(request.selections.values()) if not s.skipped}
     for settings in (request.settings, request.fleet.settings):
         if settings.results and scheme_of(settings.results) != "file":
+            # Here, so that the error names the fleet's bucket and not the emulator's.
+            for index, target in targets.items():
+                with request.fleet.blaming("targets", index):
+                    target.check_store(settings)
             return scheme_of(settings.results)
-    targets = [s.target for s in request.selections.values() if not s.skipped]
-    return "gs" if all("gs" in target.stores for target in targets) else "s3"
+    return "gs" if all("gs" in target.stores for target in targets.values()) else "s3"
 
 
 Affliction = Callable[[Any, str], contextlib.AbstractContextManager[None]]

@@ -113,6 +113,7 @@ def check_pairing(workloads: Sequence[Workload], target: Target) -> None:
             workload.check_packable()
         check_devices(workload, target)
         _check_secrets(workload, target)
+        _check_data(workload, target)
         if isinstance(workload, ModelWorkload) and workload.data_parallel:
             _check_ranks(workload.data_parallel, target)
     if reason := why_nothing_runs(workloads, target):
@@ -152,6 +153,16 @@ def _check_secrets(workload: Workload, target: Target) -> None:
             raise SpecError(
                 f"{target.label} cannot read {reference}, the secret {variable}. {remedy}"
             )
+
+
+def _check_data(workload: Workload, target: Target) -> None:
+    """S3 takes keys from a workload's secrets, but Cloud Storage only the machine's identity."""
+    data = workload.data
+    if data and data.count != 0 and data.location.startswith("gs://") and "gs" not in target.stores:
+        raise SpecError(
+            f"{target.label} has no Google credentials for {data.location}. Copy the data to S3, "
+            "or give a folder."
+        )
 
 
 def check_workloads(workloads: Sequence[Workload]) -> None:

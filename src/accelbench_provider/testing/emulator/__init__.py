@@ -1,8 +1,8 @@
 """The clouds on loopback: TPUs, GKE, Kubernetes Jobs, buckets, BigQuery and a registry.
 
 `Cloud` serves the official clients and runs boot scripts and containers as local processes.
-`World` is the same state without sockets or threads, for tests on a virtual clock. EC2 and SSH hosts
-are annexes of a `Cloud`.
+`World` is the same state without sockets or threads, for tests on a virtual clock.
+EC2 and SSH hosts are annexes of a `Cloud`.
 """
 
 from accelbench_provider.testing.emulator.cloud import Cloud
