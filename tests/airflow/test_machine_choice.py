@@ -33,11 +33,14 @@ def test_a_dags_own_field_of_that_name_is_not_taken_over():
 
 @pytest.mark.slow
 def test_a_run_rents_and_prices_the_picked_machine_and_keeps_its_records_apart(tmp_path):
-    fleet = write_fleet(tmp_path, [{"gpu": "L4", "machine_types": ["g2-standard-24"]}])
+    fleet = write_fleet(
+        tmp_path, [{"gpu": "L4", "machine_types": ["g2-standard-24"]}], models="mlp"
+    )
     results = tmp_path / "results"
     for choice in ([], ["--machine-type", "G2-standard-24"]):
         done = accelbench("run", fleet, "--emulate", "--results", results, *choice)
-        assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "resources left: 0")
+        assert done.returncode == 0, done.stderr
+        assert done.stdout.endswith("resources left: 0\n")
     assert [(record["target"], record["chips_billed"]) for record in step_times(results)] == [
         ("l4-x1", 1),
         ("l4-x1@g2-standard-24", 2),

@@ -8,6 +8,7 @@ from accelbench_provider.provisioners.google.gke_jobs import read_job
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import program_environment
 from accelbench_provider.testing.emulator.kube.tpus import device_variables
+from accelbench_provider.wire.plan import PROTOCOL_LABEL
 from tests.cloud.test_gke_pools import made
 from tests.support.cloud import CLUSTER, REAL_RUNNER, Rental
 from tests.support.runs import eventually, quick
@@ -108,6 +109,7 @@ def test_with_airflow_away_the_slice_stays_whole_until_it_is_idle_and_then_goes(
     assert rental.whole() is None
 
 
+@pytest.mark.slow
 def test_a_stockout_and_then_the_loss_of_one_host_each_move_the_whole_slice(cloud, hold):
     cloud.faults.stockout.set(times=1)
     rental = Rental(cloud, two_hosts(zones=ZONES, capacity="spot"))
@@ -119,6 +121,7 @@ def test_a_stockout_and_then_the_loss_of_one_host_each_move_the_whole_slice(clou
     assert rental.attempts() == [(ZONES[0], "spot", "no_capacity"), (ZONES[1], "spot", "preempted")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("node_pool", ["theirs", "autopilot"])
 def test_an_existing_slice_or_autopilot_gets_a_job_and_no_pool(cloud, node_pool):
     assert Rental(cloud, two_hosts(node_pool=node_pool)).whole() is None
@@ -140,12 +143,20 @@ def test_only_the_clusters_zones_that_have_the_tpu_are_tried(cloud):
     assert Rental(cloud, two_hosts()).plan().target_spec["zones"] == ["us-central1-b"]
 
 
+def test_an_image_whose_runner_would_wait_for_the_whole_slice_is_refused(cloud):
+    rental = Rental(cloud, two_hosts())
+    cloud.add_image(rental.target.image, labels={PROTOCOL_LABEL: "2"})
+    with pytest.raises(AccelbenchError, match="too old"):
+        rental.plan()
+
+
 def test_without_the_right_to_make_a_service_no_node_is_rented(cloud):
     cloud.faults.permission_denied.set(method="create_service")
     assert "cannot create the Service" in Rental(cloud, two_hosts()).whole()
     assert "create_node_pool" not in {call.method for call in cloud.calls}
 
 
+@pytest.mark.slow
 def test_a_service_whose_reply_was_lost_is_not_made_twice_or_left(cloud):
     cloud.faults.lost_reply.set(method="create_service", times=1)
     rental = Rental(cloud, two_hosts())

@@ -45,6 +45,7 @@ class OnlyAmazon:
         return load_fleet(self._path)
 
 
+@pytest.mark.slow
 def test_a_fleet_on_aws_is_checked_without_google_and_nothing_is_rented(clinic):
     amazon = OnlyAmazon(clinic)
     found = [(finding.status, finding.check) for finding in amazon.examine()]

@@ -91,28 +91,26 @@ class PlanOperator(GroupOperator):
         from accelbench_provider.provisioners.base import ProvisionError
         from accelbench_provider.results.usage import earlier_durations
 
-        form = {**dict(context["params"]), **dict(context["dag_run"].conf or {})}
-        selections = self._selections(context, form, settings)
+        selections = self.selections(context, settings)
         selection = selections[files.target]
         if selection.skipped:
             raise AirflowSkipException(f"{files.target} is skipped: {selection.skipped}.")
         share = cost_shares(selections, settings)[files.target]
         try:
-            plan = self.make(selection, form, settings, run, files)
+            plan = self.make(selection, _form(context), settings, run, files)
         except ProvisionError as error:
             if error.cause == "fatal":
                 raise SpecError(str(error)) from None
             raise
         return replace(plan, cost_share=share, durations=earlier_durations(files, plan))
 
-    def _selections(
-        self, context: Any, form: dict[str, Any], settings: Settings
-    ) -> dict[str, Selection]:
+    def selections(self, context: Any, settings: Settings) -> dict[str, Selection]:
+        """What this run's form leaves of each of the DAG's targets. Raises if the form is wrong."""
         groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]
         given = dict(context["dag_run"].conf or {})
         refuse = refuse_unknown_keys if self.has_form else refuse_near_misses
         refuse(given, [*form_keys(groups), *self.dag.params])
-        selections = apply_form(groups, form, settings.default_models)
+        selections = apply_form(groups, _form(context), settings.default_models)
         label = self.benchmark_group.target.label
         for later in self._skipped_with_it() if selections[label].skipped else ():
             if not selections[later].skipped:
@@ -125,3 +123,7 @@ class PlanOperator(GroupOperator):
     def _skipped_with_it(self) -> list[str]:
         later = (task for task in self.get_flat_relatives() if isinstance(task, PlanOperator))
         return [t.benchmark_group.target.label for t in later if t.trigger_rule == "all_success"]
+
+
+def _form(context: Any) -> dict[str, Any]:
+    return {**dict(context["params"]), **dict(context["dag_run"].conf or {})}

@@ -183,6 +183,11 @@ class GkePool(GoogleTarget):
     def machine(self) -> str:
         return self.tpu or self.hardware.machine_type
 
+    @property
+    def least_protocol(self) -> int:
+        # Older runners leave GKE's description of the whole slice in a process's variables.
+        return 3 if self.tpu else super().least_protocol
+
     def _keys_for(self, machine: str) -> dict[str, object]:
         if self.node_pool and not (self.tpu and self.node_pool == AUTOPILOT):
             message = f"node_pool: {self.node_pool} decides the machine. Remove `machine_types`."
