@@ -218,7 +218,7 @@ class RealAirflow:
     def session(self, user):
         """A `requests` session that has logged in."""
         session, login = requests.Session(), {"username": user, "password": self.password}
-        # A server that a test has killed leaves its connections looking open.
+        # Else a request can cross with the server closing an idle connection.
         session.headers["Connection"] = "close"
         if AIRFLOW_3:
             answer = session.post(f"{self.url}/auth/token", json=login, timeout=PATIENCE)
