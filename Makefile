@@ -64,7 +64,8 @@ AIRFLOW2 := ACCELBENCH_TEST_TORCH_PYTHON=$(CURDIR)/$(BIN)/python .venv-airflow2/
 
 test-airflow2: .venv-airflow2/ready
 	$(AIRFLOW2) $(PYTEST) $(QUICK) tests/airflow tests/contests/test_nightly.py tests/contests/test_pull_requests.py \
-	  tests/testing tests/images/test_builder.py tests/compat tests/doctor tests/shipped tests/plugin tests/reports/test_tasks.py
+	  tests/testing tests/images/test_builder.py tests/compat tests/doctor tests/shipped tests/plugin tests/reports/test_tasks.py \
+	  tests/sinks/test_front_ends.py
 
 ARCHITECTURES := tests/system/test_architectures.py
 

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 
-from accelbench_provider.provisioners.google.labels import EXPIRES, GROUP
+from accelbench_provider.provisioners.labels import EXPIRES, GROUP
 from accelbench_provider.results.compaction import read_outcomes
 from accelbench_provider.wire.ledger import Ledger
 from tests.chaos.inventory import Inventory

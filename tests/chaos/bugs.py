@@ -12,9 +12,10 @@ from accelbench_provider.lifecycle.budget import Terms
 from accelbench_provider.lifecycle.clearing import Clearing
 from accelbench_provider.lifecycle.holding import Holding
 from accelbench_provider.lifecycle.steps import Settle
+from accelbench_provider.provisioners import labels
 from accelbench_provider.provisioners.amazon import ec2, launch
 from accelbench_provider.provisioners.base import Observation, ProvisionError
-from accelbench_provider.provisioners.google import gke, gke_jobs, gke_pools, labels, tpu
+from accelbench_provider.provisioners.google import gke, gke_jobs, gke_pools, tpu
 from accelbench_provider.provisioners.ssh.host import SshProvisioner
 from accelbench_provider.results import compaction
 from tests.chaos import hosts

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from google.cloud import tpu_v2
 
-from accelbench_provider.provisioners.google.labels import EXPIRES, GROUP
+from accelbench_provider.provisioners.labels import EXPIRES, GROUP
 from accelbench_provider.provisioners.ssh.agent.lease import HOLDING
 from accelbench_provider.testing.emulator import Refusal
 from accelbench_provider.testing.emulator.kube.scheduling import has_ended

@@ -2,8 +2,8 @@
 
 from google.cloud import container_v1, tpu_v2
 
+from accelbench_provider.provisioners import labels
 from accelbench_provider.provisioners.amazon.launch import ATTEMPT
-from accelbench_provider.provisioners.google import labels
 from accelbench_provider.provisioners.ssh.agent.lease import Claim
 from accelbench_provider.provisioners.ssh.agent.messages import Ticket
 from accelbench_provider.testing.emulator.amazon.launches import Launch

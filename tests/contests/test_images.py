@@ -1,3 +1,4 @@
+import base64
 import functools
 import hashlib
 import io
@@ -77,3 +78,22 @@ def test_two_releases_are_two_pinned_images_and_a_missing_one_fails_plan(cloud):
 def test_a_bisection_by_dates_takes_the_nights_that_have_an_image(cloud):
     tags = [f"nightly-cu132-2026{day}" for day in ("0227", "0301", "0303")]
     planned(cloud, tags, [bisect_revisions], good="2026-02-27", bad="20260303")
+
+
+@pytest.mark.slow
+def test_a_machine_logs_in_to_ecr_and_shows_that_token_to_no_other_registry(monkeypatch):
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+    ecr = "https://123456789012.dkr.ecr.us-east-1.amazonaws.com"
+    try:
+        # Only the sessions are looked at: neither registry can be on loopback.
+        own, other = (images._session(f"{url}/v2/").headers for url in (ecr, f"{ecr}.example"))
+    finally:
+        server.stop()
+    assert base64.b64decode(own["Authorization"].removeprefix("Basic ")).startswith(b"AWS:")
+    assert "Authorization" not in other

@@ -19,7 +19,6 @@ from accelbench_provider.wire.stores import open_store
 from tests.verdicts.histories import FIRST_NIGHT
 
 HOSTILE = "</script><img src=x onerror=alert(1)>[a](http://e.example) | `<!channel>` {{7*7}}"
-LATER = (FIRST_NIGHT + timedelta(days=400)).timestamp()
 
 
 def run_id(night):
@@ -82,8 +81,8 @@ def _records(shared, own):
     return first, dataclasses.replace(first, unit=unit, better=better, **rate)
 
 
-def overview_of(folder, now=LATER, ended=None, **options):
-    store = open_store(str(folder))
+def overview_of(folder, night=14, ended=None, **options):
+    store, now = open_store(str(folder)), (FIRST_NIGHT + timedelta(days=night)).timestamp()
     return gather(store, list_runs(store), ReportOptions(**options), now, ended)
 
 

@@ -1,3 +1,4 @@
+import json
 import re
 from html.parser import HTMLParser
 
@@ -5,9 +6,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from accelbench_provider.reporting.html import page
+from accelbench_provider.testing import Cloud
 from accelbench_provider.wire.layout import COMPACTED, PLAN
 from accelbench_provider.wire.workspace import Bundle, Revision, Source, Workspace
 from tests.reports.fleet import HOSTILE, rows_of, run_id, step, store_group
+from tests.support.command import accelbench
 from tests.verdicts.histories import noisy, refused, run
 
 
@@ -142,3 +145,24 @@ def test_a_wrong_option_is_refused_and_nothing_is_written(results, options, said
 
 def test_a_mistyped_location_is_not_taken_for_an_empty_one(tmp_path):
     assert "is no folder" in refused("report", tmp_path / "resluts", "-o", tmp_path / "out")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("source", "destination"), [("gs", "s3"), ("s3", "gs")])
+def test_a_report_is_read_from_one_bucket_and_published_to_another(results, source, destination):
+    store_group(results, 0, "gpu", step("m", 0.25))
+    with Cloud(results.parent / "cloud") as cloud:
+        cloud.add_bucket("results", results)
+        cloud.add_bucket("pages", pages := results.parent / "pages")
+        kinds = {"GOOGLE_CLOUD": "google_cloud_platform", "AWS": "aws"}
+        connections = {
+            f"AIRFLOW_CONN_{name}_DEFAULT": json.dumps(
+                {"conn_type": kind, "extra": cloud.connection_extra()}
+            )
+            for name, kind in kinds.items()
+        }
+        out = f"{destination}://pages/perf"
+        ran = accelbench("report", f"{source}://results", "-o", out, **connections)
+    assert (ran.returncode, ran.stdout) == (0, f"{out}/index.html\n"), ran.stderr
+    assert "Yes, on its one target" in (pages / "perf/index.html").read_text()
+    assert rows_of(pages / "perf/results.csv")[0]["value"] == "0.25"

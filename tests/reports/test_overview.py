@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,8 @@ from accelbench_provider.reporting.html.history import noise_of
 from accelbench_provider.reporting.overview.links import repository_page
 from accelbench_provider.reporting.overview.matrices import FASTEST
 from accelbench_provider.reporting.overview.runs import EndedRun
+from accelbench_provider.reporting.publishing import build_site
+from accelbench_provider.results.unplanned import Unplanned, note_unplanned
 from accelbench_provider.spec.reports import parse_pairs
 from accelbench_provider.wire.ledger import Ending
 from accelbench_provider.wire.plan import Quarantine
@@ -42,7 +46,7 @@ def test_the_five_questions_are_answered_in_order(tmp_path):
     assert lines(overview)[:4] == [
         "2 of 3 targets ran to the end",
         "1 failure, 1 new; 1 recovered",
-        "1 regression this week",
+        "1 regression this week; 1 too new to tell",
         "About $5.00",
     ]
     assert overview.latest[0].targets[2].mishaps == ("1 of 1 experiments never ran: sold out",)
@@ -210,20 +214,65 @@ def test_a_machine_that_was_not_seen_to_go_is_a_leak_once_its_run_is_over(
 ):
     ending = Ending("fatal", "", START + 3600, held_until=held)
     store_group(tmp_path, 0, "gpu", step("m", 1.0), price=10, ending=ending, closed=False)
-    ended = EndedRun("nightly", run_id(0), {"gpu": None}) if is_over else None
-    overview = overview_of(tmp_path, START + seconds, ended)
+    ended = EndedRun("nightly", run_id(0), ["gpu"]) if is_over else None
+    overview = overview_of(tmp_path, seconds / 86400, ended)
     (target,) = overview.latest[0].targets
     assert (target.state, target.machines[0].fate) == (state, fate)
     assert target.cost == pytest.approx(10 * (min(seconds, 7800) - 60) / 3600)
     assert ("may still be up" in lines(overview)[3]) == (fate == "leaked")
 
 
-def test_a_target_whose_plan_failed_is_told_from_one_that_was_left_out(tmp_path):
-    store_group(tmp_path, 0, "a", step("m", 1.0))
-    ended = EndedRun("nightly", run_id(1), {"a": None, "b": "the filter leaves it out"})
-    overview = overview_of(tmp_path, ended=ended)
-    assert [target.state for target in overview.latest[0].targets] == ["failed", "skipped"]
-    assert lines(overview)[0] == "0 of 1 target ran to the end"
+@pytest.mark.parametrize("is_smoke", [False, True])
+def test_a_run_by_hand_hides_neither_the_nightlys_dead_target_nor_its_cost(tmp_path, is_smoke):
+    store_group(tmp_path, 0, "h100", step("m", 1), price=10, ending=Ending("lost", "gone", START))
+    store_group(tmp_path, 0, "l4", step("m", 1), price=1)
+    files = store_group(tmp_path, 0.5, "l4", step("m", 1), price=0.1, smoke=is_smoke)
+    note_unplanned(replace(files, target="h100"), Unplanned(True, "the filter leaves it out"))
+    ran, broke, _, cost, _ = lines(overview_of(tmp_path, 1))
+    assert (ran, cost) == ("1 of 2 targets ran to the end", "About $11.10, in 2 runs")
+    assert broke == "None of the benchmarks that ran"
+
+
+def test_a_night_on_which_nothing_was_measured_is_no_all_clear(tmp_path):
+    files = store_group(tmp_path, 0, "gpu", step("m", 1.0))
+    note_unplanned(replace(files, run=run_id(1)), Unplanned(False, "there is no such image"))
+    overview = overview_of(tmp_path)
+    assert lines(overview)[:2] == ["0 of 1 target ran to the end", "Nothing was measured"]
+    assert overview.latest[0].targets[0].mishaps == ("there is no such image",)
+
+
+@pytest.mark.parametrize("name", ["attempt-0001.allocated.json", "attempt-0001.usage.json"])
+def test_a_cost_that_cannot_be_read_is_not_taken_for_nothing(tmp_path, name):
+    path = Path(store_group(tmp_path, 0, "h100", step("m", 1), price=80).url(f"ledger/{name}"))
+    path.unlink() if "usage" in name else path.write_text("{")
+    assert lines(overview_of(tmp_path))[3] == "Unknown for 1 target"
+    store_group(tmp_path, 0, "l4", step("m", 1), price=1)
+    assert lines(overview_of(tmp_path))[3] == "At least $1.00; unknown for 1 target"
+
+
+def test_what_stopped_long_ago_is_kept_out_of_the_answers(tmp_path):
+    store_group(tmp_path, 0, "h100", step("m", None), price=50, fleet="retired")
+    for night, value in enumerate(noisy(1, 9) + noisy(2, 5)):
+        store_run(tmp_path, night, measured("dropped", value), measured("m/eval/eager", 1.0))
+    for night in range(20, 32):
+        store_group(tmp_path, night, "gpu", step("m", 1.0), price=1, device_name="H100")
+    overview = overview_of(tmp_path, 32)
+    assert lines(overview)[:4] == [
+        "Yes, on its one target",
+        "No benchmark failed",
+        "None of 1, by more than 5%",
+        "About $1.00",
+    ]
+    assert ("m/eval/eager", "h100") in shown(overview)
+    assert lines(overview_of(tmp_path, 131))[0] == "Yes, on its one target, 100 days ago"
+
+
+def test_values_that_measure_nothing_enter_no_ratio(tmp_path):
+    for target, device, seconds in (("a", "cuda", 1e-200), ("b", "cpu", 1e200), ("c", "tpu", -1)):
+        store_group(tmp_path, 0, target, step("m", seconds), device=device, price=1)
+    overview = overview_of(tmp_path)
+    assert (overview.over_cpu, overview.matrices, overview.rankings) == ([], [], [])
+    assert b"1e-200" in build_site(overview).files["results.csv"]
 
 
 def test_a_file_of_tests_that_passes_again_no_longer_counts_as_broken(tmp_path):

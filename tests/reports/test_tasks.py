@@ -1,3 +1,4 @@
+import contextlib
 import email
 import email.policy
 import json
@@ -8,10 +9,11 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
-from airflow.providers.common.compat.sdk import DAG, BaseNotifier
+from airflow.providers.common.compat.sdk import DAG, AirflowSkipException, BaseNotifier
 from airflow.providers.smtp.notifications.smtp import SmtpNotifier
 
 from accelbench_provider import (
+    AccelbenchError,
     BigQuery,
     Local,
     Models,
@@ -30,7 +32,7 @@ from accelbench_provider.wire.ledger import Ending
 from tests.reports import fleet
 from tests.reports.fleet import HOSTILE, step, store_group
 from tests.support.command import write_fleet
-from tests.verdicts.histories import FIRST_NIGHT, noisy
+from tests.verdicts.histories import FIRST_NIGHT, noisy, run
 
 
 class Chat(BaseNotifier):
@@ -84,6 +86,8 @@ class Nights:
 
     def run(self, night, *tasks, **conf):
         context = self.context(night, **{"targets": "gpu"} | conf)
+        with contextlib.suppress(AirflowSkipException, AccelbenchError):
+            self.dag.get_task("other.plan").execute(context)
         for task in tasks:
             self.dag.get_task(f"report.{task}").execute(context)
         return context
@@ -150,7 +154,8 @@ def test_each_run_gets_one_digest_with_only_its_own_news(tmp_path, monkeypatch, 
         assert news in first
     assert "{{7*7}}" in first
     assert not set("<>") & set(first)
-    assert second.startswith("nightly: FAILED\n\nCost: about $7.00. Still failing: 2.")
+    assert second.startswith("nightly: FAILED, 1 leak\n")
+    assert "Cost: about $7.00. Still failing: 2." in second
 
 
 def test_the_asset_is_told_of_a_failed_run_too_and_an_old_run_leaves_the_newest_on_top(
@@ -171,9 +176,12 @@ def test_the_asset_is_told_of_a_failed_run_too_and_an_old_run_leaves_the_newest_
 def test_a_run_that_never_started_says_why(tmp_path, monkeypatch, heard):
     nights = Nights(tmp_path, monkeypatch, notify=Chat("{{ dag.dag_id }}! {{ digest }}"))
     nights.run(0, "write", "notify-1", models="no-such-model")
-    nights.run(1, "notify-1")
     assert heard[0].startswith("nightly! nightly: FAILED, 2 problems")
-    assert "no-such-model" in heard[0]
+    assert "other: no model matches 'no-such-model'" in heard[0]
+    assert "gpu.plan did not run" in heard[0]
+    assert run("report", nights.results, "-o", tmp_path / "out").code == 0
+    assert "0 of 2 targets ran" in (tmp_path / "out/summary.md").read_text()
+    nights.run(1, "notify-1")
     assert "the report was not written" in heard[1]
 
 

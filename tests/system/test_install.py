@@ -96,3 +96,5 @@ def test_an_install_brings_no_torch_registers_with_airflow_and_runs_a_fleet(sour
     assert [(record["name"], record["status"]) for record in headlines] == [
         ("mlp/eval/eager", "ok")
     ]
+    page = Path(run("accelbench", "report", "results", "-o", "report").strip())
+    assert "Yes, on its one target" in page.read_text()

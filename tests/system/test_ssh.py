@@ -240,7 +240,7 @@ def test_podman_pulls_runs_and_removes_the_image_and_leaves_others_alone(sshd, t
 
 @pytest.mark.slow
 def test_the_command_measures_a_model_through_an_airflow_connection(sshd, tmp_path):
-    target = {"host": "lab", "runtime": "venv", "system_packages": True, "free_disk": "100MB"}
+    target = {"host": "lab-1", "runtime": "venv", "system_packages": True, "free_disk": "100MB"}
     targets = [target | {"python": TORCH_PYTHON}]
     fleet = tmp_path / "fleet.yaml"
     fleet.write_text(
@@ -253,7 +253,7 @@ def test_the_command_measures_a_model_through_an_airflow_connection(sshd, tmp_pa
     connection = json.dumps(address | {"extra": {"private_key": sshd.private_key}})
     results = tmp_path / "results"
     done = accelbench(
-        "run", fleet, "--results", results, AIRFLOW_CONN_LAB=connection, HOME=str(tmp_path)
+        "run", fleet, "--results", results, AIRFLOW_CONN_LAB_1=connection, HOME=str(tmp_path)
     )
     assert done.returncode == 0, done.stderr[-3000:]
     (record,) = step_times(results)

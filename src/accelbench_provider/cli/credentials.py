@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -44,15 +45,14 @@ def store_at(location: str, settings: Settings) -> Store:
 def check_connection(connection: str | None) -> None:
     if connection not in (None, DEFAULT_CONNECTION, DEFAULT_AWS_CONNECTION):
         variable = home.connection_variable(str(connection))
-        if variable not in os.environ:
-            remedy = f"Export it as {variable}."
-            if not variable.isidentifier():
-                # A shell cannot export such a name.
-                remedy = f"Pass it with `env '{variable}=URI' accelbench ...`."
+        # A shell cannot export the name that Airflow gives to a connection such as `lab-t4`.
+        exportable = re.sub(r"\W", "_", variable)
+        if variable not in os.environ and exportable not in os.environ:
             raise SpecError(
                 f"the connection {connection!r} is in your Airflow, which this command does not "
-                f"open. {remedy}"
+                f"open. Export it as {exportable}."
             )
+        os.environ.setdefault(variable, os.environ.get(exportable, ""))
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.spec import names
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.values import words
-from accelbench_provider.wire.layout import RUNS, ReportFiles
+from accelbench_provider.wire.layout import ReportFiles
 from accelbench_provider.wire.stores import Store
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def end_with_report(request: Request, run: Run, store: Store, may_publish: bool)
     fleet, reports = request.fleet, ReportFiles(store, run.fleet)
     assert fleet.report
     options = fleet.report.over(fleet.regressions)
-    ended = EndedRun(run.fleet, run.id, {k: s.skipped for k, s in request.selections.items()})
+    ended = EndedRun(run.fleet, run.id, list(request.selections))
     try:
         is_sent = send_stored(store, run.fleet, run.id, options.sinks, request.settings)
         _warn_of(store_report(store, ended, options, time.time()))
@@ -86,14 +86,16 @@ def end_with_report(request: Request, run: Run, store: Store, may_publish: bool)
 
 
 def _chosen_runs(store: Store, fleets: list[str] | None, run: str | None) -> Runs:
-    from accelbench_provider.reporting.overview.gathering import list_runs
-    from accelbench_provider.results.history import find_groups
+    from accelbench_provider.reporting.overview.gathering import fleets_in, list_runs
 
-    chosen = names.select(words(fleets), store.folders(RUNS), "fleet") if fleets else []
+    chosen = names.select(words(fleets), fleets_in(store), "fleet") if fleets else []
     if run is None or run.lower() == "latest":
         return list_runs(store, chosen)
-    owners = sorted({files.fleet for files in find_groups(store, run)})
-    return list_runs(store, chosen or owners, until=run)
+    runs = list_runs(store, chosen)
+    if not (owners := {fleet for fleet, id in runs if id == run}):
+        remedy = names.suggest(run, ["latest", *(id for _, id in reversed(runs))])
+        raise SpecError(f"{store.url} holds no run {names.quoted(run)}. {remedy}")
+    return {key: groups for key, groups in runs.items() if key[0] in owners and key[1] <= run}
 
 
 def _warn_of(overview: Overview) -> None:

@@ -35,6 +35,7 @@ from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.reporting.terminal import tables
 from accelbench_provider.reporting.usage import usage_table
+from accelbench_provider.results.unplanned import Unplanned, note_unplanned
 from accelbench_provider.results.usage import attempts_of
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.verdicts import RegressionOptions
@@ -121,6 +122,11 @@ def execute(
             raise SpecError(f"{error} Mend that, or choose another results location.") from None
     (check_sides if contest else _fetch_inputs)(request, this_run, groups, emulate)
 
+    for label, selection in request.selections.items():
+        if selection.skipped:
+            files = GroupFiles(store, this_run.fleet, this_run.id, label)
+            note_unplanned(files, Unplanned(True, selection.skipped))
+
     order = home.Order(
         fleet=str(fleet.absolute()),
         settings=settings.model_dump(mode="json", exclude_none=True),
@@ -150,7 +156,8 @@ def execute(
     if is_explained or passed or cancelled.is_set():
         shutil.rmtree(folder, ignore_errors=True)
     else:
-        say(f"The embedded Airflow's logs are in {folder / home.LOGS}")
+        logs = f"The embedded Airflow's logs are in {folder / home.LOGS}"
+        say("\n".join([*home.crashes(folder), logs]))
     if emulate:
         (say if as_json else print)("\n".join([*left, f"resources left: {len(left)}"]))
     elif request.fleet.regressions and not (cancelled.is_set() or request.form.get("smoke")):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException
 
-from accelbench_provider.errors import SpecError, StoreDenied
+from accelbench_provider.errors import AccelbenchError, SpecError, StoreDenied, StoreError
 from accelbench_provider.operators.base import GroupOperator, final_errors
 from accelbench_provider.operators.links import ResultsLink
 from accelbench_provider.spec.form import (
@@ -46,7 +48,8 @@ class PlanOperator(GroupOperator):
             except StoreDenied as error:
                 raise SpecError(f"{error} Mend that, or choose another results location.") from None
             if files.get(PLAN, Plan) is None:
-                files.put(PLAN, self._plan(context, settings, run, files))
+                with _noting_why_not(files):
+                    files.put(PLAN, self._plan(context, settings, run, files))
             self.planned(files, plan := files.plan())
         count = len(plan.experiments()) if plan.is_resolved else "its machine's list of"
         self.log.info("Run %s has %s experiments on this target: %s", run.id, count, files.url())
@@ -91,7 +94,7 @@ class PlanOperator(GroupOperator):
         from accelbench_provider.provisioners.base import ProvisionError
         from accelbench_provider.results.usage import earlier_durations
 
-        selections = self.selections(context, settings)
+        selections = self._selections(context, settings)
         selection = selections[files.target]
         if selection.skipped:
             raise AirflowSkipException(f"{files.target} is skipped: {selection.skipped}.")
@@ -104,7 +107,7 @@ class PlanOperator(GroupOperator):
             raise
         return replace(plan, cost_share=share, durations=earlier_durations(files, plan))
 
-    def selections(self, context: Any, settings: Settings) -> dict[str, Selection]:
+    def _selections(self, context: Any, settings: Settings) -> dict[str, Selection]:
         """What this run's form leaves of each of the DAG's targets. Raises if the form is wrong."""
         groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]
         given = dict(context["dag_run"].conf or {})
@@ -127,3 +130,16 @@ class PlanOperator(GroupOperator):
 
 def _form(context: Any) -> dict[str, Any]:
     return {**dict(context["params"]), **dict(context["dag_run"].conf or {})}
+
+
+@contextlib.contextmanager
+def _noting_why_not(files: GroupFiles) -> Iterator[None]:
+    """Otherwise a report could not tell a target that failed here from one that never was."""
+    from accelbench_provider.results.unplanned import Unplanned, note_unplanned
+
+    try:
+        yield
+    except (AccelbenchError, AirflowSkipException) as error:
+        with contextlib.suppress(StoreError):
+            note_unplanned(files, Unplanned(isinstance(error, AirflowSkipException), str(error)))
+        raise

@@ -9,13 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import BaseOperator
 
-from accelbench_provider.errors import SpecError
 from accelbench_provider.operators.base import StoreOperator, final_errors, outlasting
 from accelbench_provider.operators.links import ReportLink
 from accelbench_provider.operators.page_address import report_url
-from accelbench_provider.operators.plan import PlanOperator
-from accelbench_provider.spec.form import apply_form
-from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.wire.layout import ReportFiles
 from accelbench_provider.wire.stores import Store
@@ -44,12 +40,13 @@ class WriteReportOperator(StoreOperator):
         self.targets = targets
 
     def execute(self, context: Any) -> str:
+        from accelbench_provider.reporting.overview.runs import EndedRun
         from accelbench_provider.reporting.publishing import address_of
 
         with final_errors():
             settings = self.resolve_settings()
             run, store = self.open_results(context, settings)
-            ended = self._ended(context, settings, run)
+            ended = EndedRun(run.fleet, run.id, self.targets)
             stored = address_of(store, ReportFiles(store, run.fleet).of_run(run.id))
             address = report_url(run.fleet, run.id) or stored
             digest = outlasting(lambda: self._write(store, ended, settings, address), self.warn)
@@ -90,20 +87,6 @@ class WriteReportOperator(StoreOperator):
 
         checks = (task.options for task in self.dag.tasks if isinstance(task, RegressionsOperator))
         return (self.options or ReportOptions()).over(next(checks, None))
-
-    def _ended(self, context: Any, settings: Settings, run: Run) -> EndedRun:
-        """A group whose `plan` failed left nothing in the store, like one that was left out."""
-        from accelbench_provider.reporting.overview.runs import EndedRun
-
-        groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]
-        form = {**dict(context["params"]), **dict(context["dag_run"].conf or {})}
-        try:
-            selections = apply_form(groups, form, settings.default_models)
-        except SpecError as error:
-            return EndedRun(run.fleet, run.id, dict.fromkeys(self.targets), str(error))
-        return EndedRun(
-            run.fleet, run.id, {name: selections[name].skipped for name in self.targets}
-        )
 
 
 class PublishReportOperator(StoreOperator):

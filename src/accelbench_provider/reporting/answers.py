@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -13,12 +13,13 @@ from accelbench_provider.reporting.overview.buys import Ranking
 from accelbench_provider.reporting.overview.gathering import Overview
 from accelbench_provider.reporting.overview.grid import Cell
 from accelbench_provider.reporting.overview.runs import Machine, run_time
+from accelbench_provider.reporting.overview.standing import OLDEST_NEWS
 from accelbench_provider.results.regressions import Change
 from accelbench_provider.wire.records import timestamp
 
 Tone = Literal["good", "bad", "wary", "plain"]
 
-_WEEK = 7 * 24 * 3600
+_DAY = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,19 @@ class Answer:
 def did_it_run(overview: Overview) -> Answer:
     question = "Did it run?"
     targets = [t for run in overview.latest for t in run.targets if t.state != "skipped"]
+    # A smoke run can show that a target is broken, but is not what was asked about.
+    targets = [t for t in targets if t.mishaps or not t.smoke] or targets
     if not targets:
         line = "Only imported results" if overview.grid.labels else "Nothing has run yet"
         return Answer(question, line, "plain")
     whole = sum(t.state in ("passed", "failed") and not t.mishaps for t in targets)
     running = sum(target.state == "running" for target in targets)
+    age = overview.time - overview.latest[0].time
+    ago = f", {age // _DAY:,.0f} days ago" * (age > OLDEST_NEWS)
     if whole == len(targets):
-        where = "its one target" if whole == 1 else "both" if whole == 2 else f"all {whole:,}"
-        return Answer(question, f"Yes, on {where}{' targets' * (whole > 1)}", "good")
-    line = f"{whole:,} of {counted(len(targets), 'target')} ran to the end"
+        where = {1: "its one target", 2: "both targets"}.get(whole, f"all {whole:,} targets")
+        return Answer(question, f"Yes, on {where}{ago}", "wary" if ago else "good")
+    line = f"{whole:,} of {counted(len(targets), 'target')} ran to the end{ago}"
     is_waiting = whole + running == len(targets)
     return Answer(question, line + f"; {running:,} running" * bool(running), _tone(is_waiting))
 
@@ -48,55 +53,64 @@ def did_it_run(overview: Overview) -> Answer:
 def what_broke(overview: Overview) -> Answer:
     question, failures = "What broke?", overview.failures
     recovered = f"; {len(overview.recoveries):,} recovered" * bool(overview.recoveries)
-    if not overview.grid.cells:
-        return Answer(question, "No benchmark has a result", "plain")
-    if not failures:
-        return Answer(question, f"No benchmark failed{recovered}", "good")
-    new = sum(is_new_failure(overview, cell) for cell in failures)
-    line = f"{counted(len(failures), 'failure')}, {f'{new:,}' if new else 'none'} new{recovered}"
-    return Answer(question, line, _tone(all(map(overview.is_quarantined, failures))))
+    if failures:
+        new = sum(is_new_failure(overview, cell) for cell in failures)
+        line = f"{counted(len(failures), 'failure')}, {f'{new:,}' if new else 'none'} new"
+        return Answer(
+            question, line + recovered, _tone(all(map(overview.is_quarantined, failures)))
+        )
+    passed = (cell for cell in overview.grid.cells if cell.status == "ok")
+    if not any(not overview.latest or overview.is_fresh(cell) for cell in passed):
+        return Answer(question, "Nothing was measured", "plain")
+    if any(target.mishaps for run in overview.latest for target in run.targets):
+        return Answer(question, f"None of the benchmarks that ran{recovered}", "plain")
+    return Answer(question, f"No benchmark failed{recovered}", "good")
 
 
 def what_got_slower(overview: Overview) -> Answer:
-    question, slower = "What got slower?", overview.slower
-    if not overview.survey.judged:
-        return Answer(
-            question, f"Too early to tell: that takes {SHORTEST_HISTORY} real runs", "plain"
-        )
+    question, slower, series = "What got slower?", overview.slower, overview.live_series
+    young = sum(len(one.values) < SHORTEST_HISTORY for one in series)
+    if young == len(series):
+        line = f"Too early to tell: that takes {SHORTEST_HISTORY} real runs"
+        return Answer(question, line, "plain")
+    unjudged = f"; {young:,} too new to tell" * bool(young)
     if not slower:
-        return Answer(
-            question, f"Nothing, by more than {overview.survey.threshold * 100:g}%", "good"
-        )
-    end = max(int(one.times[-1]) for one in overview.series) / 1000
+        line = f"None of {len(series) - young:,}, by more than {overview.survey.threshold * 100:g}%"
+        return Answer(question, line + unjudged, "plain" if young else "good")
     confirmed = [change for change in slower if change.is_open]
-    recent = sum(change.time >= timestamp(end - _WEEK) for change in confirmed)
-    counts = (
-        (recent, f"{counted(recent, 'regression')} this week"),
-        (
-            old := len(confirmed) - recent,
-            f"{old:,} older" if recent else counted(old, "older regression"),
-        ),
-        (doubts := len(slower) - len(confirmed), f"{doubts:,} suspected"),
-    )
-    return Answer(
-        question, ", ".join(text for count, text in counts if count), _tone(not confirmed)
-    )
+    recent = sum(change.time >= timestamp(overview.time - 7 * _DAY) for change in confirmed)
+    old, doubts = len(confirmed) - recent, len(slower) - len(confirmed)
+    parts = [f"{counted(recent, 'regression')} this week"] * bool(recent)
+    parts += [f"{old:,} older" if recent else counted(old, "older regression")] * bool(old)
+    parts += [f"{doubts:,} suspected"] * bool(doubts)
+    return Answer(question, ", ".join(parts) + unjudged, _tone(not confirmed))
 
 
 def what_did_it_cost(overview: Overview) -> Answer:
-    question, runs = "What did it cost?", overview.latest
-    real = sum(run.cost for run in runs if not run.emulated)
-    if real:
+    question, runs = "What did it cost?", [run for run in overview.tonight if not run.emulated]
+    total, paid = sum(run.cost for run in runs), sum(bool(run.cost) for run in runs)
+    unknown = sum(not target.is_cost_known for run in runs for target in run.targets)
+    if unknown:
+        line = f"At least {dollars(total)}; unknown" if total else "Unknown"
+        line += f" for {counted(unknown, 'target')}"
+    elif total:
         is_open = any(run.machines("alive", "held", "leaked") for run in runs)
-        line = f"About {dollars(real)}" + " so far" * is_open
-    elif any(run.emulated for run in runs):
+        line = f"About {dollars(total)}" + " so far" * is_open + f", in {paid} runs" * (paid > 1)
+    elif overview.tonight and not runs:
         line = "Nothing: it was emulated"
     else:
         line = "No priced machine was used"
-    leaks = sum(len(run.machines("leaked")) for run in overview.recent if not run.emulated)
-    if leaks:
+    if leaks := sum(len(run.machines("leaked")) for run in overview.recent if not run.emulated):
         return Answer(question, f"{line}; {counted(leaks, 'machine')} may still be up", "bad")
-    return Answer(question, line, "plain")
+    return Answer(question, line, "wary" if unknown else "plain")
+
+
+def costs(overview: Overview) -> list[tuple[str, float]]:
+    """What each target really cost on the last night, the dearest first."""
+    totals = defaultdict[str, float](float)
+    for target in (t for run in overview.tonight for t in run.targets if not t.emulated):
+        totals[target.name] += target.cost
+    return sorted(filter(lambda item: item[1], totals.items()), key=lambda item: -item[1])
 
 
 def best_buy(overview: Overview) -> Answer:
@@ -131,9 +145,9 @@ def failure_note(overview: Overview, cell: Cell) -> str:
     if overview.is_quarantined(cell):
         return "quarantined"
     if not (before := cell.failed_before):
-        return "new" if overview.is_fresh(cell) else f"on {day(cell.files.run)}"
+        return "new" if overview.is_fresh(cell) else f"on {cell.record.time[:10]}"
     is_older = len(before) == len(cell.earlier)
-    return f"since {day(before[-1])}" + " or before" * is_older
+    return f"since {_day(before[-1])}" + " or before" * is_older
 
 
 def machine_note(machine: Machine) -> str:
@@ -152,7 +166,7 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 0.005 or not amount else "under $0.01"
 
 
-def day(run: str) -> str:
+def _day(run: str) -> str:
     time = run_time(run)
     return f"{time:%Y-%m-%d}" if time else run
 

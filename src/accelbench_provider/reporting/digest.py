@@ -85,7 +85,8 @@ class Digest:
 
     def _footer(self) -> str:
         cost = "unknown" if self.cost is None else f"about {answers.dollars(self.cost)}"
-        cost = "nothing, as it was emulated" if self.emulated else cost
+        if self.emulated or self.cost == 0:
+            cost = "nothing, as it was emulated" if self.emulated else "nothing"
         old = f" Still failing: {self.still_failing:,}." * bool(self.still_failing)
         return f"Cost: {cost}.{old} Run {self.run}."
 
@@ -98,12 +99,17 @@ def digest_of(
     def named(cell: Cell) -> str:
         return f"{cell.row.name} on {overview.grid.labels[cell.column]}"
 
-    fresh = [cell for cell in overview.failures if overview.is_fresh(cell)]
+    fresh = [cell for cell in overview.failures if cell.files.run == run.id]
     new = [cell for cell in fresh if answers.is_new_failure(overview, cell)]
     unsent = (d for d in overview.deliveries if d.has_failed)
     regressions = sorted((c for c in confirmed if c.is_open), key=lambda c: -abs(c.change or 0))
     lists = (
-        [f"{t.name}: {answers.machine_note(m)}" for t, m in run.machines("leaked")],
+        [
+            f"{target.name}: {answers.machine_note(machine)}" + f" (run {r.id})" * (r.id != run.id)
+            for r in overview.recent
+            for target, machine in r.machines("leaked")
+            if run.emulated or not r.emulated
+        ],
         [
             *(f"{target.name}: {line}" for target in run.targets for line in target.mishaps),
             *(f"{delivery.sink} was not sent: {delivery.detail}" for delivery in unsent),
@@ -114,7 +120,10 @@ def digest_of(
             f"{c.key.metric} {percent(c.change)} since {c.night}"
             for c in regressions
         ],
-        [*_recovered_targets(overview, run), *map(named, overview.recoveries)],
+        [
+            *_recovered_targets(overview, run),
+            *(named(c) for c in overview.recoveries if c.files.run == run.id),
+        ],
     )
     leaks, problems, failures, slower, recoveries = (_cut(lines) for lines in lists)
     urls = (d.url for d in overview.deliveries if is_plain_url(d.url))
@@ -131,7 +140,7 @@ def digest_of(
         leaks=leaks,
         more=tuple(max(len(lines) - MOST_LINES, 0) for lines in lists),
         still_failing=len(fresh) - len(new),
-        cost=round(run.cost, 2),
+        cost=run.cost if all(target.is_cost_known for target in run.targets) else None,
         links=tuple(filter(None, [*links, *urls])),
     )
 

@@ -13,8 +13,9 @@ from accelbench_provider.reporting.html.page import build_page
 from accelbench_provider.reporting.overview.gathering import Overview, gather, list_runs
 from accelbench_provider.reporting.overview.runs import EndedRun
 from accelbench_provider.reporting.summary import as_markdown
+from accelbench_provider.results.unplanned import Unplanned, note_unplanned
 from accelbench_provider.spec.reports import ReportOptions
-from accelbench_provider.wire.layout import ReportFiles
+from accelbench_provider.wire.layout import RUNS, GroupFiles, ReportFiles
 from accelbench_provider.wire.stores import Store
 
 INDEX = "index.html"
@@ -45,6 +46,9 @@ def write_site(files: Mapping[str, bytes], store: Store, folder: str = "") -> No
 
 def store_report(store: Store, run: EndedRun, options: ReportOptions, now: float) -> Overview:
     """An old run that was cleared gets its own page again, and leaves the newest on top."""
+    for target in set(run.targets) - set(store.folders(f"{RUNS}/{run.fleet}/{run.id}")):
+        why = Unplanned(False, f"the task {target}.plan did not run, or was killed")
+        note_unplanned(GroupFiles(store, run.fleet, run.id, target), why, is_a_guess=True)
     overview = gather(store, list_runs(store, [run.fleet], until=run.id), options, now, run)
     site, reports = build_site(overview), ReportFiles(store, run.fleet)
     store.replace(reports.of_run(run.id), site.alone)

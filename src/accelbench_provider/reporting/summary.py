@@ -102,11 +102,10 @@ def _slower(overview: Overview) -> list[str]:
 
 
 def _costs(overview: Overview) -> list[str]:
-    targets = [t for run in overview.latest for t in run.targets if t.cost and not t.emulated]
-    rows = [[code(t.name), str(len(t.machines)), answers.dollars(t.cost)] for t in targets]
+    rows = [[code(name), answers.dollars(cost)] for name, cost in answers.costs(overview)]
     left = (m for run in overview.recent for m in run.machines("leaked", "held"))
     notes = [f"- {_marked(answers.machine_note(m), t.emulated)}" for t, m in left][:MOST_ROWS]
-    return [*notes, *[""] * bool(notes), *_table(("Target", "Attempts:", "At list prices:"), rows)]
+    return [*notes, *[""] * bool(notes), *_table(("Target", "At list prices:"), rows)]
 
 
 def _buys(overview: Overview) -> list[str]:
@@ -115,6 +114,7 @@ def _buys(overview: Overview) -> list[str]:
             code(ranking.label),
             code(f"{overview.grid.labels[best.cell.column]} {best.cell.engine}"),
             code(best.attempt.capacity),
+            code(best.cell.record.time[:10]),
             amount(best.per_dollar_used, ""),
             amount(best.per_dollar_billed, ""),
             str(len(ranking.offers)),
@@ -122,8 +122,8 @@ def _buys(overview: Overview) -> list[str]:
         for ranking in answers.real_rankings(overview)
         for best in ranking.offers[:1]
     ]
-    headings = ("Model", "Best buy", "Capacity", "Samples/$ used:", "Samples/$ billed:", "Of:")
-    return _table(headings, rows)
+    headings = ("Model", "Best buy", "Capacity", "Measured")
+    return _table((*headings, "Samples/$ used:", "Samples/$ billed:", "Of:"), rows)
 
 
 def _speed_ups(overview: Overview, found: Sequence[SpeedUp]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -69,6 +70,13 @@ def start(
             errors="replace",
             start_new_session=True,
         )
+
+
+def crashes(folder: Path) -> list[str]:
+    """The last Python error in each of its logs."""
+    logs = (path.read_text(errors="replace") for path in (folder / LOGS).glob("*.log"))
+    found = (re.findall(r"^[\w.]+(?:Error|Exception): .*", log, re.MULTILINE) for log in logs)
+    return sorted({errors[-1] for errors in found if errors})
 
 
 def environment(folder: Path) -> dict[str, str]:

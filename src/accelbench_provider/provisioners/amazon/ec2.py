@@ -26,8 +26,8 @@ from accelbench_provider.provisioners.base import (
     Resource,
     Scope,
 )
-from accelbench_provider.provisioners.google.labels import OWNER, ownership
 from accelbench_provider.provisioners.images import FoundImage, find_image, pin_image
+from accelbench_provider.provisioners.labels import OWNER, ownership
 from accelbench_provider.spec.targets.ec2 import Ec2, Footing, at, region_of
 from accelbench_provider.wire.markers import Attempt
 from accelbench_provider.wire.plan import Plan

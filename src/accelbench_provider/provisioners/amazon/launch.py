@@ -9,7 +9,7 @@ from typing import Any
 from accelbench_provider.errors import SpecError
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.provisioners.boot import boot_script, boot_settings
-from accelbench_provider.provisioners.google.labels import labels_of
+from accelbench_provider.provisioners.labels import labels_of
 from accelbench_provider.spec.targets.ec2 import Ec2, Footing, at, region_of
 from accelbench_provider.wire.markers import Attempt
 

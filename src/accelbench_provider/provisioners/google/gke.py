@@ -23,7 +23,7 @@ from accelbench_provider.provisioners.google.failures import cause_of
 from accelbench_provider.provisioners.google.gke_api import Json, KubernetesApi
 from accelbench_provider.provisioners.google.gke_pools import Pools, offering
 from accelbench_provider.provisioners.google.images import FoundImage, find_image, pin_image
-from accelbench_provider.provisioners.google.labels import OWNER, name_taken, ownership
+from accelbench_provider.provisioners.labels import OWNER, name_taken, ownership
 from accelbench_provider.spec.targets import GkePool
 from accelbench_provider.spec.targets.gke import AUTOPILOT
 from accelbench_provider.spec.targets.google import in_zone

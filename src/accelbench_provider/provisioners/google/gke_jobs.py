@@ -9,7 +9,7 @@ from typing import Any
 
 from accelbench_provider.provisioners.base import Observation, Phase, Scope
 from accelbench_provider.provisioners.google.gke_pools import TAINT
-from accelbench_provider.provisioners.google.labels import labels_of
+from accelbench_provider.provisioners.labels import labels_of
 from accelbench_provider.spec.targets import GkePool
 from accelbench_provider.spec.targets.gke import AUTOPILOT
 from accelbench_provider.spec.targets.google import in_zone

@@ -13,7 +13,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.provisioners.base import Owned, ProvisionError, Scope
 from accelbench_provider.provisioners.google.access import CALL_TIMEOUT, Access
 from accelbench_provider.provisioners.google.failures import translated
-from accelbench_provider.provisioners.google.labels import labels_of, name_taken, ownership
+from accelbench_provider.provisioners.labels import labels_of, name_taken, ownership
 from accelbench_provider.spec.targets import GkePool
 from accelbench_provider.spec.targets.google import in_zone
 from accelbench_provider.wire.markers import Attempt

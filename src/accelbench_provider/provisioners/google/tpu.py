@@ -26,7 +26,7 @@ from accelbench_provider.provisioners.boot import boot_script, boot_settings
 from accelbench_provider.provisioners.google.access import CALL_TIMEOUT
 from accelbench_provider.provisioners.google.failures import cause_of, translated
 from accelbench_provider.provisioners.google.images import FoundImage, find_image, pin_image
-from accelbench_provider.provisioners.google.labels import labels_of, name_taken, ownership
+from accelbench_provider.provisioners.labels import labels_of, name_taken, ownership
 from accelbench_provider.spec.targets import TpuVm
 from accelbench_provider.spec.targets.google import in_zone
 from accelbench_provider.wire.markers import Attempt

@@ -38,13 +38,14 @@ class Content:
         cells = []
         for cell in self.cells:
             change = None if cell.row.smoke else slower.get((cell.row, cell.column))
+            is_current = overview.is_fresh(cell) or not overview.latest
             cells.append(
                 {
                     "row": self._rows[cell.row],
                     "column": self.columns[cell.column],
                     "status": cell.status,
                     "metrics": {name: rounded(value) for name, value in cell.metrics.items()},
-                    "stale": None if overview.is_fresh(cell) else answers.day(cell.files.run),
+                    "stale": None if is_current else cell.record.time[:10],
                     "slower": change and [rounded(change.change), change.state],
                     "note": answers.failure_note(overview, cell) if cell.has_failed else None,
                 }

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from datetime import timedelta
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.reporting.overview.buys import Ranking, rankings_of
@@ -18,8 +18,9 @@ from accelbench_provider.reporting.overview.matrices import (
     matrices_of,
 )
 from accelbench_provider.reporting.overview.operators import Operators, operators_of
-from accelbench_provider.reporting.overview.runs import EndedRun, RunReport, read_run, run_time
+from accelbench_provider.reporting.overview.runs import EndedRun, RunReport
 from accelbench_provider.reporting.overview.speedups import SpeedUp, between_backends, over_the_cpu
+from accelbench_provider.reporting.overview.standing import OLDEST_NEWS, standing_of
 from accelbench_provider.results.compaction import Warn
 from accelbench_provider.results.imports import IMPORTED, is_imported
 from accelbench_provider.results.newest import newest_imported, newest_measured
@@ -27,14 +28,11 @@ from accelbench_provider.results.regressions import Change, Survey, survey
 from accelbench_provider.results.series import Series
 from accelbench_provider.results.sinks.receipts import Delivery, deliveries
 from accelbench_provider.results.sources import stored_series
+from accelbench_provider.results.unplanned import UNPLANNED
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.wire.layout import RUNS, GroupFiles
+from accelbench_provider.wire.records import timestamp
 from accelbench_provider.wire.stores import Store
-
-# A fleet's newest runs whose machines are shown, and which are searched for results.
-RECENT_RUNS = 30
-# A result this much older than its fleet's last run is no longer shown as current.
-OLDEST_RESULT = timedelta(days=14)
 
 # Each run's groups, by its fleet and id, oldest first.
 Runs = dict[tuple[str, str], list[GroupFiles]]
@@ -45,8 +43,10 @@ class Overview:
     location: str
     time: float
     fleets: tuple[str, ...]
-    # Each fleet's last run, the newest first; and those with the runs before them.
+    # The newest first: the runs that say how each target stands, those of each fleet's last night,
+    # and those that are costed. Only the last has a fleet that stopped long before the others.
     latest: tuple[RunReport, ...]
+    tonight: tuple[RunReport, ...]
     recent: tuple[RunReport, ...]
     deliveries: tuple[Delivery, ...]
     grid: Grid
@@ -70,7 +70,7 @@ class Overview:
     @functools.cached_property
     def failures(self) -> list[Cell]:
         """The new ones first, and those in quarantine last."""
-        failed = (cell for cell in self.grid.cells if cell.has_failed)
+        failed = (cell for cell in self.grid.cells if cell.has_failed and self._is_news(cell))
         return sorted(failed, key=lambda c: (self.is_quarantined(c), len(c.failed_before)))
 
     @functools.cached_property
@@ -80,19 +80,31 @@ class Overview:
         ]
 
     @functools.cached_property
+    def live_series(self) -> list[Series]:
+        """Those that are still being measured."""
+        end = max((int(one.times[-1]) for one in self.series), default=0)
+        return [one for one in self.series if end - int(one.times[-1]) <= OLDEST_NEWS * 1000]
+
+    @functools.cached_property
     def slower(self) -> list[Change]:
         """Regressions that nobody has accepted and that are still there, the newest first."""
+        live = {one.key for one in self.live_series}
         found = (c for c in self.survey.changes if c.verdict == "regression" and not c.undone)
         unsettled = sorted(
-            (change for change in found if change.state != "accepted"),
+            (change for change in found if change.state != "accepted" and change.key in live),
             key=lambda change: (change.is_open, change.night, abs(change.change or 0)),
         )
         return unsettled[::-1]
 
     def is_fresh(self, cell: Cell) -> bool:
-        """Whether it is from its fleet's last run."""
+        """Whether it is from its fleet's last night."""
         files = cell.files
-        return files.fleet == IMPORTED or any(run.id == files.run for run in self.latest)
+        return any((run.fleet, run.id) == (files.fleet, files.run) for run in self.tonight)
+
+    def _is_news(self, cell: Cell) -> bool:
+        if cell.files.fleet == IMPORTED and self.latest:
+            return cell.record.time >= timestamp(max(self.latest[0].time - OLDEST_NEWS, 0))
+        return not self.latest or any(run.fleet == cell.files.fleet for run in self.latest)
 
     def is_quarantined(self, cell: Cell) -> bool:
         targets = (t for run in self.latest if run.fleet == cell.files.fleet for t in run.targets)
@@ -101,19 +113,24 @@ class Overview:
         )
 
 
+def fleets_in(store: Store) -> list[str]:
+    return sorted({*store.folders(RUNS), *store.folders(UNPLANNED)})
+
+
 def list_runs(store: Store, fleets: Sequence[str] = (), until: str | None = None) -> Runs:
-    keys = sorted(
-        (run, fleet)
-        for fleet in fleets or store.folders(RUNS)
-        for run in store.folders(f"{RUNS}/{fleet}")
-        if until is None or run <= until
+    """A run in which no target got as far as a plan has no groups."""
+    fleets = fleets or fleets_in(store)
+    planned, unplanned = (
+        {(run, fleet) for fleet in fleets for run in store.folders(f"{root}/{fleet}")}
+        for root in (RUNS, UNPLANNED)
     )
+    keys = sorted(key for key in planned | unplanned if until is None or key[0] <= until)
     with ThreadPoolExecutor(8) as pool:
         targets = pool.map(lambda key: store.folders(f"{RUNS}/{key[1]}/{key[0]}"), keys)
         return {
             (fleet, run): [GroupFiles(store, fleet, run, target) for target in own]
             for (run, fleet), own in zip(keys, targets, strict=True)
-            if own
+            if own or (run, fleet) in unplanned
         }
 
 
@@ -122,16 +139,14 @@ def gather(
 ) -> Overview:
     warnings: list[str] = []
     warn = warnings.append
-    if ended:
-        runs = runs | {(ended.fleet, ended.id): runs.get((ended.fleet, ended.id), [])}
-    fleets = sorted({fleet for fleet, _ in runs})
-    latest, recent, current = [], [], list[GroupFiles]()
-    for fleet in fleets:
-        ids = [run for own, run in runs if own == fleet and not is_imported(own, run)]
-        if reports := _recent(fleet, ids[-RECENT_RUNS:][::-1], runs, now, ended, warn):
-            latest.append(reports[0])
-            recent += reports
-            current += (files for run in _current(reports) for files in runs[fleet, run.id])
+    by_fleet = defaultdict[str, dict[str, list[GroupFiles]]](dict)
+    for (fleet, run), groups in runs.items():
+        if not is_imported(fleet, run):
+            by_fleet[fleet][run] = groups
+    standings = [standing_of(store, name, own, now, ended, warn) for name, own in by_fleet.items()]
+    end = max((standing.time for standing in standings), default=0)
+    active = [standing for standing in standings if end - standing.time <= OLDEST_NEWS]
+    current = [files for s in standings for run in s.current for files in runs[run.fleet, run.id]]
     newest = newest_measured(current, warn)
     imported = (files for key, own in runs.items() if is_imported(*key) for files in own)
     newest.records += newest_imported(imported, warn)
@@ -141,10 +156,13 @@ def gather(
     return Overview(
         location=store.url,
         time=now,
-        fleets=tuple(fleets),
-        latest=tuple(sorted(latest, key=lambda run: run.id, reverse=True)),
-        recent=tuple(sorted(recent, key=lambda run: run.id, reverse=True)),
-        deliveries=tuple(d for run in latest for d in deliveries(store, run.fleet, run.id)),
+        fleets=tuple(sorted({fleet for fleet, _ in runs})),
+        latest=_newest_first(standing.latest for standing in active),
+        tonight=_newest_first(standing.tonight for standing in active),
+        recent=_newest_first(standing.recent for standing in standings),
+        deliveries=tuple(
+            d for s in active for d in deliveries(store, s.latest[0].fleet, s.latest[0].id)
+        ),
         grid=grid,
         series=series,
         survey=survey(series, store, warn, options.threshold / 100),
@@ -152,30 +170,13 @@ def gather(
         over_cpu=over_the_cpu(grid),
         matrices=matrices_of(grid, forecasts, chosen_pairs(grid, options.device_pairs, warn)),
         operators=operators_of(grid, forecasts, warn),
-        rankings=rankings_of(grid, recent),
+        rankings=rankings_of(grid, (run for standing in active for run in standing.recent)),
         warnings=tuple(dict.fromkeys(warnings)),
     )
 
 
-def _recent(
-    fleet: str, ids: Sequence[str], runs: Runs, now: float, ended: EndedRun | None, warn: Warn
-) -> list[RunReport]:
-    def read(run: str) -> RunReport:
-        own = ended if ended and (ended.fleet, ended.id) == (fleet, run) else None
-        return read_run(fleet, run, runs[fleet, run], now, warn, judged=run == ids[0], ended=own)
-
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(read, ids))
-
-
-def _current(reports: Sequence[RunReport]) -> list[RunReport]:
-    """The runs whose results still count. The one before the last always does, however long ago
-    it was, and a smoke run only while it is the last."""
-    last, *earlier = reports
-    end = run_time(last.id)
-    real = [run for run in earlier if not run.smoke]
-    times = ((run, run_time(run.id)) for run in real[1:])
-    return [last, *real[:1], *(run for run, t in times if t and end and end - t <= OLDEST_RESULT)]
+def _newest_first(lists: Iterable[Sequence[RunReport]]) -> tuple[RunReport, ...]:
+    return tuple(sorted((run for own in lists for run in own), key=lambda r: r.id, reverse=True))
 
 
 def _series(groups: Sequence[GroupFiles], options: ReportOptions, warn: Warn) -> list[Series]:

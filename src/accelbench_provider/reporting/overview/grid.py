@@ -90,16 +90,14 @@ class Cell:
 
     @property
     def samples_per_second(self) -> float | None:
-        if self.status != "ok":
-            return None
-        if self.row.unit == METRICS[THROUGHPUT][0]:
-            return self.value
-        return self.metrics.get(THROUGHPUT) if self.row.metric == HEADLINE else None
+        rate = self.metrics.get(THROUGHPUT) if self.row.metric == HEADLINE else None
+        rate = self.value if self.row.unit == METRICS[THROUGHPUT][0] else rate
+        return rate if self.status == "ok" and rate and _is_sane(rate) else None
 
     @property
     def speed(self) -> float | None:
         """In proportion to the work done in a second, if it is a sound measurement of that."""
-        if self.status != "ok" or self.row.smoke or not self.value or self.value < 0:
+        if self.status != "ok" or self.row.smoke or not self.value or not _is_sane(self.value):
             return None
         if self.row.unit == "s" and self.row.better == "lower":
             # A step across several chips takes in a batch on each.
@@ -235,6 +233,11 @@ def _in_their_rows(cells: Sequence[Cell]) -> Iterable[Cell]:
     for cell in cells:
         is_unbuilt = cell.status != "ok" and cell.row in sized
         yield replace(cell, row=sized[cell.row]) if is_unbuilt else cell
+
+
+def _is_sane(time_or_rate: float) -> bool:
+    """Beyond these, it measures nothing, and a ratio of two may not fit in a float."""
+    return 1e-30 < time_or_rate < 1e30
 
 
 def _status(record: Record) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
@@ -11,6 +11,7 @@ from accelbench_provider.errors import FormatError
 from accelbench_provider.reporting.overview.links import Link, links_of, repositories_of
 from accelbench_provider.results.compaction import Warn
 from accelbench_provider.results.judgement import judge
+from accelbench_provider.results.unplanned import Unplanned
 from accelbench_provider.wire.layout import PLAN, GroupFiles
 from accelbench_provider.wire.ledger import Entry, History, Ledger
 from accelbench_provider.wire.plan import Plan
@@ -46,6 +47,8 @@ class TargetRun:
     links: tuple[Link, ...] = ()
     # Only if all its workloads that have a source have the same.
     repository: str | None = None
+    # False if a part of its ledger is damaged or missing.
+    is_cost_known: bool = True
 
     @property
     def cost(self) -> float:
@@ -61,6 +64,11 @@ class RunReport:
     fleet: str
     id: str
     targets: tuple[TargetRun, ...]
+
+    @property
+    def time(self) -> float:
+        time = run_time(self.id)
+        return time.timestamp() if time else 0.0
 
     @property
     def state(self) -> State:
@@ -86,14 +94,11 @@ class RunReport:
 
 @dataclass(frozen=True)
 class EndedRun:
-    """What only Airflow knows of a run: that it is over, and what was meant to be in it."""
+    """What only its runner knows of a run: that these targets were part of it, and are over."""
 
     fleet: str
     id: str
-    # Each target, and why it was left out if it was.
-    targets: Mapping[str, str | None] = field(default_factory=dict)
-    # What was wrong with the trigger form.
-    error: str | None = None
+    targets: Collection[str]
 
 
 def run_time(run: str) -> datetime | None:
@@ -107,41 +112,44 @@ def read_run(
     fleet: str,
     run: str,
     groups: Sequence[GroupFiles],
+    unplanned: Mapping[str, Unplanned],
     now: float,
     warn: Warn,
     *,
     judged: bool,
-    ended: EndedRun | None = None,
+    over: Collection[str] = (),
 ) -> RunReport:
     """Judging reads every record, so the earlier runs, which are only costed, go without."""
-    found = {}
+    found = {
+        name: TargetRun(name, name, "skipped", why.detail)
+        if why.is_skipped
+        else TargetRun(name, name, "failed", "never started", (why.detail,))
+        for name, why in unplanned.items()
+    }
     for files in groups:
         try:
-            is_over = ended is not None and files.target in ended.targets
-            found[files.target] = _target(files, now, judged, is_over)
+            found[files.target] = _target(files, now, judged, files.target in over)
         except FormatError as error:
             warn(str(error))
-            cause = "its plan or its ledger cannot be read"
-            found[files.target] = TargetRun(files.target, files.target, "unknown", mishaps=(cause,))
-    for name, why_skipped in ended.targets.items() if ended else ():
-        if name not in found and why_skipped:
-            found[name] = TargetRun(name, name, "skipped", why_skipped)
-        elif name not in found:
-            cause = (ended and ended.error) or f"the log of the task {name}.plan says why"
-            found[name] = TargetRun(name, name, "failed", "never started", (cause,))
+            cause = "its plan or its ledger cannot be read, so a machine may still be running"
+            found[files.target] = TargetRun(
+                files.target, files.target, "unknown", mishaps=(cause,), is_cost_known=False
+            )
     return RunReport(fleet, run, tuple(found[name] for name in sorted(found)))
 
 
 def _target(files: GroupFiles, now: float, judged: bool, is_over: bool) -> TargetRun:
     plan, history = files.get(PLAN, Plan), Ledger(files).read()
     if plan is None:
-        return TargetRun(files.target, files.target, "unknown", "it has no plan")
+        is_free = not history.entries
+        return TargetRun(files.target, files.target, "unknown", "no plan", is_cost_known=is_free)
     is_running = not is_over and _is_running(plan, history, now)
     judgement = judge(files, final=True) if judged and not is_running else None
     state: State = "running" if is_running else "unknown"
     if judgement:
         state = "failed" if judgement.problems else "passed"
     repositories = repositories_of(plan)
+    machines = tuple(_machine(entry, history, is_running, now) for entry in history.entries)
     return TargetRun(
         files.target,
         plan.target,
@@ -151,10 +159,11 @@ def _target(files: GroupFiles, now: float, judged: bool, is_over: bool) -> Targe
         judgement.quarantined if judgement else frozenset(),
         plan.emulated,
         plan.smoke,
-        tuple(_machine(entry, history, is_running, now) for entry in history.entries),
+        machines,
         plan.image,
         tuple(links_of(plan)),
         repositories.pop() if len(repositories) == 1 else None,
+        all(m.entry.usage or m.fate != "gone" or not m.entry.attempt.price for m in machines),
     )
 
 

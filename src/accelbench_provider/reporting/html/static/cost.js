@@ -5,7 +5,7 @@ const offerDevice = (offer) => deviceName(main.cells[offer.cell].column);
 const offerRow = (offer) => main.rows[main.cells[offer.cell].row];
 const offerPrice = (offer) => `${dollars(offer.price)}/h ${offer.capacity}`;
 const offerChips = (offer) => [offer.chips[0] && offer.chips[1] && `${offer.chips[0]} of ${offer.chips[1]}`, offerRow(offer).packed && tag("packed")];
-const offerWith = (offer) => [offer.engine, offerRow(offer).batch_size && `batch ${offerRow(offer).batch_size}`].filter(Boolean).join(" · ");
+const offerWith = (offer) => [offer.engine, offerRow(offer).batch_size && `batch ${offerRow(offer).batch_size}`, main.cells[offer.cell].stale && `from ${main.cells[offer.cell].stale}`].filter(Boolean).join(" · ");
 
 function rankingCard() {
   const rankings = main.rankings.filter((ranking) => !ranking.emulated);

@@ -35,7 +35,7 @@ function resultsView(view) {
     classes.push(isBest(row, cell) && "best", main.columns[index].emulated && "hatched");
     const text = cell.status === "ok" ? amount(valueOf(row, cell), measure[2] ?? row.unit) || "–" : cell.status;
     const slower = cell.slower && !measure[1] && el("small", { class: cell.slower[1] === "confirmed" ? "bad" : "wary" }, percent(cell.slower[0]) || "worse", " ");
-    const title = [cell.note, cell.stale && `Not in the last run. From ${cell.stale}`].filter(Boolean).join(". ") || null;
+    const title = [cell.note, cell.stale && `Not measured last night. From ${cell.stale}`].filter(Boolean).join(". ") || null;
     const button = el("button", { title, onclick: () => showCell(cell.index) }, slower, text);
     return el("td.number", { class: classes.filter(Boolean).join(" ") }, button);
   }
@@ -71,7 +71,7 @@ function resultsView(view) {
       downloadButton("results.csv"),
     ),
     grid,
-    quiet("Each benchmark's newest result: the median of its processes. Bold is the best in its row, and italics are from before the last run. Click a cell for its log and provenance."),
+    quiet("Each benchmark's newest result: the median of its processes. Bold is the best in its row, and italics are from before the last night. Click a cell for its log and provenance."),
   );
 }
 
