@@ -47,7 +47,7 @@ def repositories_of(plan: Plan) -> set[str | None]:
 def links_of(plan: Plan) -> list[Link]:
     links = []
     for workspace in (workload.workspace for workload in plan.workloads):
-        page = repository_page(workspace.source and workspace.source.git)
+        page = repository_page(workspace.source.git if workspace.source else None)
         commits = [("commit", workspace.revision.id)] if workspace.revision else []
         if contest := plan.contest:
             names = ("base", "head") if contest.kind == "comparison" else ("good", "bad")

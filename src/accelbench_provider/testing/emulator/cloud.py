@@ -70,8 +70,11 @@ class Cloud(World):
         self._ticker.join()
         self.context.halt()
         with contextlib.ExitStack() as closing:
-            for part in (*self._servers, self.executor, *self._annexes.values()):
-                closing.callback(part.close)
+            for server in self._servers:
+                closing.callback(server.close)
+            closing.callback(self.executor.close)
+            for annex in self._annexes.values():
+                closing.callback(annex.close)
         if self._bugs:
             raise EmulatorError(f"the emulator broke: {self._bugs[0]!r}") from self._bugs[0]
 
