@@ -134,3 +134,12 @@ def test_a_failed_instance_is_held_and_says_how_to_reach_it(cloud):
     (instance,) = instances(rental).all
     assert instance.state == "running"
     assert f"--region {EAST} --target {instance.id}" in rental.entries()[0].ending.reach
+
+
+@slow
+def test_a_region_that_is_down_is_left_out_and_costs_no_night(cloud):
+    amis = {WEST: "ami-0aaaaaaaaaaaaaaaa", EAST: "ami-0bbbbbbbbbbbbbbbb"}
+    rental = Rental(cloud, ec2(regions=[WEST, EAST], ami=amis))
+    cloud.faults.unavailable.set(zone=WEST)
+    assert rental.whole() is None
+    assert rental.attempts() == [(EAST, "on-demand", "done")]

@@ -11,6 +11,7 @@ from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 from tests.ec2.rig import EAST, WEST, ec2
 from tests.support.runs import quick
+from tests.verdicts.histories import refused
 
 SETTINGS = Settings(results="s3://bucket/results", image_repository="example.com/images")
 AMI, SUBNET, RESERVATION = "ami-0123456789abcdef0", "subnet-01234567", "cr-01234567"
@@ -116,3 +117,11 @@ def test_without_the_extra_a_target_builds_and_its_provisioner_says_what_to_inst
     target = ec2().resolved(SETTINGS, [quick("mlp")])
     with pytest.raises(SpecError, match=r"pip install 'accelbench\[aws\]'"):
         provisioner_for(target, scope=None)
+
+
+@pytest.mark.parametrize("command", ["validate", "plan"])
+def test_results_that_an_instance_cannot_write_are_refused_offline(tmp_path, command):
+    target = f"{{ec2: g6.xlarge, regions: {EAST}, instance_profile: bench}}"
+    fleet = tmp_path / "fleet.yaml"
+    fleet.write_text(f"name: a\nresults: gs://mine\nworkload: {{models: mlp}}\ntargets: {target}\n")
+    assert "fleet.yaml:2: ec2-g6-xlarge cannot write to gs://mine" in refused(command, fleet)

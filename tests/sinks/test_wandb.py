@@ -127,4 +127,4 @@ def test_offline_needs_a_folder_that_lasts(rig, offline, monkeypatch):
 def test_a_missing_client_names_the_extra(rig, offline, monkeypatch):
     rig.measure("a")
     monkeypatch.setitem(sys.modules, "wandb", None)
-    assert "`wandb` extra" in rig.send(SINK).detail
+    assert "accelbench[wandb]" in rig.send(SINK).detail

@@ -49,8 +49,8 @@ def check_connection(connection: str | None) -> None:
         exportable = re.sub(r"\W", "_", variable)
         if variable not in os.environ and exportable not in os.environ:
             raise SpecError(
-                f"the connection {connection!r} is in your Airflow, which this command does not "
-                f"open. Export it as {exportable}."
+                f"this command does not open your Airflow, and so lacks the connection "
+                f"{connection!r}. Export it as {exportable}."
             )
         os.environ.setdefault(variable, os.environ.get(exportable, ""))
 

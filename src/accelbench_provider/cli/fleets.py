@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Annotated
@@ -15,9 +15,11 @@ from accelbench_provider.cli.console import Commands, say, show
 from accelbench_provider.cli.request import FleetFile, make_request
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.budget import cost_shares, terms_of
-from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.fleet import Fleet, load_fleet
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.planning import Run, describe_size, make_plan
+from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import format_duration
 from accelbench_provider.spec.verdicts import CompareOptions
 from accelbench_provider.wire.plan import Plan, why_unsupported
@@ -48,6 +50,7 @@ def validate(fleet: FleetFile) -> None:
     with loaded.blaming("max_cost"):
         selections = {t.label: Selection(t, loaded.workloads) for t in loaded.targets}
         cost_shares(selections, loaded.settings)
+    _check_stores(loaded, loaded.targets, loaded.settings)
     if isinstance(loaded.contest, CompareOptions):
         from accelbench_provider.results.provenance import allowed_fields
 
@@ -79,6 +82,8 @@ def plan(
         machine_type=machine_type,
         smoke=smoke,
     )
+    chosen = [s.target for s in request.selections.values() if not s.skipped]
+    _check_stores(request.fleet, chosen, request.settings)
     run = Run(request.fleet.name, "", datetime.now(timezone.utc), "")
     lines = [
         f"{run.fleet}: schedule {request.fleet.schedule or 'none'}, "
@@ -131,7 +136,16 @@ def plan(
             most += f". It may stop machines before their timeout, which could take ${total:,.2f}"
     elif worst > total:
         most += f", if every machine and replacement is lost at its end; else ${total:,.2f}"
+    if unpriced := [t.label for t in chosen if t.is_remote and not t.hourly_price]:
+        most += f". That leaves out what has no price: {', '.join(unpriced)}"
     show(map(Text, [*lines, "", most]))
+
+
+def _check_stores(fleet: Fleet, targets: Sequence[Target], settings: Settings) -> None:
+    """Not as the DAG is built, since `results` may then be overridden."""
+    with fleet.blaming("results"):
+        for target in targets:
+            target.check_store(settings)
 
 
 def _describe_choice(selection: Selection) -> list[tuple[str, object]]:

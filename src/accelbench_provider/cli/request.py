@@ -30,7 +30,9 @@ def _filter(name: str, help: str) -> Any:
 
 FleetFile = Annotated[Path, typer.Argument(metavar="FLEET", help="A fleet file.")]
 ModelsOption = Annotated[list[str] | None, _filter("models", "Names, globs or all.")]
-TargetsOption = Annotated[list[str] | None, _filter("targets", "The others are skipped.")]
+TargetsOption = Annotated[
+    list[str] | None, _filter("targets", "Only these targets, by name or glob.")
+]
 ModesOption = Annotated[list[str] | None, _filter("modes", "eval, train.")]
 BackendsOption = Annotated[list[str] | None, _filter("backends", "eager, inductor, xla, openxla.")]
 ReleaseOption = Annotated[str | None, typer.Option(help="A torch release, such as 2.9.")]

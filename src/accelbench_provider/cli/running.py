@@ -101,6 +101,9 @@ def execute(
         raise SpecError("--fault makes the emulated cloud misbehave. Add --emulate.")
     if faults and not any(s.target.is_remote for s in request.selections.values() if not s.skipped):
         raise SpecError("--fault strikes cloud targets, and this run has none. Leave it out.")
+    sinks = request.fleet.report.sinks if request.fleet.report else ()
+    if any(sink.positional == "wandb" for sink in sinks) and not (emulate or find_spec("wandb")):
+        raise SpecError(f"{fleet}: its sink needs wandb. Run `pip install 'accelbench[wandb]'`.")
     if emulate:
         chosen = (w for selection in request.selections.values() for w in selection.workloads)
         if any(isinstance(w, ModelWorkload) for w in chosen) and not find_spec("torch"):

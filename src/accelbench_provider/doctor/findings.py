@@ -39,7 +39,8 @@ class Finding:
     remedy: str = ""
 
     def __str__(self) -> str:
-        lines = [f"{_MARKS[self.status]:<10}{self.check:<13}{self.subject}: {self.detail}"]
+        detail = self.detail.removeprefix(f"{self.subject}: ")
+        lines = [f"{_MARKS[self.status]:<10}{self.check:<13}{self.subject}: {detail}"]
         return "\n".join(lines + [f"{'':<10}{line}" for line in self.remedy.splitlines()])
 
 

@@ -100,7 +100,7 @@ main() {
     # An upgrade would disturb the timings, and can restart Docker.
     systemctl stop apt-daily.timer apt-daily-upgrade.timer unattended-upgrades >/dev/null 2>&1
     patiently mark "booted/w$worker.$boot.json" "" || fail "$(explain denied)"
-    patiently pull || fail "The image $image could not be pulled."
+    patiently pull || fail "The image $image could not be pulled. The machine needs a way to its registry, and the right to read it."
 
     # After a reboot or a kill, the runner goes on from what the store lacks.
     for _ in 1 2 3; do

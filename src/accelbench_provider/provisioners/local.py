@@ -82,7 +82,9 @@ class LocalProvisioner:
                     check=True,
                 )
         except (OSError, subprocess.SubprocessError) as error:
-            message = f"the runner did not start: {error}\n{self._console(resource)}"
+            message = f"the runner did not start: {self._console(resource) or error}"
+            if "://" in self._scope.files.store.url:
+                message += "\nIt uses this machine's own credentials, and no Airflow connection."
             raise ProvisionError("fatal", message) from error
 
     def observe(self, resource: Resource) -> Observation:

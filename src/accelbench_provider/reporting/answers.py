@@ -71,7 +71,7 @@ def what_got_slower(overview: Overview) -> Answer:
     question, slower, series = "What got slower?", overview.slower, overview.live_series
     young = sum(len(one.values) < SHORTEST_HISTORY for one in series)
     if young == len(series):
-        line = f"Too early to tell: that takes {SHORTEST_HISTORY} real runs"
+        line = f"Unknown before {SHORTEST_HISTORY} real runs"
         return Answer(question, line, "plain")
     unjudged = f"; {young:,} too new to tell" * bool(young)
     if not slower:

@@ -99,6 +99,8 @@ def _remedy(spec: type[Spec], key: str) -> str:
         for other in _descendants(Spec)
         if key in other.model_fields and "title" in other.model_config
     }
+    if spec.model_config.get("title") in homes:
+        return f"It is not for {spec.__name__}. Remove it."
     if homes and key.rstrip("s") not in spec.model_fields:
         return f"It belongs to {' or '.join(sorted(map(str, homes)))}."
     return suggest(key, spec.model_fields)

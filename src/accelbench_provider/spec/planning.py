@@ -208,7 +208,7 @@ def describe_size(workloads: Sequence[Workload], target: Target) -> str:
         count * len(backends_of(w, target)) * len(devices_of(w, target)) * _runs_of_each(w)
         for w, count, _ in counts
     )
-    return f"{'about ' * ('likely' in certainties)}{size} experiments"
+    return f"{'about ' * ('likely' in certainties)}{size} experiment{'s' * (size != 1)}"
 
 
 def _cases(workload: Workload, is_local: bool) -> tuple[int, str]:

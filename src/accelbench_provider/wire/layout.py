@@ -140,7 +140,8 @@ class GroupFiles:
 
     def paths(self, folder: str, after: str = "") -> list[str]:
         names = self.store.names(self._name(folder), self._name(after) if after else "")
-        return [name.removeprefix(self._name("")) for name in names]
+        start = len(self._name(""))
+        return [name[start:] for name in names]
 
     def plan(self) -> Plan:
         return self.resolve(self.require(PLAN, Plan))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import logging
 import re
 import secrets
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from botocore.exceptions import ClientError
 
@@ -32,6 +34,8 @@ from accelbench_provider.spec.targets.ec2 import Ec2, Footing, at, region_of
 from accelbench_provider.wire.markers import Attempt
 from accelbench_provider.wire.plan import Plan
 
+T = TypeVar("T")
+
 PAGE = 1000
 
 _NOT_GONE = ("pending", "running", "stopping", "stopped", "shutting-down")
@@ -51,25 +55,26 @@ class Ec2Provisioner:
         self.is_emulated = self._access.emulated
 
     def check(self, plan: Plan) -> Plan:
-        target = self._target
+        """A region that is down is left out of this run, so that a fallback is no added risk."""
+        target, outages = self._target, list[ProvisionError]()
         try:
-            # Without the right to list, teardown could not be sure that nothing is left.
-            self.owned()
-            if not any(is_offered(self._client(p), target.ec2, p) for p in target.regions):
-                raise SpecError(
+            offers = _in_each(target.regions, self._is_offered, outages)
+            if not any(offers.values()):
+                raise next(iter(outages), None) or SpecError(
                     f"EC2 does not offer {target.ec2} in {' or '.join(target.regions)}. "
                     "Add a region that has it, or choose another type."
                 )
             plan = pin_image(plan, target, reader(self._access))
-            footings = {p: footing(self._client(p), target, p) for p in target.regions}
-            for placement in self.placements():
-                self._rehearse(target.changed(image=plan.image), footings, placement)
+            pinned = target.changed(image=plan.image)
+            footings = _in_each(offers, lambda place: self._examine(pinned, place), outages)
+            if not any(placement.zone in footings for placement in self.placements()):
+                raise outages[0]
         except ProvisionError as error:
             if error.cause == "fatal":
                 raise SpecError(str(error)) from error
             raise
-        found = {p: f.model_dump(mode="json", exclude_none=True) for p, f in footings.items()}
-        return replace(plan, target_spec=plan.target_spec | {"footings": found})
+        kept = Ec2.parse(plan.target_spec).within(footings)
+        return replace(plan, target_spec=kept.model_dump(mode="json", exclude_none=True))
 
     def find_image(self, reference: str) -> FoundImage:
         return find_image(reference, reader(self._access))
@@ -222,12 +227,24 @@ class Ec2Provisioner:
                 return base64.b64decode(found[1]).decode(errors="replace")
         return None
 
-    def _rehearse(self, target: Ec2, footings: dict[str, Footing], placement: Placement) -> None:
+    def _is_offered(self, place: str) -> bool:
+        # Without the right to list, teardown could not be sure that nothing is left.
+        self._list(place, {"instance-state-name": _NOT_GONE})
+        return is_offered(self._client(place), self._target.ec2, place)
+
+    def _examine(self, target: Ec2, place: str) -> Footing:
+        stand = footing(self._client(place), target, place)
+        for placement in self.placements():
+            if placement.zone == place:
+                self._rehearse(target, stand, placement)
+        return stand
+
+    def _rehearse(self, target: Ec2, stand: Footing, placement: Placement) -> None:
         """A dry run, which checks the permissions and the profile, and rents nothing."""
         place, now = placement.zone, self._access.clock()
         name = self._scope.attempt_name(0)
         attempt = Attempt(0, 0, name, place, placement.capacity, now, now, now, now)
-        asked = launch.request(target, footings[place], self._scope, attempt, self._access.patience)
+        asked = launch.request(target, stand, self._scope, attempt, self._access.patience)
         doing = f"launch {target.ec2} in {place}"
         with translated(doing):
             try:
@@ -237,6 +254,22 @@ class Ec2Provisioner:
                 is_shortage = refusal(doing, error).cause in _SHORTAGES
                 if code_of(error) != "DryRunOperation" and not is_shortage:
                     raise
+
+
+def _in_each(
+    places: Iterable[str], look: Callable[[str], T], outages: list[ProvisionError]
+) -> dict[str, T]:
+    """For the places that answer."""
+    found = {}
+    for place in places:
+        try:
+            found[place] = look(place)
+        except ProvisionError as error:
+            if error.cause == "fatal":
+                raise
+            outages.append(error)
+            logging.getLogger(__name__).warning("%s is left out: %s", place, error)
+    return found
 
 
 def _made_nothing(error: ClientError) -> bool:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from accelbench_provider.provisioners.ssh.agent.messages import Needs
+from accelbench_provider.provisioners.ssh.agent.messages import ROOM_TO_RUN, Needs
 from accelbench_provider.spec.software import LIBRARIES, STORE_CLIENTS
 from accelbench_provider.spec.targets.ssh import SshHost
 from accelbench_provider.wire.plan import PROTOCOL, Plan
 from accelbench_provider.wire.stores import scheme_of
 
-# For torch with CUDA's libraries, packed and unpacked at once; and for caches and data alone.
+# For torch with CUDA's libraries, packed and unpacked at once.
 ROOM_TO_INSTALL = 20 * 10**9
-ROOM_TO_RUN = 2 * 10**9
 
 _PACKAGE = Path(__file__).parents[2]
 

@@ -58,4 +58,4 @@ def fitting(parts: Sequence[Part], room: int) -> list[Part]:
 
 def rounded(value: float | None) -> float | None:
     """To more digits than are shown, and far fewer than would be sent."""
-    return None if value is None else max(min(float(f"{value:.5g}"), 1e300), -1e300)
+    return None if value is None else max(min(float(f"{value:.7g}"), 1e300), -1e300)

@@ -72,7 +72,7 @@ class WandBCourier:
         if mode == "disabled":
             raise SpecError("WANDB_MODE is disabled. Unset it, or remove the sink.")
         if importlib.util.find_spec("wandb") is None:
-            raise SpecError("wandb is not installed. Install accelbench's `wandb` extra.")
+            raise SpecError("wandb is not installed. Run `pip install 'accelbench[wandb]'`.")
         self._folder = os.path.expanduser(os.environ.get("WANDB_DIR", ""))
         if self._is_offline and not os.path.isabs(self._folder):
             raise SpecError(

@@ -229,6 +229,15 @@ class Ec2(ImageTarget):
             **self.image_fields(settings, workloads),
         )
 
+    def within(self, footings: Mapping[str, Footing]) -> Ec2:
+        """In these places alone, and so perhaps without its reservation."""
+        if any(at(self.reservation, place) for place in footings):
+            return self.changed(regions=list(footings), footings=footings)
+        capacity = [kind for kind in self.capacity if kind != "reserved"]
+        return self.changed(
+            regions=list(footings), footings=footings, capacity=capacity, reservation=None
+        )
+
     def _keys_for(self, machine: str) -> dict[str, object]:
         return {"ec2": machine, "shape": None}
 

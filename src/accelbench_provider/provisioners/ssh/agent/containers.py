@@ -14,14 +14,12 @@ from typing import Any
 
 from .fitness import Gpu, check_room, credential_files
 from .folders import Folder
-from .messages import Job, Needs, Trouble
+from .messages import ROOM_TO_RUN, Job, Needs, Trouble
 from .processes import GRACE, Shift, ask
 
 ENGINES = ("docker", "podman")
 ENGINE_FAILED = 125
 PULLS = 3
-# For caches and data, when the image is there already.
-ROOM_TO_RUN = 2 * 10**9
 
 _LABEL = "accelbench-attempt"
 # Passed on by name, so that no value is in an argument.
@@ -71,6 +69,8 @@ def prepare(job: Job, folder: Folder, shift: Shift, gpus: list[Gpu]) -> tuple[li
     needs, engine = job.needs, find_engine(job.needs.runtime)
     name = str(needs.image)
     image = _inspect(engine, name)
+    if not image and name.startswith("localhost/"):
+        raise Trouble(f"it has no image {name}. Build it there, or name one in a registry.")
     is_built_here = image and (name.startswith("localhost/") or not image.get("RepoDigests"))
     if not image or not ("@" in name or is_built_here):
         if not (image or needs.keep_image):
@@ -109,10 +109,15 @@ def clear(program: str, folder: Folder) -> None:
 
 
 def _inspect(engine: Engine, name: str) -> dict[str, Any] | None:
+    """None only if the engine says that it has none: what seems absent is pulled, and removed."""
     try:
         return dict(json.loads(ask([engine.program, "image", "inspect", name]))[0])
-    except (OSError, ValueError, IndexError):
-        return None
+    except (OSError, ValueError, IndexError) as error:
+        if re.search("no such image|image not known|failed to find image", str(error).lower()):
+            return None
+        raise Trouble(
+            f"{engine.program} cannot say whether it has {name}: {error}. See that it is well."
+        ) from None
 
 
 def _pull(engine: Engine, name: str, shift: Shift) -> dict[str, Any]:

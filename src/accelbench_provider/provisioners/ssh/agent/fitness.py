@@ -16,6 +16,8 @@ from .processes import ask
 
 # For the ticket and the log, on a disk that holds nothing else of the run.
 LEAST_DISK = 10**6
+# Says whose cloud the host is in, which would give it an account.
+FIRMWARE = Path("/sys/class/dmi/id")
 
 # By the variable that names each, where the clouds' clients look for it otherwise.
 _CREDENTIAL_FILES = {
@@ -25,21 +27,22 @@ _CREDENTIAL_FILES = {
     "AWS_CA_BUNDLE": "",
     "GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud/application_default_credentials.json",
 }
-# For each store: how its variables and files are named, its cloud's firmware, and the remedy.
+# For each store: the variables and files that lead to credentials, its cloud's firmware, and the
+# remedy.
 _STORES = {
-    "s3": (("AWS_",), "amazon", "Put a key that may write there in ~/.aws/credentials."),
+    "s3": (
+        ("AWS_ACCESS_KEY_ID", "AWS_SHARED_CREDENTIALS_", "AWS_WEB_IDENTITY_", "AWS_CONTAINER_CRED"),
+        "amazon",
+        "Put a key that may write there in ~/.aws/credentials.",
+    ),
     "gs": (
         ("GOOGLE_APPLICATION_", "GCE_METADATA_", "STORAGE_EMULATOR_"),
         "google",
         "Run `gcloud auth application-default login` there.",
     ),
 }
-_NOT_CREDENTIALS = (
-    "AWS_REGION",
-    "AWS_DEFAULT_REGION",
-    "AWS_CA_BUNDLE",
-    "AWS_EC2_METADATA_DISABLED",
-)
+# AWS's other file often has no more than a region.
+_LOGIN = re.compile(r"^\s*(aws_access_key_id|role_arn|credential_process|sso_|login_)", re.M | re.I)
 
 
 @dataclass(frozen=True)
@@ -115,12 +118,15 @@ def credential_files() -> dict[str, str]:
 def check_credentials(results: str) -> None:
     """Only that it has some. Whether they will do shows when they are first used."""
     prefixes, vendor, remedy = _STORES[results.partition("://")[0]]
-    named = (key for key in (*os.environ, *credential_files()) if key not in _NOT_CREDENTIALS)
-    if any(key.startswith(prefixes) for key in named):
+    files = credential_files()
+    if any(key.startswith(prefixes) for key in (*os.environ, *files)):
         return
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        if vendor == "amazon" and _LOGIN.search(Path(files["AWS_CONFIG_FILE"]).read_text()):
+            return
     for fact in ("sys_vendor", "bios_version"):
         with contextlib.suppress(OSError):
-            if vendor in Path("/sys/class/dmi/id", fact).read_text().lower():
+            if vendor in (FIRMWARE / fact).read_text().lower():
                 return
     raise Trouble(f"its user has no credentials for {results}. {remedy}")
 

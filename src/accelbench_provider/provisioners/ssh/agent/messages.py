@@ -14,6 +14,9 @@ ANSWER = "accelbench-answer:"
 
 VENV = "venv"
 
+# Bytes for caches and data, when there is nothing to install or pull.
+ROOM_TO_RUN = 2 * 10**9
+
 
 class Trouble(Exception):
     """Its text has the cause and the remedy. `cause` is one of the ledger's."""

@@ -53,6 +53,7 @@ function resultsView(view) {
     cell: (row) => cellOf(row, index),
   }));
   const grid = table([benchmark, ...devices], main.rows, "grid");
+  grid.style.maxWidth = `${520 + 220 * devices.length}px`;
   const count = el("span.quiet", null, counted(main.rows.length, "benchmark"));
   function refresh() {
     const rows = main.rows.filter((row) => matches(`${row.name} ${qualifiers(row)}`) && row.cells.some(filter));

@@ -1,0 +1,54 @@
+"""What the agent concludes from an engine's answers and from a user's files."""
+
+import os
+
+import pytest
+
+from accelbench_provider.provisioners.ssh.agent import containers, fitness
+from accelbench_provider.provisioners.ssh.agent.messages import Trouble
+from accelbench_provider.provisioners.ssh.needs import needs_of
+from accelbench_provider.spec.targets.ssh import SshHost
+from accelbench_provider.wire.plan import Plan
+
+DOCKER = """#!/bin/sh
+[ "$1" = info ] && exec echo '{{"DockerRootDir": "/"}}'
+echo '{}' >&2
+exit 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("said", "is_absent"),
+    [
+        ("Error response from daemon: No such image: a/b:1", True),
+        ("Error: inspecting object: a/b:1: image not known", True),
+        ("Cannot connect to the Docker daemon", False),
+    ],
+)
+def test_an_image_counts_as_absent_and_so_ours_to_remove_only_if_the_engine_says_so(
+    tmp_path, monkeypatch, said, is_absent
+):
+    (tmp_path / "docker").write_text(DOCKER.format(said))
+    (tmp_path / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    target = SshHost("lab", runtime="docker", image="a/b:1", free_disk="1MB")
+    needs = needs_of(target, Plan("f", "r", "", "i", "lab", "cpu", ()), "s3://bucket")
+    if is_absent:
+        assert containers.check(needs)["has_image"] is False
+    else:
+        with pytest.raises(Trouble, match="cannot say whether"):
+            containers.check(needs)
+
+
+def test_a_region_alone_is_no_credential(tmp_path, monkeypatch):
+    for key in [key for key in os.environ if key.startswith("AWS_") and "METADATA" not in key]:
+        monkeypatch.delenv(key)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("AWS_PAGER", "")
+    monkeypatch.setattr(fitness, "FIRMWARE", tmp_path)
+    (config := tmp_path / ".aws/config").parent.mkdir()
+    config.write_text("[default]\nregion = us-east-1\n")
+    with pytest.raises(Trouble, match="no credentials"):
+        fitness.check_credentials("s3://bucket")
+    config.write_text("[default]\ncredential_process = vault-login\n")
+    fitness.check_credentials("s3://bucket")
