@@ -15,7 +15,7 @@ export AWS_EC2_METADATA_DISABLED := true
 export TPU_SKIP_MDS_QUERY := 1
 
 .PHONY: setup demo test test-airflow2 test-torch test-system lint bench chaos constraints
-.PHONY: bytecode system-parts system-airflow3 system-airflow2
+.PHONY: bytecode system-containers system-parts system-airflow3 system-airflow2
 
 setup: .venv/ready
 
@@ -77,11 +77,16 @@ SYSTEM := -m pytest -o addopts="--strict-markers -ra" -p no:cacheprovider $(if $
 # With SLICE=1, without the slow ones. Each Airflow's tests share one instance, and so one process.
 test-system: bytecode .venv-airflow2/ready
 	PYTHON=$(PYTHON) tests/system/install_components.sh
-	$(MAKE) --jobs=3 --keep-going --output-sync system-parts system-airflow3 system-airflow2
+	$(MAKE) --jobs=3 --keep-going --output-sync system-containers system-airflow3 system-airflow2 system-parts
 	$(if $(SLICE),,$(BIN)/python $(PYTEST) -m slow)
 
+CONTAINERS := tests/system/test_containers.py
+
+system-containers:
+	$(BIN)/python $(SYSTEM) $(CONTAINERS)
+
 system-parts:
-	$(BIN)/python $(SYSTEM) tests/system --ignore=tests/system/scheduler --ignore=$(ARCHITECTURES)
+	$(BIN)/python $(SYSTEM) tests/system $(addprefix --ignore=,tests/system/scheduler $(CONTAINERS) $(ARCHITECTURES))
 
 system-airflow3:
 	$(BIN)/python $(SYSTEM) tests/system/scheduler

@@ -42,11 +42,13 @@ def test_the_five_questions_are_answered_in_order(tmp_path):
     store_group(
         tmp_path, 13, "t4", step("slow", 1), ending=Ending("no_capacity", "sold out", START)
     )
+    (tmp_path / "later.csv").write_text("time,name,value\n2026-06-01,a,1\n")
+    run("import", tmp_path / "later.csv", "--results", tmp_path)
     overview = overview_of(tmp_path)
     assert lines(overview)[:4] == [
         "2 of 3 targets ran to the end",
         "1 failure, 1 new; 1 recovered",
-        "1 regression this week; 1 too new to tell",
+        "1 regression this week; 2 too new to tell",
         "About $5.00",
     ]
     assert overview.latest[0].targets[2].mishaps == ("1 of 1 experiments never ran: sold out",)

@@ -364,6 +364,13 @@ def test_two_jobs_never_split_a_tpu_slice_and_each_takes_its_service_with_it(kub
                 found[pod["metadata"]["labels"]["job-name"]].append(pool)
         return sorted(found.values())
 
+    def their_nodes():
+        """From the server, since `kubernetes.nodes` also has those of earlier tests."""
+        names = (
+            n["metadata"]["name"] for n in kubernetes.call("GET", "/api/v1/nodes").json()["items"]
+        )
+        return [f"/api/v1/nodes/{name}" for name in names if "theirs" in name]
+
     def end_deleted_pods():
         for pod in kubernetes.pods():
             if "deletionTimestamp" in pod["metadata"]:
@@ -378,7 +385,8 @@ def test_two_jobs_never_split_a_tpu_slice_and_each_takes_its_service_with_it(kub
         shape = {"machine_type": "ct5lp-hightpu-4t", "topology": "4x4", "nodes": 4}
         cloud.add_node_pool(*CLUSTER, "theirs", **shape)
         # Both Jobs wait before any node is free, as they do for a slice that is scaling up.
-        paths = [f"/api/v1/nodes/{name}" for name in kubernetes.nodes if "theirs" in name]
+        eventually(lambda: len(their_nodes()) == 4, "the slice's nodes")
+        paths = their_nodes()
         for path in paths:
             kubernetes.call("PATCH", path, {"spec": {"unschedulable": True}})
         slices = [GkePool(tpu="v5e-16", node_pool=pool) for pool in ("theirs", "theirs", None)]

@@ -81,9 +81,15 @@ class Overview:
 
     @functools.cached_property
     def live_series(self) -> list[Series]:
-        """Those that are still being measured."""
-        end = max((int(one.times[-1]) for one in self.series), default=0)
-        return [one for one in self.series if end - int(one.times[-1]) <= OLDEST_NEWS * 1000]
+        """Those that were still measured in their fleet's last weeks."""
+        ends = defaultdict[str | None, float](float)
+        for one in self.series:
+            ends[one.key.fleet] = max(ends[one.key.fleet], one.times[-1] / 1000)
+        if self.latest:
+            ends[IMPORTED] = max(ends[IMPORTED], self.latest[0].time)
+        fleets = {IMPORTED, *(run.fleet for run in self.latest)}
+        own = (one for one in self.series if one.key.fleet in fleets)
+        return [one for one in own if ends[one.key.fleet] - one.times[-1] / 1000 <= OLDEST_NEWS]
 
     @functools.cached_property
     def slower(self) -> list[Change]:
