@@ -1,7 +1,10 @@
 import pytest
 
 from accelbench_provider.testing import Cloud
+from tests.cloud.conftest import hold
 from tests.support.cloud import BUCKET
+
+__all__ = ["hold"]
 
 
 @pytest.fixture(scope="module")
@@ -10,15 +13,6 @@ def shared_cloud(tmp_path_factory):
     with Cloud(tmp_path_factory.mktemp("cloud"), delay=0.05) as cloud:
         cloud.add_bucket(BUCKET, tmp_path_factory.mktemp("bucket"))
         yield cloud
-
-
-@pytest.fixture
-def hold(tmp_path, monkeypatch):
-    """A runner goes on working while this file exists."""
-    path = tmp_path / "hold"
-    path.touch()
-    monkeypatch.setenv("ACCELBENCH_TEST_HOLD", str(path))
-    return path
 
 
 @pytest.fixture
