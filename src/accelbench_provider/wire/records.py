@@ -60,7 +60,8 @@ class Record:
     status: Status
     metric: str
     unit: str
-    better: Better
+    # None where the direction is unknown.
+    better: Better | None
     value: float | None = None
     samples: tuple[float, ...] | None = None
     predicted_for: str | None = None
@@ -79,6 +80,8 @@ class Record:
     isolation: str | None = None
     threads: int | None = None
     background_load: float | None = None
+    # Why the timing is doubtful. Such a record stays out of history and verdicts.
+    disturbed: str | None = None
     details: dict[str, str] = field(default_factory=dict)
     params: dict[str, str] = field(default_factory=dict)
     dataset_version: str | None = None
