@@ -88,12 +88,12 @@ def _crowd(count: int) -> Load:
 
 def _stage(cloud: Any, count: int, behind: Path) -> tuple[list[Any], list[Any], list[Any]]:
     from accelbench_provider import TpuVm
-    from accelbench_provider.lifecycle.steps import Watch
-    from accelbench_provider.triggers.errand import Errand
-    from accelbench_provider.wire.layout import PLAN, marker_path
-    from accelbench_provider.wire.ledger import Ledger
-    from accelbench_provider.wire.markers import Attempt, Marker
-    from accelbench_provider.wire.stores import open_store
+    from accelbench_provider.lifecycle.steps import WatchState
+    from accelbench_provider.protocol.layout import PLAN, marker_path
+    from accelbench_provider.protocol.ledger import Ledger
+    from accelbench_provider.protocol.markers import Attempt, Marker
+    from accelbench_provider.stores import open_store
+    from accelbench_provider.triggers.payload import TriggerPayload
     from tests.support.cloud import Rental
 
     first = Rental(cloud, TpuVm(tpu="v5e-4", zones="us-west1-c"))
@@ -103,7 +103,9 @@ def _stage(cloud: Any, count: int, behind: Path) -> tuple[list[Any], list[Any], 
         files = replace(first.files, target=f"target-{number}")
         direct = replace(files, store=open_store(str(behind)))
         direct.put(PLAN, replace(plan, target=files.target))
-        errand = Errand("finished", files.url(PLAN), Watch(now, 1), plan.installation, {})
+        errand = TriggerPayload(
+            "finished", files.url(PLAN), WatchState(now, 1), plan.installation, {}
+        )
         if number % 5 == 0:
             arriving.append(errand)
             continue
@@ -124,10 +126,10 @@ def _stage(cloud: Any, count: int, behind: Path) -> tuple[list[Any], list[Any], 
 
 def _run(cloud: Any, waiting: list[Any], arriving: list[Any], measuring: list[Any]) -> Load:
     from accelbench_provider.lifecycle.steps import Wait
-    from accelbench_provider.triggers.errand import Errand, Pursuit
-    from accelbench_provider.wire import codec
-    from accelbench_provider.wire.layout import heartbeats_path
-    from accelbench_provider.wire.markers import Heartbeat
+    from accelbench_provider.protocol import codec
+    from accelbench_provider.protocol.layout import heartbeats_path
+    from accelbench_provider.protocol.markers import Heartbeat
+    from accelbench_provider.triggers.payload import TriggerPayload, WatchSession
 
     context = multiprocessing.get_context("spawn")
     deferred, fired, results = context.Queue(), context.Queue(), context.Queue()
@@ -135,8 +137,8 @@ def _run(cloud: Any, waiting: list[Any], arriving: list[Any], measuring: list[An
     triggerer.start()
     results.get()
 
-    def work(errand: Errand) -> None:
-        pursuit = Pursuit(errand, lambda line: None)
+    def work(errand: TriggerPayload) -> None:
+        pursuit = WatchSession(errand, lambda line: None)
         if not isinstance(pause := pursuit.advance(), Wait):
             raise RuntimeError(f"a target ended: {pause}")
         deferred.put((codec.encode(pursuit.errand).decode(), pause.until))
@@ -152,7 +154,7 @@ def _run(cloud: Any, waiting: list[Any], arriving: list[Any], measuring: list[An
                 for files in measuring:
                     files.put(f"{heartbeats_path(1)}/{beat:07}.json", Heartbeat(0, 0, 0, "a line"))
             try:
-                errand = codec.decode(Errand, fired.get(timeout=0.5).encode(), "an event")
+                errand = codec.decode(TriggerPayload, fired.get(timeout=0.5).encode(), "an event")
             except queue.Empty:
                 continue
             wakes += errand.plan_url in idle

@@ -20,9 +20,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from accelbench_provider.analysis.contrasts import Floats
+from accelbench_provider.protocol.codec import FORMAT
+from accelbench_provider.protocol.records import METRICS, Record, timestamp
 from accelbench_provider.results.compaction import SCHEMA
-from accelbench_provider.wire.codec import FORMAT
-from accelbench_provider.wire.records import METRICS, Record, timestamp
 from benchmarks import noise
 from benchmarks.figure import Figure
 from benchmarks.peer import otava

@@ -20,9 +20,9 @@ from typing import Any
 from benchmarks.figure import Figure
 
 RECORDS = 100_000
-MOST_TIMES_PARSING = 5
+MAX_TIMES_PARSING = 5
 # Ten times the records may cost this many times as much, and still count as linear.
-MOST_GROWTH = 13
+MAX_GROWTH = 13
 ROUNDS = 5
 
 
@@ -86,8 +86,8 @@ def measure() -> Iterator[Figure]:
         yield Figure(
             f"importing {RECORDS:,} records of {kind}",
             f"{importing / parsing:.1f} times parsing, {importing:.2f} s on {parsing:.3f} s",
-            f"at most {MOST_TIMES_PARSING} times",
-            importing <= MOST_TIMES_PARSING * parsing,
+            f"at most {MAX_TIMES_PARSING} times",
+            importing <= MAX_TIMES_PARSING * parsing,
         )
     kind = "name/unit/value"
     (_, seconds, memory), (_, more_seconds, more_memory) = (
@@ -101,8 +101,8 @@ def measure() -> Iterator[Figure]:
         yield Figure(
             f"{what} to import {10 * RECORDS:,} records of {kind}",
             f"{after / before:.1f} times that of a tenth, {after:.3g} {unit}",
-            f"at most {MOST_GROWTH} times",
-            after <= MOST_GROWTH * before,
+            f"at most {MAX_GROWTH} times",
+            after <= MAX_GROWTH * before,
         )
 
 
@@ -133,7 +133,7 @@ def _child(folder: Path, count: int, rounds: int) -> None:
     import pyarrow.parquet as pq
 
     from accelbench_provider.cli.importing import import_path
-    from accelbench_provider.wire.stores import open_store
+    from accelbench_provider.stores import open_store
 
     def import_into(name: str, path: Path) -> None:
         import_path(open_store(str(folder / name)), path, {}, None)

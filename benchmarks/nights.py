@@ -18,15 +18,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from accelbench_provider.protocol.codec import FORMAT, digest
+from accelbench_provider.protocol.layout import COMPACTED, PLAN, GroupFiles, OutcomeName
+from accelbench_provider.protocol.ledger import Ending, Ledger, Usage
+from accelbench_provider.protocol.markers import Attempt
+from accelbench_provider.protocol.plan import (
+    Backend,
+    Device,
+    Model,
+    Plan,
+    VariantPlan,
+    WorkloadPlan,
+)
+from accelbench_provider.protocol.records import METRICS, Record, timestamp
+from accelbench_provider.protocol.workspace import Bundle, Revision, SourceRequest, Workspace
 from accelbench_provider.results.compaction import SCHEMA
-from accelbench_provider.wire.codec import FORMAT, digest
-from accelbench_provider.wire.layout import COMPACTED, PLAN, GroupFiles, OutcomeName
-from accelbench_provider.wire.ledger import Ending, Ledger, Usage
-from accelbench_provider.wire.markers import Attempt
-from accelbench_provider.wire.plan import Backend, Device, Model, Plan, Variant, WorkloadPlan
-from accelbench_provider.wire.records import METRICS, Record, timestamp
-from accelbench_provider.wire.stores import open_store
-from accelbench_provider.wire.workspace import Bundle, Revision, Source, Workspace
+from accelbench_provider.stores import open_store
 
 FLEET = "synthetic"
 BATCH = 32
@@ -98,9 +105,9 @@ def _plan(machine: Machine, models: int) -> Plan:
         ("xla", "openxla") if machine.device == "tpu" else ("eager", "inductor")
     )
     named = tuple(Model(f"model_{number}", "synthetic", {}, BATCH) for number in range(models))
-    workspace = Workspace(Source("https://github.com/example/models.git"))
+    workspace = Workspace(SourceRequest("https://github.com/example/models.git"))
     plain = WorkloadPlan("models", named, ("eval", "train"), tuple(backends), workspace=workspace)
-    tuned = replace(plain, backends=plain.backends[1:], variants=(Variant("tuned"),))
+    tuned = replace(plain, backends=plain.backends[1:], variants=(VariantPlan("tuned"),))
     return Plan(FLEET, "", "", "bench", machine.name, machine.device, (plain, tuned))
 
 

@@ -16,12 +16,12 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 
 from accelbench_provider import Local, Models
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.results.history import read_records
 from accelbench_provider.spec.planning import Run, make_plan
-from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.markers import Attempt
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from benchmarks.figure import Figure
 
 REPEATS = {"fork": 21, "fresh": 6}

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import PLAN
-from accelbench_provider.wire.plan import Model, Plan, WorkloadPlan
-from accelbench_provider.wire.sharing import shards_of
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import PLAN
+from accelbench_provider.protocol.plan import Model, Plan, WorkloadPlan
+from accelbench_provider.protocol.sharding import shards_of
 from benchmarks.figure import Figure
 from tests.support.runs import add_attempt, eventually, planned, quick, start_runner
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from accelbench_provider.provisioners.google.access import Access
+from accelbench_provider.provisioners.gcp.access import Access
 from benchmarks.figure import Figure
 from tests.system.scheduler.emulated_fleet import DELETES, emulated_fleet
 

@@ -9,9 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from accelbench_provider.protocol.plan import is_release
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import CACHES, experiment_environment
-from accelbench_provider.wire.plan import is_release
 
 
 def python(code: str) -> subprocess.CompletedProcess[str]:

@@ -18,31 +18,31 @@ from google.oauth2.credentials import Credentials
 from accelbench_provider.doctor.caller import Caller
 from accelbench_provider.errors import SpecError, StoreError
 from accelbench_provider.images import engines
-from accelbench_provider.images.cloud_build import CloudBuild, Ticket
+from accelbench_provider.images.cloud_build import BuildRequest, CloudBuild
 from accelbench_provider.images.options import CloudOptions, Sources
 from accelbench_provider.images.recipe import recipe_for
-from accelbench_provider.images.wanted import Wanted
+from accelbench_provider.images.selection import ImageRequest
 from accelbench_provider.inputs import git
-from accelbench_provider.provisioners import amazon, google, provisioner_for
-from accelbench_provider.provisioners.amazon.images import reader as amazon_reader
+from accelbench_provider.protocol import aws_secrets, secret_references
+from accelbench_provider.protocol.comparison import Layer
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.workspace import Dataset, SourceRequest
+from accelbench_provider.provisioners import aws, gcp, provisioner_for
+from accelbench_provider.provisioners.aws.images import reader as amazon_reader
 from accelbench_provider.provisioners.base import ProvisionError, Resource, Scope
 from accelbench_provider.provisioners.boot import boot_script
 from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess, Connection
-from accelbench_provider.provisioners.google.access import Access
+from accelbench_provider.provisioners.gcp.access import Access
 from accelbench_provider.provisioners.images import Reader, find_image
 from accelbench_provider.provisioners.ssh.agent import processes
-from accelbench_provider.provisioners.ssh.line import Line
+from accelbench_provider.provisioners.ssh.rpc import RpcClient
 from accelbench_provider.reporting.github import GitHub, GitHubError
 from accelbench_provider.results.sinks import wandb
 from accelbench_provider.results.sinks.base import SinkError
 from accelbench_provider.runner import data, images
 from accelbench_provider.spec.sinks import BigQuery, WandB, Webhook
 from accelbench_provider.spec.software import Build
-from accelbench_provider.wire import aws_secrets, secret_references
-from accelbench_provider.wire.contest import Layer
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.stores import open_store
-from accelbench_provider.wire.workspace import Dataset, Source
+from accelbench_provider.stores import open_store
 from tests.ec2.direct import footed
 from tests.ec2.rig import EAST, ECR_IMAGE, attempt_of, ec2
 from tests.sinks.rig import Rig
@@ -50,7 +50,7 @@ from tests.support.fast_forward import fast_forward
 from tests.support.stalled import must_end, stalled_server
 
 RECIPE = recipe_for(
-    Wanted("runner", Build("2.9", "cpu")), "a.test/b", Sources(), datetime.now(timezone.utc)
+    ImageRequest("runner", Build("2.9", "cpu")), "a.test/b", Sources(), datetime.now(timezone.utc)
 )
 
 
@@ -86,7 +86,7 @@ class Outside:
 
     def build(self):
         builder = CloudBuild(self.google, "project", "gs://bucket/sources", CloudOptions())
-        builder.advance(RECIPE, Ticket("one"), force=True)
+        builder.advance(RECIPE, BuildRequest("one"), force=True)
 
     def secret(self):
         secret_references.access("projects/p/secrets/s/versions/1", self.google.session(), self.url)
@@ -171,7 +171,9 @@ def test_a_call_that_gets_no_answer_fails_within_its_limit(outside, monkeypatch,
 def test_git_is_ended_when_its_server_stalls(outside, monkeypatch, tmp_path):
     monkeypatch.setattr(git, "TIMEOUT", 3)
     with pytest.raises(git.GitUnreachable, match="timed out"):
-        must_end(lambda: git.check_out(Source(git=f"{outside.url}/a.git"), None, tmp_path, bool))
+        must_end(
+            lambda: git.check_out(SourceRequest(git=f"{outside.url}/a.git"), None, tmp_path, bool)
+        )
     assert outside.server.connections
 
 
@@ -188,7 +190,7 @@ def test_an_ssh_login_that_stalls_is_an_outage_and_not_a_refusal(greeting):
             "lab", "127.0.0.1", server.port, "me", "pw", {"conn_timeout": 0.2}, emulator={}
         )
         with pytest.raises(ProvisionError, match="cannot be reached") as caught:
-            must_end(lambda: Line(host).ask({"verb": "list"}))
+            must_end(lambda: RpcClient(host).ask({"verb": "list"}))
         assert (caught.value.cause, server.connections) == ("slow_down", 1)
 
 
@@ -221,8 +223,8 @@ def test_a_container_engine_that_stalls_is_ended(monkeypatch):
         must_end(lambda: processes.ask(["docker", "info"], 0.3))
 
 
-EC2_BOOT = Path(amazon.__file__).with_name("ec2_boot.sh")
-TPU_BOOT = Path(google.__file__).with_name("tpu_boot.sh")
+EC2_BOOT = Path(aws.__file__).with_name("ec2_boot.sh")
+TPU_BOOT = Path(gcp.__file__).with_name("tpu_boot.sh")
 
 
 @pytest.mark.usefixtures("programs")

@@ -24,7 +24,7 @@ from accelbench_provider.operators.outcome import CollectOperator, VerdictOperat
 from accelbench_provider.operators.plan import PlanOperator
 from accelbench_provider.operators.report_group import Notifiers, add_report
 from accelbench_provider.operators.trigger_form import (
-    add_contest_params,
+    add_comparison_params,
     add_machine_param,
     add_workload_params,
     standard_params,
@@ -38,7 +38,7 @@ from accelbench_provider.spec.values import many
 from accelbench_provider.spec.workloads import Workload
 
 if TYPE_CHECKING:
-    from accelbench_provider.spec.verdicts import ContestOptions
+    from accelbench_provider.spec.verdicts import ComparisonOptions
 
 COMPARISONS_AT_ONCE = 16
 
@@ -219,7 +219,7 @@ def _group(
     workload: Workload | Sequence[Workload],
     on: Target,
     settings: Settings,
-    contest: ContestOptions | None = None,
+    contest: ComparisonOptions | None = None,
 ) -> TaskGroup:
     workloads = tuple(many(workload))
     if not workloads or not all(isinstance(item, Workload) for item in workloads):
@@ -240,10 +240,10 @@ def _group(
         add_workload_params(dag.params, workloads)
         add_machine_param(dag.params, on)
     if contest:
-        from accelbench_provider.spec.contests import check_contest
+        from accelbench_provider.spec.comparison import check_comparison
 
-        check_contest(contest, workloads, on)
-        add_contest_params(dag.params, contest.fields)
+        check_comparison(contest, workloads, on)
+        add_comparison_params(dag.params, contest.fields)
         if contest.kind == "comparison" and dag.max_active_runs == 1:
             dag.max_active_runs = COMPARISONS_AT_ONCE
     workloads = tuple(item.anchored(folder, not on.is_remote) for item in workloads)
@@ -312,9 +312,9 @@ def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: boo
     quick: dict[str, Any] = waiting | {"execution_timeout": QUICK_TASK_TIMEOUT, "retries": RETRIES}
     planner, judge = PlanOperator, VerdictOperator
     if group.contest:
-        from accelbench_provider.operators import contests
+        from accelbench_provider.operators import comparison
 
-        planner, judge = contests.ContestPlanOperator, contests.ContestVerdictOperator
+        planner, judge = comparison.ComparisonPlanOperator, comparison.ComparisonVerdictOperator
     with tasks:
         plan = planner(task_id="plan", has_form=has_form, **quick)
         provision = ProvisionOperator(task_id="provision", trigger_rule="all_success", **waiting)

@@ -12,13 +12,13 @@ from google.auth.transport.requests import Request
 from google.oauth2.credentials import Credentials
 
 from accelbench_provider import SpecError
+from accelbench_provider.emulator.web.routes import Service, json_response
+from accelbench_provider.emulator.web.server import Server
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.provisioners.base import ProvisionError
-from accelbench_provider.provisioners.google.access import Access
-from accelbench_provider.provisioners.google.gke_api import KubernetesApi
+from accelbench_provider.provisioners.gcp.access import Access
+from accelbench_provider.provisioners.gcp.gke_api import KubernetesApi
 from accelbench_provider.testing import Cloud
-from accelbench_provider.testing.emulator.web.routes import Service, json_response
-from accelbench_provider.testing.emulator.web.server import Server
 
 LOOPBACK = "http://127.0.0.1:1"
 CLOUD_SCOPE = "https://www.googleapis.com/auth/cloud-platform"

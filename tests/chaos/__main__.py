@@ -21,7 +21,7 @@ from tests.chaos.timeline import START
 # Without --seed or --lifecycles.
 CAMPAIGNS = (range(10_000), range(OTHER_SEEDS, OTHER_SEEDS + 5_000))
 BATCH = 100
-MOST_LISTED = 20
+MAX_LISTED = 20
 
 
 def positive(text):
@@ -76,7 +76,7 @@ def print_lifecycles(tally, seeds):
         f"period of {PERIOD} s. The most of a `max_cost` that was billed: "
         f"{tally.worst_spending:.0%}.\n"
     )
-    for seed, promise, detail in tally.broken[:MOST_LISTED]:
+    for seed, promise, detail in tally.broken[:MAX_LISTED]:
         print(f"- `--replay {seed}`: {promise}, {detail}")
     print("\n| What happened | In lifecycles |\n|---|---|")
     for what, count in sorted(tally.seen.items()):

@@ -3,9 +3,9 @@
 import itertools
 from collections import Counter, defaultdict
 
+from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.provisioners.labels import EXPIRES, GROUP
 from accelbench_provider.results.compaction import read_outcomes
-from accelbench_provider.wire.ledger import Ledger
 from tests.chaos.inventory import Inventory
 from tests.chaos.neighbours import NEIGHBOURS
 from tests.chaos.reaper import PERIOD

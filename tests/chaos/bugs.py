@@ -6,23 +6,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from unittest import mock
 
-from accelbench_provider.lifecycle import cloud_calls, decisions, reaping, rentals
-from accelbench_provider.lifecycle.bookings import Book, Bookings
-from accelbench_provider.lifecycle.budget import Terms
-from accelbench_provider.lifecycle.clearing import Clearing
-from accelbench_provider.lifecycle.holding import Holding
-from accelbench_provider.lifecycle.steps import Settle
+from accelbench_provider.lifecycle import cloud_calls, decisions, locations, reaper
+from accelbench_provider.lifecycle.budget import AttemptLimits
+from accelbench_provider.lifecycle.reservations import Reservations, ReservationState
+from accelbench_provider.lifecycle.run_reconciler import RunReconciler
+from accelbench_provider.lifecycle.steps import RecordUsage
+from accelbench_provider.lifecycle.teardown import TeardownReconciler
 from accelbench_provider.provisioners import labels
-from accelbench_provider.provisioners.amazon import ec2, launch
+from accelbench_provider.provisioners.aws import launch, provisioner
 from accelbench_provider.provisioners.base import Observation, ProvisionError, UnexpectedReply
-from accelbench_provider.provisioners.google import gke, gke_jobs, gke_pools, tpu
-from accelbench_provider.provisioners.ssh.host import SshProvisioner
+from accelbench_provider.provisioners.gcp import gke, gke_jobs, gke_pools, tpu
+from accelbench_provider.provisioners.ssh.provisioner import SshProvisioner
 from accelbench_provider.results import compaction
 from tests.chaos import hosts
 from tests.chaos.scenarios import EC2, OTHER_SEEDS, SSH_HOST, draw
 from tests.chaos.simulation import Simulation
 
-MOST_LIFECYCLES = 1000
+MAX_LIFECYCLES = 1000
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def hunt(name):
     """The first seed that shows the bug, and how many were played. None if it goes uncaught."""
     found = BUGS[name]
     seeds = (seed for seed in itertools.count(found.first_seed) if found.suits(draw(seed)))
-    for played, seed in enumerate(itertools.islice(seeds, MOST_LIFECYCLES), 1):
+    for played, seed in enumerate(itertools.islice(seeds, MAX_LIFECYCLES), 1):
         with planted(found):
             broken = Simulation(draw(seed)).run().audit.broken
         if found.promise in broken and not Simulation(draw(seed)).run().audit.broken:
@@ -108,7 +108,7 @@ def _hangs_unwatched(scenario):
     return hangs and _is_abandoned(scenario)
 
 
-@bug("teardown", "teardown", Clearing, "_observe")
+@bug("teardown", "teardown", TeardownReconciler, "_observe")
 def _accepted_is_gone(real, self, resource):
     """A delete that is under way passes for one that has finished."""
     seen = real(self, resource)
@@ -122,7 +122,9 @@ def _job_is_all(real, self, resource):
     return Observation("absent") if seen.detail == "the Job is gone" else seen
 
 
-@bug("teardown", "stop", Clearing, "do_without_store", lambda s: s.store_trouble == "full")
+@bug(
+    "teardown", "stop", TeardownReconciler, "do_without_store", lambda s: s.store_trouble == "full"
+)
 def _needs_the_store(real, self, error):
     """Teardown deletes nothing until it can write its ledger."""
     raise error
@@ -150,30 +152,30 @@ def _fixed_pool(real, self, attempt):
     return pool
 
 
-@bug("reaper", "leak", reaping, "why_reap", _hangs_unwatched)
+@bug("reaper", "leak", reaper, "why_reap", _hangs_unwatched)
 def _reaps_late(real, owned, *arguments):
     """The reaper allows half an hour past an expiry."""
     return real(replace(owned, expires=owned.expires + 1800), *arguments)
 
 
-@bug("reaper", "reaped", reaping, "why_reap")
+@bug("reaper", "reaped", reaper, "why_reap")
 def _reaps_early(real, owned, *arguments):
     """The reaper's clock is two hours fast."""
     return real(replace(owned, expires=owned.expires - 7200), *arguments)
 
 
-@bug("reaper", "reaped", reaping, "is_held", lambda scenario: scenario.hold > 0)
+@bug("reaper", "reaped", reaper, "is_held", lambda scenario: scenario.hold > 0)
 def _reaps_held(real, *arguments):
     """The reaper knows nothing of holds."""
     return False
 
 
-@bug("reaper", "leak", rentals, "register", _is_abandoned)
+@bug("reaper", "leak", locations, "register", _is_abandoned)
 def _no_index(real, *arguments):
     """Where a run rents is not noted for the reaper."""
 
 
-@bug("ledger first", "ledger", Holding, "_open")
+@bug("ledger first", "ledger", RunReconciler, "_open")
 def _creates_first(real, self, attempt):
     """The machine is asked for before the ledger names it."""
     with contextlib.suppress(ProvisionError):
@@ -184,26 +186,32 @@ def _creates_first(real, self, attempt):
 @bug("release first", "two attempts", decisions, "_about_ended", lambda s: bool(s.fates))
 def _does_not_wait(real, entry, *arguments):
     """The next attempt starts before the last is gone."""
-    return Settle(entry)
+    return RecordUsage(entry)
 
 
-@bug("budget", "max_cost", Terms, "of", lambda s: s.budget == 0 and _hangs_unwatched(s))
+@bug("budget", "max_cost", AttemptLimits, "of", lambda s: s.budget == 0 and _hangs_unwatched(s))
 def _half_price(real, *arguments):
     """A machine is booked at half its price."""
     terms = real(*arguments)
     return replace(terms, hourly=terms.hourly / 2)
 
 
-@bug("budget", "max_cost", Bookings, "settle", lambda s: s.budget == 0 and len(s.fates) > 2)
+@bug("budget", "max_cost", Reservations, "settle", lambda s: s.budget == 0 and len(s.fates) > 2)
 def _spent_is_forgotten(real, self, number, billed_seconds):
     """What a lost machine cost is handed back."""
     real(self, number, 0)
 
 
-@bug("budget", "max_machines", Book, "room", lambda s: s.max_machines and len(s.rentals) > 1)
+@bug(
+    "budget",
+    "max_machines",
+    ReservationState,
+    "room",
+    lambda s: s.max_machines and len(s.rentals) > 1,
+)
 def _counts_its_own(real, self, own, *arguments):
     """A target counts only its own machines."""
-    return real(Book((own,)), own, *arguments)
+    return real(ReservationState((own,)), own, *arguments)
 
 
 @bug("ownership", "foreign", (labels, tpu, gke, gke_pools), "ownership", lambda s: s.has_neighbours)
@@ -234,7 +242,7 @@ def _every_outcome_counts(real, names):
     return dict(enumerate(names))
 
 
-@bug("resume", "records", Holding, "_pending", lambda s: bool(s.fates))
+@bug("resume", "records", RunReconciler, "_pending", lambda s: bool(s.fates))
 def _some_is_all(real, self, history):
     """One record passes for a finished shard."""
     return [left and not self.scope.files.outcomes() for left in real(self, history)]
@@ -249,7 +257,7 @@ def _never_replaces(real, history, track, policy, now):
 @bug(
     "release first",
     "two attempts",
-    ec2.Ec2Provisioner,
+    provisioner.Ec2Provisioner,
     "_unlisted",
     **_on_other(EC2, lambda scenario: scenario.listing_lag == 300),
 )

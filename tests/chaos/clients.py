@@ -15,11 +15,11 @@ from google.longrunning.operations_pb2 import GetOperationRequest
 from google.protobuf.empty_pb2 import Empty
 from kubernetes.client.exceptions import ApiException
 
-from accelbench_provider.provisioners.google.gke_api import KubernetesApi
-from accelbench_provider.testing.emulator import Refusal
-from accelbench_provider.testing.emulator.kube.api import error_response
-from accelbench_provider.testing.emulator.kube.state import Listing
-from accelbench_provider.testing.emulator.web.routes import google_error
+from accelbench_provider.emulator import Refusal
+from accelbench_provider.emulator.kube.api import error_response
+from accelbench_provider.emulator.kube.state import Listing
+from accelbench_provider.emulator.web.routes import google_error
+from accelbench_provider.provisioners.gcp.gke_api import KubernetesApi
 
 
 class GoogleClient:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 from datetime import datetime, timezone
 
-from accelbench_provider.lifecycle.budget import Limits, cost_shares, terms_of
+from accelbench_provider.lifecycle.budget import FleetLimits, attempt_limits, cost_shares
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
@@ -36,13 +36,13 @@ def plan(scenario):
     selections = {selection.target.label: selection for selection, _ in planned}
     max_cost = None
     if scenario.budget is not None:
-        terms = [(plan.shards, terms_of(selection, SETTINGS)) for selection, plan in planned]
+        terms = [(plan.shards, attempt_limits(selection, SETTINGS)) for selection, plan in planned]
         least, most = (sum(n * getattr(t, key) for n, t in terms) for key in ("least", "most"))
         max_cost = round(least + scenario.budget * (most - least), 2) + 0.01
     shares = cost_shares(selections, SETTINGS.model_copy(update={"max_cost": max_cost}))
     plans = [(s.target, replace(plan, cost_share=shares[plan.target])) for s, plan in planned]
     has_default = max_cost is None and scenario.has_default_cost
-    return Limits(max_cost, scenario.max_machines, has_default), plans
+    return FleetLimits(max_cost, scenario.max_machines, has_default), plans
 
 
 @functools.cache

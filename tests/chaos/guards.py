@@ -4,9 +4,9 @@ import contextlib
 from dataclasses import replace
 from unittest import mock
 
-from accelbench_provider.provisioners.google import gke_jobs
-from accelbench_provider.testing.emulator import Readings
-from accelbench_provider.testing.emulator.gke.pools import Pool
+from accelbench_provider.emulator import Readings
+from accelbench_provider.emulator.gke.pools import Pool
+from accelbench_provider.provisioners.gcp import gke_jobs
 from tests.chaos.machines import Fate
 from tests.chaos.scenarios import EC2, KINDS, READINGS, SSH_HOST, TPU_POOL, Rental, Scenario
 from tests.chaos.simulation import Simulation

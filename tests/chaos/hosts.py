@@ -4,11 +4,17 @@ import contextlib
 import dataclasses
 from dataclasses import dataclass, replace
 
+from accelbench_provider.emulator import Refusal
 from accelbench_provider.provisioners.base import ProvisionError
-from accelbench_provider.provisioners.ssh.agent.lease import HOLDING, Claim, ahead_of, behind, sight
-from accelbench_provider.provisioners.ssh.agent.messages import Job, Ticket
-from accelbench_provider.runner.session import REPORTED, STOPPED
-from accelbench_provider.testing.emulator import Refusal
+from accelbench_provider.provisioners.ssh.agent.lease import (
+    HOLDING,
+    Lease,
+    ahead_of,
+    attempt_status,
+    behind,
+)
+from accelbench_provider.provisioners.ssh.agent.messages import HostJob, LeaseRequest
+from accelbench_provider.runner.supervisor import REPORTED, STOPPED
 from tests.chaos.machines import BOOT_TIME, PAUSE
 from tests.chaos.timeline import START
 
@@ -25,7 +31,7 @@ METHODS = {
 
 @dataclass(eq=False)
 class Folder:
-    claim: Claim
+    claim: Lease
     processes: tuple = ()
     runner: object = None
 
@@ -41,8 +47,10 @@ class Host:
         self.taken_until = START + taken_for
         self._floor, self._timeline, self._context = floor, floor.timeline, floor.world.context
         self._boot = "first"
-        ticket = Ticket("accelbench-other", "lab", "other", "", "another run", self.taken_until)
-        self._tenant = Claim(replace(ticket, boot=self._boot), "running", is_kept=True)
+        ticket = LeaseRequest(
+            "accelbench-other", "lab", "other", "", "another run", self.taken_until
+        )
+        self._tenant = Lease(replace(ticket, boot=self._boot), "running", is_kept=True)
 
     def ask(self, request):
         arguments = dict(request)
@@ -70,10 +78,10 @@ class Host:
         return False
 
     def _start(self, job):
-        job = Job.parse(job)
+        job = HostJob.parse(job)
         if job.ticket.name not in self.folders:
             ticket = replace(job.ticket, boot=self._boot, arrived=self._timeline.now)
-            folder = self.folders[ticket.name] = Folder(Claim(ticket, "queued", is_kept=True))
+            folder = self.folders[ticket.name] = Folder(Lease(ticket, "queued", is_kept=True))
             folder.processes = (self._timeline.spawn("machine", lambda: self._keep(job, folder)),)
             if self._floor.own_end:
                 left = max(job.deadline - self._timeline.now, 0)
@@ -81,7 +89,7 @@ class Host:
 
     def _observe(self, name, owner):
         if folder := self._own(name, owner):
-            return sight(folder.claim, self._claims(), self._boot, self._timeline.now)
+            return attempt_status(folder.claim, self._claims(), self._boot, self._timeline.now)
         return {"phase": "absent"}
 
     def _release(self, name, owner):

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from google.cloud import tpu_v2
 
+from accelbench_provider.emulator import Refusal
+from accelbench_provider.emulator.kube.scheduling import has_ended
 from accelbench_provider.provisioners.labels import EXPIRES, GROUP
 from accelbench_provider.provisioners.ssh.agent.lease import HOLDING
-from accelbench_provider.testing.emulator import Refusal
-from accelbench_provider.testing.emulator.kube.scheduling import has_ended
 
 
 class Thing(NamedTuple):

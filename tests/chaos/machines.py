@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from google.cloud import tpu_v2
 
+from accelbench_provider.emulator import EmulatorError, Refusal
 from accelbench_provider.errors import StoreError
-from accelbench_provider.runner.session import REPORTED, STOPPED
-from accelbench_provider.testing.emulator import EmulatorError, Refusal
-from accelbench_provider.wire.layout import GroupFiles, marker_path
-from accelbench_provider.wire.markers import Marker
+from accelbench_provider.protocol.layout import GroupFiles, marker_path
+from accelbench_provider.protocol.markers import Marker
+from accelbench_provider.runner.supervisor import REPORTED, STOPPED
 from tests.chaos.runner import Runner
 
 # The script's own pauses are shorter, which would only make it act sooner.

@@ -2,13 +2,13 @@
 
 from google.cloud import container_v1, tpu_v2
 
+from accelbench_provider.emulator.aws.launches import Launch
+from accelbench_provider.emulator.gke.cluster import working_pool
+from accelbench_provider.protocol.codec import digest
 from accelbench_provider.provisioners import labels
-from accelbench_provider.provisioners.amazon.launch import ATTEMPT
-from accelbench_provider.provisioners.ssh.agent.lease import Claim
-from accelbench_provider.provisioners.ssh.agent.messages import Ticket
-from accelbench_provider.testing.emulator.amazon.launches import Launch
-from accelbench_provider.testing.emulator.gke.cluster import working_pool
-from accelbench_provider.wire.codec import digest
+from accelbench_provider.provisioners.aws.launch import ATTEMPT
+from accelbench_provider.provisioners.ssh.agent.lease import Lease
+from accelbench_provider.provisioners.ssh.agent.messages import LeaseRequest
 from tests.chaos.hosts import Folder
 from tests.chaos.timeline import START
 
@@ -37,8 +37,8 @@ def move_in_elsewhere(instances, region, host):
     for name, tags in NEIGHBOURS.items():
         _add_instance(instances, region, name, tags | {labels.ZONE: region, ATTEMPT: name})
         owner, expires = tags.get(labels.OWNER, ""), float(tags[labels.EXPIRES])
-        ticket = Ticket(name, "lab", owner, tags[labels.GROUP], name, expires)
-        host.folders[name] = Folder(Claim(ticket, "failed", is_kept=False))
+        ticket = LeaseRequest(name, "lab", owner, tags[labels.GROUP], name, expires)
+        host.folders[name] = Folder(Lease(ticket, "failed", is_kept=False))
 
 
 def _add_instance(instances, region, name, tags):

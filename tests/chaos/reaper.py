@@ -1,6 +1,6 @@
 """The production reaper, run on its period as its DAG runs it."""
 
-from accelbench_provider.lifecycle.reaping import Reaper
+from accelbench_provider.lifecycle.reaper import Reaper
 from tests.chaos.timeline import START
 
 # The schedule and the execution_timeout of `reaper_dag`, whose task is not retried.

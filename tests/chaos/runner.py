@@ -7,20 +7,20 @@ import contextlib
 from dataclasses import dataclass
 
 from accelbench_provider.errors import StoreError
-from accelbench_provider.runner.__main__ import FIRST_READ_PATIENCE
-from accelbench_provider.runner.session import REPORTED, STOPPED
-from accelbench_provider.runner.suspects import MOST_DEATHS, deaths
-from accelbench_provider.wire.layout import (
+from accelbench_provider.protocol.layout import (
     OutcomeName,
     attempt_path,
     heartbeats_path,
     marker_path,
     settled,
 )
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.markers import Attempt, Heartbeat, Marker
-from accelbench_provider.wire.records import OUT_OF_TIME, Outcome, Record, timestamp
-from accelbench_provider.wire.sharing import share_of
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.markers import Attempt, Heartbeat, Marker
+from accelbench_provider.protocol.records import OUT_OF_TIME, Outcome, Record, timestamp
+from accelbench_provider.protocol.sharding import share_of
+from accelbench_provider.runner.__main__ import FIRST_READ_TIMEOUT
+from accelbench_provider.runner.crash_attribution import MAX_DEATHS, deaths
+from accelbench_provider.runner.supervisor import REPORTED, STOPPED
 
 RETRY_PAUSE = 30
 
@@ -69,7 +69,7 @@ class Runner:
         self._floor.on_change()
 
     def _connect(self):
-        deadline = self._timeline.now + FIRST_READ_PATIENCE
+        deadline = self._timeline.now + FIRST_READ_TIMEOUT
         while True:
             try:
                 self._reach()
@@ -111,7 +111,7 @@ class Runner:
         self._pass(0)
         began, (seconds, status) = self._timeline.now, self._floor.work[experiment.process]
         allowed = self._attempt.stop_by - began
-        if died >= MOST_DEATHS:
+        if died >= MAX_DEATHS:
             self._floor.seen["an experiment was passed over"] += 1
             status = "failed"
         elif allowed <= 0:

@@ -4,8 +4,8 @@ import dataclasses
 import random
 from dataclasses import dataclass, field
 
-from accelbench_provider.runner.__main__ import FIRST_READ_PATIENCE
-from accelbench_provider.testing.emulator import Readings
+from accelbench_provider.emulator import Readings
+from accelbench_provider.runner.__main__ import FIRST_READ_TIMEOUT
 from tests.chaos.machines import Fate
 
 KINDS = ("TPU VM", "new node pool", "existing pool", "Autopilot")
@@ -232,7 +232,7 @@ def _outages(dice, gentle):
         return ()
     roles = dice.choice((("task", "reaper"), ("machine",), ("task", "reaper", "machine")))
     # A runner that is starting gives up on a store that it cannot read at all.
-    outlasted = min(int(FIRST_READ_PATIENCE), 420) if "machine" in roles else 1500
+    outlasted = min(int(FIRST_READ_TIMEOUT), 420) if "machine" in roles else 1500
     return ((dice.randint(0, 600), dice.randint(30, outlasted if gentle else 3000), roles),)
 
 

@@ -5,17 +5,17 @@ import re
 from collections import Counter
 from unittest import mock
 
-from accelbench_provider.lifecycle.clearing import Clearing
-from accelbench_provider.lifecycle.driver import Surroundings
-from accelbench_provider.lifecycle.holding import Holding
-from accelbench_provider.lifecycle.pacing import ReadPacer
+from accelbench_provider.emulator import World
+from accelbench_provider.emulator.aws.instances import Instances
+from accelbench_provider.lifecycle.rate_limit import ReadRateLimiter
+from accelbench_provider.lifecycle.reconciler import ReconcilerContext
+from accelbench_provider.lifecycle.run_reconciler import RunReconciler
+from accelbench_provider.lifecycle.teardown import TeardownReconciler
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
-from accelbench_provider.provisioners.ssh import host as ssh
-from accelbench_provider.testing.emulator import World
-from accelbench_provider.testing.emulator.amazon.instances import Instances
+from accelbench_provider.provisioners.ssh import provisioner as ssh
 from accelbench_provider.testing.staging import stage
-from accelbench_provider.wire.layout import PLAN, GroupFiles
 from tests.chaos import fleet, neighbours
 from tests.chaos.audit import Audit
 from tests.chaos.hosts import Host
@@ -72,7 +72,7 @@ class Group:
         sim = self._sim
         provisioner = provisioner_for(self.target, self.scope)
         pacer = sim.pacer if is_trigger else None
-        surroundings = Surroundings(
+        surroundings = ReconcilerContext(
             self.scope,
             provisioner,
             sim.say,
@@ -82,8 +82,8 @@ class Group:
             self.tasks.clears,
         )
         if goal == "gone":
-            return Clearing(surroundings, watch)
-        return Holding(surroundings, self.plan, goal, watch)
+            return TeardownReconciler(surroundings, watch)
+        return RunReconciler(surroundings, self.plan, goal, watch)
 
 
 class Simulation:
@@ -115,7 +115,7 @@ class Simulation:
         self._amazon.emulator["poll_interval"] = POLL_INTERVAL
         self.audit = Audit(self)
         self.limits, plans = fleet.plan(scenario)
-        self.pacer = ReadPacer()
+        self.pacer = ReadRateLimiter()
         self.groups = [Group(self, *each) for each in zip(scenario.rentals, plans, strict=True)]
         floor.on_change = self.audit.observe
         board.on_change, board.on_stall = self.audit.on_change, self._notice_frozen
@@ -147,7 +147,7 @@ class Simulation:
 
     def run(self):
         try:
-            with mock.patch.object(ssh, "Line", lambda connection: connection):
+            with mock.patch.object(ssh, "RpcClient", lambda connection: connection):
                 self.timeline.run(self.world, START + HORIZON, self.audit.observe, self._is_over)
             self.audit.conclude()
         except (Exception, Spinning) as error:

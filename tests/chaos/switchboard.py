@@ -12,7 +12,7 @@ from urllib3.exceptions import ProtocolError
 from accelbench_provider.errors import StoreError
 from accelbench_provider.provisioners.base import ProvisionError
 from accelbench_provider.provisioners.connections import Connection
-from accelbench_provider.provisioners.google.access import CALL_TIMEOUT, Access
+from accelbench_provider.provisioners.gcp.access import CALL_TIMEOUT, Access
 from tests.chaos import clients
 from tests.chaos.hosts import METHODS, Host
 from tests.chaos.timeline import Killed
@@ -21,7 +21,7 @@ CREATES, DELETES = ("create", "run_instances"), ("delete", "terminate_instances"
 CHANGES = (*CREATES, *DELETES, "replace")
 # Those that the emulator itself answers with, under its own names for them.
 REFUSALS = ("unavailable", "rate_limit", "lost_reply", "permission_denied", "unknown_error")
-MOST_CALLS_AT_ONE_INSTANT = 3000
+MAX_CALLS_AT_ONE_INSTANT = 3000
 
 _BROKEN_CONNECTION = {
     "tpu": requests.ReadTimeout,
@@ -84,7 +84,7 @@ class Switchboard:
     def _check_for_spinning(self):
         time, calls = self._instant
         self._instant = self.timeline.now, calls + 1 if time == self.timeline.now else 1
-        if calls > MOST_CALLS_AT_ONE_INSTANT:
+        if calls > MAX_CALLS_AT_ONE_INSTANT:
             raise Spinning
 
     def _change(self, role, send):

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
-from accelbench_provider.testing.emulator import Cloud
+from accelbench_provider.emulator import Cloud
+from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY, Access
 from tests.chaos.machines import Fate
 from tests.chaos.scenarios import KINDS, TPU_POOL, Rental, Scenario
 from tests.chaos.simulation import DELAY, Simulation

@@ -2,8 +2,8 @@
 
 import pytest
 
-from accelbench_provider.lifecycle.bookings import Bookings
-from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.lifecycle.reservations import Reservations
+from accelbench_provider.protocol.ledger import Ledger
 from tests.chaos.machines import Fate
 from tests.chaos.scenarios import KINDS, Rental, Scenario
 from tests.chaos.simulation import Simulation
@@ -58,7 +58,7 @@ def test_teardown_without_its_ledger_deletes_the_pool_while_kubernetes_is_out_of
 def test_a_machine_that_is_silent_while_airflow_is_down_is_charged_to_max_cost(kind, fate):
     blows = ((1, "airflow restarts", 6000),)
     simulation = played(kind, fates=(Fate(fate, 10),), budget=3.0, blows=blows, reaper_phase=None)
-    bookings = Bookings(simulation.groups[0].files, simulation.timeline.clock)
+    bookings = Reservations(simulation.groups[0].files, simulation.timeline.clock)
     left = bookings.room(simulation.limits, share=1, number=0).dollars
     assert 1 - left / simulation.limits.max_cost >= simulation.audit.spending > 0.2
 
@@ -103,7 +103,7 @@ def test_a_task_that_wakes_from_a_freeze_books_no_attempt_that_is_already_over(c
     frozen = {("task changes", change): ("freeze before", 611)}
     troubles = {"faults": (("quota", 2),), "mishaps": frozen, "must_succeed": True}
     simulation = played(TPU, zones=2, budget=1.0, fates=(Fate("is preempted", 100),), **troubles)
-    book = Bookings(simulation.groups[0].files, simulation.timeline.clock).read()
+    book = Reservations(simulation.groups[0].files, simulation.timeline.clock).read()
     assert [account.bookings for account in book.accounts] == [()]
 
 

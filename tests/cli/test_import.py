@@ -11,11 +11,11 @@ import pytest
 
 from accelbench_provider.cli.app import main
 from accelbench_provider.cli.importing import import_path
+from accelbench_provider.formats import MAX_BYTES
 from accelbench_provider.results.compaction import SCHEMA, read_outcomes
 from accelbench_provider.results.history import find_groups, read_records
+from accelbench_provider.stores import open_store
 from accelbench_provider.testing import Cloud
-from accelbench_provider.wire.formats import MOST_BYTES
-from accelbench_provider.wire.stores import open_store
 from tests.support.cloud import access_to
 from tests.support.command import accelbench as real_command
 from tests.support.outcomes import write_outcome
@@ -113,7 +113,7 @@ def test_nothing_of_a_refused_file_is_stored_and_the_others_still_are(tmp_path, 
     assert (done.code, done.out, done.err[:10]) == (2, "", "cut.csv:3:")
     assert not (tmp_path / "r").exists()
     with (tmp_path / "huge.json").open("wb") as huge:
-        huge.truncate(MOST_BYTES + 1)
+        huge.truncate(MAX_BYTES + 1)
     done = accelbench.add("good.csv", HISTORY, "cut.csv", "huge.json", "absent", ".")
     assert (done.code, len(done.err.splitlines()), len(accelbench.records())) == (2, 4, 2)
     assert "512 MiB" in done.err

@@ -7,12 +7,12 @@ import pytest
 
 from accelbench_provider import TpuVm
 from accelbench_provider.lifecycle import abandoned
-from accelbench_provider.lifecycle.bookings import open_bookings
-from accelbench_provider.lifecycle.budget import Limits
-from accelbench_provider.lifecycle.reaping import Reaper, Sweep
-from accelbench_provider.lifecycle.rentals import last_reaped
+from accelbench_provider.lifecycle.budget import FleetLimits
+from accelbench_provider.lifecycle.locations import last_reaped
+from accelbench_provider.lifecycle.reaper import Reaper, Sweep
+from accelbench_provider.lifecycle.reservations import open_reservations
 from accelbench_provider.lifecycle.steps import Reached
-from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.protocol.ledger import Ledger
 from tests.support.cloud import Rental
 from tests.support.runs import eventually
 
@@ -21,7 +21,7 @@ TPU = TpuVm("v5e-4", zones="us-central1-a")
 
 def run_named(cloud, run, fleet="fleet"):
     rental = Rental(cloud, TPU)
-    rental.limits = Limits(max_machines=1)
+    rental.limits = FleetLimits(max_machines=1)
     rental.run = replace(rental.run, fleet=fleet)
     rental.files = replace(rental.files, fleet=fleet, run=run)
     rental.scope = replace(rental.scope, files=rental.files)
@@ -37,7 +37,7 @@ def crashed(cloud, fleet="fleet"):
 
 
 def booked(rental):
-    return [files.fleet for files, _ in open_bookings(rental.files.store, lambda message: None)]
+    return [files.fleet for files, _ in open_reservations(rental.files.store, lambda message: None)]
 
 
 def test_the_next_run_frees_a_place_whose_machine_is_gone(cloud):

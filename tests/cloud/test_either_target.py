@@ -5,8 +5,8 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from accelbench_provider import AccelbenchError, GkePool, SpecError, TpuVm
+from accelbench_provider.protocol.plan import PROTOCOL_LABEL
 from accelbench_provider.provisioners.base import Resource
-from accelbench_provider.wire.plan import PROTOCOL_LABEL
 from tests.support.cloud import INSTANT_RUNNER, REAL_RUNNER, Rental
 from tests.support.runs import SUBJECTS, eventually, quick
 

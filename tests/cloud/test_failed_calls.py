@@ -84,7 +84,7 @@ def test_one_machine_that_gives_no_answer_does_not_keep_the_others_running(
     eventually(lambda: driver.advance() and len(cloud.tpu.running(rental.scope.attempt_name(2))))
     eventually(lambda: all(queued.state == "ACTIVE" for queued in cloud.tpu.queued.values()))
     stalled, _ = cloud.resources()
-    monkeypatch.setattr("accelbench_provider.provisioners.google.tpu.CALL_TIMEOUT", 1.5)
+    monkeypatch.setattr("accelbench_provider.provisioners.gcp.tpu.CALL_TIMEOUT", 1.5)
     cloud.faults.no_answer.set(resource=stalled)
     assert "waiting for" in rental.driver("gone").advance().reason
     eventually(lambda: cloud.resources() == [stalled])

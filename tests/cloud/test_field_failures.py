@@ -9,8 +9,8 @@ from google.cloud import tpu_v2
 from accelbench_provider import GkePool, SpecError, TpuVm
 from accelbench_provider.lifecycle.steps import Reached, Wait, backoff
 from accelbench_provider.provisioners.base import Resource
-from accelbench_provider.provisioners.google.failures import refusal
-from accelbench_provider.provisioners.google.gke_status import read_pod
+from accelbench_provider.provisioners.gcp.errors import refusal
+from accelbench_provider.provisioners.gcp.gke_status import read_pod
 from tests.support.cloud import CLUSTER, Rental
 from tests.support.runs import eventually
 

@@ -4,10 +4,10 @@ import pytest
 from google.cloud import container_v1
 
 from accelbench_provider import AccelbenchError, GkePool
-from accelbench_provider.provisioners.google.failures import refusal
-from accelbench_provider.provisioners.google.gke_api import KubernetesApi, choose_endpoint
-from accelbench_provider.provisioners.google.gke_status import read_pod
-from accelbench_provider.wire.plan import PROTOCOL_LABEL
+from accelbench_provider.protocol.plan import PROTOCOL_LABEL
+from accelbench_provider.provisioners.gcp.errors import refusal
+from accelbench_provider.provisioners.gcp.gke_api import KubernetesApi, choose_endpoint
+from accelbench_provider.provisioners.gcp.gke_status import read_pod
 from tests.support.cloud import CLUSTER, INSTANT_RUNNER, Rental
 from tests.support.runs import eventually
 

@@ -6,13 +6,13 @@ import pytest
 from google.cloud import container_v1
 
 from accelbench_provider import GkePool
+from accelbench_provider.emulator.web.routes import Response, Service, json_response
 from accelbench_provider.lifecycle.steps import Reached
+from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Observation, ProvisionError, Resource
-from accelbench_provider.provisioners.google import gke_api, gke_checks, gke_pools
-from accelbench_provider.provisioners.google.gke_status import read_events
-from accelbench_provider.testing.emulator.web.routes import Response, Service, json_response
-from accelbench_provider.wire.markers import Attempt
+from accelbench_provider.provisioners.gcp import gke_api, gke_checks, gke_pools
+from accelbench_provider.provisioners.gcp.gke_status import read_events
 from tests.cloud.test_gke_pools import CLUSTER_NAME
 from tests.support.cloud import CLUSTER, Rental
 from tests.support.runs import eventually, quick

@@ -3,12 +3,12 @@
 import pytest
 
 from accelbench_provider import AccelbenchError, Command, GkePool
+from accelbench_provider.emulator.kube.tpus import device_variables
+from accelbench_provider.protocol.plan import PROTOCOL_LABEL
 from accelbench_provider.provisioners.base import Resource
-from accelbench_provider.provisioners.google.gke_status import read_job
+from accelbench_provider.provisioners.gcp.gke_status import read_job
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import program_environment
-from accelbench_provider.testing.emulator.kube.tpus import device_variables
-from accelbench_provider.wire.plan import PROTOCOL_LABEL
 from tests.cloud.test_gke_pools import made
 from tests.support.cloud import CLUSTER, REAL_RUNNER, Rental
 from tests.support.runs import eventually, quick

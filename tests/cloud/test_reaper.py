@@ -4,9 +4,9 @@ import time
 import pytest
 
 from accelbench_provider import GkePool, TpuVm
-from accelbench_provider.lifecycle.budget import Limits
-from accelbench_provider.lifecycle.reaping import Reaper
-from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.lifecycle.budget import FleetLimits
+from accelbench_provider.lifecycle.reaper import Reaper
+from accelbench_provider.protocol.ledger import Ledger
 from tests.support.cloud import SETTINGS, Rental
 from tests.support.command import accelbench
 from tests.support.runs import eventually
@@ -87,7 +87,7 @@ def test_a_job_whose_pool_is_still_being_asked_for_is_not_taken_for_a_failure(cl
 def test_a_machine_that_ended_itself_unwatched_is_costed_and_frees_its_booking(cloud):
     rental = Rental(cloud, TpuVm("v5e-4", zones=ZONE))
     driver = rental.driver("started")
-    driver.limits = Limits(max_machines=1)
+    driver.limits = FleetLimits(max_machines=1)
     driver.advance()
     eventually(lambda: cloud.resources() == [])
     assert driver.bookings.room(driver.limits, 1, 2).full_until

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from accelbench_provider import Models, TpuVm, benchmark, benchmark_dag
-from accelbench_provider.wire.layout import PLAN
+from accelbench_provider.protocol.layout import PLAN
 from tests.support.cloud import SETTINGS, Rental
 
 TPU = TpuVm("v5e-4", zones="us-central1-a")

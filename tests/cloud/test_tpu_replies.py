@@ -9,11 +9,11 @@ from google.cloud import tpu_v2
 
 from accelbench_provider import TpuVm
 from accelbench_provider.errors import StoreDenied
-from accelbench_provider.lifecycle.reaping import Reaper
+from accelbench_provider.lifecycle.reaper import Reaper
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource
-from accelbench_provider.provisioners.google import tpu
-from accelbench_provider.provisioners.google.failures import refusal
+from accelbench_provider.provisioners.gcp import tpu
+from accelbench_provider.provisioners.gcp.errors import refusal
 from tests.support.cloud import Rental
 from tests.support.runs import eventually
 
@@ -40,7 +40,7 @@ def add_stranger(cloud, name, labels=None):
 def test_the_provisioner_alone_can_parse_an_operation_as_google_writes_it():
     # In a process of its own: the emulator loads the metadata's type, which would hide its absence.
     code = """
-import accelbench_provider.provisioners.google.tpu
+import accelbench_provider.provisioners.gcp.tpu
 from google.longrunning.operations_pb2 import Operation
 from google.protobuf.json_format import ParseDict
 kind = "type.googleapis.com/google.cloud.common.OperationMetadata"

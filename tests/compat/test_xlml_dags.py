@@ -7,11 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.spec.targets import parse_target
+from accelbench_provider.stores import open_store
 from accelbench_provider.testing import Cloud
 from accelbench_provider.testing.staging import stage
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.stores import open_store
 from tests.support.needs import shared_file
 
 TEAM = Path(__file__).with_name("team")

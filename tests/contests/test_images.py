@@ -9,9 +9,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from accelbench_provider import AccelbenchError, GkePool, Models, SpecError, bisect_revisions
+from accelbench_provider.protocol.comparison import Layer
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL
 from accelbench_provider.runner import images
-from accelbench_provider.wire.contest import Layer
-from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
 from tests.contests.rig import REPOSITORY, Run, dag_of
 
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from accelbench_provider import AccelbenchError, GkePool
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL
 from tests.contests.rig import REPOSITORY, Run, dag_of, here, history, job, speeds
 from tests.untrusted.rig import need_namespaces
 from tests.verdicts.github_server import Server

@@ -2,12 +2,12 @@
 
 import json
 
-from accelbench_provider.doctor.examination import examine
+from accelbench_provider.doctor.checks import check_fleet
+from accelbench_provider.emulator import Cloud
 from accelbench_provider.errors import SpecError
-from accelbench_provider.provisioners.google.access import Access
+from accelbench_provider.provisioners.gcp.access import Access
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import Group, apply_form
-from accelbench_provider.testing.emulator import Cloud
 from accelbench_provider.testing.staging import stage
 
 PROJECT = "my-project"
@@ -51,7 +51,7 @@ class Clinic(Cloud):
             self.prepare(*targets)
         fleet = load_fleet(self.fleet(*targets, **keys))
         selections = apply_form([Group(fleet.workloads, t) for t in fleet.targets], {})
-        return list(examine(selections, fleet.settings, self))
+        return list(check_fleet(selections, fleet.settings, self))
 
 
 def problems(findings):

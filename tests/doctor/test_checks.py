@@ -7,9 +7,9 @@ from google.auth.exceptions import RefreshError
 from google.oauth2.credentials import Credentials
 
 from accelbench_provider.doctor.findings import passed
-from accelbench_provider.provisioners.google.access import Access
-from accelbench_provider.testing.emulator.compute import DEFAULT_ACCOUNT, Subnet
-from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
+from accelbench_provider.emulator.compute import DEFAULT_ACCOUNT, Subnet
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL
+from accelbench_provider.provisioners.gcp.access import Access
 from tests.doctor.clinic import CALLER, GPU, PROJECT, TPU, only_problem, problems
 from tests.support.needs import TORCH_PYTHON
 

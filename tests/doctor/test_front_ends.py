@@ -6,10 +6,10 @@ import json
 import pytest
 
 from accelbench_provider import SpecError, doctor_dag, reaper_dag
-from accelbench_provider.lifecycle.rentals import note_reaping
+from accelbench_provider.lifecycle.locations import note_reaping
 from accelbench_provider.operators.base import TaskFailed
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.doctor.clinic import GPU, PROJECT, TPU
 from tests.support.command import accelbench
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from accelbench_provider.doctor.examination import examine
+from accelbench_provider.doctor.checks import check_fleet
 from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import Group, apply_form
-from accelbench_provider.testing.connecting import connect
+from accelbench_provider.testing.connections import connect
 from accelbench_provider.testing.staging import stage
 from tests.doctor.clinic import only_problem
 from tests.support.command import accelbench
@@ -38,7 +38,7 @@ class OnlyAmazon:
     def examine(self, **keys):
         fleet = self._load(**keys)
         selections = apply_form([Group(fleet.workloads, t) for t in fleet.targets], {})
-        return list(examine(selections, fleet.settings, self))
+        return list(check_fleet(selections, fleet.settings, self))
 
     def _load(self, **keys):
         self._path.write_text(json.dumps(FLEET | keys))

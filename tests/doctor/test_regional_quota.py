@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from accelbench_provider.doctor.findings import passed
+from accelbench_provider.emulator.gke.cluster import working_pool
 from accelbench_provider.provisioners.labels import OWNER
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.testing.emulator.gke.cluster import working_pool
 from tests.doctor.clinic import GPU, TPU, only_problem
 
 REGION = "us-central1"

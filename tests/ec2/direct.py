@@ -9,17 +9,17 @@ from botocore.parsers import ResponseParserError
 from botocore.serialize import create_serializer
 from botocore.session import get_session
 
+from accelbench_provider.emulator.aws.launches import Launch
+from accelbench_provider.emulator.aws.refusals import as_ec2
+from accelbench_provider.emulator.core.context import moment
+from accelbench_provider.emulator.core.refusals import GarbledReply, Refusal
 from accelbench_provider.provisioners.connections import AmazonAccess
-from accelbench_provider.spec.targets.ec2 import Footing
-from accelbench_provider.testing.emulator.amazon.launches import Launch
-from accelbench_provider.testing.emulator.amazon.refusals import as_ec2
-from accelbench_provider.testing.emulator.core.context import moment
-from accelbench_provider.testing.emulator.core.refusals import GarbledReply, Refusal
+from accelbench_provider.spec.targets.ec2 import LaunchConfig
 
 
 def footed(target):
     """A resolved target as `check` leaves it, which these clients cannot serve."""
-    footing = Footing(ami="ami-00000000", devices=("/dev/sda1",), disk_size=200)
+    footing = LaunchConfig(ami="ami-00000000", devices=("/dev/sda1",), disk_size=200)
     return target.changed(footings=dict.fromkeys(target.regions, footing))
 
 

@@ -2,9 +2,9 @@
 
 import time
 
+from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners.base import Resource
 from accelbench_provider.spec.targets.ec2 import Ec2
-from accelbench_provider.wire.markers import Attempt
 from tests.support.runs import eventually
 
 EAST, WEST = "us-east-1", "us-west-2"

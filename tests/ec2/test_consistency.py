@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from accelbench_provider.emulator.aws.instances import Instances
+from accelbench_provider.emulator.world import World
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.ledger import Ending, Ledger
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource, Scope
-from accelbench_provider.testing.emulator.amazon.instances import Instances
-from accelbench_provider.testing.emulator.world import World
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.ledger import Ending, Ledger
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.ec2.direct import direct_access, footed
 from tests.ec2.rig import EAST, WEST, attempt_of, ec2
 

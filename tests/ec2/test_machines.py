@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from accelbench_provider.lifecycle.reaping import Reaper
+from accelbench_provider.lifecycle.reaper import Reaper
 from tests.ec2.rig import EAST, ECR_IMAGE, WEST, client, ec2, instances, started
 from tests.support.cloud import Rental
 from tests.support.runs import eventually

@@ -6,11 +6,11 @@ import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ReadTimeoutError
 
-from accelbench_provider.lifecycle.clearing import Clearing
-from accelbench_provider.lifecycle.driver import Surroundings
+from accelbench_provider.lifecycle.reconciler import ReconcilerContext
 from accelbench_provider.lifecycle.steps import GiveUp, Reached, Wait
+from accelbench_provider.lifecycle.teardown import TeardownReconciler
+from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.provisioners.base import ProvisionError, Resource
-from accelbench_provider.wire.ledger import Ledger
 from tests.ec2.rig import EAST, WEST, attempt_of, client, ec2, instances
 from tests.ec2.test_consistency import Aws
 from tests.ec2.test_launches import cloud
@@ -115,7 +115,7 @@ def launched(aws, number, zone):
 
 
 def tear_down(aws):
-    clearing = Clearing(Surroundings(aws.scope, aws.task, print, lambda: aws.now))
+    clearing = TeardownReconciler(ReconcilerContext(aws.scope, aws.task, print, lambda: aws.now))
     while isinstance(pause := clearing.advance(), Wait):
         aws.wait(60)
     return pause

@@ -1,6 +1,6 @@
 import pytest
 
-from accelbench_provider.testing.emulator import Cloud
+from accelbench_provider.emulator import Cloud
 from tests.emulator.rig import Clock, Rig, StillExecutor
 
 

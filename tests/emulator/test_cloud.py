@@ -7,7 +7,7 @@ import pytest
 import requests
 from google.cloud import tpu_v2
 
-from accelbench_provider.testing.emulator import EmulatorError, World
+from accelbench_provider.emulator import EmulatorError, World
 from tests.emulator.rig import HOME, L4, PARENT, Clock, StillExecutor
 
 
@@ -61,6 +61,6 @@ def test_the_state_runs_without_sockets_on_a_clock_that_leaps():
 
 
 def test_the_emulator_knows_nothing_of_what_it_judges():
-    code = "import sys, accelbench_provider.testing.emulator; print(*sys.modules)"
+    code = "import sys, accelbench_provider.emulator; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"airflow", "torch", "accelbench_provider.spec"} & set(loaded)

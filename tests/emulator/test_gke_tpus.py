@@ -3,9 +3,9 @@
 import pytest
 from google.cloud import container_v1
 
-from accelbench_provider.testing.emulator.core.refusals import Refusal
-from accelbench_provider.testing.emulator.gke.rules import completed
-from accelbench_provider.testing.emulator.kube import tpus
+from accelbench_provider.emulator.core.refusals import Refusal
+from accelbench_provider.emulator.gke.rules import completed
+from accelbench_provider.emulator.kube import tpus
 
 ZONES = ["us-east5-a", "us-east5-b"]
 SLICE = {

@@ -2,7 +2,7 @@ import pytest
 import requests
 from google.api_core import exceptions as errors
 
-from accelbench_provider.wire.stores.folder import FolderStore
+from accelbench_provider.stores.folder import FolderStore
 from tests.emulator.rig import ZONE
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from accelbench_provider import SpecError
-from accelbench_provider.wire.formats import read_results
+from accelbench_provider.formats import read_results
 
 CLEAN = "time,name,value\n2026-01-02,caf\xe9,1234.5\n2026-01-13,b,0.25\n"
 

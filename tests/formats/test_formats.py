@@ -4,7 +4,7 @@ import math
 import pytest
 
 from accelbench_provider import SpecError
-from accelbench_provider.wire.formats import read_results
+from accelbench_provider.formats import read_results
 from tests.support.needs import shared_file
 
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelbench_provider import SpecError
+from accelbench_provider.formats import read_file, read_results
 from accelbench_provider.results.columns import arrays_of, fingerprint, table_of
-from accelbench_provider.wire.formats import read_file, read_results
 from tests.formats.test_formats import v3_row, xla_line
 
 ROUNDS = 150

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from accelbench_provider.testing.emulator import Cloud
+from accelbench_provider.emulator import Cloud
 from tests.images.fleets import FLEET
 
 

@@ -4,7 +4,7 @@ import json
 
 from google.cloud.devtools import cloudbuild_v1
 
-from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
+from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY, Access
 
 REPOSITORY = "us-docker.pkg.dev/project/accelbench"
 FLEET = {

@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 from accelbench_provider import SpecError
 from accelbench_provider.cli.app import app
+from accelbench_provider.protocol.plan import PROTOCOL
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.targets.google import GoogleTarget
-from accelbench_provider.wire.plan import PROTOCOL
 from tests.images.fleets import FLEET, IMAGES, TPU, V100
 from tests.images.wheels import wheel
 from tests.support.command import accelbench

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelbench_provider.lifecycle.bookings import Booking, Bookings
-from accelbench_provider.lifecycle.budget import BILLING_TAIL, Limits
+from accelbench_provider.lifecycle.budget import BILLING_TAIL, FleetLimits
+from accelbench_provider.lifecycle.reservations import Reservation, Reservations
 from accelbench_provider.lifecycle.steps import GiveUp, Reached
-from accelbench_provider.wire.ledger import Ledger
+from accelbench_provider.protocol.ledger import Ledger
 from tests.lifecycle.world import FATES, World
 
 RECOVERABLE = ["queues", "refused", "stockout", "preempted", "vanishes", "silent"]
@@ -168,7 +168,7 @@ def test_a_quota_of_zero_shuts_its_place_and_other_quota_is_waited_for():
 
 @given(st.lists(st.sampled_from(RECOVERABLE), max_size=2), MISHAPS, st.sampled_from([None, 1, 2]))
 def test_shards_each_have_one_machine_and_keep_within_max_machines(fates, mishaps, most):
-    world = World(fates, mishaps, target={"shards": 3}, repeats=7, limits=Limits(None, most))
+    world = World(fates, mishaps, target={"shards": 3}, repeats=7, limits=FleetLimits(None, most))
     assert whole_group(world) == Reached()
     assert keys(world) == everything(world)
     assert world.most_at_once <= (most or 3)
@@ -186,7 +186,7 @@ def test_a_shard_that_fails_does_not_stop_the_others_and_an_empty_one_rents_noth
 
 
 def test_max_cost_becomes_the_machines_own_deadline():
-    world = World(limits=Limits(12.88))
+    world = World(limits=FleetLimits(12.88))
     assert whole_group(world) == Reached()
     (attempt,) = world.rented
     assert attempt.capped
@@ -194,10 +194,10 @@ def test_max_cost_becomes_the_machines_own_deadline():
 
 
 def test_lost_machines_use_up_max_cost_and_raising_it_lets_a_clear_go_on():
-    world = World(["silent"] * 3, target={"replacements": 9}, limits=Limits(10))
+    world = World(["silent"] * 3, target={"replacements": 9}, limits=FleetLimits(10))
     assert "max_cost is used up" in whole_group(world).reason
     assert world.billed / 3600 * 12.88 <= 10
-    world.limits = Limits(30)
+    world.limits = FleetLimits(30)
     assert world.task("finished") == Reached()
 
 
@@ -227,26 +227,26 @@ def test_each_attempt_records_its_times_and_its_cost_on_its_kind_of_capacity():
 
 
 def test_a_teardown_that_comes_days_late_invents_no_cost():
-    world = World(limits=Limits(50))
+    world = World(limits=FleetLimits(50))
     world.task("finished")
     for _ in range(5):
         world.tick()
     world.now += 2 * 86400
     world.task("gone")
     assert Ledger(world.files).read().last.usage.idle == BILLING_TAIL
-    assert Bookings(world.files, lambda: world.now).room(world.limits, 1, 2).dollars >= 0
+    assert Reservations(world.files, lambda: world.now).room(world.limits, 1, 2).dollars >= 0
 
 
 def test_only_the_time_spent_waiting_for_max_machines_is_added_to_queue_timeout():
-    world = World(["stockout"] * 999, limits=Limits(None, 1))
-    neighbour = Bookings(replace(world.files, target="neighbour"), lambda: world.now)
+    world = World(["stockout"] * 999, limits=FleetLimits(None, 1))
+    neighbour = Reservations(replace(world.files, target="neighbour"), lambda: world.now)
 
     def come_and_go():
         attempt = replace(world.rented[0], created=world.now, expires=world.now + 9999)
         if world.now // 30 % 4:
             neighbour.settle(1, 0)
         else:
-            neighbour.book(world.limits, 0, Booking(attempt, 0))
+            neighbour.book(world.limits, 0, Reservation(attempt, 0))
 
     assert "within queue_timeout (20m)" in world.task("finished", between=come_and_go).reason
     assert world.now - 1000 < 30 * 60

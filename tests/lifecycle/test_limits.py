@@ -8,31 +8,36 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelbench_provider import GkePool, SpecError, TpuVm
-from accelbench_provider.lifecycle.bookings import Booking, Bookings
-from accelbench_provider.lifecycle.budget import BILLING_TAIL, Limits, cost_shares, terms_of
-from accelbench_provider.lifecycle.pacing import ReadPacer, Turns
+from accelbench_provider.lifecycle.budget import (
+    BILLING_TAIL,
+    FleetLimits,
+    attempt_limits,
+    cost_shares,
+)
+from accelbench_provider.lifecycle.rate_limit import RateLimiter, ReadRateLimiter
+from accelbench_provider.lifecycle.reservations import Reservation, Reservations
+from accelbench_provider.protocol.layout import GroupFiles, OutcomeName
+from accelbench_provider.protocol.markers import Attempt
+from accelbench_provider.protocol.records import Outcome
 from accelbench_provider.results.usage import earlier_durations
 from accelbench_provider.spec.form import Group, apply_form
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.layout import GroupFiles, OutcomeName
-from accelbench_provider.wire.markers import Attempt
-from accelbench_provider.wire.records import Outcome
 from tests.lifecycle.world import World
 from tests.support.outcomes import write_outcome
 from tests.support.runs import Measured, planned, quick
 
 
 def booking(number, dollars):
-    return Booking(Attempt(number, 1, "n", "z", "c", 0, 0, 0, 3600 - BILLING_TAIL), dollars)
+    return Reservation(Attempt(number, 1, "n", "z", "c", 0, 0, 0, 3600 - BILLING_TAIL), dollars)
 
 
 def books(store, *names, run="run"):
-    return [Bookings(GroupFiles(store, "fleet", run, name), lambda: 0.0) for name in names]
+    return [Reservations(GroupFiles(store, "fleet", run, name), lambda: 0.0) for name in names]
 
 
 def test_a_targets_share_is_kept_for_it_and_what_it_leaves_goes_to_the_others():
     first, second = books(World(), "first", "second")
-    limits = Limits(100)
+    limits = FleetLimits(100)
     assert first.book(limits, 0.6, booking(1, 61)) is None
     assert first.book(limits, 0.6, booking(1, 60))
     assert second.room(limits, 0.4, 1).dollars == pytest.approx(40)
@@ -44,7 +49,7 @@ def test_a_targets_share_is_kept_for_it_and_what_it_leaves_goes_to_the_others():
 
 
 def test_runs_share_max_machines_and_each_has_its_own_max_cost():
-    store, limits = World(), Limits(10, 2)
+    store, limits = World(), FleetLimits(10, 2)
     runs = [books(store, "target", run=run)[0] for run in "abc"]
     assert [bool(run.book(limits, 1, booking(1, 10))) for run in runs] == [True, True, False]
     runs[0].settle(1, 0)
@@ -55,7 +60,7 @@ def test_runs_share_max_machines_and_each_has_its_own_max_cost():
 def test_no_order_of_bookings_spends_more_than_max_cost(steps):
     targets, spent = books(World(), "a", "b", "c"), 0
     for number, (index, dollars, used, closes) in enumerate(steps, 1):
-        if targets[index].book(Limits(100), 1 / 3, booking(number, dollars)):
+        if targets[index].book(FleetLimits(100), 1 / 3, booking(number, dollars)):
             assert spent + dollars <= 100.001
             targets[index].settle(number, 3600 * used)
             spent += dollars * used
@@ -68,14 +73,14 @@ def test_max_cost_gives_each_target_enough_to_start_or_is_refused():
     selections = apply_form([Group((quick("mlp"),), target) for target in targets], {})
     shares = cost_shares(selections, settings := Settings(max_cost="$54"))
     assert sum(shares.values()) == pytest.approx(1)
-    assert 54 * shares["tpu-v5e-1"] >= 2 * terms_of(selections["tpu-v5e-1"], settings).least
+    assert 54 * shares["tpu-v5e-1"] >= 2 * attempt_limits(selections["tpu-v5e-1"], settings).least
     with pytest.raises(SpecError, match="Raise it to at least 54"):
         cost_shares(selections, Settings(max_cost=50))
 
 
 @given(st.lists(st.tuples(st.floats(0, 0.5), st.floats(0, 29.9)), min_size=150, max_size=150))
 def test_no_minute_has_over_60_creates_however_late_tasks_wake(arrivals):
-    turns, now, creates = Turns(World(), "api", 10.0), 1e6, []
+    turns, now, creates = RateLimiter(World(), "api", 10.0), 1e6, []
     for gap, lateness in arrivals:
         now += gap
         creates.append(max(turns.take(now) + lateness, now))
@@ -84,7 +89,7 @@ def test_no_minute_has_over_60_creates_however_late_tasks_wake(arrivals):
 
 
 def test_reads_are_spread_out_for_each_api_alone():
-    pacer = ReadPacer()
+    pacer = ReadRateLimiter()
     due = [pacer.reserve("busy", 3, 10.0, 1000.0) for _ in range(500)]
     assert 3 * sum(at <= 1060 for at in due) < 320
     assert all(at <= 1000 for at in due[:7])

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelbench_provider.lifecycle.budget import Limits, Terms
+from accelbench_provider.lifecycle.budget import AttemptLimits, FleetLimits
 from accelbench_provider.lifecycle.steps import Reached
+from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
-from accelbench_provider.wire.ledger import Ledger
 from tests.lifecycle.test_lifecycle import everything, keys, whole_group
 from tests.lifecycle.world import FATES, World
 
@@ -76,16 +76,16 @@ def test_a_machine_that_has_finished_goes_while_the_store_is_full_and_the_ledger
 @given(st.lists(st.sampled_from(FATES), max_size=8), st.integers(1, 2))
 def test_with_no_max_cost_a_run_costs_at_most_one_machine_for_each_shard(fates, shards):
     target = {"replacements": 9, "shards": shards}
-    world = World(fates, target=target, limits=Limits.of(Settings()))
+    world = World(fates, target=target, limits=FleetLimits.of(Settings()))
     whole_group(world)
-    terms = Terms.of(parse_target(world.plan.target_spec), 3600)
+    terms = AttemptLimits.of(parse_target(world.plan.target_spec), 3600)
     assert world.billed / 3600 * terms.hourly <= shards * terms.most
     assert not any(attempt.capped for attempt in world.rented if attempt.number <= shards)
 
 
 @pytest.mark.parametrize(("max_cost", "passes"), [(None, False), ("none", True), (" None ", True)])
 def test_replacements_spend_what_is_handed_back_unless_max_cost_is_none(max_cost, passes):
-    limits = Limits.of(Settings(max_cost=max_cost))
+    limits = FleetLimits.of(Settings(max_cost=max_cost))
     world = World(["silent"] * 20, target={"replacements": 20}, repeats=40, limits=limits)
     result = whole_group(world)
     assert (result == Reached()) == passes

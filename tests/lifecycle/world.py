@@ -5,11 +5,20 @@ from datetime import datetime, timezone
 
 from accelbench_provider import TpuVm
 from accelbench_provider.errors import StoreError
-from accelbench_provider.lifecycle.budget import Limits
-from accelbench_provider.lifecycle.clearing import Clearing
-from accelbench_provider.lifecycle.driver import Surroundings
-from accelbench_provider.lifecycle.holding import Holding
+from accelbench_provider.lifecycle.budget import FleetLimits
+from accelbench_provider.lifecycle.reconciler import ReconcilerContext
+from accelbench_provider.lifecycle.run_reconciler import RunReconciler
 from accelbench_provider.lifecycle.steps import Wait
+from accelbench_provider.lifecycle.teardown import TeardownReconciler
+from accelbench_provider.protocol.layout import (
+    PLAN,
+    GroupFiles,
+    heartbeats_path,
+    marker_path,
+    settled,
+)
+from accelbench_provider.protocol.markers import Attempt, Heartbeat, Marker
+from accelbench_provider.protocol.sharding import share_of
 from accelbench_provider.provisioners.base import (
     Observation,
     Owned,
@@ -19,9 +28,6 @@ from accelbench_provider.provisioners.base import (
     Scope,
 )
 from accelbench_provider.spec.planning import Run, make_plan
-from accelbench_provider.wire.layout import PLAN, GroupFiles, heartbeats_path, marker_path, settled
-from accelbench_provider.wire.markers import Attempt, Heartbeat, Marker
-from accelbench_provider.wire.sharing import share_of
 from tests.support.outcomes import write_outcome
 from tests.support.runs import quick
 
@@ -55,7 +61,7 @@ class World:
     machines: dict = field(default_factory=dict)
     rented: list = field(default_factory=list)
     most_at_once: int = 0
-    limits: Limits = field(default_factory=Limits)
+    limits: FleetLimits = field(default_factory=FleetLimits)
     target: dict = field(default_factory=dict)
     repeats: int = 4
     lines: list = field(default_factory=list)
@@ -82,14 +88,14 @@ class World:
 
     def task(self, goal, between=lambda: None):
         """One Airflow task: it acts, defers, resumes, and is retried if it dies."""
-        surroundings = Surroundings(
+        surroundings = ReconcilerContext(
             self.scope, self, self.lines.append, lambda: self.now, self.limits, None, self.clears
         )
 
         def driver(watch):
             if goal == "gone":
-                return Clearing(surroundings, watch)
-            return Holding(surroundings, self.plan, goal, watch)
+                return TeardownReconciler(surroundings, watch)
+            return RunReconciler(surroundings, self.plan, goal, watch)
 
         watch = None
         for _ in range(1000):

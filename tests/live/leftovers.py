@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 
 from accelbench_provider.cli.credentials import CommandLineCredentials
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 
 if __name__ == "__main__":
     fleet = load_fleet(Path(sys.argv[1]))

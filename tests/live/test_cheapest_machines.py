@@ -78,7 +78,7 @@ def test_the_cheapest_tpu_and_gpu_measure_a_model_and_are_given_back(tmp_path):
 
 @pytest.mark.skipif(not option("rehearse"), reason=f"slow: set {PREFIX}REHEARSE")
 def test_the_same_steps_pass_on_the_emulator(tmp_path):
-    from accelbench_provider.testing.emulator import Cloud
+    from accelbench_provider.emulator import Cloud
     from accelbench_provider.testing.staging import stage
 
     values = ("my-project", "gs://results", "us-docker.pkg.dev/my-project/i", "us-central1/gpus")

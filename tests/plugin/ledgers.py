@@ -4,10 +4,10 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from accelbench_provider import Local
+from accelbench_provider.protocol.layout import PLAN, GroupFiles, ReportFiles, marker_path
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.markers import Attempt, Marker
 from accelbench_provider.spec.planning import Run, make_plan
-from accelbench_provider.wire.layout import PLAN, GroupFiles, ReportFiles, marker_path
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.markers import Attempt, Marker
 from tests.support.runs import quick
 
 HOUR = 3600.0

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelbench_provider.lifecycle.census import RELEASE_GRACE, machines_of
+from accelbench_provider.lifecycle.status import RELEASE_GRACE, machines_of
 from accelbench_provider.plugin import pages
-from accelbench_provider.wire.layout import attempt_path, marker_path
-from accelbench_provider.wire.ledger import Ending, Ledger, Usage
-from accelbench_provider.wire.markers import Marker
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.protocol.layout import attempt_path, marker_path
+from accelbench_provider.protocol.ledger import Ending, Ledger, Usage
+from accelbench_provider.protocol.markers import Marker
+from accelbench_provider.stores import open_store
 from tests.plugin.ledgers import HOUR, rent
 
 

@@ -7,13 +7,13 @@ import threading
 
 import pytest
 
-from accelbench_provider.plugin.confinement import MOST_BYTES
-from accelbench_provider.plugin.lookout import RECENT_RUNS, SWEEP_INTERVAL
-from accelbench_provider.plugin.site import Site, Visitor
+from accelbench_provider.plugin.confinement import MAX_BYTES
+from accelbench_provider.plugin.scanner import RECENT_RUNS, SWEEP_INTERVAL
+from accelbench_provider.plugin.site import PluginRoutes, Visitor
+from accelbench_provider.protocol.layout import attempt_path
+from accelbench_provider.protocol.ledger import Ending, Ledger
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.layout import attempt_path
-from accelbench_provider.wire.ledger import Ending, Ledger
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.plugin.ledgers import HOSTILE, HOUR, RUN, addresses, publish, rent
 from tests.support.runs import eventually
 
@@ -31,7 +31,7 @@ class Rig:
 
     def start(self, patience=300):
         parts = (lambda: self.dags, lambda: self.configured, lambda settings: self.open(settings))
-        self.site = Site(*parts, lambda: self.now, patience)
+        self.site = PluginRoutes(*parts, lambda: self.now, patience)
 
     def get(self, path, visitor=ADMIN):
         return self.site.answer(path, visitor)
@@ -133,7 +133,7 @@ def test_a_results_folder_may_itself_be_a_link(rig, tmp_path):
 def test_a_pipe_or_a_huge_file_is_refused_unread(rig):
     publish(rig.store, "nightly")
     os.mkfifo(rig.folder / "reports/nightly/data/ff.js")
-    os.truncate(rig.folder / "reports/nightly/index.html", MOST_BYTES + 1)
+    os.truncate(rig.folder / "reports/nightly/index.html", MAX_BYTES + 1)
 
     assert "is not a plain file" in rig.text("files/nightly/data/ff.js")
     assert "is over 64 MiB" in rig.text("files/nightly/index.html")

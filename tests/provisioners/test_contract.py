@@ -9,14 +9,14 @@ from dataclasses import replace
 import pytest
 
 from accelbench_provider import Command, SpecError
-from accelbench_provider.lifecycle.reaping import Reaper
+from accelbench_provider.lifecycle.reaper import Reaper
 from accelbench_provider.lifecycle.steps import Reached
+from accelbench_provider.protocol.plan import PROTOCOL_LABEL
 from accelbench_provider.provisioners import PROVISIONERS, provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource
 from accelbench_provider.spec.planning import check_pairing
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.testing import Cloud
-from accelbench_provider.wire.plan import PROTOCOL_LABEL
 from tests.support.cloud import BUCKET, SETTINGS, Rental
 from tests.support.command import write_fleet
 from tests.support.runs import quick

@@ -7,15 +7,15 @@ from datetime import timedelta
 
 import pytest
 
-from accelbench_provider.reporting.overview.gathering import gather, list_runs
+from accelbench_provider.protocol.layout import PLAN, GroupFiles, OutcomeName
+from accelbench_provider.protocol.ledger import Ending, Ledger, Usage
+from accelbench_provider.protocol.markers import Attempt
+from accelbench_provider.protocol.plan import Model, Plan, WorkloadPlan
+from accelbench_provider.protocol.records import METRICS, Outcome, Record, timestamp
+from accelbench_provider.reporting.overview.loader import list_runs, load_overview
 from accelbench_provider.results.compaction import compact
 from accelbench_provider.spec.reports import ReportOptions
-from accelbench_provider.wire.layout import PLAN, GroupFiles, OutcomeName
-from accelbench_provider.wire.ledger import Ending, Ledger, Usage
-from accelbench_provider.wire.markers import Attempt
-from accelbench_provider.wire.plan import Model, Plan, WorkloadPlan
-from accelbench_provider.wire.records import METRICS, Outcome, Record, timestamp
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.verdicts.histories import FIRST_NIGHT
 
 HOSTILE = "</script><img src=x onerror=alert(1)>[a](http://e.example) | `<!channel>` {{7*7}}"
@@ -83,7 +83,7 @@ def _records(shared, own):
 
 def overview_of(folder, night=14, ended=None, **options):
     store, now = open_store(str(folder)), (FIRST_NIGHT + timedelta(days=night)).timestamp()
-    return gather(store, list_runs(store), ReportOptions(**options), now, ended)
+    return load_overview(store, list_runs(store), ReportOptions(**options), now, ended)
 
 
 def rows_of(path):

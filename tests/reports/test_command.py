@@ -5,10 +5,10 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
+from accelbench_provider.protocol.layout import COMPACTED, PLAN
+from accelbench_provider.protocol.workspace import Bundle, Revision, SourceRequest, Workspace
 from accelbench_provider.reporting.html import page
 from accelbench_provider.testing import Cloud
-from accelbench_provider.wire.layout import COMPACTED, PLAN
-from accelbench_provider.wire.workspace import Bundle, Revision, Source, Workspace
 from tests.reports.fleet import HOSTILE, rows_of, run_id, step, store_group
 from tests.support.command import accelbench
 from tests.verdicts.histories import noisy, refused, run
@@ -43,7 +43,9 @@ def report(results, *options):
 
 
 def test_the_page_asks_for_nothing_outside_and_links_the_commit(results):
-    source = Workspace(Source("git@github.com:a/b.git"), Revision("c0ffee" * 6, Bundle("", 1)))
+    source = Workspace(
+        SourceRequest("git@github.com:a/b.git"), Revision("c0ffee" * 6, Bundle("", 1))
+    )
     store_group(results, 0, "gpu", step("m", 0.25), price=2, workload={"workspace": source})
     index, out, _ = report(results)
     commit = f"https://github.com/a/b/commit/{'c0ffee' * 6}"
@@ -121,7 +123,7 @@ def test_a_report_can_be_of_one_fleet_or_as_of_one_run(results):
 def test_what_has_no_room_in_the_page_lies_beside_it(results, monkeypatch):
     store_group(results, 0, "gpu", step("m", 1.0))
     whole = (report(results)[1] / "index.html").stat().st_size
-    monkeypatch.setattr(page, "LARGEST_PAGE", whole)
+    monkeypatch.setattr(page, "MAX_PAGE_BYTES", whole)
     out = report(results)[1]
     beside = {f"data/{path.name}" for path in (out / "data").iterdir()}
     assert beside == set(re.findall(r"data/\w+\.js", (out / "index.html").read_text()))

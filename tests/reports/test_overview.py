@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelbench_provider import SpecError
-from accelbench_provider.reporting import answers
+from accelbench_provider.protocol.ledger import Ending
+from accelbench_provider.protocol.plan import QuarantineRule
+from accelbench_provider.reporting import headlines
 from accelbench_provider.reporting.html.history import noise_of
 from accelbench_provider.reporting.overview.links import repository_page
 from accelbench_provider.reporting.overview.matrices import FASTEST
@@ -15,8 +17,6 @@ from accelbench_provider.reporting.overview.runs import EndedRun
 from accelbench_provider.reporting.publishing import build_site
 from accelbench_provider.results.unplanned import Unplanned, note_unplanned
 from accelbench_provider.spec.reports import parse_pairs
-from accelbench_provider.wire.ledger import Ending
-from accelbench_provider.wire.plan import Quarantine
 from tests.reports.fleet import overview_of, run_id, step, store_group
 from tests.verdicts.histories import FIRST_NIGHT, measured, noisy, run, store_run
 
@@ -24,7 +24,7 @@ START = FIRST_NIGHT.timestamp()
 
 
 def lines(overview):
-    return [answer.line for answer in answers.answers(overview)]
+    return [answer.line for answer in headlines.headlines_of(overview)]
 
 
 def shown(overview):
@@ -52,7 +52,7 @@ def test_the_five_questions_are_answered_in_order(tmp_path):
         "About $5.00",
     ]
     assert overview.latest[0].targets[2].mishaps == ("1 of 1 experiments never ran: sold out",)
-    assert answers.winners(overview) == [("l4", 1)]
+    assert headlines.winners(overview) == [("l4", 1)]
     assert noise_of(next(s for s in overview.series if len(s.values) == 14)) == (
         pytest.approx(0.01, abs=0.005),
         True,
@@ -71,12 +71,12 @@ def test_a_run_of_one_model_hides_neither_the_other_results_nor_their_failures(t
 
 
 def test_an_old_failure_says_since_when_and_a_quarantined_one_is_never_new(tmp_path):
-    known = {"quarantine": (Quarantine(model=("known",)),)}
+    known = {"quarantine": (QuarantineRule(model=("known",)),)}
     for night in range(3):
         steps = [step("old", None if night else 1.0), *[step("known", None)] * (night == 2)]
         store_group(tmp_path, night, "gpu", *steps, workload=known)
     overview = overview_of(tmp_path)
-    notes = [answers.failure_note(overview, cell) for cell in overview.failures]
+    notes = [headlines.failure_note(overview, cell) for cell in overview.failures]
     assert notes == ["since 2026-01-02", "quarantined"]
     assert lines(overview)[1] == "2 failures, none new"
 

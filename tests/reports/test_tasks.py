@@ -26,9 +26,9 @@ from accelbench_provider import (
     report,
 )
 from accelbench_provider.operators.base import run_of
+from accelbench_provider.protocol.ledger import Ending
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.testing import check_dag
-from accelbench_provider.wire.ledger import Ending
 from tests.reports import fleet
 from tests.reports.fleet import HOSTILE, step, store_group
 from tests.support.command import write_fleet

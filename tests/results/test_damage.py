@@ -9,6 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from accelbench_provider.errors import FormatError
+from accelbench_provider.protocol.artifacts import Checksum, Checksums, checksums_path
+from accelbench_provider.protocol.layout import COMPACTED, PLAN, attempt_path, marker_path
+from accelbench_provider.protocol.ledger import Ending, Ledger
+from accelbench_provider.protocol.markers import Marker
 from accelbench_provider.results.compaction import compact
 from accelbench_provider.results.damage import Losses, ledger_gaps
 from accelbench_provider.results.history import find_groups, read_records
@@ -18,11 +22,7 @@ from accelbench_provider.results.sinks.batches import StoredRun
 from accelbench_provider.results.tables import stored_table
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.verdicts import RegressionOptions
-from accelbench_provider.wire.artifacts import Checksum, Checksums, checksums_path
-from accelbench_provider.wire.layout import COMPACTED, PLAN, attempt_path, marker_path
-from accelbench_provider.wire.ledger import Ending, Ledger
-from accelbench_provider.wire.markers import Marker
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.reports.fleet import overview_of, step, store_group
 from tests.support.outcomes import write_outcome
 from tests.support.runs import add_attempt, planned, quick

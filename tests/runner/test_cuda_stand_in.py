@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from accelbench_provider.runner.measuring.devices import Cuda
-from accelbench_provider.runner.measuring.problems import Unsupported
+from accelbench_provider.runner.workloads.models.devices import Cuda
+from accelbench_provider.runner.workloads.models.errors import Unsupported
 
 WEIGHTS, ACTIVATIONS, SCRATCH = 100, 1_000, 50_000
 

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from accelbench_provider import Models
-from accelbench_provider.runner.measuring.accuracy import Imprint, compare_with_eager
-from accelbench_provider.runner.measuring.loading import load_subject
-from accelbench_provider.runner.measuring.nests import map_tensors
-from accelbench_provider.runner.measuring.steps import make_step
-from accelbench_provider.runner.measuring.subjects import Subject
+from accelbench_provider.protocol.plan import Experiment, Method, VariantPlan
+from accelbench_provider.runner.workloads.models.accuracy import Imprint, compare_with_eager
+from accelbench_provider.runner.workloads.models.building import ModelUnderTest
+from accelbench_provider.runner.workloads.models.loading import load_model
+from accelbench_provider.runner.workloads.models.pytree import map_tensors
+from accelbench_provider.runner.workloads.models.steps import make_step
 from accelbench_provider.spec import catalog
-from accelbench_provider.wire.plan import Experiment, Method, Variant
 
 CPU = torch.device("cpu")
 BUILDS = itertools.count(10)
@@ -36,13 +36,13 @@ EVERY = [
 
 def experiment_of(name, mode, dtype):
     (model,) = Models(name, batch_size=1).planned_models()
-    return Experiment(0, model, mode, "xla", Variant(), Method(dtype))
+    return Experiment(0, model, mode, "xla", VariantPlan(), Method(dtype))
 
 
 @pytest.mark.parametrize(("name", "mode", "dtype"), ADJUSTED + EVERY)
 def test_a_backend_that_loses_a_built_in_models_input_is_a_mismatch(name, mode, dtype):
     experiment = experiment_of(name, mode, dtype)
-    subject = load_subject(experiment, CPU, dtype)
+    subject = load_model(experiment, CPU, dtype)
     subject.args, subject.kwargs = map_tensors(torch.zeros_like, (subject.args, subject.kwargs))
     found = Imprint.of(subject, make_step(subject, mode, lambda: None)())
     assert compare_with_eager(found, experiment, CPU).matches is False
@@ -50,13 +50,13 @@ def test_a_backend_that_loses_a_built_in_models_input_is_a_mismatch(name, mode, 
 
 def test_weights_are_adjusted_only_where_needed_and_alike_in_each_copy():
     experiment = experiment_of("shufflenet_v2_x1_0", "eval", "float32")
-    subject = load_subject(experiment, CPU, "float32")
+    subject = load_model(experiment, CPU, "float32")
     found = Imprint.of(subject, make_step(subject, "eval", lambda: None)())
     assert compare_with_eager(found, experiment, CPU).error == 0
     assert subject.source
-    assert load_subject(replace(experiment, mode="train"), CPU, "float32").source is None
+    assert load_model(replace(experiment, mode="train"), CPU, "float32").source is None
     mobilenet = experiment_of("mobilenet_v2", "eval", "float32")
-    assert load_subject(mobilenet, CPU, "float32").source is None
+    assert load_model(mobilenet, CPU, "float32").source is None
 
 
 def varies():
@@ -84,8 +84,8 @@ def amplifies():
 
 def compared_with_a_wrong_answer(function):
     (model,) = Models(f"{__name__}:{function}").planned_models()
-    experiment = Experiment(0, model, "eval", "xla", Variant(), Method())
-    subject = load_subject(experiment, CPU, "float32")
+    experiment = Experiment(0, model, "eval", "xla", VariantPlan(), Method())
+    subject = load_model(experiment, CPU, "float32")
     found = Imprint.of(subject, 2 * make_step(subject, "eval", lambda: None)())
     return compare_with_eager(found, experiment, CPU)
 
@@ -101,8 +101,8 @@ def test_a_mismatch_stands_though_the_model_cannot_run_in_a_finer_dtype():
 
 def test_a_model_that_amplifies_rounding_and_has_no_finer_dtype_matches_only_if_it_is_right():
     (model,) = Models(f"{__name__}:amplifies").planned_models()
-    experiment = Experiment(0, model, "eval", "xla", Variant(), Method())
-    subject = load_subject(experiment, CPU, "float32")
+    experiment = Experiment(0, model, "eval", "xla", VariantPlan(), Method())
+    subject = load_model(experiment, CPU, "float32")
     subject.args = map_tensors(lambda tensor: tensor.nextafter(2 * tensor), subject.args)
     found = Imprint.of(subject, make_step(subject, "eval", lambda: None)())
     comparison = compare_with_eager(found, experiment, CPU)
@@ -136,7 +136,7 @@ class Slotted:
 )
 def test_a_wrong_value_shows_whatever_holds_it(holding):
     def imprint(number):
-        return Imprint.of(Subject(torch.nn.Identity(), 1), holding(number))
+        return Imprint.of(ModelUnderTest(torch.nn.Identity(), 1), holding(number))
 
     assert imprint(1.0).error_from(imprint(1.0)) == 0
     assert imprint(2.0).error_from(imprint(1.0)) > 1e-3

@@ -1,12 +1,12 @@
 import time
 from dataclasses import replace
 
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import PLAN, OutcomeName, marker_path
+from accelbench_provider.protocol.ledger import Ending, Ledger
+from accelbench_provider.protocol.markers import Marker
 from accelbench_provider.runner.chips import Lane, confinement
-from accelbench_provider.runner.suspects import deaths
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import PLAN, OutcomeName, marker_path
-from accelbench_provider.wire.ledger import Ending, Ledger
-from accelbench_provider.wire.markers import Marker
+from accelbench_provider.runner.crash_attribution import deaths
 from tests.support.runs import Measured, add_attempt, eventually, planned, quick, start_runner
 
 

@@ -7,11 +7,11 @@ from contextlib import closing
 
 import pytest
 
+from accelbench_provider.protocol.masking import Mask
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import experiment_environment
 from accelbench_provider.runner.isolation import Launcher
-from accelbench_provider.runner.messages import Job, Libraries
-from accelbench_provider.wire.masking import Mask
+from accelbench_provider.runner.messages import ExperimentJob, Libraries
 from tests.support.needs import TORCH_PYTHON, need_xla
 from tests.support.runs import SUBJECTS, planned, quick
 
@@ -29,7 +29,7 @@ class Jobs:
         plans = self.folder / os.urandom(4).hex()
         workload = quick(model, modes=mode, backends=backend)
         (experiment,) = planned(plans, workload).plan().experiments()
-        job = Job("cpu", Libraries(self.xla, False, ()), experiment, **fields)
+        job = ExperimentJob("cpu", Libraries(self.xla, False, ()), experiment, **fields)
         return self.launcher.run(job, 400)
 
     def close(self):

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import PLAN
-from accelbench_provider.wire.ledger import Ending, Ledger
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import PLAN
+from accelbench_provider.protocol.ledger import Ending, Ledger
 from tests.support.runs import Measured, add_attempt, eventually, planned, quick, start_runner
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelbench_provider.runner.measuring.problems import Unmeasurable
-from accelbench_provider.runner.measuring.timing import Timer
+from accelbench_provider.runner.workloads.models.errors import Unmeasurable
+from accelbench_provider.runner.workloads.models.timing import Timer
 
 
 class Device:

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.sinks.rig import Rig
 from tests.sinks.servers import Receiver
 

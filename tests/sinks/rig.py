@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
-from accelbench_provider.results.sinks.base import Login
+from accelbench_provider.protocol.layout import GroupFiles, OutcomeName
+from accelbench_provider.protocol.records import METRICS, Outcome, Record
+from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY, Access
+from accelbench_provider.results.sinks.base import SinkConnection
 from accelbench_provider.results.sinks.batches import StoredRun
 from accelbench_provider.results.sinks.receipts import deliveries
 from accelbench_provider.results.sinks.sending import send_run
 from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
-from accelbench_provider.wire.layout import GroupFiles, OutcomeName
-from accelbench_provider.wire.records import METRICS, Outcome, Record
 
 RUN = "20260101-170000-abcdef"
 
@@ -56,7 +56,7 @@ class Rig:
     on_pause: object = None
 
     def connect(self, id=DEFAULT_CONNECTION, **fields):
-        self.connections.logins[id] = Login(**fields)
+        self.connections.logins[id] = SinkConnection(**fields)
 
     def measure(self, model, target="h100", status="ok", attempt=1, value=0.25, more=(), **fields):
         """One experiment's outcome. `more` has further values, by metric."""

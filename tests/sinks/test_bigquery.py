@@ -11,8 +11,8 @@ import pytest
 from google.api_core import exceptions
 from google.cloud import bigquery
 
+from accelbench_provider.emulator import Cloud
 from accelbench_provider.spec.sinks import BigQuery
-from accelbench_provider.testing.emulator import Cloud
 from tests.emulator.rig import StillExecutor
 from tests.sinks.rig import Dying, Killed
 from tests.support.needs import ROOT

@@ -5,21 +5,21 @@ from types import SimpleNamespace
 import pytest
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.results.sinks.base import Login
-from accelbench_provider.results.sinks.wandb import WandBCourier
-from accelbench_provider.results.sinks.webhook import WebhookCourier
+from accelbench_provider.results.sinks.base import SinkConnection
+from accelbench_provider.results.sinks.wandb import WandBWriter
+from accelbench_provider.results.sinks.webhook import WebhookWriter
 from accelbench_provider.spec.sinks import WandB, Webhook
 
 
 @pytest.mark.parametrize(
     ("kind", "sink"),
-    [(WebhookCourier, Webhook("far")), (WandBCourier, WandB("a/b", connection="far"))],
+    [(WebhookWriter, Webhook("far")), (WandBWriter, WandB("a/b", connection="far"))],
 )
 def test_a_key_goes_unencrypted_to_another_machine_only_if_that_is_spelt_out(
     kind, sink, monkeypatch
 ):
     def client(host):
-        login = Login("http", host, password="0" * 40)
+        login = SinkConnection("http", host, password="0" * 40)
         return kind(sink, SimpleNamespace(login=lambda connection: login), False)
 
     monkeypatch.delenv("WANDB_MODE", raising=False)

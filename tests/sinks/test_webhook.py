@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelbench_provider.results.history import find_groups
-from accelbench_provider.results.sinks.base import Login
+from accelbench_provider.results.sinks.base import SinkConnection
 from accelbench_provider.spec.sinks import Webhook
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.sinks.rig import RUN, Dying, Killed, Rig
 from tests.sinks.servers import HANG_UP, Receiver
 
@@ -174,13 +174,13 @@ def test_a_wrong_connection_is_refused_before_anything_is_posted(rig, receiver, 
 @pytest.mark.parametrize(
     ("login", "url"),
     [
-        (Login("http", "https://h/a?b=c"), "https://h/a?b=c"),
-        (Login("http", "https://h/a", 8443), "https://h:8443/a"),
-        (Login("http", "h/a", schema="https"), "https://h/a"),
-        (Login("http", "h", 81, "a/b"), "http://h:81/a/b"),
-        (Login("https", "h", schema="a"), "https://h/a"),
-        (Login("generic", "h"), "https://h"),
-        (Login("http", "::1", 81), "http://[::1]:81"),
+        (SinkConnection("http", "https://h/a?b=c"), "https://h/a?b=c"),
+        (SinkConnection("http", "https://h/a", 8443), "https://h:8443/a"),
+        (SinkConnection("http", "h/a", schema="https"), "https://h/a"),
+        (SinkConnection("http", "h", 81, "a/b"), "http://h:81/a/b"),
+        (SinkConnection("https", "h", schema="a"), "https://h/a"),
+        (SinkConnection("generic", "h"), "https://h"),
+        (SinkConnection("http", "::1", 81), "http://[::1]:81"),
     ],
 )
 def test_a_connection_may_spell_its_url_in_any_of_airflows_ways(login, url):

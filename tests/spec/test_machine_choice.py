@@ -3,7 +3,7 @@ import json
 import pytest
 
 from accelbench_provider import Ec2, GkePool, Local, Models, SpecError, TpuVm
-from accelbench_provider.images.wanted import images_of
+from accelbench_provider.images.selection import images_of
 from accelbench_provider.lifecycle.budget import cost_shares
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import Group, apply_form, form_keys, refuse_unknown_keys

@@ -1,11 +1,11 @@
 import pytest
 
 from accelbench_provider import GkePool, Models, SpecError, TpuVm
+from accelbench_provider.emulator.kube import tpus
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.planning import check_pairing
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
-from accelbench_provider.testing.emulator.kube import tpus
 
 CLUSTER = "us-central1/bench"
 SETTINGS = Settings(results="gs://bucket", project="project", image_repository="r.example/images")

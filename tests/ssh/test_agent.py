@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelbench_provider.provisioners.ssh import agent
-from accelbench_provider.provisioners.ssh.agent.fitness import is_named
-from accelbench_provider.provisioners.ssh.agent.lease import Claim, ahead_of
-from accelbench_provider.provisioners.ssh.agent.messages import Ticket
+from accelbench_provider.provisioners.ssh.agent.lease import Lease, ahead_of
+from accelbench_provider.provisioners.ssh.agent.messages import LeaseRequest
+from accelbench_provider.provisioners.ssh.agent.preflight import is_named
 
 EVENTS = st.sampled_from(
     ["arrives", "asks", "asks", "asks", "ends", "is killed", "waits", "reboot"]
@@ -30,8 +30,10 @@ def test_one_run_at_a_time_holds_the_lease_in_order_of_arrival_and_none_for_ever
     for serial, (event, number) in enumerate(events):
         claim = claims.get(number)
         if event == "arrives" and not claim:
-            ticket = Ticket(f"run-{99 - serial}", "", str(number), "", "", now + 10, boot, serial)
-            claims[number] = Claim(ticket, "queued", True)
+            ticket = LeaseRequest(
+                f"run-{99 - serial}", "", str(number), "", "", now + 10, boot, serial
+            )
+            claims[number] = Lease(ticket, "queued", True)
         elif event == "asks" and claim in standing("queued"):
             first = min(standing("queued"), key=lambda c: c.ticket.arrived)
             is_turn = ahead_of(claim.ticket, claims.values(), boot, now) is None

@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from accelbench_provider.provisioners.ssh.agent import containers, fitness
-from accelbench_provider.provisioners.ssh.agent.messages import Trouble
-from accelbench_provider.provisioners.ssh.needs import needs_of
+from accelbench_provider.protocol.plan import Plan
+from accelbench_provider.provisioners.ssh.agent import containers, preflight
+from accelbench_provider.provisioners.ssh.agent.messages import HostError
+from accelbench_provider.provisioners.ssh.requirements import host_requirements
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets.ssh import SshHost
-from accelbench_provider.wire.plan import Plan
 from tests.support.runs import quick
 
 DOCKER = """#!/bin/sh
@@ -34,11 +34,11 @@ def test_an_image_counts_as_absent_and_so_ours_to_remove_only_if_the_engine_says
     (tmp_path / "docker").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     target = SshHost("lab", runtime="docker", image="a/b:1", free_disk="1MB")
-    needs = needs_of(target, Plan("f", "r", "", "i", "lab", "cpu", ()), "s3://bucket")
+    needs = host_requirements(target, Plan("f", "r", "", "i", "lab", "cpu", ()), "s3://bucket")
     if is_absent:
         assert containers.check(needs)["has_image"] is False
     else:
-        with pytest.raises(Trouble, match="cannot say whether"):
+        with pytest.raises(HostError, match="cannot say whether"):
             containers.check(needs)
 
 
@@ -47,20 +47,22 @@ def test_a_region_alone_is_no_credential(tmp_path, monkeypatch):
         monkeypatch.delenv(key)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("AWS_PAGER", "")
-    monkeypatch.setattr(fitness, "FIRMWARE", tmp_path)
+    monkeypatch.setattr(preflight, "FIRMWARE", tmp_path)
     (config := tmp_path / ".aws/config").parent.mkdir()
     config.write_text("[default]\nregion = us-east-1\n")
-    with pytest.raises(Trouble, match="no credentials"):
-        fitness.check_credentials("s3://bucket")
+    with pytest.raises(HostError, match="no credentials"):
+        preflight.check_credentials("s3://bucket")
     config.write_text("[default]\ncredential_process = vault-login\n")
-    fitness.check_credentials("s3://bucket")
+    preflight.check_credentials("s3://bucket")
 
 
 @pytest.mark.parametrize(("release", "is_pinned"), [("nightly", True), ("2.9", False)])
 def test_a_nightlys_environment_gets_the_pinned_libraries_before_torch(release, is_pinned):
     target = SshHost("lab", runtime="venv", release=release)
     target = target.resolved(Settings(results="s3://bucket"), [quick("mlp")])
-    first, *_, last = needs_of(target, Plan("f", "r", "", "i", "lab", "cpu", ()), "s3://b").installs
+    first, *_, last = host_requirements(
+        target, Plan("f", "r", "", "i", "lab", "cpu", ()), "s3://b"
+    ).installs
     limited = {word.partition("<=")[0] for word in first if "<=" in word}
     assert ({"numpy", "timm", "transformers"} <= limited) == is_pinned
     assert "transformers" in last

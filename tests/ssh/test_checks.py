@@ -9,8 +9,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization as forms
 
 from accelbench_provider import SpecError, SshHost
+from accelbench_provider.emulator.ssh.host import key_pair
 from accelbench_provider.provisioners.connections import Connection
-from accelbench_provider.testing.emulator.ssh.host import key_pair
 from tests.support.cloud import Rental
 from tests.system.containers.programs import free_ports
 

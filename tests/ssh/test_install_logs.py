@@ -1,7 +1,7 @@
 import sys
 
 from accelbench_provider.provisioners.ssh.agent.environments import masked_log
-from accelbench_provider.provisioners.ssh.needs import runner_source
+from accelbench_provider.provisioners.ssh.requirements import runner_source
 from tests.workloads.rig import write
 
 

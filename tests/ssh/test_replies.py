@@ -7,7 +7,7 @@ import pytest
 from accelbench_provider import SshHost
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource
-from accelbench_provider.provisioners.ssh import line
+from accelbench_provider.provisioners.ssh import rpc
 from accelbench_provider.provisioners.ssh.agent.messages import ANSWER
 from tests.ec2.rig import attempt_of
 from tests.support.cloud import Rental
@@ -25,7 +25,7 @@ def test_an_answer_that_cannot_be_read_never_means_that_nothing_is_there(
     provisioner, monkeypatch, answer
 ):
     # As a login shell would that runs something else.
-    monkeypatch.setattr(line, "COMMAND", f"cat >/dev/null; echo; echo '{ANSWER}{answer}'")
+    monkeypatch.setattr(rpc, "COMMAND", f"cat >/dev/null; echo; echo '{ANSWER}{answer}'")
     for verb in (lambda: provisioner.observe(Resource("name", "lab")), provisioner.owned):
         with pytest.raises(ProvisionError, match="unexpected reply") as caught:
             verb()
@@ -33,8 +33,8 @@ def test_an_answer_that_cannot_be_read_never_means_that_nothing_is_there(
 
 
 def test_a_host_that_stalls_after_the_login_is_given_up_on(provisioner, monkeypatch):
-    monkeypatch.setattr(line, "COMMAND", "sleep 90")
-    monkeypatch.setattr(line, "CALL_TIMEOUT", 0.5)
+    monkeypatch.setattr(rpc, "COMMAND", "sleep 90")
+    monkeypatch.setattr(rpc, "CALL_TIMEOUT", 0.5)
     with pytest.raises(ProvisionError) as caught:
         must_end(provisioner.owned)
     assert caught.value.cause == "slow_down"
@@ -46,10 +46,8 @@ def test_a_start_that_arrives_after_its_caller_has_hung_up_starts_nothing(cloud,
     attempt = attempt_of(rental.scope, time.time(), zone="lab", capacity="owned")
     with monkeypatch.context() as late:
         # The agent runs only once nothing reads its output, as when sshd has lost its client.
-        hung_up = (
-            f'{{ trap "" PIPE; while echo 2>/dev/null; do sleep 0.01; done; {line.COMMAND}; }}'
-        )
-        late.setattr(line, "COMMAND", f"{hung_up} | true")
+        hung_up = f'{{ trap "" PIPE; while echo 2>/dev/null; do sleep 0.01; done; {rpc.COMMAND}; }}'
+        late.setattr(rpc, "COMMAND", f"{hung_up} | true")
         with pytest.raises(ProvisionError, match="BrokenPipeError"):
             rental.provisioner.start(attempt)
     assert rental.provisioner.observe(Resource.of(attempt)).phase == "absent"

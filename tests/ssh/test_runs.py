@@ -11,9 +11,9 @@ import pytest
 
 from accelbench_provider import Command, SshHost
 from accelbench_provider.lifecycle.steps import Reached
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners.base import Resource
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.markers import Attempt
 from tests.support.cloud import BUCKET, REAL_RUNNER, Rental
 from tests.support.runs import eventually
 

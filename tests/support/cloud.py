@@ -5,22 +5,22 @@ import time
 from datetime import datetime, timezone
 from pathlib import Path
 
-from accelbench_provider.lifecycle.budget import Limits
-from accelbench_provider.lifecycle.clearing import Clearing
-from accelbench_provider.lifecycle.driver import Surroundings
-from accelbench_provider.lifecycle.holding import Holding
+from accelbench_provider.lifecycle.budget import FleetLimits
+from accelbench_provider.lifecycle.reconciler import ReconcilerContext
+from accelbench_provider.lifecycle.run_reconciler import RunReconciler
 from accelbench_provider.lifecycle.steps import Wait
+from accelbench_provider.lifecycle.teardown import TeardownReconciler
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
+from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope, store_opener
 from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess, Connection
-from accelbench_provider.provisioners.google.access import Access
+from accelbench_provider.provisioners.gcp.access import Access
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, Settings
 from accelbench_provider.spec.targets import parse_target
-from accelbench_provider.testing.connecting import connect
+from accelbench_provider.testing.connections import connect
 from accelbench_provider.testing.staging import stage
-from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.ledger import Ledger
 from tests.support.needs import TORCH_PYTHON
 from tests.support.runs import Measured, eventually, quick
 
@@ -59,7 +59,7 @@ class Rental:
         self.files = GroupFiles(store, self.run.fleet, self.run.id, target.label)
         self.scope = Scope(self.run.installation, self.files, credentials=self)
         self.measured = Measured(self.files)
-        self.lines, self.limits = [], Limits()
+        self.lines, self.limits = [], FleetLimits()
 
     def google(self, connection, impersonation_chain):
         return self.access
@@ -85,12 +85,12 @@ class Rental:
     def driver(self, goal):
         if not hasattr(self, "provisioner"):
             self.plan()
-        surroundings = Surroundings(
+        surroundings = ReconcilerContext(
             self.scope, self.provisioner, self.lines.append, limits=self.limits
         )
         if goal == "gone":
-            return Clearing(surroundings)
-        return Holding(surroundings, self.files.plan(), goal)
+            return TeardownReconciler(surroundings)
+        return RunReconciler(surroundings, self.files.plan(), goal)
 
     def until(self, goal, seconds=240):
         driver, deadline = self.driver(goal), time.monotonic() + seconds

@@ -9,10 +9,10 @@ import sys
 import time
 from pathlib import Path
 
+from accelbench_provider.protocol.layout import GroupFiles, settled
+from accelbench_provider.protocol.records import Outcome, Record, timestamp
+from accelbench_provider.protocol.sharding import share_of
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.wire.layout import GroupFiles, settled
-from accelbench_provider.wire.records import Outcome, Record, timestamp
-from accelbench_provider.wire.sharing import share_of
 
 parser = argparse.ArgumentParser()
 parser.add_argument("plan")

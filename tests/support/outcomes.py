@@ -2,8 +2,8 @@
 
 import time
 
-from accelbench_provider.wire.layout import OutcomeName
-from accelbench_provider.wire.records import Outcome, Record, timestamp
+from accelbench_provider.protocol.layout import OutcomeName
+from accelbench_provider.protocol.records import Outcome, Record, timestamp
 
 
 def write_outcome(files, experiment, status="ok", attempt=1, round=1, **fields):

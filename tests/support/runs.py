@@ -8,12 +8,12 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from accelbench_provider import Local, Models
+from accelbench_provider.protocol.layout import PLAN, GroupFiles, winners
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.markers import Attempt, Marker
+from accelbench_provider.protocol.records import Outcome
 from accelbench_provider.spec.planning import Run, make_plan
-from accelbench_provider.wire.layout import PLAN, GroupFiles, winners
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.markers import Attempt, Marker
-from accelbench_provider.wire.records import Outcome
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.support.needs import TORCH_PYTHON
 
 SUBJECTS = Path(__file__).with_name("subjects")

@@ -12,19 +12,19 @@ from pathlib import Path
 
 import psutil
 
-from accelbench_provider.lifecycle.clearing import Clearing
-from accelbench_provider.lifecycle.driver import Surroundings
-from accelbench_provider.lifecycle.holding import Holding
+from accelbench_provider.emulator.ssh.host import key_pair
+from accelbench_provider.lifecycle.reconciler import ReconcilerContext
+from accelbench_provider.lifecycle.run_reconciler import RunReconciler
 from accelbench_provider.lifecycle.steps import Reached, Wait
+from accelbench_provider.lifecycle.teardown import TeardownReconciler
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.provisioners.connections import Connection
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
-from accelbench_provider.testing.emulator.ssh.host import key_pair
-from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.support.needs import missing, need_program
 from tests.support.runs import Measured
 from tests.system.containers.programs import component, eventually, free_ports
@@ -162,14 +162,14 @@ class Visit:
         self.files.put(PLAN, plan)
         provisioner = provisioner_for(parse_target(plan.target_spec), self._scope)
         provisioner.poll_interval = 0.5
-        self._surroundings = Surroundings(self._scope, provisioner, print)
+        self._surroundings = ReconcilerContext(self._scope, provisioner, print)
         return self
 
     def until(self, goal, waiting=None):
         """The step that ends the wait, or the first wait whose reason holds `waiting`."""
-        driver = Clearing(self._surroundings)
+        driver = TeardownReconciler(self._surroundings)
         if goal != "gone":
-            driver = Holding(self._surroundings, self.files.plan(), goal)
+            driver = RunReconciler(self._surroundings, self.files.plan(), goal)
 
         def look():
             step = driver.advance()

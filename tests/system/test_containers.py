@@ -17,13 +17,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from accelbench_provider import GkePool, SpecError, TpuVm, __version__
+from accelbench_provider.emulator import Cloud
 from accelbench_provider.lifecycle.steps import GiveUp, Reached
-from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
-from accelbench_provider.provisioners.google.images import find_image
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
+from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY, Access
+from accelbench_provider.provisioners.gcp.images import find_image
 from accelbench_provider.runner import images, overlays
-from accelbench_provider.testing.emulator import Cloud
 from accelbench_provider.testing.secrets import add_secret
-from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
 from tests.contests.rig import Run, dag_of, job, speeds
 from tests.images.wheels import wheel
 from tests.support.command import accelbench
@@ -133,7 +133,7 @@ def counted(self, data, path, **options):
     compiled.extend([path] * ("-packages/" in path))
     return real(self, data, path, **options)
 machinery.SourceFileLoader.source_to_code = counted
-import torch, accelbench_provider.runner.session
+import torch, accelbench_provider.runner.supervisor
 print(compiled)
 """
     assert builder.python(image, code) == "[]"

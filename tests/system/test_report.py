@@ -8,8 +8,8 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from accelbench_provider.protocol.ledger import Ending
 from accelbench_provider.reporting.html import page as pages
-from accelbench_provider.wire.ledger import Ending
 from tests.reports.fleet import HOSTILE, step, store_group
 from tests.support.browser import NARROW, chromium
 from tests.verdicts.histories import noisy, run
@@ -139,7 +139,7 @@ def test_a_long_history_loads_from_beside_the_page_and_its_end_survives_without(
     (tmp_path / "long.csv").write_text("time,name,value\n" + "".join(rows))
     assert run("import", tmp_path / "long.csv", "--results", tmp_path / "r").code == 0
     whole = write(tmp_path / "r", tmp_path / "whole").stat().st_size
-    monkeypatch.setattr(pages, "LARGEST_PAGE", whole + 10_000)
+    monkeypatch.setattr(pages, "MAX_PAGE_BYTES", whole + 10_000)
     index = write(tmp_path / "r", tmp_path / "split")
 
     def points(**options):

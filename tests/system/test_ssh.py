@@ -18,9 +18,9 @@ import pytest
 import accelbench_provider
 from accelbench_provider import Command, SpecError, SshHost
 from accelbench_provider.lifecycle.steps import Reached
-from accelbench_provider.provisioners.ssh.line import Line
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL
+from accelbench_provider.provisioners.ssh.rpc import RpcClient
 from tests.images.wheels import wheel
 from tests.support.command import QUICK, accelbench, step_times
 from tests.support.needs import TORCH_PYTHON
@@ -139,7 +139,7 @@ def test_keys_of_other_kinds_work_and_so_does_a_jump_host(sshd, tmp_path, monkey
     sshd.stop()
     sshd.start()
     connection = replace(sshd.connection("alice"), port=free_ports(1)[0])
-    assert Line(connection).ask({"verb": "list", "owner": "nobody"}) == {"tickets": []}
+    assert RpcClient(connection).ask({"verb": "list", "owner": "nobody"}) == {"tickets": []}
 
 
 def test_a_disk_that_fills_after_the_plan_fails_the_run_with_the_remedy(sshd):

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from accelbench_provider.protocol.codec import encode
+from accelbench_provider.protocol.layout import PLAN, ROSTER
 from accelbench_provider.results.judgement import judge
-from accelbench_provider.wire.codec import encode
-from accelbench_provider.wire.layout import PLAN, ROSTER
 from tests.support.command import accelbench
 from tests.support.runs import Measured, add_attempt, measured, planned, start_runner
 from tests.torchbench.miniature import CHECKOUT, suite

@@ -3,8 +3,8 @@
 import pytest
 
 from accelbench_provider import TorchBench
+from accelbench_provider.protocol.names import matches
 from accelbench_provider.spec import catalog
-from accelbench_provider.wire.names import matches
 
 RULES = TorchBench().skip_rules()
 NOT_COMPILED = "failed: inductor compiled only 3% of the model's work"

@@ -7,7 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from accelbench_provider import GkePool, TpuVm
-from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL
 from tests.contests.rig import REPOSITORY, history
 from tests.support.needs import missing, need_program
 from tests.workloads.rig import commit, git

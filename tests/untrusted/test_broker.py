@@ -10,19 +10,24 @@ import pytest
 
 from accelbench_provider import Pytest
 from accelbench_provider.errors import StoreError
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.comparison import (
+    ComparisonPlan,
+    PairFinished,
+    pair_path,
+    round_path,
+)
+from accelbench_provider.protocol.markers import Marker
+from accelbench_provider.protocol.plan import DiscoveredModels
+from accelbench_provider.protocol.records import Outcome, Record
 from accelbench_provider.results.compaction import compact
 from accelbench_provider.results.history import read_records
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.sandbox import broker, policy
 from accelbench_provider.runner.sandbox.broker import Broker
 from accelbench_provider.runner.sandbox.inner import BrokeredStore
-from accelbench_provider.runner.sandbox.messages import Request
-from accelbench_provider.runner.sandbox.policy import Policy, Refused
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.contest import Contest, Ran, heat_path, round_path
-from accelbench_provider.wire.markers import Marker
-from accelbench_provider.wire.plan import Roster
-from accelbench_provider.wire.records import Outcome, Record
+from accelbench_provider.runner.sandbox.messages import BrokerRequest
+from accelbench_provider.runner.sandbox.policy import Refused, StorePolicy
 from tests.support.runs import add_attempt, planned
 
 OUTCOME = "outcomes/key.r1.a1.boot.ok.json"
@@ -57,7 +62,7 @@ def served(files, act):
         with theirs:
             try:
                 act(store := BrokeredStore(theirs, files.store.url))
-                store.tell(Request("done"))
+                store.tell(BrokerRequest("done"))
             except (EOFError, OSError):
                 pass
 
@@ -112,7 +117,7 @@ def test_it_reads_no_other_run(files, verb, name):
 
 
 def test_no_name_that_is_allowed_leads_out_of_its_logs_and_artifacts(files, tmp_path):
-    dice, rules, allowed = random.Random(0), Policy(files, files.plan()), 0
+    dice, rules, allowed = random.Random(0), StorePolicy(files, files.plan()), 0
     parts = ["artifacts", "logs", "a.log", "a", "..", ".", "", "ledger", "a\n", "\0", "\udc80", "é"]
     for _ in range(5000):
         name = name_of(files) + "/".join(dice.choices(parts, k=dice.randint(1, 5)))
@@ -134,7 +139,7 @@ def test_a_record_cannot_pass_for_another_runs_or_enter_history(files):
 
 
 def test_whatever_outcome_is_stored_can_be_collected(files):
-    dice, rules, stored = random.Random(0), Policy(files, files.plan()), 0
+    dice, rules, stored = random.Random(0), StorePolicy(files, files.plan()), 0
     odd = [None, True, -1, 2**70, 1.5, "", "x", "\ud800", [], [True], {}, {"a": "../b"}, {"a": 1}]
     for number in range(400):
         fields = json.loads(outcome())
@@ -156,7 +161,7 @@ def test_whatever_outcome_is_stored_can_be_collected(files):
         (OUTCOME, b"{"),
         (OUTCOME, outcome(artifacts={"a": "../../../../../reports/fleet/index.html"})),
         (OUTCOME, outcome(artifacts={"../a": "artifacts/a"})),
-        ("models.json", codec.encode(Roster(((), ())))),
+        ("models.json", codec.encode(DiscoveredModels(((), ())))),
     ],
 )
 def test_a_file_that_would_mislead_its_reader_is_refused(files, path, data):
@@ -165,11 +170,14 @@ def test_a_file_that_would_mislead_its_reader_is_refused(files, path, data):
 
 
 def test_it_can_report_only_on_a_heat_that_was_posted_and_within_its_rounds(files):
-    plan = replace(files.plan(), contest=Contest("comparison", "commits", (), 5, 0.05))
-    rules, marker = Policy(files, plan), codec.encode(Marker(0))
-    files.create(heat_path(1), b"")
+    plan = replace(files.plan(), contest=ComparisonPlan("comparison", "commits", (), 5, 0.05))
+    rules, marker = StorePolicy(files, plan), codec.encode(Marker(0))
+    files.create(pair_path(1), b"")
     assert rules.to_store(name_of(files, round_path(1, 5)), marker) == marker
-    for path, data in {round_path(1, 6): marker, heat_path(2, "ran"): codec.encode(Ran())}.items():
+    for path, data in {
+        round_path(1, 6): marker,
+        pair_path(2, "ran"): codec.encode(PairFinished()),
+    }.items():
         with pytest.raises(Refused):
             rules.to_store(name_of(files, path), data)
 
@@ -182,10 +190,12 @@ def test_it_cannot_fill_the_store_or_the_log(files, monkeypatch):
         served(files, lambda store: [store.create(name, b"0123456789") for name in names])
     assert len(files.paths("artifacts")) == 2
     with pytest.raises(Refused, match="logged over"):
-        served(files, lambda store: [store.ask(Request("log", "0123456789")) for _ in names])
+        served(files, lambda store: [store.ask(BrokerRequest("log", "0123456789")) for _ in names])
 
 
-@pytest.mark.parametrize("request_", [Request("delete", "x"), Request("log", progress=(1, 2, 3))])
+@pytest.mark.parametrize(
+    "request_", [BrokerRequest("delete", "x"), BrokerRequest("log", progress=(1, 2, 3))]
+)
 def test_a_request_that_the_runner_never_sends_stops_it(files, request_):
     with pytest.raises(Refused, match="malformed request"):
         served(files, lambda store: store.ask(request_))

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from accelbench_provider import Command, Models
+from accelbench_provider.protocol.layout import PLAN
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL, Sandbox
 from accelbench_provider.testing.secrets import add_secret
-from accelbench_provider.wire.layout import PLAN
-from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL, Sandbox
 from tests.contests.rig import Run, dag_of, job, speeds
 from tests.support.cloud import REAL_RUNNER
 from tests.support.needs import need_program

@@ -12,8 +12,8 @@ from accelbench_provider import (
     bisect_revisions,
 )
 from accelbench_provider.inputs import git as fetching
+from accelbench_provider.protocol.workspace import SourceRequest
 from accelbench_provider.spec.trust import trust_of
-from accelbench_provider.wire.workspace import Source
 from tests.contests.rig import Run, dag_of, here, job
 from tests.support.command import accelbench
 from tests.untrusted.rig import add_image, need_namespaces, pool, tpu_vm
@@ -115,7 +115,10 @@ def test_a_branch_that_is_named_like_a_commit_does_not_pass_for_it(project, tmp_
     for key, value in old_protocol.items():
         monkeypatch.setenv(f"GIT_CONFIG_{key}", value)
     (clone := tmp_path / "clone").mkdir()
-    assert fetching.check_out(Source(str(project), project.old), None, clone, bool) == project.old
+    assert (
+        fetching.check_out(SourceRequest(str(project), project.old), None, clone, bool)
+        == project.old
+    )
 
 
 def test_only_full_hashes_vouch():
@@ -148,7 +151,9 @@ def test_the_commits_that_are_reached_are_those_that_git_says_a_ref_contains(tmp
     contains = ("for-each-ref", "refs/heads", "refs/tags", "--contains")
     wanted = [one for one in commits if not git(folder, *contains, one)]
     (tmp_path / "clone").mkdir()
-    assert fetching.unreached(Source(str(folder)), None, tmp_path / "clone", commits) == wanted
+    assert (
+        fetching.unreached(SourceRequest(str(folder)), None, tmp_path / "clone", commits) == wanted
+    )
     assert 0 < len(wanted) < len(commits)
 
 

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 from accelbench_provider.cli.app import main
+from accelbench_provider.formats import Measurement
+from accelbench_provider.protocol.layout import GroupFiles, OutcomeName
+from accelbench_provider.protocol.records import METRICS, Outcome, Record, timestamp
 from accelbench_provider.results.compaction import compact
 from accelbench_provider.results.sides import Side
-from accelbench_provider.wire.formats import Measurement
-from accelbench_provider.wire.layout import GroupFiles, OutcomeName
-from accelbench_provider.wire.records import METRICS, Outcome, Record, timestamp
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 
 FIRST_NIGHT = datetime(2026, 1, 1, 17, tzinfo=timezone.utc)
 

@@ -52,7 +52,7 @@ def test_a_sample_of_shuffles_sees_rare_events_about_as_often_as_all_of_them_do(
     values = noise.two_modes(np.random.default_rng(0), (300, 15))
     group, chances = Contrasts(values[:, :10], values[:, 10:]), np.array([1e-4, 1e-2, 0.2])
     sampled = group.shuffled(chances, 1)
-    monkeypatch.setattr(contrasts, "MOST_SHUFFLES", 5000)
+    monkeypatch.setattr(contrasts, "MAX_SHUFFLES", 5000)
     monkeypatch.setattr(contrasts, "_shuffles", contrasts._shuffles.__wrapped__)
     # The levels leave room for an error of a factor of two.
     assert sampled == pytest.approx(group.shuffled(chances, 1), rel=0.5)

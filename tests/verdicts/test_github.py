@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from accelbench_provider.contests.referee import LONGEST_SHARE
+from accelbench_provider.comparison.controller import MAX_SHARE
 from accelbench_provider.errors import SpecError
 from accelbench_provider.reporting.comparisons import as_markdown
 from accelbench_provider.reporting.github import GitHub, GitHubError
@@ -67,7 +67,7 @@ def test_each_context_has_its_own_comment(server):
 def test_a_large_suite_and_a_long_description_are_cut_to_fit(server):
     names = [f"model_{number}/eval/eager" for number in range(1000)]
     sides = (side(dict.fromkeys(names, value)) for value in (1.0, 1.5))
-    markdown = as_markdown(compare_sides(*sides, rule="threshold"), LONGEST_SHARE)
+    markdown = as_markdown(compare_sides(*sides, rule="threshold"), MAX_SHARE)
     client(server).comment(7, "fleet", markdown * 4)
     client(server).set_status(COMMIT, "error", "why " * 100, "fleet")
     assert "no room for the other" in server.comments[0]["body"]

@@ -10,7 +10,7 @@ from accelbench_provider.results import sources
 from accelbench_provider.results.history import find_groups
 from accelbench_provider.results.regressions import check_night
 from accelbench_provider.spec.verdicts import RegressionOptions
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.support.needs import ROOT
 from tests.verdicts.histories import day, measured, noisy, refused, run, store_run, write_csv
 

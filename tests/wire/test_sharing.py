@@ -3,8 +3,8 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelbench_provider.wire.plan import Model, Plan, WorkloadPlan
-from accelbench_provider.wire.sharing import TOLERANCE, shards_of
+from accelbench_provider.protocol.plan import Model, Plan, WorkloadPlan
+from accelbench_provider.protocol.sharding import TOLERANCE, shards_of
 
 
 def plan_of(seconds, shards, modes=("eval",)):

@@ -8,13 +8,13 @@ from dataclasses import replace
 import pytest
 
 from accelbench_provider import SpecError, StoreError
+from accelbench_provider.emulator.storage import s3
+from accelbench_provider.emulator.web.routes import Response, Service
+from accelbench_provider.emulator.web.server import Server
 from accelbench_provider.errors import StoreDenied
 from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess
+from accelbench_provider.stores import absolute_location, open_store
 from accelbench_provider.testing import Cloud
-from accelbench_provider.testing.emulator.storage import s3
-from accelbench_provider.testing.emulator.web.routes import Response, Service
-from accelbench_provider.testing.emulator.web.server import Server
-from accelbench_provider.wire.stores import absolute_location, open_store
 from tests.support.cloud import access_to
 
 
@@ -165,7 +165,7 @@ def test_an_expired_token_is_no_lasting_denial(cloud):
 
 
 def test_s3_without_its_extra_says_what_to_install(monkeypatch):
-    monkeypatch.delitem(sys.modules, "accelbench_provider.wire.stores.s3", raising=False)
+    monkeypatch.delitem(sys.modules, "accelbench_provider.stores.s3", raising=False)
     monkeypatch.setitem(sys.modules, "boto3", None)
     with pytest.raises(SpecError, match=r"pip install 'accelbench\[aws\]'"):
         open_store("s3://bucket")

@@ -8,12 +8,12 @@ from datetime import datetime, timezone
 from accelbench_provider import Command, Local
 from accelbench_provider.inputs.pinning import Pinner
 from accelbench_provider.operators.inputs import with_inputs
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.targets import parse_target
-from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.support.cloud import Rental
 from tests.support.nvidia_smi import StandIn
 from tests.support.runs import Measured, add_attempt, start_runner

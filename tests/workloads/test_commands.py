@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from accelbench_provider import Command, Local
-from accelbench_provider.wire.layout import PLAN
+from accelbench_provider.protocol.layout import PLAN
 from tests.support.runs import add_attempt, eventually, start_runner
 from tests.workloads.rig import Ran, plan_for, python, ran, two_gpus, write
 

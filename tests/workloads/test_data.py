@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelbench_provider import Command, SpecError
-from accelbench_provider.wire.datasets import choose
-from accelbench_provider.wire.workspace import Dataset
+from accelbench_provider.protocol.datasets import choose
+from accelbench_provider.protocol.workspace import Dataset
 from tests.workloads.rig import plan_for, ran, write
 
 LISTINGS = st.dictionaries(st.text("abc", min_size=1, max_size=4), st.integers(1, 9), min_size=1)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accelbench_provider.protocol.masking import Mask, MaskedStream
 from accelbench_provider.runner.output import HEAD_BYTES, BoundedOutput
-from accelbench_provider.wire.masking import Mask, MaskedStream
 
 SECRET = 'p@ss/w"rd-0123456789'
 

@@ -7,13 +7,13 @@ from rich.console import Console
 
 from accelbench_provider import Command
 from accelbench_provider.cli.importing import import_path
+from accelbench_provider.formats import read_results
+from accelbench_provider.protocol.programs import Pattern
+from accelbench_provider.protocol.records import Record
 from accelbench_provider.reporting.terminal import tables
-from accelbench_provider.runner.programs.files import Watched, measurements_in
-from accelbench_provider.runner.programs.patterns import Listener
-from accelbench_provider.wire.formats import read_results
-from accelbench_provider.wire.programs import Pattern
-from accelbench_provider.wire.records import Record
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.runner.workloads.programs.files import Watched, measurements_in
+from accelbench_provider.runner.workloads.programs.patterns import Listener
+from accelbench_provider.stores import open_store
 from tests.workloads.rig import ran
 
 

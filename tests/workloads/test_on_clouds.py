@@ -3,8 +3,8 @@ import json
 import pytest
 
 from accelbench_provider import Command, GkePool, SpecError, TpuVm
+from accelbench_provider.protocol.plan import PROTOCOL_LABEL
 from accelbench_provider.testing.secrets import add_secret
-from accelbench_provider.wire.plan import PROTOCOL_LABEL
 from tests.support.cloud import CLUSTER
 from tests.workloads.rig import Rented, python, stored_bytes, write
 

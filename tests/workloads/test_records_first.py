@@ -10,11 +10,11 @@ import pytest
 
 from accelbench_provider import Command
 from accelbench_provider.errors import StoreDenied, StoreError
+from accelbench_provider.protocol.layout import PLAN
 from accelbench_provider.results.compaction import read_outcomes
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.session import run_session
-from accelbench_provider.wire.layout import PLAN
-from accelbench_provider.wire.stores.folder import FolderStore
+from accelbench_provider.runner.supervisor import run_session
+from accelbench_provider.stores.folder import FolderStore
 from tests.support.runs import add_attempt
 from tests.workloads.rig import Ran, plan_for
 

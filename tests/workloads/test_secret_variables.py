@@ -5,8 +5,8 @@ from accelbench_provider.cli.request import make_request
 from accelbench_provider.errors import SpecError
 from accelbench_provider.images.options import Sources
 from accelbench_provider.inputs.pinning import Pinner
-from accelbench_provider.wire.masking import Mask
-from accelbench_provider.wire.secret_names import inherited_secrets
+from accelbench_provider.protocol.masking import Mask
+from accelbench_provider.protocol.secret_names import inherited_secrets
 from tests.workloads.rig import plan_for
 
 VALUE = "madeUp0123456789"

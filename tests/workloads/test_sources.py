@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from accelbench_provider import Command, Local, SpecError, TorchBench
-from accelbench_provider.wire.layout import PLAN
+from accelbench_provider.protocol.layout import PLAN
 from tests.support.runs import add_attempt, start_runner
 from tests.torchbench.miniature import CHECKOUT
 from tests.workloads.rig import Ran, commit, git, plan_for, ran, stored_bytes, write

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelbench_provider import Command, Local, Models, SpecError, UserBenchmark
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.spec.fleet import parse_fleet
 from accelbench_provider.spec.form import Group, apply_form, in_their_types
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.yaml_text import parse_document
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.plan import Plan
 
 RUN = Run("fleet", "tests", datetime(2026, 1, 1, tzinfo=timezone.utc), "run")
 TRAIN = Command("python train.py {epochs} {lr}", params={"epochs": 5, "lr": [0.1, 1]})

@@ -18,8 +18,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from accelbench_provider.protocol.masking import Mask, MaskedStream
 from accelbench_provider.runner.output import BoundedOutput
-from accelbench_provider.wire.masking import Mask, MaskedStream
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 

@@ -1,8 +1,8 @@
 import pytest
 
 from accelbench_provider import Pytest, UserBenchmark
-from accelbench_provider.wire.layout import PLAN
-from accelbench_provider.wire.plan import Roster, cases_of
+from accelbench_provider.protocol.layout import PLAN
+from accelbench_provider.protocol.plan import DiscoveredModels, cases_of
 from tests.support.outcomes import write_outcome
 from tests.workloads.rig import Ran, plan_for, ran, write
 
@@ -149,7 +149,7 @@ def test_a_file_that_passed_last_time_is_not_excused_by_an_older_failure(tmp_pat
     def judged(day, status):
         suite = Pytest(fail_on="new")
         files, plan = plan_for(tmp_path, suite, day=day)
-        plan = plan.resolved(Roster((cases_of("pytest", suite.program(), ["a.py"]),)))
+        plan = plan.resolved(DiscoveredModels((cases_of("pytest", suite.program(), ["a.py"]),)))
         files.put(PLAN, plan)
         named = {"name": "a.py::test", "metric": "time"} if status == "ok" else {}
         write_outcome(files, plan.experiments()[0], status, **named)

@@ -11,16 +11,16 @@ import numpy as np
 
 from accelbench_provider.analysis.comparison import THRESHOLD, exceeds
 from accelbench_provider.analysis.contrasts import Floats
-from accelbench_provider.analysis.drift import SHORTEST_SLIDE, Stretch, stretches
+from accelbench_provider.analysis.drift import MIN_DRIFT_POINTS, Stretch, stretches
 from accelbench_provider.analysis.segments import SHORTEST, correlation_of, noise_of, segment
 
 # The fewest points in which noise can be told from change.
-SHORTEST_HISTORY = 8
+MIN_HISTORY = 8
 # The most that are worth the time and memory.
-LONGEST_HISTORY = 5000
+MAX_HISTORY = 5000
 
 # How many of the newest points may be under suspicion, and how many standard errors out they are.
-_LONGEST_SUSPICION = 6
+_MAX_SUSPECTED_POINTS = 6
 _SUSPICIOUS = 4.5
 # How often the series' earlier stray points would make such a run.
 _STRAY_CHANCE = 0.005
@@ -48,7 +48,7 @@ class Shift:
 
 def find_shifts(values: Floats, threshold: float = THRESHOLD) -> list[Shift]:
     """The shifts beyond the threshold, oldest first. The values are finite and in time order."""
-    if len(values) < SHORTEST_HISTORY or values.min() == values.max():
+    if len(values) < MIN_HISTORY or values.min() == values.max():
         return []
     scale = _Scale(values)
     found = segment(scale.values)
@@ -102,7 +102,7 @@ def _levels(parts: list[Stretch], scale: _Scale, threshold: float) -> list[_Leve
             continue
         first, last = scale.unscaled(part.fitted[0]), scale.unscaled(part.fitted[-1])
         if levels and (earlier := levels[-1].reached_over):
-            is_next = part.slide.start - earlier.stop < SHORTEST_SLIDE
+            is_next = part.slide.start - earlier.stop < MIN_DRIFT_POINTS
             is_alike = (last > first) == (levels[-1].value > levels[-2].value)
             is_smooth = not exceeds(Shift(0, levels[-1].value, first, True).change, threshold)
             if is_next and is_alike and is_smooth:
@@ -147,7 +147,7 @@ def _suspicious(left: Floats, tamed: Floats, parts: list[Stretch]) -> int:
     best, best_score = 0, _SUSPICIOUS
     if abs(left[-1]) < noise:
         return 0
-    for count in range(1, min(_LONGEST_SUSPICION, length - start - SHORTEST) + 1):
+    for count in range(1, min(_MAX_SUSPECTED_POINTS, length - start - SHORTEST) + 1):
         newest = left[-count:] - np.median(left[start:-count])
         sign = math.copysign(1, newest[-1])
         nearest, mean = float((newest * sign).min()), float((newest * sign).mean())

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from accelbench_provider.analysis.contrasts import Contrasts, Floats, Mask, centre
-from accelbench_provider.wire.records import Better
+from accelbench_provider.protocol.records import Better
 
 Verdict = Literal["regression", "improvement", "unchanged", "inconclusive"]
 

@@ -14,12 +14,12 @@ from scipy import special
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-MOST_SHUFFLES = 1000
+MAX_SHUFFLES = 1000
 # One in this many of a side's values is set aside at each end, so that a wild one hides nothing.
 TRIM_EVERY = 7
 
 # Stands in for a standard error of zero. It is well above rounding error.
-_LEAST_ERROR = 1e-6
+_MIN_ERROR = 1e-6
 _ROWS_AT_ONCE = 256
 
 
@@ -55,7 +55,7 @@ class Contrasts:
         """Half the width of each row's interval."""
         error = self.estimate[1]
         width = special.stdtrit(self.freedom, (1 + confidence) / 2) * error
-        return np.where(error > _LEAST_ERROR, width, 0.0)
+        return np.where(error > _MIN_ERROR, width, 0.0)
 
     def shuffled(self, chances: Floats, margin: float) -> Floats:
         """How many rows reach each p-value, on average, once their processes change sides.
@@ -108,7 +108,7 @@ class _Deals:
         variance = (a + b) / (m + n - 2) * (1 / m + 1 / n)
         if m != n:
             variance = np.maximum(variance, a / (m * (m - 1)) + b / (n * (n - 1)))
-        return means[1] - means[0], np.maximum(np.sqrt(variance), _LEAST_ERROR)
+        return means[1] - means[0], np.maximum(np.sqrt(variance), _MIN_ERROR)
 
     def other_than(self, to_contender: Mask) -> Mask:
         agreement = np.where(to_contender, 1.0, -1.0) @ self._signs.T
@@ -139,14 +139,14 @@ def _weight_from(cuts: Floats, values: Floats, weights: Floats) -> Floats:
 def _shuffles(base: int, contender: int) -> tuple[_Deals, Floats]:
     """Every deal, or else a sample that is the same each time; and the weight of each."""
     total = base + contender
-    if math.comb(total, contender) <= MOST_SHUFFLES:
+    if math.comb(total, contender) <= MAX_SHUFFLES:
         chosen = itertools.combinations(range(total), contender)
         deals = np.array([[place in places for place in range(total)] for places in chosen])
         return _Deals(deals), np.ones(len(deals))
     # False alarms come from lopsided deals, which an even sample would miss. So each number of
     # swaps away from the two most lopsided is drawn equally often, and weighed by how rare it is.
     random, most = np.random.default_rng(0), min(base, contender)
-    swaps = np.arange(MOST_SHUFFLES // 2)[:, None] % (most + 1)
+    swaps = np.arange(MAX_SHUFFLES // 2)[:, None] % (most + 1)
     low, high = np.arange(base) < swaps, np.arange(contender) >= swaps
     deals = np.hstack([random.permuted(low, axis=1), random.permuted(high, axis=1)])
     deals = np.vstack([deals, deals[:, ::-1]])

@@ -11,7 +11,7 @@ from accelbench_provider.analysis.contrasts import Floats
 from accelbench_provider.analysis.segments import Segments, misfit, penalty
 
 # Anything quicker is a step.
-SHORTEST_SLIDE = 10
+MIN_DRIFT_POINTS = 10
 # How many places are tried for each end of a slide.
 _PLACES = 11
 # A slide must fit this many variances better than a step, whose time is worth more to know.
@@ -51,10 +51,10 @@ def _stretch(series: Floats, start: int, end: int, price: float) -> Stretch:
     values = series[start:end]
     left = values - values.mean()
     flat = Stretch(start, end, None, values - left, float(left @ left))
-    if len(values) <= SHORTEST_SLIDE or flat.cost <= price:
+    if len(values) <= MIN_DRIFT_POINTS or flat.cost <= price:
         return flat
     places = np.arange(_PLACES) * (len(values) - 1) // (_PLACES - 1)
-    begins, ends = (places[own] for own in np.nonzero(places - places[:, None] >= SHORTEST_SLIDE))
+    begins, ends = (places[own] for own in np.nonzero(places - places[:, None] >= MIN_DRIFT_POINTS))
     shapes = np.clip((np.arange(len(values)) - begins[:, None]) / (ends - begins)[:, None], 0, 1)
     shapes -= shapes.mean(axis=1, keepdims=True)
     products, squares = shapes @ left, (shapes**2).sum(axis=1)

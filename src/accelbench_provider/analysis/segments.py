@@ -19,7 +19,7 @@ Places = NDArray[np.intp]
 SHORTEST = 3
 
 # Stands in for the noise of a series that repeats its values exactly.
-LEAST_NOISE = 1e-4
+MIN_NOISE = 1e-4
 # In standard deviations: how far a point may pull its level, and what makes a cut worth a look.
 _PULL = 2.5
 _CANDIDATE = 3.0
@@ -27,14 +27,14 @@ _CANDIDATE = 3.0
 _PENALTY = 3.5
 # A series shorter than this shows little of its noise's habits, so its cuts come no cheaper.
 _SETTLED = 40
-_MOST_CORRELATION = 0.9
+_MAX_CORRELATION = 0.9
 # How often the series' own stray points may line up into a level by chance.
 _STRAY_CHANCE = 0.01
 # With this many moves between the same two levels, within this many points of one of them, the
 # levels are two modes of the noise. Further apart, they are regressions and their fixes.
 _FLAPS, _FLAP_REACH = 5, 30
 # A bound on the work for one series.
-_MOST_CUTS = 200
+_MAX_CUTS = 200
 
 
 @dataclass(frozen=True)
@@ -74,14 +74,14 @@ def penalty(length: int) -> float:
 
 def noise_of(left: Floats, levels: int) -> float:
     """The standard deviation of what some fitted levels leave."""
-    return math.sqrt(float(left @ left) / (len(left) - levels) + LEAST_NOISE**2)
+    return math.sqrt(float(left @ left) / (len(left) - levels) + MIN_NOISE**2)
 
 
 def correlation_of(left: Floats, levels: int) -> float:
     """Between neighbours. Each level that was fitted hides a little of it."""
-    correlation = float(left[1:] @ left[:-1]) / (float(left @ left) + len(left) * LEAST_NOISE**2)
+    correlation = float(left[1:] @ left[:-1]) / (float(left @ left) + len(left) * MIN_NOISE**2)
     correlation += (1 + correlation) * levels / len(left)
-    return min(max(correlation, 0.0), _MOST_CORRELATION)
+    return min(max(correlation, 0.0), _MAX_CORRELATION)
 
 
 def misfit(left: Floats, levels: int) -> float:
@@ -89,7 +89,7 @@ def misfit(left: Floats, levels: int) -> float:
     correlation = correlation_of(left, levels)
     news = left[1:] - correlation * left[:-1]
     squares = float(news @ news) + (1 - correlation**2) * left[0] ** 2
-    return len(left) * math.log(squares / len(left) + LEAST_NOISE**2)
+    return len(left) * math.log(squares / len(left) + MIN_NOISE**2)
 
 
 def _noise_between_points(values: Floats) -> float:
@@ -97,7 +97,7 @@ def _noise_between_points(values: Floats) -> float:
     moves = np.sort(np.abs(np.diff(values)))
     capped = np.minimum(moves, moves[int(0.85 * (len(moves) - 1))])
     # Capping leaves 0.76 of the variance of normal noise.
-    return max(math.sqrt(capped @ capped / len(capped) / 2 / 0.76), LEAST_NOISE)
+    return max(math.sqrt(capped @ capped / len(capped) / 2 / 0.76), MIN_NOISE)
 
 
 def _tamed(values: Floats, noise: float) -> Floats:
@@ -136,7 +136,7 @@ def _candidates(sums: Floats, noise: float) -> list[int]:
     starts, cuts, ends = _splits(length)
     gains = _gains(sums, starts, cuts, ends)
     edges, open_ = [0, length], np.flatnonzero(gains > (_CANDIDATE * noise) ** 2)
-    while len(open_) and len(edges) < _MOST_CUTS:
+    while len(open_) and len(edges) < _MAX_CUTS:
         cut = int(cuts[open_[gains[open_].argmax()]])
         edges.append(cut)
         is_spent = (starts[open_] < cut) & (cut < ends[open_])

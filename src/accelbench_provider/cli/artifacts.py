@@ -15,7 +15,7 @@ from accelbench_provider.errors import FormatError, SpecError, StoreError
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.spec import names
 from accelbench_provider.spec.values import words
-from accelbench_provider.wire.stores.folder import FolderStore
+from accelbench_provider.stores.folder import FolderStore
 
 if TYPE_CHECKING:
     from accelbench_provider.results.artifacts import Artifact

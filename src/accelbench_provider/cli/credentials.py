@@ -16,12 +16,12 @@ from accelbench_provider.cli.embedded import home
 from accelbench_provider.errors import SpecError
 from accelbench_provider.provisioners.base import store_opener
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, DEFAULT_CONNECTION, Settings
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
     from accelbench_provider.hooks.credentials import AirflowCredentials
     from accelbench_provider.provisioners.connections import AmazonAccess, Connection
-    from accelbench_provider.provisioners.google.access import Access
+    from accelbench_provider.provisioners.gcp.access import Access
 
 
 class CommandLineCredentials:

@@ -15,7 +15,7 @@ from accelbench_provider.cli import request as options
 from accelbench_provider.cli.console import Commands
 from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.emulation import emulated, emulating
-from accelbench_provider.cli.request import FleetFile, Request, make_request
+from accelbench_provider.cli.request import FleetFile, FleetRequest, make_request
 from accelbench_provider.doctor.findings import passed, summary
 from accelbench_provider.reporting.terminal import printable
 
@@ -29,11 +29,11 @@ def doctor(
 ) -> None:
     """Check a fleet's access, quota and images. Exits 1 unless every check was made and passed."""
     request = make_request(fleet, targets=targets, release=release, machine_type=machine_type)
-    from accelbench_provider.doctor.examination import examine
+    from accelbench_provider.doctor.checks import check_fleet
 
     findings = []
     with _emulated(request) if emulate else contextlib.nullcontext(request) as request:
-        for finding in examine(request.selections, request.settings, CommandLineCredentials()):
+        for finding in check_fleet(request.selections, request.settings, CommandLineCredentials()):
             print(printable(str(finding)), flush=True)
             findings.append(finding)
     print(summary(findings))
@@ -42,7 +42,7 @@ def doctor(
 
 
 @contextlib.contextmanager
-def _emulated(request: Request) -> Iterator[Request]:
+def _emulated(request: FleetRequest) -> Iterator[FleetRequest]:
     with tempfile.TemporaryDirectory(prefix="accelbench-emulated-") as folder:
         request = replace(request, settings=request.settings.changed(results=folder))
         request, behind = emulated(request, is_named=True)

@@ -11,16 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from accelbench_provider.cli.comparison import with_other_images
 from accelbench_provider.cli.console import say
-from accelbench_provider.cli.contests import with_other_images
 from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.embedded import home
-from accelbench_provider.cli.request import Request
+from accelbench_provider.cli.request import FleetRequest
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.stores import open_store, scheme_of
+from accelbench_provider.stores import open_store, scheme_of
 
 _BUCKET = "emulated-results"
 _GAPS = {
@@ -30,7 +30,7 @@ _GAPS = {
 }
 
 # A lasting shortage is otherwise waited for as long as a real one, which is hours.
-NO_CAPACITY_PATIENCE = 30.0
+NO_CAPACITY_TIMEOUT = 30.0
 
 
 class Fault(str, enum.Enum):
@@ -44,7 +44,7 @@ class Fault(str, enum.Enum):
     boot_failure = "boot-failure"
 
 
-def emulated(request: Request, is_named: bool) -> tuple[Request, Path]:
+def emulated(request: FleetRequest, is_named: bool) -> tuple[FleetRequest, Path]:
     """The request as the DAG sees it, and the folder that stands behind its bucket.
 
     Only a folder named on the command line is used, so that the fleet's real results stay real.
@@ -57,7 +57,7 @@ def emulated(request: Request, is_named: bool) -> tuple[Request, Path]:
     return replace(request, settings=settings), Path(results)
 
 
-def _scheme(request: Request) -> str:
+def _scheme(request: FleetRequest) -> str:
     """The fleet's own kind of bucket, or else one that its targets can write to."""
     targets = {i: s.target for i, s in enumerate(request.selections.values()) if not s.skipped}
     for settings in (request.settings, request.fleet.settings):
@@ -75,27 +75,27 @@ Affliction = Callable[[Any, str], contextlib.AbstractContextManager[None]]
 
 def affliction(faults: Collection[Fault], run: Run, groups: list[GroupFiles]) -> Affliction:
     """`groups` are in the folder that stands behind the bucket."""
-    from accelbench_provider.testing.mishaps import Victim, afflicting
+    from accelbench_provider.testing.faults import FaultTarget, injecting_faults
 
-    def victim(behind: GroupFiles, bucket: str) -> Victim:
+    def victim(behind: GroupFiles, bucket: str) -> FaultTarget:
         files = replace(behind, store=open_store(bucket))
         scope = Scope(run.installation, files, CommandLineCredentials())
-        return Victim(behind, scope.attempt_name(1).removesuffix("1"))
+        return FaultTarget(behind, scope.attempt_name(1).removesuffix("1"))
 
     if Fault.no_capacity in faults:
-        say(f"With no-capacity, queue_timeout is cut to {NO_CAPACITY_PATIENCE:g} s at most.")
+        say(f"With no-capacity, queue_timeout is cut to {NO_CAPACITY_TIMEOUT:g} s at most.")
     names = [fault.value for fault in faults]
-    return lambda cloud, bucket: afflicting(cloud, names, [victim(g, bucket) for g in groups])
+    return lambda cloud, bucket: injecting_faults(cloud, names, [victim(g, bucket) for g in groups])
 
 
 @contextlib.contextmanager
 def emulating(
-    request: Request, results: Path, left: list[str], afflict: Affliction | None = None
+    request: FleetRequest, results: Path, left: list[str], afflict: Affliction | None = None
 ) -> Iterator[dict[str, str]]:
     """Run the cloud, and give the variables that lead Airflow to it. What it still holds at the
     end is added to `left`."""
-    from accelbench_provider.testing.connecting import connect, local_variables
-    from accelbench_provider.testing.emulator import Cloud
+    from accelbench_provider.emulator import Cloud
+    from accelbench_provider.testing.connections import connect, local_variables
     from accelbench_provider.testing.secrets import stage_secrets
     from accelbench_provider.testing.staging import stage
 

@@ -15,7 +15,9 @@ from accelbench_provider.cli import request as options
 from accelbench_provider.cli.console import Commands, say, show
 from accelbench_provider.cli.request import FleetFile, make_request
 from accelbench_provider.errors import SpecError
-from accelbench_provider.lifecycle.budget import Limits, cost_shares, terms_of
+from accelbench_provider.lifecycle.budget import FleetLimits, attempt_limits, cost_shares
+from accelbench_provider.protocol.plan import Plan, why_unsupported
+from accelbench_provider.protocol.workspace import Workspace
 from accelbench_provider.spec.fleet import Fleet, load_fleet
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.planning import Run, describe_size, make_plan
@@ -23,11 +25,9 @@ from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import format_duration
 from accelbench_provider.spec.verdicts import CompareOptions
-from accelbench_provider.wire.plan import Plan, why_unsupported
-from accelbench_provider.wire.stores.folder import FolderStore
-from accelbench_provider.wire.workspace import Workspace
+from accelbench_provider.stores.folder import FolderStore
 
-MOST_POINTS = 12
+MAX_POINTS = 12
 
 
 def init(
@@ -101,7 +101,7 @@ def plan(
             * (contest.kind == "bisection")
         )
     total = worst = 0.0
-    limits = Limits.of(request.settings)
+    limits = FleetLimits.of(request.settings)
     cap, shares = limits.max_cost, cost_shares(request.selections, request.settings)
     for index, (label, selection) in enumerate(request.selections.items()):
         if selection.skipped:
@@ -115,7 +115,7 @@ def plan(
         except SpecError as error:
             lack = str(error)
         planned = make_plan(run, selection.workloads, target, selection.smoke)
-        terms, count = terms_of(selection, request.settings), planned.shards
+        terms, count = attempt_limits(selection, request.settings), planned.shards
         total += count * terms.most
         worst += count * terms.most * (1 + target.replacements)
         cost = terms.most
@@ -181,8 +181,8 @@ def _describe(plan: Plan, models: list[str], results: str) -> Iterator[tuple[str
         }
         if workload.program:
             points = [point.suffix for point in workload.program.points]
-            more = f" and {len(points) - MOST_POINTS:,} more" * (len(points) > MOST_POINTS)
-            facts = {"runs": its_models, "params": " ".join(points[:MOST_POINTS]) + more}
+            more = f" and {len(points) - MAX_POINTS:,} more" * (len(points) > MAX_POINTS)
+            facts = {"runs": its_models, "params": " ".join(points[:MAX_POINTS]) + more}
         facts |= _describe_inputs(workload.workspace, results)
         facts |= {
             "devices": ", ".join(d or plan.device for d in workload.devices)

@@ -15,9 +15,9 @@ from concurrent import futures
 
 from accelbench_provider.cli.console import say
 from accelbench_provider.errors import StoreError
-from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.records import timestamp
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.records import timestamp
 
 # Seconds that a cancelled run waits for the store, before it deletes its machines without it.
 STORE_TIMEOUT = 10.0

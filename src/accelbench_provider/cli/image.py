@@ -20,12 +20,12 @@ from accelbench_provider.images import engines
 from accelbench_provider.images.engines import BuildFailed
 from accelbench_provider.images.options import CloudOptions, Sources
 from accelbench_provider.images.recipe import Recipe, recipe_for
-from accelbench_provider.images.wanted import Wanted, choose_build, images_of
+from accelbench_provider.images.selection import ImageRequest, choose_build, images_of
+from accelbench_provider.protocol.plan import Device
 from accelbench_provider.spec import catalog as catalogs
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.names import choose
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.plan import Device
 
 CLOUD_BUILD = "cloud-build"
 _IMAGE_NAMES = {"models": "runner", "torchbench": "torchbench"}
@@ -114,7 +114,7 @@ def build(
         is_candidate = bool(wheel or index_url)
         chosen = choose_build(catalogs.load(extension), release, kind, cuda, gpu, xla, is_candidate)
         name = _IMAGE_NAMES[choose(workload or "models", _IMAGE_NAMES, "workload")]
-        wanted = [Wanted(name, chosen, extension)]
+        wanted = [ImageRequest(name, chosen, extension)]
     settings = Settings.parse({"image_repository": repository, "project": project}).over(settings)
 
     if tag:
@@ -139,7 +139,7 @@ def _refuse(why: str, **options: object) -> None:
             raise SpecError(f"--{name.replace('_', '-')} {why}. Leave it out.")
 
 
-def _check_one_torch(wanted: list[Wanted]) -> None:
+def _check_one_torch(wanted: list[ImageRequest]) -> None:
     if len(wanted) > 1:
         tags = ", ".join(one.build.tag for one in wanted)
         raise SpecError(
@@ -173,18 +173,18 @@ def _build_here(
 def _build_in_the_cloud(
     recipes: list[Recipe], settings: Settings, options: CloudOptions
 ) -> list[str]:
-    from accelbench_provider.images.cloud_build import CloudBuild, Ticket, staging_of
+    from accelbench_provider.images.cloud_build import BuildRequest, CloudBuild, staging_of
     from accelbench_provider.provisioners.base import ProvisionError
 
     project, staging = settings.require("project"), staging_of(options, settings)
     access = CommandLineCredentials().google(settings.connection, settings.impersonation_chain)
     service = CloudBuild(access, project, staging, options)
-    waiting = {Ticket(uuid.uuid4().hex): recipe for recipe in recipes}
+    waiting = {BuildRequest(uuid.uuid4().hex): recipe for recipe in recipes}
     deadline = time.monotonic() + options.longest_wait.total_seconds()
     failures: list[str] = []
-    said: dict[Ticket, str] = {}
+    said: dict[BuildRequest, str] = {}
 
-    def advance(ticket: Ticket) -> None:
+    def advance(ticket: BuildRequest) -> None:
         try:
             progress = service.advance(waiting[ticket], ticket, force=True)
             detail = progress.detail

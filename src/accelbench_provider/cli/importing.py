@@ -13,14 +13,14 @@ from accelbench_provider.cli.console import Commands, say
 from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.request import configured_settings
 from accelbench_provider.errors import FormatError, SpecError
+from accelbench_provider.formats import MAX_BYTES, ResultFile, read_file
+from accelbench_provider.formats.dates import read_times
+from accelbench_provider.formats.duplicates import DIFFER_IN
+from accelbench_provider.formats.labels import device_of
+from accelbench_provider.formats.text import check_size
+from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.reporting.terminal import printable
-from accelbench_provider.wire.formats import MOST_BYTES, ResultFile, read_file
-from accelbench_provider.wire.formats.dates import read_times
-from accelbench_provider.wire.formats.labels import device_of
-from accelbench_provider.wire.formats.repeats import DIFFER_IN
-from accelbench_provider.wire.formats.text import check_size
-from accelbench_provider.wire.records import timestamp
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 
 def import_(
@@ -102,7 +102,7 @@ def _read(path: Path) -> tuple[ResultFile, str]:
             status = os.fstat(stream.fileno())
             check_size(status.st_size, str(path))
             # A pipe has no size.
-            data = stream.read(None if status.st_size else MOST_BYTES + 1)
+            data = stream.read(None if status.st_size else MAX_BYTES + 1)
     except OSError as error:
         remedy = "Name the files in it." if path.is_dir() else "Check the path."
         raise SpecError(f"{path} cannot be read: {error.strerror}. {remedy}") from None

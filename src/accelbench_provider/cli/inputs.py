@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from accelbench_provider.cli.request import Request
+from accelbench_provider.cli.request import FleetRequest
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.secret_references import ENVIRONMENT, split
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.trust import source_of
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.secret_references import ENVIRONMENT, split
 
 
-def fetch_inputs(request: Request, run: Run, groups: list[GroupFiles], emulate: bool) -> None:
+def fetch_inputs(request: FleetRequest, run: Run, groups: list[GroupFiles], emulate: bool) -> None:
     """Fetch and screen whatever needs none of Airflow's connections. `plan` finds it done."""
     from accelbench_provider.inputs.pinning import Pinner
     from accelbench_provider.inputs.screening import screened

@@ -15,6 +15,9 @@ from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.request import TargetsOption, configured_settings
 from accelbench_provider.cli.streams import output_failure
 from accelbench_provider.errors import FormatError
+from accelbench_provider.protocol.layout import GroupFiles, winners
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.records import Record
 from accelbench_provider.reporting.export import write_csv, write_jsonl, write_pytorch_v3
 from accelbench_provider.reporting.terminal import printable, tables
 from accelbench_provider.results.damage import (
@@ -27,9 +30,6 @@ from accelbench_provider.results.import_layout import deleted_imports, is_import
 from accelbench_provider.spec import names
 from accelbench_provider.spec.machine_choice import label_of
 from accelbench_provider.spec.values import words
-from accelbench_provider.wire.layout import GroupFiles, winners
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.records import Record
 
 Location = Annotated[str, typer.Argument(metavar="URL", help="A results location.")]
 

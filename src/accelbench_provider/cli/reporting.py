@@ -11,17 +11,17 @@ import typer
 from accelbench_provider.cli.console import Commands, say
 from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.reading import Location
-from accelbench_provider.cli.request import Request, configured_settings
+from accelbench_provider.cli.request import FleetRequest, configured_settings
 from accelbench_provider.cli.verdicts import Metrics, Threshold
 from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
+from accelbench_provider.protocol.layout import ReportFiles
 from accelbench_provider.spec import names
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.values import words
-from accelbench_provider.wire.layout import ReportFiles
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
-    from accelbench_provider.reporting.overview.gathering import Overview, Runs
+    from accelbench_provider.reporting.overview.loader import Overview, Runs
 
 
 def report(
@@ -42,7 +42,7 @@ def report(
     metrics: Metrics = None,
 ) -> None:
     """Write the HTML report, with its CSV files and a Markdown summary, and print where it is."""
-    from accelbench_provider.reporting.overview.gathering import gather
+    from accelbench_provider.reporting.overview.loader import load_overview
     from accelbench_provider.reporting.publishing import INDEX, build_site, write_site
     from accelbench_provider.spec.reports import ReportOptions
 
@@ -56,13 +56,13 @@ def report(
     runs = _chosen_runs(store, fleet, run)
     destination = store_at(output, settings)
     destination.check_writable()
-    overview = gather(store, runs, options, time.time())
+    overview = load_overview(store, runs, options, time.time())
     write_site(build_site(overview).files, destination)
     _warn_of(overview)
     print(f"{destination.url}/{INDEX}")
 
 
-def end_with_report(request: Request, run: Run, store: Store, may_publish: bool) -> bool:
+def end_with_report(request: FleetRequest, run: Run, store: Store, may_publish: bool) -> bool:
     """What the tasks of a fleet's `report` do in Airflow. False if any of it failed.
 
     Exits 2 if the report cannot be written or published.
@@ -91,7 +91,7 @@ def end_with_report(request: Request, run: Run, store: Store, may_publish: bool)
 
 
 def _chosen_runs(store: Store, fleets: list[str] | None, run: str | None) -> Runs:
-    from accelbench_provider.reporting.overview.gathering import fleets_in, list_runs
+    from accelbench_provider.reporting.overview.loader import fleets_in, list_runs
 
     chosen = names.select(words(fleets), fleets_in(store), "fleet") if fleets else []
     if run is None or run.lower() == "latest":

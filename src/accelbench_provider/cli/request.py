@@ -11,6 +11,8 @@ import typer
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.budget import cost_shares
+from accelbench_provider.protocol.secret_names import inherited_secrets
+from accelbench_provider.protocol.secret_references import ENVIRONMENT, split
 from accelbench_provider.spec.fleet import Fleet, load_fleet
 from accelbench_provider.spec.form import (
     Group,
@@ -23,8 +25,6 @@ from accelbench_provider.spec.form import (
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.stored_secrets import parameter_refusal
 from accelbench_provider.spec.values import words
-from accelbench_provider.wire.secret_names import inherited_secrets
-from accelbench_provider.wire.secret_references import ENVIRONMENT, split
 
 # A shorter secret may well be a word that a parameter has by chance.
 MIN_RECOGNISED_LENGTH = 10
@@ -53,7 +53,7 @@ ParamOption = Annotated[
 
 
 @dataclass(frozen=True)
-class Request:
+class FleetRequest:
     fleet: Fleet
     settings: Settings
     form: dict[str, Any]
@@ -81,7 +81,7 @@ def make_request(
     params: list[str] | None = None,
     is_bisecting: bool = False,
     **filters: Any,
-) -> Request:
+) -> FleetRequest:
     fleet = load_fleet(path).bisecting() if is_bisecting else load_fleet(path)
     configured = configured_settings()
     settings = Settings(results=results).anchored(Path.cwd()).over(fleet.settings.over(configured))
@@ -107,6 +107,6 @@ def make_request(
         form = in_their_types(groups, form)
         selections = apply_form(groups, form, settings.default_models)
         cost_shares(selections, settings)
-        return Request(fleet, settings, form, selections)
+        return FleetRequest(fleet, settings, form, selections)
     except SpecError as error:
         raise SpecError(f"{path}: {error}") from None

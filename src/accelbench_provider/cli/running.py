@@ -15,12 +15,12 @@ from typing import Annotated
 import typer
 
 from accelbench_provider.cli import request as options
+from accelbench_provider.cli.comparison import check_sides, print_verdicts, with_ends
 from accelbench_provider.cli.console import Commands, say, show
-from accelbench_provider.cli.contests import check_sides, print_verdicts, with_ends
 from accelbench_provider.cli.credentials import CommandLineCredentials, check_connection, store_at
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.emulation import (
-    NO_CAPACITY_PATIENCE,
+    NO_CAPACITY_TIMEOUT,
     Fault,
     affliction,
     emulated,
@@ -28,10 +28,11 @@ from accelbench_provider.cli.emulation import (
 )
 from accelbench_provider.cli.following import catching_signals, follow
 from accelbench_provider.cli.inputs import fetch_inputs
+from accelbench_provider.cli.recovery import recover
 from accelbench_provider.cli.reporting import end_with_report
-from accelbench_provider.cli.request import FleetFile, Request, make_request
-from accelbench_provider.cli.salvage import salvage
+from accelbench_provider.cli.request import FleetFile, FleetRequest, make_request
 from accelbench_provider.errors import SpecError, StoreError
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.reporting.terminal import tables
@@ -41,8 +42,7 @@ from accelbench_provider.results.usage import attempts_of
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.verdicts import RegressionOptions
 from accelbench_provider.spec.workloads import ModelWorkload
-from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 INTERRUPTED = 130
 
@@ -88,7 +88,7 @@ def run(
 
 
 def execute(
-    request: Request,
+    request: FleetRequest,
     results: str | None,
     emulate: bool,
     faults: Sequence[Fault] = (),
@@ -131,7 +131,7 @@ def execute(
             files = GroupFiles(store, this_run.fleet, this_run.id, label)
             note_unplanned(files, Unplanned(True, selection.skipped))
 
-    order = home.Order(
+    order = home.RunRequest(
         fleet=str(fleet.absolute()),
         settings=settings.model_dump(mode="json", exclude_none=True),
         form=request.form,
@@ -139,7 +139,7 @@ def execute(
         targets=tuple(files.target for files in groups),
         working_folder=str(Path.cwd()),
         emulated=emulate,
-        longest_queue=NO_CAPACITY_PATIENCE if Fault.no_capacity in faults else None,
+        longest_queue=NO_CAPACITY_TIMEOUT if Fault.no_capacity in faults else None,
         is_bisecting=bool(contest and contest.kind == "bisection"),
     )
     left: list[str] = []
@@ -154,7 +154,7 @@ def execute(
                 passed, store_error = follow(airflow, groups, cancelled), None
             except StoreError as error:
                 passed, store_error = False, error
-        if store_error := salvage(groups, request, variables, store_error):
+        if store_error := recover(groups, request, variables, store_error):
             say(
                 f"{store_error}\nWhat had been stored is kept. The next run, or `accelbench reap`, "
                 "will record the end of these machines."
@@ -183,7 +183,9 @@ def execute(
         raise typer.Exit(INTERRUPTED if cancelled.is_set() else 1)
 
 
-def _check_targets(request: Request, run: Run, store: Store, emulate: bool) -> list[GroupFiles]:
+def _check_targets(
+    request: FleetRequest, run: Run, store: Store, emulate: bool
+) -> list[GroupFiles]:
     """What the `plan` task would refuse without asking a cloud is refused here, with its line."""
     groups = []
     for index, (label, selection) in enumerate(request.selections.items()):

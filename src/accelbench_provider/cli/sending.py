@@ -16,25 +16,25 @@ from accelbench_provider.cli.credentials import (
 )
 from accelbench_provider.cli.request import FleetFile, configured_settings
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.layout import RUNS
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.spec import names
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.values import words
-from accelbench_provider.wire.layout import RUNS
 
 if TYPE_CHECKING:
-    from accelbench_provider.results.sinks.base import Login
+    from accelbench_provider.results.sinks.base import SinkConnection
     from accelbench_provider.results.sinks.receipts import Delivery
     from accelbench_provider.spec.sinks import Sink
-    from accelbench_provider.wire.stores import Store
+    from accelbench_provider.stores import Store
 
 # Else a backfill would wait out a dead sink once for each night.
-MOST_FAILURES = 3
+MAX_FAILURES = 3
 
 
 class _Keyring(CommandLineCredentials):
-    def login(self, connection: str) -> Login | None:
+    def login(self, connection: str) -> SinkConnection | None:
         # Before Airflow is imported, so that it gets a home of its own.
         airflow_credentials()
         from accelbench_provider.operators.sinks import AirflowKeyring
@@ -106,13 +106,13 @@ def _send_runs(
     in_a_row = dict.fromkeys(sinks, 0)
     for id in runs:
         run = StoredRun(store, fleet, id, say)
-        for sink in (sink for sink in sinks if in_a_row[sink] < MOST_FAILURES):
+        for sink in (sink for sink in sinks if in_a_row[sink] < MAX_FAILURES):
             delivery = send_run(run, sink, settings, _Keyring(), say, again=again)
             yield id, delivery
             # A damaged run says nothing about the sink.
             in_a_row[sink] = in_a_row[sink] + 1 if delivery.has_failed and not run.damage else 0
-            if in_a_row[sink] == MOST_FAILURES:
-                say(f"{sink.label} has failed {MOST_FAILURES} runs in a row, and gets no more.")
+            if in_a_row[sink] == MAX_FAILURES:
+                say(f"{sink.label} has failed {MAX_FAILURES} runs in a row, and gets no more.")
 
 
 def _given(values: Sequence[str] | None, option: str, default: str) -> list[str]:

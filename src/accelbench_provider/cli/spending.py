@@ -33,7 +33,7 @@ def reap(
     ] = False,
 ) -> None:
     """Delete expired, failed and abandoned machines. Exits 1 if any may have been missed."""
-    from accelbench_provider.lifecycle.patrol import describe, reap_fleets
+    from accelbench_provider.lifecycle.fleet_reaper import describe, reap_fleets
 
     override, fallback = Settings(results=results).anchored(Path.cwd()), configured_settings()
     # Among several, a fleet that is wrong must not keep the others from being reaped.

@@ -15,6 +15,7 @@ from accelbench_provider.cli.console import Commands, say, say_left_out
 from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.request import TargetsOption, configured_settings
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.results.damage import Loss, Losses
 from accelbench_provider.results.import_layout import IMPORTED, deleted_imports, is_imported
@@ -22,8 +23,7 @@ from accelbench_provider.spec import names
 from accelbench_provider.spec.machine_choice import label_of
 from accelbench_provider.spec.values import words
 from accelbench_provider.spec.verdicts import listed, parse_percent
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
     from accelbench_provider.results.regressions import Change, Survey
@@ -169,7 +169,7 @@ def _survey(
     fleet: str | None,
     targets: list[str] | None,
 ) -> tuple[Survey, Store, list[Loss]]:
-    from accelbench_provider.analysis.changes import SHORTEST_HISTORY
+    from accelbench_provider.analysis.changes import MIN_HISTORY
     from accelbench_provider.results.regressions import survey
 
     fraction = _fraction(threshold)
@@ -178,7 +178,7 @@ def _survey(
     if not series:
         raise SpecError(
             f"{source} holds no history. Failures, predictions, and emulated and smoke runs are no "
-            f"part of one. Measure for {SHORTEST_HISTORY} nights first."
+            f"part of one. Measure for {MIN_HISTORY} nights first."
         )
     if targets:
         known = sorted({one.key.target for one in series if one.key.target})
@@ -187,10 +187,10 @@ def _survey(
         chosen = names.select(words(targets), known, "target")
         series = [one for one in series if one.key.target in chosen]
         lost = [loss for loss in lost if _may_be_of(loss.files, chosen)]
-    if (longest := max(len(one.values) for one in series)) < SHORTEST_HISTORY:
+    if (longest := max(len(one.values) for one in series)) < MIN_HISTORY:
         raise SpecError(
             f"{source}: the history is too short. Telling a change from noise takes "
-            f"{SHORTEST_HISTORY} points, and the longest series has {longest}. "
+            f"{MIN_HISTORY} points, and the longest series has {longest}. "
             "Wait for more, or use `accelbench compare`."
         )
     return survey(series, notes, say_left_out, fraction), notes, lost

@@ -20,13 +20,13 @@ from airflow.providers.common.compat.sdk import TaskGroup
 from accelbench_provider.builders import benchmark
 from accelbench_provider.compat.xlml_flags import Flags, parse_flags, workload_keys
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import XLA_BACKENDS, Backend, Device
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.software import cuda_build, tpu_build
 from accelbench_provider.spec.targets import GkePool, TpuVm
 from accelbench_provider.spec.values import parse_release
 from accelbench_provider.spec.workloads import TorchBench
-from accelbench_provider.wire.plan import XLA_BACKENDS, Backend, Device
 
 __all__ = ["VERSION", "get_torchbench_gpu_gke_config", "get_torchbench_tpu_config"]
 

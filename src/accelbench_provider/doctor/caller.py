@@ -10,8 +10,8 @@ import requests
 from accelbench_provider.doctor.findings import TRY_AGAIN, Failed, Unchecked
 from accelbench_provider.doctor.needs import grants
 from accelbench_provider.provisioners.base import ProvisionError
-from accelbench_provider.provisioners.google.access import CALL_TIMEOUT, Access
-from accelbench_provider.provisioners.google.failures import translated
+from accelbench_provider.provisioners.gcp.access import CALL_TIMEOUT, Access
+from accelbench_provider.provisioners.gcp.errors import translated
 
 Json = dict[str, Any]
 

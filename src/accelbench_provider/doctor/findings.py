@@ -30,7 +30,7 @@ class Unchecked(Failed):
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     status: Status
     check: str
     subject: str
@@ -44,33 +44,33 @@ class Finding:
         return "\n".join(lines + [f"{'':<10}{line}" for line in self.remedy.splitlines()])
 
 
-def attempt(check: str, subject: str, look: Callable[[], str]) -> Finding:
+def attempt(check: str, subject: str, look: Callable[[], str]) -> CheckResult:
     """`look` says what it saw, or raises. Whatever it raises, the next check still runs."""
     try:
-        return Finding("ok", check, subject, look())
+        return CheckResult("ok", check, subject, look())
     except Exception as error:
         return finding_of(check, subject, error)
 
 
-def finding_of(check: str, subject: str, error: Exception) -> Finding:
+def finding_of(check: str, subject: str, error: Exception) -> CheckResult:
     if isinstance(error, Failed):
         status: Status = "unchecked" if isinstance(error, Unchecked) else "failed"
-        return Finding(status, check, subject, str(error), error.remedy)
+        return CheckResult(status, check, subject, str(error), error.remedy)
     if isinstance(error, SpecError) or is_refusal(error):
-        return Finding("failed", check, subject, str(error))
+        return CheckResult("failed", check, subject, str(error))
     detail = str(error) if isinstance(error, AccelbenchError) else repr(error)
-    return Finding("unchecked", check, subject, detail, TRY_AGAIN)
+    return CheckResult("unchecked", check, subject, detail, TRY_AGAIN)
 
 
 def is_refusal(error: Exception) -> bool:
     return isinstance(error, ProvisionError) and error.cause == "fatal"
 
 
-def passed(findings: Sequence[Finding]) -> bool:
+def passed(findings: Sequence[CheckResult]) -> bool:
     """What could not be checked has not passed."""
     return all(finding.status == "ok" for finding in findings)
 
 
-def summary(findings: Sequence[Finding]) -> str:
+def summary(findings: Sequence[CheckResult]) -> str:
     counts = Counter(finding.status for finding in findings)
     return f"{counts['ok']} ok, {counts['failed']} failed, {counts['unchecked']} unchecked"

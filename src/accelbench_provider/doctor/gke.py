@@ -8,9 +8,9 @@ from accelbench_provider.doctor.caller import Caller
 from accelbench_provider.doctor.findings import Failed, Unchecked
 from accelbench_provider.doctor.needs import grants, needed
 from accelbench_provider.provisioners.base import ProvisionError, Scope
-from accelbench_provider.provisioners.google.gke import GkeProvisioner
-from accelbench_provider.provisioners.google.gke_api import KubernetesApi
-from accelbench_provider.provisioners.google.gke_pools import Pools, offering
+from accelbench_provider.provisioners.gcp.gke import GkeProvisioner
+from accelbench_provider.provisioners.gcp.gke_api import KubernetesApi
+from accelbench_provider.provisioners.gcp.gke_pools import Pools, offering
 from accelbench_provider.spec.targets import GkePool
 
 

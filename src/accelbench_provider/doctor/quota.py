@@ -21,7 +21,7 @@ from accelbench_provider.spec.targets import GkePool
 from accelbench_provider.spec.targets.google import GoogleTarget, region_of
 
 
-class Pot(NamedTuple):
+class QuotaLimit(NamedTuple):
     """One limit of one metric, in one place."""
 
     metric: str
@@ -47,11 +47,11 @@ class Quota:
         self._metrics: dict[str, dict[str, Json]] = {}
         self._regions: dict[str, Region] = {}
         # What each machine of each target takes.
-        self._taken: dict[Pot, dict[str, list[int]]] = defaultdict(dict)
+        self._taken: dict[QuotaLimit, dict[str, list[int]]] = defaultdict(dict)
 
     def check(self, caller: Caller, target: GoogleTarget, shards: int) -> str:
         shortfalls: list[str] = []
-        short: list[Pot] = []
+        short: list[QuotaLimit] = []
         machines = min(shards, self._max_machines or shards)
         for capacity, place in choices(target):
             choice, demands = f"{capacity} in {place}", demands_of(target, capacity, place)
@@ -73,12 +73,12 @@ class Quota:
             remedies.append("Or lower `disk_size` on the targets, or `max_machines` on the fleet.")
         raise Failed("; ".join(shortfalls), "\n".join(dict.fromkeys(remedies)))
 
-    def _peak(self, pot: Pot, own: list[int]) -> int:
+    def _peak(self, pot: QuotaLimit, own: list[int]) -> int:
         """The most that is in use at once: when the largest machines happen to run together."""
         amounts = [*own, *(amount for taken in self._taken[pot].values() for amount in taken)]
         return pot.used + sum(sorted(amounts, reverse=True)[: self._max_machines])
 
-    def _shortfall(self, pot: Pot, amount: int) -> str:
+    def _shortfall(self, pot: QuotaLimit, amount: int) -> str:
         used = f", {pot.used} is in use already" if pot.used else ""
         others = "".join(f", {label} takes {sum(n)}" for label, n in self._taken[pot].items())
         return f"needs {amount} of {pot}, where the limit is {pot.limit:.0f}{used}{others}"
@@ -90,17 +90,19 @@ class Quota:
 
     def _regional(
         self, caller: Caller, target: GoogleTarget, capacity: str, name: str
-    ) -> dict[Pot, int]:
+    ) -> dict[QuotaLimit, int]:
         cluster = self._clusters.get(str(target.cluster)) if isinstance(target, GkePool) else None
         if name not in self._regions:
             self._regions[name] = Region(caller, self._project, name, self._clusters.values())
         region = self._regions[name]
         return {
-            Pot(metric, name, region.quotas[metric].limit, region.quotas[metric].used): amount
+            QuotaLimit(
+                metric, name, region.quotas[metric].limit, region.quotas[metric].used
+            ): amount
             for metric, amount in region.needs(target, capacity, cluster).items()
         }
 
-    def _pots(self, caller: Caller, demand: Demand) -> list[Pot]:
+    def _pots(self, caller: Caller, demand: Demand) -> list[QuotaLimit]:
         metric = self._listed(caller, demand.metric.partition("/")[0]).get(demand.metric, {})
         pots = list(_pots_of(metric, demand))
         if demand.otherwise and not (pots and all(pot.limit for pot in pots)):
@@ -135,7 +137,7 @@ class Quota:
             query["pageToken"] = page["nextPageToken"]
 
 
-def _pots_of(metric: Json, demand: Demand) -> Iterator[Pot]:
+def _pots_of(metric: Json, demand: Demand) -> Iterator[QuotaLimit]:
     for limit in metric.get("consumerQuotaLimits", ()):
         # A unit reads like 1/{project}/{region}.
         keys = [key for key in re.findall(r"{(\w+)}", limit["unit"]) if key != "project"]
@@ -148,4 +150,4 @@ def _pots_of(metric: Json, demand: Demand) -> Iterator[Pot]:
             # The most specific comes last. Zero is left out, and -1 is no limit.
             value = int(buckets[-1].get("effectiveLimit", 0))
             place = ", ".join(demand.dimensions[key] for key in keys)
-            yield Pot(demand.metric, place, math.inf if value < 0 else value)
+            yield QuotaLimit(demand.metric, place, math.inf if value < 0 else value)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from accelbench_provider.doctor.caller import Caller
-from accelbench_provider.provisioners.google.gke_pools import DISK_SIZE
+from accelbench_provider.provisioners.gcp.gke_pools import DISK_SIZE
 from accelbench_provider.provisioners.labels import OWNER
 from accelbench_provider.spec.targets import GkePool, TpuVm
 from accelbench_provider.spec.targets.gke import AUTOPILOT
@@ -32,7 +32,7 @@ _AUTOPILOT_DISK_SIZE = 100
 
 
 @dataclass(frozen=True)
-class Allowance:
+class RegionalLimit:
     limit: float
     # By everything but accelbench's own pools, which are gone before the next run.
     used: int
@@ -53,7 +53,7 @@ class Region:
                 if OWNER in pool.config.resource_labels:
                     rented += self._used_by(pool, cluster)
         self.quotas = {
-            metric: Allowance(
+            metric: RegionalLimit(
                 quota.get("limit", 0), max(int(quota.get("usage", 0)) - rented[metric], 0)
             )
             for metric, quota in quotas.items()

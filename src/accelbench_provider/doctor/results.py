@@ -10,9 +10,9 @@ from google.api_core.exceptions import Forbidden, NotFound
 from accelbench_provider.doctor.caller import Caller
 from accelbench_provider.doctor.findings import Failed, Unchecked
 from accelbench_provider.errors import StoreDenied
-from accelbench_provider.provisioners.google.access import CALL_TIMEOUT
-from accelbench_provider.provisioners.google.failures import translated
-from accelbench_provider.wire.stores import Store, split_bucket_url
+from accelbench_provider.provisioners.gcp.access import CALL_TIMEOUT
+from accelbench_provider.provisioners.gcp.errors import translated
+from accelbench_provider.stores import Store, split_bucket_url
 
 _PERMISSIONS = [f"storage.objects.{verb}" for verb in ("create", "delete", "get", "list")]
 

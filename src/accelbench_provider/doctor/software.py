@@ -10,7 +10,7 @@ from accelbench_provider.doctor.caller import Caller
 from accelbench_provider.doctor.findings import Failed, is_refusal
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Scope
-from accelbench_provider.provisioners.google.images import usable_image
+from accelbench_provider.provisioners.gcp.images import usable_image
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.targets import Local, Target

@@ -16,7 +16,7 @@ from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, DEFAULT_CO
 
 if TYPE_CHECKING:
     from accelbench_provider.provisioners.connections import AmazonAccess, Connection
-    from accelbench_provider.provisioners.google.access import Access
+    from accelbench_provider.provisioners.gcp.access import Access
 
 T = TypeVar("T", "Access", "AmazonAccess", "Connection")
 
@@ -95,7 +95,7 @@ def _open_google(
     from google.auth.exceptions import GoogleAuthError
 
     from accelbench_provider.provisioners.connections import EMULATOR_KEY
-    from accelbench_provider.provisioners.google.access import EMAIL_SCOPE, Access
+    from accelbench_provider.provisioners.gcp.access import EMAIL_SCOPE, Access
 
     if EMULATOR_KEY in (fields := json.loads(extra)):
         return Access.to_emulator(fields[EMULATOR_KEY])

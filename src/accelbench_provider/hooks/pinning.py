@@ -8,10 +8,10 @@ from typing import Any
 
 from accelbench_provider.hooks.credentials import password_of
 from accelbench_provider.inputs.pinning import Pinner
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.provisioners.base import Credentials
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.targets.google import GoogleTarget
-from accelbench_provider.wire.layout import GroupFiles
 
 
 def pinner_for(

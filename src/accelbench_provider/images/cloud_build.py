@@ -17,13 +17,13 @@ from accelbench_provider.images.context import build_context
 from accelbench_provider.images.engines import BuildFailed
 from accelbench_provider.images.options import CloudOptions
 from accelbench_provider.images.recipe import Recipe
+from accelbench_provider.protocol.plan import RELEASE_LABEL
 from accelbench_provider.provisioners.base import ProvisionError
-from accelbench_provider.provisioners.google.access import CALL_TIMEOUT, Access
-from accelbench_provider.provisioners.google.failures import translated
-from accelbench_provider.provisioners.google.images import find_image
+from accelbench_provider.provisioners.gcp.access import CALL_TIMEOUT, Access
+from accelbench_provider.provisioners.gcp.errors import translated
+from accelbench_provider.provisioners.gcp.images import find_image
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.plan import RELEASE_LABEL
-from accelbench_provider.wire.stores import split_bucket_url
+from accelbench_provider.stores import split_bucket_url
 
 SOURCES = "image-sources"
 
@@ -37,7 +37,7 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Ticket:
+class BuildRequest:
     """One `errand` may be tried several times. A failure counts against its own try alone."""
 
     errand: str
@@ -49,7 +49,7 @@ class Ticket:
 
 
 @dataclass(frozen=True)
-class Progress:
+class BuildProgress:
     done: bool
     detail: str
 
@@ -88,28 +88,28 @@ class CloudBuild:
             self._where = {"parent": f"projects/{project}/locations/{options.region}"}
         self._client = api.CloudBuildClient(**access.client_arguments("cloudbuild"))
 
-    def advance(self, recipe: Recipe, ticket: Ticket, *, force: bool) -> Progress:
+    def advance(self, recipe: Recipe, ticket: BuildRequest, *, force: bool) -> BuildProgress:
         """Start the ticket's build if need be, and say how far it is. Returns quickly."""
         build = self._find(ticket)
         if build is None:
             if not force and is_current(recipe, self._access):
-                return Progress(True, f"{recipe.image} is up to date.")
+                return BuildProgress(True, f"{recipe.image} is up to date.")
             if self._may_still_start(ticket):
-                return Progress(False, f"{recipe.image}: an earlier request may yet start it.")
+                return BuildProgress(False, f"{recipe.image}: an earlier request may yet start it.")
             build = self._submit(recipe, ticket)
         status = build.status.name
         if status in _UNDER_WAY:
-            return Progress(False, f"{recipe.image} is {status.lower()}: {build.log_url}")
+            return BuildProgress(False, f"{recipe.image} is {status.lower()}: {build.log_url}")
         self._discard_source(ticket)
         if status == "SUCCESS":
-            return Progress(True, f"{recipe.image} is built and pushed.")
+            return BuildProgress(True, f"{recipe.image} is built and pushed.")
         said = (build.failure_info.detail or build.status_detail).rstrip(".")
         raise BuildFailed(
             f"{recipe.image}: the build ended as {status}{f' ({said})' * bool(said)}. "
             f"{_REMEDIES.get(status, '')}Its log is at {build.log_url}"
         )
 
-    def cancel(self, ticket: Ticket) -> None:
+    def cancel(self, ticket: BuildRequest) -> None:
         """Cancel the ticket's builds that have not ended, and delete their source."""
         # First, so that a request which is still on its way has nothing to build.
         self._discard_source(ticket)
@@ -117,14 +117,14 @@ class CloudBuild:
             if build.status.name in _UNDER_WAY:
                 self._cancel(build)
 
-    def _list(self, ticket: Ticket) -> list[api.Build]:
+    def _list(self, ticket: BuildRequest) -> list[api.Build]:
         """The builds of all the ticket's tries, newest first."""
         request = {**self._where, "filter": f'tags="{ticket.tags[0]}"'}
         with translated(f"list the builds of {self._project}"):
             # The client's own retries go on for ten minutes.
             return list(self._client.list_builds(request, retry=None, timeout=CALL_TIMEOUT))
 
-    def _find(self, ticket: Ticket) -> api.Build | None:
+    def _find(self, ticket: BuildRequest) -> api.Build | None:
         """The build that counts. Cloud Build cannot refuse a second, so that is cancelled."""
         builds = self._list(ticket)
         # A build that an earlier try left running is waited for, not made a second time.
@@ -147,7 +147,7 @@ class CloudBuild:
             if not reply.ok:
                 raise from_http_response(reply)  # type: ignore[no-untyped-call]
 
-    def _may_still_start(self, ticket: Ticket) -> bool:
+    def _may_still_start(self, ticket: BuildRequest) -> bool:
         """Whether a recent request got no clear answer. Only that leaves a source with no build."""
         source = self._source(ticket)
         with translated(f"look for the build's source in {self._staging}"):
@@ -157,7 +157,7 @@ class CloudBuild:
                 return False
         return bool(self._access.clock() < source.updated.timestamp() + self._access.patience)
 
-    def _submit(self, recipe: Recipe, ticket: Ticket) -> api.Build:
+    def _submit(self, recipe: Recipe, ticket: BuildRequest) -> api.Build:
         source = self._upload(recipe, ticket)
         for machine_type in _MACHINE_TYPES:
             definition = self._definition(recipe, source, ticket.tags, machine_type)
@@ -176,7 +176,7 @@ class CloudBuild:
             "fatal", f"{restriction} Give another `region`, or ask Google to lift the restriction."
         )
 
-    def _started_despite(self, error: ProvisionError, ticket: Ticket) -> api.Build:
+    def _started_despite(self, error: ProvisionError, ticket: BuildRequest) -> api.Build:
         """Return the build of a request that seemed to fail, or raise its error."""
         status = getattr(error.__cause__, "code", None)
         if error.cause == "fatal" or status == 429:
@@ -186,11 +186,11 @@ class CloudBuild:
             self._discard_source(ticket)
         raise error
 
-    def _source(self, ticket: Ticket) -> Any:
+    def _source(self, ticket: BuildRequest) -> Any:
         bucket, name = split_bucket_url(f"{self._staging}/{ticket.errand}.tar.gz")
         return self._access.storage_client().bucket(bucket).blob(name)
 
-    def _upload(self, recipe: Recipe, ticket: Ticket) -> api.StorageSource:
+    def _upload(self, recipe: Recipe, ticket: BuildRequest) -> api.StorageSource:
         blob = self._source(ticket)
         with build_context(recipe) as folder, tempfile.TemporaryFile() as file:
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
@@ -200,7 +200,7 @@ class CloudBuild:
                 blob.upload_from_file(file, size=file.tell(), rewind=True)
         return api.StorageSource(bucket=blob.bucket.name, object_=blob.name)
 
-    def _discard_source(self, ticket: Ticket) -> None:
+    def _discard_source(self, ticket: BuildRequest) -> None:
         with contextlib.suppress(ProvisionError), translated("delete the build's source"):
             self._source(ticket).delete()
 

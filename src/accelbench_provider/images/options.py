@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.secret_names import credentials_in
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import Duration, before, many
-from accelbench_provider.wire.secret_names import credentials_in
 
 
 def is_url(source: str) -> bool:

@@ -11,11 +11,11 @@ from urllib.parse import quote
 from accelbench_provider import __version__
 from accelbench_provider.errors import SpecError
 from accelbench_provider.images.options import Sources, is_url, wheel_file, wheel_package
-from accelbench_provider.images.wanted import Wanted
+from accelbench_provider.images.selection import ImageRequest
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.catalog.entries import TorchRelease, XlaRelease
 from accelbench_provider.spec.software import LIBRARIES, NIGHTLY_PINS, Build, torch_packages
-from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
 
 VERSION_LABEL = "accelbench.version"
 
@@ -65,7 +65,7 @@ class Recipe:
         ]
 
 
-def recipe_for(wanted: Wanted, image: str, sources: Sources, now: datetime) -> Recipe:
+def recipe_for(wanted: ImageRequest, image: str, sources: Sources, now: datetime) -> Recipe:
     build, known = wanted.build, catalog.load(wanted.catalog)
     own = {wheel_package(source): source for source in sources.wheels}
     is_candidate = bool(sources.index_url) or "torch" in own
@@ -139,7 +139,7 @@ def _xla(build: Build, xla: XlaRelease | None, own: dict[str, str]) -> dict[str,
     raise SpecError(f"no CUDA wheel of torch_xla {xla.torch_xla} is known. Give it with --wheel.")
 
 
-def _base(wanted: Wanted, xla: XlaRelease | None) -> str:
+def _base(wanted: ImageRequest, xla: XlaRelease | None) -> str:
     if wanted.name == "torchbench":
         if xla and xla.pythons and "3.12" not in xla.pythons:
             raise SpecError(

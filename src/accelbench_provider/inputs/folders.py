@@ -11,11 +11,11 @@ from typing import NamedTuple
 from accelbench_provider.errors import SpecError
 from accelbench_provider.inputs.credentials import holds_credentials
 from accelbench_provider.inputs.git import tracked, tracked_or_new
-from accelbench_provider.wire.bundles import MOST_BYTES, MOST_FILES
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.datasets import content_hash
-from accelbench_provider.wire.layout import PLAN, REPORTS, RUNS
-from accelbench_provider.wire.workspace import FOLDER
+from accelbench_provider.protocol.bundles import MAX_BYTES, MAX_FILES
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.datasets import content_hash
+from accelbench_provider.protocol.layout import PLAN, REPORTS, RUNS
+from accelbench_provider.protocol.workspace import FOLDER
 
 MAX_NAMED = 50
 
@@ -91,9 +91,9 @@ def within_limits(folder: Path, paths: Iterable[Path], what: str) -> list[str]:
     for path in paths:
         names.append(path.relative_to(folder).as_posix())
         size += path.lstat().st_size
-        if size > MOST_BYTES or len(names) > MOST_FILES:
+        if size > MAX_BYTES or len(names) > MAX_FILES:
             raise SpecError(
-                f"{what} is over the limit of {MOST_BYTES // 2**30} GiB and {MOST_FILES:,} files. "
+                f"{what} is over the limit of {MAX_BYTES // 2**30} GiB and {MAX_FILES:,} files. "
                 "Move large files to `data`, or fetch them in `setup`."
             )
     return sorted(names)

@@ -13,13 +13,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from accelbench_provider.errors import AccelbenchError, SpecError
+from accelbench_provider.protocol import names
+from accelbench_provider.protocol.masking import Mask
+from accelbench_provider.protocol.workspace import SourceRequest
 from accelbench_provider.spec.trust import FULL_HASH
-from accelbench_provider.wire import names
-from accelbench_provider.wire.masking import Mask
-from accelbench_provider.wire.workspace import Source
 
 TIMEOUT = 600.0
-MOST_COMMITS = 10_000
+MAX_COMMITS = 10_000
 
 _PASSING = re.compile(
     r"timed out|temporary failure|connection reset|early eof|returned error: (5\d\d|429)", re.I
@@ -40,7 +40,7 @@ class _Failed(Exception):
 
 
 def check_out(
-    source: Source, token: str | None, folder: Path, is_trusted: Callable[[str], bool]
+    source: SourceRequest, token: str | None, folder: Path, is_trusted: Callable[[str], bool]
 ) -> str:
     """Fill an empty folder with a shallow clone, and say which commit it is."""
     with _cloning(source, token, folder) as git:
@@ -64,7 +64,9 @@ def _add_public_submodules(folder: Path, commit: str) -> None:
         ) from None
 
 
-def unreached(source: Source, token: str | None, folder: Path, commits: Sequence[str]) -> list[str]:
+def unreached(
+    source: SourceRequest, token: str | None, folder: Path, commits: Sequence[str]
+) -> list[str]:
     """Those of the commits that no branch or tag of the repository reaches.
 
     That a server gives out a commit proves nothing: GitHub serves a fork's under every name.
@@ -79,7 +81,7 @@ def unreached(source: Source, token: str | None, folder: Path, commits: Sequence
 
 
 def commits_between(
-    source: Source, token: str | None, folder: Path, good: str, bad: str
+    source: SourceRequest, token: str | None, folder: Path, good: str, bad: str
 ) -> list[tuple[str, str]]:
     """Each commit after `good` with its subject, up to `bad`. A merge stands for its branch."""
     with _cloning(source, token, folder) as git:
@@ -93,18 +95,16 @@ def commits_between(
                 f"the good commit {good[:12]} does not come before the bad one, {bad[:12]}. "
                 "Give one of its ancestors."
             )
-        limit = f"--max-count={MOST_COMMITS + 1}"
+        limit = f"--max-count={MAX_COMMITS + 1}"
         lines = git("log", "--first-parent", "--reverse", limit, "--format=%H %s", f"{good}..{bad}")
-    if len(found := lines.rstrip("\n").split("\n")) > MOST_COMMITS:
-        raise SpecError(
-            f"there are over {MOST_COMMITS:,} commits to bisect. Give a later good one."
-        )
+    if len(found := lines.rstrip("\n").split("\n")) > MAX_COMMITS:
+        raise SpecError(f"there are over {MAX_COMMITS:,} commits to bisect. Give a later good one.")
     cut = (line.encode(errors="replace").decode().partition(" ") for line in found)
     return [(commit, subject[:200]) for commit, _, subject in cut]
 
 
 @contextlib.contextmanager
-def _cloning(source: Source, token: str | None, folder: Path) -> Iterator[_Git]:
+def _cloning(source: SourceRequest, token: str | None, folder: Path) -> Iterator[_Git]:
     git = _Git(folder, str(source.git), token)
     try:
         git("init", "--quiet", "--template=")
@@ -133,7 +133,7 @@ def tracked_or_new(folder: Path) -> list[str] | None:
     return None
 
 
-def _fetch(git: _Git, source: Source) -> str:
+def _fetch(git: _Git, source: SourceRequest) -> str:
     ref = source.ref or "HEAD"
     try:
         git("fetch", "--quiet", "--depth=1", "--", "origin", ref)

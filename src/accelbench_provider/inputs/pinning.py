@@ -14,15 +14,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.inputs import folders, git
+from accelbench_provider.protocol import bundles, codec, datasets
+from accelbench_provider.protocol import secret_references as references
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.plan import Plan
+from accelbench_provider.protocol.workspace import (
+    Bundle,
+    Dataset,
+    Revision,
+    SourceRequest,
+    Workspace,
+)
 from accelbench_provider.spec.trust import Trust
-from accelbench_provider.wire import bundles, codec, datasets
-from accelbench_provider.wire import secret_references as references
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.plan import Plan
-from accelbench_provider.wire.workspace import Bundle, Dataset, Revision, Source, Workspace
 
 if TYPE_CHECKING:
-    from accelbench_provider.provisioners.google.access import Access
+    from accelbench_provider.provisioners.gcp.access import Access
 
 T = TypeVar("T")
 
@@ -66,13 +72,13 @@ class Pinner:
         )
         return replace(plan, workloads=workloads)
 
-    def revision(self, source: Source) -> Revision:
+    def revision(self, source: SourceRequest) -> Revision:
         """The first target to ask decides, so that a branch cannot move between two of them."""
         found = self._once("source", source, Revision, lambda: self._fetch(source))
         # So that whoever asks for it by its id need not fetch it again.
         return self._once("source", replace(source, ref=found.id), Revision, lambda: found)
 
-    def untrusted(self, source: Source, commits: Sequence[str]) -> tuple[str, ...]:
+    def untrusted(self, source: SourceRequest, commits: Sequence[str]) -> tuple[str, ...]:
         """Those of a source's commits that the run does not trust. The first target decides."""
         trust = self.trust or Trust((source,))
         asked = _Commits(tuple(dict.fromkeys(commits)), trust)
@@ -86,16 +92,16 @@ class Pinner:
 
         return self._once("untrusted", asked, _Commits, find).commits
 
-    def _unreached(self, own: Source, commits: list[str]) -> list[str]:
+    def _unreached(self, own: SourceRequest, commits: list[str]) -> list[str]:
         if own.folder:
             if not Path(own.folder, ".git").exists():
                 return commits
-            own = Source(git=own.folder)
+            own = SourceRequest(git=own.folder)
         token = own.token and self.token(own.token)
         with tempfile.TemporaryDirectory(prefix="accelbench-") as folder:
             return git.unreached(own, token, Path(folder), commits)
 
-    def commits_between(self, source: Source, good: str, bad: str) -> list[tuple[str, str]]:
+    def commits_between(self, source: SourceRequest, good: str, bad: str) -> list[tuple[str, str]]:
         token = source.token and self.token(source.token)
         with tempfile.TemporaryDirectory(prefix="accelbench-") as folder:
             return git.commits_between(source, token, Path(folder), good, bad)
@@ -122,7 +128,7 @@ class Pinner:
             self.files.create_shared(name, codec.encode(make()))
         return codec.decode(kind, self.files.read_shared(name) or b"", name)
 
-    def _fetch(self, source: Source) -> Revision:
+    def _fetch(self, source: SourceRequest) -> Revision:
         pack = functools.partial(bundles.pack, write=self.files.create_shared)
         with _explained("source"), contextlib.ExitStack() as stack:
             if source.folder:
@@ -154,10 +160,10 @@ class Pinner:
     def _pack(self, dataset: Dataset) -> Bundle:
         with _explained("data"):
             files = dict(datasets.choose(dataset, datasets.list_folder(dataset.location)))
-            if sum(files.values()) > bundles.MOST_BYTES or len(files) > bundles.MOST_FILES:
+            if sum(files.values()) > bundles.MAX_BYTES or len(files) > bundles.MAX_FILES:
                 raise SpecError(
-                    f"data: {dataset.location} is over the limit of {bundles.MOST_BYTES >> 30} GiB "
-                    f"and {bundles.MOST_FILES:,} files for a folder that is sent to a machine. "
+                    f"data: {dataset.location} is over the limit of {bundles.MAX_BYTES >> 30} GiB "
+                    f"and {bundles.MAX_FILES:,} files for a folder that is sent to a machine. "
                     "Set `count` or `max_size`, or put it in a bucket."
                 )
             folder = Path(dataset.location)

@@ -8,16 +8,19 @@ from dataclasses import replace
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.inputs.pinning import Pinner
+from accelbench_provider.protocol.comparison import ComparedRevision
+from accelbench_provider.protocol.plan import Sandbox
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.trust import VOUCH, source_of
-from accelbench_provider.wire.contest import Side
-from accelbench_provider.wire.plan import Sandbox
 
 MAX_NAMED = 10
 
 
 def screened(
-    selection: Selection, pinner: Pinner, emulated: bool, sides: Sequence[Side] | None = None
+    selection: Selection,
+    pinner: Pinner,
+    emulated: bool,
+    sides: Sequence[ComparedRevision] | None = None,
 ) -> Selection:
     """The selection, in a sandbox and without secrets if any of its commits is untrusted.
 

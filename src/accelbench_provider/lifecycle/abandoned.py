@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from accelbench_provider.lifecycle import cloud_calls
-from accelbench_provider.lifecycle.bookings import Bookings
-from accelbench_provider.lifecycle.settling import settle
+from accelbench_provider.lifecycle.reservations import Reservations
+from accelbench_provider.lifecycle.usage import record_usage
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.ledger import Ending, Ledger
+from accelbench_provider.protocol.markers import Attempt, Marker
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Resource, Scope
 from accelbench_provider.spec.targets import parse_target
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.ledger import Ending, Ledger
-from accelbench_provider.wire.markers import Attempt, Marker
 
 # For this long after it was booked, an attempt with no machine may be about to ask for one.
 REQUEST_GRACE = 600.0
@@ -49,9 +49,9 @@ def free(files: GroupFiles, attempt: Attempt, clock: Callable[[], float]) -> Non
         entry = ledger.read().entry_named(attempt.name)
     if entry and entry.usage:
         # The version of the book that settled it was lost.
-        Bookings(files, clock).settle(attempt.number, entry.usage.billed)
+        Reservations(files, clock).settle(attempt.number, entry.usage.billed)
     elif entry:
-        settle(files, entry, 0, clock)
+        record_usage(files, entry, 0, clock)
 
 
 def last_word(files: GroupFiles, attempt: Attempt) -> Ending | None:

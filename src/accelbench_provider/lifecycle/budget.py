@@ -15,12 +15,12 @@ EXPIRY_MARGIN = 600.0
 # Billing can outlast an expiry by this much: GKE removes an idle node after ten minutes.
 BILLING_TAIL = 600.0
 # A machine is not worth starting with less than this for booting and measuring.
-LEAST_WORK = 900.0
+MIN_WORK = 900.0
 _ANY_NUMBER = 1_000_000
 
 
 @dataclass(frozen=True)
-class Limits:
+class FleetLimits:
     """A fleet's limits. With none at all, no attempt is booked."""
 
     max_cost: float | None = None
@@ -29,22 +29,22 @@ class Limits:
     has_default_cost: bool = False
 
     @classmethod
-    def of(cls, settings: Settings) -> Limits:
+    def of(cls, settings: Settings) -> FleetLimits:
         # Never empty: the reaper finds an abandoned run's attempts through their bookings.
         machines = settings.max_machines or _ANY_NUMBER
         if settings.max_cost is None:
             return cls(None, machines, has_default_cost=True)
         return cls(None if settings.max_cost == "none" else settings.max_cost, machines)
 
-    def with_default_cost(self, dollars: float, share: float) -> Limits:
+    def with_default_cost(self, dollars: float, share: float) -> FleetLimits:
         """Work out the default from one target's need, and the share of the whole that this is."""
         if not self.has_default_cost:
             return self
-        return Limits(dollars / share if dollars and share else None, self.max_machines)
+        return FleetLimits(dollars / share if dollars and share else None, self.max_machines)
 
 
 @dataclass(frozen=True)
-class Terms:
+class AttemptLimits:
     """Of one attempt on one target, in seconds and in US dollars an hour on demand."""
 
     hourly: float
@@ -54,7 +54,7 @@ class Terms:
     hold: float
 
     @classmethod
-    def of(cls, target: Target, measuring: float) -> Terms:
+    def of(cls, target: Target, measuring: float) -> AttemptLimits:
         return cls(
             target.hourly_price,
             target.queue_timeout.total_seconds(),
@@ -82,7 +82,7 @@ class Terms:
 
     @property
     def least(self) -> float:
-        return self.cost_of(min(self.work, LEAST_WORK))
+        return self.cost_of(min(self.work, MIN_WORK))
 
     def work_for(self, dollars: float | None) -> float | None:
         """The seconds of work that a sum pays for, or None if they are too few."""
@@ -94,9 +94,9 @@ class Terms:
         return 3600 * dollars / self.hourly - self.overhead
 
 
-def terms_of(selection: Selection, settings: Settings) -> Terms:
+def attempt_limits(selection: Selection, settings: Settings) -> AttemptLimits:
     target = selection.target.with_hold(settings)
-    return Terms.of(target, sum(target.timeout_of(w) for w in selection.workloads))
+    return AttemptLimits.of(target, sum(target.timeout_of(w) for w in selection.workloads))
 
 
 def cost_shares(selections: Mapping[str, Selection], settings: Settings) -> dict[str, float]:
@@ -104,11 +104,11 @@ def cost_shares(selections: Mapping[str, Selection], settings: Settings) -> dict
     least, most = {}, {}
     for label, selection in selections.items():
         if not selection.skipped:
-            terms = terms_of(selection, settings)
+            terms = attempt_limits(selection, settings)
             count = selection.target.shard_count(selection.workloads)
             least[label], most[label] = count * terms.least, count * terms.most
     floor, ceiling = sum(least.values()), sum(most.values())
-    cap = Limits.of(settings).max_cost
+    cap = FleetLimits.of(settings).max_cost
     if cap is None or cap >= ceiling:
         return {label: need / (ceiling or 1) for label, need in most.items()}
     if cap < floor:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from accelbench_provider.errors import AccelbenchError
+from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners.base import (
     Observation,
     Owned,
@@ -14,7 +15,6 @@ from accelbench_provider.provisioners.base import (
     Resource,
     UnexpectedReply,
 )
-from accelbench_provider.wire.markers import Attempt
 
 
 @contextmanager

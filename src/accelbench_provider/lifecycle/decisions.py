@@ -5,27 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from accelbench_provider.lifecycle.bookings import Room
-from accelbench_provider.lifecycle.failover import LOSSES, Policy, next_attempt, why_no_more
+from accelbench_provider.lifecycle.failover import LOSSES, FailoverPolicy, next_attempt, why_no_more
+from accelbench_provider.lifecycle.reservations import RemainingBudget
 from accelbench_provider.lifecycle.steps import (
     End,
     GiveUp,
     Goal,
     Pause,
     Reached,
+    RecordUsage,
     Release,
-    Settle,
+    ShardState,
     Start,
     Step,
-    Track,
     Wait,
-    Watch,
+    WatchState,
     next_action_at,
 )
+from accelbench_provider.protocol.ledger import Cause, Ending, LedgerEntry, LedgerHistory
+from accelbench_provider.protocol.markers import Marker
 from accelbench_provider.provisioners.base import Observation
 from accelbench_provider.spec.values import format_duration
-from accelbench_provider.wire.ledger import Cause, Ending, Entry, History
-from accelbench_provider.wire.markers import Marker
 
 # How long a machine may take to go. A TPU that is being provisioned cannot be deleted, and that
 # has been seen to last two hours.
@@ -35,10 +35,10 @@ _UNHEARD = "If that happens again, check that the machine may write to the resul
 
 
 @dataclass(frozen=True)
-class Sight:
+class ShardObservation:
     """One shard's part of the ledger, and what can be seen of its last attempt."""
 
-    history: History
+    history: LedgerHistory
     machine: Observation
     started: bool = False
     done: Marker | None = None
@@ -50,7 +50,12 @@ class Sight:
 
 
 def decide(
-    goal: Goal, sights: Sequence[Sight], room: Room, watch: Watch, policy: Policy, now: float
+    goal: Goal,
+    sights: Sequence[ShardObservation],
+    room: RemainingBudget,
+    watch: WatchState,
+    policy: FailoverPolicy,
+    now: float,
 ) -> Step:
     """One step for the whole group. A shard that gives up does not stop the others."""
     tracks = [watch.track(shard) for shard in range(len(sights))]
@@ -90,14 +95,14 @@ def decide(
     return Wait("; ".join(reasons), min(wait.until for wait in waits), note)
 
 
-def is_held(entry: Entry, history: History, machine: Observation, now: float) -> bool:
+def is_held(entry: LedgerEntry, history: LedgerHistory, machine: Observation, now: float) -> bool:
     """Whether a failed machine is being kept. Cancelling, clearing and teardown end that."""
     until = entry.ending.held_until if entry.ending else None
     is_wanted = entry.attempt.round == history.round and not why_stopped(history)
     return until is not None and now < until and is_wanted and machine.may_be_up
 
 
-def why_stopped(history: History) -> str | None:
+def why_stopped(history: LedgerHistory) -> str | None:
     if "cancelled" in history.notes:
         return "the run was cancelled"
     return "the group is being torn down" if "closing" in history.notes else None
@@ -110,7 +115,9 @@ def _conclusion(verdicts: Sequence[Pause | None]) -> Pause:
     return GiveUp("\n".join(reasons.values())) if reasons else Reached()
 
 
-def _verdict(sight: Sight, track: Track, policy: Policy, now: float) -> Pause | None:
+def _verdict(
+    sight: ShardObservation, track: ShardState, policy: FailoverPolicy, now: float
+) -> Pause | None:
     """How the shard came out, or None while it has or needs a machine."""
     history = sight.history
     if history.live:
@@ -122,7 +129,13 @@ def _verdict(sight: Sight, track: Track, policy: Policy, now: float) -> Pause | 
     return GiveUp(reason) if reason else None
 
 
-def _about_live(entry: Entry, sight: Sight, track: Track, policy: Policy, now: float) -> Step:
+def _about_live(
+    entry: LedgerEntry,
+    sight: ShardObservation,
+    track: ShardState,
+    policy: FailoverPolicy,
+    now: float,
+) -> Step:
     attempt, machine, terms = entry.attempt, sight.machine, policy.terms
     # A create can take effect though its reply was lost, or could not be read.
     has_failed = machine.phase == "broken" and machine.cause != "lost"
@@ -187,13 +200,18 @@ def _about_live(entry: Entry, sight: Sight, track: Track, policy: Policy, now: f
 
 
 def _about_ended(
-    entry: Entry, sight: Sight, track: Track, since: float, policy: Policy, now: float
+    entry: LedgerEntry,
+    sight: ShardObservation,
+    track: ShardState,
+    since: float,
+    policy: FailoverPolicy,
+    now: float,
 ) -> Step:
     """An attempt's machine is seen gone before the shard's next is asked for."""
     attempt, ending = entry.attempt, entry.ending
     assert ending is not None
     if sight.machine.phase == "absent":
-        return Settle(entry)
+        return RecordUsage(entry)
     if ending.held_until and is_held(entry, sight.history, sight.machine, now):
         return Wait(f"holding {attempt.name} for debugging", ending.held_until)
     limit_at = max(ending.held_until or ending.time, since) + RELEASE_TIMEOUT

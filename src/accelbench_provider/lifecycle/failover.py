@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from accelbench_provider.lifecycle.bookings import Room
-from accelbench_provider.lifecycle.budget import EXPIRY_MARGIN, Terms
-from accelbench_provider.lifecycle.steps import GiveUp, Open, Step, Track, Wait, backoff
+from accelbench_provider.lifecycle.budget import EXPIRY_MARGIN, AttemptLimits
+from accelbench_provider.lifecycle.reservations import RemainingBudget
+from accelbench_provider.lifecycle.steps import GiveUp, Open, ShardState, Step, Wait, backoff
+from accelbench_provider.protocol.ledger import Ending, LedgerHistory
+from accelbench_provider.protocol.markers import Attempt
+from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.provisioners.base import Placement
 from accelbench_provider.spec.values import format_duration
-from accelbench_provider.wire.ledger import Ending, History
-from accelbench_provider.wire.markers import Attempt
-from accelbench_provider.wire.records import timestamp
 
 LOSSES = ("lost", "preempted")
 _SHORTAGES = {
@@ -36,17 +36,19 @@ _Tried = list[tuple[Attempt, Ending]]
 
 
 @dataclass(frozen=True)
-class Policy:
+class FailoverPolicy:
     placements: tuple[Placement, ...]
     name: Callable[[int], str]
     price: Callable[[str], float]
-    terms: Terms
+    terms: AttemptLimits
     silence: float
     pause: float
     replacements: int
 
 
-def why_no_more(history: History, track: Track, policy: Policy, now: float) -> str | None:
+def why_no_more(
+    history: LedgerHistory, track: ShardState, policy: FailoverPolicy, now: float
+) -> str | None:
     tried = _tried(history)
     if not tried:
         return None
@@ -68,7 +70,13 @@ def why_no_more(history: History, track: Track, policy: Policy, now: float) -> s
 
 
 def next_attempt(
-    shard: int, history: History, room: Room, askers: int, track: Track, policy: Policy, now: float
+    shard: int,
+    history: LedgerHistory,
+    room: RemainingBudget,
+    askers: int,
+    track: ShardState,
+    policy: FailoverPolicy,
+    now: float,
 ) -> Step:
     if track.turn is not None and now < track.turn:
         return Wait("waiting for a turn to ask the cloud", track.turn)
@@ -136,7 +144,7 @@ def next_attempt(
     )
 
 
-def _why_full(room: Room, until: float) -> str:
+def _why_full(room: RemainingBudget, until: float) -> str:
     named = [f"{h.attempt.name} ({h.target} of run {h.run})" for h in room.holders[:_MAX_NAMED]]
     if len(room.holders) > _MAX_NAMED:
         named.append(f"{len(room.holders) - _MAX_NAMED} more")
@@ -146,7 +154,7 @@ def _why_full(room: Room, until: float) -> str:
     )
 
 
-def _tried(history: History) -> _Tried:
+def _tried(history: LedgerHistory) -> _Tried:
     return [(entry.attempt, entry.ending) for entry in history.this_round if entry.ending]
 
 
@@ -156,7 +164,7 @@ def _search(tried: _Tried) -> _Tried:
     return tried[held[-1] + 1 :] if held else tried
 
 
-def _give_up_at(search: _Tried, track: Track, policy: Policy, now: float) -> float:
+def _give_up_at(search: _Tried, track: ShardState, policy: FailoverPolicy, now: float) -> float:
     if not search:
         return now + policy.terms.queue
     last = search[-1][0]
@@ -164,13 +172,13 @@ def _give_up_at(search: _Tried, track: Track, policy: Policy, now: float) -> flo
     return (last.give_up_at or last.queue_deadline) + track.stalled
 
 
-def _placement(attempt: Attempt, policy: Policy) -> Placement:
+def _placement(attempt: Attempt, policy: FailoverPolicy) -> Placement:
     same = (
         p for p in policy.placements if (p.zone, p.capacity) == (attempt.zone, attempt.capacity)
     )
     return next(same, policy.placements[-1])
 
 
-def _open_placements(tried: _Tried, policy: Policy) -> list[Placement]:
+def _open_placements(tried: _Tried, policy: FailoverPolicy) -> list[Placement]:
     shut = {_placement(a, policy) for a, end in tried if end.cause in _LASTING_REFUSALS}
     return [place for place in policy.placements if place not in shut]

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from accelbench_provider.errors import FormatError, StoreDenied, StoreError
-from accelbench_provider.lifecycle.bookings import Holder
-from accelbench_provider.wire.ledger import Ending, Entry, RoundNote
-from accelbench_provider.wire.markers import Attempt
+from accelbench_provider.lifecycle.reservations import ActiveAttempt
+from accelbench_provider.protocol.ledger import Ending, LedgerEntry, RoundNote
+from accelbench_provider.protocol.markers import Attempt
 
 # What `provision`, `run` and `teardown` each wait for.
 Goal = Literal["started", "finished", "gone"]
 
 # How long the results location may be out of reach before a task gives up.
-STORE_PATIENCE = 3 * 3600.0
+STORE_TIMEOUT = 3 * 3600.0
 
 
 @dataclass(frozen=True)
-class Track:
+class ShardState:
     """What has been seen of one shard's last attempt."""
 
     attempt: int = 0
@@ -41,7 +41,7 @@ class Track:
 
 
 @dataclass(frozen=True)
-class Watch:
+class WatchState:
     """What has been seen, timed on the observer's own clock.
 
     It passes between a task and its trigger. Losing it only restarts the timers: each attempt's
@@ -51,16 +51,16 @@ class Watch:
     since: float
     # 0 until the task has begun.
     round: int = 0
-    tracks: tuple[Track, ...] = ()
+    tracks: tuple[ShardState, ...] = ()
     # Since when the results location has been out of reach.
     blind_since: float | None = None
     # When any of the group's machines was last seen up.
     seen_up_at: float = 0.0
 
-    def track(self, shard: int) -> Track:
-        return self.tracks[shard] if shard < len(self.tracks) else Track()
+    def track(self, shard: int) -> ShardState:
+        return self.tracks[shard] if shard < len(self.tracks) else ShardState()
 
-    def with_track(self, shard: int, track: Track) -> Watch:
+    def with_track(self, shard: int, track: ShardState) -> WatchState:
         count = max(len(self.tracks), shard + 1)
         return replace(
             self, tracks=tuple(track if n == shard else self.track(n) for n in range(count))
@@ -117,17 +117,17 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Settle:
+class RecordUsage:
     """An attempt's machine is gone: record what it used, and free what was booked for it."""
 
-    entry: Entry
+    entry: LedgerEntry
 
 
 @dataclass(frozen=True)
-class Free:
+class FreeReservation:
     """Other groups' attempts fill `max_machines` though their machines are gone: free them."""
 
-    holders: tuple[Holder, ...]
+    holders: tuple[ActiveAttempt, ...]
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class Rule:
 
 
 Pause = Wait | Reached | GiveUp
-Action = Begin | Open | Start | End | Release | Settle | Free | Rule
+Action = Begin | Open | Start | End | Release | RecordUsage | FreeReservation | Rule
 Step = Pause | Action
 
 
@@ -149,7 +149,7 @@ def backoff(count: int, first: float, seed: str) -> float:
     return jitter * first * 2.0 ** min(max(count - 1, 0), 5)
 
 
-def next_action_at(track: Track, first: float, seed: str) -> float:
+def next_action_at(track: ShardState, first: float, seed: str) -> float:
     """When a start or a release that did not take effect may be repeated.
 
     The pause stays short: targets take turns at a busy cluster, and a machine may be on the meter.
@@ -159,12 +159,12 @@ def next_action_at(track: Track, first: float, seed: str) -> float:
     return track.acted_at + backoff(min(track.actions, 3), first, f"{seed}/{track.actions}")
 
 
-def wait_out(error: StoreError, watch: Watch, now: float) -> tuple[Wait | GiveUp, Watch]:
+def wait_out(error: StoreError, watch: WatchState, now: float) -> tuple[Wait | GiveUp, WatchState]:
     """What to do about a store that failed. Raises the error if waiting cannot mend it."""
     if isinstance(error, StoreDenied | FormatError):
         raise error
     since = now if watch.blind_since is None else watch.blind_since
     watch = replace(watch, blind_since=since)
-    if now >= since + STORE_PATIENCE:
+    if now >= since + STORE_TIMEOUT:
         return GiveUp(f"the results location stayed out of reach: {error}"), watch
-    return Wait(f"the results location is out of reach: {error}", since + STORE_PATIENCE), watch
+    return Wait(f"the results location is out of reach: {error}", since + STORE_TIMEOUT), watch

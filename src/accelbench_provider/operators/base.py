@@ -19,11 +19,11 @@ from accelbench_provider.errors import (
     StoreError,
 )
 from accelbench_provider.hooks.credentials import AirflowCredentials
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.spec.form import Group
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ RETRIES = 3
 WAITING_RETRIES = 10
 RETRY_DELAY = timedelta(seconds=15)
 QUICK_TASK_TIMEOUT = timedelta(minutes=15)
-STORE_PATIENCE = 600.0
+STORE_TIMEOUT = 600.0
 
 
 class TaskFailed(AccelbenchError, AirflowFailException):
@@ -60,7 +60,7 @@ def run_of(dag_id: str, context: Any, settings: Settings) -> Run:
 
 def outlasting(work: Callable[[], T], log: Callable[[str], None]) -> T:
     """Repeat a quick task's work while the store is out of reach. Its retries come on top."""
-    deadline = time.monotonic() + STORE_PATIENCE
+    deadline = time.monotonic() + STORE_TIMEOUT
     while True:
         try:
             return work()

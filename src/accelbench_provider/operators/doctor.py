@@ -10,10 +10,10 @@ from airflow.providers.common.compat.sdk import BaseOperator
 
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.operators.base import TaskFailed, configured_settings, final_errors
+from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import Group, apply_form
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.records import timestamp
 
 MAX_REAPER_SILENCE = 2 * 3600.0
 
@@ -26,7 +26,7 @@ class DoctorOperator(BaseOperator):
         self.fleet = fleet
 
     def execute(self, context: Any) -> None:
-        from accelbench_provider.doctor.examination import examine
+        from accelbench_provider.doctor.checks import check_fleet
         from accelbench_provider.doctor.findings import attempt, passed, summary
 
         with final_errors():
@@ -35,7 +35,7 @@ class DoctorOperator(BaseOperator):
             groups = [Group(fleet.workloads, target) for target in fleet.targets]
             selections = apply_form(groups, {}, settings.default_models)
         findings = []
-        for finding in examine(selections, settings, AirflowCredentials()):
+        for finding in check_fleet(selections, settings, AirflowCredentials()):
             self.log.info("%s", finding)
             findings.append(finding)
         if any(s.target.is_remote and not s.skipped for s in selections.values()):
@@ -50,7 +50,7 @@ class DoctorOperator(BaseOperator):
 def _check_reaper(settings: Settings) -> str:
     """Go by the reaper's last visit, so that a paused DAG fails and a cron job passes."""
     from accelbench_provider.doctor.findings import Failed
-    from accelbench_provider.lifecycle.rentals import last_reaped
+    from accelbench_provider.lifecycle.locations import last_reaped
     from accelbench_provider.provisioners.base import store_opener
 
     store = store_opener(AirflowCredentials(), settings)(settings.require("results"))

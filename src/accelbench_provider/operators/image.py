@@ -14,11 +14,11 @@ from airflow.providers.common.compat.sdk import BaseOperator, BaseSensorOperator
 from accelbench_provider.errors import SpecError
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.images.options import CloudOptions, Sources
-from accelbench_provider.images.wanted import Wanted, images_of
+from accelbench_provider.images.selection import ImageRequest, images_of
 from accelbench_provider.operators.base import RETRIES, RETRY_DELAY, TaskFailed, final_errors
+from accelbench_provider.protocol.codec import digest
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.codec import digest
 
 
 def build_images(
@@ -97,7 +97,7 @@ class BuildImageSensor(BaseSensorOperator):
     def __init__(
         self,
         *,
-        wanted_image: Wanted,
+        wanted_image: ImageRequest,
         image_sources: Sources,
         cloud_options: CloudOptions,
         benchmark_settings: Settings,
@@ -112,7 +112,7 @@ class BuildImageSensor(BaseSensorOperator):
         self.force = force
 
     def poke(self, context: Any) -> bool:
-        from accelbench_provider.images.cloud_build import CloudBuild, Ticket, staging_of
+        from accelbench_provider.images.cloud_build import BuildRequest, CloudBuild, staging_of
         from accelbench_provider.images.engines import BuildFailed
         from accelbench_provider.images.recipe import recipe_for
         from accelbench_provider.provisioners.base import ProvisionError
@@ -130,7 +130,7 @@ class BuildImageSensor(BaseSensorOperator):
             errand = digest([self.dag_id, context["dag_run"].run_id, image])
             try:
                 progress = CloudBuild(access, project, staging, options).advance(
-                    recipe, Ticket(errand, context["ti"].try_number), force=self.force
+                    recipe, BuildRequest(errand, context["ti"].try_number), force=self.force
                 )
             except BuildFailed as error:
                 raise TaskFailed(str(error)) from None

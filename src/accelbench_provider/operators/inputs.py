@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from accelbench_provider.hooks.pinning import pinner_for
+from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
-from accelbench_provider.wire.plan import Plan
 
 
 def with_inputs(plan: Plan, target: Target, settings: Settings, scope: Scope) -> Plan:

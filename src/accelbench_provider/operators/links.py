@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from airflow.providers.common.compat.sdk import BaseOperatorLink, XCom
 
-from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.protocol.layout import GroupFiles
 
 
 class _StoredLink(BaseOperatorLink):

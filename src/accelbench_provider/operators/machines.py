@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from accelbench_provider.errors import StoreError
 from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors, outlasting
 from accelbench_provider.operators.links import ConsoleLink, ResultsLink
-from accelbench_provider.operators.outcome import judge_aloud
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import PLAN
+from accelbench_provider.operators.outcome import judge_and_log
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import PLAN
 
 if TYPE_CHECKING:
     from accelbench_provider.lifecycle.steps import Goal
-    from accelbench_provider.triggers.errand import Errand
+    from accelbench_provider.triggers.payload import TriggerPayload
 
 # The trigger keeps its own deadline. Airflow's comes later, for a triggerer that is not running.
 DEFERRAL_MARGIN = 300.0
@@ -33,18 +33,20 @@ class WaitingOperator(GroupOperator):
             self._pursue(context, self._errand(context))
 
     def execute_complete(self, context: Any, event: str) -> None:
-        from accelbench_provider.triggers.errand import Errand
+        from accelbench_provider.triggers.payload import TriggerPayload
 
         with final_errors():
-            self._pursue(context, codec.decode(Errand, event.encode(), "the trigger's event"))
+            self._pursue(
+                context, codec.decode(TriggerPayload, event.encode(), "the trigger's event")
+            )
 
     def reached(self, context: Any) -> None:
         """Called once the goal is reached."""
 
-    def _errand(self, context: Any) -> Errand:
-        from accelbench_provider.lifecycle.budget import Limits
-        from accelbench_provider.lifecycle.steps import Watch
-        from accelbench_provider.triggers.errand import Errand
+    def _errand(self, context: Any) -> TriggerPayload:
+        from accelbench_provider.lifecycle.budget import FleetLimits
+        from accelbench_provider.lifecycle.steps import WatchState
+        from accelbench_provider.triggers.payload import TriggerPayload
 
         settings = self.resolve_settings()
         run, files = self.locate(context, settings)
@@ -57,25 +59,25 @@ class WaitingOperator(GroupOperator):
                 group = self.benchmark_group
                 target = group.target.resolved(settings, group.workloads).model_dump(mode="json")
         ResultsLink.persist(context, files)
-        return Errand(
+        return TriggerPayload(
             self.goal,
             files.url(PLAN),
-            Watch(time.time()),
+            WatchState(time.time()),
             installation,
             target,
             settings.connection,
             settings.impersonation_chain,
-            Limits.of(settings),
+            FleetLimits.of(settings),
             settings.aws_connection,
             context["ti"].max_tries,
         )
 
-    def _pursue(self, context: Any, errand: Errand) -> None:
+    def _pursue(self, context: Any, errand: TriggerPayload) -> None:
         from accelbench_provider.lifecycle.steps import GiveUp, Wait
-        from accelbench_provider.triggers.errand import Pursuit
+        from accelbench_provider.triggers.payload import WatchSession
         from accelbench_provider.triggers.watch import WatchTrigger
 
-        pursuit = Pursuit(errand, lambda line: self.log.info("%s", line))
+        pursuit = WatchSession(errand, lambda line: self.log.info("%s", line))
         pause = pursuit.advance()
         ConsoleLink.persist(context, pursuit.driver.console_url() if pursuit.driver else None)
         if isinstance(pause, Wait) and self._can_defer():
@@ -123,7 +125,7 @@ class RunOperator(WaitingOperator):
     goal = "finished"
 
     def reached(self, context: Any) -> None:
-        judge_aloud(self, self.group_files(context), final=False)
+        judge_and_log(self, self.group_files(context), final=False)
 
 
 class TeardownOperator(WaitingOperator):

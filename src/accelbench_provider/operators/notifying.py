@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.operators.base import StoreOperator
 from accelbench_provider.operators.report import DIGEST
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import ReportFiles
-from accelbench_provider.wire.markers import Marker
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import ReportFiles
+from accelbench_provider.protocol.markers import Marker
+from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
     from accelbench_provider.reporting.digest import Digest

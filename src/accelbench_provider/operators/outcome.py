@@ -6,14 +6,14 @@ from typing import Any
 
 from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors, outlasting
 from accelbench_provider.operators.links import ResultsLink
-from accelbench_provider.wire.layout import COMPACTED, GroupFiles
+from accelbench_provider.protocol.layout import COMPACTED, GroupFiles
 
-MOST_NAMED = 20
+MAX_NAMED = 20
 # XCom lives in Airflow's database. The records name them all.
-MOST_PUSHED = 1000
+MAX_PUSHED = 1000
 
 
-def judge_aloud(task: GroupOperator, files: GroupFiles, *, final: bool) -> None:
+def judge_and_log(task: GroupOperator, files: GroupFiles, *, final: bool) -> None:
     """Log the judgement of a group, and fail the task if it has problems."""
     from accelbench_provider.results.judgement import judge
 
@@ -22,8 +22,8 @@ def judge_aloud(task: GroupOperator, files: GroupFiles, *, final: bool) -> None:
     for note in judgement.notes:
         task.log.warning("%s", note)
     if problems := judgement.problems:
-        more = len(problems) - MOST_NAMED
-        lines = [*problems[:MOST_NAMED], *([f"and {more} more"] if more > 0 else [])]
+        more = len(problems) - MAX_NAMED
+        lines = [*problems[:MAX_NAMED], *([f"and {more} more"] if more > 0 else [])]
         raise TaskFailed("\n".join([judgement.summary, *lines]))
 
 
@@ -45,9 +45,9 @@ class CollectOperator(GroupOperator):
         self.log.info("%d records are in %s", count, files.url(COMPACTED))
         ResultsLink.persist(context, files)
         if found := artifacts_of(files, lambda message: None):
-            if len(found) > MOST_PUSHED:
-                self.log.warning("XCom has the first %d of %d artifacts.", MOST_PUSHED, len(found))
-            context["ti"].xcom_push("artifacts", [a.described() for a in found[:MOST_PUSHED]])
+            if len(found) > MAX_PUSHED:
+                self.log.warning("XCom has the first %d of %d artifacts.", MAX_PUSHED, len(found))
+            context["ti"].xcom_push("artifacts", [a.described() for a in found[:MAX_PUSHED]])
         return files.url(COMPACTED)
 
 
@@ -60,5 +60,5 @@ class VerdictOperator(GroupOperator):
     def execute(self, context: Any) -> str | None:
         with final_errors():
             files = self.group_files(context)
-            outlasting(lambda: judge_aloud(self, files, final=True), self.warn)
+            outlasting(lambda: judge_and_log(self, files, final=True), self.warn)
         return None

@@ -14,6 +14,9 @@ from airflow.providers.common.compat.sdk import AirflowSkipException
 from accelbench_provider.errors import AccelbenchError, SpecError, StoreDenied, StoreError
 from accelbench_provider.operators.base import GroupOperator, final_errors
 from accelbench_provider.operators.links import ResultsLink
+from accelbench_provider.protocol.comparison import ComparedRevision, ComparisonPlan
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
+from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.spec.form import (
     Selection,
     apply_form,
@@ -24,9 +27,6 @@ from accelbench_provider.spec.form import (
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
-from accelbench_provider.wire.contest import Contest, Side
-from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.plan import Plan
 
 # Seconds after which `plan` starts no further call about other runs' machines.
 SWEEP_TIMEOUT = 120.0
@@ -66,8 +66,8 @@ class PlanOperator(GroupOperator):
 
     def _sweep(self, context: Any, settings: Settings, files: GroupFiles, plan: Plan) -> None:
         """Delete this installation's expired resources. The run's first target does it for all."""
-        from accelbench_provider.lifecycle.patrol import describe
-        from accelbench_provider.lifecycle.reaping import Reaper, Sweep
+        from accelbench_provider.lifecycle.fleet_reaper import describe
+        from accelbench_provider.lifecycle.reaper import Reaper, Sweep
 
         selections = self._selections(context, settings)
         if files.target != next(label for label, s in selections.items() if not s.skipped):
@@ -97,7 +97,7 @@ class PlanOperator(GroupOperator):
         selection: Selection,
         settings: Settings,
         files: GroupFiles,
-        sides: Sequence[Side] | None = None,
+        sides: Sequence[ComparedRevision] | None = None,
     ) -> Selection:
         """The selection, in a sandbox if it has untrusted code. Raises if it cannot have one."""
         from accelbench_provider.hooks.pinning import pinner_for
@@ -119,7 +119,7 @@ class PlanOperator(GroupOperator):
         settings: Settings,
         run: Run,
         files: GroupFiles,
-        contest: Contest | None = None,
+        contest: ComparisonPlan | None = None,
     ) -> Plan:
         from accelbench_provider.operators.inputs import with_inputs
         from accelbench_provider.provisioners import provisioner_for

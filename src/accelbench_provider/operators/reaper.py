@@ -25,7 +25,7 @@ class ReapOperator(BaseOperator):
         self.reaper_settings = reaper_settings
 
     def execute(self, context: Any) -> None:
-        from accelbench_provider.lifecycle.patrol import describe, reap_fleets
+        from accelbench_provider.lifecycle.fleet_reaper import describe, reap_fleets
 
         with final_errors():
             settings = self.reaper_settings.over(configured_settings())

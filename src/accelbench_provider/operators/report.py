@@ -12,9 +12,9 @@ from airflow.providers.common.compat.sdk import BaseOperator
 from accelbench_provider.operators.base import StoreOperator, final_errors, outlasting
 from accelbench_provider.operators.links import ReportLink
 from accelbench_provider.operators.page_address import report_url
+from accelbench_provider.protocol.layout import ReportFiles
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.layout import ReportFiles
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
     from accelbench_provider.reporting.digest import Digest
@@ -66,7 +66,7 @@ class WriteReportOperator(StoreOperator):
     def _write(self, store: Store, ended: EndedRun, settings: Settings, address: str) -> Digest:
         from accelbench_provider.reporting.digest import digest_of
         from accelbench_provider.reporting.publishing import INDEX, address_of, store_report
-        from accelbench_provider.results.change_notes import REPORTED, Log
+        from accelbench_provider.results.change_notes import REPORTED, NoteLog
         from accelbench_provider.results.regressions import announce
 
         options, now = self._options(), time.time()
@@ -78,7 +78,7 @@ class WriteReportOperator(StoreOperator):
             address = address_of(self.open_store(options.publish, settings), INDEX)
         # Otherwise a rehearsal would use up the news of a real regression.
         changes = () if run.emulated else overview.survey.changes
-        confirmed = announce(changes, Log(store, REPORTED, self.warn), run.id, now)
+        confirmed = announce(changes, NoteLog(store, REPORTED, self.warn), run.id, now)
         return digest_of(overview, run, confirmed, [address])
 
     def _options(self) -> ReportOptions:

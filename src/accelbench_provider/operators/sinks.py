@@ -11,20 +11,20 @@ from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.operators.base import StoreOperator, TaskFailed, final_errors, outlasting
 
 if TYPE_CHECKING:
-    from accelbench_provider.provisioners.google.access import Access
-    from accelbench_provider.results.sinks.base import Login
+    from accelbench_provider.provisioners.gcp.access import Access
+    from accelbench_provider.results.sinks.base import SinkConnection
     from accelbench_provider.spec.sinks import Sink
 
 
 class AirflowKeyring:
-    def login(self, connection: str) -> Login | None:
-        from accelbench_provider.results.sinks.base import Login
+    def login(self, connection: str) -> SinkConnection | None:
+        from accelbench_provider.results.sinks.base import SinkConnection
 
         try:
             found = BaseHook.get_connection(connection)
         except AirflowNotFoundException:
             return None
-        return Login(
+        return SinkConnection(
             kind=found.conn_type or "",
             host=found.host or "",
             port=found.port,

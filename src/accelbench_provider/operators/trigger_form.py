@@ -8,12 +8,12 @@ from typing import Any, get_args
 from airflow.providers.common.compat.sdk import Param
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import Backend, Dtype, Mode
 from accelbench_provider.spec.machine_choice import DEFAULT_MACHINE, MACHINE_TYPE, offered_machines
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.trust import VOUCH, takes_vouch
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.spec.workloads.parameters import type_of
-from accelbench_provider.wire.plan import Backend, Dtype, Mode
 
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 _VOUCH = (
@@ -64,7 +64,7 @@ def add_machine_param(params: Any, target: Target) -> None:
     )
 
 
-def add_contest_params(params: Any, fields: Sequence[str]) -> None:
+def add_comparison_params(params: Any, fields: Sequence[str]) -> None:
     end = "A branch, tag or commit; a release; an image or a nightly's date."
     descriptions = {
         "base": f"{end} Empty is where the pull request branched off.",

@@ -7,10 +7,10 @@ import os
 import stat
 
 from accelbench_provider.errors import StoreDenied
-from accelbench_provider.wire.stores import Store
-from accelbench_provider.wire.stores.folder import FolderStore
+from accelbench_provider.stores import Store
+from accelbench_provider.stores.folder import FolderStore
 
-MOST_BYTES = 64 * 2**20
+MAX_BYTES = 64 * 2**20
 
 
 def confined(store: Store) -> Store:
@@ -19,7 +19,7 @@ def confined(store: Store) -> Store:
 
 
 def too_large(url: str) -> StoreDenied:
-    return StoreDenied(f"{url} is over {MOST_BYTES >> 20} MiB. Open it from the results location.")
+    return StoreDenied(f"{url} is over {MAX_BYTES >> 20} MiB. Open it from the results location.")
 
 
 class _ConfinedFolder(FolderStore):
@@ -32,7 +32,7 @@ class _ConfinedFolder(FolderStore):
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise StoreDenied(f"{self.url}/{name} is not a plain file.")
-            if status.st_size > MOST_BYTES:
+            if status.st_size > MAX_BYTES:
                 raise too_large(f"{self.url}/{name}")
             with open(descriptor, "rb", closefd=False) as file:
                 return file.read(status.st_size)

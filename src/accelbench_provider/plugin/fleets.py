@@ -14,17 +14,17 @@ from sqlalchemy import select
 
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.operators.base import configured_settings
-from accelbench_provider.plugin.site import Site
+from accelbench_provider.plugin.site import PluginRoutes
 from accelbench_provider.provisioners.base import store_opener
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 _DAGS_AT_ONCE = 100
 
 
 @functools.cache
-def site() -> Site:
-    return Site(_StoredDags().settings, configured_settings, _open)
+def site() -> PluginRoutes:
+    return PluginRoutes(_StoredDags().settings, configured_settings, _open)
 
 
 def settings_in(stored: Any) -> list[dict[str, Any]]:

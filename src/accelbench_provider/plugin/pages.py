@@ -12,12 +12,12 @@ from typing import Any, get_args
 
 import jinja2
 
-from accelbench_provider.lifecycle.census import Machine, State
+from accelbench_provider.lifecycle.status import MachineStatus, State
 from accelbench_provider.plugin import PREFIX, TITLE
-from accelbench_provider.plugin.lookout import Sighting
+from accelbench_provider.plugin.scanner import Snapshot
 
-MOST_MACHINES = 500
-MOST_PROBLEMS = 20
+MAX_MACHINES = 500
+MAX_PROBLEMS = 20
 
 # Without allow-same-origin, so a report has neither Airflow's session nor its origin.
 SANDBOX = "allow-scripts allow-downloads allow-popups allow-popups-to-escape-sandbox"
@@ -43,14 +43,14 @@ class Visitor:
 
 
 @dataclass(frozen=True)
-class Reply:
+class PageResponse:
     status: int
     body: bytes
     headers: dict[str, str]
 
 
 @dataclass
-class FleetView(Sighting):
+class FleetView(Snapshot):
     """A fleet, over all its results locations."""
 
     name: str = ""
@@ -62,7 +62,7 @@ class FleetView(Sighting):
     def has_anything(self) -> bool:
         return bool(self.machines or self.problems or self.has_report or self.reported)
 
-    def add(self, sighting: Sighting) -> None:
+    def add(self, sighting: Snapshot) -> None:
         self.machines += sighting.machines
         self.problems += sighting.problems
         self.has_report |= sighting.has_report
@@ -71,7 +71,9 @@ class FleetView(Sighting):
         self.is_swept &= sighting.is_swept
 
 
-def overview(visitor: Visitor, fleets: list[FleetView], problems: list[str], now: float) -> Reply:
+def overview(
+    visitor: Visitor, fleets: list[FleetView], problems: list[str], now: float
+) -> PageResponse:
     machines = sorted(
         (machine for fleet in fleets for machine in fleet.machines),
         key=lambda m: (m.emulated, get_args(State).index(m.state(now)), -m.attempt.price),
@@ -90,10 +92,10 @@ def overview(visitor: Visitor, fleets: list[FleetView], problems: list[str], now
         now=now,
         fleets=sorted(fleets, key=lambda fleet: (not fleet.has_report, not fleet.runs, fleet.name)),
         dags={fleet.name for fleet in fleets if fleet.is_dag},
-        machines=machines[:MOST_MACHINES],
-        more_machines=max(len(machines) - MOST_MACHINES, 0),
-        problems=list(sources.items())[:MOST_PROBLEMS],
-        more_problems=max(len(sources) - MOST_PROBLEMS, 0),
+        machines=machines[:MAX_MACHINES],
+        more_machines=max(len(machines) - MAX_MACHINES, 0),
+        problems=list(sources.items())[:MAX_PROBLEMS],
+        more_problems=max(len(sources) - MAX_PROBLEMS, 0),
         sweeping=[fleet.name for fleet in fleets if not fleet.is_swept],
         alive=len(alive),
         waiting=sum(machine.billed_since is None for machine in alive),
@@ -106,26 +108,28 @@ def overview(visitor: Visitor, fleets: list[FleetView], problems: list[str], now
     )
 
 
-def viewer(visitor: Visitor, fleet: FleetView, run: str | None) -> Reply:
+def viewer(visitor: Visitor, fleet: FleetView, run: str | None) -> PageResponse:
     return _page("viewer.html", visitor, fleet=fleet, run=run, sandbox=SANDBOX)
 
 
-def refusal(visitor: Visitor, status: int, message: str) -> Reply:
+def refusal(visitor: Visitor, status: int, message: str) -> PageResponse:
     return _page("refusal.html", visitor, status, message=message)
 
 
-def stored(name: str, data: bytes) -> Reply:
+def stored(name: str, data: bytes) -> PageResponse:
     """A data file is sent as text, so that no page of Airflow's origin can load it as a script."""
     kind = _HTML if name.endswith(".html") else "text/plain; charset=utf-8"
-    return Reply(200, data, _headers(kind, _STORED_POLICY))
+    return PageResponse(200, data, _headers(kind, _STORED_POLICY))
 
 
-def _page(template: str, visitor: Visitor, status: int = 200, **values: Any) -> Reply:
+def _page(template: str, visitor: Visitor, status: int = 200, **values: Any) -> PageResponse:
     nonce = secrets.token_urlsafe(16)
     places = {"root": visitor.root, "home": visitor.home, "base": visitor.root + PREFIX}
     text = _templates().get_template(template).render(title=TITLE, nonce=nonce, **places, **values)
     # A stored name may hold half a surrogate pair.
-    return Reply(status, text.encode(errors="replace"), _headers(_HTML, _OWN_POLICY.format(nonce)))
+    return PageResponse(
+        status, text.encode(errors="replace"), _headers(_HTML, _OWN_POLICY.format(nonce))
+    )
 
 
 def _headers(kind: str, policy: str) -> dict[str, str]:
@@ -151,7 +155,7 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def _hourly(machines: Sequence[Machine]) -> float:
+def _hourly(machines: Sequence[MachineStatus]) -> float:
     return sum(machine.attempt.price for machine in machines)
 
 

@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 
 from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
 from accelbench_provider.plugin import pages
-from accelbench_provider.plugin.confinement import MOST_BYTES, confined, too_large
-from accelbench_provider.plugin.lookout import Job, Lookout, Sighting
-from accelbench_provider.plugin.pages import FleetView, Reply, Visitor
+from accelbench_provider.plugin.confinement import MAX_BYTES, confined, too_large
+from accelbench_provider.plugin.pages import FleetView, PageResponse, Visitor
+from accelbench_provider.plugin.scanner import BackgroundTask, Scanner, Snapshot
+from accelbench_provider.protocol.layout import RUNS, ReportFiles
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.wire.layout import RUNS, ReportFiles
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
-__all__ = ["Site", "Visitor"]
+__all__ = ["PluginRoutes", "Visitor"]
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class _Location:
         return self.settings.require("results")
 
 
-class Site:
+class PluginRoutes:
     def __init__(
         self,
         dags: Callable[[], Mapping[str, Sequence[Mapping[str, Any]]]],
@@ -68,10 +68,10 @@ class Site:
         """`dags` gives the settings of each fleet's groups, by the id of its DAG."""
         self._dags, self._configured, self._open_store = dags, configured, open_store
         self._clock, self._patience = clock, patience
-        self._lookouts: dict[tuple[_Location, str], Lookout] = {}
-        self._listings: dict[_Location, Job[list[str]]] = {}
+        self._lookouts: dict[tuple[_Location, str], Scanner] = {}
+        self._listings: dict[_Location, BackgroundTask[list[str]]] = {}
 
-    def answer(self, path: str, visitor: Visitor) -> Reply:
+    def answer(self, path: str, visitor: Visitor) -> PageResponse:
         """For someone whom Airflow has let in."""
         if path == "overview":
             return self._overview(visitor)
@@ -88,7 +88,7 @@ class Site:
         except AccelbenchError as error:
             return pages.refusal(visitor, 503, f"The reports of {fleet} cannot be read: {error}")
 
-    def _overview(self, visitor: Visitor) -> Reply:
+    def _overview(self, visitor: Visitor) -> PageResponse:
         deadline, dags = time.monotonic() + self._patience, self._dags()
         views, looks, problems = dict[str, FleetView](), [], []
 
@@ -116,18 +116,18 @@ class Site:
             try:
                 view.add(_result(future, location, deadline))
             except AccelbenchError as error:
-                view.add(Sighting(problems=[str(error)]))
+                view.add(Snapshot(problems=[str(error)]))
                 view.is_unread = True
         shown = [v for _, v in sorted(views.items()) if v.is_dag or v.has_anything]
         return pages.overview(visitor, shown, problems, self._clock())
 
     def _viewer(
         self, visitor: Visitor, at: list[_Location], fleet: str, run: str | None, is_dag: bool
-    ) -> Reply:
-        def listed(store: Store) -> Sighting:
+    ) -> PageResponse:
+        def listed(store: Store) -> Snapshot:
             reports = ReportFiles(store, fleet)
             has_report = reports.index in store.names(reports.folder)
-            return Sighting(has_report=has_report, reported=reports.runs())
+            return Snapshot(has_report=has_report, reported=reports.runs())
 
         view = FleetView(name=fleet, is_dag=is_dag)
         for location in at:
@@ -136,10 +136,10 @@ class Site:
             return pages.refusal(visitor, 404, f"{fleet} has no such report.")
         return pages.viewer(visitor, view, run)
 
-    def _file(self, visitor: Visitor, at: list[_Location], fleet: str, name: str) -> Reply:
+    def _file(self, visitor: Visitor, at: list[_Location], fleet: str, name: str) -> PageResponse:
         def read(store: Store) -> bytes | None:
             data = store.read(path := f"{ReportFiles(store, fleet).folder}/{name}")
-            if data is not None and len(data) > MOST_BYTES:
+            if data is not None and len(data) > MAX_BYTES:
                 raise too_large(f"{store.url}/{path}")
             return data
 
@@ -157,15 +157,17 @@ class Site:
         return confined(self._open_store(location.settings))
 
     def _read(self, location: _Location, work: Callable[[Store], T], patience: float) -> T:
-        future = Job(lambda: work(self._store(location))).start()
+        future = BackgroundTask(lambda: work(self._store(location))).start()
         return _result(future, location, time.monotonic() + patience)
 
-    def _lookout(self, location: _Location, fleet: str) -> Lookout:
-        new = Lookout(functools.partial(self._store, location), fleet, self._clock)
+    def _lookout(self, location: _Location, fleet: str) -> Scanner:
+        new = Scanner(functools.partial(self._store, location), fleet, self._clock)
         return self._lookouts.setdefault((location, fleet), new)
 
-    def _listing(self, location: _Location) -> Job[list[str]]:
-        return self._listings.setdefault(location, Job(lambda: self._store(location).folders(RUNS)))
+    def _listing(self, location: _Location) -> BackgroundTask[list[str]]:
+        return self._listings.setdefault(
+            location, BackgroundTask(lambda: self._store(location).folders(RUNS))
+        )
 
 
 def _result(future: Future[T], location: _Location, deadline: float) -> T:

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from accelbench_provider.errors import AccelbenchError
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.ledger import Cause
-from accelbench_provider.wire.markers import Attempt
-from accelbench_provider.wire.plan import Plan
-from accelbench_provider.wire.stores import Store, open_store
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.ledger import Cause
+from accelbench_provider.protocol.markers import Attempt
+from accelbench_provider.protocol.plan import Plan
+from accelbench_provider.stores import Store, open_store
 
 if TYPE_CHECKING:
     from accelbench_provider.provisioners.connections import AmazonAccess, Connection
-    from accelbench_provider.provisioners.google.access import Access
+    from accelbench_provider.provisioners.gcp.access import Access
     from accelbench_provider.provisioners.images import FoundImage
 
 # `broken` exists but will never do its work. `unknown` could not be seen this time. `suspending` is

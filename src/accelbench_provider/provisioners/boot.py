@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from accelbench_provider.protocol.layout import PLAN
+from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners.base import Scope
-from accelbench_provider.wire.layout import PLAN
-from accelbench_provider.wire.markers import Attempt
-from accelbench_provider.wire.stores import split_bucket_url
+from accelbench_provider.stores import split_bucket_url
 
 _SHARED = Path(__file__).with_name("boot.sh")
 

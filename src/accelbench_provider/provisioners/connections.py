@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.wire.secret_references import is_loopback
+from accelbench_provider.protocol.secret_references import is_loopback
 
 # The key of a connection's extra that holds the emulator's endpoints.
 EMULATOR_KEY = "accelbench_emulator"
@@ -127,7 +127,7 @@ class AmazonAccess(Route):
 
     def client(self, service: str, region: str | None = None) -> Any:
         """One serves all of a triggerer's targets. Making it may raise botocore's errors."""
-        from accelbench_provider.wire.stores.s3 import CONFIG
+        from accelbench_provider.stores.s3 import CONFIG
 
         # A client may be shared between threads, but the session that makes it may not.
         with self._making:

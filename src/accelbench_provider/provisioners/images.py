@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import requests
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.comparison import Layer
+from accelbench_provider.protocol.plan import OLDEST_PROTOCOL, PROTOCOL, PROTOCOL_LABEL, Plan
 from accelbench_provider.provisioners.base import ProvisionError
 from accelbench_provider.spec.values import format_duration
-from accelbench_provider.wire.contest import Layer
-from accelbench_provider.wire.plan import OLDEST_PROTOCOL, PROTOCOL, PROTOCOL_LABEL, Plan
 
 if TYPE_CHECKING:
     from accelbench_provider.spec.targets.images import ImageTarget

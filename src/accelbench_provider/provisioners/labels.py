@@ -6,8 +6,8 @@ import math
 import re
 from collections.abc import Mapping
 
+from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners.base import Owned, ProvisionError, Resource, Scope
-from accelbench_provider.wire.markers import Attempt
 
 OWNER = "accelbench-owner"
 GROUP = "accelbench-group"

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from accelbench_provider.analysis.bisection import Culprit
+from accelbench_provider.protocol.comparison import ComparedRevision
 from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
 from accelbench_provider.results.comparing import Row
-from accelbench_provider.wire.contest import Side
 
 _HEADINGS = ("Benchmark", "Verdict", "Before:", "After:", "Change:", "Interval:")
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bisection:
-    sides: Sequence[Side]
+    sides: Sequence[ComparedRevision]
     culprits: Sequence[Culprit]
     # The good against the bad, by the names that the culprits' findings have.
     rows: Mapping[str, Row]
@@ -113,8 +113,8 @@ def _culprit(bisection: Bisection, culprit: Culprit) -> Iterator[str]:
         yield from (f"#### {what}: {_named(found[0])}", "")
     else:
         yield from (f"#### {what}: among {len(found):,} revisions", "")
-        yield from (f"- {_named(side)}" for side in found[:_MOST_LISTED])
-        yield from [f"- and on to {_named(found[-1])}"] * (len(found) > _MOST_LISTED) + [""]
+        yield from (f"- {_named(side)}" for side in found[:_MAX_LISTED])
+        yield from [f"- and on to {_named(found[-1])}"] * (len(found) > _MAX_LISTED) + [""]
     cells = (
         [
             code(key),
@@ -129,5 +129,5 @@ def _culprit(bisection: Bisection, culprit: Culprit) -> Iterator[str]:
     yield from table(_HEADINGS, cells)
 
 
-def _named(side: Side) -> str:
+def _named(side: ComparedRevision) -> str:
     return " ".join(map(code, filter(None, [side.label, side.title])))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from accelbench_provider.analysis.changes import SHORTEST_HISTORY
+from accelbench_provider.analysis.changes import MIN_HISTORY
 from accelbench_provider.reporting.comparisons import described
 from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
 from accelbench_provider.results.provenance import Difference
@@ -42,9 +42,7 @@ def as_markdown(survey: Survey) -> str:
 def of_the_night(night: Night) -> str:
     """What is new, and what may become so."""
     if not night.history.judged:
-        return (
-            f"No series has the {SHORTEST_HISTORY} points that telling a change from noise takes.\n"
-        )
+        return f"No series has the {MIN_HISTORY} points that telling a change from noise takes.\n"
     suspected = [change for change in night.history.changes if change.state == "suspected"]
     text = as_markdown(replace(night.history, changes=[*night.announced.changes, *suspected]))
     older = sum(c.is_open for c in night.history.changes if c not in night.announced.changes)
@@ -93,7 +91,7 @@ def _lines(survey: Survey) -> Iterator[str]:
     yield ""
     yield f"Changes over {survey.threshold * 100:g}%, in {survey.judged:,} series."
     if survey.too_short:
-        yield f"Not judged: {survey.too_short:,} with fewer than {SHORTEST_HISTORY} points."
+        yield f"Not judged: {survey.too_short:,} with fewer than {MIN_HISTORY} points."
     keys = {change.key for change in survey.changes}
     fields = [field for field in _QUALIFIERS if len({getattr(key, field) for key in keys}) > 1]
     for night, changes in by_night(survey.changes).items():

@@ -12,7 +12,7 @@ from accelbench_provider.results.comparing import Comparison, Row
 from accelbench_provider.results.provenance import Difference
 
 _HEADINGS = ("Benchmark", "Verdict", "Base:", "Contender:", "Change:", "Interval:", "Processes:")
-_MOST_DIFFERENCES = 10
+_MAX_DIFFERENCES = 10
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:
@@ -51,8 +51,8 @@ def described(differences: Iterable[Difference]) -> str:
         f"{code(d.field)} from {code(d.before or 'nothing')} to {code(d.after or 'nothing')}"
         for d in differences
     ]
-    more = len(texts) - _MOST_DIFFERENCES
-    return "; ".join(texts[:_MOST_DIFFERENCES]) + f"; and {more:,} more" * (more > 0)
+    more = len(texts) - _MAX_DIFFERENCES
+    return "; ".join(texts[:_MAX_DIFFERENCES]) + f"; and {more:,} more" * (more > 0)
 
 
 def _lines(comparison: Comparison, shown: int) -> Iterator[str]:

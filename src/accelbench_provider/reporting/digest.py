@@ -6,17 +6,17 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from accelbench_provider.reporting import answers
+from accelbench_provider.reporting import headlines
 from accelbench_provider.reporting.markdown import code, counted, percent
-from accelbench_provider.reporting.overview.gathering import Overview
 from accelbench_provider.reporting.overview.grid import Cell
+from accelbench_provider.reporting.overview.loader import Overview
 from accelbench_provider.reporting.overview.runs import RunReport
 from accelbench_provider.reporting.summary import is_plain_url
 from accelbench_provider.results.regressions import Change
 
 # Of each kind. Slack folds a message of more than a few dozen lines.
-MOST_LINES = 8
-LONGEST_LINE = 200
+MAX_LINES = 8
+MAX_LINE_LENGTH = 200
 
 # Slack reads `<!channel>` even within a code span, and a template may put the text into HTML.
 _HARMLESS = str.maketrans({"<": "\u2039", ">": "\u203a", "`": "'"})
@@ -84,7 +84,7 @@ class Digest:
                 yield name, lines, len(lines) + more
 
     def _footer(self) -> str:
-        cost = "unknown" if self.cost is None else f"about {answers.dollars(self.cost)}"
+        cost = "unknown" if self.cost is None else f"about {headlines.dollars(self.cost)}"
         if self.emulated or self.cost == 0:
             cost = "nothing, as it was emulated" if self.emulated else "nothing"
         old = f" Still failing: {self.still_failing:,}." * bool(self.still_failing)
@@ -100,12 +100,13 @@ def digest_of(
         return f"{cell.row.name} on {overview.grid.labels[cell.column]}"
 
     fresh = [cell for cell in overview.failures if cell.files.run == run.id]
-    new = [cell for cell in fresh if answers.is_new_failure(overview, cell)]
+    new = [cell for cell in fresh if headlines.is_new_failure(overview, cell)]
     unsent = (d for d in overview.deliveries if d.has_failed)
     regressions = sorted((c for c in confirmed if c.is_open), key=lambda c: -abs(c.change or 0))
     lists = (
         [
-            f"{target.name}: {answers.machine_note(machine)}" + f" (run {r.id})" * (r.id != run.id)
+            f"{target.name}: {headlines.machine_note(machine)}"
+            + f" (run {r.id})" * (r.id != run.id)
             for r in overview.recent
             for target, machine in r.machines("leaked")
             if run.emulated or not r.emulated
@@ -116,7 +117,7 @@ def digest_of(
         ],
         [f"{named(cell)}: {cell.status}: {cell.error}" for cell in new],
         [
-            f"{c.key.name} on {answers.where(c)}: "
+            f"{c.key.name} on {headlines.where(c)}: "
             f"{c.key.metric} {percent(c.change)} since {c.night}"
             for c in regressions
         ],
@@ -138,7 +139,7 @@ def digest_of(
         recoveries=recoveries,
         regressions=slower,
         leaks=leaks,
-        more=tuple(max(len(lines) - MOST_LINES, 0) for lines in lists),
+        more=tuple(max(len(lines) - MAX_LINES, 0) for lines in lists),
         still_failing=len(fresh) - len(new),
         cost=run.cost if all(target.is_cost_known for target in run.targets) else None,
         links=tuple(filter(None, [*links, *urls])),
@@ -154,8 +155,10 @@ def _recovered_targets(overview: Overview, run: RunReport) -> Iterator[str]:
 
 
 def _cut(lines: Sequence[str]) -> tuple[str, ...]:
-    shown = (" ".join(line.split()) for line in lines[:MOST_LINES])
-    return tuple(s if len(s) <= LONGEST_LINE else f"{s[: LONGEST_LINE - 3]}..." for s in shown)
+    shown = (" ".join(line.split()) for line in lines[:MAX_LINES])
+    return tuple(
+        s if len(s) <= MAX_LINE_LENGTH else f"{s[: MAX_LINE_LENGTH - 3]}..." for s in shown
+    )
 
 
 def _plural(name: str) -> str:

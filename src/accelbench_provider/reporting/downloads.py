@@ -6,9 +6,9 @@ import csv
 import io
 from collections.abc import Callable, Iterator
 
+from accelbench_provider.protocol.records import HEADLINE, METRICS, timestamp
 from accelbench_provider.reporting.export import csv_cell
-from accelbench_provider.reporting.overview.gathering import Overview
-from accelbench_provider.wire.records import HEADLINE, METRICS, timestamp
+from accelbench_provider.reporting.overview.loader import Overview
 
 # The headings, and then the rows.
 Table = Iterator[tuple[object, ...]]

@@ -8,9 +8,9 @@ import json
 from collections.abc import Iterable
 from typing import TextIO
 
-from accelbench_provider.wire.formats.pytorch_v3 import row_of
-from accelbench_provider.wire.formats.spreadsheet import FORMULA_MARKS
-from accelbench_provider.wire.records import Record
+from accelbench_provider.formats.pytorch_v3 import row_of
+from accelbench_provider.formats.spreadsheet import FORMULA_MARKS
+from accelbench_provider.protocol.records import Record
 
 
 def write_jsonl(records: Iterable[Record], out: TextIO) -> None:

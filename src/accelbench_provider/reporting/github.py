@@ -13,16 +13,16 @@ from urllib.parse import quote
 import requests
 
 from accelbench_provider.errors import AccelbenchError, SpecError
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.names import quoted
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.names import quoted
 
 T = TypeVar("T")
 State = Literal["pending", "success", "failure", "error"]
 
-LONGEST_COMMENT = 65_536
-LONGEST_DESCRIPTION = 140
+MAX_COMMENT_LENGTH = 65_536
+MAX_DESCRIPTION_LENGTH = 140
 TRIES = 4
-LONGEST_WAIT = 120
+MAX_WAIT = 120
 
 _PAGE = 100
 _REMEDIES = {
@@ -73,8 +73,8 @@ class GitHub:
     def set_status(self, commit: str, state: State, description: str, context: str) -> None:
         if not re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", commit):
             raise SpecError(f"{quoted(commit)} is not a commit's hash. Give all of its digits.")
-        if len(description) > LONGEST_DESCRIPTION:
-            description = description[: LONGEST_DESCRIPTION - 3] + "..."
+        if len(description) > MAX_DESCRIPTION_LENGTH:
+            description = description[: MAX_DESCRIPTION_LENGTH - 3] + "..."
         status = {"state": state, "description": description, "context": context}
         self._retried(lambda: self._call("POST", f"{self._repository}/statuses/{commit}", status))
 
@@ -127,7 +127,7 @@ class GitHub:
             try:
                 return action()
             except GitHubError as error:
-                if error.wait is None or error.wait > LONGEST_WAIT:
+                if error.wait is None or error.wait > MAX_WAIT:
                     raise
                 self._sleep(max(error.wait, 2**done))
         return action()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from accelbench_provider.reporting.terminal import printable
 
-LONGEST_TEXT = 300
+MAX_TEXT_LENGTH = 300
 
 _SCALES = {
     "s": ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns")),
@@ -17,7 +17,7 @@ _SCALES = {
 _DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 
 
-def code(text: str, longest: int = LONGEST_TEXT) -> str:
+def code(text: str, longest: int = MAX_TEXT_LENGTH) -> str:
     """A code span, in which nothing is markup, a link or a mention."""
     text = " ".join(_DIRECTION_MARKS.sub("", printable(text)).split())
     text = text if len(text) <= longest else text[: longest - 3] + "..."

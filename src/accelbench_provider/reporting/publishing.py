@@ -8,31 +8,31 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.layout import RUNS, GroupFiles, ReportFiles
 from accelbench_provider.reporting.downloads import csv_files
 from accelbench_provider.reporting.html.page import build_page
-from accelbench_provider.reporting.overview.gathering import Overview, gather, list_runs
+from accelbench_provider.reporting.overview.loader import Overview, list_runs, load_overview
 from accelbench_provider.reporting.overview.runs import EndedRun
 from accelbench_provider.reporting.summary import as_markdown
 from accelbench_provider.results.unplanned import Unplanned, note_unplanned
 from accelbench_provider.spec.reports import ReportOptions
-from accelbench_provider.wire.layout import RUNS, GroupFiles, ReportFiles
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 INDEX = "index.html"
 SUMMARY = "summary.md"
 
 
 @dataclass(frozen=True)
-class Site:
+class ReportSite:
     files: Mapping[str, bytes]
     # The first page, for where it is kept without the rest.
     alone: bytes
 
 
-def build_site(overview: Overview) -> Site:
+def build_site(overview: Overview) -> ReportSite:
     downloads = csv_files(overview) | {SUMMARY: as_markdown(overview).encode(errors="replace")}
     page = build_page(overview, downloads)
-    return Site({**downloads, **page.beside, INDEX: page.index}, page.alone)
+    return ReportSite({**downloads, **page.beside, INDEX: page.index}, page.alone)
 
 
 def write_site(files: Mapping[str, bytes], store: Store, folder: str = "") -> None:
@@ -49,7 +49,7 @@ def store_report(store: Store, run: EndedRun, options: ReportOptions, now: float
     for target in set(run.targets) - set(store.folders(f"{RUNS}/{run.fleet}/{run.id}")):
         why = Unplanned(False, f"the task {target}.plan did not run, or was killed")
         note_unplanned(GroupFiles(store, run.fleet, run.id, target), why, is_a_guess=True)
-    overview = gather(store, list_runs(store, [run.fleet], until=run.id), options, now, run)
+    overview = load_overview(store, list_runs(store, [run.fleet], until=run.id), options, now, run)
     site, reports = build_site(overview), ReportFiles(store, run.fleet)
     store.replace(reports.of_run(run.id), site.alone)
     if run.id >= max(reports.runs(), default=run.id):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from accelbench_provider.reporting import answers
+from accelbench_provider.reporting import headlines
 from accelbench_provider.reporting.comparisons import described
 from accelbench_provider.reporting.markdown import amount, code, percent, table
-from accelbench_provider.reporting.overview.gathering import Overview
+from accelbench_provider.reporting.overview.loader import Overview
 from accelbench_provider.reporting.overview.speedups import SpeedUp
 
 # With each text cut short too, this keeps it far below GitHub's limit of 1 MiB.
-MOST_ROWS = 30
+MAX_ROWS = 30
 EMULATED = "EMULATED: results so marked were measured on a CPU, and say nothing of an accelerator."
 
 _PLAIN_URL = re.compile(r"https?://[\w.:/~%+=&?#-]+", re.ASCII)
@@ -28,29 +28,29 @@ def is_plain_url(url: str | None) -> bool:
 
 
 def _lines(overview: Overview) -> Iterator[str]:
-    yield f"## Benchmarks: {', '.join(map(code, overview.fleets[:MOST_ROWS])) or 'none yet'}"
+    yield f"## Benchmarks: {', '.join(map(code, overview.fleets[:MAX_ROWS])) or 'none yet'}"
     yield from ["", "> [!WARNING]", f"> **{EMULATED}**"] * overview.emulated
     parts = (_runs, _failures, _slower, _costs, _buys)
-    for answer, part in zip(answers.answers(overview), parts, strict=True):
+    for answer, part in zip(headlines.headlines_of(overview), parts, strict=True):
         yield from ("", f"### {answer.question} {answer.line}", "", *part(overview))
     for title, found in (("Backends", overview.backends), ("Over the CPU", overview.over_cpu)):
         if found:
             yield from ("", f"### {title}", "", *_speed_ups(overview, found))
     if found_links := list(_links(overview)):
-        yield from ("", "### Provenance", "", *found_links[:MOST_ROWS])
+        yield from ("", "### Provenance", "", *found_links[:MAX_ROWS])
     if overview.warnings:
         yield from (
             "",
             "### Left out",
             "",
-            *(f"- {code(w)}" for w in overview.warnings[:MOST_ROWS]),
+            *(f"- {code(w)}" for w in overview.warnings[:MAX_ROWS]),
         )
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    more = len(rows) - MOST_ROWS
+    more = len(rows) - MAX_ROWS
     rest = ["", f"The report has {more:,} more."] * (more > 0)
-    return [*table(headings, rows[:MOST_ROWS]), *rest] if rows else []
+    return [*table(headings, rows[:MAX_ROWS]), *rest] if rows else []
 
 
 def _marked(label: str, emulated: bool) -> str:
@@ -76,7 +76,7 @@ def _failures(overview: Overview) -> list[str]:
         [
             code(cell.row.name),
             _marked(overview.grid.labels[cell.column], cell.column.emulated),
-            code(f"{cell.status}, {answers.failure_note(overview, cell)}"),
+            code(f"{cell.status}, {headlines.failure_note(overview, cell)}"),
             code(cell.error) if cell.error else "",
         ]
         for cell in overview.failures
@@ -88,7 +88,7 @@ def _slower(overview: Overview) -> list[str]:
     rows = [
         [
             f"{code(change.key.name)} {code(change.key.metric)}",
-            code(answers.where(change)),
+            code(headlines.where(change)),
             f"{change.night}, {change.state}",
             amount(change.before, change.key.unit),
             amount(change.after, change.key.unit),
@@ -102,9 +102,9 @@ def _slower(overview: Overview) -> list[str]:
 
 
 def _costs(overview: Overview) -> list[str]:
-    rows = [[code(name), answers.dollars(cost)] for name, cost in answers.costs(overview)]
+    rows = [[code(name), headlines.dollars(cost)] for name, cost in headlines.costs(overview)]
     left = (m for run in overview.recent for m in run.machines("leaked", "held"))
-    notes = [f"- {_marked(answers.machine_note(m), t.emulated)}" for t, m in left][:MOST_ROWS]
+    notes = [f"- {_marked(headlines.machine_note(m), t.emulated)}" for t, m in left][:MAX_ROWS]
     return [*notes, *[""] * bool(notes), *_table(("Target", "At list prices:"), rows)]
 
 
@@ -119,7 +119,7 @@ def _buys(overview: Overview) -> list[str]:
             amount(best.per_dollar_billed, ""),
             str(len(ranking.offers)),
         ]
-        for ranking in answers.real_rankings(overview)
+        for ranking in headlines.real_rankings(overview)
         for best in ranking.offers[:1]
     ]
     headings = ("Model", "Best buy", "Capacity", "Measured")

@@ -13,9 +13,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from accelbench_provider.wire.contest import HEAT
-from accelbench_provider.wire.formats.repeats import DIFFER_IN
-from accelbench_provider.wire.records import HEADLINE, METRICS, STAND_IN, WALL_TIME, Record
+from accelbench_provider.formats.duplicates import DIFFER_IN
+from accelbench_provider.protocol.comparison import HEAT
+from accelbench_provider.protocol.records import HEADLINE, METRICS, STAND_IN, WALL_TIME, Record
 
 # Cores that other processes may keep busy before a CPU timing is marked as disturbed.
 QUIET_LOAD = 0.5

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from accelbench_provider.errors import FormatError
+from accelbench_provider.protocol.artifacts import Checksum, Checksums, checksums_path
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.results.compaction import Warn, read_outcomes
-from accelbench_provider.wire.artifacts import Checksum, Checksums, checksums_path
-from accelbench_provider.wire.layout import GroupFiles
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from accelbench_provider.errors import FormatError
+from accelbench_provider.protocol import codec
 from accelbench_provider.results.compaction import Warn
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 T = TypeVar("T")
 
@@ -38,21 +38,21 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Page:
+class NotePage:
     written: str
     # Why they were accepted, or the occasion on which they were announced.
     remark: str
     notes: tuple[Note, ...]
 
 
-class Log:
+class NoteLog:
     def __init__(self, store: Store, folder: str, warn: Warn) -> None:
         self._store, self._folder, self._warn = store, folder, warn
         self._last = 0
-        self.pages: list[Page] = []
+        self.pages: list[NotePage] = []
         self._catch_up()
 
-    def append(self, compose: Callable[[Sequence[Page]], tuple[Page | None, T]]) -> T:
+    def append(self, compose: Callable[[Sequence[NotePage]], tuple[NotePage | None, T]]) -> T:
         """`compose` makes the next page from those before, and is asked again if too late."""
         while True:
             page, result = compose(self.pages)
@@ -72,10 +72,12 @@ class Log:
             self.pages += filter(None, pool.map(self._read, numbers))
         self._last = max(numbers, default=self._last)
 
-    def _read(self, number: int) -> Page | None:
+    def _read(self, number: int) -> NotePage | None:
         name = self._name(number)
         try:
-            return codec.decode(Page, self._store.read(name) or b"", f"{self._store.url}/{name}")
+            return codec.decode(
+                NotePage, self._store.read(name) or b"", f"{self._store.url}/{name}"
+            )
         except FormatError as error:
             self._warn(str(error))
             return None

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from accelbench_provider.formats import ResultFile
+from accelbench_provider.formats.measurement import is_constant
+from accelbench_provider.protocol.records import Record
 from accelbench_provider.results.compaction import SCHEMA
-from accelbench_provider.wire.formats import ResultFile
-from accelbench_provider.wire.formats.measurement import is_constant
-from accelbench_provider.wire.records import Record
 
 Arrays = dict[str, pa.Array]
 

@@ -13,6 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from accelbench_provider.errors import FormatError, NewerFormatError
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import COMPACTED, GroupFiles, OutcomeName, winners
+from accelbench_provider.protocol.records import Outcome, Record
 from accelbench_provider.results.damage import (
     Loss,
     outcome_loss,
@@ -20,9 +23,6 @@ from accelbench_provider.results.damage import (
     traced_outcomes,
 )
 from accelbench_provider.results.import_layout import import_loss, is_imported
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import COMPACTED, GroupFiles, OutcomeName, winners
-from accelbench_provider.wire.records import Outcome, Record
 
 Warn = Callable[[str], None]
 Outcomes = dict[OutcomeName, tuple[Record, ...]]

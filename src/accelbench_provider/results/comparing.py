@@ -10,11 +10,11 @@ from typing import Literal
 from accelbench_provider.analysis import comparison
 from accelbench_provider.analysis.comparison import THRESHOLD, Finding, Pair
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.names import quoted
+from accelbench_provider.protocol.records import FAILURES, HEADLINE, OUT_OF_TIME, Better
 from accelbench_provider.results.metrics import check_patterns, is_judged
 from accelbench_provider.results.provenance import Difference, differences, refuse
 from accelbench_provider.results.sides import Reading, Side
-from accelbench_provider.wire.names import quoted
-from accelbench_provider.wire.records import FAILURES, HEADLINE, OUT_OF_TIME, Better
 
 Verdict = comparison.Verdict | Literal["added", "removed", "broken"]
 Rule = Literal["statistical", "threshold"]

@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from accelbench_provider.errors import FormatError
-from accelbench_provider.wire.layout import PLAN, RUNS, GroupFiles, OutcomeName
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.ledger_gaps import attempt_numbers, missing_paths
-from accelbench_provider.wire.sharing import shards_of
+from accelbench_provider.protocol.layout import PLAN, RUNS, GroupFiles, OutcomeName
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.ledger_gaps import attempt_numbers, missing_paths
+from accelbench_provider.protocol.sharding import shards_of
 
 _LOG = re.compile(r"logs/([^./]+)\.a(\d+)\.(\w+)\.log")
 

@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Iterable, Iterator
 
 from accelbench_provider.errors import FormatError, NewerFormatError, SpecError
+from accelbench_provider.protocol.layout import RUNS, GroupFiles
+from accelbench_provider.protocol.records import Record
 from accelbench_provider.results.compaction import Warn, read_outcomes
 from accelbench_provider.results.damage import Loss
 from accelbench_provider.results.import_layout import deleted_imports, import_loss, is_imported
 from accelbench_provider.results.imports import read_imported, targets_in
 from accelbench_provider.spec.names import quoted, suggest
-from accelbench_provider.wire.layout import RUNS, GroupFiles
-from accelbench_provider.wire.records import Record
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 
 def find_groups(

@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass
 
 from accelbench_provider.errors import FormatError
+from accelbench_provider.protocol.layout import RUNS, GroupFiles
 from accelbench_provider.results.damage import Loss
-from accelbench_provider.wire.layout import RUNS, GroupFiles
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 # The fleet of every imported run, its folder's target, and its records' workload.
 IMPORTED = "imported"
@@ -21,7 +21,7 @@ _CLAIM = re.compile(rf"{CLAIMS}/([0-9a-f]{{16}})\.json")
 
 
 @dataclass(frozen=True)
-class Source:
+class ImportSource:
     """Lies beside an import's Parquet file, so that losing that is not like deleting the run."""
 
     # The name of the file that was imported, and the hash of the Parquet file.
@@ -33,9 +33,9 @@ def is_imported(fleet: str, run: str) -> bool:
     return fleet == IMPORTED and _RUN.fullmatch(run) is not None
 
 
-def source_of(files: GroupFiles) -> Source | None:
+def source_of(files: GroupFiles) -> ImportSource | None:
     with contextlib.suppress(FormatError):
-        return files.get(SOURCE, Source)
+        return files.get(SOURCE, ImportSource)
     return None
 
 

@@ -16,21 +16,21 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from accelbench_provider.errors import FormatError, NewerFormatError
+from accelbench_provider.formats import ResultFile
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import COMPACTED, RUNS, GroupFiles, OutcomeName
+from accelbench_provider.protocol.records import Record, timestamp
 from accelbench_provider.results.columns import Arrays, arrays_of, fingerprint, table_of
 from accelbench_provider.results.compaction import SCHEMA, records_of
 from accelbench_provider.results.import_layout import (
     CLAIMS,
     IMPORTED,
     SOURCE,
-    Source,
+    ImportSource,
     is_imported,
     source_of,
 )
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.formats import ResultFile
-from accelbench_provider.wire.layout import COMPACTED, RUNS, GroupFiles, OutcomeName
-from accelbench_provider.wire.records import Record, timestamp
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 UNKNOWN_DEVICE = "unknown"
 
@@ -45,7 +45,7 @@ _REQUIRED = {
 
 
 @dataclass(frozen=True)
-class Claim:
+class ImportClaim:
     """The time under which some contents were first imported."""
 
     time: str
@@ -93,7 +93,7 @@ def import_file(
         files.replace(COMPACTED, data)
     elif not files.create(COMPACTED, data):
         return Imported(run, "unchanged")
-    files.replace(SOURCE, codec.encode(Source(name, hashlib.sha256(data).hexdigest())))
+    files.replace(SOURCE, codec.encode(ImportSource(name, hashlib.sha256(data).hexdigest())))
     return Imported(run, "repaired" if is_repair else "new")
 
 
@@ -109,7 +109,7 @@ def targets_in(files: GroupFiles) -> set[str]:
     return {name for batch in batches for name in batch[0].unique().to_pylist()}
 
 
-def _is_sound(data: bytes, source: Source | None, count: int, url: str) -> bool:
+def _is_sound(data: bytes, source: ImportSource | None, count: int, url: str) -> bool:
     """Raises for what a newer release wrote, which must not be written over."""
     if source and source.sha256 == hashlib.sha256(data).hexdigest():
         return True
@@ -136,7 +136,7 @@ def _agreed_time(store: Store, key: str, known: str | None, saved: str) -> str:
         store.create(name, codec.encode(_claim(store, key, known, saved)))
         data = store.read(name)
     try:
-        first = codec.decode(Claim, data or b"", f"{store.url}/{name}")
+        first = codec.decode(ImportClaim, data or b"", f"{store.url}/{name}")
     except NewerFormatError:
         raise
     except FormatError:
@@ -145,15 +145,15 @@ def _agreed_time(store: Store, key: str, known: str | None, saved: str) -> str:
     return known if known and first.is_known else first.time
 
 
-def _claim(store: Store, key: str, known: str | None, saved: str) -> Claim:
+def _claim(store: Store, key: str, known: str | None, saved: str) -> ImportClaim:
     """A run of the same contents that has lost its claim still has the time in its id."""
     if known:
-        return Claim(known, is_known=True)
+        return ImportClaim(known, is_known=True)
     for run in store.folders(f"{RUNS}/{IMPORTED}"):
         if run.endswith(key) and is_imported(IMPORTED, run):
             time = datetime.strptime(f"{run[:15]}Z", "%Y%m%d-%H%M%S%z")
-            return Claim(timestamp(time.timestamp()), is_known=False)
-    return Claim(saved, is_known=False)
+            return ImportClaim(timestamp(time.timestamp()), is_known=False)
+    return ImportClaim(saved, is_known=False)
 
 
 def _parquet(table: pa.Table) -> bytes:

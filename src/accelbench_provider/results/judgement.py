@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from accelbench_provider.protocol.call_notes import failed_calls
+from accelbench_provider.protocol.comparison import CONCLUSION, Conclusion
+from accelbench_provider.protocol.layout import COMPACTED, GroupFiles
+from accelbench_provider.protocol.ledger import Ledger, LedgerHistory
+from accelbench_provider.protocol.plan import Experiment, Plan
+from accelbench_provider.protocol.records import FAILURES, NOT_READY, OUT_OF_TIME, UNTRUSTED, Record
 from accelbench_provider.results.compaction import Warn, read_outcomes
 from accelbench_provider.results.damage import Losses, ledger_gaps
 from accelbench_provider.results.history import earlier_groups
-from accelbench_provider.wire.call_notes import failed_calls
-from accelbench_provider.wire.contest import CONCLUSION, Conclusion
-from accelbench_provider.wire.layout import COMPACTED, GroupFiles
-from accelbench_provider.wire.ledger import History, Ledger
-from accelbench_provider.wire.plan import Experiment, Plan
-from accelbench_provider.wire.records import FAILURES, NOT_READY, OUT_OF_TIME, UNTRUSTED, Record
 
 # How many runs back `fail_on: new` looks for the last one that ran an experiment.
 LOOK_BACK = 50
@@ -101,7 +101,7 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
 
 
 def _of_contest(
-    files: GroupFiles, history: History, problems: list[str], notes: list[str], final: bool
+    files: GroupFiles, history: LedgerHistory, problems: list[str], notes: list[str], final: bool
 ) -> Judgement:
     """A side's failures are for its conclusion to weigh."""
     conclusion = files.get(CONCLUSION, Conclusion)
@@ -113,7 +113,7 @@ def _of_contest(
     return Judgement(summary, tuple(problems), tuple(notes), mishaps=tuple(problems))
 
 
-def _cause(files: GroupFiles, history: History) -> str:
+def _cause(files: GroupFiles, history: LedgerHistory) -> str:
     attempts = history.this_round
     ending = attempts[-1].ending if attempts else None
     reason = Ledger(files).why_abandoned(history.round) or (ending and ending.detail)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from accelbench_provider.wire.names import matches, select
-from accelbench_provider.wire.records import HEADLINE, METRICS
+from accelbench_provider.protocol.names import matches, select
+from accelbench_provider.protocol.records import HEADLINE, METRICS
 
 # They come with a step time. Throughput only repeats it, and some are no measure of speed.
 SECONDARY = frozenset(METRICS) - {HEADLINE}

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.programs import PYTEST
+from accelbench_provider.protocol.records import FAILURES, Record
 from accelbench_provider.results.compaction import SCHEMA, Warn, records_of
 from accelbench_provider.results.tables import stored_table
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.programs import PYTEST
-from accelbench_provider.wire.records import FAILURES, Record
 
 _COLUMNS = [name for name in SCHEMA.names if name != "samples"]
 # What tells imported results apart, each of which has a time of its own.

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.names import quoted, suggest
 from accelbench_provider.results.sides import Reading
-from accelbench_provider.wire.names import quoted, suggest
 
 _DEFINING = ("dtype", "batch_size", "dataset_version", "smoke", "seed", "matmul_precision")
 KINDS = {

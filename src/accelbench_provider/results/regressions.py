@@ -10,13 +10,15 @@ from datetime import datetime
 from typing import Literal
 
 from accelbench_provider.analysis.changes import (
-    LONGEST_HISTORY,
-    SHORTEST_HISTORY,
+    MAX_HISTORY,
+    MIN_HISTORY,
     Shift,
     find_shifts,
 )
 from accelbench_provider.analysis.comparison import THRESHOLD, direction
-from accelbench_provider.results.change_notes import ACCEPTED, ANNOUNCED, Log, Note, Page
+from accelbench_provider.protocol.layout import RUNS, GroupFiles
+from accelbench_provider.protocol.records import timestamp
+from accelbench_provider.results.change_notes import ACCEPTED, ANNOUNCED, Note, NoteLog, NotePage
 from accelbench_provider.results.compaction import Warn
 from accelbench_provider.results.damage import Losses
 from accelbench_provider.results.provenance import Difference
@@ -24,9 +26,7 @@ from accelbench_provider.results.series import Series, SeriesKey
 from accelbench_provider.results.sources import stored_series
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.verdicts import RegressionOptions
-from accelbench_provider.wire.layout import RUNS, GroupFiles
-from accelbench_provider.wire.records import timestamp
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 State = Literal["suspected", "confirmed", "accepted"]
 
@@ -89,19 +89,19 @@ class Night:
 def survey(
     series: Sequence[Series], notes: Store, warn: Warn, threshold: float = THRESHOLD
 ) -> Survey:
-    judged = [one.newest(LONGEST_HISTORY) for one in series if len(one.values) >= SHORTEST_HISTORY]
-    if cut := sum(len(one.values) > LONGEST_HISTORY for one in series):
-        warn(f"all but the newest {LONGEST_HISTORY:,} points of {cut:,} series.")
+    judged = [one.newest(MAX_HISTORY) for one in series if len(one.values) >= MIN_HISTORY]
+    if cut := sum(len(one.values) > MAX_HISTORY for one in series):
+        warn(f"all but the newest {MAX_HISTORY:,} points of {cut:,} series.")
     changes = [_change(one, s) for one in judged for s in find_shifts(one.values, threshold)]
     changes.sort(key=lambda change: (change.time, change.key.name, change.key.metric))
-    for index, page in _noted(changes, Log(notes, ACCEPTED, warn).pages).items():
+    for index, page in _noted(changes, NoteLog(notes, ACCEPTED, warn).pages).items():
         changes[index] = replace(changes[index], state="accepted", reason=page.remark or None)
     return Survey(threshold, len(judged), len(series) - len(judged), changes)
 
 
 def accept(changes: Sequence[Change], notes: Store, reason: str, now: float, warn: Warn) -> None:
     page = _page(changes, reason, now)
-    Log(notes, ACCEPTED, warn).append(lambda pages: (page, None))
+    NoteLog(notes, ACCEPTED, warn).append(lambda pages: (page, None))
 
 
 def check_night(
@@ -115,17 +115,17 @@ def check_night(
     ]
     series = stored_series(groups, losses := Losses(warn), options.metrics)
     found = survey(series, store, warn, options.threshold / 100)
-    due = announce(found.changes, Log(store, ANNOUNCED, warn), run.id, now)
+    due = announce(found.changes, NoteLog(store, ANNOUNCED, warn), run.id, now)
     # An older loss is still named, but would turn every night red for good.
-    lost = sorted(loss for loss in losses.found if loss.files.run in runs[-SHORTEST_HISTORY:])
+    lost = sorted(loss for loss in losses.found if loss.files.run in runs[-MIN_HISTORY:])
     return Night(found, replace(found, changes=due), lost)
 
 
-def announce(changes: Sequence[Change], log: Log, occasion: str, now: float) -> list[Change]:
+def announce(changes: Sequence[Change], log: NoteLog, occasion: str, now: float) -> list[Change]:
     """A change is announced in the run that confirms it. That run gets it again if it asks again,
     so a task that failed to deliver it can be retried."""
 
-    def compose(pages: Sequence[Page]) -> tuple[Page | None, list[Change]]:
+    def compose(pages: Sequence[NotePage]) -> tuple[NotePage | None, list[Change]]:
         noted = _noted(changes, pages)
         due = {
             index: change
@@ -174,17 +174,17 @@ def _differences(series: Series, old: int, new: int) -> Iterator[Difference]:
     return (Difference(field, before.get(field), after.get(field)) for field in fields)
 
 
-def _page(changes: Iterable[Change], remark: str, now: float) -> Page:
+def _page(changes: Iterable[Change], remark: str, now: float) -> NotePage:
     notes = tuple(Note(c.key.id, c.key.name, c.time, c.verdict) for c in changes)
-    return Page(timestamp(now), remark, notes)
+    return NotePage(timestamp(now), remark, notes)
 
 
-def _noted(changes: Sequence[Change], pages: Sequence[Page]) -> dict[int, Page]:
+def _noted(changes: Sequence[Change], pages: Sequence[NotePage]) -> dict[int, NotePage]:
     """The first page that notes each change. A note is about the nearest change like it."""
     alike = defaultdict(list)
     for index, change in enumerate(changes if pages else ()):
         alike[change.key.id, str(change.verdict)].append(index)
-    noted: dict[int, Page] = {}
+    noted: dict[int, NotePage] = {}
     for page in pages:
         for note in page.notes:
             distances = {

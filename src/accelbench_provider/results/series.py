@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from accelbench_provider.analysis.contrasts import Floats
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.records import HEADLINE, Better, timestamp
 from accelbench_provider.results.metrics import is_judged
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.records import HEADLINE, Better, timestamp
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,7 @@ class Series:
         return {f"versions.{library}": version for library, version in versions.items()} | facts
 
 
-class Gatherer:
+class SeriesBuilder:
     """Takes tables with any of `COLUMNS`, and at least a name, metric, time and value."""
 
     def __init__(self, metrics: Sequence[str] = ()) -> None:

@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.formats import MAX_BYTES, Measurement, read_results
+from accelbench_provider.formats.text import check_size
+from accelbench_provider.protocol.comparison import ROLES, VERDICT_MARKDOWN
+from accelbench_provider.protocol.layout import RUNS, GroupFiles
+from accelbench_provider.protocol.names import quoted
+from accelbench_provider.protocol.records import Record
 from accelbench_provider.results.compaction import Warn
 from accelbench_provider.results.history import find_groups, read_records
-from accelbench_provider.wire.contest import ROLES, VERDICT_MARKDOWN
-from accelbench_provider.wire.formats import MOST_BYTES, Measurement, read_results
-from accelbench_provider.wire.formats.text import check_size
-from accelbench_provider.wire.layout import RUNS, GroupFiles
-from accelbench_provider.wire.names import quoted
-from accelbench_provider.wire.records import Record
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 Reading = Record | Measurement
 Opener = Callable[[str], Store]
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
-MOST_FILES = 2000
+MAX_FILES = 2000
 
 _RUN_FOLDER = re.compile(rf"(.+)/{RUNS}/([^/]+)/([^/]+)(?:/([^/]+))?/?")
 _FORMS = "Give a result file, a folder of them, or a stored run as URL@RUN."
@@ -64,7 +64,7 @@ def read_bytes(path: Path) -> bytes:
         check_size(size, str(path))
         with path.open("rb") as file:
             # A pipe has no size. If it goes past the limit, whoever parses the bytes says so.
-            return file.read() if size else file.read(MOST_BYTES + 1)
+            return file.read() if size else file.read(MAX_BYTES + 1)
     except OSError as error:
         raise SpecError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
@@ -150,9 +150,9 @@ def _result_files(folder: Path, warn: Warn) -> list[Path]:
             entries = [entry for entry in waiting.pop().iterdir() if not entry.name.startswith(".")]
         except OSError as error:
             raise SpecError(f"cannot list {error.filename}: {error.strerror}.") from None
-        if (seen := seen + len(entries)) > MOST_FILES:
+        if (seen := seen + len(entries)) > MAX_FILES:
             raise SpecError(
-                f"{folder} holds more than {MOST_FILES:,} files. "
+                f"{folder} holds more than {MAX_FILES:,} files. "
                 "Give a folder with one result file for each process."
             )
         waiting += (entry for entry in entries if entry.is_dir() and not entry.is_symlink())

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.formats import ResultFile, read_file
+from accelbench_provider.formats.documents import is_json
+from accelbench_provider.formats.text import decode
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.results.compaction import SCHEMA, Warn
 from accelbench_provider.results.metrics import check_patterns
-from accelbench_provider.results.series import COLUMNS, Gatherer, Series
+from accelbench_provider.results.series import COLUMNS, Series, SeriesBuilder
 from accelbench_provider.results.tables import stored_table
-from accelbench_provider.wire.formats import ResultFile, read_file
-from accelbench_provider.wire.formats.documents import is_json
-from accelbench_provider.wire.formats.text import decode
-from accelbench_provider.wire.layout import GroupFiles
 
 _STORED = (*COLUMNS, "attempt")
 _TYPES = {name: pa.string() for name in COLUMNS} | {field.name: field.type for field in SCHEMA}
@@ -30,7 +30,7 @@ def stored_series(
     groups: Sequence[GroupFiles], warn: Warn, metrics: Sequence[str] = ()
 ) -> list[Series]:
     """A run is one point in each of its series: the median of its processes."""
-    gatherer = Gatherer(metrics)
+    gatherer = SeriesBuilder(metrics)
     runs = [list(own) for _, own in itertools.groupby(groups, lambda g: (g.run, g.fleet))]
     with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
         # A few runs are always being read, and no more than that are held.
@@ -53,7 +53,7 @@ def file_series(data: bytes, source: str, metrics: Sequence[str] = ()) -> list[S
     return _gathered(gatherer, metrics)
 
 
-def _gathered(gatherer: Gatherer, metrics: Sequence[str]) -> list[Series]:
+def _gathered(gatherer: SeriesBuilder, metrics: Sequence[str]) -> list[Series]:
     if gatherer.metrics_seen:
         check_patterns(metrics, gatherer.metrics_seen)
     return list(gatherer.series())
@@ -85,8 +85,8 @@ def _parts(data: bytes, source: str) -> Iterator[bytes]:
         start = end
 
 
-def _read_parts(parts: Iterator[bytes], source: str, metrics: Sequence[str]) -> Gatherer:
-    gatherer = Gatherer(metrics)
+def _read_parts(parts: Iterator[bytes], source: str, metrics: Sequence[str]) -> SeriesBuilder:
+    gatherer = SeriesBuilder(metrics)
     for part in parts:
         gatherer.add(_table(read_file(part, source), source), is_whole=False)
     return gatherer

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from accelbench_provider.errors import FormatError
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import COMPACTED, GroupFiles, OutcomeName, winners
 from accelbench_provider.results.compaction import SCHEMA, Warn, read_outcomes, warn_of_only_copies
 from accelbench_provider.results.import_layout import is_imported
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import COMPACTED, GroupFiles, OutcomeName, winners
 
 
 def stored_table(files: GroupFiles, columns: Collection[str], warn: Warn) -> pa.Table:

@@ -8,9 +8,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from accelbench_provider.errors import FormatError
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.stores import Store
 
 UNPLANNED = "unplanned"
 

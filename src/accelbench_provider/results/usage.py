@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 
 from accelbench_provider.errors import FormatError
+from accelbench_provider.protocol.layout import GroupFiles, OutcomeName, winners
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.plan import Plan
+from accelbench_provider.protocol.records import OUT_OF_TIME, UNTRUSTED, Outcome, timestamp
 from accelbench_provider.results.damage import ledger_gaps
-from accelbench_provider.wire.layout import GroupFiles, OutcomeName, winners
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.plan import Plan
-from accelbench_provider.wire.records import OUT_OF_TIME, UNTRUSTED, Outcome, timestamp
 
 # How many earlier runs are searched for durations.
 LOOK_BACK = 10

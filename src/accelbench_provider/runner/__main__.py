@@ -13,13 +13,13 @@ import time
 from pathlib import Path
 
 from accelbench_provider.errors import AccelbenchError, FormatError, StoreDenied, StoreError
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.masking import Mask
+from accelbench_provider.protocol.secret_names import inherited_secrets
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.session import run_session
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.masking import Mask
-from accelbench_provider.wire.secret_names import inherited_secrets
+from accelbench_provider.runner.supervisor import run_session
 
-FIRST_READ_PATIENCE = 600.0
+FIRST_READ_TIMEOUT = 600.0
 
 
 def main() -> int:
@@ -41,7 +41,7 @@ def main() -> int:
 
 def _connect(arguments: argparse.Namespace) -> Channel:
     """A new container's network and credentials can take a while to work."""
-    deadline = time.monotonic() + (0 if arguments.detach else FIRST_READ_PATIENCE)
+    deadline = time.monotonic() + (0 if arguments.detach else FIRST_READ_TIMEOUT)
     while True:
         try:
             files = GroupFiles.from_plan_url(arguments.plan)

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.errors import StoreError
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.artifacts import Checksum, Checksums, checksums_path
+from accelbench_provider.protocol.records import Outcome
 from accelbench_provider.runner.channel import NO_ROOM, Channel
 from accelbench_provider.runner.trial import Trial
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.artifacts import Checksum, Checksums, checksums_path
-from accelbench_provider.wire.records import Outcome
 
 MAX_ARTIFACT_BYTES = 512 * 2**20
 MAX_TOTAL_BYTES = 2 * 2**30

@@ -16,10 +16,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from accelbench_provider.errors import FormatError, StoreDenied, StoreError
-from accelbench_provider.runner.redaction import redacted, texts_in
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.artifacts import Checksum
-from accelbench_provider.wire.layout import (
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.artifacts import Checksum
+from accelbench_provider.protocol.layout import (
     ROSTER,
     GroupFiles,
     OutcomeName,
@@ -27,19 +26,20 @@ from accelbench_provider.wire.layout import (
     heartbeats_path,
     marker_path,
 )
-from accelbench_provider.wire.ledger import Ledger
-from accelbench_provider.wire.markers import Attempt, Heartbeat, Marker, MarkerKind
-from accelbench_provider.wire.masking import Mask
-from accelbench_provider.wire.plan import Device, Experiment, Roster
-from accelbench_provider.wire.records import Outcome
-from accelbench_provider.wire.secret_names import inherited_secrets
-from accelbench_provider.wire.stores.folder import FolderStore
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.markers import Attempt, Heartbeat, Marker, MarkerKind
+from accelbench_provider.protocol.masking import Mask
+from accelbench_provider.protocol.plan import Device, DiscoveredModels, Experiment
+from accelbench_provider.protocol.records import Outcome
+from accelbench_provider.protocol.secret_names import inherited_secrets
+from accelbench_provider.runner.redaction import redacted, texts_in
+from accelbench_provider.stores.folder import FolderStore
 
 T = TypeVar("T")
 
 # New lines of the log wait at most this long to be sent.
 LOG_DELAY = 1.0
-LONGEST_RETRY_PAUSE = 30.0
+MAX_RETRY_PAUSE = 30.0
 # All the tries that a log or an artifact gets, and those that a record gets however late it is.
 QUICK_TRIES = 3
 # Logs and artifacts leave this much of a results disk free for records, or half of a smaller one.
@@ -112,11 +112,11 @@ class Channel:
         path = marker_path(self.attempt.number, self.worker, self.boot, kind)
         self.put(path, Marker(time.time(), detail, troubled))
 
-    def resolve(self, roster: Roster) -> None:
+    def resolve(self, roster: DiscoveredModels) -> None:
         """Offer a list of the models, and go on with whichever was stored first."""
         # Names from the checkout, which would lead nowhere if a weak secret were masked in them.
         self.write(ROSTER, codec.encode(roster))
-        self.plan = self.plan.resolved(self.read(ROSTER, Roster))
+        self.plan = self.plan.resolved(self.read(ROSTER, DiscoveredModels))
 
     def begin(self, key: str) -> None:
         """Say what is running, for the next machine to know if this one dies."""
@@ -222,7 +222,7 @@ class Channel:
                 pause = min(pause, max(left, 0.5))
                 self.log(f"{error} Trying again in {pause:.2g} s.")
                 self.stopping.wait(pause)
-                pause, tries = min(2 * pause, LONGEST_RETRY_PAUSE), tries + 1
+                pause, tries = min(2 * pause, MAX_RETRY_PAUSE), tries + 1
 
     def _keep_beating(self) -> None:
         last = time.monotonic()

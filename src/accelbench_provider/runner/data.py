@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from accelbench_provider.errors import AccelbenchError, SpecError
-from accelbench_provider.wire.datasets import Listed, choose, list_folder
-from accelbench_provider.wire.secret_references import is_loopback
-from accelbench_provider.wire.stores import split_bucket_url
-from accelbench_provider.wire.workspace import Dataset
+from accelbench_provider.protocol.datasets import Listed, choose, list_folder
+from accelbench_provider.protocol.secret_references import is_loopback
+from accelbench_provider.protocol.workspace import Dataset
+from accelbench_provider.stores import split_bucket_url
 
 DOWNLOADS_AT_ONCE = 8
 

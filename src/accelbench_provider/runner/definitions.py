@@ -11,10 +11,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.wire.plan import WorkloadPlan
-from accelbench_provider.wire.programs import COMMAND, PYTEST, fill
+from accelbench_provider.protocol.plan import WorkloadPlan
+from accelbench_provider.protocol.programs import COMMAND, PYTEST, fill
 
-MOST_NOTED = 20
+MAX_NOTED = 20
 
 _OF_PYTEST = ("test_*.py", "*_test.py", "conftest.py")
 
@@ -45,7 +45,7 @@ def impose(paths: Sequence[str], base: Path, checkout: Path) -> list[str]:
             shutil.copytree(theirs, ours, symlinks=True)
         else:
             shutil.copy(theirs, ours, follow_symlinks=False)
-    return sorted(changed)[:MOST_NOTED]
+    return sorted(changed)[:MAX_NOTED]
 
 
 def _named(workload: WorkloadPlan, root: Path) -> Iterator[Path]:

@@ -10,10 +10,10 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.plan import Device
 from accelbench_provider.runner.chips import Lane, confinement, gpu_of
 from accelbench_provider.runner.overlays import Packages
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.plan import Device
 
 CACHES = "caches"
 

@@ -20,7 +20,7 @@ from typing import IO, Any
 from urllib.parse import urlsplit
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.wire.contest import Layer
+from accelbench_provider.protocol.comparison import Layer
 
 # Where the Dockerfile notes which interpreter it chose.
 INTERPRETER = "opt/accelbench/interpreter"

@@ -15,13 +15,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.errors import AccelbenchError
-from accelbench_provider.runner import parent
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.masking import Mask
+from accelbench_provider.protocol.plan import Isolation
+from accelbench_provider.runner import fork_server
 from accelbench_provider.runner.environment import CACHES
-from accelbench_provider.runner.messages import Job, Report
+from accelbench_provider.runner.messages import ExperimentJob, Report
 from accelbench_provider.runner.output import BoundedOutput
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.masking import Mask
-from accelbench_provider.wire.plan import Isolation
 
 IMPORT_TIMEOUT = 600.0
 # A killed process that holds a device, or much memory, takes a while to go.
@@ -54,10 +54,10 @@ class Launcher:
         self._output = BoundedOutput(mask)
         self._parent: _Parent | None = None
 
-    def run(self, job: Job, timeout: float) -> tuple[Report, str]:
+    def run(self, job: ExperimentJob, timeout: float) -> tuple[Report, str]:
         """The job's report, whatever became of its process, and its output."""
-        (self._scratch / parent.JOB).write_bytes(codec.encode(job))
-        (self._scratch / parent.REPORT).unlink(missing_ok=True)
+        (self._scratch / fork_server.JOB).write_bytes(codec.encode(job))
+        (self._scratch / fork_server.REPORT).unlink(missing_ok=True)
         try:
             report = self._run(timeout)
         except (EOFError, BrokenPipeError, TimeoutError):
@@ -100,10 +100,10 @@ class Launcher:
     def _report(self, code: int, timeout: float | None) -> Report:
         death = death_of(code, timeout)
         try:
-            data = (self._scratch / parent.REPORT).read_bytes()
+            data = (self._scratch / fork_server.REPORT).read_bytes()
         except FileNotFoundError:
             return death
-        report = codec.decode(Report, data, parent.REPORT)
+        report = codec.decode(Report, data, fork_server.REPORT)
         quoting = report.details.keys() & {"not_compared", "compiled_share"}
         details = report.details | {key: self._first_line(report.details[key]) for key in quoting}
         error = report.error and self._first_line(report.error)
@@ -160,7 +160,7 @@ class _Parent:
         self._printed, their_output = os.pipe()
         their_input, self._requests = os.pipe()
         self._process = subprocess.Popen(
-            [python, "-m", parent.__name__, str(scratch), str(their_replies), isolation],
+            [python, "-m", fork_server.__name__, str(scratch), str(their_replies), isolation],
             env=environment,
             stdin=their_input,
             stdout=their_output,

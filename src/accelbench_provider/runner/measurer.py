@@ -12,22 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.errors import FormatError, StoreError
-from accelbench_provider.runner.artifacts import UNFINISHED, store_artifacts, without_artifacts
-from accelbench_provider.runner.bench import Bench
-from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.chips import Lane, chips_here
-from accelbench_provider.runner.gang import Gang, Hosts
-from accelbench_provider.runner.isolation import Stopped
-from accelbench_provider.runner.messages import Report
-from accelbench_provider.runner.output import tail
-from accelbench_provider.runner.programs.bench import ProgramBench
-from accelbench_provider.runner.recording import AnyBench, records_of
-from accelbench_provider.runner.suspects import MOST_DEATHS, deaths
-from accelbench_provider.runner.trial import Trial
-from accelbench_provider.runner.workshop import Workshop
-from accelbench_provider.wire.layout import OutcomeName, settled, winners
-from accelbench_provider.wire.plan import Experiment, why_unsupported
-from accelbench_provider.wire.records import (
+from accelbench_provider.protocol.layout import OutcomeName, settled, winners
+from accelbench_provider.protocol.plan import Experiment, why_unsupported
+from accelbench_provider.protocol.records import (
     FAILURES,
     HEADLINE,
     NOT_READY,
@@ -36,6 +23,19 @@ from accelbench_provider.wire.records import (
     Outcome,
     Record,
 )
+from accelbench_provider.runner.artifacts import UNFINISHED, store_artifacts, without_artifacts
+from accelbench_provider.runner.channel import Channel
+from accelbench_provider.runner.chips import Lane, chips_here
+from accelbench_provider.runner.crash_attribution import MAX_DEATHS, deaths
+from accelbench_provider.runner.isolation import Stopped
+from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.multi_host import Hosts, MultiHostExperiment
+from accelbench_provider.runner.output import tail
+from accelbench_provider.runner.recording import AnyBench, records_of
+from accelbench_provider.runner.trial import Trial
+from accelbench_provider.runner.workloads.models.executor import ModelExecutor
+from accelbench_provider.runner.workloads.programs.executor import ProgramExecutor
+from accelbench_provider.runner.workspace import WorkspaceSetup
 
 # A machine that is shutting down may kill an experiment this long before it tells the runner.
 DYING_GRACE = 1.0
@@ -44,11 +44,11 @@ DYING_GRACE = 1.0
 class Measurer:
     """`facts` are the machine's."""
 
-    def __init__(self, channel: Channel, workshop: Workshop, facts: dict[str, str]) -> None:
+    def __init__(self, channel: Channel, workshop: WorkspaceSetup, facts: dict[str, str]) -> None:
         self._facts = facts
         self._channel = channel
         self._workshop = workshop
-        self._gang = Gang(channel)
+        self._gang = MultiHostExperiment(channel)
         self._plan = channel.plan
         self.lanes = [chips_here(self._plan) if w.pack else 1 for w in self._plan.workloads]
         self._spent: dict[int, float] = defaultdict(float)
@@ -84,8 +84,8 @@ class Measurer:
             ranks = self._plan.workloads[first.workload].ranks
             lane = Lane(is_whole=True, chips=ranks or chips_here(self._plan))
         if first.is_program:
-            return ProgramBench(self._channel, scratch, first, lane, site)
-        return Bench(self._channel, scratch, experiments, lane, site)
+            return ProgramExecutor(self._channel, scratch, first, lane, site)
+        return ModelExecutor(self._channel, scratch, experiments, lane, site)
 
     def _allowed(self, workload: int) -> float:
         used = self._spent[workload] + self._workshop.seconds[workload]
@@ -158,8 +158,8 @@ class Measurer:
     def _persist(self, bench: AnyBench, experiment: Experiment) -> Trial:
         """The last of the tries that the workload allows, which tells of those before it."""
         workload, failures = self._plan.workloads[experiment.workload], list[str]()
-        if self.deaths[experiment.key] >= MOST_DEATHS:
-            error = f"{MOST_DEATHS} machines died while it ran, so it was passed over"
+        if self.deaths[experiment.key] >= MAX_DEATHS:
+            error = f"{MAX_DEATHS} machines died while it ran, so it was passed over"
             return Trial(Report("failed", error))
         attempt, work = self._channel.attempt, functools.partial(self._try, bench, experiment)
         while True:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from accelbench_provider.wire.plan import Device, Experiment, Model
-from accelbench_provider.wire.records import Status
+from accelbench_provider.protocol.plan import Device, Experiment, Model
+from accelbench_provider.protocol.records import Status
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Libraries:
 
 
 @dataclass(frozen=True)
-class Job:
+class ExperimentJob:
     device: Device
     libraries: Libraries
     # None asks for a probe: open the device, compute on it, and describe the machine.
@@ -42,7 +42,7 @@ class Operator:
 
 
 @dataclass(frozen=True)
-class Machine:
+class MachineInfo:
     device_name: str | None = None
     driver: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Report:
     status: Status
     error: str | None = None
     wrong_device: bool = False
-    machine: Machine = field(default_factory=Machine)
+    machine: MachineInfo = field(default_factory=MachineInfo)
     batch_size: int | None = None
     source: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)

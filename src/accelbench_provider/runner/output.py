@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from accelbench_provider.wire.masking import Mask, MaskedStream
+from accelbench_provider.protocol.masking import Mask, MaskedStream
 
 HEAD_BYTES = 256 * 1024
 TAIL_BYTES = 768 * 1024

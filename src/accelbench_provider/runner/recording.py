@@ -7,18 +7,13 @@ import os
 import time
 from dataclasses import replace
 
-from accelbench_provider.runner.bench import Bench
-from accelbench_provider.runner.output import tail
-from accelbench_provider.runner.overlays import Packages
-from accelbench_provider.runner.programs.bench import ProgramBench
-from accelbench_provider.runner.trial import Trial
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.contest import HEAT
-from accelbench_provider.wire.formats import Measurement
-from accelbench_provider.wire.markers import Attempt
-from accelbench_provider.wire.plan import Experiment, Plan
-from accelbench_provider.wire.programs import PYTEST, Program, spelt
-from accelbench_provider.wire.records import (
+from accelbench_provider.formats import Measurement
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.comparison import HEAT
+from accelbench_provider.protocol.markers import Attempt
+from accelbench_provider.protocol.plan import Experiment, Plan
+from accelbench_provider.protocol.programs import PYTEST, Program, spelt
+from accelbench_provider.protocol.records import (
     FAILURES,
     HEADLINE,
     METRICS,
@@ -27,9 +22,14 @@ from accelbench_provider.wire.records import (
     Record,
     timestamp,
 )
-from accelbench_provider.wire.workspace import FOLDER
+from accelbench_provider.protocol.workspace import FOLDER
+from accelbench_provider.runner.output import tail
+from accelbench_provider.runner.overlays import Packages
+from accelbench_provider.runner.trial import Trial
+from accelbench_provider.runner.workloads.models.executor import ModelExecutor
+from accelbench_provider.runner.workloads.programs.executor import ProgramExecutor
 
-AnyBench = Bench | ProgramBench
+AnyBench = ModelExecutor | ProgramExecutor
 
 
 def records_of(

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Set
 from typing import Any, TypeVar
 
-from accelbench_provider.wire.masking import MASK, Mask
+from accelbench_provider.protocol.masking import MASK, Mask
 
 T = TypeVar("T")
 

@@ -6,15 +6,15 @@ import os
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.wire import aws_secrets
-from accelbench_provider.wire import secret_references as references
-from accelbench_provider.wire.plan import Plan
-from accelbench_provider.wire.secret_names import inherited_secrets
-from accelbench_provider.wire.spellings import MIN_SECRET_LENGTH
-from accelbench_provider.wire.workspace import Workspace
+from accelbench_provider.protocol import aws_secrets
+from accelbench_provider.protocol import secret_references as references
+from accelbench_provider.protocol.plan import Plan
+from accelbench_provider.protocol.secret_encodings import MIN_SECRET_LENGTH
+from accelbench_provider.protocol.secret_names import inherited_secrets
+from accelbench_provider.protocol.workspace import Workspace
 
 
-class Vault:
+class SecretResolver:
     def __init__(self, plan: Plan) -> None:
         self._emulated = plan.emulated
         carried = {key for key in os.environ if key.startswith(references.CARRIER_PREFIX)}

@@ -8,14 +8,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from accelbench_provider.protocol.comparison import SET_ASIDE, ComparedRevision, PairSide
+from accelbench_provider.protocol.workspace import Revision
 from accelbench_provider.runner import definitions, images, overlays
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.workshop import FAULTS, NotReady, Site, Workshop, trial_of
-from accelbench_provider.wire.contest import SET_ASIDE, Entrant, Side
-from accelbench_provider.wire.workspace import Revision
+from accelbench_provider.runner.workspace import (
+    FAULTS,
+    NotReady,
+    PreparedWorkspace,
+    WorkspaceSetup,
+    trial_of,
+)
 
 
-class Sides(Workshop):
+class Sides(WorkspaceSetup):
     """Nothing is installed where another side would see it. `setup` fills an overlay on the
     interpreter, and each side's `build` another on top of that."""
 
@@ -27,13 +33,13 @@ class Sides(Workshop):
         self._workspace = self._workload.workspace
         self._folder = scratch / "sides"
         self._revisions: dict[int, Revision | None] = {0: self._workspace.revision}
-        self._ready: dict[int, Site] = {}
-        self._start: Site | None = None
+        self._ready: dict[int, PreparedWorkspace] = {}
+        self._start: PreparedWorkspace | None = None
         # What `setup` made, where the sides share it.
-        self._shared: Site | None = None
+        self._shared: PreparedWorkspace | None = None
         self._is_setup_in_checkout = False
 
-    def enter(self, entrants: Sequence[Entrant]) -> None:
+    def enter(self, entrants: Sequence[PairSide]) -> None:
         """Make these ready. Other sides' images go, since a disk holds few."""
         for side in self._ready.keys() - {entrant.side for entrant in entrants}:
             if self._contest.sides[side].layers:
@@ -56,20 +62,20 @@ class Sides(Workshop):
                 if not start.failure and self._contest.sides[0].commit not in sandbox.commits:
                     self._shared = self._set_up(start, 0, self._folder / "0")
             except FAULTS as error:
-                self._start = Site(Path.cwd(), failure=trial_of(error))
+                self._start = PreparedWorkspace(Path.cwd(), failure=trial_of(error))
 
-    def site(self, workload: int, revision: int = 0) -> Site:
+    def site(self, workload: int, revision: int = 0) -> PreparedWorkspace:
         if revision not in self._ready:
             side = self._contest.sides[revision]
             with self._timed(0):
                 try:
                     self._ready[revision] = self._make(revision, side)
                 except FAULTS as error:
-                    failed = Site(Path.cwd(), revision=side.commit, image=side.image)
+                    failed = PreparedWorkspace(Path.cwd(), revision=side.commit, image=side.image)
                     self._ready[revision] = replace(failed, failure=trial_of(error))
         return self._ready[revision]
 
-    def _make(self, number: int, side: Side) -> Site:
+    def _make(self, number: int, side: ComparedRevision) -> PreparedWorkspace:
         start, folder = self._staged(), self._folder / str(number)
         if start.failure:
             return start
@@ -94,7 +100,7 @@ class Sides(Workshop):
             raise NotReady("failed", error, "build")
         return replace(site, packages=packages)
 
-    def _staged(self) -> Site:
+    def _staged(self) -> PreparedWorkspace:
         if self._start is None:
             # After a reboot, what the last runner left may be half done.
             shutil.rmtree(self._folder, ignore_errors=True)
@@ -103,7 +109,7 @@ class Sides(Workshop):
             self._start = start if start.failure else self._stage(self._workspace, start, data)
         return self._start
 
-    def _interpreter(self, side: Side, root: Path) -> str:
+    def _interpreter(self, side: ComparedRevision, root: Path) -> str:
         plan = self._channel.plan
         if side.python:
             return side.python
@@ -113,7 +119,7 @@ class Sides(Workshop):
         self._channel.log(f"Fetching {side.image}")
         return images.unpack(side.layers, root, self._check_time)
 
-    def _set_up(self, start: Site, number: int, folder: Path) -> Site:
+    def _set_up(self, start: PreparedWorkspace, number: int, folder: Path) -> PreparedWorkspace:
         site = self._checked_out(start, number, folder)
         site = replace(site, python=overlays.create(site.python, folder / "set-up"))
         before = _listing(folder / "source")
@@ -125,12 +131,12 @@ class Sides(Workshop):
                 raise NotReady("failed", f"{error}measure it. Move that line to `build`", "setup")
         return site
 
-    def _checked_out(self, site: Site, number: int, folder: Path) -> Site:
+    def _checked_out(self, site: PreparedWorkspace, number: int, folder: Path) -> PreparedWorkspace:
         revision = self._revisions[number]
         shutil.rmtree(folder / "source", ignore_errors=True)
         return self._check_out(replace(self._workspace, revision=revision), site, folder / "source")
 
-    def _with_base_definitions(self, site: Site) -> Site:
+    def _with_base_definitions(self, site: PreparedWorkspace) -> PreparedWorkspace:
         pristine, revision = self._folder / "definitions", self._workspace.revision
         assert revision
         if not pristine.exists():

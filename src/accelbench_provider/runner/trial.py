@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from accelbench_provider.formats import Measurement
+from accelbench_provider.protocol.records import FAILURES
 from accelbench_provider.runner.messages import Report
-from accelbench_provider.wire.formats import Measurement
-from accelbench_provider.wire.records import FAILURES
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from accelbench_provider.runner.bench import WrongMachine
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import program_environment
 from accelbench_provider.runner.preflight import inspect_machine, locked_clocks
+from accelbench_provider.runner.workloads.models.executor import WrongMachine
 
 
 @contextlib.contextmanager

@@ -24,10 +24,10 @@ from accelbench_provider.spec.yaml_text import Document, read_document
 
 if TYPE_CHECKING:
     from accelbench_provider.spec.reports import ReportOptions
-    from accelbench_provider.spec.verdicts import ContestOptions, RegressionOptions
+    from accelbench_provider.spec.verdicts import ComparisonOptions, RegressionOptions
 
-MOST_TARGETS = 1000
-MOST_WORKLOADS = 100
+MAX_TARGETS = 1000
+MAX_WORKLOADS = 100
 
 _PRESETS = ("@once", "@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
 
@@ -81,7 +81,7 @@ class Fleet:
     workloads: tuple[Workload, ...]
     targets: tuple[Target, ...]
     document: Document
-    contest: ContestOptions | None = None
+    contest: ComparisonOptions | None = None
     regressions: RegressionOptions | None = None
     # As the file gives it. With no such key, only its DAG in Airflow has one, and not a contest's.
     report: ReportOptions | None = None
@@ -130,7 +130,7 @@ def _parse(document: Document, path: Path) -> Fleet:
     folder = path.absolute().parent
 
     workloads = []
-    entries = _entries(keys, "workloads" if keys.workloads else "workload", MOST_WORKLOADS)
+    entries = _entries(keys, "workloads" if keys.workloads else "workload", MAX_WORKLOADS)
     for where, fields in entries:
         with inside(*where):
             workloads.append(parse_workload(fields))
@@ -140,7 +140,7 @@ def _parse(document: Document, path: Path) -> Fleet:
     with inside("catalog"):
         catalog.load(extension)
     targets = []
-    for where, fields in _entries(keys, "targets", MOST_TARGETS):
+    for where, fields in _entries(keys, "targets", MAX_TARGETS):
         with inside(*where):
             if isinstance(fields, dict) and "shape" in fields:
                 raise SpecError("unknown key 'shape'. Add new shapes with `catalog`.", ("shape",))
@@ -185,7 +185,7 @@ def _reporting(fleet: Fleet, value: Any, folder: Path) -> Fleet:
 
 def _judging(fleet: Fleet, given: dict[str, Any]) -> Fleet:
     from accelbench_provider.spec import verdicts
-    from accelbench_provider.spec.contests import check_contest
+    from accelbench_provider.spec.comparison import check_comparison
 
     chosen = [
         (key, on) for key, value in given.items() if (on := verdicts.switch(value)) is not None
@@ -202,7 +202,7 @@ def _judging(fleet: Fleet, given: dict[str, Any]) -> Fleet:
             if len(fleet.workloads) > 1:
                 raise SpecError(f"a {contest.kind} takes one workload. Split the fleet.")
             for target in fleet.targets:
-                check_contest(contest, fleet.workloads, target)
+                check_comparison(contest, fleet.workloads, target)
             return replace(fleet, contest=contest)
     return fleet
 

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, get_args
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import Backend, Mode, Sandbox
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.machine_choice import (
@@ -37,12 +38,11 @@ from accelbench_provider.spec.workloads import (
     Workload,
     smoke_test,
 )
-from accelbench_provider.spec.workloads.base import Offer
+from accelbench_provider.spec.workloads.base import KnownModels
 from accelbench_provider.spec.workloads.parameters import like
-from accelbench_provider.wire.plan import Backend, Mode, Sandbox
 
 if TYPE_CHECKING:
-    from accelbench_provider.spec.verdicts import ContestOptions
+    from accelbench_provider.spec.verdicts import ComparisonOptions
 
 # The time limit is also what a stuck machine can cost, and a smoke run is often the first.
 SMOKE_TIMEOUT = timedelta(minutes=30)
@@ -67,7 +67,7 @@ class Group:
 
     workloads: tuple[Workload, ...]
     target: Target
-    contest: ContestOptions | None = None
+    contest: ComparisonOptions | None = None
 
 
 @dataclass(frozen=True)
@@ -187,9 +187,9 @@ def _offer_machines(groups: Sequence[Group]) -> bool:
 
 def _on(group: Group, target: Target | None) -> Group:
     if target and group.contest:
-        from accelbench_provider.spec.contests import check_contest
+        from accelbench_provider.spec.comparison import check_comparison
 
-        check_contest(group.contest, group.workloads, target)
+        check_comparison(group.contest, group.workloads, target)
     return replace(group, target=target or group.target)
 
 
@@ -289,9 +289,9 @@ def _overridden(workload: Workload, form: Mapping[str, Any]) -> Workload:
     return with_token_at_home(workload, workload.changed(**changes, params=params))
 
 
-def _offer(program: Workload) -> Offer:
+def _offer(program: Workload) -> KnownModels:
     """To the `models` filter, a program is one model."""
-    return Offer((program.label,), ())
+    return KnownModels((program.label,), ())
 
 
 def _refuse_idle_overrides(form: Mapping[str, Any], workloads: Sequence[Workload]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import catalog, names
-from accelbench_provider.spec.workloads.base import Offer
+from accelbench_provider.spec.workloads.base import KnownModels
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class ModelChoice:
     added: tuple[str, ...] = ()
     unseen: tuple[str, ...] = ()
 
-    def share_of(self, offer: Offer, taken: Collection[str]) -> list[str]:
+    def share_of(self, offer: KnownModels, taken: Collection[str]) -> list[str]:
         """One workload's patterns. A name that an earlier one has `taken` is not added twice."""
         own = [p for p in self.kept if p.lower() == "all" or names.matching(p, offer.listed)]
         extra = [name for name in self.added if name in offer.known]
@@ -29,7 +29,7 @@ class ModelChoice:
         return own + [p for p in extra if names.is_glob(p) or p not in taken]
 
 
-def choose_models(patterns: Sequence[str], offers: Sequence[Offer]) -> ModelChoice:
+def choose_models(patterns: Sequence[str], offers: Sequence[KnownModels]) -> ModelChoice:
     listed = sorted({name for offer in offers for name in offer.listed})
     known = list(dict.fromkeys([*listed, *(name for offer in offers for name in offer.known)]))
     is_open = any(offer.certainty == "unknown" for offer in offers)
@@ -47,7 +47,7 @@ def choose_models(patterns: Sequence[str], offers: Sequence[Offer]) -> ModelChoi
     return ModelChoice(tuple(kept), tuple(added), tuple(unseen))
 
 
-def choose_default_models(patterns: Sequence[str], offers: Sequence[Offer]) -> ModelChoice:
+def choose_default_models(patterns: Sequence[str], offers: Sequence[KnownModels]) -> ModelChoice:
     """The setting serves every fleet, so each passes over the models of other kinds."""
     known = {name for offer in offers for name in (*offer.listed, *offer.known)}
     anywhere = [*catalog.models(), *catalog.torchbench_models()]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.wire.names import is_glob, matches, matching, quoted, select, suggest
+from accelbench_provider.protocol.names import is_glob, matches, matching, quoted, select, suggest
 
 __all__ = ["choose", "is_glob", "matches", "matching", "quoted", "select", "split", "suggest"]
 

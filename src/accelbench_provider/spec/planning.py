@@ -7,17 +7,21 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol import plan as wire
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.plan import Backend, Device, Plan, WorkloadPlan, why_unsupported
+from accelbench_provider.protocol.records import timestamp
+from accelbench_provider.protocol.secret_references import (
+    AWS_SECRETS_MANAGER,
+    SECRET_MANAGER,
+    split,
+)
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.workloads import ModelWorkload, Variant, Workload
-from accelbench_provider.wire import plan as wire
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.plan import Backend, Device, Plan, WorkloadPlan, why_unsupported
-from accelbench_provider.wire.records import timestamp
-from accelbench_provider.wire.secret_references import AWS_SECRETS_MANAGER, SECRET_MANAGER, split
 
-MOST_EXPERIMENTS = 100_000
+MAX_EXPERIMENTS = 100_000
 # What `data_parallel: true` means where there are no chips to count.
 CPU_RANKS = 2
 
@@ -170,8 +174,8 @@ def check_workloads(workloads: Sequence[Workload]) -> None:
     """Refuse a last workload that is too large, or whose records would pass for another's."""
     *earlier, last = workloads
     size = sum(_cases(w, False)[0] * len(_backends(w)) * _runs_of_each(w) for w in workloads)
-    if size > MOST_EXPERIMENTS:
-        raise SpecError(f"{size:,} experiments are over the limit of {MOST_EXPERIMENTS:,}.")
+    if size > MAX_EXPERIMENTS:
+        raise SpecError(f"{size:,} experiments are over the limit of {MAX_EXPERIMENTS:,}.")
     for other in earlier:
         if not _share_a_device(other, last):
             continue
@@ -274,13 +278,13 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
         models=workload.planned_models(),
         modes=("eval",),
         backends=backends_of(workload, target),
-        variants=(wire.Variant(env=workload.env),),
+        variants=(wire.VariantPlan(env=workload.env),),
         repeats=workload.repeats,
         timeout=timeout.total_seconds(),
         experiment_timeout=each.total_seconds(),
         release=target.release or workload.release,
         quarantine=tuple(
-            wire.Quarantine(
+            wire.QuarantineRule(
                 tuple("*" if name.lower() == "all" else name for name in entry.model),
                 entry.mode,
                 entry.backend,
@@ -313,7 +317,9 @@ def _with_models(plan: WorkloadPlan, workload: ModelWorkload, target: Target) ->
         plan,
         modes=workload.modes,
         variants=tuple(
-            wire.Variant(name, workload.env | v.env, workload.compile_options | v.compile_options)
+            wire.VariantPlan(
+                name, workload.env | v.env, workload.compile_options | v.compile_options
+            )
             for name, v in variants
         ),
         method=wire.Method(

@@ -12,7 +12,7 @@ from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import Location, before, many, refuse_repeats, text
 from accelbench_provider.spec.verdicts import RegressionOptions
-from accelbench_provider.wire.stores import absolute_location
+from accelbench_provider.stores import absolute_location
 
 
 def parse_pairs(value: Any) -> list[tuple[str, str]]:

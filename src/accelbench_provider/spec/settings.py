@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.codec import digest
 from accelbench_provider.spec.base import Spec, inside
 from accelbench_provider.spec.values import (
     Account,
@@ -18,8 +19,7 @@ from accelbench_provider.spec.values import (
     Repository,
     Words,
 )
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.stores import absolute_location
+from accelbench_provider.stores import absolute_location
 
 DEFAULT_CONNECTION = "google_cloud_default"
 DEFAULT_AWS_CONNECTION = "aws_default"

@@ -9,14 +9,14 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import model_validator
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.codec import digest
 from accelbench_provider.spec.base import Spec, validator
 from accelbench_provider.spec.names import quoted, suggest
 from accelbench_provider.spec.values import Label, Words, before, one_of
-from accelbench_provider.wire.codec import digest
 
 Layout = Literal["records", "xlml"]
 
-_LONGEST_LABEL = 63
+_MAX_LABEL_LENGTH = 63
 # The console writes a colon after the project, and a project's id may hold one of its own.
 _PLACE = re.compile(
     r"((?:[a-z0-9-]+(?:\.[a-z0-9-]+)+:)?[a-z0-9][a-z0-9-]{0,62})[.:](\w{1,1024})"
@@ -64,8 +64,8 @@ class Sink(Spec):
         """Fit for a task's id."""
         whole = f"{self.positional}-{getattr(self, self.positional)}"
         label = re.sub(r"[^A-Za-z0-9_-]+", "-", whole)
-        if len(label) > _LONGEST_LABEL:
-            label = f"{label[: _LONGEST_LABEL - 7]}-{digest(whole, 6)}"
+        if len(label) > _MAX_LABEL_LENGTH:
+            label = f"{label[: _MAX_LABEL_LENGTH - 7]}-{digest(whole, 6)}"
         return self.name or label
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import Device
 from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.catalog.entries import TorchRelease, XlaRelease
 from accelbench_provider.spec.names import quoted
-from accelbench_provider.wire.plan import Device
 
 # The client of each kind of bucket. S3's, which is for data too, has conditional writes.
 STORE_CLIENTS = {"gs": "google-cloud-storage>=2.19", "s3": "boto3>=1.35.2"}

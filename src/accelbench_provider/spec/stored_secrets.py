@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.programs import fill
+from accelbench_provider.protocol.secret_encodings import MIN_SECRET_LENGTH
+from accelbench_provider.protocol.secret_names import credentials_in, marks_of, tokens_in
 from accelbench_provider.spec.values import many
-from accelbench_provider.wire.programs import fill
-from accelbench_provider.wire.secret_names import credentials_in, marks_of, tokens_in
-from accelbench_provider.wire.spellings import MIN_SECRET_LENGTH
 
 # Marks that benchmarks' own settings have too, as in LOSS_KEY, FILE_PAT and TOKEN_MIXER.
 _AMBIGUOUS_MARK = re.compile(r"KEYS?|PAT|TOKEN_\w+")

@@ -10,10 +10,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.workspace import SourceRequest
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import words
 from accelbench_provider.spec.workloads import Workload
-from accelbench_provider.wire.workspace import Source
 
 # The trigger form's field.
 VOUCH = "vouch"
@@ -24,7 +24,7 @@ FULL_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}", re.IGNORECASE)
 class Trust:
     """A commit is trusted if it is vouched for, or a branch or tag of a repository reaches it."""
 
-    repositories: tuple[Source, ...] = ()
+    repositories: tuple[SourceRequest, ...] = ()
     vouched: tuple[str, ...] = ()
 
 
@@ -39,7 +39,7 @@ def trust_of(workloads: Sequence[Workload], vouch: Any) -> Trust:
     return Trust(tuple(dict.fromkeys(own)), _commits(vouch))
 
 
-def source_of(workload: Workload) -> Source | None:
+def source_of(workload: Workload) -> SourceRequest | None:
     """The workload's source, with its parameters filled in and its paths absolute."""
     return workload.workspace(False, False).source if workload.source else None
 

@@ -18,7 +18,7 @@ from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.yaml_text import Unquoted
 
 LONGEST = timedelta(days=30)
-LONGEST_HOLD = timedelta(hours=24)
+MAX_HOLD = timedelta(hours=24)
 
 _UNITS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
@@ -202,7 +202,7 @@ def _cost_limit(value: Any) -> Any:
 def _hold(value: Any) -> timedelta:
     if re.fullmatch(r"0+ ?[smhd]?|0:00:00", str(value).strip().lower()):
         return timedelta(0)
-    if (hold := parse_duration(value)) > LONGEST_HOLD:
+    if (hold := parse_duration(value)) > MAX_HOLD:
         raise SpecError(f"{quoted(value)} is too long to keep a machine idle. Give at most 24h.")
     return hold
 

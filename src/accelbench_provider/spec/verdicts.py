@@ -9,11 +9,11 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.comparison import Between, Kind
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import Count, Words, before, many, one_of, text
 from accelbench_provider.spec.workloads.inputs import Token, is_on_the_web
-from accelbench_provider.wire.contest import Between, Kind
 
 GITHUB_API = "https://api.github.com"
 
@@ -78,7 +78,7 @@ class RegressionOptions(Spec):
     metrics: Names = ()
 
 
-class ContestOptions(RegressionOptions):
+class ComparisonOptions(RegressionOptions):
     kind: ClassVar[Kind]
     # The trigger form's fields: the two that name its ends, and then the rest.
     fields: ClassVar[tuple[str, ...]]
@@ -88,7 +88,7 @@ class ContestOptions(RegressionOptions):
     definitions: Annotated[tuple[str, ...], before(_paths)] | None = None
 
 
-class CompareOptions(ContestOptions):
+class CompareOptions(ComparisonOptions):
     kind: ClassVar[Kind] = "comparison"
     fields: ClassVar[tuple[str, ...]] = (
         *("base", "head"),
@@ -99,7 +99,7 @@ class CompareOptions(ContestOptions):
     github: Annotated[GitHubOptions, before(_github)] | None = None
 
 
-class BisectOptions(ContestOptions):
+class BisectOptions(ComparisonOptions):
     kind: ClassVar[Kind] = "bisection"
     fields: ClassVar[tuple[str, ...]] = (
         *("good", "bad"),

@@ -17,9 +17,9 @@ import yaml
 
 from accelbench_provider.errors import KeyPath, SpecError
 
-MOST_BYTES = 1024 * 1024
-MOST_VALUES = 50_000
-MOST_DEPTH = 20
+MAX_BYTES = 1024 * 1024
+MAX_VALUES = 50_000
+MAX_DEPTH = 20
 
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -56,14 +56,14 @@ class Document:
 def read_document(path: Path) -> Document:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise SpecError(f"{path}: cannot read it: {error.strerror}.") from None
     return parse_document(data, str(path))
 
 
 def parse_document(data: bytes, source: str) -> Document:
-    if len(data) > MOST_BYTES:
+    if len(data) > MAX_BYTES:
         raise SpecError(f"{source}:1: the file is over the limit of 1 MiB. Split the fleet.")
     text = _decode(data, source)
     reader = _Reader(source, yaml.parse(text, LOADER))
@@ -124,8 +124,8 @@ class _Reader:
         return value
 
     def _node(self, event: Any, path: KeyPath) -> Any:
-        if len(path) > MOST_DEPTH:
-            raise self._error(event, f"values are nested over {MOST_DEPTH} deep. Flatten them.")
+        if len(path) > MAX_DEPTH:
+            raise self._error(event, f"values are nested over {MAX_DEPTH} deep. Flatten them.")
         self.lines.setdefault(path, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, path)
@@ -156,8 +156,8 @@ class _Reader:
             raise self._error(event, f"*{event.anchor} is not a known alias. {remedy}")
         value, values, characters = self._anchors[event.anchor]
         self._count(event, values, characters)
-        if len(path) + _depth(value) > MOST_DEPTH:
-            raise self._error(event, f"aliases nest values over {MOST_DEPTH} deep. Flatten them.")
+        if len(path) + _depth(value) > MAX_DEPTH:
+            raise self._error(event, f"aliases nest values over {MAX_DEPTH} deep. Flatten them.")
         return value
 
     def _mapping(self, path: KeyPath) -> dict[str, Any]:
@@ -187,10 +187,10 @@ class _Reader:
     def _count(self, event: Any, values: int, characters: int) -> None:
         self._values += values
         self._characters += characters
-        if self._values > MOST_VALUES or self._characters > 2 * MOST_BYTES:
+        if self._values > MAX_VALUES or self._characters > 2 * MAX_BYTES:
             raise self._error(
                 event,
-                f"with its aliases expanded the file is too large (over {MOST_VALUES:,} values "
+                f"with its aliases expanded the file is too large (over {MAX_VALUES:,} values "
                 "or 2 MiB). Use fewer.",
             )
 

@@ -6,7 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from accelbench_provider.testing.emulator import Cloud
+    from accelbench_provider.emulator import Cloud
     from accelbench_provider.testing.integrity.dags import check_dag
     from accelbench_provider.testing.integrity.folders import assert_dag_folder, check_dag_folder
     from accelbench_provider.testing.integrity.problems import DagIntegrityError, Problem

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import requests
 
+from accelbench_provider.emulator import Cloud
+from accelbench_provider.protocol import secret_references as references
+from accelbench_provider.protocol.aws_secrets import region_in
 from accelbench_provider.spec.targets import GkePool, Target
 from accelbench_provider.spec.targets.ec2 import Ec2, region_of
 from accelbench_provider.spec.workloads import Workload
-from accelbench_provider.testing.emulator import Cloud
-from accelbench_provider.wire import secret_references as references
-from accelbench_provider.wire.aws_secrets import region_in
 
 # What a secret holds, unless a variable of its name is set here.
 STAND_IN = "emulated-secret"

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from accelbench_provider.emulator import Cloud
+from accelbench_provider.emulator.world import RUNNER
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL
 from accelbench_provider.spec.targets import GkePool, Target
 from accelbench_provider.spec.targets.gke import AUTOPILOT
 from accelbench_provider.spec.targets.google import region_of
 from accelbench_provider.spec.targets.images import ImageTarget
-from accelbench_provider.testing.emulator import Cloud
-from accelbench_provider.testing.emulator.world import RUNNER
-from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
 
 
 def stage(cloud: Cloud, targets: Iterable[Target], entrypoint: Sequence[str] = RUNNER) -> None:

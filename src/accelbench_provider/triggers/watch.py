@@ -13,15 +13,15 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
 from accelbench_provider.errors import AccelbenchError, FormatError, SpecError
-from accelbench_provider.lifecycle.pacing import ReadPacer
+from accelbench_provider.lifecycle.rate_limit import ReadRateLimiter
 from accelbench_provider.lifecycle.steps import Wait
-from accelbench_provider.triggers.errand import Errand, Pursuit
-from accelbench_provider.wire import codec
+from accelbench_provider.protocol import codec
+from accelbench_provider.triggers.payload import TriggerPayload, WatchSession
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PACER = ReadPacer()
+_PACER = ReadRateLimiter()
 # Their own, so that a slow cloud starves nobody else's triggers. More would crowd the event loop
 # out of the interpreter.
 _THREADS = ThreadPoolExecutor(8, "accelbench")
@@ -53,8 +53,8 @@ class WatchTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         lines: list[str] = []
-        errand = codec.decode(Errand, self.errand.encode(), "the trigger's errand")
-        pursuit, said = Pursuit(errand, lines.append, _PACER), ""
+        errand = codec.decode(TriggerPayload, self.errand.encode(), "the trigger's errand")
+        pursuit, said = WatchSession(errand, lines.append, _PACER), ""
         while (left := self.deadline - time.time()) > 0:
             # Uneven, or the triggers of a triggerer that has just started would all wake at once.
             await asyncio.sleep(min(self.poll_interval * random.uniform(0.5, 1.5), left))

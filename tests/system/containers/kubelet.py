@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
-from accelbench_provider.testing.emulator.kube.pods import expand
+from accelbench_provider.emulator.kube.pods import expand
 from tests.system.containers.kubernetes import GPU, path_of
 from tests.system.containers.podman import MEMORY
 

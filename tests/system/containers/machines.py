@@ -4,7 +4,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from accelbench_provider.testing.emulator import Machine, ProcessExecutor
+from accelbench_provider.emulator import Machine, ProcessExecutor
 from tests.system.containers.podman import MEMORY, Podman
 
 

@@ -5,19 +5,19 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from accelbench_provider import Models
-from accelbench_provider.lifecycle.clearing import Clearing
-from accelbench_provider.lifecycle.driver import Surroundings
-from accelbench_provider.lifecycle.holding import Holding
+from accelbench_provider.lifecycle.reconciler import ReconcilerContext
+from accelbench_provider.lifecycle.run_reconciler import RunReconciler
 from accelbench_provider.lifecycle.steps import Wait
+from accelbench_provider.lifecycle.teardown import TeardownReconciler
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
-from accelbench_provider.provisioners.google.access import EMULATOR_KEY, Access
+from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY, Access
 from accelbench_provider.results.history import read_records
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
-from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.system.containers.programs import eventually
 from tests.system.containers.registry import REPOSITORY
 
@@ -46,17 +46,17 @@ class Rental:
         self.plan = replace(plan, target_spec=plan.target_spec | (change or {}))
         self.files.put(PLAN, self.plan)
         self.provisioner = provisioner_for(parse_target(self.plan.target_spec), scope)
-        self._surroundings = Surroundings(scope, self.provisioner, print)
+        self._surroundings = ReconcilerContext(scope, self.provisioner, print)
 
     def google(self, connection, impersonation_chain):
         return self._access
 
     def hold(self, goal="finished", until=None):
         """The step that ends the wait, or the first wait whose reason holds `until`."""
-        return _pursue(Holding(self._surroundings, self.plan, goal, None), until)
+        return _pursue(RunReconciler(self._surroundings, self.plan, goal, None), until)
 
     def tear_down(self):
-        return _pursue(Clearing(self._surroundings, None), None)
+        return _pursue(TeardownReconciler(self._surroundings, None), None)
 
     def step_times(self):
         return [r for r in read_records([self.files], print) if r.metric == "step_time"]

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import googleapiclient
 from google.protobuf import json_format
 
-from accelbench_provider.provisioners.google.access import Access
+from accelbench_provider.provisioners.gcp.access import Access
 from tests.system.oracles.traffic import with_enum_names
 
 DOCUMENTS = Path(googleapiclient.__file__).parent / "discovery_cache" / "documents"

@@ -6,20 +6,20 @@ from datetime import datetime, timezone
 import pytest
 from google.cloud import bigquery
 
-from accelbench_provider.doctor.examination import examine
+from accelbench_provider.doctor.checks import check_fleet
+from accelbench_provider.emulator.gke.cluster import working_pool
 from accelbench_provider.errors import SpecError
-from accelbench_provider.images.cloud_build import CloudBuild, Ticket
+from accelbench_provider.images.cloud_build import BuildRequest, CloudBuild
 from accelbench_provider.images.options import CloudOptions, Sources
 from accelbench_provider.images.recipe import recipe_for
-from accelbench_provider.images.wanted import Wanted
+from accelbench_provider.images.selection import ImageRequest
+from accelbench_provider.protocol import secret_references
 from accelbench_provider.spec.form import Group, apply_form
 from accelbench_provider.spec.sinks import BigQuery
 from accelbench_provider.spec.software import Build
 from accelbench_provider.spec.targets import parse_target
-from accelbench_provider.testing.emulator.gke.cluster import working_pool
+from accelbench_provider.stores import open_store
 from accelbench_provider.testing.secrets import add_secret
-from accelbench_provider.wire import secret_references
-from accelbench_provider.wire.stores import open_store
 from tests.sinks.rig import Rig
 from tests.support.cloud import BUCKET, CLUSTER, SETTINGS, Rental, access_to
 from tests.support.runs import quick
@@ -68,7 +68,7 @@ def doctor(cloud, folder):
     cloud.service_usage.set_quota("compute.googleapis.com/nvidia_l4_gpus", 0, region="us-central1")
     for each in (rental(cloud, **fields) for fields in targets):
         selections = apply_form([Group(each.workloads, each.target)], {})
-        assert list(examine(selections, each.settings, each))
+        assert list(check_fleet(selections, each.settings, each))
 
 
 def store(cloud, folder):
@@ -84,15 +84,17 @@ def store(cloud, folder):
 
 
 def image_build(cloud, folder):
-    wanted, now = Wanted("runner", Build("2.9", "tpu")), datetime.now(timezone.utc)
+    wanted, now = ImageRequest("runner", Build("2.9", "tpu")), datetime.now(timezone.utc)
     recipe = recipe_for(wanted, f"{SETTINGS.image_repository}/runner:tag", Sources(), now)
     options = CloudOptions(region="us-central1", service_account=ACCOUNT)
     for number, chosen in enumerate([CloudOptions(), options]):
         builds = CloudBuild(access_to(cloud), "a-project", f"gs://{BUCKET}/sources", chosen)
-        advance = functools.partial(builds.advance, recipe, Ticket(f"ticket-{number}"), force=True)
+        advance = functools.partial(
+            builds.advance, recipe, BuildRequest(f"ticket-{number}"), force=True
+        )
         eventually(lambda advance=advance: advance().done, "the build")
         cloud.faults.stuck_queue.set(service="cloudbuild", times=1)
-        builds.advance(recipe, ticket := Ticket(f"stuck-{number}"), force=True)
+        builds.advance(recipe, ticket := BuildRequest(f"stuck-{number}"), force=True)
         builds.cancel(ticket)
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from accelbench_provider.testing.emulator import World
-from accelbench_provider.testing.emulator.services import SERVICES
+from accelbench_provider.emulator import World
+from accelbench_provider.emulator.services import SERVICES
 from tests.emulator.rig import StillExecutor
 from tests.system.oracles.discovery import problems
 from tests.system.oracles.flows import FLOWS

@@ -6,10 +6,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
+from accelbench_provider.emulator.web.routes import Request, Response
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Resource
 from accelbench_provider.spec.targets import parse_target
-from accelbench_provider.testing.emulator.web.routes import Request, Response
 from tests.shipped.test_setup_script import Project
 from tests.support.cloud import Rental
 from tests.support.needs import ROOT

@@ -10,12 +10,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from accelbench_provider import GkePool, TpuVm
+from accelbench_provider.protocol.layout import COMPACTED, GroupFiles
 from accelbench_provider.provisioners.base import Scope
-from accelbench_provider.provisioners.google.access import EMULATOR_KEY
+from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY
+from accelbench_provider.stores import open_store
 from accelbench_provider.testing import Cloud
 from accelbench_provider.testing.staging import stage
-from accelbench_provider.wire.layout import COMPACTED, GroupFiles
-from accelbench_provider.wire.stores import open_store
 from tests.images.fleets import FLEET
 from tests.support.cloud import BUCKET, CLUSTER, INSTANT_RUNNER, SETTINGS, access_to
 from tests.support.needs import TORCH_PYTHON

@@ -24,7 +24,7 @@ import psycopg2
 import requests
 from werkzeug.security import generate_password_hash
 
-from accelbench_provider.provisioners.local import LABEL
+from accelbench_provider.provisioners.local.provisioner import LABEL
 from tests.support.needs import ROOT
 from tests.system.airflow_version import AIRFLOW_3
 from tests.system.containers.programs import free_ports

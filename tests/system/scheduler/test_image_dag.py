@@ -2,7 +2,7 @@
 
 from accelbench_provider import __version__
 from accelbench_provider.images.recipe import VERSION_LABEL
-from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
 from tests.images.fleets import NIGHTLY, TPU, V100, builds
 from tests.system.airflow_version import AIRFLOW_3
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from accelbench_provider.protocol.layout import RUNS, GroupFiles
 from accelbench_provider.results.history import read_records
-from accelbench_provider.wire.layout import RUNS, GroupFiles
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.system.airflow_version import AIRFLOW_3
 
 

@@ -9,11 +9,11 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
+from accelbench_provider.protocol.layout import attempt_path
+from accelbench_provider.protocol.ledger import Ending, Ledger
 from accelbench_provider.reporting.html import page as report_page
 from accelbench_provider.reporting.publishing import build_site, write_site
-from accelbench_provider.wire.layout import attempt_path
-from accelbench_provider.wire.ledger import Ending, Ledger
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 from tests.plugin.ledgers import HOSTILE, HOUR, RUN, addresses, publish, rent
 from tests.reports.fleet import overview_of, step, store_group
 from tests.support.browser import chromium
@@ -35,7 +35,7 @@ def long_report(folder):
     for night in range(5):
         store_group(folder, night, "a100", step("bert", 0.1), fleet=GUESTS_DAG, price=4)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(report_page, "LARGEST_PAGE", 0)
+        patch.setattr(report_page, "MAX_PAGE_BYTES", 0)
         return build_site(overview_of(folder)).files
 
 

@@ -11,8 +11,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from accelbench_provider.protocol import codec
 from accelbench_provider.spec.settings import DEFAULT_CONNECTION
-from accelbench_provider.wire import codec
 
 ORDER = "order.json"
 FLEET = "fleet.yaml"
@@ -20,14 +20,14 @@ LOGS = "logs"
 DATABASE = "airflow.db"
 
 _DAG_FILE = '''"""An Airflow DAG."""
-from accelbench_provider.cli.embedded.lanes import load_dag
+from accelbench_provider.cli.embedded.workers import load_dag
 
 dag = load_dag()
 '''
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     fleet: str
     settings: dict[str, Any]
     form: dict[str, Any]
@@ -49,7 +49,7 @@ def connection_variable(connection: str) -> str:
 
 
 def start(
-    folder: Path, order: Order, fleet: bytes, variables: dict[str, str]
+    folder: Path, order: RunRequest, fleet: bytes, variables: dict[str, str]
 ) -> subprocess.Popen[str]:
     """Start Airflow, whose output is the progress to show. Ctrl-C does not reach it."""
     for name in ("dags", LOGS):

@@ -6,12 +6,12 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from accelbench_provider.reporting import answers
+from accelbench_provider.reporting import headlines
 from accelbench_provider.reporting.html.parts import Part, rounded
-from accelbench_provider.reporting.overview.gathering import Overview
-from accelbench_provider.reporting.overview.grid import Cell, Column, Row
+from accelbench_provider.reporting.overview.grid import Cell, Column, GridRow
 from accelbench_provider.reporting.overview.links import commit_page
-from accelbench_provider.reporting.overview.runs import Machine, RunReport
+from accelbench_provider.reporting.overview.loader import Overview
+from accelbench_provider.reporting.overview.runs import MachineReport, RunReport
 from accelbench_provider.reporting.overview.speedups import SpeedUp
 from accelbench_provider.reporting.terminal import notes_on, printable
 from accelbench_provider.results.import_layout import IMPORTED
@@ -20,7 +20,7 @@ from accelbench_provider.results.series import SeriesKey
 _FACTS = ("run", "time", "device_name", "driver", "image", "dataset_version", "chips_used", "seed")
 
 
-class Content:
+class PageContent:
     def __init__(self, overview: Overview) -> None:
         self._overview, grid = overview, overview.grid
         self.columns = {column: number for number, column in enumerate(grid.labels)}
@@ -47,7 +47,7 @@ class Content:
                     "metrics": {name: rounded(value) for name, value in cell.metrics.items()},
                     "stale": None if is_current else cell.record.time[:10],
                     "slower": change and [rounded(change.change), change.state],
-                    "note": answers.failure_note(overview, cell) if cell.has_failed else None,
+                    "note": headlines.failure_note(overview, cell) if cell.has_failed else None,
                 }
             )
         labels = overview.grid.labels
@@ -170,10 +170,10 @@ class Content:
             }
 
 
-def _series_of(key: SeriesKey) -> tuple[Row, Column]:
+def _series_of(key: SeriesKey) -> tuple[GridRow, Column]:
     kind = (key.unit, key.better, key.dtype or "", key.batch_size or 0, key.packed, False)
     place = (key.fleet or "", key.target or "", key.device or "", key.device_name or "")
-    return Row(key.name, key.metric, *kind), Column(False, *place)
+    return GridRow(key.name, key.metric, *kind), Column(False, *place)
 
 
 def _rounded_items(values: dict[str, float]) -> list[tuple[str, float | None]]:
@@ -188,7 +188,7 @@ def _run(run: RunReport) -> dict[str, Any]:
     return {"fleet": run.fleet, "id": run.id, "emulated": run.emulated, "targets": targets}
 
 
-def _machine(machine: Machine) -> dict[str, Any]:
+def _machine(machine: MachineReport) -> dict[str, Any]:
     attempt, ending, usage = machine.entry.attempt, machine.entry.ending, machine.entry.usage
     return {
         "where": f"{attempt.zone} {attempt.capacity}",

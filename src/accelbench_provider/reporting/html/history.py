@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from accelbench_provider.analysis.changes import LONGEST_HISTORY, SHORTEST_HISTORY
+from accelbench_provider.analysis.changes import MAX_HISTORY, MIN_HISTORY
 from accelbench_provider.reporting.html.parts import Part, rounded
-from accelbench_provider.reporting.overview.gathering import Overview
 from accelbench_provider.reporting.overview.links import comparison_page
+from accelbench_provider.reporting.overview.loader import Overview
 from accelbench_provider.results.regressions import Change
 from accelbench_provider.results.series import Series
 
@@ -28,19 +28,19 @@ def noise_of(series: Series) -> tuple[float, bool] | None:
     """A standard deviation, from the moves between neighbours, which steps hardly touch; and
     whether it is a fraction of the level."""
     values = series.values
-    if len(values) < SHORTEST_HISTORY:
+    if len(values) < MIN_HISTORY:
         return None
     is_relative = bool(values.min() > 0)
     moves = np.abs(np.diff(np.log(values) if is_relative else values))
     return rounded(float(np.median(moves)) / _MEDIAN_MOVE) or 0.0, is_relative
 
 
-class History:
+class HistoryData:
     def __init__(self, overview: Overview) -> None:
         self._overview = overview
         # A benchmark's series are drawn together, so they are sent together.
         ordered = sorted(overview.series, key=lambda one: (one.key.name, one.key.target or ""))
-        self._series = [one.newest(LONGEST_HISTORY) for one in ordered]
+        self._series = [one.newest(MAX_HISTORY) for one in ordered]
         self.numbers = {one.key: number for number, one in enumerate(self._series)}
         lengths = np.cumsum([len(one.values) for one in self._series])
         self._homes: list[int] = (lengths // _POINTS_IN_A_PART).tolist()

@@ -18,18 +18,18 @@ from markupsafe import Markup
 
 from accelbench_provider import __version__
 from accelbench_provider.errors import SpecError
-from accelbench_provider.reporting import answers
-from accelbench_provider.reporting.html.content import Content
-from accelbench_provider.reporting.html.history import RECENT_POINTS, History
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.reporting import headlines
+from accelbench_provider.reporting.html.content import PageContent
+from accelbench_provider.reporting.html.history import RECENT_POINTS, HistoryData
 from accelbench_provider.reporting.html.parts import Part, fitting, size_of
 from accelbench_provider.reporting.markdown import counted, percent
-from accelbench_provider.reporting.overview.gathering import Overview
+from accelbench_provider.reporting.overview.loader import Overview
 from accelbench_provider.reporting.overview.runs import run_time
 from accelbench_provider.reporting.summary import EMULATED, is_plain_url
 from accelbench_provider.reporting.terminal import printable
-from accelbench_provider.wire.codec import digest
 
-LARGEST_PAGE = 1_950_000
+MAX_PAGE_BYTES = 1_950_000
 
 # In the order in which they use one another. They are joined into one module.
 _SCRIPTS = ("dom", "parts", "charts", "results", "history", "speedups", "devices", "cost", "main")
@@ -47,7 +47,7 @@ class Page:
 
 
 def build_page(overview: Overview, downloads: Mapping[str, bytes]) -> Page:
-    content, history = Content(overview), History(overview)
+    content, history = PageContent(overview), HistoryData(overview)
     stamp = digest([overview.location, overview.time])
     script = "\n".join(_static(f"{name}.js") for name in _SCRIPTS)
 
@@ -71,7 +71,7 @@ def build_page(overview: Overview, downloads: Mapping[str, bytes]) -> Page:
         return text.encode(errors="replace")
 
     inside = [content.main(), _charts()]
-    room = LARGEST_PAGE - _MARGIN - len(render(inside, ()))
+    room = MAX_PAGE_BYTES - _MARGIN - len(render(inside, ()))
     first, whole = [*content.others(), history.catalog()], list(history.whole())
     last = [content.operators(), *(Part.of_bytes(name, data) for name, data in downloads.items())]
     wanted = [*first, *whole, *last]
@@ -107,11 +107,11 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals.update(answers=answers, version=__version__, EMULATED=EMULATED)
+    environment.globals.update(answers=headlines, version=__version__, EMULATED=EMULATED)
     environment.tests["plain_url"] = is_plain_url
     environment.filters.update(
         counted=counted,
-        dollars=answers.dollars,
+        dollars=headlines.dollars,
         percent=percent,
         brief=lambda text, most=300: printable(text[:most]) + "..." * (len(text) > most),
         run_time=lambda run: _moment(time) if (time := run_time(run)) else run,

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from accelbench_provider.wire.codec import digest
+from accelbench_provider.protocol.codec import digest
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.records import (
+    FAILURES,
+    HEADLINE,
+    METRICS,
+    STAND_IN,
+    Better,
+    Record,
+)
 from accelbench_provider.results.import_layout import IMPORTED
 from accelbench_provider.results.imports import UNKNOWN_DEVICE
 from accelbench_provider.results.metrics import is_judged
 from accelbench_provider.results.newest import Newest
-from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.records import FAILURES, HEADLINE, METRICS, STAND_IN, Better, Record
 
 # A benchmark named `resnet50/op/conv2d` is one operator of `resnet50`.
 OPERATOR = "/op/"
@@ -38,7 +45,7 @@ class Column(NamedTuple):
         return self.device == "cpu"
 
 
-class Row(NamedTuple):
+class GridRow(NamedTuple):
     """What results share if they may be set side by side."""
 
     name: str
@@ -53,7 +60,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    row: Row
+    row: GridRow
     column: Column
     files: GroupFiles
     # One for each process. The first speaks for all: it is a failure if any is.
@@ -124,7 +131,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Prediction:
-    row: Row
+    row: GridRow
     made_on: Column
     made_for: str
     value: float
@@ -148,8 +155,8 @@ class Grid:
 
 def grid_of(newest: Newest) -> Grid:
     grid, hardware = Grid(), _hardware(record for _, record in newest.records)
-    benchmarks = defaultdict[tuple[Column, Row], list[Record]](list)
-    predicted = defaultdict[tuple[Row, Column, str], list[Record]](list)
+    benchmarks = defaultdict[tuple[Column, GridRow], list[Record]](list)
+    predicted = defaultdict[tuple[GridRow, Column, str], list[Record]](list)
     homes = {}
     for files, record in newest.records:
         column = _column(record, hardware)
@@ -195,14 +202,14 @@ def _column(record: Record, hardware: Mapping[Column, str]) -> Column:
     )
 
 
-def _row(r: Record) -> Row:
+def _row(r: Record) -> GridRow:
     batch_size = r.batch_size or 0
-    return Row(r.name, r.metric, r.unit, r.better, r.dtype or "", batch_size, r.packed, r.smoke)
+    return GridRow(r.name, r.metric, r.unit, r.better, r.dtype or "", batch_size, r.packed, r.smoke)
 
 
 def _with_unbuilt(
-    benchmarks: dict[tuple[Column, Row], list[Record]],
-) -> dict[tuple[Column, Row], list[Record]]:
+    benchmarks: dict[tuple[Column, GridRow], list[Record]],
+) -> dict[tuple[Column, GridRow], list[Record]]:
     """A process that failed before it knew its batch size goes with those that got further."""
     for column, row in [key for key in benchmarks if key[1].batch_size]:
         unbuilt = benchmarks.get(key := (column, row._replace(batch_size=0)), ())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from accelbench_provider.wire.plan import Plan
+from accelbench_provider.protocol.plan import Plan
 
 _REPOSITORY = re.compile(
     r"(?:https://(?:[^@/]*@)?(?P<web>[\w.-]+(?::\d+)?)/"

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from accelbench_provider.reporting.overview.grid import Cell, Column, Grid, Row
+from accelbench_provider.reporting.overview.grid import Cell, Column, Grid, GridRow
 from accelbench_provider.results.compaction import Warn
 from accelbench_provider.spec.names import quoted, suggest
 
@@ -16,11 +16,11 @@ from accelbench_provider.spec.names import quoted, suggest
 FASTEST = "fastest of each"
 
 # By a benchmark and the device that made them: predictions, by the device that they are for.
-Forecasts = Mapping[tuple[Row, Column], Mapping[Column, float]]
+Forecasts = Mapping[tuple[GridRow, Column], Mapping[Column, float]]
 
 
 @dataclass(frozen=True)
-class Pair:
+class DevicePair:
     """From one device to another."""
 
     origin: Column
@@ -40,9 +40,9 @@ class Matrix:
     mode: str
     engine: str
     # Of one of its cells. The rest differ from it in the backend at most.
-    row: Row
+    row: GridRow
     cells: Mapping[Column, Cell]
-    pairs: tuple[Pair, ...]
+    pairs: tuple[DevicePair, ...]
 
 
 def relative_error(predicted: float | None, measured: float | None) -> float | None:
@@ -63,7 +63,7 @@ def chosen_pairs(
 
 def forecasts_of(grid: Grid, warn: Warn) -> Forecasts:
     named = functools.cache(grid.columns_named)
-    found = defaultdict[tuple[Row, Column], dict[Column, float]](dict)
+    found = defaultdict[tuple[GridRow, Column], dict[Column, float]](dict)
     for p in grid.predictions:
         for column in named(p.made_for):
             if column.emulated == p.made_on.emulated:
@@ -80,11 +80,11 @@ def matrices_of(
         is_alike = origin.emulated == destination.emulated
         return is_alike and (wanted is None or (origin, destination) in wanted)
 
-    cases = defaultdict[tuple[str, str, Row], list[Cell]](list)
+    cases = defaultdict[tuple[str, str, GridRow], list[Cell]](list)
     for cell in grid.cells:
         if cell.status == "ok" and not cell.row.smoke:
             cases[cell.model, cell.record.mode or "", cell.row._replace(name="")].append(cell)
-    predictors = defaultdict[Row, list[Column]](list)
+    predictors = defaultdict[GridRow, list[Column]](list)
     for row, column in forecasts:
         predictors[row].append(column)
     found = []
@@ -111,11 +111,11 @@ def _pairs(
     cells: Mapping[Column, Cell],
     forecasts: Forecasts,
     is_wanted: Callable[[Column, Column], bool],
-) -> Iterator[Pair]:
+) -> Iterator[DevicePair]:
     speeds = {column: cell.speed for column, cell in cells.items()}
     for origin, (destination, cell) in itertools.product(origins, sorted(cells.items())):
         predicted = forecasts.get((cell.row, origin), {}).get(destination)
         start, end = speeds.get(origin), speeds[destination]
         speed_up = end / start if start and end and origin != destination else None
         if (speed_up or predicted is not None) and is_wanted(origin, destination):
-            yield Pair(origin, destination, speed_up, predicted, cell.value)
+            yield DevicePair(origin, destination, speed_up, predicted, cell.value)

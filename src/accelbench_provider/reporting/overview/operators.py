@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from accelbench_provider.errors import StoreError
-from accelbench_provider.reporting.overview.grid import OPERATOR, Cell, Column, Grid, Row
+from accelbench_provider.reporting.overview.grid import OPERATOR, Cell, Column, Grid, GridRow
 from accelbench_provider.reporting.overview.matrices import Forecasts
 from accelbench_provider.results.artifacts import read_artifact
 from accelbench_provider.results.compaction import Warn
 
-MOST_OPERATORS = 40
+MAX_OPERATORS = 40
 
 _PROFILE = "operators.json"
 
@@ -29,8 +29,8 @@ class Operators:
 
 def operators_of(
     grid: Grid, forecasts: Forecasts, warn: Warn
-) -> dict[tuple[Row, Column], Operators]:
-    found = defaultdict[tuple[Row, Column], Operators](Operators)
+) -> dict[tuple[GridRow, Column], Operators]:
+    found = defaultdict[tuple[GridRow, Column], Operators](Operators)
     profiled = [cell for cell in grid.cells if any(_PROFILE in r.artifacts for r in cell.processes)]
     with ThreadPoolExecutor(8) as pool:
         profiles = pool.map(lambda cell: _profile(cell, warn), profiled)
@@ -47,7 +47,7 @@ def operators_of(
     return dict(found)
 
 
-def _split(row: Row) -> tuple[Row, str]:
+def _split(row: GridRow) -> tuple[GridRow, str]:
     benchmark, _, operator = row.name.partition(OPERATOR)
     return row._replace(name=benchmark), operator
 
@@ -55,7 +55,7 @@ def _split(row: Row) -> tuple[Row, str]:
 def _profile(cell: Cell, warn: Warn) -> dict[str, float]:
     path = next(r.artifacts[_PROFILE] for r in cell.processes if _PROFILE in r.artifacts)
     try:
-        entries = json.loads(read_artifact(cell.files, path, warn))[:MOST_OPERATORS]
+        entries = json.loads(read_artifact(cell.files, path, warn))[:MAX_OPERATORS]
         times = {str(entry["name"]): float(entry["seconds"]) for entry in entries}
     except StoreError as error:
         warn(str(error))

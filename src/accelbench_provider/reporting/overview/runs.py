@@ -8,26 +8,26 @@ from datetime import datetime
 from typing import Literal
 
 from accelbench_provider.errors import FormatError
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
+from accelbench_provider.protocol.ledger import Ledger, LedgerEntry, LedgerHistory
+from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.reporting.overview.links import Link, links_of, repositories_of
 from accelbench_provider.results.compaction import Warn
 from accelbench_provider.results.damage import ledger_gaps, missing_plan
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.results.unplanned import Unplanned
-from accelbench_provider.wire.layout import PLAN, GroupFiles
-from accelbench_provider.wire.ledger import Entry, History, Ledger
-from accelbench_provider.wire.plan import Plan
 
 State = Literal["passed", "failed", "running", "skipped", "unknown"]
 Fate = Literal["gone", "alive", "held", "leaked"]
 
 # A group that has asked for no machine this long after its plan, or its last one, never will.
-_LONGEST_PAUSE = 3600.0
+_MAX_PAUSE = 3600.0
 _NO_PLAN = "no plan"
 
 
 @dataclass(frozen=True)
-class Machine:
-    entry: Entry
+class MachineReport:
+    entry: LedgerEntry
     fate: Fate
     # Until it has been seen to be gone, as if it had been billed until now, or its expiry.
     cost: float
@@ -44,7 +44,7 @@ class TargetRun:
     quarantined: frozenset[str] = frozenset()
     emulated: bool = False
     smoke: bool = False
-    machines: tuple[Machine, ...] = ()
+    machines: tuple[MachineReport, ...] = ()
     image: str | None = None
     links: tuple[Link, ...] = ()
     # Only if all its workloads that have a source have the same.
@@ -90,7 +90,7 @@ class RunReport:
     def smoke(self) -> bool:
         return any(target.smoke for target in self.targets)
 
-    def machines(self, *fates: Fate) -> list[tuple[TargetRun, Machine]]:
+    def machines(self, *fates: Fate) -> list[tuple[TargetRun, MachineReport]]:
         return [(t, m) for t in self.targets for m in t.machines if m.fate in fates]
 
 
@@ -174,22 +174,24 @@ def _target(files: GroupFiles, now: float, judged: bool, is_over: bool) -> Targe
     )
 
 
-def _is_running(plan: Plan, history: History, now: float) -> bool:
+def _is_running(plan: Plan, history: LedgerHistory, now: float) -> bool:
     if "closed" in history.notes:
         return False
     start = run_time(plan.run)
-    ends = [start.timestamp() + _LONGEST_PAUSE if start else 0.0]
+    ends = [start.timestamp() + _MAX_PAUSE if start else 0.0]
     for entry in history.entries:
         ending, expires = entry.ending, entry.attempt.expires
-        ends.append(min(ending.time + _LONGEST_PAUSE, expires) if ending else expires)
+        ends.append(min(ending.time + _MAX_PAUSE, expires) if ending else expires)
     return now < max(ends)
 
 
-def _machine(entry: Entry, history: History, is_running: bool, now: float) -> Machine:
+def _machine(
+    entry: LedgerEntry, history: LedgerHistory, is_running: bool, now: float
+) -> MachineReport:
     if entry.usage or "closed" in history.notes:
-        return Machine(entry, "gone", entry.usage.cost if entry.usage else 0.0)
+        return MachineReport(entry, "gone", entry.usage.cost if entry.usage else 0.0)
     attempt, ending = entry.attempt, entry.ending
     is_held = ending is not None and now < (ending.held_until or 0)
     hours = max(min(now, attempt.expires) - (entry.allocated or now), 0) / 3600
     fate: Fate = "held" if is_held else "alive" if is_running else "leaked"
-    return Machine(entry, fate, attempt.price * hours)
+    return MachineReport(entry, fate, attempt.price * hours)

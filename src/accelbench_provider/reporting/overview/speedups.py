@@ -16,7 +16,7 @@ from accelbench_provider.results.imports import UNKNOWN_DEVICE
 _PLAIN = "eager"
 
 
-class Entrant(NamedTuple):
+class Measured(NamedTuple):
     column: Column
     mode: str
     dtype: str
@@ -31,8 +31,8 @@ _Results = dict[tuple[str, int, bool], Cell]
 
 @dataclass(frozen=True)
 class SpeedUp:
-    base: Entrant
-    contender: Entrant
+    base: Measured
+    contender: Measured
     # How many times as fast the contender ran each model that both ran alike.
     ratios: Mapping[str, float]
     # The models that only one ran, or that they ran at different batch sizes.
@@ -71,22 +71,22 @@ def over_the_cpu(grid: Grid) -> list[SpeedUp]:
     return found
 
 
-def _entrants(grid: Grid) -> dict[Entrant, _Results]:
-    entrants = defaultdict[Entrant, _Results](dict)
+def _entrants(grid: Grid) -> dict[Measured, _Results]:
+    entrants = defaultdict[Measured, _Results](dict)
     for cell in grid.cells:
         if not cell.row.smoke:
             row, mode = cell.row, cell.record.mode or ""
-            entrant = Entrant(cell.column, mode, row.dtype, row.metric, cell.engine)
+            entrant = Measured(cell.column, mode, row.dtype, row.metric, cell.engine)
             entrants[entrant][cell.model, row.batch_size, row.packed] = cell
     return dict(entrants)
 
 
-def _plain_first(entrant: Entrant) -> tuple[object, ...]:
+def _plain_first(entrant: Measured) -> tuple[object, ...]:
     return (*entrant[:-1], entrant.engine != _PLAIN, entrant.engine)
 
 
 def _speed_up(
-    base: Entrant, contender: Entrant, entrants: Mapping[Entrant, _Results], in_one_run: bool
+    base: Measured, contender: Measured, entrants: Mapping[Measured, _Results], in_one_run: bool
 ) -> Iterator[SpeedUp]:
     ratios = defaultdict[str, list[float]](list)
     for key, slow in entrants[base].items():

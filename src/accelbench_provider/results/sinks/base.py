@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from accelbench_provider.errors import AccelbenchError, SpecError
-from accelbench_provider.wire.secret_references import is_loopback
+from accelbench_provider.protocol.secret_references import is_loopback
 
 if TYPE_CHECKING:
-    from accelbench_provider.provisioners.google.access import Access
-    from accelbench_provider.results.sinks.batches import Entry, StoredRun
+    from accelbench_provider.provisioners.gcp.access import Access
+    from accelbench_provider.results.sinks.batches import StoredRecord, StoredRun
 
 
 class SinkError(AccelbenchError):
@@ -23,12 +23,12 @@ class SinkError(AccelbenchError):
         self.wait = wait
 
 
-class Withheld(AccelbenchError):
+class EmulatedRunRefused(AccelbenchError):
     """The run is emulated, and the sink is real."""
 
 
 @dataclass(frozen=True)
-class Login:
+class SinkConnection:
     """An Airflow connection."""
 
     kind: str = ""
@@ -72,7 +72,7 @@ class Login:
 
 
 class Keyring(Protocol):
-    def login(self, connection: str) -> Login | None: ...
+    def login(self, connection: str) -> SinkConnection | None: ...
 
     def google(
         self, connection: str | None, impersonation_chain: Sequence[str] | None
@@ -87,25 +87,25 @@ def no_connection(connection: str, kind: str) -> SpecError:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
     """A batch, ready to go."""
 
     run: StoredRun
     key: str
-    entries: Sequence[Entry]
+    entries: Sequence[StoredRecord]
     # Whether it may have arrived before.
     is_repeat: bool
 
 
-class Courier(Protocol):
-    """Making one contacts nobody, and raises `Withheld` rather than let an emulated run out."""
+class SinkWriter(Protocol):
+    """Making one contacts nobody, and raises `EmulatedRunRefused` rather than let an emulated run out."""
 
     @property
     def destination(self) -> str:
         """What has arrived at one is not sent there again. Its spelling must never change."""
 
-    def pack(self, entries: Sequence[Entry]) -> Iterable[Sequence[Entry]]:
+    def pack(self, entries: Sequence[StoredRecord]) -> Iterable[Sequence[StoredRecord]]:
         """Split records into batches."""
 
-    def send(self, parcel: Parcel) -> str | None:
+    def send(self, parcel: Payload) -> str | None:
         """Return once it has arrived, with a link to it. Repeating this must add nothing."""

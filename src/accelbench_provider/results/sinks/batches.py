@@ -12,16 +12,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, astuple, dataclass
 
 from accelbench_provider.errors import FormatError
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import RUNS, GroupFiles, OutcomeName
+from accelbench_provider.protocol.records import Outcome, Record
 from accelbench_provider.results.compaction import Warn, read_outcomes
 from accelbench_provider.results.damage import Losses
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import RUNS, GroupFiles, OutcomeName
-from accelbench_provider.wire.records import Outcome, Record
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.stores import Store
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoredRecord:
     """A record, and where it is stored."""
 
     record: Record
@@ -65,7 +65,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Arrival:
+class SendResult:
     url: str | None
 
 
@@ -77,10 +77,10 @@ class StoredRun:
         self.damage: list[str] = []
 
     @functools.cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[StoredRecord]:
         """The records that count."""
         return [
-            Entry(record, target, name, position)
+            StoredRecord(record, target, name, position)
             for (target, name), records in self._outcomes.items()
             for position, record in enumerate(records)
         ]
@@ -93,14 +93,14 @@ class StoredRun:
     def contents(self) -> str:
         return codec.digest(sorted((target, name.path) for target, name in self._outcomes))
 
-    def entries_of(self, batch: Batch) -> Iterator[Entry]:
+    def entries_of(self, batch: Batch) -> Iterator[StoredRecord]:
         for span in batch.spans:
             # A newer attempt may have taken an outcome's place since the batch was made.
             records = self._outcomes.get((span.target, span.outcome)) or (
                 self._group(span.target).require(span.outcome.path, Outcome).records
             )
             for position in range(span.start, span.stop):
-                yield Entry(records[position], span.target, span.outcome, position)
+                yield StoredRecord(records[position], span.target, span.outcome, position)
 
     @functools.cached_property
     def _outcomes(self) -> dict[tuple[str, OutcomeName], tuple[Record, ...]]:
@@ -115,10 +115,10 @@ class StoredRun:
         return GroupFiles(self.store, self.fleet, self.id, target)
 
 
-Packer = Callable[[Sequence[Entry]], Iterable[Sequence[Entry]]]
+Packer = Callable[[Sequence[StoredRecord]], Iterable[Sequence[StoredRecord]]]
 
 
-class Outbox:
+class BatchQueue:
     """The batches of one run for one destination."""
 
     def __init__(self, run: StoredRun, destination: str) -> None:
@@ -142,12 +142,12 @@ class Outbox:
         return self._arrival(batch) in self._arrived
 
     def note_arrival(self, batch: Batch, url: str | None) -> None:
-        self._run.store.create(self._arrival(batch), codec.encode(Arrival(url)))
+        self._run.store.create(self._arrival(batch), codec.encode(SendResult(url)))
 
     def url_of(self, batch: Batch) -> str | None:
         name, store = self._arrival(batch), self._run.store
         try:
-            return codec.decode(Arrival, store.read(name) or b"", name).url
+            return codec.decode(SendResult, store.read(name) or b"", name).url
         except FormatError:
             # That it is there is all that matters.
             return None
@@ -164,7 +164,7 @@ class Outbox:
                 self._batches.append(codec.decode(Batch, data, f"{store.url}/{name}"))
                 self._last = int(found[1])
 
-    def _unbatched(self) -> list[Entry]:
+    def _unbatched(self) -> list[StoredRecord]:
         taken = {
             (span.target, span.outcome, position)
             for batch in self._batches
@@ -173,7 +173,7 @@ class Outbox:
         }
         return [e for e in self._run.entries if (e.target, e.outcome, e.position) not in taken]
 
-    def _add(self, entries: Sequence[Entry]) -> bool:
+    def _add(self, entries: Sequence[StoredRecord]) -> bool:
         run, spans = self._run, _spans(entries)
         key = codec.digest([self._destination, run.fleet, run.id, [*map(asdict, spans)]], 32)
         batch = Batch(key, spans)
@@ -188,7 +188,7 @@ class Outbox:
         return f"{self._prefix}.{batch.key}.sent.json"
 
 
-def _spans(entries: Iterable[Entry]) -> tuple[Span, ...]:
+def _spans(entries: Iterable[StoredRecord]) -> tuple[Span, ...]:
     spans: list[Span] = []
     for entry in entries:
         place, start = (entry.target, entry.outcome), entry.position

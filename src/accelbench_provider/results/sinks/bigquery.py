@@ -18,9 +18,9 @@ from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud import bigquery
 
-from accelbench_provider.provisioners.google.access import CALL_TIMEOUT, EMULATOR_KEY
-from accelbench_provider.results.sinks.base import Keyring, Parcel, SinkError, Withheld
-from accelbench_provider.results.sinks.batches import Entry
+from accelbench_provider.provisioners.gcp.access import CALL_TIMEOUT, EMULATOR_KEY
+from accelbench_provider.results.sinks.base import EmulatedRunRefused, Keyring, Payload, SinkError
+from accelbench_provider.results.sinks.batches import StoredRecord
 from accelbench_provider.results.sinks.tables import XLML_TABLES, Row, Table, record_table
 from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
 from accelbench_provider.spec.sinks import BigQuery
@@ -35,14 +35,14 @@ _RETRY = bigquery.DEFAULT_RETRY.with_timeout(10)
 _CALL: dict[str, Any] = {"retry": _RETRY, "timeout": CALL_TIMEOUT}
 
 
-class BigQueryCourier:
+class BigQueryWriter:
     def __init__(
         self, sink: BigQuery, settings: Settings, keyring: Keyring, emulated: bool
     ) -> None:
         connection = sink.connection or settings.connection or DEFAULT_CONNECTION
         # Before any credentials are asked for, which may itself reach Google.
         if emulated and not ((login := keyring.login(connection)) and EMULATOR_KEY in login.extra):
-            raise Withheld("an emulated run never reaches the real BigQuery.")
+            raise EmulatedRunRefused("an emulated run never reaches the real BigQuery.")
         chain = sink.impersonation_chain or settings.impersonation_chain
         access = keyring.google(connection, chain)
         self.destination = f"bigquery:{sink.bigquery}" + " (emulated)" * access.emulated
@@ -50,11 +50,11 @@ class BigQueryCourier:
         self._tables = XLML_TABLES if sink.layout == "xlml" else (record_table(sink.table),)
         self._client = access.bigquery_client(sink.project)
 
-    def pack(self, entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+    def pack(self, entries: Sequence[StoredRecord]) -> Iterator[Sequence[StoredRecord]]:
         """All in one, since a table takes few loads, of any size."""
         yield entries
 
-    def send(self, parcel: Parcel) -> str | None:
+    def send(self, parcel: Payload) -> str | None:
         for table in self._tables:
             first = next(iter(table.rows(parcel)), None)
             with self._explained(table):
@@ -67,7 +67,7 @@ class BigQueryCourier:
         url = f"https://console.cloud.google.com/bigquery?{urlencode(place)}"
         return None if self._is_emulated else url
 
-    def _load_once(self, parcel: Parcel, table: Table, found: bigquery.Table, first: Row) -> None:
+    def _load_once(self, parcel: Payload, table: Table, found: bigquery.Table, first: Row) -> None:
         # A job's id is forgotten in time, and another account's job may not be read.
         if parcel.is_repeat and self._holds(table, first):
             return
@@ -95,7 +95,7 @@ class BigQueryCourier:
         except exceptions.NotFound:
             return None
 
-    def _load(self, job_id: str, parcel: Parcel, table: Table, found: bigquery.Table) -> Any:
+    def _load(self, job_id: str, parcel: Payload, table: Table, found: bigquery.Table) -> Any:
         known = {column.name.lower() for column in found.schema}
         added = [column for column in table.columns if column["name"] not in known]
         config = bigquery.LoadJobConfig(

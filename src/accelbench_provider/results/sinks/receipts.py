@@ -9,9 +9,9 @@ import re
 from dataclasses import dataclass
 
 from accelbench_provider.errors import FormatError
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import RUNS
-from accelbench_provider.wire.stores import Store
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import RUNS
+from accelbench_provider.stores import Store
 
 _RECEIPT = re.compile(r".*/receipt\.([\w-]+)\.(\d{6})\.json")
 

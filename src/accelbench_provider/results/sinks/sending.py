@@ -10,15 +10,21 @@ from dataclasses import replace
 from accelbench_provider.errors import AccelbenchError, FormatError, SpecError, StoreError
 from accelbench_provider.results.compaction import Warn
 from accelbench_provider.results.sinks import receipts
-from accelbench_provider.results.sinks.base import Courier, Keyring, Parcel, SinkError, Withheld
-from accelbench_provider.results.sinks.batches import Outbox, StoredRun
+from accelbench_provider.results.sinks.base import (
+    EmulatedRunRefused,
+    Keyring,
+    Payload,
+    SinkError,
+    SinkWriter,
+)
+from accelbench_provider.results.sinks.batches import BatchQueue, StoredRun
 from accelbench_provider.results.sinks.receipts import Delivery
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.sinks import BigQuery, Sink, WandB, Webhook
 
 # Seconds between tries. BigQuery counts a table's updates over 10.
 PAUSES = (1, 4, 11, 20)
-LONGEST_WAIT = 120
+MAX_WAIT = 120
 
 
 def send_run(
@@ -41,12 +47,12 @@ def send_run(
         receipts.note(run.store, run.fleet, run.id, delivery)
         return delivery
 
-    def send(courier: Courier, parcel: Parcel) -> str | None:
+    def send(courier: SinkWriter, parcel: Payload) -> str | None:
         for pause in PAUSES:
             try:
                 return courier.send(parcel)
             except SinkError as error:
-                if error.wait is None or error.wait > LONGEST_WAIT:
+                if error.wait is None or error.wait > MAX_WAIT:
                     raise
                 warn(f"{sink.label}: {error} Trying again.")
                 sleep(max(error.wait, pause))
@@ -56,7 +62,7 @@ def send_run(
     try:
         if run.entries:
             courier = _courier(sink, settings, keyring, run.emulated)
-            outbox = Outbox(run, courier.destination)
+            outbox = BatchQueue(run, courier.destination)
             batches = outbox.fill(courier.pack)
             due = {batch.key for batch in batches if again or not outbox.has_arrived(batch)}
             if due:
@@ -65,12 +71,12 @@ def send_run(
             for batch in batches:
                 if batch.key in due:
                     entries = list(run.entries_of(batch))
-                    parcel = Parcel(run, batch.key, entries, batch.key not in outbox.new)
+                    parcel = Payload(run, batch.key, entries, batch.key not in outbox.new)
                     outbox.note_arrival(batch, url := send(courier, parcel))
                 else:
                     url = outbox.url_of(batch)
                 state = replace(state, url=url, records=state.records + batch.size)
-    except Withheld as reason:
+    except EmulatedRunRefused as reason:
         return note(replace(state, detail=str(reason), is_withheld=True))
     except Exception as error:
         if isinstance(error, StoreError) and not isinstance(error, FormatError):
@@ -89,18 +95,18 @@ def send_run(
     return note(replace(state, is_sent=True))
 
 
-def _courier(sink: Sink, settings: Settings, keyring: Keyring, emulated: bool) -> Courier:
+def _courier(sink: Sink, settings: Settings, keyring: Keyring, emulated: bool) -> SinkWriter:
     # Each client is slow to import.
     if isinstance(sink, BigQuery):
-        from accelbench_provider.results.sinks.bigquery import BigQueryCourier
+        from accelbench_provider.results.sinks.bigquery import BigQueryWriter
 
-        return BigQueryCourier(sink, settings, keyring, emulated)
+        return BigQueryWriter(sink, settings, keyring, emulated)
     if isinstance(sink, WandB):
-        from accelbench_provider.results.sinks.wandb import WandBCourier
+        from accelbench_provider.results.sinks.wandb import WandBWriter
 
-        return WandBCourier(sink, keyring, emulated)
+        return WandBWriter(sink, keyring, emulated)
     if isinstance(sink, Webhook):
-        from accelbench_provider.results.sinks.webhook import WebhookCourier
+        from accelbench_provider.results.sinks.webhook import WebhookWriter
 
-        return WebhookCourier(sink, keyring, emulated)
+        return WebhookWriter(sink, keyring, emulated)
     raise SpecError(f"{type(sink).__name__} is no kind of sink. Use BigQuery, WandB or Webhook.")

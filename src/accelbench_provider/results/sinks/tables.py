@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from accelbench_provider.results.sinks.base import Parcel
-from accelbench_provider.results.sinks.batches import Entry
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.records import FAILURES, Record
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.records import FAILURES, Record
+from accelbench_provider.results.sinks.base import Payload
+from accelbench_provider.results.sinks.batches import StoredRecord
 
 Row = dict[str, Any]
 # As BigQuery's API spells one.
@@ -22,7 +22,7 @@ Column = dict[str, Any]
 class Table:
     name: str
     columns: Sequence[Column]
-    rows: Callable[[Parcel], Iterable[Row]]
+    rows: Callable[[Payload], Iterable[Row]]
     # Values that only rows of this batch have. A load is whole or nothing, so one row tells.
     telltale: Callable[[Row], Mapping[str, str | datetime]]
     partitioning: Mapping[str, str]
@@ -45,7 +45,7 @@ def _record_column(field: dataclasses.Field[Any]) -> Column:
     return _column(field.name, "TIMESTAMP" if field.name == "time" else kinds[kind])
 
 
-def _record_rows(parcel: Parcel) -> Iterator[Row]:
+def _record_rows(parcel: Payload) -> Iterator[Row]:
     for entry in parcel.entries:
         row = {name: value for name, value in entry.fields().items() if value is not None}
         for name, value in row.items():
@@ -74,9 +74,9 @@ _SUCCESS, _FAILED, _MISSED = range(3)
 _OF_A_METRIC = {"time", "metric", "unit", "better", "value", "samples", "log_tail", "artifacts"}
 
 
-def _jobs(parcel: Parcel) -> Iterator[tuple[str, list[Record]]]:
+def _jobs(parcel: Payload) -> Iterator[tuple[str, list[Record]]]:
     """A job is what one process measured of one benchmark, with each metric once."""
-    jobs: dict[object, list[Entry]] = {}
+    jobs: dict[object, list[StoredRecord]] = {}
     for entry in parcel.entries:
         r = entry.record
         benchmark = (r.name, r.device, r.dtype, r.batch_size, r.process, r.side, r.predicted_for)
@@ -85,7 +85,7 @@ def _jobs(parcel: Parcel) -> Iterator[tuple[str, list[Record]]]:
         yield digest(entries[0].id, 64), [entry.record for entry in entries]
 
 
-def _job_rows(parcel: Parcel) -> Iterator[Row]:
+def _job_rows(parcel: Payload) -> Iterator[Row]:
     for uuid, records in _jobs(parcel):
         first = records[0]
         has_failed = any(r.status in FAILURES or r.matches_eager is False for r in records)
@@ -101,14 +101,14 @@ def _job_rows(parcel: Parcel) -> Iterator[Row]:
         }
 
 
-def _metric_rows(parcel: Parcel) -> Iterator[Row]:
+def _metric_rows(parcel: Payload) -> Iterator[Row]:
     for uuid, records in _jobs(parcel):
         for record in records:
             if record.value is not None:
                 yield {"job_uuid": uuid, "metric_key": record.metric, "metric_value": record.value}
 
 
-def _metadata_rows(parcel: Parcel) -> Iterator[Row]:
+def _metadata_rows(parcel: Payload) -> Iterator[Row]:
     for uuid, records in _jobs(parcel):
         metadata = {"dag_id": records[0].fleet}
         for name, value in vars(records[0]).items():
@@ -124,7 +124,7 @@ def _metadata_rows(parcel: Parcel) -> Iterator[Row]:
             yield {"job_uuid": uuid, "metadata_key": key, "metadata_value": text}
 
 
-def _xlml_table(name: str, rows: Callable[[Parcel], Iterable[Row]], **kinds: str) -> Table:
+def _xlml_table(name: str, rows: Callable[[Payload], Iterable[Row]], **kinds: str) -> Table:
     columns = [_column(column, kind, "REQUIRED") for column, kind in kinds.items()]
     uuid = columns[0]["name"]
     return Table(name, columns, rows, lambda row: {uuid: row[uuid]}, {"type": "MONTH"})

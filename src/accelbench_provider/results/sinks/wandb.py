@@ -20,22 +20,22 @@ from pathlib import Path
 from typing import Any
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.masking import Mask
+from accelbench_provider.protocol.records import FAILURES, STAND_IN, Record
+from accelbench_provider.protocol.secret_references import is_loopback
 from accelbench_provider.results.sinks.base import (
+    EmulatedRunRefused,
     Keyring,
-    Parcel,
+    Payload,
     SinkError,
-    Withheld,
     no_connection,
 )
-from accelbench_provider.results.sinks.batches import Entry
+from accelbench_provider.results.sinks.batches import StoredRecord
 from accelbench_provider.spec.sinks import WandB
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.masking import Mask
-from accelbench_provider.wire.records import FAILURES, STAND_IN, Record
-from accelbench_provider.wire.secret_references import is_loopback
 
-MOST_METRICS = 10_000
-MOST_FAILURES = 200
+MAX_METRICS = 10_000
+MAX_FAILURES = 200
 # For each target. The client itself would wait for days.
 TIMEOUT = 180
 
@@ -47,7 +47,7 @@ _CONFIGURATION = (
 _INHERITED = ("API_KEY", "BASE_URL", "APP_URL", "IDENTITY_TOKEN_FILE", "CREDENTIALS_FILE")
 
 
-class WandBCourier:
+class WandBWriter:
     def __init__(self, sink: WandB, keyring: Keyring, emulated: bool) -> None:
         self._sink = sink
         self._variables = variables = {
@@ -66,7 +66,9 @@ class WandBCourier:
             variables["WANDB_BASE_URL"] = login.url
         server = variables.get("WANDB_BASE_URL", "").rstrip("/")
         if emulated and not (self._is_offline or is_loopback(server)):
-            raise Withheld("an emulated run reaches Weights & Biases only offline or on loopback.")
+            raise EmulatedRunRefused(
+                "an emulated run reaches Weights & Biases only offline or on loopback."
+            )
         if sink.connection and not login and not self._is_offline:
             raise no_connection(sink.connection, "Generic, with the API key as its password")
         if login and login.host and not self._is_offline:
@@ -83,10 +85,10 @@ class WandBCourier:
             )
         self.destination = f"wandb:{self._folder if self._is_offline else server}:{sink.wandb}"
 
-    def pack(self, entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+    def pack(self, entries: Sequence[StoredRecord]) -> Iterator[Sequence[StoredRecord]]:
         yield entries
 
-    def send(self, parcel: Parcel) -> str | None:
+    def send(self, parcel: Payload) -> str | None:
         """A target is sent as it stands now, with the records of earlier batches."""
         targets: dict[str, list[Record]] = {}
         for entry in parcel.run.entries:
@@ -184,10 +186,10 @@ def _summary(records: Sequence[Record]) -> dict[str, Any]:
             failures[_benchmark(record)] = f"{_benchmark(record)}: {cause}"[:500]
         elif record.value is not None and record.status == "ok":
             values.setdefault(f"{_benchmark(record)}/{record.metric}", []).append(record.value)
-    if len(values) > MOST_METRICS:
+    if len(values) > MAX_METRICS:
         raise SinkError(
             f"{records[0].target} has {len(values):,} metrics, and a run in Weights & Biases gets "
-            f"at most {MOST_METRICS:,}. Split the fleet, or send it to BigQuery."
+            f"at most {MAX_METRICS:,}. Split the fleet, or send it to BigQuery."
         )
     statuses = Counter(record.status for record in records)
     return {
@@ -195,7 +197,7 @@ def _summary(records: Sequence[Record]) -> dict[str, Any]:
         "records": len(records),
         "skipped": statuses["skipped"],
         "failed": len(failures),
-        "failures": list(failures.values())[:MOST_FAILURES],
+        "failures": list(failures.values())[:MAX_FAILURES],
     }
 
 

@@ -15,21 +15,21 @@ import requests
 
 from accelbench_provider import __version__
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.secret_references import is_loopback
 from accelbench_provider.results.sinks.base import (
+    EmulatedRunRefused,
     Keyring,
-    Login,
-    Parcel,
+    Payload,
+    SinkConnection,
     SinkError,
-    Withheld,
     no_connection,
 )
-from accelbench_provider.results.sinks.batches import Entry
+from accelbench_provider.results.sinks.batches import StoredRecord
 from accelbench_provider.spec.sinks import Webhook
-from accelbench_provider.wire.secret_references import is_loopback
 
 # Below nginx's default limit on a body.
-MOST_BYTES = 1_000_000
-MOST_RECORD_BYTES = 250_000
+MAX_BYTES = 1_000_000
+MAX_RECORD_BYTES = 250_000
 TIMEOUT = 30
 FORMAT = 1
 
@@ -40,11 +40,11 @@ _REMEDIES = {
     403: "Check that the connection's password is the receiver's secret.",
     404: "Check the connection's URL.",
     405: "The receiver must take a POST.",
-    413: f"The receiver must take {MOST_BYTES:,} bytes.",
+    413: f"The receiver must take {MAX_BYTES:,} bytes.",
 }
 
 
-class WebhookCourier:
+class WebhookWriter:
     """Neither the URL nor the receiver's answer goes into an error: each may hold a secret."""
 
     def __init__(self, sink: Webhook, keyring: Keyring, emulated: bool) -> None:
@@ -53,7 +53,7 @@ class WebhookCourier:
         self._emulated = emulated
         login = keyring.login(sink.webhook)
         if emulated and not (login and _host(login.url) and is_loopback(login.url)):
-            raise Withheld("an emulated run reaches only a webhook on loopback.")
+            raise EmulatedRunRefused("an emulated run reaches only a webhook on loopback.")
         if login is None:
             kind = "HTTP, with the URL as its host and the secret as its password"
             raise no_connection(sink.webhook, kind)
@@ -64,17 +64,17 @@ class WebhookCourier:
         login.check_encrypted(sink.webhook)
         self._url, self._key, self._headers = login.url, self._secret(login), self._extra(login)
 
-    def pack(self, entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+    def pack(self, entries: Sequence[StoredRecord]) -> Iterator[Sequence[StoredRecord]]:
         start = size = 0
         for index, entry in enumerate(entries):
             weight = len(_json(_bounded(entry))) + 1
-            if size + weight > MOST_BYTES - _ROOM:
+            if size + weight > MAX_BYTES - _ROOM:
                 yield entries[start:index]
                 start, size = index, 0
             size += weight
         yield entries[start:]
 
-    def send(self, parcel: Parcel) -> None:
+    def send(self, parcel: Payload) -> None:
         run, now = parcel.run, int(time.time())
         data = {
             "format": FORMAT,
@@ -136,7 +136,7 @@ class WebhookCourier:
         remedy = moved if status < 400 else _REMEDIES.get(status, "See the receiver's log.")
         raise SinkError(f"{message} {remedy}")
 
-    def _secret(self, login: Login) -> bytes:
+    def _secret(self, login: SinkConnection) -> bytes:
         secret = login.password.strip()
         key = secret.encode()
         if secret.startswith("whsec_"):
@@ -151,7 +151,7 @@ class WebhookCourier:
             )
         return key
 
-    def _extra(self, login: Login) -> dict[str, str]:
+    def _extra(self, login: SinkConnection) -> dict[str, str]:
         headers = login.extra.get("headers", {})
         is_plain = isinstance(headers, Mapping) and all(
             isinstance(text, str) and text.isascii() and text.isprintable() and text.strip()
@@ -176,10 +176,10 @@ def _host(url: str) -> str:
     return (parts.hostname or "") if is_web else ""
 
 
-def _bounded(entry: Entry) -> dict[str, Any]:
+def _bounded(entry: StoredRecord) -> dict[str, Any]:
     """The largest fields of a huge record are null, and named in `omitted`."""
     fields, omitted = entry.fields(), []
-    while len(_json(fields)) > MOST_RECORD_BYTES:
+    while len(_json(fields)) > MAX_RECORD_BYTES:
         omitted.append(max(fields, key=lambda name: len(_json(fields[name]))))
         fields[omitted[-1]] = None
     return fields | {"omitted": omitted}

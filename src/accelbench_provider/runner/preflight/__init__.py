@@ -19,14 +19,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from accelbench_provider.protocol.plan import Device
 from accelbench_provider.runner.preflight import gpus, host
 from accelbench_provider.runner.preflight.clocks import locked_clocks
 from accelbench_provider.runner.preflight.smi import SmiError, smi
-from accelbench_provider.wire.plan import Device
 
 __all__ = ["Preflight", "SmiError", "device_state", "inspect_machine", "locked_clocks"]
 
-MOST_STATE_CHARACTERS = 16_384
+MAX_STATE_CHARACTERS = 16_384
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,6 @@ def device_state(device: Device, variables: Mapping[str, str] = os.environ) -> s
     if device != "cuda":
         return None
     try:
-        return smi(variables)[:MOST_STATE_CHARACTERS]
+        return smi(variables)[:MAX_STATE_CHARACTERS]
     except SmiError as error:
         return str(error)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from accelbench_provider.runner.preflight.gpus import MOST, RATED, megahertz
+from accelbench_provider.runner.preflight.gpus import MAX_ITEMS, RATED, megahertz
 from accelbench_provider.runner.preflight.smi import SmiError, smi, visible_gpus
 
 
@@ -47,8 +47,8 @@ def locked_clocks(
     try:
         try:
             clocks = []
-            for gpu in visible_gpus(variables, RATED, MOST, "persistence_mode"):
-                clock = megahertz(gpu, RATED) or megahertz(gpu, MOST)
+            for gpu in visible_gpus(variables, RATED, MAX_ITEMS, "persistence_mode"):
+                clock = megahertz(gpu, RATED) or megahertz(gpu, MAX_ITEMS)
                 if clock is None:
                     raise SmiError(f"GPU {gpu['index']} does not say what its clock can be.")
                 if megahertz(gpu, RATED) is None:

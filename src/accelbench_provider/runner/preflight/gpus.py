@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from accelbench_provider.runner.preflight.smi import Row, SmiError, query, visible_gpus
 
 CLOCK = "clocks.current.graphics"
-MOST = "clocks.max.graphics"
+MAX_ITEMS = "clocks.max.graphics"
 RATED = "clocks.default_applications.graphics"
 # Newer drivers call it clocks_event_reasons, and older ones know only this name.
 _REASONS = "clocks_throttle_reasons.active"
 _NEWER_REASONS = "clocks_event_reasons.active"
 _FACTS = {
     "gpu_clock_mhz": CLOCK,
-    "gpu_max_clock_mhz": MOST,
+    "gpu_max_clock_mhz": MAX_ITEMS,
     "gpu_memory_clock_mhz": "clocks.current.memory",
     "gpu_temperature_c": "temperature.gpu",
     "gpu_power_limit_w": "power.limit",
@@ -79,7 +79,7 @@ def _throttling(gpu: Row) -> str | None:
 
 def _is_floating(gpu: Row) -> bool:
     """No query shows a lock. But an idle GPU that has none falls far below its working clock."""
-    clock, most = megahertz(gpu, CLOCK), megahertz(gpu, MOST) or 0
+    clock, most = megahertz(gpu, CLOCK), megahertz(gpu, MAX_ITEMS) or 0
     return clock is not None and clock < min(megahertz(gpu, RATED) or most, most / 3)
 
 

@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import IO, get_args
 
 from accelbench_provider.errors import AccelbenchError, FormatError, StoreDenied, StoreError
+from accelbench_provider.protocol import codec
 from accelbench_provider.runner.artifacts import MAX_ARTIFACT_BYTES
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.isolation import Stopped
 from accelbench_provider.runner.sandbox import namespaces, view
-from accelbench_provider.runner.sandbox.messages import Reply, Request, Verb
-from accelbench_provider.runner.sandbox.policy import Policy, Refused
-from accelbench_provider.runner.workshop import Workshop
-from accelbench_provider.wire import codec
+from accelbench_provider.runner.sandbox.messages import BrokerReply, BrokerRequest, Verb
+from accelbench_provider.runner.sandbox.policy import Refused, StorePolicy
+from accelbench_provider.runner.workspace import WorkspaceSetup
 
 MAX_REQUEST_BYTES = 2**20
 MAX_LOG_BYTES = 64 * 2**20
@@ -35,7 +35,7 @@ class SandboxFailed(AccelbenchError):
 
 
 def measure_in_sandbox(
-    channel: Channel, scratch: Path, workshop: Workshop, facts: dict[str, str]
+    channel: Channel, scratch: Path, workshop: WorkspaceSetup, facts: dict[str, str]
 ) -> bool:
     """Run what is left of the plan in a sandbox. Returns whether an experiment failed.
 
@@ -77,7 +77,7 @@ class Broker:
     def __init__(self, channel: Channel, connection: Connection) -> None:
         self._channel = channel
         self._connection = connection
-        self._policy = Policy(channel.files, channel.plan)
+        self._policy = StorePolicy(channel.files, channel.plan)
         self._logged = 0
 
     def serve(self) -> bool:
@@ -91,14 +91,17 @@ class Broker:
             try:
                 reply, data = self._answer(request, data)
             except StoreError as error:
-                reply, data = Reply(error=str(error), is_denied=isinstance(error, StoreDenied)), b""
+                reply, data = (
+                    BrokerReply(error=str(error), is_denied=isinstance(error, StoreDenied)),
+                    b"",
+                )
             self._connection.send_bytes(codec.encode(reply))
             self._connection.send_bytes(data)
 
-    def _receive(self) -> tuple[Request, bytes]:
+    def _receive(self) -> tuple[BrokerRequest, bytes]:
         header = self._connection.recv_bytes(MAX_REQUEST_BYTES)
         try:
-            request = codec.decode(Request, header, "a request")
+            request = codec.decode(BrokerRequest, header, "a request")
             request.text.encode()
             finished, total = request.progress
             if request.verb not in get_args(Verb):
@@ -108,20 +111,20 @@ class Broker:
         self._channel.progress = (finished, total)
         return request, self._connection.recv_bytes(MAX_ARTIFACT_BYTES)
 
-    def _answer(self, request: Request, data: bytes) -> tuple[Reply, bytes]:
+    def _answer(self, request: BrokerRequest, data: bytes) -> tuple[BrokerReply, bytes]:
         store, name = self._channel.files.store, request.text
         if request.verb == "log":
             self._log(request.text)
-            return Reply(), b""
+            return BrokerReply(), b""
         if request.verb == "create":
             holds = store.create(name, self._policy.to_store(name, data))
             self._policy.count(data)
-            return Reply(holds), b""
+            return BrokerReply(holds), b""
         self._policy.check_read(name)
         if request.verb == "names":
-            return Reply(names=tuple(store.names(name, request.after))), b""
+            return BrokerReply(names=tuple(store.names(name, request.after))), b""
         found = store.read(name)
-        return Reply(found is not None), found or b""
+        return BrokerReply(found is not None), found or b""
 
     def _log(self, text: str) -> None:
         self._logged += len(text) + 1

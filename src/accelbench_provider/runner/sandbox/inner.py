@@ -9,11 +9,11 @@ import traceback
 from multiprocessing.connection import Connection
 
 from accelbench_provider.errors import AccelbenchError, StoreDenied
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.sandbox.messages import Reply, Request
-from accelbench_provider.runner.session import measure
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.runner.sandbox.messages import BrokerReply, BrokerRequest
+from accelbench_provider.runner.supervisor import measure
 
 # Of one line of the log, so that it fits in a request however it is escaped.
 MAX_LINE = 65_536
@@ -29,14 +29,14 @@ class BrokeredStore:
         self._asking = threading.Lock()
 
     def create(self, name: str, data: bytes) -> bool:
-        return self.ask(Request("create", name, progress=self.progress), data)[0].holds
+        return self.ask(BrokerRequest("create", name, progress=self.progress), data)[0].holds
 
     def read(self, name: str) -> bytes | None:
-        reply, data = self.ask(Request("read", name, progress=self.progress))
+        reply, data = self.ask(BrokerRequest("read", name, progress=self.progress))
         return data if reply.holds else None
 
     def names(self, folder: str, after: str = "") -> list[str]:
-        return list(self.ask(Request("names", folder, after, self.progress))[0].names)
+        return list(self.ask(BrokerRequest("names", folder, after, self.progress))[0].names)
 
     def replace(self, name: str, data: bytes) -> None:
         raise StoreDenied(f"the sandbox cannot write over {name}.")
@@ -47,15 +47,15 @@ class BrokeredStore:
     def check_writable(self) -> None:
         """The broker has written to it already."""
 
-    def ask(self, request: Request, data: bytes = b"") -> tuple[Reply, bytes]:
+    def ask(self, request: BrokerRequest, data: bytes = b"") -> tuple[BrokerReply, bytes]:
         with self._asking:
             self.tell(request, data)
-            reply = codec.decode(Reply, self._connection.recv_bytes(), "the broker's reply")
+            reply = codec.decode(BrokerReply, self._connection.recv_bytes(), "the broker's reply")
             data = self._connection.recv_bytes()
         reply.raise_error()
         return reply, data
 
-    def tell(self, request: Request, data: bytes = b"") -> None:
+    def tell(self, request: BrokerRequest, data: bytes = b"") -> None:
         self._connection.send_bytes(codec.encode(request))
         self._connection.send_bytes(data)
 
@@ -67,7 +67,7 @@ class BrokeredChannel(Channel):
         store = self.files.store
         assert isinstance(store, BrokeredStore)
         store.progress = self.progress
-        store.ask(Request("log", _sendable(text), progress=self.progress))
+        store.ask(BrokerRequest("log", _sendable(text), progress=self.progress))
 
     def keep_log(self, step: str, text: str) -> None:
         # The broker numbers the logs of its own `setup` apart from these.
@@ -83,9 +83,9 @@ def main(connection: Connection) -> None:
         has_failures = measure(channel, scratch, workshop, facts)
     except Exception as error:
         reason = str(error) if isinstance(error, AccelbenchError) else traceback.format_exc()
-        store.tell(Request("failed", _sendable(reason), progress=store.progress))
+        store.tell(BrokerRequest("failed", _sendable(reason), progress=store.progress))
     else:
-        store.tell(Request("done", progress=channel.progress, has_failures=has_failures))
+        store.tell(BrokerRequest("done", progress=channel.progress, has_failures=has_failures))
 
 
 def _sendable(text: str) -> str:

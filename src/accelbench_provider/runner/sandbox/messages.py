@@ -11,7 +11,7 @@ Verb = Literal["read", "names", "create", "log", "done", "failed"]
 
 
 @dataclass(frozen=True)
-class Request:
+class BrokerRequest:
     """A call to the store, a line for the log, or how the measuring ended."""
 
     verb: Verb
@@ -24,7 +24,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reply:
+class BrokerReply:
     # Whether the object was found, or was created.
     holds: bool = False
     names: tuple[str, ...] = ()

@@ -8,12 +8,19 @@ from dataclasses import asdict, fields, replace
 from typing import Any, get_args
 
 from accelbench_provider.errors import AccelbenchError, FormatError
-from accelbench_provider.wire import codec
-from accelbench_provider.wire.contest import ROLES, Ran, heat_path
-from accelbench_provider.wire.layout import RUNS, GroupFiles
-from accelbench_provider.wire.markers import Marker
-from accelbench_provider.wire.plan import Plan, Roster
-from accelbench_provider.wire.records import UNTRUSTED, Better, Outcome, Record, Status, timestamp
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.comparison import ROLES, PairFinished, pair_path
+from accelbench_provider.protocol.layout import RUNS, GroupFiles
+from accelbench_provider.protocol.markers import Marker
+from accelbench_provider.protocol.plan import DiscoveredModels, Plan
+from accelbench_provider.protocol.records import (
+    UNTRUSTED,
+    Better,
+    Outcome,
+    Record,
+    Status,
+    timestamp,
+)
 
 MAX_OBJECTS = 1_000_000
 MAX_TOTAL_BYTES = 20 * 2**30
@@ -29,8 +36,8 @@ _WRITABLE: dict[str, type | None] = {
     rf"outcomes/{_TRY}\.({'|'.join(get_args(Status))})\.json": Outcome,
     rf"begun/{_TRY}\.json": Marker,
     r"contest/heat-\d{4}\.round-\d{4}\.json": Marker,
-    r"contest/heat-\d{4}\.ran\.json": Ran,
-    r"models\.json": Roster,
+    r"contest/heat-\d{4}\.ran\.json": PairFinished,
+    r"models\.json": DiscoveredModels,
     r"logs/[^/]+\.log": None,
     r"artifacts/.+": None,
 }
@@ -43,7 +50,7 @@ class Refused(AccelbenchError):
         super().__init__(f"the untrusted code was stopped, because it {what}.")
 
 
-class Policy:
+class StorePolicy:
     """Each method takes a full name in the store, and raises `Refused` if it is not allowed."""
 
     def __init__(self, files: GroupFiles, plan: Plan) -> None:
@@ -73,7 +80,7 @@ class Policy:
         try:
             value: Any = codec.decode(kind, data, path)
             _check_storable(asdict(value))
-            if isinstance(value, Roster):
+            if isinstance(value, DiscoveredModels):
                 self._check_roster(value)
             return codec.encode(self._outcome(value) if isinstance(value, Outcome) else value)
         except (FormatError, ValueError, RecursionError):
@@ -96,9 +103,9 @@ class Policy:
         contest = self._plan.contest
         if not contest or int(found[2] or 0) > contest.rounds:
             return False
-        return self._files.read(heat_path(int(found[1]))) is not None
+        return self._files.read(pair_path(int(found[1]))) is not None
 
-    def _check_roster(self, roster: Roster) -> None:
+    def _check_roster(self, roster: DiscoveredModels) -> None:
         """Teardown reads the plan with it, and must not fail for that."""
         if self._plan.is_resolved or len(roster.models) != len(self._plan.workloads):
             raise ValueError

@@ -7,8 +7,8 @@ import re
 import sys
 from pathlib import Path
 
+from accelbench_provider.protocol.secret_names import is_secret
 from accelbench_provider.runner.sandbox.namespaces import NOBODY
-from accelbench_provider.wire.secret_names import is_secret
 
 # Not /run, /var, /root or /home, where tokens, logins and daemons' sockets are kept.
 _FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/sys", "/workspace")

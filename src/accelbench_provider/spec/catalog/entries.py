@@ -28,7 +28,7 @@ class TpuGeneration(Spec):
     topologies: tuple[Topology, ...] = ()
 
 
-class Machine(Spec):
+class MachineType(Spec):
     gpus: tuple[Count, ...]
     price: Price = 0.0
     local_ssds: int = 0
@@ -43,7 +43,7 @@ class Gpu(Spec):
     price: Price
     spot_price: Price | None = None
     least_vcpus: int = 0
-    machines: dict[str, Machine]
+    machines: dict[str, MachineType]
 
 
 class XlaRelease(Spec):

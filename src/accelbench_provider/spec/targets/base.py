@@ -10,13 +10,13 @@ from typing import ClassVar
 from pydantic import ConfigDict
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import OLDEST_PROTOCOL, Device, Tuning
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.values import Duration, Hold, Label, Release, Shards, Tries, Words
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.spec.workloads.base import Tunings
-from accelbench_provider.wire.plan import OLDEST_PROTOCOL, Device, Tuning
-from accelbench_provider.wire.stores import scheme_of
+from accelbench_provider.stores import scheme_of
 
 _STORES = {"gs": "a gs:// URL", "s3": "an s3:// URL", "file": "a folder"}
 

@@ -9,6 +9,8 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import Field, model_validator
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import XLA_BACKENDS, Device, Tuning
+from accelbench_provider.protocol.secret_references import AWS_SECRETS_MANAGER, SECRET_MANAGER
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.base import Spec, inside, validator
 from accelbench_provider.spec.catalog import Catalog
@@ -19,8 +21,6 @@ from accelbench_provider.spec.software import Build, cuda_build, parse_cuda
 from accelbench_provider.spec.targets.images import ImageTarget
 from accelbench_provider.spec.values import Gigabytes, before, some_of, some_words, text
 from accelbench_provider.spec.workloads import Workload
-from accelbench_provider.wire.plan import XLA_BACKENDS, Device, Tuning
-from accelbench_provider.wire.secret_references import AWS_SECRETS_MANAGER, SECRET_MANAGER
 
 T = TypeVar("T")
 
@@ -29,8 +29,8 @@ Ec2Capacity = Literal["on-demand", "spot", "reserved"]
 ANYWHERE = "*"
 # EC2 allows 50, and some are accelbench's own.
 _HYPER_THREADED = ("g4dn", "g5", "g6", "g6e", "p3", "p3dn", "p4d", "p4de", "p5", "p5e", "p5en")
-MOST_TAGS = 40
-LARGEST_DISK = 16_384
+MAX_TAGS = 40
+MAX_DISK = 16_384
 
 _PLACE = re.compile(r"([a-z]{2,4}(?:-[a-z]+)+-\d+)[a-z]?", re.ASCII)
 _PROFILE = re.compile(r"(arn:aws[a-z-]*:iam::\d{12}:instance-profile/[!-~]*)?[\w+=,.@-]{1,128}")
@@ -116,7 +116,7 @@ def _tags(value: Any) -> Any:
     return tags
 
 
-class Footing(Spec):
+class LaunchConfig(Spec):
     """What `plan` found in one region, so that every attempt there boots the same way."""
 
     ami: str
@@ -145,15 +145,15 @@ class Ec2(ImageTarget):
     subnet: Annotated[dict[str, str], _regional(_id("subnet"))] | None = None
     security_groups: Annotated[dict[str, tuple[str, ...]], _regional(_groups)] | None = None
     reservation: Annotated[dict[str, str], _regional(_id("cr"))] | None = None
-    disk_size: Annotated[Gigabytes, Field(le=LARGEST_DISK)] | None = None
-    tags: Annotated[dict[str, str], Field(max_length=MOST_TAGS), before(_tags)] = Field(
+    disk_size: Annotated[Gigabytes, Field(le=MAX_DISK)] | None = None
+    tags: Annotated[dict[str, str], Field(max_length=MAX_TAGS), before(_tags)] = Field(
         default_factory=dict
     )
     cuda: Annotated[str, before(parse_cuda)] | None = None
     # From the catalog. A plan carries it, because the triggerer cannot read a user's catalog.
     shape: InstanceType | None = None
     # From `plan`, for each of `regions`.
-    footings: dict[str, Footing] | None = None
+    footings: dict[str, LaunchConfig] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -233,7 +233,7 @@ class Ec2(ImageTarget):
             **self.image_fields(settings, workloads),
         )
 
-    def within(self, footings: Mapping[str, Footing]) -> Ec2:
+    def within(self, footings: Mapping[str, LaunchConfig]) -> Ec2:
         """In these places alone, and so perhaps without its reservation."""
         if any(at(self.reservation, place) for place in footings):
             return self.changed(regions=list(footings), footings=footings)

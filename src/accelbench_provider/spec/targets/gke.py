@@ -9,6 +9,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import XLA_BACKENDS, Device, Tuning
+from accelbench_provider.protocol.secret_references import KUBERNETES, SECRET_MANAGER, split
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.base import validator
 from accelbench_provider.spec.catalog import Catalog
@@ -27,8 +29,6 @@ from accelbench_provider.spec.values import (
     some_of,
 )
 from accelbench_provider.spec.workloads import Workload
-from accelbench_provider.wire.plan import XLA_BACKENDS, Device, Tuning
-from accelbench_provider.wire.secret_references import KUBERNETES, SECRET_MANAGER, split
 
 PoolCapacity = Literal["on-demand", "spot", "reserved", "flex-start"]
 Driver = Literal["default", "latest"]

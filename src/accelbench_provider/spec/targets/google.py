@@ -9,17 +9,17 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import Tuning
+from accelbench_provider.protocol.secret_references import SECRET_MANAGER
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets.images import ImageTarget
 from accelbench_provider.spec.values import Project, Words, before, words
 from accelbench_provider.spec.workloads import Workload
-from accelbench_provider.wire.plan import Tuning
-from accelbench_provider.wire.secret_references import SECRET_MANAGER
 
 ANYWHERE = "*"
-MOST_LABELS = 32
+MAX_LABELS = 32
 
 _ZONE = r"[a-z]+-[a-z]+\d+-[a-z][a-z0-9]*"
 _REGION = r"[a-z]+-[a-z]+\d+"
@@ -84,7 +84,7 @@ class GoogleTarget(ImageTarget):
     zones: Zones = ()
     capacity: tuple[str, ...] = ("on-demand",)
     reservation: Regional | None = None
-    labels: Annotated[dict[str, str], Field(max_length=MOST_LABELS), before(_labels)] = Field(
+    labels: Annotated[dict[str, str], Field(max_length=MAX_LABELS), before(_labels)] = Field(
         default_factory=dict
     )
 

@@ -7,11 +7,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
+from accelbench_provider.protocol.plan import Device
+from accelbench_provider.protocol.secret_references import ENVIRONMENT, SECRET_MANAGER
 from accelbench_provider.spec.targets.base import Target
 from accelbench_provider.spec.values import Duration, Location, before, many, one_of
 from accelbench_provider.spec.workloads import Workload
-from accelbench_provider.wire.plan import Device
-from accelbench_provider.wire.secret_references import ENVIRONMENT, SECRET_MANAGER
 
 LocalDevice = Literal["cpu", "cuda"]
 

@@ -9,6 +9,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import model_validator
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import XLA_BACKENDS, Device
+from accelbench_provider.protocol.secret_names import credentials_in
+from accelbench_provider.protocol.secret_references import ENVIRONMENT, SECRET_MANAGER, split
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.base import validator
 from accelbench_provider.spec.catalog import Catalog
@@ -27,9 +30,6 @@ from accelbench_provider.spec.values import (
     text,
 )
 from accelbench_provider.spec.workloads import Workload
-from accelbench_provider.wire.plan import XLA_BACKENDS, Device
-from accelbench_provider.wire.secret_names import credentials_in
-from accelbench_provider.wire.secret_references import ENVIRONMENT, SECRET_MANAGER, split
 
 Runtime = Literal["container", "docker", "podman", "venv"]
 

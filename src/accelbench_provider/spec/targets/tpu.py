@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import model_validator
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import Device
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.base import Spec, inside, validator
 from accelbench_provider.spec.catalog import Catalog
@@ -18,7 +19,6 @@ from accelbench_provider.spec.software import Build, tpu_build
 from accelbench_provider.spec.targets.google import GoogleTarget, Regional
 from accelbench_provider.spec.values import Account, some_of
 from accelbench_provider.spec.workloads import Workload
-from accelbench_provider.wire.plan import Device
 
 TpuCapacity = Literal["on-demand", "spot", "preemptible", "reserved"]
 

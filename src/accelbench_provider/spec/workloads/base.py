@@ -12,6 +12,20 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 from pydantic import ConfigDict, Field, model_validator
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol import plan as wire
+from accelbench_provider.protocol.checkout import NATIVE_SUFFIX, ModelFilter
+from accelbench_provider.protocol.plan import (
+    Backend,
+    Device,
+    Dtype,
+    Isolation,
+    MatmulPrecision,
+    Mode,
+    Tuning,
+)
+from accelbench_provider.protocol.programs import FOLDERS, PLACEHOLDERS, Program, placeholders
+from accelbench_provider.protocol.skips import SkipRule
+from accelbench_provider.protocol.workspace import Workspace
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Spec, inside, validator
 from accelbench_provider.spec.names import quoted
@@ -43,22 +57,8 @@ from accelbench_provider.spec.workloads.inputs import (
     Workdir,
 )
 from accelbench_provider.spec.workloads.parameters import parse_params
-from accelbench_provider.wire import plan as wire
-from accelbench_provider.wire.checkout import NATIVE_SUFFIX, ModelFilter
-from accelbench_provider.wire.plan import (
-    Backend,
-    Device,
-    Dtype,
-    Isolation,
-    MatmulPrecision,
-    Mode,
-    Tuning,
-)
-from accelbench_provider.wire.programs import FOLDERS, PLACEHOLDERS, Program, placeholders
-from accelbench_provider.wire.skips import SkipRule
-from accelbench_provider.wire.workspace import Workspace
 
-MOST_RANKS = 64
+MAX_RANKS = 64
 
 W = TypeVar("W", bound="Workload")
 
@@ -67,9 +67,9 @@ def _data_parallel(value: Any) -> bool | int:
     """True or false, or for a model the number of processes."""
     found = typed(value)
     found = {"yes": True, "no": False, "on": True, "off": False}.get(str(found).lower(), found)
-    if isinstance(found, bool) or (isinstance(found, int) and 2 <= found <= MOST_RANKS):
+    if isinstance(found, bool) or (isinstance(found, int) and 2 <= found <= MAX_RANKS):
         return found
-    raise SpecError(f"{quoted(value)} should be true, false, or from 2 to {MOST_RANKS} processes.")
+    raise SpecError(f"{quoted(value)} should be true, false, or from 2 to {MAX_RANKS} processes.")
 
 
 def _tunings(value: Any) -> list[str]:
@@ -322,7 +322,7 @@ class Workload(Spec):
 
 
 @dataclass(frozen=True)
-class Offer:
+class KnownModels:
     """A workload's models, as far as they can be known before a machine starts."""
 
     # Those that it measures, and those that the trigger form may add by name.
@@ -370,7 +370,7 @@ class ModelWorkload(Workload):
     def named_backends(self) -> tuple[Backend, ...]:
         return self.backends or ()
 
-    def offer(self, is_local: bool = False) -> Offer:
+    def offer(self, is_local: bool = False) -> KnownModels:
         """`is_local` says that it runs on this machine, whose folders can then be read."""
         raise NotImplementedError
 

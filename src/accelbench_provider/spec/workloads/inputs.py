@@ -16,13 +16,13 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, model_validator
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol import workspace as wire
+from accelbench_provider.protocol.programs import fill, placeholders
+from accelbench_provider.protocol.secret_references import is_loopback
 from accelbench_provider.spec.base import Spec, inside, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import before, many, parse_size, text
-from accelbench_provider.wire import workspace as wire
-from accelbench_provider.wire.programs import fill, placeholders
-from accelbench_provider.wire.secret_references import is_loopback
-from accelbench_provider.wire.stores import split_bucket_url
+from accelbench_provider.stores import split_bucket_url
 
 T = TypeVar("T", bound="_Input")
 
@@ -205,12 +205,12 @@ class Source(_Input):
             raise SpecError("a token goes with an https:// URL.", ("token",))
         return self
 
-    def planned(self, home: Path) -> wire.Source:
+    def planned(self, home: Path) -> wire.SourceRequest:
         git = self.git
         if git and "://" not in git and not _SCP_LIKE.match(git):
             git = _anchored(git, home)
         folder = self.folder and _anchored(self.folder, home)
-        return wire.Source(git, self.ref, self.token, self.submodules, folder)
+        return wire.SourceRequest(git, self.ref, self.token, self.submodules, folder)
 
 
 class Data(_Input):

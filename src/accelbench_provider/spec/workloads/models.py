@@ -9,6 +9,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol import plan as wire
+from accelbench_provider.protocol.checkout import TORCHBENCH
+from accelbench_provider.protocol.programs import placeholders
 from accelbench_provider.spec import catalog, names
 from accelbench_provider.spec.base import validator
 from accelbench_provider.spec.names import quoted
@@ -17,11 +20,8 @@ from accelbench_provider.spec.values import (
     many,
     some_words,
 )
-from accelbench_provider.spec.workloads.base import ModelWorkload, Offer, Workload
+from accelbench_provider.spec.workloads.base import KnownModels, ModelWorkload, Workload
 from accelbench_provider.spec.workloads.parameters import points
-from accelbench_provider.wire import plan as wire
-from accelbench_provider.wire.checkout import TORCHBENCH
-from accelbench_provider.wire.programs import placeholders
 
 _FUNCTION = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+(\.(?!\d)\w+)*")
 
@@ -74,8 +74,8 @@ class Models(ModelWorkload):
         self._check_quarantine([*catalog.models(), *self.models])
         return self
 
-    def offer(self, is_local: bool = False) -> Offer:
-        return Offer(self.models, tuple(catalog.models()))
+    def offer(self, is_local: bool = False) -> KnownModels:
+        return KnownModels(self.models, tuple(catalog.models()))
 
     def narrowed(self, patterns: Sequence[str]) -> Models:
         own = [name for name in self.models if any(names.matches(p, name) for p in patterns)]

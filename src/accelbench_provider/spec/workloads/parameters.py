@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.programs import Point, spelt
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import many, typed
 from accelbench_provider.spec.yaml_text import Unquoted
-from accelbench_provider.wire.programs import Point, spelt
 
-MOST_POINTS = 10_000
+MAX_POINTS = 10_000
 
 _TYPES: dict[type, tuple[str, Callable[[Any], bool]]] = {
     bool: ("true or false", lambda value: isinstance(value, bool)),
@@ -34,8 +34,8 @@ def parse_params(value: Any, reserved: Collection[str]) -> Any:
                 raise SpecError(f"{quoted(key)} cannot be a parameter's name. Rename it.")
             params[key] = like(default, key, default)
     sizes = (len(many(default)) for default in params.values())
-    if (size := math.prod(sizes)) > MOST_POINTS:
-        raise SpecError(f"a sweep of {size:,} points is over the limit of {MOST_POINTS:,}.")
+    if (size := math.prod(sizes)) > MAX_POINTS:
+        raise SpecError(f"a sweep of {size:,} points is over the limit of {MAX_POINTS:,}.")
     return params
 
 

@@ -14,6 +14,11 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from accelbench_provider.errors import KeyPath, SpecError
+from accelbench_provider.protocol import programs as wire
+from accelbench_provider.protocol.checkout import DEFAULT_CHECKOUT, TORCHBENCH
+from accelbench_provider.protocol.plan import Model, cases_of
+from accelbench_provider.protocol.programs import PLACEHOLDERS, Summary, fill, placeholders
+from accelbench_provider.protocol.records import WALL_TIME, Better
 from accelbench_provider.spec.base import Spec, inside, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.stored_secrets import check_lines
@@ -22,13 +27,8 @@ from accelbench_provider.spec.workloads.base import FORM_FILTERS, Quarantine, Wo
 from accelbench_provider.spec.workloads.inputs import Texts
 from accelbench_provider.spec.workloads.parameters import parse_params, points, type_of
 from accelbench_provider.spec.workloads.scripts import code_arguments, split
-from accelbench_provider.wire import programs as wire
-from accelbench_provider.wire.checkout import DEFAULT_CHECKOUT, TORCHBENCH
-from accelbench_provider.wire.plan import Model, cases_of
-from accelbench_provider.wire.programs import PLACEHOLDERS, Summary, fill, placeholders
-from accelbench_provider.wire.records import WALL_TIME, Better
 
-MOST_PATTERNS = 100
+MAX_PATTERNS = 100
 
 # The form's `batch_size` and `dtype` mean nothing else to a program, so they may be its own.
 _RESERVED = (*FORM_FILTERS, "repeats", "devices", *PLACEHOLDERS)
@@ -91,8 +91,8 @@ class Metric(Spec):
 def _metrics(value: Any) -> Any:
     if not isinstance(value, Mapping):
         return value
-    if len(value) > MOST_PATTERNS:
-        raise SpecError(f"{len(value)} are over the limit of {MOST_PATTERNS}. Write `results`.")
+    if len(value) > MAX_PATTERNS:
+        raise SpecError(f"{len(value)} are over the limit of {MAX_PATTERNS}. Write `results`.")
     for name in {WALL_TIME, "peak_memory"} & value.keys():
         raise SpecError(f"{name} is always recorded. Give yours another name.", (name,))
     return {name: {"pattern": m} if isinstance(m, str) else m for name, m in value.items()}

@@ -10,12 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import model_validator
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec import catalog, names
-from accelbench_provider.spec.base import validator
-from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.values import Location, Words, before, one_of, some_words
-from accelbench_provider.spec.workloads.base import ModelWorkload, Offer
-from accelbench_provider.wire.checkout import (
+from accelbench_provider.protocol.checkout import (
     DEFAULT_CHECKOUT,
     NATIVE_SUFFIX,
     TORCHBENCH,
@@ -24,9 +19,14 @@ from accelbench_provider.wire.checkout import (
     StepKind,
     list_models,
 )
-from accelbench_provider.wire.codec import build
-from accelbench_provider.wire.plan import Model
-from accelbench_provider.wire.skips import SkipRule
+from accelbench_provider.protocol.codec import build
+from accelbench_provider.protocol.plan import Model
+from accelbench_provider.protocol.skips import SkipRule
+from accelbench_provider.spec import catalog, names
+from accelbench_provider.spec.base import validator
+from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.values import Location, Words, before, one_of, some_words
+from accelbench_provider.spec.workloads.base import KnownModels, ModelWorkload
 
 
 def _folder(value: Any) -> Any:
@@ -79,16 +79,16 @@ class TorchBench(ModelWorkload):
         rules = catalog.torchbench_skips()
         return tuple(build(SkipRule, r) for r in rules if r.get("step", self.step) == self.step)
 
-    def offer(self, is_local: bool = False) -> Offer:
+    def offer(self, is_local: bool = False) -> KnownModels:
         wanted = self.model_filter()
         if is_local and not self.source:
             found = list_models(wanted.checkout)
-            return Offer(tuple(wanted.choose(found)), tuple(found))
+            return KnownModels(tuple(wanted.choose(found)), tuple(found))
         usual = catalog.torchbench_models()
         named = [p for p in (*self.models, *self._only) if not names.is_glob(p)]
         known = tuple({name.lower(): name for name in (*named, *usual)}.values())
         listed = tuple(filter(wanted.keeps, known))
-        return Offer(listed, known, "unknown" if self.checkout or self.source else "likely")
+        return KnownModels(listed, known, "unknown" if self.checkout or self.source else "likely")
 
     def narrowed(self, patterns: Sequence[str]) -> TorchBench:
         copy = self.model_copy()

@@ -23,9 +23,9 @@ import psutil
 from airflow.utils.file import list_py_file_paths
 
 from accelbench_provider.testing.integrity.dags import check_dag
+from accelbench_provider.testing.integrity.import_guards import ImportGuards
 from accelbench_provider.testing.integrity.problems import Check, Problem
 from accelbench_provider.testing.integrity.reapers import DagSummary, missing_reapers, summarise
-from accelbench_provider.testing.integrity.tripwires import Tripwires
 
 # A file that Airflow passes over may be any script, so it is run only if it looks like a DAG's.
 _MAY_BUILD_DAGS = re.compile(rb"dag|airflow|accelbench_provider", re.IGNORECASE)
@@ -96,7 +96,7 @@ class _Importer:
                 cause = f"it {deed} when it is imported."
                 self._write(Problem(check, cause, _IN_A_TASK, *place))
 
-        Tripwires(note).set()
+        ImportGuards(note).set()
         dags = self._bag.process_file(file, safe_mode=safe_mode)
         # After a refusal, an import error is most likely that refusal again.
         for error in () if tripped else self._bag.import_errors.values():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.lifecycle.patrol import fleet_files
+from accelbench_provider.lifecycle.fleet_reaper import fleet_files
 from accelbench_provider.operators.base import configured_settings
 from accelbench_provider.operators.plan import PlanOperator
 from accelbench_provider.operators.reaper import ReapOperator

@@ -12,10 +12,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from .fitness import Gpu, check_room, credential_files
 from .folders import Folder
-from .messages import ROOM_TO_RUN, Job, Needs, Trouble
-from .processes import GRACE, Shift, ask
+from .messages import ROOM_TO_RUN, HostError, HostJob, HostRequirements
+from .preflight import HostGpu, check_disk_space, credential_files
+from .processes import GRACE, Deadline, ask
 
 ENGINES = ("docker", "podman")
 ENGINE_FAILED = 125
@@ -50,27 +50,29 @@ def find_engine(runtime: str) -> Engine:
             complaints.append(" ".join(facts.get("ServerErrors") or [f"{program} is not running"]))
         except (OSError, ValueError) as error:
             complaints.append(str(error))
-    raise Trouble(
+    raise HostError(
         f"it cannot run a container: {'; '.join(complaints)}. Install Docker and add its user to "
         "the group docker, or install Podman, or set `runtime: venv`."
     )
 
 
-def check(needs: Needs) -> dict[str, Any]:
+def check(needs: HostRequirements) -> dict[str, Any]:
     engine = find_engine(needs.runtime)
     image = _inspect(engine, str(needs.image))
     needed = min(needs.free_disk, ROOM_TO_RUN) if image else needs.free_disk
-    check_room(engine.root, needed, "Make room there, or lower `free_disk`.")
+    check_disk_space(engine.root, needed, "Make room there, or lower `free_disk`.")
     return {"runtime": engine.program, "has_image": image is not None}
 
 
-def prepare(job: Job, folder: Folder, shift: Shift, gpus: list[Gpu]) -> tuple[list[str], None]:
+def prepare(
+    job: HostJob, folder: Folder, shift: Deadline, gpus: list[HostGpu]
+) -> tuple[list[str], None]:
     """The command that runs the runner."""
     needs, engine = job.needs, find_engine(job.needs.runtime)
     name = str(needs.image)
     image = _inspect(engine, name)
     if not image and name.startswith("localhost/"):
-        raise Trouble(f"it has no image {name}. Build it there, or name one in a registry.")
+        raise HostError(f"it has no image {name}. Build it there, or name one in a registry.")
     is_built_here = image and (name.startswith("localhost/") or not image.get("RepoDigests"))
     if not image or not ("@" in name or is_built_here):
         if not (image or needs.keep_image):
@@ -115,12 +117,12 @@ def _inspect(engine: Engine, name: str) -> dict[str, Any] | None:
     except (OSError, ValueError, IndexError) as error:
         if re.search("no such image|image not known|failed to find image", str(error).lower()):
             return None
-        raise Trouble(
+        raise HostError(
             f"{engine.program} cannot say whether it has {name}: {error}. See that it is well."
         ) from None
 
 
-def _pull(engine: Engine, name: str, shift: Shift) -> dict[str, Any]:
+def _pull(engine: Engine, name: str, shift: Deadline) -> dict[str, Any]:
     for tries in range(PULLS):
         shift.sleep(tries**2)
         if shift.run([engine.program, "pull", name]) == 0 and (image := _inspect(engine, name)):
@@ -131,16 +133,16 @@ def _pull(engine: Engine, name: str, shift: Shift) -> dict[str, Any]:
     )
 
 
-def _check_image(needs: Needs, image: dict[str, Any]) -> None:
+def _check_image(needs: HostRequirements, image: dict[str, Any]) -> None:
     protocol = ((image.get("Config") or {}).get("Labels") or {}).get("accelbench.protocol", "")
     if not protocol.isdigit():
-        raise Trouble(
+        raise HostError(
             f"{needs.image} has no accelbench runner. "
             f"Add it with `accelbench image build --base {needs.image}`."
         )
     least, most = needs.protocols
     if not least <= int(protocol) <= most:
-        raise Trouble(
+        raise HostError(
             f"{needs.image} speaks protocol {protocol}, and this run needs {least} to {most}. "
             "Build the image again with this accelbench, or upgrade it."
         )
@@ -149,7 +151,7 @@ def _check_image(needs: Needs, image: dict[str, Any]) -> None:
         created = re.sub(r"\.\d+", "", image["Created"]).replace("Z", "+00:00")
         age = time.time() - datetime.fromisoformat(created).timestamp()
         if age > needs.max_image_age:
-            raise Trouble(
+            raise HostError(
                 f"{needs.image} is stale: it was built {age / 3600:.0f} hours ago, which is over "
                 "max_image_age. Build it with `accelbench image build`."
             )
@@ -165,7 +167,7 @@ def _pinned(name: str, image: dict[str, Any]) -> str:
     return min(digests, default=f"{repository}@sha256:{image['Id'].rpartition(':')[2]}")
 
 
-def _gpu_flags(engine: Engine, gpus: list[Gpu], locks_clocks: bool) -> list[str]:
+def _gpu_flags(engine: Engine, gpus: list[HostGpu], locks_clocks: bool) -> list[str]:
     if not gpus:
         return []
     # Not --privileged, which would show it every GPU.

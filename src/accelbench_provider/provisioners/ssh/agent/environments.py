@@ -7,10 +7,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .fitness import Gpu, check_room, scratch_of
 from .folders import Folder, work_of
-from .messages import VENV, Job, Needs, Trouble
-from .processes import MEMBER, Shift, adopt_orphans, ask
+from .messages import VENV, HostError, HostJob, HostRequirements
+from .preflight import HostGpu, check_disk_space, scratch_of
+from .processes import MEMBER, Deadline, adopt_orphans, ask
 
 _SURVEY = """
 import importlib.util, json, sys
@@ -25,7 +25,7 @@ create(sys.executable, pathlib.Path(sys.argv[1]))
 _TRY_RESULTS = """
 import sys
 from accelbench_provider.errors import AccelbenchError
-from accelbench_provider.wire.stores import open_store
+from accelbench_provider.stores import open_store
 try:
     open_store(sys.argv[1]).check_writable()
 except (AccelbenchError, ImportError) as error:
@@ -35,26 +35,28 @@ _MASKED = """
 import os, pathlib, sys
 work, log, *names = sys.argv[1:]
 sys.path.insert(0, work)
-from accelbench_provider.wire.masking import Mask
-from accelbench_provider.wire.secret_names import inherited_secrets
+from accelbench_provider.protocol.masking import Mask
+from accelbench_provider.protocol.secret_names import inherited_secrets
 mask = Mask([*(os.environ.get(name, "") for name in names), *inherited_secrets(os.environ)])
 sys.stdout.buffer.write(mask.text(os.fsdecode(pathlib.Path(log).read_bytes())).encode())
 """
 
 
-def check(needs: Needs) -> dict[str, Any]:
+def check(needs: HostRequirements) -> dict[str, Any]:
     python = os.path.expanduser(needs.python)
     try:
         version, has = json.loads(ask([python, "-I", "-c", _SURVEY]).splitlines()[-1])
     except (OSError, ValueError, IndexError) as error:
-        raise Trouble(f"{python} does not work: {error}. Set `python` to one that does.") from None
+        raise HostError(
+            f"{python} does not work: {error}. Set `python` to one that does."
+        ) from None
     if version < [3, 10]:
-        raise Trouble(
+        raise HostError(
             f"{python} is Python {version[0]}.{version[1]}. Set `python` to 3.10 or later."
         )
     if not needs.system_packages and "ensurepip" not in has:
-        raise Trouble(f"{python} cannot make a virtual environment. Install python3-venv there.")
-    check_room(
+        raise HostError(f"{python} cannot make a virtual environment. Install python3-venv there.")
+    check_disk_space(
         scratch_of(needs),
         needs.free_disk,
         "Make room there, name another `scratch`, or lower `free_disk`.",
@@ -63,7 +65,7 @@ def check(needs: Needs) -> dict[str, Any]:
 
 
 def prepare(
-    job: Job, folder: Folder, shift: Shift, gpus: list[Gpu]
+    job: HostJob, folder: Folder, shift: Deadline, gpus: list[HostGpu]
 ) -> tuple[list[str], dict[str, str]]:
     """The command that runs the runner, and its variables."""
     needs, work = job.needs, work_of(job.ticket)
@@ -115,7 +117,7 @@ def masked_log(python: str, work: Path, log: Path, secrets: list[str]) -> str:
         return f"Its output is withheld, since it could not be masked: {error}."
 
 
-def _variables(work: Path, folder: Folder, gpus: list[Gpu]) -> dict[str, str]:
+def _variables(work: Path, folder: Folder, gpus: list[HostGpu]) -> dict[str, str]:
     """What libraries would keep in /tmp or the user's home goes with the attempt."""
     (work / "tmp").mkdir()
     return {

@@ -17,8 +17,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from .lease import STAGES, Claim
-from .messages import Ticket, Trouble
+from .lease import STAGES, Lease
+from .messages import HostError, LeaseRequest
 
 # The same for every user and installation, and not emptied by a reboot.
 STATE = Path(os.environ.get("ACCELBENCH_STATE", "/var/tmp"))
@@ -37,14 +37,14 @@ def gate() -> Iterator[None]:
     """Only one at a time joins the queue or takes the lease."""
     lock = _lock(STATE, fcntl.LOCK_EX, 20)
     if lock is None:
-        raise Trouble(f"another program keeps {STATE} locked. Find it with lslocks.", "slow_down")
+        raise HostError(f"another program keeps {STATE} locked. Find it with lslocks.", "slow_down")
     try:
         yield
     finally:
         os.close(lock)
 
 
-def claims(only_ours: bool = False) -> list[Claim]:
+def claims(only_ours: bool = False) -> list[Lease]:
     folders = (Folder(path.name) for path in sorted(STATE.glob("accelbench-*")))
     found = (folder.claim() for folder in folders if folder.is_ours or not only_ours)
     return [claim for claim in found if claim]
@@ -71,7 +71,7 @@ class Folder:
         """Anyone can write a ticket, so only this user's own are acted on."""
         return _is_our_folder(self.path)
 
-    def create(self, ticket: Ticket) -> int:
+    def create(self, ticket: LeaseRequest) -> int:
         """Gives the lock, for the keeper."""
         self.path.mkdir()
         try:
@@ -98,7 +98,7 @@ class Folder:
         with contextlib.suppress(FileNotFoundError):
             (self.path / self.stage()).rename(self.path / stage)
 
-    def explain(self, trouble: Trouble) -> None:
+    def explain(self, trouble: HostError) -> None:
         text = f"{trouble.cause}\n{trouble}".encode(errors="replace")[:_ROOM]
         with contextlib.suppress(OSError), (self.path / "why").open("r+b") as file:
             file.write(text.ljust(_ROOM))
@@ -113,7 +113,7 @@ class Folder:
         except OSError:
             return None
 
-    def claim(self) -> Claim | None:
+    def claim(self) -> Lease | None:
         """None if it is gone, or is not a claim."""
         try:
             ticket = _ticket(json.loads(self._read("ticket.json")))
@@ -127,7 +127,7 @@ class Folder:
         if ticket.name != self.path.name or not 0 < ticket.expires < time.time() + _YEAR:
             return None
         cause, _, why = (self.noted("why") or "").strip().partition("\n")
-        return Claim(ticket, stage, lock is None, cause or "fatal", why)
+        return Lease(ticket, stage, lock is None, cause or "fatal", why)
 
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -149,17 +149,17 @@ class Folder:
             os.close(file)
 
 
-def work_of(ticket: Ticket) -> Path:
+def work_of(ticket: LeaseRequest) -> Path:
     """The attempt's private folder."""
     return Path(ticket.scratch, f"{ticket.name}.work")
 
 
-def _ticket(fields: dict[str, str]) -> Ticket:
+def _ticket(fields: dict[str, str]) -> LeaseRequest:
     times = {key: float(fields[key]) for key in ("expires", "arrived")}
-    keys = (field.name for field in dataclasses.fields(Ticket) if field.name not in times)
+    keys = (field.name for field in dataclasses.fields(LeaseRequest) if field.name not in times)
     texts = {key: str(fields[key]) for key in keys}
     texts["title"] = "".join(filter(str.isprintable, texts["title"]))[:200]
-    return Ticket(**texts, **times)  # type: ignore[arg-type]
+    return LeaseRequest(**texts, **times)  # type: ignore[arg-type]
 
 
 def _is_our_folder(path: Path) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .messages import Ticket
+from .messages import LeaseRequest
 
 # `held` has failed and is kept for debugging. Of one that has `failed`, only the reason is left.
 STAGES = ("queued", "booting", "running", "held", "leaving", "failed")
@@ -15,8 +15,8 @@ HOLDING = ("booting", "running", "held", "leaving")
 
 
 @dataclass(frozen=True)
-class Claim:
-    ticket: Ticket
+class Lease:
+    ticket: LeaseRequest
     stage: str
     # Whether its keeper is alive.
     is_kept: bool
@@ -24,7 +24,7 @@ class Claim:
     why: str = ""
 
 
-def ahead_of(own: Ticket, claims: Iterable[Claim], boot: str, now: float) -> Claim | None:
+def ahead_of(own: LeaseRequest, claims: Iterable[Lease], boot: str, now: float) -> Lease | None:
     """The lease's holder, or else the first in the queue. None if it is this ticket's turn.
 
     A lease outlasts its keeper, as a container may. A reboot or its expiry ends it.
@@ -45,12 +45,12 @@ def ahead_of(own: Ticket, claims: Iterable[Claim], boot: str, now: float) -> Cla
     return min(holders or earlier, key=lambda claim: _place(claim.ticket), default=None)
 
 
-def behind(claim: Claim) -> str:
+def behind(claim: Lease) -> str:
     until = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(claim.ticket.expires))
     return f"behind {claim.ticket.title}, whose lease ends by {until}"
 
 
-def sight(own: Claim, claims: Iterable[Claim], boot: str, now: float) -> dict[str, Any]:
+def attempt_status(own: Lease, claims: Iterable[Lease], boot: str, now: float) -> dict[str, Any]:
     """The fields of an observation."""
     if own.stage in ("held", "failed"):
         is_held = own.stage == "held" and own.is_kept
@@ -69,5 +69,5 @@ def sight(own: Claim, claims: Iterable[Claim], boot: str, now: float) -> dict[st
     return {"phase": own.stage, "detail": behind(ahead) if ahead else ""}
 
 
-def _place(ticket: Ticket) -> tuple[float, str]:
+def _place(ticket: LeaseRequest) -> tuple[float, str]:
     return ticket.arrived, ticket.name

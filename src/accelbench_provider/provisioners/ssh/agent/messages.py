@@ -18,7 +18,7 @@ VENV = "venv"
 ROOM_TO_RUN = 2 * 10**9
 
 
-class Trouble(Exception):
+class HostError(Exception):
     """Its text has the cause and the remedy. `cause` is one of the ledger's."""
 
     def __init__(self, message: str, cause: str = "fatal") -> None:
@@ -27,7 +27,7 @@ class Trouble(Exception):
 
 
 @dataclass(frozen=True)
-class Needs:
+class HostRequirements:
     """What a run asks of the host."""
 
     runtime: str
@@ -54,7 +54,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Ticket:
+class LeaseRequest:
     """An attempt's claim on the host. Other installations and releases read it too."""
 
     name: str
@@ -72,9 +72,9 @@ class Ticket:
 
 
 @dataclass(frozen=True)
-class Job:
-    ticket: Ticket
-    needs: Needs
+class HostJob:
+    ticket: LeaseRequest
+    needs: HostRequirements
     plan: str
     attempt: int
     queue_deadline: float
@@ -85,6 +85,9 @@ class Job:
     runner: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, fields: dict[str, Any]) -> Job:
-        parts = {"ticket": Ticket(**fields["ticket"]), "needs": Needs(**fields["needs"])}
+    def parse(cls, fields: dict[str, Any]) -> HostJob:
+        parts = {
+            "ticket": LeaseRequest(**fields["ticket"]),
+            "needs": HostRequirements(**fields["needs"]),
+        }
         return cls(**{**fields, **parts})

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from .messages import Trouble
+from .messages import HostError
 
 # Variables whose value is the attempt's folder: one in its keeper, one in all that it runs itself.
 KEEPER = "ACCELBENCH_KEEPER"
@@ -25,11 +25,11 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Stopped(Exception):
+class AttemptStopped(Exception):
     """The attempt was released, its time is up, or the host is going down."""
 
 
-class Shift:
+class Deadline:
     """A keeper's time: until the deadline, or a signal."""
 
     def __init__(self, deadline: float, log: Path) -> None:
@@ -42,10 +42,10 @@ class Shift:
         while not until() and time.monotonic() < end:
             left = self._deadline - time.time()
             if left <= 0:
-                raise Stopped
+                raise AttemptStopped
             got = signal.sigtimedwait(SIGNALS, max(min(left, end - time.monotonic(), 30), 0))
             if got and got.si_signo != signal.SIGCHLD:
-                raise Stopped
+                raise AttemptStopped
 
     def run(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> int:
         """Its exit status, as a shell gives it. Its output replaces the log."""
@@ -68,13 +68,13 @@ class Shift:
             child.kill()
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
-    def failure(self, what: str, cause: str = "fatal", output: str | None = None) -> Trouble:
+    def failure(self, what: str, cause: str = "fatal", output: str | None = None) -> HostError:
         """The trouble, with the end of the log, or of `output` in its place."""
         if output is None:
             with self.log.open("rb") as log:
                 log.seek(max(log.seek(0, os.SEEK_END) - 3000, 0))
                 output = log.read().decode(errors="replace")
-        return Trouble("\n".join([what, *output[-3000:].splitlines()[-25:]]), cause)
+        return HostError("\n".join([what, *output[-3000:].splitlines()[-25:]]), cause)
 
 
 def environment(variables: Mapping[str, str] | None = None) -> dict[str, str]:

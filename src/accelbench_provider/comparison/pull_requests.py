@@ -1,0 +1,111 @@
+"""A pull request's runs: the newest cancels the others, and alone writes the comment."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.comparison import CONCLUSION, Conclusion, PullRequest
+from accelbench_provider.protocol.layout import PLAN, RUNS, GroupFiles
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.plan import Plan
+from accelbench_provider.reporting.github import MAX_COMMENT_LENGTH, GitHub, State
+from accelbench_provider.reporting.markdown import code
+
+PULLS = "pulls"
+# In a group's folder: why it ended with no conclusion.
+UNFINISHED = "unfinished.txt"
+
+_MARKER_ROOM = 100
+
+
+@dataclass(frozen=True)
+class PullRequestClaim:
+    time: str
+    run: str
+    target: str
+    head: str | None
+
+
+def claim(files: GroupFiles, plan: Plan, now: float) -> None:
+    """Each run writes before it looks, so of two that start together one sees the other."""
+    assert plan.contest
+    own = PullRequestClaim(plan.time, files.run, files.target, plan.contest.sides[-1].commit)
+    files.store.create(f"{_folder(plan)}/{files.run}.{files.target}.json", codec.encode(own))
+    claims = _claims(files, plan)
+    for older in (other for other in claims if other.run != claims[-1].run):
+        ledger = Ledger(replace(files, run=older.run, target=older.target))
+        if not {"closed", "cancelled"} & (history := ledger.read()).notes:
+            ledger.note_round(history.round, "cancelled", now, f"run {claims[-1].run} is newer")
+
+
+def successor(files: GroupFiles, plan: Plan) -> PullRequestClaim | None:
+    claims = _claims(files, plan) if plan.contest and plan.contest.pull_request else []
+    return claims[-1] if claims and claims[-1].run != files.run else None
+
+
+def set_status(github: GitHub, plan: Plan, state: State, description: str) -> None:
+    assert plan.contest
+    if commit := plan.contest.sides[-1].commit:
+        github.set_status(commit, state, description, f"accelbench/{plan.fleet}/{plan.target}")
+
+
+def publish(github: GitHub, files: GroupFiles, plan: Plan, problems: tuple[str, ...]) -> None:
+    """The status goes first, since a merge may be waiting for it."""
+    assert plan.contest
+    conclusion, newer = files.get(CONCLUSION, Conclusion), successor(files, plan)
+    if newer and newer.head == plan.contest.sides[-1].commit:
+        return
+    if conclusion and not conclusion.error:
+        state: State = "failure" if conclusion.has_failed else "success"
+        set_status(github, plan, state, conclusion.summary)
+    else:
+        reason = "a newer push took its place" if newer else "; ".join(problems)
+        files.replace(UNFINISHED, reason.encode())
+        set_status(github, plan, "error", " ".join(reason.split()))
+    if plan.contest.pull_request and not newer:
+        comment(github, files, plan)
+
+
+def comment(github: GitHub, files: GroupFiles, plan: Plan) -> None:
+    """For all the run's targets. Another may finish, and write, while this one is writing."""
+    written = None
+    while (text := _comment(files)) != written and not successor(files, plan):
+        github.comment(_pull(plan).number, f"accelbench/{plan.fleet}", written := text)
+
+
+def _comment(files: GroupFiles) -> str:
+    text = ""
+    for target in files.store.folders(f"{RUNS}/{files.fleet}/{files.run}"):
+        group = replace(files, target=target)
+        if (plan := group.get(PLAN, Plan)) is None or plan.contest is None:
+            continue
+        head, heading = code(plan.contest.sides[-1].label), f"### Benchmarks on {code(target)}"
+        if conclusion := group.get(CONCLUSION, Conclusion):
+            is_roomy = len(text) + len(conclusion.markdown) < MAX_COMMENT_LENGTH * 0.98
+            text += conclusion.markdown if is_roomy else f"{heading}: {code(conclusion.summary)}\n"
+        elif reason := group.read(UNFINISHED):
+            text += f"{heading}: no verdict on {head}\n\n{code(reason.decode())}\n"
+        else:
+            text += f"{heading}: measuring {head}\n"
+        text += "\n"
+    footer = f"Run {code(files.run)}"
+    return text[: MAX_COMMENT_LENGTH - _MARKER_ROOM - len(footer)] + footer
+
+
+def _pull(plan: Plan) -> PullRequest:
+    assert plan.contest
+    assert plan.contest.pull_request
+    return plan.contest.pull_request
+
+
+def _folder(plan: Plan) -> str:
+    pull = _pull(plan)
+    return f"{PULLS}/{plan.fleet}/{codec.digest(pull.repository.lower())}-{pull.number}"
+
+
+def _claims(files: GroupFiles, plan: Plan) -> list[PullRequestClaim]:
+    """The newest last."""
+    names = files.store.names(_folder(plan))
+    found = (codec.decode(PullRequestClaim, files.store.read(name) or b"", name) for name in names)
+    return sorted(found, key=lambda claim: (claim.time, claim.run))

@@ -1,0 +1,74 @@
+"""AWS beside the emulated cloud."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from accelbench_provider.emulator.aws.account import Account, Reservation
+from accelbench_provider.emulator.aws.api import Ec2Api
+from accelbench_provider.emulator.aws.instances import Instances
+from accelbench_provider.emulator.aws.quotas import quotas_service
+from accelbench_provider.emulator.aws.registries import ecr_service, images_service
+from accelbench_provider.emulator.aws.secretsmanager import secrets_service
+from accelbench_provider.emulator.core.refusals import EmulatorError
+from accelbench_provider.emulator.web.server import Server
+from accelbench_provider.provisioners.connections import EMULATOR_KEY
+from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION
+from accelbench_provider.spec.targets.ec2 import Ec2, at, region_of
+
+if TYPE_CHECKING:
+    from accelbench_provider.emulator.cloud import Cloud
+
+_DEEP_LEARNING_AMI = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) 20261002"
+
+
+class AwsBackend:
+    def __init__(self, cloud: Cloud, folder: Path) -> None:
+        self.account = Account()
+        self.instances = Instances(cloud.site)
+        self._bugs: list[BaseException] = []
+        services = {
+            "ec2": Ec2Api(self.instances, self.account).service(),
+            "ecr": ecr_service(cloud),
+            "service-quotas": quotas_service(self.instances),
+            "secretsmanager": secrets_service(self.account, cloud.site.context),
+            "images": images_service(cloud),
+        }
+        self._servers = {name: Server(one, self._bugs.append) for name, one in services.items()}
+        self.endpoints = {name: server.url for name, server in self._servers.items()}
+        # For every service but S3, so that a machine's other calls cannot reach AWS either.
+        self.instances.wiring["AWS_ENDPOINT_URL"] = self.endpoints["ecr"]
+
+    def stage(self, target: Ec2) -> dict[str, dict[str, Any]]:
+        account = self.account
+        account.profiles.add(str(target.instance_profile).rpartition("/")[2])
+        for place in target.regions:
+            region = region_of(place)
+            zone = f"{region}a" if place == region else place
+            account.add_ami(region, "ami-0dee91ea54146000a", _DEEP_LEARNING_AMI)
+            if ami := at(target.ami, place):
+                account.add_ami(region, ami, "the fleet's own")
+            if subnet := at(target.subnet, place):
+                account.add_subnet(region, subnet, zone)
+            for group in at(target.security_groups, place) or ():
+                account.add_security_group(region, group)
+            if reservation := at(target.reservation, place):
+                account.reservations[region, reservation] = Reservation(target.ec2, zone)
+        connection = {"conn_type": "aws", "extra": {EMULATOR_KEY: dict(self.endpoints)}}
+        return {target.connection or DEFAULT_AWS_CONNECTION: connection}
+
+    def resources(self) -> list[str]:
+        return self.instances.resources()
+
+    def preempt(self, name: str) -> bool:
+        return self.instances.preempt(name)
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as closing:
+            closing.callback(self.account.close)
+            for server in self._servers.values():
+                closing.callback(server.close)
+        if self._bugs:
+            raise EmulatorError(f"the emulated EC2 broke: {self._bugs[0]!r}") from self._bugs[0]

@@ -1,0 +1,87 @@
+"""A RunInstances request, read from the parameters on the wire."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import yaml
+
+from accelbench_provider.emulator.aws.refusals import refused
+from accelbench_provider.emulator.core.refusals import not_emulated
+
+_MAX_USER_DATA = 16_384
+_PER_BOOT = "/var/lib/cloud/scripts/per-boot/"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def listed(parameters: Mapping[str, str], pattern: str) -> list[str]:
+    return [value for key, value in parameters.items() if re.fullmatch(pattern, key)]
+
+
+@dataclass(frozen=True)
+class Launch:
+    region: str
+    parameters: Mapping[str, str]
+
+    def get(self, key: str) -> str:
+        return self.parameters.get(key, "")
+
+    @property
+    def token(self) -> str:
+        return self.get("ClientToken")
+
+    @property
+    def place(self) -> str:
+        return self.get("Placement.AvailabilityZone") or self.region
+
+    @property
+    def is_spot(self) -> bool:
+        return self.get("InstanceMarketOptions.MarketType") == "spot"
+
+    @property
+    def profile(self) -> str:
+        named = self.get("IamInstanceProfile.Name") or self.get("IamInstanceProfile.Arn")
+        return named.rpartition("/")[2]
+
+    @property
+    def keeps_a_volume(self) -> bool:
+        """The emulator's AMIs keep theirs, as a real one may, unless the request says otherwise."""
+        devices = listed(self.parameters, r"BlockDeviceMapping\.\d+\.DeviceName")
+        deleted = listed(self.parameters, r"BlockDeviceMapping\.\d+\.Ebs\.DeleteOnTermination")
+        return not devices or deleted != ["true"] * len(devices)
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """The instance's."""
+        kinds = (key for key, value in self.parameters.items() if value == "instance")
+        specifications = [key.removesuffix("ResourceType") for key in kinds]
+        return {
+            value: self.get(key.removesuffix("Key") + "Value")
+            for key, value in self.parameters.items()
+            if key.startswith(tuple(specifications)) and key.endswith(".Key")
+        }
+
+    def check(self) -> None:
+        if (self.get("MinCount"), self.get("MaxCount")) != ("1", "1"):
+            raise not_emulated("launching several instances at once")
+        if len(self.token) > 64 or not self.token.isascii():
+            raise refused("InvalidParameterValue", "A client token has up to 64 ASCII characters.")
+        if len(base64.b64decode(self.get("UserData"))) > _MAX_USER_DATA:
+            raise refused("InvalidParameterValue", "User data is limited to 16384 bytes")
+        if len(self.tags) > 50:
+            raise refused("TagLimitExceeded", "The maximum number of tags has been reached.")
+        if self.get("InstanceMarketOptions.SpotOptions.SpotInstanceType") == "persistent":
+            raise not_emulated("persistent spot requests")
+
+    def files(self) -> dict[str, str]:
+        """What cloud-init writes, by path, and under `startup-script` what it runs at each boot."""
+        text = base64.b64decode(self.get("UserData")).decode()
+        config = yaml.load(text, _LOADER) if text.startswith("#cloud-config\n") else None
+        files = {}
+        for file in (config or {}).get("write_files", ()):
+            runs = file["path"].startswith(_PER_BOOT) and int(file.get("permissions", "0"), 8) & 64
+            files["startup-script" if runs else file["path"]] = file["content"]
+        return files

@@ -1,0 +1,34 @@
+"""Pages of a list."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterable
+
+from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+
+_MARK = "after:"
+
+
+def page(keys: Iterable[str], token: str, asked: int, most: int) -> tuple[list[str], str]:
+    """One page of the sorted keys, and the token of the next, if there is one.
+
+    A token holds the last key, so a deletion between two pages hides nothing.
+    """
+    require(asked >= 0, "The page size must not be negative.")
+    after = _last_key(token) if token else ""
+    rest = sorted(key for key in keys if key > after)
+    size = min(asked or most, most)
+    if len(rest) <= size:
+        return rest, ""
+    return rest[:size], base64.urlsafe_b64encode((_MARK + rest[size - 1]).encode()).decode()
+
+
+def _last_key(token: str) -> str:
+    try:
+        text = base64.urlsafe_b64decode(token).decode()
+    except ValueError:
+        text = ""
+    if not text.startswith(_MARK):
+        raise Refusal(Code.INVALID_ARGUMENT, "Invalid page token.")
+    return text.removeprefix(_MARK)

@@ -1,0 +1,260 @@
+"""A cluster: its pools, and the autoscaler that sizes them."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from google.cloud import container_v1
+
+from accelbench_provider.emulator.core.context import Context, Json
+from accelbench_provider.emulator.gke import rules, shapes
+from accelbench_provider.emulator.gke.pools import GKE, ZONE, Pool
+from accelbench_provider.emulator.kube import scheduling, tpus
+from accelbench_provider.emulator.kube.protocol import ClusterNode, Kubernetes
+from accelbench_provider.emulator.kube.state import ControlPlane
+
+_VERSION = "1.34.1-gke.1000"
+#: How many delays a node stays idle before the autoscaler removes it.
+_IDLE_DELAYS = 10
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_AUTOPILOT_LABELS = (
+    f"{GKE}accelerator-count",
+    f"{GKE}gpu-driver-version",
+    "cloud.google.com/compute-class",
+    "cloud.google.com/reservation-name",
+    "cloud.google.com/reservation-affinity",
+    "cloud.google.com/reservation-project",
+)
+
+
+def working_pool(
+    name: str,
+    machine_type: str,
+    accelerator_type: str = "",
+    count: int = 0,
+    topology: str = "",
+    **config: Any,
+) -> container_v1.NodePool:
+    """A pool with the scopes, disk and driver that its pods need. `topology` makes it a slice."""
+    accelerator = {
+        "accelerator_type": accelerator_type,
+        "accelerator_count": count,
+        "gpu_driver_installation_config": {"gpu_driver_version": "DEFAULT"},
+    }
+    config.update(
+        machine_type=machine_type,
+        disk_type="hyperdisk-balanced" if machine_type.startswith("ct6e-") else "pd-balanced",
+        oauth_scopes=["https://www.googleapis.com/auth/cloud-platform"],
+        accelerators=[accelerator] if accelerator_type else [],
+        gvnic={"enabled": True},
+    )
+    placement = {"type_": "COMPACT", "tpu_topology": topology} if topology else None
+    return container_v1.NodePool(name=name, config=config, placement_policy=placement)
+
+
+class Cluster:
+    def __init__(
+        self,
+        context: Context,
+        name: str,
+        zones: Sequence[str],
+        kubernetes: Kubernetes,
+        *,
+        autopilot: bool,
+        workload_identity: bool,
+        dns_endpoint: bool,
+    ) -> None:
+        self.name = name
+        self.zones = list(zones)
+        self.kubernetes = kubernetes
+        self.autopilot = autopilot
+        self.workload_identity = workload_identity or autopilot
+        #: Whether new nodes have no external address.
+        self.private_nodes = False
+        self.pools: dict[str, Pool] = {}
+        self._context = context
+        self._dns_endpoint = dns_endpoint
+        #: Autopilot's own pools, which the API does not show.
+        self._hidden: dict[str, Pool] = {}
+        self._idle_since: dict[str, float] = {}
+        self._setbacks: dict[str, tuple[int, float]] = {}
+        self._scan_due = False
+        if not autopilot:
+            default = working_pool("default-pool", "e2-standard-4")
+            default.initial_node_count = 1
+            self.add_existing(default)
+        context.controllers.append(self._plan_scan)
+
+    def pool(self, message: container_v1.NodePool) -> Pool:
+        name = f"{self.name}/nodePools/{message.name}"
+        message.version = _VERSION
+        if self.private_nodes:
+            message.network_config.enable_private_nodes = True
+        message.self_link = f"https://container.googleapis.com/v1/{name}"
+        return Pool(
+            self._context, self.kubernetes, name, message, workload_identity=self.workload_identity
+        )
+
+    def add_existing(self, asked: container_v1.NodePool) -> None:
+        pool = self.pools[asked.name] = self.pool(rules.completed(asked, self.zones))
+        pool.set_status("RUNNING")
+        for zone in list(pool.message.locations) * asked.initial_node_count:
+            pool.add_node(zone)
+
+    def nodes(self) -> list[tuple[Pool, ClusterNode]]:
+        pools = [*self.pools.values(), *self._hidden.values()]
+        return [(pool, node) for pool in pools for node in pool.nodes.values()]
+
+    def message(self) -> container_v1.Cluster:
+        _, project, _, location, _, name = self.name.split("/")
+        endpoint = self.kubernetes.endpoint
+        # Every cluster has a DNS name; `allow_external_traffic` says whether users can use it.
+        dns = {
+            "endpoint": f"gke-{name}.{location}.gke.goog",
+            "allow_external_traffic": self._dns_endpoint,
+        }
+        ip = {"enabled": True, "enable_public_endpoint": True, "public_endpoint": endpoint}
+        cluster = container_v1.Cluster(
+            name=name,
+            self_link=f"https://container.googleapis.com/v1/{self.name}",
+            location=location,
+            locations=self.zones,
+            status="RUNNING",
+            current_master_version=_VERSION,
+            network="default",
+            subnetwork="default",
+            network_config={"default_enable_private_nodes": self.private_nodes},
+            endpoint=endpoint,
+            master_auth={
+                "cluster_ca_certificate": base64.b64encode(self.kubernetes.ca_certificate).decode()
+            },
+            control_plane_endpoints_config={"dns_endpoint_config": dns, "ip_endpoints_config": ip},
+            autopilot={"enabled": self.autopilot},
+            node_pools=[pool.message for pool in self.pools.values()],
+        )
+        if self.workload_identity:
+            cluster.workload_identity_config.workload_pool = f"{project}.svc.id.goog"
+        return cluster
+
+    def _scaled(self) -> list[Pool]:
+        return [
+            pool
+            for pool in (*self.pools.values(), *self._hidden.values())
+            if pool.scales and pool.status == "RUNNING"
+        ]
+
+    def _plan_scan(self) -> None:
+        if not self._scan_due and (self.autopilot or self._scaled()) and not self._is_settled():
+            self._scan_due = True
+            self._context.at(self._context.now + self._context.backoff(0), self._scan)
+
+    def _is_settled(self) -> bool:
+        """No pod waits and no node idles. A control plane from outside can change unseen."""
+        if not isinstance(self.kubernetes, ControlPlane):
+            return False
+        live = (pod for pod in self.kubernetes.pods() if not scheduling.has_ended(pod))
+        hosts = {pod["spec"].get("nodeName") for pod in live}
+        return None not in hosts and not self._idle(hosts)
+
+    def _idle(self, busy: Collection[str]) -> list[tuple[Pool, ClusterNode]]:
+        return [
+            (pool, node)
+            for pool in self._scaled()
+            for node in pool.nodes.values()
+            if not any(fellow.name in busy for fellow in pool.fellows(node))
+        ]
+
+    def _scan(self) -> None:
+        self._scan_due = False
+        pods = self.kubernetes.pods()
+        used = scheduling.chips_in_use(pods)
+        for pod in pods:
+            if pod["spec"].get("nodeName") or scheduling.has_ended(pod):
+                continue
+            if node := self._room_for(pod, used) or self._scale_up(pod):
+                used[node.name] += scheduling.chips_wanted(pod)
+        now, idle = self._context.now, self._idle(used)
+        self._idle_since = {node.name: self._idle_since.get(node.name, now) for _, node in idle}
+        for pool, node in idle:
+            overdue = now - self._idle_since[node.name] >= _IDLE_DELAYS * self._context.backoff(0)
+            if overdue and pool.can_shrink(node.zone):
+                for fellow in pool.fellows(node):
+                    pool.remove_node(fellow)
+
+    def _room_for(self, pod: Json, used: dict[str, int]) -> ClusterNode | None:
+        nodes = (node for _, node in self.nodes())
+        return next(
+            (n for n in nodes if not scheduling.obstacle(pod, n, used.get(n.name, 0))), None
+        )
+
+    def _scale_up(self, pod: Json) -> ClusterNode | None:
+        uid, record = pod["metadata"]["uid"], self.kubernetes.record
+        failures, not_before = self._setbacks.get(uid, (0, 0.0))
+        if self._context.now < not_before:
+            return None
+        self._setbacks[uid] = failures + 1, self._context.now + self._context.backoff(failures)
+        choices = [
+            (pool, zone)
+            for pool in (self._provide_pool(pod) if self.autopilot else self._scaled())
+            for zone in pool.message.locations
+            if pool.can_grow(zone) and not scheduling.obstacle(pod, pool.template(zone))
+        ]
+        if not choices:
+            record(pod, "Normal", "NotTriggerScaleUp", "pod didn't trigger scale-up")
+        for pool, zone in choices:
+            record(
+                pod, "Normal", "TriggeredScaleUp", f"pod triggered scale-up: {pool.message.name}"
+            )
+            shortage = pool.shortage(zone)
+            if not shortage:
+                return pool.grow(zone)
+            cause = "out of resources" if shortage.code == "GCE_STOCKOUT" else "quota exceeded"
+            message = (
+                f"Node scale up in zones {zone} associated with this pod failed: GCE {cause}. "
+                "Pod is at risk of not being scheduled."
+            )
+            record(pod, "Warning", "FailedScaleUp", message)
+        return None
+
+    def _provide_pool(self, pod: Json) -> list[Pool]:
+        """The pool that Autopilot makes to suit a pod, if it asks for a shape that exists."""
+        selects, count = pod["spec"].get("nodeSelector", {}), scheduling.gpus_wanted(pod)
+        accelerator = selects.get(f"{GKE}accelerator", "") if count else ""
+        machine = shapes.smallest_machine(accelerator, count) if count else "e2-standard-4"
+        hosts = 1
+        if chips := tpus.tpus_wanted(pod):
+            machine = tpus.machine_for(selects, chips)
+            hosts = tpus.hosts_in(machine, selects[tpus.TOPOLOGY]) if machine else 0
+        is_spot = selects.get(f"{GKE}spot") == "true"
+        # Autopilot cannot promise that a spot pod is not evicted, so it adds no node for one.
+        is_protected = pod["metadata"].get("annotations", {}).get(_SAFE_TO_EVICT) == "false"
+        if machine is None or (is_spot and is_protected):
+            return []
+        message = working_pool(
+            "nap",
+            machine,
+            accelerator,
+            count,
+            selects[tpus.TOPOLOGY] if hosts > 1 else "",
+            spot=is_spot,
+            flex_start=selects.get(f"{GKE}flex-start") == "true",
+            labels={key: value for key, value in selects.items() if key in _AUTOPILOT_LABELS},
+        )
+        if count and selects.get(f"{GKE}gpu-driver-version") == "latest":
+            driver = message.config.accelerators[0].gpu_driver_installation_config
+            driver.gpu_driver_version = type(driver.gpu_driver_version)["LATEST"]  # type: ignore[index]
+        key = f"{machine} {count} {sorted(item for item in selects.items() if item[0] != ZONE)}"
+        if hosts > 1:
+            # Each slice is a pool of its own.
+            key += pod["metadata"]["labels"]["job-name"]
+        if key not in self._hidden:
+            message.name = f"nap-{machine}-{len(self._hidden)}"
+            message.locations = self.zones
+            message.autoscaling = container_v1.NodePoolAutoscaling(
+                enabled=True, total_max_node_count=hosts if hosts > 1 else 1000
+            )
+            self._hidden[key] = self.pool(message)
+            self._hidden[key].set_status("RUNNING")
+        return [self._hidden[key]]

@@ -1,0 +1,222 @@
+"""A node pool and its nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from google.cloud import container_v1
+
+from accelbench_provider.emulator.core.context import Context
+from accelbench_provider.emulator.gke import rules
+from accelbench_provider.emulator.kube import tpus
+from accelbench_provider.emulator.kube.protocol import ClusterNode, Kubernetes
+from accelbench_provider.emulator.kube.rules import GPU
+
+ZONE = "topology.kubernetes.io/zone"
+GKE = "cloud.google.com/gke-"
+
+_EFFECTS = {1: "NoSchedule", 2: "PreferNoSchedule", 3: "NoExecute"}
+_WRITES = {"cloud-platform", "devstorage.read_write", "devstorage.full_control"}
+_READS = {*_WRITES, "cloud-platform.read-only", "devstorage.read_only"}
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """Why Compute Engine gave no VM. `code` is a name in StatusCondition.Code."""
+
+    code: str
+    message: str
+
+
+class Pool:
+    def __init__(
+        self,
+        context: Context,
+        kubernetes: Kubernetes,
+        name: str,
+        message: container_v1.NodePool,
+        *,
+        workload_identity: bool,
+    ) -> None:
+        self.name = name
+        self.message = message
+        self.nodes: dict[str, ClusterNode] = {}
+        #: Whether it was made through the API, and so counts as something left behind.
+        self.rented = False
+        self.status = ""
+        # A pool with queued provisioning grows only for a ProvisioningRequest.
+        self.scales = message.autoscaling.enabled and not message.queued_provisioning.enabled
+        #: The VMs of a multi-host TPU slice come and go together.
+        self.is_atomic = bool(message.placement_policy.tpu_topology)
+        self._context = context
+        self._kubernetes = kubernetes
+        mode, modes = (
+            message.config.workload_metadata_config.mode,
+            container_v1.WorkloadMetadataConfig.Mode,
+        )
+        self._pods_have_own_identity = workload_identity and mode != modes.GCE_METADATA
+
+    def set_status(self, status: str) -> None:
+        self.status = status
+        self.message.status = getattr(container_v1.NodePool.Status, status)
+
+    def count(self, zone: str) -> int:
+        return sum(node.zone == zone for node in self.nodes.values())
+
+    def can_grow(self, zone: str) -> bool:
+        scaling = self.message.autoscaling
+        if scaling.total_max_node_count:
+            return len(self.nodes) < scaling.total_max_node_count
+        return self.count(zone) < scaling.max_node_count
+
+    def can_shrink(self, zone: str) -> bool:
+        scaling = self.message.autoscaling
+        return (
+            len(self.nodes) > scaling.total_min_node_count
+            and self.count(zone) > scaling.min_node_count
+        )
+
+    def fill(self) -> Shortage | None:
+        """Make the initial nodes, so many in each zone. Zones that have room get theirs anyway."""
+        first = None
+        for zone in self.message.locations:
+            wanted = self.message.initial_node_count
+            if wanted and (shortage := self.shortage(zone)):
+                first = first or shortage
+                self._keep_trying(zone, wanted)
+                continue
+            for _ in range(wanted):
+                self.add_node(zone)
+        return first
+
+    @property
+    def chip_metric(self) -> str:
+        chips = "TPU" if self.message.config.machine_type in tpus.MACHINES else "GPU"
+        return f"{chips}S_PER_{chips}_FAMILY"
+
+    def exhausted_limit(self, zone: str) -> int | None:
+        """The limit of the quota for chips, if a fault says that none of it is left."""
+        faults, where = self._context.faults, ("container", self.name, zone)
+        return 0 if faults.zero_quota.strike(*where) else 8 if faults.quota.strike(*where) else None
+
+    def shortage(self, zone: str) -> Shortage | None:
+        if (limit := self.exhausted_limit(zone)) is not None:
+            return Shortage(
+                "GCE_QUOTA_EXCEEDED",
+                "[GCE_QUOTA_EXCEEDED]: Instance creation failed: "
+                f"Quota '{self.chip_metric}' exceeded. Limit: {limit}.0 "
+                f"in region {zone.rpartition('-')[0]}.",
+            )
+        if self._context.faults.stockout.strike("container", self.name, zone):
+            return Shortage(
+                "GCE_STOCKOUT",
+                "[GCE_STOCKOUT]: Instance creation failed: ZONE_RESOURCE_POOL_EXHAUSTED: The zone "
+                f"'{zone}' does not have enough resources available to fulfill the request.",
+            )
+        return None
+
+    def grow(self, zone: str) -> ClusterNode:
+        """By one node, or by the whole of a slice. Returns the first."""
+        machine, policy = self.message.config.machine_type, self.message.placement_policy
+        count = tpus.hosts_in(machine, policy.tpu_topology) if self.is_atomic else 1
+        first, *_ = [self.add_node(zone) for _ in range(count)]
+        return first
+
+    def fellows(self, node: ClusterNode) -> list[ClusterNode]:
+        """The nodes that go if this one does, itself among them. None if it has gone."""
+        if node.name not in self.nodes:
+            return []
+        return list(self.nodes.values()) if self.is_atomic else [node]
+
+    def add_node(self, zone: str) -> ClusterNode:
+        node = self.template(zone, f"gke-{self.message.name}-{self._context.serial():04x}")
+        self.nodes[node.name] = node
+        self._kubernetes.add_node(node)
+        config = container_v1.NodeConfig.pb(self.message.config)
+        if lifetime := config.max_run_duration.ToSeconds():
+            self._context.at(self._context.now + lifetime, lambda: self._expire(node))
+        return node
+
+    def remove_node(self, node: ClusterNode, *, preempted: bool = False) -> None:
+        del self.nodes[node.name]
+        self._kubernetes.remove_node(node.name, preempted=preempted)
+
+    def preempt(self, node: ClusterNode) -> None:
+        for lost in self.fellows(node):
+            self.remove_node(lost, preempted=True)
+            self._context.soon(lambda: self._replace(node.zone))
+
+    def template(self, zone: str, name: str = "") -> ClusterNode:
+        config = self.message.config
+        labels = {
+            **config.labels,
+            "kubernetes.io/os": "linux",
+            "kubernetes.io/arch": "amd64",
+            "kubernetes.io/hostname": name,
+            "node.kubernetes.io/instance-type": config.machine_type,
+            "topology.kubernetes.io/region": zone.rpartition("-")[0],
+            ZONE: zone,
+            f"{GKE}nodepool": self.message.name,
+        }
+        for kind in ("spot", "preemptible", "flex_start"):
+            if getattr(config, kind):
+                labels[GKE + kind.replace("_", "-")] = "true"
+        if self._pods_have_own_identity:
+            labels["iam.gke.io/gke-metadata-server-enabled"] = "true"
+        taints = [
+            {"key": taint.key, "value": taint.value, "effect": _EFFECTS[taint.effect]}
+            for taint in config.taints
+        ]
+        for accelerator in config.accelerators:
+            labels[f"{GKE}accelerator"] = accelerator.accelerator_type
+            taints.append({"key": GPU, "value": "present", "effect": "NoSchedule"})
+        chips = 0
+        if config.machine_type in tpus.MACHINES:
+            labels[tpus.ACCELERATOR], own = tpus.MACHINES[config.machine_type]
+            labels[tpus.TOPOLOGY] = self.message.placement_policy.tpu_topology or own
+            taints.append({"key": tpus.TPU, "value": "present", "effect": "NoSchedule"})
+            chips = tpus.chips_in(own)
+        readings = self._context.faults.readings
+        if config.flex_start and readings.flex_start_taints_nodes:
+            taints.append({"key": f"{GKE}queued", "value": "true", "effect": "NoSchedule"})
+        has_driver = rules.installs_driver(config, readings.driver_by_default) and not (
+            readings.latest_driver_drops_v100 and rules.has_latest_driver_on_v100(config)
+        )
+        scopes = {
+            scope.removeprefix("https://www.googleapis.com/auth/") for scope in config.oauth_scopes
+        }
+        return ClusterNode(
+            name=name,
+            zone=zone,
+            labels=labels,
+            taints=taints,
+            gpus=sum(accelerator.accelerator_count for accelerator in config.accelerators),
+            tpus=chips,
+            has_driver=bool(chips) or has_driver,
+            may_pull=bool(scopes & _READS),
+            may_write=self._pods_have_own_identity or bool(scopes & _WRITES),
+        )
+
+    def _keep_trying(self, zone: str, nodes: int) -> None:
+        retry = self._context.now + self._context.backoff(5)
+        for _ in range(nodes):
+            self._context.at(retry, lambda: self._replace(zone, 5))
+
+    def _expire(self, node: ClusterNode) -> None:
+        if node.name in self.nodes:
+            self.remove_node(node, preempted=True)
+            if self._context.faults.readings.expired_nodes_replaced:
+                self._context.soon(lambda: self._replace(node.zone))
+
+    def _replace(self, zone: str, failures: int = 0) -> None:
+        """The instance group keeps its size, whether or not anything needs the node."""
+        if self.status == "STOPPING" or self.message.autoscaling.enabled:
+            return
+        # Only looks: a counted fault is for the calls that a test makes, not for these retries.
+        faults = self._context.faults
+        short = (faults.stockout, faults.quota, faults.zero_quota)
+        if any(fault.would_strike("container", self.name, zone) for fault in short):
+            retry = self._context.now + self._context.backoff(failures)
+            self._context.at(retry, lambda: self._replace(zone, failures + 1))
+        else:
+            self.add_node(zone)

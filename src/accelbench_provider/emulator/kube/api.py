@@ -1,0 +1,127 @@
+"""The Kubernetes API's URLs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from accelbench_provider.emulator.core.context import Json
+from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated
+from accelbench_provider.emulator.core.tokens import EMAIL_SCOPE, Tokens
+from accelbench_provider.emulator.kube.schema import decoded
+from accelbench_provider.emulator.kube.state import ControlPlane, Listing
+from accelbench_provider.emulator.web.routes import (
+    Request,
+    Response,
+    Route,
+    Service,
+    json_response,
+)
+
+_IN = "/namespaces/([^/]+)"
+_JOB = f"/apis/batch/v1{_IN}/jobs/([^/]+)"
+_POD = f"/api/v1{_IN}/pods/([^/]+)"
+_REASONS = {
+    400: "BadRequest",
+    401: "Unauthorized",
+    403: "Forbidden",
+    404: "NotFound",
+    409: "AlreadyExists",
+    422: "Invalid",
+    429: "TooManyRequests",
+    503: "ServiceUnavailable",
+}
+
+
+def service(plane: ControlPlane, tokens: Tokens) -> Service:
+    def create(request: Request, namespace: str) -> Response:
+        dry_run = bool(request.query("dryRun"))
+        return json_response(plane.create_job(namespace, request.json(), dry_run=dry_run), 201)
+
+    def create_service(request: Request, namespace: str) -> Response:
+        return json_response(plane.create_service(namespace, request.json()), 201)
+
+    def delete(request: Request, namespace: str, name: str) -> Response:
+        # The server reads the options from the query only if there is no body.
+        options = (
+            decoded(request.json(), "V1DeleteOptions") if request.body else dict(request.parameters)
+        )
+        if options.get("dryRun"):
+            raise not_emulated("a dry run of a delete")
+        return json_response(
+            plane.delete_job(namespace, name, options.get("propagationPolicy", ""))
+        )
+
+    def listed(request: Request, namespace: str, kind: str) -> Response:
+        _refuse_streams(request)
+        listing = Listing(
+            namespace=namespace,
+            labels=request.query("labelSelector"),
+            fields=request.query("fieldSelector"),
+            limit=request.number("limit") or 0,
+            token=request.query("continue"),
+        )
+        return json_response(plane.list_objects(kind, listing))
+
+    def log(request: Request, namespace: str, name: str) -> Response:
+        _refuse_streams(request)
+        lines = plane.get_pod_log(namespace, name).splitlines(keepends=True)
+        if (tail := request.number("tailLines")) is not None:
+            lines = lines[max(len(lines) - tail, 0) :]
+        text = b"".join(lines)[: request.number("limitBytes")]
+        return Response(200, text, {"Content-Type": "text/plain"})
+
+    def review(request: Request) -> Response:
+        return json_response(plane.review_access(request.json()), 201)
+
+    routes: list[Route] = [
+        ("POST", f"/apis/batch/v1{_IN}/jobs", create),
+        ("GET", f"/apis/batch/v1(?:{_IN})?/(jobs)", listed),
+        ("GET", f"{_JOB}(?:/status)?", _plain(plane.get_job)),
+        ("DELETE", _JOB, delete),
+        ("GET", f"/api/v1(?:{_IN})?/(pods|events)", listed),
+        ("GET", f"{_POD}(?:/status)?", _plain(plane.get_pod)),
+        ("GET", f"{_POD}/log", log),
+        ("DELETE", _POD, _plain(plane.delete_pod)),
+        ("POST", f"/api/v1{_IN}/services", create_service),
+        ("GET", f"/api/v1{_IN}", _plain(plane.get_namespace)),
+        ("GET", f"/api/v1{_IN}/serviceaccounts/([^/]+)", _plain(plane.get_service_account)),
+        ("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review),
+    ]
+    bound = [(verb, pattern, _bound_by_email(handler)) for verb, pattern, handler in routes]
+    return Service(bound, tokens, error=error_response)
+
+
+def _bound_by_email(handler: Callable[..., Response]) -> Callable[..., Response]:
+    """The caller's RoleBinding names its e-mail address, which only one scope reveals to GKE."""
+
+    def checked(request: Request, *names: str) -> Response:
+        if request.token and EMAIL_SCOPE not in request.token.scopes:
+            message = f'forbidden: User "104729000000000000001" cannot access "{request.path}"'
+            raise Refusal(Code.PERMISSION_DENIED, message)
+        return handler(request, *names)
+
+    return checked
+
+
+def _plain(method: Callable[..., Json]) -> Callable[..., Response]:
+    return lambda request, *names: json_response(method(*names))
+
+
+def _refuse_streams(request: Request) -> None:
+    for option in ("watch", "follow"):
+        if request.query(option).lower() in ("true", "1"):
+            raise not_emulated(option)
+
+
+def error_response(refusal: Refusal) -> Response:
+    reason = _REASONS.get(refusal.status, "InternalError")
+    status = {
+        "kind": "Status",
+        "apiVersion": "v1",
+        "metadata": {},
+        "status": "Failure",
+        "message": "Unauthorized" if refusal.status == 401 else refusal.message,
+        "reason": "Conflict" if refusal.code is Code.ABORTED else reason,
+        "code": refusal.status,
+    }
+    return json_response(status, refusal.status)

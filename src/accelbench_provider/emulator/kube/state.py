@@ -1,0 +1,307 @@
+"""The built-in control plane: the API's methods, and the loop that runs its controllers."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from accelbench_provider.emulator.core.context import Call, Json
+from accelbench_provider.emulator.core.paging import page
+from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.core.site import Site
+from accelbench_provider.emulator.kube.jobs import Job, set_defaults
+from accelbench_provider.emulator.kube.objects import Objects, key_of
+from accelbench_provider.emulator.kube.pods import Pod
+from accelbench_provider.emulator.kube.protocol import ClusterNode
+from accelbench_provider.emulator.kube.rules import check_job, check_service
+from accelbench_provider.emulator.kube.scheduling import chips_in_use
+from accelbench_provider.emulator.kube.schema import decoded
+from accelbench_provider.emulator.kube.selectors import selector
+
+
+@dataclass(frozen=True)
+class Listing:
+    #: Empty for every namespace.
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+    limit: int = 0
+    token: str = ""
+
+
+class ControlPlane:
+    def __init__(self, site: Site) -> None:
+        self.endpoint = ""
+        self.ca_certificate = b""
+        self.objects = Objects(site)
+        self._context = site.context
+        self._jobs: dict[str, Job] = {}
+        self._pods: dict[str, Pod] = {}
+        self._services: dict[str, Json] = {}
+        site.context.controllers.append(self._reconcile)
+
+    def create_job(self, namespace: str, given: Json, *, dry_run: bool = False) -> Json:
+        body: Json = decoded(given, "V1Job")
+        metadata = body.get("metadata", {})
+        with self._call("create", "jobs", namespace, metadata.get("name", "")):
+            require(
+                (body.get("apiVersion", "batch/v1"), body.get("kind", "Job"))
+                == ("batch/v1", "Job"),
+                "the API version and kind in the data must be batch/v1 and Job",
+            )
+            require(
+                metadata.get("namespace", "") in ("", namespace),
+                "the namespace of the provided object does not match the namespace sent on the "
+                "request",
+            )
+            if namespace not in self.objects.namespaces:
+                raise _not_found("namespaces", namespace)
+            set_defaults(body, namespace, self.objects)
+            check_job(body)
+            self._charge_quota("jobs", namespace, body["metadata"]["name"])
+            if key_of(body) in self._jobs:
+                name = body["metadata"]["name"]
+                raise Refusal(Code.ALREADY_EXISTS, f'jobs.batch "{name}" already exists')
+            if not dry_run:
+                self._jobs[key_of(body)] = Job(self.objects, _copy(body))
+            return body
+
+    def create_service(self, namespace: str, given: Json) -> Json:
+        body: Json = decoded(given, "V1Service")
+        name = body.get("metadata", {}).get("name", "")
+        with self._call("create", "services", namespace, name):
+            if namespace not in self.objects.namespaces:
+                raise _not_found("namespaces", namespace)
+            check_service(body)
+            self._charge_quota("services", namespace, name)
+            body["metadata"].update(self.objects.identity(), namespace=namespace)
+            if key_of(body) in self._services:
+                raise Refusal(Code.ALREADY_EXISTS, f'services "{name}" already exists')
+            self._services[key_of(body)] = _copy(body)
+            return body
+
+    def get_job(self, namespace: str, name: str) -> Json:
+        with self._call("get", "jobs", namespace, name):
+            return _copy(self._job(namespace, name).body)
+
+    def delete_job(self, namespace: str, name: str, propagation: str = "") -> Json:
+        """A Status if the Job goes at once; the Job itself if a finalizer holds it."""
+        with self._call("delete", "jobs", namespace, name):
+            if propagation not in ("", "Orphan", "Background", "Foreground"):
+                problem = f'propagationPolicy: Unsupported value: "{propagation}"'
+                raise Refusal(
+                    Code.INVALID_ARGUMENT, f"DeleteOptions is invalid: {problem}", status=422
+                )
+            job = self._job(namespace, name)
+            if not job.deleted:
+                resource = _resource("jobs", namespace, name)
+                lag = self._context.delete_lag("kubernetes", "delete_job", resource)
+                job.lingers_until = self._context.now + lag
+            self._delete(job, propagation or "Orphan")
+            if propagation != "Background":
+                return _copy(job.body)
+            details = {"name": name, "group": "batch", "kind": "jobs"}
+            return {"kind": "Status", "apiVersion": "v1", "status": "Success", "details": details}
+
+    def get_pod(self, namespace: str, name: str) -> Json:
+        with self._call("get", "pods", namespace, name):
+            return _copy(self._pod(namespace, name).body)
+
+    def get_pod_log(self, namespace: str, name: str) -> bytes:
+        with self._call("get", "pods/log", namespace, name):
+            return self._pod(namespace, name).log()
+
+    def delete_pod(self, namespace: str, name: str) -> Json:
+        with self._call("delete", "pods", namespace, name):
+            pod = self._pod(namespace, name)
+            pod.delete()
+            return _copy(pod.body)
+
+    def list_objects(self, kind: str, listing: Listing) -> Json:
+        with self._call("list", kind, listing.namespace, ""):
+            every = {
+                "jobs": self.jobs(),
+                "pods": self.pods(),
+                "events": list(self.objects.events.values()),
+            }[kind]
+            selects = selector(kind, listing.labels, listing.fields)
+            found = {
+                key_of(item): item
+                for item in every
+                if listing.namespace in ("", item["metadata"]["namespace"]) and selects(item)
+            }
+            # Kubernetes may return less than the limit, but pages only when it is given one.
+            most = self._context.limits.page_size if listing.limit else len(found) + 1
+            keys, token = page(found, listing.token, listing.limit, most)
+            return {
+                "kind": f"{kind[:-1].title()}List",
+                "apiVersion": "batch/v1" if kind == "jobs" else "v1",
+                "metadata": {"continue": token} if token else {},
+                "items": [_copy(found[key]) for key in keys],
+            }
+
+    def get_namespace(self, name: str) -> Json:
+        with self._call("get", "namespaces", "", name):
+            if name not in self.objects.namespaces:
+                raise _not_found("namespaces", name)
+            head = {"apiVersion": "v1", "kind": "Namespace"}
+            return {**head, "metadata": {"name": name}, "status": {"phase": "Active"}}
+
+    def get_service_account(self, namespace: str, name: str) -> Json:
+        with self._call("get", "serviceaccounts", namespace, name):
+            found = self.objects.namespaces.get(namespace)
+            if not found or name not in found.service_accounts:
+                raise _not_found("serviceaccounts", name)
+            metadata = {"name": name, "namespace": namespace}
+            return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
+
+    def review_access(self, given: Json) -> Json:
+        """Answers as the permission fault would, without using it up."""
+        review: Json = decoded(given, "V1SelfSubjectAccessReview")
+        asked = review.get("spec", {}).get("resourceAttributes", {})
+        kind = "/".join(filter(None, (asked.get("resource"), asked.get("subresource"))))
+        resource = _resource(kind, asked.get("namespace", ""), asked.get("name", ""))
+        self._context.calls.append(
+            Call(self._context.clock(), "kubernetes", "review_access", resource)
+        )
+        method = _method(asked.get("verb", ""), kind)
+        denied = self._context.faults.permission_denied.would_strike(
+            "kubernetes", resource, "", method
+        )
+        head = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview"}
+        return {**review, **head, "status": {"allowed": not denied}}
+
+    def add_node(self, node: ClusterNode) -> None:
+        self.objects.nodes[node.name] = node
+
+    def remove_node(self, name: str, *, preempted: bool) -> None:
+        del self.objects.nodes[name]
+        for pod in self._pods.values():
+            if pod.node != name:
+                continue
+            pod.observe()
+            if not pod.ended:
+                (pod.preempt if preempted else pod.evict)()
+            # The garbage collector takes the pods of a node that is gone, and their logs with them.
+            self._context.at(self._context.now + 10 * self._context.delay, pod.delete)
+
+    def jobs(self) -> Sequence[Json]:
+        return [job.body for job in self._jobs.values()]
+
+    def pods(self) -> Sequence[Json]:
+        return [pod.body for pod in self._pods.values()]
+
+    def services(self) -> Sequence[Json]:
+        return list(self._services.values())
+
+    def record(self, pod: Json, kind: str, reason: str, message: str) -> None:
+        self.objects.record(pod, "cluster-autoscaler", kind, reason, message)
+
+    def leftovers(self) -> Sequence[str]:
+        owners = {job.body["metadata"]["uid"] for job in self._jobs.values()}
+        orphans = [
+            key
+            for key, pod in self._pods.items()
+            if pod.body["metadata"]["labels"]["controller-uid"] not in owners
+        ]
+        kinds = {"jobs": list(self._jobs), "pods": orphans, "services": list(self._services)}
+        return [_resource(kind, *key.split("/")) for kind, keys in kinds.items() for key in keys]
+
+    def _call(
+        self, verb: str, kind: str, namespace: str, name: str
+    ) -> AbstractContextManager[None]:
+        group = "batch" if kind == "jobs" else ""
+        scope = f'in the namespace "{namespace}"' if namespace else "at the cluster scope"
+        denial = (
+            f'{kind}{group and ".batch"} is forbidden: User "emulated" cannot {verb} resource '
+            f'"{kind}" in API group "{group}" {scope}'
+        )
+        resource = _resource(kind, namespace, name)
+        return self._context.call("kubernetes", _method(verb, kind), resource, denial)
+
+    def _charge_quota(self, kind: str, namespace: str, name: str) -> None:
+        resource = _resource(kind, namespace, name)
+        if conflict := self.objects.quota_conflict(_method("create", kind), resource):
+            raise Refusal(Code.ABORTED, conflict)
+
+    def _job(self, namespace: str, name: str) -> Job:
+        if job := self._jobs.get(f"{namespace}/{name}"):
+            return job
+        raise _not_found("jobs.batch", name)
+
+    def _pod(self, namespace: str, name: str) -> Pod:
+        if pod := self._pods.get(f"{namespace}/{name}"):
+            return pod
+        raise _not_found("pods", name)
+
+    def _delete(self, job: Job, propagation: str) -> None:
+        lingers = job.lingers_until > self._context.now
+        if lingers:
+            self._context.at(job.lingers_until, lambda: None)
+        for pod in filter(job.owns, self._pods.values()):
+            if propagation == "Orphan":
+                del pod.body["metadata"]["ownerReferences"]
+            elif lingers:
+                self._context.at(job.lingers_until, pod.delete)
+            else:
+                pod.delete()
+        for service in self._services.values() if propagation == "Orphan" else ():
+            if job.body["metadata"]["uid"] in _owners(service):
+                del service["metadata"]["ownerReferences"]
+        finalizer = "orphan" if propagation == "Orphan" else "foregroundDeletion"
+        job.body["metadata"].update(deletionTimestamp=self.objects.now(), finalizers=[finalizer])
+        if propagation != "Foreground":
+            del self._jobs[job.key]
+
+    def _reconcile(self) -> None:
+        for pod in self._pods.values():
+            pod.observe()
+        for job in list(self._jobs.values()):
+            self._pods.update((pod.key, pod) for pod in job.reconcile())
+            if job.expired and not job.deleted:
+                self._delete(job, "Foreground")
+        self._pods = {
+            key: pod for key, pod in self._pods.items() if not (pod.deleted and pod.ended)
+        }
+        for job in list(self._jobs.values()):
+            due = job.deleted and self._context.now >= job.lingers_until
+            if due and not any(map(job.owns, self._pods.values())):
+                del self._jobs[job.key]
+        if self._services:
+            self._collect_services()
+        if waiting := [pod for pod in self._pods.values() if not pod.node and not pod.ended]:
+            used = chips_in_use(self.pods())
+            for pod in waiting:
+                pod.schedule(used)
+
+    def _collect_services(self) -> None:
+        alive = {job.body["metadata"]["uid"] for job in self._jobs.values()}
+        for key, service in list(self._services.items()):
+            if (owners := _owners(service)) and not owners & alive:
+                del self._services[key]
+
+
+def _owners(item: Json) -> set[str]:
+    return {owner["uid"] for owner in item["metadata"].get("ownerReferences", [])}
+
+
+def _copy(item: Json) -> Json:
+    """Several times faster than `copy.deepcopy`, and every read makes one."""
+    return dict(pickle.loads(pickle.dumps(item)))
+
+
+def _method(verb: str, kind: str) -> str:
+    """`create_job`, `list_pods`, `get_pod_log`."""
+    noun = {"pods/log": "pod_log", "serviceaccounts": "service_account"}.get(kind)
+    return f"{verb}_{kind if verb == 'list' else noun or kind.removesuffix('s')}"
+
+
+def _resource(kind: str, namespace: str, name: str) -> str:
+    parts = (namespace and f"namespaces/{namespace}", kind.partition("/")[0], name)
+    return "/".join(filter(None, parts))
+
+
+def _not_found(kind: str, name: str) -> Refusal:
+    return Refusal(Code.NOT_FOUND, f'{kind} "{name}" not found')

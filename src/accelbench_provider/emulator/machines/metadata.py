@@ -1,0 +1,57 @@
+"""One worker's metadata server."""
+
+from __future__ import annotations
+
+import json
+
+from accelbench_provider.emulator.core.executor import Worker
+from accelbench_provider.emulator.core.refusals import Code, Refusal
+from accelbench_provider.emulator.web.routes import Request, Response, Route, Service
+
+_ROOT = "/computeMetadata/v1"
+
+
+def service(worker: Worker) -> Service:
+    account = "instance/service-accounts/default"
+    values = {
+        "project/project-id": worker.project,
+        "project/numeric-project-id": "1",
+        "instance/name": worker.id,
+        "instance/hostname": f"{worker.id}.{worker.zone}.c.{worker.project}.internal",
+        "instance/zone": f"projects/1/zones/{worker.zone}",
+        "instance/attributes/": "".join(f"{key}\n" for key in sorted(worker.attributes)),
+        f"{account}/email": worker.service_account,
+    } | {f"instance/attributes/{key}": value for key, value in worker.attributes.items()}
+
+    def read(request: Request, path: str) -> Response:
+        _check_flavor(request)
+        if path == f"{account}/token":
+            return _answer(json.dumps(worker.guest.grant()), kind="application/json")
+        if path == "instance/attributes/" and request.query("recursive").lower() == "true":
+            return _answer(json.dumps(dict(worker.attributes)), kind="application/json")
+        if path not in values:
+            raise Refusal(Code.NOT_FOUND, f"The requested URL {request.path} was not found.")
+        return _answer(values[path])
+
+    def write(request: Request, namespace: str, key: str) -> Response:
+        _check_flavor(request)
+        try:
+            worker.guest.set_attribute(namespace, key, request.body.decode(errors="replace"))
+        except Refusal as refusal:
+            return _answer(refusal.message, 403)
+        return _answer("")
+
+    routes: list[Route] = [
+        ("GET", f"{_ROOT}/(.*)", read),
+        ("PUT", f"{_ROOT}/instance/guest-attributes/([^/]+)/([^/]+)", write),
+    ]
+    return Service(routes, error=lambda refusal: _answer(refusal.message, refusal.status))
+
+
+def _check_flavor(request: Request) -> None:
+    if request.headers.get("metadata-flavor") != "Google":
+        raise Refusal(Code.PERMISSION_DENIED, "Missing Metadata-Flavor:Google header.")
+
+
+def _answer(text: str, status: int = 200, kind: str = "application/text") -> Response:
+    return Response(status, text.encode(), {"Content-Type": kind, "Metadata-Flavor": "Google"})

@@ -1,0 +1,61 @@
+"""The registry's v2 protocol. An image's host is the first part of its repository."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from accelbench_provider.emulator.core.refusals import Code, Refusal
+from accelbench_provider.emulator.registry.state import Content
+from accelbench_provider.emulator.web.routes import (
+    Request,
+    Response,
+    Route,
+    Service,
+    json_response,
+)
+from accelbench_provider.emulator.world import World
+
+_CODES = {
+    Code.UNAUTHENTICATED: "UNAUTHORIZED",
+    Code.PERMISSION_DENIED: "DENIED",
+    Code.RESOURCE_EXHAUSTED: "TOOMANYREQUESTS",
+    Code.UNIMPLEMENTED: "UNSUPPORTED",
+}
+
+
+def service(world: World) -> Service:
+    def manifest(request: Request, repository: str, version: str) -> Response:
+        content = world.registry.get_manifest(repository, version)
+        accepted = request.headers.get("accept", "*/*")
+        if content.media_type not in accepted and "*/*" not in accepted:
+            raise Refusal(
+                Code.NOT_FOUND,
+                f'Manifest has media type "{content.media_type}" but client accepts [{accepted}]',
+                reason="MANIFEST_UNKNOWN",
+            )
+        return _served(content)
+
+    def blob(request: Request, repository: str, digest: str) -> Response:
+        return _served(world.registry.get_blob(repository, digest))
+
+    routes: list[Route] = []
+    for verb in ("GET", "HEAD"):
+        routes += [
+            (verb, "/v2/?", lambda request: json_response({})),
+            (verb, "/v2/(.+)/manifests/([^/]+)", manifest),
+            (verb, "/v2/(.+)/blobs/([^/]+)", blob),
+        ]
+    return Service(routes, world.tokens, allows_password=True, error=_error)
+
+
+def _served(content: Content) -> Response:
+    headers = {"Content-Type": content.media_type, "Docker-Content-Digest": content.digest}
+    return Response(200, content.data, headers)
+
+
+def _error(refusal: Refusal) -> Response:
+    code = _CODES.get(refusal.code) or refusal.reason or refusal.code.name
+    answer = json_response({"errors": [{"code": code, "message": refusal.message}]}, refusal.status)
+    if refusal.code is not Code.UNAUTHENTICATED:
+        return answer
+    return replace(answer, headers={**answer.headers, "WWW-Authenticate": 'Basic realm="registry"'})

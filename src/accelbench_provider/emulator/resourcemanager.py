@@ -1,0 +1,57 @@
+"""Who the caller is, and what it may do on a project or a service account.
+
+These are answers only. To have a call refused, use the fault `permission_denied`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.web.routes import (
+    Request,
+    Response,
+    Service,
+    json_response,
+)
+
+if TYPE_CHECKING:
+    from accelbench_provider.emulator.world import World
+
+
+@dataclass(slots=True)
+class Iam:
+    caller: str = "airflow@emulated-project.iam.gserviceaccount.com"
+    #: The caller has every permission but these.
+    withheld: set[str] = field(default_factory=set)
+    #: Every service account exists but these.
+    absent_accounts: set[str] = field(default_factory=set)
+
+
+def service(world: World) -> Service:
+    """Serves Resource Manager, IAM and OAuth's token information, whose paths do not overlap."""
+    state = world.iam
+
+    def test_permissions(request: Request, project: str, account: str) -> Response:
+        name = f"{project}/serviceAccounts/{account}" if account else project
+        api = "iam" if account else "resourcemanager"
+        with world.context.call(api, "test_permissions", name, "The caller lacks permission"):
+            if account in state.absent_accounts:
+                raise Refusal(Code.NOT_FOUND, "Unknown service account")
+            asked = request.json().get("permissions", [])
+            require(all(p.count(".") == 2 and "*" not in p for p in asked), "Invalid permission.")
+            held = [permission for permission in asked if permission not in state.withheld]
+            return json_response({"permissions": held} if held else {})
+
+    def token_info(request: Request) -> Response:
+        return json_response({"email": state.caller})
+
+    resource = "(projects/[^/:]+)(?:/serviceAccounts/([^/:]+))?"
+    return Service(
+        [
+            ("POST", f"/v1/{resource}:testIamPermissions", test_permissions),
+            ("POST", "/tokeninfo", token_info),
+        ],
+        world.tokens,
+    )

@@ -1,0 +1,70 @@
+"""Secret Manager: creating a secret, adding a version and reading one."""
+
+from __future__ import annotations
+
+import base64
+from typing import TYPE_CHECKING
+
+from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.web.routes import (
+    Request,
+    Response,
+    Service,
+    json_response,
+)
+
+if TYPE_CHECKING:
+    from accelbench_provider.emulator.world import World
+
+MAX_BYTES = 64 * 1024
+
+_SECRET = "(projects/[^/]+/secrets/[^/:]+)"
+
+
+def service(world: World) -> Service:
+    """A machine calls with no token, as it does Storage."""
+    secrets: dict[str, list[str]] = {}
+
+    def versions_of(secret: str) -> list[str]:
+        if secret not in secrets:
+            raise Refusal(Code.NOT_FOUND, f"Secret [{secret}] not found or has no versions.")
+        return secrets[secret]
+
+    def create(request: Request, project: str) -> Response:
+        name = f"{project}/secrets/{request.query('secretId')}"
+        with world.context.call("secretmanager", "create", name, _denied("secrets.create")):
+            require("replication" in request.json(), "Secret.replication must be specified.")
+            if name in secrets:
+                raise Refusal(Code.ALREADY_EXISTS, f"Secret [{name}] already exists.")
+            secrets[name] = []
+            return json_response({"name": name})
+
+    def add_version(request: Request, secret: str) -> Response:
+        with world.context.call("secretmanager", "add_version", secret, _denied("versions.add")):
+            data = request.json().get("payload", {}).get("data", "")
+            require(0 < len(base64.b64decode(data)) <= MAX_BYTES, "Invalid payload size.")
+            versions_of(secret).append(data)
+            return json_response({"name": f"{secret}/versions/{len(secrets[secret])}"})
+
+    def access(request: Request, secret: str, version: str) -> Response:
+        with world.context.call("secretmanager", "access", secret, _denied("versions.access")):
+            versions = versions_of(secret)
+            number = len(versions) if version == "latest" else int(version)
+            name = f"{secret}/versions/{number}"
+            if not 1 <= number <= len(versions):
+                raise Refusal(Code.NOT_FOUND, f"Secret Version [{name}] not found.")
+            return json_response({"name": name, "payload": {"data": versions[number - 1]}})
+
+    return Service(
+        [
+            ("POST", "/v1/(projects/[^/]+)/secrets", create),
+            ("POST", f"/v1/{_SECRET}:addVersion", add_version),
+            ("GET", rf"/v1/{_SECRET}/versions/(latest|\d+):access", access),
+        ],
+        world.tokens,
+        allows_anonymous=True,
+    )
+
+
+def _denied(permission: str) -> str:
+    return f"Permission 'secretmanager.{permission}' denied for the resource (or it may not exist)."

@@ -1,0 +1,52 @@
+"""The endpoints of an emulated cloud. A new one is a `service(world)` function and a line here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from accelbench_provider.emulator import (
+    cloudbuild,
+    compute,
+    resourcemanager,
+    secretmanager,
+    serviceusage,
+)
+from accelbench_provider.emulator.bigquery import api as bigquery
+from accelbench_provider.emulator.core.context import Call
+from accelbench_provider.emulator.core.tokens import scopes_asked
+from accelbench_provider.emulator.gke import api as gke
+from accelbench_provider.emulator.registry import api as registry
+from accelbench_provider.emulator.storage import api as storage
+from accelbench_provider.emulator.tpu import api as tpu
+from accelbench_provider.emulator.web.routes import (
+    Request,
+    Response,
+    Service,
+    json_response,
+)
+from accelbench_provider.emulator.world import World
+
+
+def _token(world: World) -> Service:
+    def issue(request: Request) -> Response:
+        world.calls.append(Call(world.context.clock(), "token", "issue_token", ""))
+        return json_response(world.tokens.grant(scopes=scopes_asked(request.body)))
+
+    return Service([("POST", "/.*", issue)])
+
+
+SERVICES: dict[str, Callable[[World], Service]] = {
+    "tpu": tpu.service,
+    "container": gke.service,
+    "storage": storage.service,
+    "registry": registry.service,
+    "bigquery": bigquery.service,
+    "cloudbuild": cloudbuild.service,
+    "compute": compute.service,
+    "serviceusage": serviceusage.service,
+    "resourcemanager": resourcemanager.service,
+    "secretmanager": secretmanager.service,
+    "iam": resourcemanager.service,
+    "oauth2": resourcemanager.service,
+    "token": _token,
+}

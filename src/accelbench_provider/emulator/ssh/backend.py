@@ -1,0 +1,70 @@
+"""The emulated cloud's SSH hosts, one for each connection."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+# Only the server's process uses it, but a missing extra should be said here.
+import paramiko  # noqa: F401
+
+from accelbench_provider.emulator.registry.state import split_reference
+from accelbench_provider.emulator.ssh.docker import Pulled
+from accelbench_provider.emulator.ssh.host import Host
+from accelbench_provider.testing.secrets import STAND_IN
+
+if TYPE_CHECKING:
+    from accelbench_provider.emulator.cloud import Cloud
+    from accelbench_provider.spec.targets.ssh import SshHost
+
+ZONE = "on-premises"
+
+
+class SshBackend:
+    def __init__(self, cloud: Cloud, folder: Path) -> None:
+        self.hosts: dict[str, Host] = {}
+        self._cloud, self._folder = cloud, folder.resolve()
+        self._kept_images: dict[str, list[str]] = defaultdict(list)
+
+    def stage(self, target: SshHost) -> dict[str, dict[str, Any]]:
+        id, cloud = target.host, self._cloud
+        if id not in self.hosts:
+            variables = cloud.machine_environment(ZONE)
+            self.hosts[id] = Host(self._folder / id, variables, self._pull, cloud.executor.run)
+        host, name = self.hosts[id], f"NVIDIA {target.gpu}"
+        host.add_gpus([name] * ((target.chips_per_host or 0) - host.gpus.count(name)))
+        host.export({name: os.environ.get(name) or STAND_IN for name in target.secret_variables})
+        if target.keep_image:
+            self._kept_images[id].append(split_reference(str(target.image))[0])
+        return {id: host.connection()}
+
+    def resources(self) -> list[str]:
+        return [
+            f"{id}: {left}"
+            for id, host in self.hosts.items()
+            for left in host.leftovers(self._kept_images[id])
+        ]
+
+    def preempt(self, name: str) -> bool:
+        """Nobody takes a team's own machine back, but it can lose power."""
+        found = [host for host in self.hosts.values() if (host.disk / name).exists()]
+        for host in found:
+            host.reboot()
+        return bool(found)
+
+    def close(self) -> None:
+        while self.hosts:
+            self.hosts.popitem()[1].close()
+
+    def _pull(self, reference: str) -> Pulled:
+        registry = self._cloud.registry
+        image = registry.pull(reference, ZONE)
+        manifest = json.loads(registry.get_manifest(image.repository, image.digest).data)
+        if "manifests" in manifest:
+            only = manifest["manifests"][0]["digest"]
+            manifest = json.loads(registry.get_manifest(image.repository, only).data)
+        config = registry.get_blob(image.repository, manifest["config"]["digest"])
+        return Pulled(image, json.loads(config.data))

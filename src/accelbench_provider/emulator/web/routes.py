@@ -1,0 +1,121 @@
+"""Requests, responses, and the table that joins them. No sockets."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import unquote
+
+from accelbench_provider.emulator.core.context import Json
+from accelbench_provider.emulator.core.refusals import (
+    Code,
+    GarbledReply,
+    Refusal,
+    not_emulated,
+    require,
+)
+from accelbench_provider.emulator.core.tokens import Token, Tokens
+
+
+@dataclass(frozen=True)
+class Request:
+    verb: str
+    #: Still percent-encoded.
+    path: str
+    #: In order, with repeats.
+    parameters: Sequence[tuple[str, str]] = ()
+    #: With lowercase names.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytes = b""
+    token: Token | None = None
+
+    def query(self, name: str) -> str:
+        return next((value for key, value in self.parameters if key == name), "")
+
+    def number(self, name: str) -> int | None:
+        text = self.query(name)
+        require(re.fullmatch(r"(-?[0-9]+)?", text), f"Invalid value for {name}: {text!r}.")
+        return int(text) if text else None
+
+    def json(self) -> Json:
+        return json_object(self.body)
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int = 200
+    body: bytes = b""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+def json_object(data: bytes) -> Json:
+    try:
+        value = json.loads(data or b"{}")
+    except ValueError as error:
+        raise Refusal(Code.INVALID_ARGUMENT, f"Invalid JSON payload received. {error}") from error
+    require(isinstance(value, dict), "Invalid JSON payload received. Root must be an object.")
+    return dict(value)
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(status, json.dumps(value).encode(), {"Content-Type": "application/json"})
+
+
+def google_error(refusal: Refusal) -> Response:
+    error: Json = {"code": refusal.status, "message": refusal.message, "status": refusal.code.name}
+    if refusal.reason:
+        kind = "type.googleapis.com/google.rpc.ErrorInfo"
+        error["details"] = [{"@type": kind, "reason": refusal.reason, "domain": "googleapis.com"}]
+    return json_response({"error": error}, refusal.status)
+
+
+#: A verb, a pattern for the whole path, and a function of the request and the decoded groups.
+Route = tuple[str, str, Callable[..., Response]]
+
+
+@dataclass(frozen=True)
+class Service:
+    routes: Sequence[Route]
+    #: What checks the bearer token. None leaves the service open.
+    tokens: Tokens | None = None
+    allows_anonymous: bool = False
+    #: Whether the token may come as the password of `oauth2accesstoken`, as at a registry.
+    allows_password: bool = False
+    error: Callable[[Refusal], Response] = google_error
+
+    def handle(self, request: Request) -> Response:
+        try:
+            return self._route(self._authenticated(request))
+        except GarbledReply as garbled:
+            return Response(200, garbled.message.encode(), {"Content-Type": "text/html"})
+        except Refusal as refusal:
+            return self.error(refusal)
+
+    def _authenticated(self, request: Request) -> Request:
+        header = request.headers.get("authorization", "")
+        if self.tokens is None or (self.allows_anonymous and not header):
+            return request
+        return replace(request, token=self.tokens.check(_token(header, self.allows_password)))
+
+    def _route(self, request: Request) -> Response:
+        for verb, pattern, handler in self.routes:
+            if verb == request.verb and (match := re.fullmatch(pattern, request.path)):
+                return handler(request, *(unquote(part) for part in match.groups("")))
+        raise not_emulated(f"{request.verb} {request.path}")
+
+
+def _token(header: str, allows_password: bool) -> str:
+    scheme, _, value = header.partition(" ")
+    if scheme.lower() == "bearer":
+        return value.strip()
+    if scheme.lower() == "basic" and allows_password:
+        try:
+            user, _, password = base64.b64decode(value).decode().partition(":")
+        except ValueError:
+            return ""
+        return password if user == "oauth2accesstoken" else ""
+    return ""

@@ -1,0 +1,96 @@
+"""Rows of one file that have the same name."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from accelbench_provider.formats.measurement import Columns, is_constant
+
+_IDENTITY = (
+    *("metric", "time", "target", "device", "device_name", "predicted_for"),
+    *("dtype", "batch_size", "packed", "commit", "process"),
+)
+LABELS = ("model", "mode", "backend", "variant", "unit")
+# In the `details` of rows that were taken for repeats, and may be different benchmarks.
+DIFFER_IN = "repeats_differ_in"
+
+
+def _identities(columns: Columns) -> list[tuple[object, ...]]:
+    parts = [columns[key] for key in _IDENTITY if key in columns and not is_constant(columns[key])]
+    return list(zip(columns["name"], *parts, strict=True))
+
+
+def number_processes(columns: Columns) -> None:
+    """Rows that measure the same thing at the same time are its processes."""
+    names = columns["name"]
+    if "process" in columns:
+        columns["process"] = [process or 0 for process in columns["process"]]
+    elif len(set(names)) < len(names):
+        keys = _identities(columns)
+        if len(set(keys)) < len(keys):
+            counters: dict[object, itertools.count[int]] = defaultdict(itertools.count)
+            columns["process"] = list(map(next, map(counters.__getitem__, keys)))
+
+
+def note_differences(columns: Columns, ignored: Callable[[], Columns]) -> None:
+    """A column that is not read may number the trials, or may hold what was varied."""
+    if not any(columns.get("process", ())) or not (others := ignored()):
+        return
+    keys = _identities({key: column for key, column in columns.items() if key != "process"})
+    firsts: dict[object, int] = {}
+    differing: dict[object, set[str]] = defaultdict(set)
+    for row, key in enumerate(keys):
+        if (first := firsts.setdefault(key, row)) != row:
+            differing[key].update(k for k, cells in others.items() if cells[row] != cells[first])
+    notes = {
+        key: {DIFFER_IN: ", ".join(sorted(found))} for key, found in differing.items() if found
+    }
+    if notes:
+        details = columns.get("details", [{}] * len(keys))
+        columns["details"] = [d | notes.get(key, {}) for d, key in zip(details, keys, strict=True)]
+
+
+def label_names(columns: Columns) -> None:
+    """Where one name and metric has several backends, say, or units, these join the name."""
+    names = columns["name"]
+    varied = [key for key in LABELS if key in columns and not is_constant(columns[key])]
+    if not varied or len(set(names)) == len(names):
+        return
+    groups = defaultdict(list)
+    for name, metric, *labels in set(
+        zip(names, columns["metric"], *(columns[key] for key in varied), strict=True)
+    ):
+        groups[name, metric].append(labels)
+    differing: dict[str, set[str]] = defaultdict(set)
+    for (name, _), rows in groups.items():
+        for key, cells in zip(varied, zip(*rows, strict=True), strict=True) if rows[1:] else ():
+            # A row that failed often has no unit.
+            if len(set(cells) - {""}) > 1:
+                differing[name].add(key)
+    for row, name in enumerate(names if differing else ()):
+        keys = [key for key in varied if key in differing.get(name, ()) and columns[key][row]]
+        if keys:
+            names[row] = f"{name}[{','.join(f'{key}={columns[key][row]}' for key in keys)}]"
+
+
+def tell_apart(columns: Columns) -> None:
+    """Where rows have one identity but other details, adds the details that differ to the names.
+
+    Otherwise two configurations of one model would pass for repeats of one benchmark.
+    """
+    names, details = columns["name"], columns["details"]
+    if is_constant(details) or len(set(names)) == len(names):
+        return
+    groups = defaultdict(list)
+    for row, key in enumerate(_identities(columns)):
+        groups[key].append(row)
+    differing: dict[str, set[str]] = defaultdict(set)
+    for rows in groups.values():
+        if len(rows) > 1 and any(details[row] != details[rows[0]] for row in rows):
+            seen = Counter(item for row in rows for item in details[row].items())
+            differing[names[rows[0]]].update(k for (k, _), n in seen.items() if n < len(rows))
+    for row, name in enumerate(names if differing else ()):
+        if keys := sorted(details[row].keys() & differing.get(name, ())):
+            names[row] = f"{name}[{','.join(f'{key}={details[row][key]}' for key in keys)}]"

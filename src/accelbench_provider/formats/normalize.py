@@ -1,0 +1,312 @@
+"""From a draft to columns that mean the same whatever the format. An error's path is the row.
+
+Each step first asks of the whole column whether anything is unusual, and visits rows only if so.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import re
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.formats.dates import read_times
+from accelbench_provider.formats.duplicates import (
+    label_names,
+    note_differences,
+    number_processes,
+    tell_apart,
+)
+from accelbench_provider.formats.labels import device_of
+from accelbench_provider.formats.measurement import Columns, RawColumns, is_constant
+from accelbench_provider.formats.statuses import NO_VALUE, failure, status_of
+from accelbench_provider.formats.units import gains_among, meaning
+from accelbench_provider.protocol.names import quoted
+
+TEXTS = (
+    *("name", "metric", "unit", "better", "status", "error", "model", "mode", "backend"),
+    *("variant", "dtype", "target", "device", "device_name", "predicted_for", "commit"),
+)
+COUNTS = ("batch_size", "process")
+FLAGS = ("emulated", "smoke", "packed", "matches_eager")
+MAPS = ("versions", "details")
+
+_NONE = type(None)
+_BETTER = {"lower": "lower", "smaller": "lower", "higher": "higher", "bigger": "higher"}
+_GROUPING = re.compile(r"(?<=\d)[.,\s](?=\d{3}(?!\d))")
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+# Past this, sums and changes of unit would overflow.
+_LARGEST = 1e300
+
+
+def normalize(draft: RawColumns) -> Columns:
+    count = len(draft.columns["name"])
+    columns = {
+        key: column
+        for key, column in draft.columns.items()
+        if key in ("name", "value") or column[0] is not None or column.count(None) < count
+    }
+    for keys, read in ((TEXTS, _texts), (COUNTS, _counts), (FLAGS, _flags), (MAPS, _maps)):
+        columns |= {key: read(key, columns[key]) for key in keys if key in columns}
+    if not all(columns["name"]):
+        row = columns["name"].index(None)
+        raise SpecError("this result has no name. Give it one, or remove it.", (row,))
+    if "time" in columns:
+        _check_types("time", columns["time"], {str, int, float, _NONE}, "a date")
+        columns["time"] = read_times(columns["time"])
+    _settle_devices(columns)
+    _settle_samples(columns)
+    _settle_values(columns, draft.any_text_fails)
+    _settle_units(columns)
+    if draft.details_identify and "details" in columns:
+        tell_apart(columns)
+    if draft.labels_identify:
+        label_names(columns)
+    number_processes(columns)
+    if "process" not in draft.columns:
+        note_differences(columns, draft.ignored)
+    return {key: column for key, column in columns.items() if key == "value" or _says(key, column)}
+
+
+def _says(key: str, column: list[Any]) -> bool:
+    if key in ("unit", "matches_eager"):
+        return column[0] is not None or column.count(None) < len(column)
+    return any(column)
+
+
+def _check_types(key: str, column: list[Any], allowed: set[type], what: str) -> set[type]:
+    types = set(map(type, column))
+    if types - allowed:
+        row = next(row for row, cell in enumerate(column) if type(cell) not in allowed)
+        raise SpecError(f"{key} must be {what}, not {quoted(column[row])}. Mend it.", (row,))
+    return types
+
+
+def _each(column: list[Any], read: Callable[[Any], Any], complaint: str) -> list[Any]:
+    """Reads each distinct cell once. None stays None."""
+    if len(column) > 1 and is_constant(column):
+        return _each(column[:1], read, complaint) * len(column)
+    known = {}
+    for cell in dict.fromkeys(column):
+        try:
+            known[cell] = None if cell is None or cell == "" else read(cell)
+        except (KeyError, ValueError, OverflowError):
+            raise SpecError(complaint.format(quoted(cell)), (column.index(cell),)) from None
+    return list(map(known.__getitem__, column))
+
+
+def _is_storable(text: str) -> bool:
+    """JSON can spell half of a character, which UTF-8 cannot hold."""
+    return text.isascii() or text.encode(errors="replace").decode() == text
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _texts(key: str, column: list[Any]) -> list[str | None]:
+    if len(column) > 1 and is_constant(column):
+        return _texts(key, column[:1]) * len(column)
+    types = _check_types(key, column, {str, int, float, _NONE}, "text")
+    if types <= {str, _NONE} and "" not in column and _is_storable("".join(filter(None, column))):
+        return column
+    return [None if cell is None else _storable(str(cell)) or None for cell in column]
+
+
+def _counts(key: str, column: list[Any]) -> list[int | None]:
+    def read(cell: str | float) -> int | None:
+        if isinstance(cell, str):
+            cell = -1 if cell.lower() == "none" else _GROUPING.sub("", cell)
+        number = float(cell)
+        if number != int(number) or number >= 2**53:
+            raise ValueError(cell)
+        return int(number) if number >= (key == "batch_size") else None
+
+    _check_types(key, column, {str, int, float, _NONE}, "a whole number")
+    return _each(column, read, f"{key} must be a whole number, not {{}}. Mend it.")
+
+
+def _flags(key: str, column: list[Any]) -> list[bool | None]:
+    _check_types(key, column, {str, bool, _NONE}, "true or false")
+    complaint = f"{key} must be true or false, not {{}}. Mend it."
+    flags = _each(column, lambda cell: _FLAGS[str(cell).lower()], complaint)
+    return flags if key == "matches_eager" else list(map(bool, flags))
+
+
+def _maps(key: str, column: list[Any]) -> list[dict[str, str]]:
+    if len(column) > 1 and is_constant(column):
+        return _maps(key, column[:1]) * len(column)
+    if _NONE in _check_types(key, column, {dict, _NONE}, "an object"):
+        column = [cell or {} for cell in column]
+    values = list(itertools.chain.from_iterable(map(dict.values, column)))
+    if set(map(type, values)) - {str}:
+        column = [
+            {k: v if type(v) is str else _spelled(v) for k, v in cell.items() if v is not None}
+            for cell in column
+        ]
+        values = list(itertools.chain.from_iterable(map(dict.values, column)))
+    if _is_storable("".join(values)) and _is_storable("".join(set().union(*column))):
+        return column
+    return [{_storable(k): _storable(v) for k, v in cell.items()} for cell in column]
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return json.dumps(value) if isinstance(value, list | dict) else str(value)
+
+
+def _settle_devices(columns: Columns) -> None:
+    if "device" not in columns and "device_name" not in columns:
+        return
+    count = len(columns["name"])
+    given = [columns.get(key, [None] * count) for key in ("device", "device_name")]
+    repeats = count if all(map(is_constant, given)) else 1
+    pairs = list(zip(*(column[: count // repeats] for column in given), strict=True))
+    kinds, names = {}, {}
+    for pair in set(pairs):
+        if label := pair[0] or pair[1]:
+            kinds[pair], name = device_of(label)
+            names[pair] = pair[1] or name
+    if kinds:
+        columns["device"] = list(map(kinds.get, pairs)) * repeats
+        columns["device_name"] = list(map(names.get, pairs)) * repeats
+
+
+def _is_plain(numbers: list[Any]) -> bool:
+    """Whether all are finite numbers, and none can be a tool's mark for a failure."""
+    if set(map(type, numbers)) - {float, int}:
+        return False
+    try:
+        return math.fsum(numbers) < _LARGEST and min(numbers, default=0) >= 0
+    except (OverflowError, ValueError):
+        return False
+
+
+def _settle_samples(columns: Columns) -> None:
+    """Leaves out those that are no measurement. Their median stands in for a missing value."""
+    if "samples" not in columns:
+        return
+    _check_types("samples", columns["samples"], {list, _NONE}, "a list of numbers")
+    lists, values = list(columns["samples"]), list(columns["value"])
+    if not _is_plain(list(itertools.chain.from_iterable(filter(None, lists)))):
+        for row, samples in enumerate(lists):
+            if samples and not _is_plain(samples):
+                numbers = [_number(sample, row, any_text_fails=False) for sample in samples]
+                lists[row] = [n for n in numbers if isinstance(n, float) and n != -1]
+                if not lists[row] and values[row] is None:
+                    values[row] = samples[0]
+    lists = columns["samples"] = [list(map(float, row)) if row else None for row in lists]
+    columns["value"] = [
+        statistics.median(samples) if value is None and samples else value
+        for value, samples in zip(values, lists, strict=True)
+    ]
+
+
+def _number(cell: Any, row: int, any_text_fails: bool) -> float | dict[str, str]:
+    """A finite number, or else the status and error that stand in its place."""
+    if cell is None or cell == "":
+        return {"status": "skipped", "error": NO_VALUE}
+    if type(cell) in (int, float, str):
+        try:
+            number = float(cell)
+        except OverflowError:
+            number = math.inf
+        except ValueError:
+            status = status_of(cell)
+            if status == "ok":
+                return {"status": "skipped", "error": f"the file gives {cell!r}, not a number"}
+            if status or any_text_fails:
+                return failure(_storable(cell))
+            number = None
+        if number is not None:
+            finite = abs(number) < _LARGEST
+            return number if finite else {"status": "failed", "error": f"the value is {number}"}
+    remedy = "Give a number, or one of failed, timeout, oom and skipped."
+    raise SpecError(f"the value {quoted(cell)} is not a number. {remedy}", (row,))
+
+
+def _settle_values(columns: Columns, any_text_fails: bool) -> None:
+    values, count = list(columns["value"]), len(columns["value"])
+    stated = [None] * count
+    if "status" in columns:
+        complaint = "the status {} is unknown. Use ok, failed, timeout, oom or skipped."
+        stated = _each(columns["status"], _known_status, complaint)
+    statuses = ["ok"] * count
+    if set(stated) - {None, "ok"} or not _is_plain(values):
+        errors = columns["error"] = list(columns.get("error", [None] * count))
+        for row, (cell, status) in enumerate(zip(values, stated, strict=True)):
+            if status is None or status == "ok":
+                if type(cell) is float and 0 <= cell < _LARGEST:
+                    continue
+                number = _number(cell, row, any_text_fails)
+                if number == -1 and status is None:
+                    number = {"status": "failed", "error": "the value is -1"}
+                if isinstance(number, float):
+                    values[row] = number
+                    continue
+                status, errors[row] = number["status"], errors[row] or number["error"]
+            values[row], statuses[row] = None, status
+            if "samples" in columns:
+                columns["samples"][row] = None
+    else:
+        values = list(map(float, values))
+    columns["value"], columns["status"] = values, statuses
+
+
+def _known_status(word: str) -> str:
+    if status := status_of(word):
+        return status
+    raise ValueError(word)
+
+
+def _settle_units(columns: Columns) -> None:
+    count = len(columns["name"])
+    metrics, units = (columns.get(key, [None] * count) for key in ("metric", "unit"))
+    keys: list[Any]
+    if is_constant(metrics):
+        keys, known = units, {unit: meaning(metrics[0], unit) for unit in set(units)}
+    else:
+        keys = list(zip(metrics, units, strict=True))
+        known = {key: meaning(*key) for key in set(keys)}
+    stated = columns.get("better")
+    for index, field in enumerate(("metric", "unit", "better")):
+        part = {key: found[index] for key, found in known.items()}
+        distinct = set(part.values())
+        columns[field] = [*distinct] * count if len(distinct) == 1 else list(map(part.get, keys))
+    if stated:
+        complaint = "better must be lower or higher, not {}. Mend it."
+        stated = _each(stated, lambda word: _BETTER[word.lower()], complaint)
+        columns["better"] = [a or b for a, b in zip(stated, columns["better"], strict=True)]
+    if None in columns["better"]:
+        rows = list(zip(columns["better"], columns["name"], strict=True))
+        gains = gains_among([name for better, name in rows if better is None])
+        columns["better"] = [b or ("higher" if name in gains else "lower") for b, name in rows]
+    if any(found.times != found.over for found in known.values()):
+        meanings = list(map(known.__getitem__, keys))
+        columns["value"] = [
+            value and value * found[3] / found[4]
+            for value, found in zip(columns["value"], meanings, strict=True)
+        ]
+        if "samples" in columns:
+            columns["samples"] = [
+                samples and [sample * found.times / found.over for sample in samples]
+                for samples, found in zip(columns["samples"], meanings, strict=True)
+            ]
+    _fail_negative_times(columns)
+
+
+def _fail_negative_times(columns: Columns) -> None:
+    values = columns["value"]
+    if min(filter(None, values), default=0) < 0:
+        errors = columns.setdefault("error", [None] * len(values))
+        for row, (value, unit) in enumerate(zip(values, columns["unit"], strict=True)):
+            if value is not None and value < 0 and unit == "s":
+                values[row], columns["status"][row] = None, "failed"
+                errors[row] = f"the time is negative ({value} s)"
+                if "samples" in columns:
+                    columns["samples"][row] = None

@@ -1,0 +1,48 @@
+"""What pytest-benchmark writes with `--benchmark-json` or `--benchmark-save`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from accelbench_provider.errors import KeyPath, SpecError
+from accelbench_provider.formats.documents import need, section
+from accelbench_provider.formats.measurement import RawColumns
+
+METRIC = "time"
+
+
+def read(items: list[dict[str, Any]]) -> RawColumns:
+    rows = []
+    places: list[KeyPath] = []
+    for index, item in enumerate(items):
+        machine, commit = section(item, "machine_info"), section(item, "commit_info").get("id")
+        shared = {
+            "metric": METRIC,
+            "unit": "s",
+            "time": item.get("datetime"),
+            "commit": None if commit in ("unversioned", "unknown") else commit,
+            "versions": {
+                "python": machine.get("python_version"),
+                "pytest-benchmark": item.get("version"),
+            },
+        }
+        # The file says what the host is, but not whether the tests used an accelerator.
+        host = {"host": machine.get("node"), "cpu": section(machine, "cpu").get("brand_raw")}
+        for number, benchmark in enumerate(need(item, "benchmarks", list, (index,))):
+            place = (index, "benchmarks", number)
+            if not isinstance(benchmark, dict):
+                raise SpecError("this benchmark is not an object. Mend it, or remove it.", place)
+            stats = need(benchmark, "stats", dict, place)
+            if not stats.keys() & {"median", "mean", "data"}:
+                raise SpecError("'stats' has no median. Mend this entry, or remove it.", place)
+            own = {
+                "name": benchmark.get("fullname") or benchmark.get("name"),
+                "value": stats.get("median", None if stats.get("data") else stats.get("mean")),
+                "samples": stats.get("data"),
+                "details": section(benchmark, "extra_info")
+                | host
+                | {"group": benchmark.get("group"), "rounds": stats.get("rounds")},
+            }
+            rows.append(shared | own)
+            places.append(place)
+    return RawColumns.of_rows(rows, places)

@@ -1,0 +1,126 @@
+"""PyTorch's benchmark record, version 3, both ways."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime
+from typing import Any
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.formats.documents import need, section
+from accelbench_provider.formats.flat import FIELDS
+from accelbench_provider.formats.labels import mode_of
+from accelbench_provider.formats.measurement import RawColumns
+from accelbench_provider.protocol.records import Record
+
+# The format has no unit, direction or status. Ours travel as JSON text under this key of the
+# metric's `extra_info`, whose values must be text.
+OURS = "accelbench"
+
+# Keys of the benchmark's `extra_info` that are fields of ours.
+_EXTRAS = {
+    "device": "device",
+    "arch": "device_name",
+    "batch_size": "batch_size",
+    "predicted_for": "predicted_for",
+    "unit": "unit",
+}
+
+
+def row_of(record: Record) -> dict[str, Any]:
+    ours = {
+        key: value
+        for key, value in vars(record).items()
+        if key in FIELDS and key != "samples" and value is not None and value != {}
+    }
+    extras = {key: str(ours[field]) for key, field in _EXTRAS.items() if field in ours}
+    values = record.samples or (() if record.value is None else (record.value,))
+    return {
+        "timestamp": int(datetime.fromisoformat(record.time).timestamp()),
+        "schema_version": "v3",
+        "name": record.fleet,
+        "benchmark": {
+            "name": record.fleet,
+            "mode": {"eval": "inference", "train": "training"}.get(record.mode or "", ""),
+            "dtype": record.dtype or "",
+            "extra_info": extras | ({"variant": record.variant} if record.variant else {}),
+        },
+        "model": {
+            "name": record.model or record.name,
+            "type": record.workload or "",
+            "backend": record.backend or "",
+            "origins": [],
+        },
+        "metric": {
+            "name": record.metric,
+            "benchmark_values": list(values),
+            "extra_info": {OURS: json.dumps(ours | {"sampled": bool(record.samples)})},
+        },
+    }
+
+
+def read(items: list[dict[str, Any]]) -> RawColumns:
+    benchmarks, models, metrics = (_part(items, key) for key in ("benchmark", "model", "metric"))
+    extras = [section(benchmark, "extra_info") for benchmark in benchmarks]
+    columns = {
+        "model": _part(models, "name", str, "model"),
+        "metric": _part(metrics, "name", str, "metric"),
+        "mode": [mode_of(benchmark.get("mode")) for benchmark in benchmarks],
+        "dtype": [benchmark.get("dtype") for benchmark in benchmarks],
+        "backend": [model.get("backend") for model in models],
+        "time": [item.get("timestamp") or None for item in items],
+        "commit": [item.get("head_sha") for item in items],
+        "details": extras,
+    }
+    suites = (benchmark.get("name") for benchmark in benchmarks)
+    parts = zip(suites, columns["model"], columns["mode"], columns["backend"], strict=True)
+    columns["name"] = ["/".join(map(str, filter(None, part))) for part in parts]
+    for key in _EXTRAS.keys() & set().union(*extras):
+        columns[_EXTRAS[key]] = [extra.pop(key, None) for extra in extras]
+    if "runners" in set().union(*items):
+        named = columns.get("device_name", [None] * len(items))
+        columns["device_name"] = [a or _gpu(item) for a, item in zip(named, items, strict=True)]
+    lists = [metric.get("benchmark_values") for metric in metrics]
+    if set(map(type, lists)) != {list}:
+        lists = [_values(metric, row) for row, metric in enumerate(metrics)]
+    columns["value"] = [values[0] if len(values) == 1 else None for values in lists]
+    columns["samples"] = [values if len(values) > 1 else None for values in lists]
+    if "extra_info" in set().union(*metrics):
+        for row, metric in enumerate(metrics):
+            if OURS in section(metric, "extra_info"):
+                _restore(columns, row, metric["extra_info"][OURS], lists[row])
+    return RawColumns(columns, any_text_fails=True, details_identify=True)
+
+
+def _part(parents: list[Any], key: str, kind: type = dict, *above: str) -> list[Any]:
+    column = [parent.get(key) for parent in parents]
+    if set(map(type, column)) != {kind}:
+        for row, parent in enumerate(parents):
+            need(parent, key, kind, (row, *above))
+    return column
+
+
+def _gpu(item: dict[str, Any]) -> Any:
+    runners = item.get("runners")
+    first = runners[0] if isinstance(runners, list) and runners else None
+    return first.get("gpu_info") if isinstance(first, dict) else None
+
+
+def _values(metric: dict[str, Any], row: int) -> list[Any]:
+    """PyTorch's own scripts put words, such as an accuracy check's, in `extra_info`."""
+    holder = metric if "benchmark_values" in metric else section(metric, "extra_info")
+    values = need(holder, "benchmark_values", list, (row, "metric"))
+    return values if holder is metric else values[:1]
+
+
+def _restore(columns: dict[str, list[Any]], row: int, text: Any, values: list[Any]) -> None:
+    try:
+        ours = dict(json.loads(text))
+    except (TypeError, ValueError, RecursionError):
+        message = f"the metric's extra_info.{OURS} is damaged. Export the records again."
+        raise SpecError(message, (row, "metric")) from None
+    ours["samples"] = values if ours.get("sampled") else None
+    for key in FIELDS & ours.keys() - columns.keys():
+        columns[key] = [None] * len(columns["name"])
+    for key, column in columns.items():
+        column[row] = ours.get(key)

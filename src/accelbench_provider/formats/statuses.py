@@ -1,0 +1,38 @@
+"""The words that tools write in place of a number."""
+
+from __future__ import annotations
+
+import re
+
+from accelbench_provider.protocol.records import Status
+
+MAX_ERROR_CHARACTERS = 500
+NO_VALUE = "the file gives no value"
+
+_PASSED = {"ok", "pass", "passed", "success", "succeeded", "successful"}
+_WORDS: dict[Status, re.Pattern[str]] = {
+    "timeout": re.compile(r"time[d_ -]*out|deadline.exceeded"),
+    "oom": re.compile(r"(?<![a-z])oom(?![a-z])|out.?of.?memory|resource.exhausted"),
+    "skipped": re.compile(
+        r"^skip|not.?implemented|^(un|not.)supported|^(|-+|[\u2013\u2014]|#?n/?a|none|null|missed)$"
+    ),
+    "failed": re.compile(r"^err|error|fail|crash|exception|^#[a-z/0]+[!?]$"),
+}
+
+
+def status_of(text: str) -> Status | None:
+    """What a word or an error message says, if it is known."""
+    text = text.strip().lower()
+    if text in _PASSED:
+        return "ok"
+    return next((status for status, words in _WORDS.items() if words.search(text)), None)
+
+
+def failure(message: object) -> dict[str, str]:
+    """The `status` and `error` of a tool's message. A traceback ends with its cause."""
+    lines = str(message).strip().splitlines() or ["failed"]
+    status = status_of(lines[-1])
+    return {
+        "status": "failed" if status is None or status == "ok" else status,
+        "error": lines[-1].strip()[:MAX_ERROR_CHARACTERS],
+    }

@@ -1,0 +1,108 @@
+"""A TorchBench userbenchmark's `metrics-*.json`."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.formats.dates import read_times
+from accelbench_provider.formats.documents import need, section
+from accelbench_provider.formats.measurement import Columns, RawColumns, values_and_samples
+from accelbench_provider.formats.units import is_time, split_unit
+from accelbench_provider.protocol.checkout import TORCHBENCH
+from accelbench_provider.protocol.records import HEADLINE
+
+GIGABYTE = 10**9
+
+# Keys are free text, but test_bench and those that follow it spell them so.
+_KEY = re.compile(
+    r"model=([^,]*), test=([^,]*), device=([^,]*), bs=(\d+|None), "
+    r"extra_args=\[(.*?)\], metric=(.*)",
+    re.DOTALL,
+)
+_PARTS = ("model", "mode", "device", "batch_size", "variant", "metric")
+_STAMP = re.compile(r"(?<!\d)(20\d{12})(?!\d)[^/\\]*$")
+_LATENCY = re.compile(r"(^|[-_ ])latenc(y|ies)$")
+_MEMORY = re.compile(r"(peak_mem|[-_][cg]mem)$")
+
+
+def read(items: list[dict[str, Any]]) -> RawColumns:
+    if len(items) > 1:
+        message = (
+            "a TorchBench file holds one result, and this is a second. Give each its own file."
+        )
+        raise SpecError(message, (1,))
+    environ, metrics = section(items[0], "environ"), need(items[0], "metrics", dict, (0,))
+    keys, values = list(metrics), list(metrics.values())
+    matches = zip(keys, map(_KEY.fullmatch, keys), strict=True)
+    found = [match.groups() if match else _free(key) for key, match in matches]
+    columns = dict(zip(_PARTS, map(list, zip(*found, strict=True)), strict=False))
+    if not columns:
+        return RawColumns({})
+    variants = {text: _variant(text) for text in set(columns["variant"])}
+    columns["variant"] = list(map(variants.__getitem__, columns["variant"]))
+    parts = zip(
+        columns["model"], columns["mode"], columns["variant"], columns["metric"], strict=True
+    )
+    columns["name"] = [
+        label if mode is None else f"{TORCHBENCH}/{model}/{mode}{variant and '/'}{variant}"
+        for model, mode, variant, label in parts
+    ]
+    _add_meanings(columns, keys)
+    if "bytes" in columns["unit"]:
+        pairs = zip(values, columns["unit"], strict=True)
+        values = [_in_bytes(value) if unit == "bytes" else value for value, unit in pairs]
+    columns |= values_and_samples(values)
+    gpus = dict.fromkeys((None, "cuda"), environ.get("device"))
+    columns["device_name"] = list(map(gpus.get, columns["device"]))
+    columns["versions"] = [
+        {
+            "torch": environ.get("pytorch_version"),
+            "pytorch_commit": environ.get("pytorch_git_version"),
+        }
+    ] * len(keys)
+    columns["details"] = [{"userbenchmark": items[0].get("name")}] * len(keys)
+    return RawColumns(columns, lambda row: (0, "metrics", keys[row]), any_text_fails=True)
+
+
+def time_in(source: str) -> str | None:
+    """TorchBench puts the time only in the file's name."""
+    stamp = _STAMP.search(source)
+    try:
+        return read_times([stamp[1]])[0] if stamp else None
+    except SpecError:
+        return None
+
+
+def _free(key: str) -> tuple[str | None, ...]:
+    stem, unit = split_unit(key)
+    return None, None, None, None, None, stem if unit and is_time(unit) else key
+
+
+def _variant(arguments: str | None) -> str | None:
+    return arguments and " ".join(word.strip("'\"") for word in arguments.split(", "))
+
+
+def _add_meanings(columns: Columns, keys: list[str]) -> None:
+    """A key of free text is a name, and may end in its unit."""
+    labels = columns["metric"]
+    units = {label: _unit(label) for label in set(labels)}
+    columns["unit"] = list(map(units.__getitem__, labels))
+    columns["metric"] = [HEADLINE if label == "latencies" else label for label in labels]
+    if None in columns["mode"]:
+        for row, mode in enumerate(columns["mode"]):
+            if mode is None:
+                columns["metric"][row] = None
+                if labels[row] != keys[row]:
+                    columns["unit"][row] = split_unit(keys[row])[1]
+
+
+def _unit(label: str) -> str | None:
+    return "ms" if _LATENCY.search(label) else "bytes" if _MEMORY.search(label) else None
+
+
+def _in_bytes(value: Any) -> Any:
+    if type(value) is list and list not in set(map(type, value)):
+        return list(map(_in_bytes, value))
+    return value * GIGABYTE if type(value) in (int, float) and value > 0 else value

@@ -1,0 +1,114 @@
+"""pytorch/xla's benchmarks: the runner's `results.jsonl`, and lines of `metric_report.jsonl`."""
+
+from __future__ import annotations
+
+import statistics
+from typing import Any
+
+from accelbench_provider.errors import KeyPath, SpecError
+from accelbench_provider.formats.documents import need, section
+from accelbench_provider.formats.measurement import RawColumns
+from accelbench_provider.formats.statuses import failure
+from accelbench_provider.protocol.records import HEADLINE
+
+Row = dict[str, Any]
+
+_VARIANTS = ("xla_flags", "torch_xla2", "enable_functionalization", "keep_model_data_on_cuda")
+
+
+def read(items: list[dict[str, Any]]) -> RawColumns:
+    rows = []
+    places: list[KeyPath] = []
+    for index, item in enumerate(items):
+        place = (index,)
+        experiment = need(item, "experiment", dict, place)
+        metrics = need(item, "metrics", dict, place)
+        shared = _identity(need(item, "model", dict, place) | experiment, place)
+        shared["time"] = item.get("timestamp")
+        if "error" in metrics:
+            found = [failure(metrics["error"])]
+        else:
+            found = _timings(metrics, shared, place)
+        verdict = item.get("verification_code")
+        shared["matches_eager"] = (
+            True if verdict == "PASS" else False if verdict == "FAIL" else None
+        )
+        rows += [shared | row for row in found]
+        places += [place] * len(found)
+    return RawColumns.of_rows(rows, places)
+
+
+def is_report(item: dict[str, Any]) -> bool:
+    return section(item, "dimensions").keys() >= {"model_name", "xla", "dynamo", "test"}
+
+
+def report_rows(item: dict[str, Any], place: KeyPath) -> list[Row]:
+    """The analyser's line for one experiment. Its mean holds compile steps: use its median."""
+    metrics = need(item, "metrics", dict, place)
+    facts = {key: value for key, value in item["dimensions"].items() if value != "None"}
+    shared = _identity(facts, place)
+    shared |= {"time": metrics.get("timestamp"), "batch_size": metrics.get("batch_size")}
+    if facts.get("run_status", "success") != "success":
+        return [shared | failure(item.get("error_message") or facts["run_status"])]
+    rows = [shared | {"value": metrics.get("median_per_iter_time")}]
+    for key in ("dynamo_compile_time", "xla_compile_time"):
+        if _is_time(metrics.get(key)):
+            return [*rows, shared | {"metric": "compile_time", "value": metrics[key]}]
+    return rows
+
+
+def _identity(facts: dict[str, Any], place: KeyPath) -> Row:
+    model, mode = need(facts, "model_name", str, place), need(facts, "test", str, place)
+    backend = facts.get("dynamo") or ("xla" if facts.get("xla") else "eager")
+    variant = ",".join(f"{key}={facts[key]}" for key in _VARIANTS if facts.get(key))
+    parts = (facts.get("suite_name"), model, mode, backend, variant)
+    return {
+        "name": "/".join(map(str, filter(None, parts))),
+        "model": model,
+        "mode": mode,
+        "backend": backend,
+        "variant": variant,
+        "batch_size": facts.get("batch_size"),
+        "device": facts.get("accelerator"),
+        "device_name": facts.get("accelerator_model"),
+        "metric": HEADLINE,
+        "unit": "s",
+        "value": None,
+    }
+
+
+def _timings(metrics: dict[str, Any], shared: Row, place: KeyPath) -> list[Row]:
+    steps = need(metrics, "per_iter_time", list, (*place, "metrics"))
+    if not steps or set(map(type, steps)) - {int, float}:
+        raise SpecError("'per_iter_time' must list numbers. Mend this entry, or remove it.", place)
+    compiled = _compiled(metrics, shared, len(steps))
+    # The runner does not warm up, so even an eager model's first step is unlike the others.
+    cold = compiled | ({0} if len(steps) > 1 else set())
+    samples = [step for n, step in enumerate(steps) if n not in cold and _is_time(step)]
+    if not samples:
+        cause = "every step compiled" if len(cold) == len(steps) else "no step has a finite time"
+        return [{"status": "failed", "error": cause}]
+    rows: list[Row] = [{"samples": samples, "details": {"steps_left_out": str(len(cold))}}]
+    totals = metrics.get("total_time")
+    if not isinstance(totals, list) or len(totals) != len(steps):
+        totals = steps
+    if compiled and all(map(_is_time, totals)):
+        usual = statistics.median(total for n, total in enumerate(totals) if n not in cold)
+        extra = sum(max(totals[n] - usual, 0) for n in compiled)
+        rows.append({"metric": "compile_time", "value": extra})
+    return rows
+
+
+def _compiled(metrics: dict[str, Any], shared: Row, count: int) -> set[int]:
+    """The steps that compiled: by XLA's own counter, or else those that usually do."""
+    counts = metrics.get("xla_CompileTime_number")
+    if isinstance(counts, list) and len(counts) == count:
+        return {n for n, compilations in enumerate(counts) if compilations}
+    if shared["backend"] == "eager":
+        return set()
+    twice = shared["mode"] == "train" and shared["backend"] in ("xla", "openxla")
+    return set(range(min(1 + twice, count)))
+
+
+def _is_time(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < 1e100

@@ -1,0 +1,67 @@
+"""Which images to build. Light enough for a DAG file to import."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.plan import Device
+from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.spec.fleet import Fleet
+from accelbench_provider.spec.software import Build, cuda_build, parse_cuda, tpu_build
+from accelbench_provider.spec.targets.images import ImageTarget, image_name
+from accelbench_provider.spec.values import parse_release
+
+# Without a GPU's name, the build is chosen for one that every build supports.
+_ANY_GPU = "H100"
+
+
+@dataclass(frozen=True)
+class ImageRequest:
+    name: str
+    build: Build
+    # The user's extension of the catalog.
+    catalog: str | None = None
+
+    def image(self, repository: str) -> str:
+        return self.build.image(repository, self.name)
+
+
+def images_of(fleet: Fleet) -> list[ImageRequest]:
+    """What the fleet's targets resolve to, each once. One that names its own `image` needs none."""
+    # Another GPU may need another CUDA build.
+    others = (t.on_machine(name) for t in fleet.targets for name in t.machine_types)
+    wanted = (
+        ImageRequest(image_name(fleet.workloads), build, target.catalog)
+        for target in (*fleet.targets, *others)
+        if isinstance(target, ImageTarget) and (build := target.build(fleet.workloads))
+    )
+    return list(dict.fromkeys(wanted))
+
+
+def choose_build(
+    catalog: Catalog,
+    release: str | None,
+    device: Device | None,
+    cuda: str | None,
+    gpu: str | None,
+    xla: bool,
+    is_candidate: bool,
+) -> Build:
+    """A candidate brings its own wheels, so the catalog need not know of it."""
+    release, cuda = release and parse_release(release), cuda and parse_cuda(cuda)
+    if cuda or gpu or xla:
+        if device not in (None, "cuda"):
+            raise SpecError(
+                f"--cuda, --gpu and --xla do not go with --device {device}. Remove one."
+            )
+        device = "cuda"
+    if device == "tpu":
+        return Build(release, "tpu") if release and is_candidate else tpu_build(catalog, release)
+    if device != "cuda":
+        return Build(release or catalog.release_names()[-1], "cpu")
+    if release and is_candidate and cuda and not gpu:
+        return Build(release, "cuda", cuda, xla)
+    if release and is_candidate and not catalog.find_release(release):
+        raise SpecError(f"the catalog has no CUDA builds of {release}. Give --cuda, and not --gpu.")
+    return cuda_build(catalog, release, catalog.gpu(gpu or _ANY_GPU)[0], cuda, xla)

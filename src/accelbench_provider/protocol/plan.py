@@ -1,0 +1,358 @@
+"""`plan.json`: everything that one target does in one run, fixed before anything is rented."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from accelbench_provider.protocol.checkout import NATIVE_SUFFIX, TORCHBENCH, ModelFilter
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.comparison import ComparisonPlan, RevisionPair, Role
+from accelbench_provider.protocol.names import matches
+from accelbench_provider.protocol.programs import KINDS as PROGRAMS
+from accelbench_provider.protocol.programs import Program
+from accelbench_provider.protocol.skips import SkipRule
+from accelbench_provider.protocol.workspace import Workspace
+
+Device = Literal["cpu", "cuda", "tpu"]
+Mode = Literal["eval", "train"]
+Backend = Literal["eager", "inductor", "xla", "openxla"]
+Dtype = Literal["float32", "bfloat16", "float16"]
+Isolation = Literal["fork", "fresh"]
+Tuning = Literal["record", "require", "lock"]
+MatmulPrecision = Literal["highest", "high", "medium"]
+
+# Rises when a runner would misread a newer plan. An image's labels say what it was built with.
+PROTOCOL = 5
+OLDEST_PROTOCOL = 1
+PROTOCOL_LABEL = "accelbench.protocol"
+RELEASE_LABEL = "accelbench.release"
+
+# Of `compile_options`, those that are torch.compile's own. The rest are its backend's.
+COMPILE_ARGUMENTS = ("mode", "fullgraph", "dynamic", "options")
+XLA_BACKENDS = ("xla", "openxla")
+
+
+@dataclass(frozen=True)
+class Model:
+    """How to build a model. The plan carries the recipe, so an old image can run a new model.
+
+    One case of a program stands in the same place, with its parameters as the recipe.
+    """
+
+    name: str
+    library: str
+    recipe: dict[str, Any]
+    batch_size: int | None = None
+    # Distinguishes one model function called with different parameters: `[depth=4]`.
+    suffix: str = ""
+    # Where a TorchBench model comes from. Neither is a part of its definition.
+    checkout: str | None = None
+    commit: str | None = None
+
+    @property
+    def identity(self) -> str:
+        """The start of its records' names. TorchBench's resnet18 is not the built-in one."""
+        suite = f"{TORCHBENCH}/" if self.library == TORCHBENCH else ""
+        return suite + self.name + self.suffix
+
+    @property
+    def has_native_step(self) -> bool:
+        return self.library == TORCHBENCH and self.suffix == NATIVE_SUFFIX
+
+
+@dataclass(frozen=True)
+class VariantPlan:
+    name: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    compile_options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Method:
+    """How each experiment of a workload is measured."""
+
+    dtype: Dtype = "float32"
+    seed: int = 0
+    matmul_precision: MatmulPrecision = "highest"
+    steps: int = 20
+    min_time: float = 1.0
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One process's worth of measuring."""
+
+    workload: int
+    model: Model
+    mode: Mode
+    backend: Backend
+    variant: VariantPlan
+    method: Method
+    process: int = 0
+    # None for the target's own.
+    device: Device | None = None
+    # Which of a contest's sides.
+    revision: int = 0
+    # Whether it takes every chip of every host.
+    data_parallel: bool = False
+    heat: int = 0
+    role: Role | None = None
+
+    @property
+    def is_program(self) -> bool:
+        """A program has a mode and a backend only in name."""
+        return self.model.library in PROGRAMS
+
+    @property
+    def name(self) -> str:
+        if self.is_program:
+            return self.model.identity
+        parts = (self.model.identity, self.mode, self.backend, self.variant.name)
+        return "/".join(part for part in parts if part)
+
+    @property
+    def key(self) -> str:
+        """Unique within a plan, and safe in an object's name."""
+        readable = re.sub(r"[^a-z0-9_]+", "-", self.name.lower())[:60]
+        identity = [self.workload, self.name, self.process]
+        if self.device or self.heat:
+            identity += [self.device or "", self.revision, *[self.heat] * bool(self.heat)]
+        return f"{readable}-{digest(identity, 8)}"
+
+    @property
+    def definition_hash(self) -> str:
+        """Changes when what is measured changes, though the name stays."""
+        method, variant = self.method, self.variant
+        return digest(
+            [
+                [self.model.library, self.model.recipe],
+                [variant.env, variant.compile_options],
+                [method.seed, method.matmul_precision],
+            ]
+        )
+
+    def uses_xla(self, device: Device) -> bool:
+        return self.backend in XLA_BACKENDS or device == "tpu"
+
+
+@dataclass(frozen=True)
+class QuarantineRule:
+    """Glob patterns for experiments whose failure is known. An empty tuple matches anything."""
+
+    model: tuple[str, ...] = ()
+    mode: tuple[str, ...] = ()
+    backend: tuple[str, ...] = ()
+    reason: str | None = None
+    # For a program: the name of one of its benchmarks, whose brackets need not be a glob's.
+    name: tuple[str, ...] = ()
+
+    def covers(self, experiment: Experiment, benchmark: str | None = None) -> bool:
+        if self.name:
+            known = (benchmark or experiment.name, experiment.name, experiment.model.name)
+            return any(g == name or matches(g, name) for g in self.name for name in known)
+        pairs = (
+            (self.model, experiment.model.name),
+            (self.mode, experiment.mode),
+            (self.backend, experiment.backend),
+        )
+        return all(not globs or any(matches(g, name) for g in globs) for globs, name in pairs)
+
+
+@dataclass(frozen=True)
+class WorkloadPlan:
+    kind: str
+    models: tuple[Model, ...]
+    modes: tuple[Mode, ...]
+    backends: tuple[Backend, ...]
+    variants: tuple[VariantPlan, ...] = (VariantPlan(),)
+    method: Method = Method()
+    repeats: int = 1
+    isolation: Isolation = "fork"
+    timeout: float = 3600.0
+    experiment_timeout: float = 600.0
+    release: str | None = None
+    quarantine: tuple[QuarantineRule, ...] = ()
+    fail_on: Literal["any", "new"] = "any"
+    # Stands in for `models` until a machine has listed them.
+    model_filter: ModelFilter | None = None
+    pack: bool = False
+    retries: int = 0
+    program: Program | None = None
+    workspace: Workspace = field(default_factory=Workspace)
+    # None is the target's own.
+    devices: tuple[Device | None, ...] = (None,)
+    data_parallel: bool = False
+    # The processes that train a model together. None is one for each chip.
+    ranks: int | None = None
+    profile: bool = False
+    skips: tuple[SkipRule, ...] = ()
+
+    @property
+    def is_resolved(self) -> bool:
+        return self.model_filter is None and (self.program is None or bool(self.models))
+
+    @property
+    def has_native_step(self) -> bool:
+        if self.model_filter:
+            return self.model_filter.step == "native"
+        return any(model.has_native_step for model in self.models)
+
+    def why_skipped(
+        self, experiment: Experiment, device: Device, failure: str | None = None
+    ) -> str | None:
+        """The reason not to start an experiment or, given its failure, to expect that."""
+        case = (experiment.model.name, experiment.mode, experiment.backend, device, failure)
+        return next((rule.reason for rule in self.skips if rule.covers(*case)), None)
+
+    def quarantine_of(
+        self, experiment: Experiment, benchmark: str | None = None
+    ) -> QuarantineRule | None:
+        return next((e for e in self.quarantine if e.covers(experiment, benchmark)), None)
+
+
+@dataclass(frozen=True)
+class DiscoveredModels:
+    """`models.json`: each workload's models, as the first machine to start found them."""
+
+    models: tuple[tuple[Model, ...], ...]
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """Tells the runner that the plan holds untrusted code, and to run none of it in the open."""
+
+    commits: tuple[str, ...]
+    # What the device's library would otherwise ask the metadata server.
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    fleet: str
+    run: str
+    time: str
+    installation: str
+    target: str
+    device: Device
+    workloads: tuple[WorkloadPlan, ...]
+    # The target as resolved, for whoever starts, observes and releases its machines.
+    target_spec: dict[str, Any] = field(default_factory=dict)
+    # Pinned to its digest.
+    image: str | None = None
+    smoke: bool = False
+    emulated: bool = False
+    heartbeat: float = 15.0
+    # On each host. None leaves the machine to count them.
+    chips: int | None = None
+    shards: int = 1
+    # The seconds that each experiment took in earlier runs, by its name.
+    durations: dict[str, float] = field(default_factory=dict)
+    # This target's part of the run's `max_cost`.
+    cost_share: float = 1.0
+    tuning: tuple[Tuning, ...] = ()
+    contest: ComparisonPlan | None = None
+    # What the target asks of the runner, whatever the workloads do.
+    least_protocol: int = OLDEST_PROTOCOL
+    sandbox: Sandbox | None = None
+
+    @property
+    def protocol(self) -> int:
+        """The oldest whose runners would read it rightly."""
+        if self.sandbox:
+            return max(5, self.least_protocol)
+        if any(workload.has_native_step for workload in self.workloads):
+            return max(4, self.least_protocol)
+        are_plain = (
+            (w.workspace, w.devices) == (Workspace(), (None,))
+            and not (w.program or w.data_parallel or w.profile)
+            for w in self.workloads
+        )
+        is_plain = all(are_plain) and not (self.tuning or self.contest)
+        return max(1 if is_plain else 2, self.least_protocol)
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether every model is known. Until then, there is more to run than `experiments`."""
+        return all(workload.is_resolved for workload in self.workloads)
+
+    def resolved(self, roster: DiscoveredModels) -> Plan:
+        workloads = tuple(
+            replace(workload, models=models, model_filter=None)
+            for workload, models in zip(self.workloads, roster.models, strict=True)
+        )
+        return replace(self, workloads=workloads)
+
+    def experiments(self) -> list[Experiment]:
+        """Those of the models that are known, in the order of running.
+
+        Repeats are outermost, so that a slow spell cannot take every process of one experiment.
+        Within a repeat, experiments that can share a parent process are neighbours.
+        """
+        return [
+            Experiment(
+                index,
+                model,
+                mode,
+                backend,
+                variant,
+                workload.method,
+                process,
+                device,
+                data_parallel=workload.data_parallel and device is None,
+            )
+            for index, workload in enumerate(self.workloads)
+            for process in range(workload.repeats)
+            for device in workload.devices
+            for variant in workload.variants
+            for through_xla in (False, True)
+            for model in workload.models
+            for mode in workload.modes
+            for backend in workload.backends
+            if (backend in XLA_BACKENDS) == through_xla
+        ]
+
+    def pairs(self, heat: RevisionPair, round: int) -> list[list[Experiment]]:
+        """One round of a heat: each of its experiments, on the base and on the contender."""
+        return [
+            [
+                replace(case, process=round, revision=entrant.side, heat=heat.number, role=role)
+                for role, entrant in heat.entrants.items()
+            ]
+            for case in self.experiments()
+            if not heat.cases or case.name in heat.cases
+        ]
+
+
+def why_unsupported(device: Device, backend: Backend, release: str | None) -> str | None:
+    """The reason that a backend cannot run on a device, as far as is known without the machine."""
+    if device == "tpu" and backend == "inductor":
+        return "inductor does not compile for TPUs"
+    if device == "cuda" and backend in XLA_BACKENDS and release:
+        numbers = tuple(int(part) for part in re.findall(r"\d+", release)[:2])
+        if not numbers or numbers > (2, 7):
+            return f"XLA on CUDA ended with release 2.7, and this is {release}"
+    return None
+
+
+def is_release(version: str, release: str) -> bool:
+    """Whether an installed version, such as `2.9.0+cu128`, belongs to a release, such as `2.9`."""
+    if release == "nightly":
+        return "dev" in version
+    return "dev" not in version and re.match(re.escape(release) + r"(?!\d)", version) is not None
+
+
+def cases_of(kind: str, program: Program, items: Sequence[str]) -> tuple[Model, ...]:
+    """Each of a program's items, such as a file of tests, at each point of its sweep."""
+    return tuple(
+        Model(
+            "/".join(filter(None, [program.name, item])),
+            kind,
+            {"item": item, "params": point.params},
+            suffix=point.suffix,
+        )
+        for point in program.points
+        for item in items
+    )

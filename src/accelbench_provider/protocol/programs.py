@@ -1,0 +1,79 @@
+"""Workloads that run a team's own program: a command, a pytest suite or a userbenchmark."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from accelbench_provider.protocol.records import Better
+
+COMMAND = "command"
+PYTEST = "pytest"
+USERBENCHMARK = "userbenchmark"
+KINDS = (COMMAND, PYTEST, USERBENCHMARK)
+
+Summary = Literal["last", "median", "mean", "min", "max", "sum"]
+
+# What only the machine can fill in. A program also gets each as ACCELBENCH_SOURCE and so on.
+FOLDERS = ("source", "data")
+PLACEHOLDERS = (*FOLDERS, "output", "device", "chips", "rank", "world_size", "coordinator")
+
+# `${name}` is a shell's, and `{{name}}` stands for `{name}` itself.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(?:\{(\w+)\}|(\w+))\}")
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A metric that is read from a program's output."""
+
+    metric: str
+    pattern: str
+    unit: str = ""
+    # None leaves it to the name and the unit.
+    better: Better | None = None
+    summary: Summary = "last"
+
+
+@dataclass(frozen=True)
+class Point:
+    """One point of a sweep: the parameters' values, and what they add to a name."""
+
+    params: dict[str, Any]
+    suffix: str = ""
+
+
+@dataclass(frozen=True)
+class Program:
+    # The whole command; or for the other kinds, the interpreter.
+    command: tuple[str, ...]
+    # Leads the names of its benchmarks.
+    name: str | None = None
+    options: tuple[str, ...] = ()
+    points: tuple[Point, ...] = ()
+    results: tuple[str, ...] = ()
+    patterns: tuple[Pattern, ...] = ()
+    artifacts: tuple[str, ...] = ()
+    # What the machine is to list: the files under pytest's paths, or a platform's userbenchmarks.
+    paths: tuple[str, ...] = ()
+    platform: str | None = None
+
+
+def spelt(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def placeholders(text: str) -> list[str]:
+    return [found[2] for found in _PLACEHOLDER.finditer(text) if found[2]]
+
+
+def fill(text: str, values: Mapping[str, object]) -> str:
+    """In one pass, so that a value stays text. Braces around any other name are left alone."""
+
+    def replacement(found: re.Match[str]) -> str:
+        if found[1] in values:
+            return f"{{{found[1]}}}"
+        return spelt(values[found[2]]) if found[2] in values else found[0]
+
+    return _PLACEHOLDER.sub(replacement, text)

@@ -1,0 +1,66 @@
+"""From a target and its plan to what its host is asked for."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from accelbench_provider.protocol.plan import PROTOCOL, Plan
+from accelbench_provider.provisioners.ssh.agent.messages import ROOM_TO_RUN, HostRequirements
+from accelbench_provider.spec.software import LIBRARIES, NIGHTLY_PINS, STORE_CLIENTS, docker_folder
+from accelbench_provider.spec.targets.ssh import SshHost
+from accelbench_provider.stores import scheme_of
+
+# For torch with CUDA's libraries, packed and unpacked at once.
+ROOM_TO_INSTALL = 20 * 10**9
+
+_PACKAGE = Path(__file__).parents[2]
+
+
+def host_requirements(target: SshHost, plan: Plan, results: str) -> HostRequirements:
+    # Someone who names a digest wants that very night, and a pinned image has been checked.
+    may_be_stale = target.release == "nightly" and "@" not in (target.image or "@")
+    client = STORE_CLIENTS.get(scheme_of(results))
+    installs = [list(target.packages)] if target.packages else []
+    if target.torch:
+        nightly = ["--pre"] * (target.release == "nightly")
+        torch = [*nightly, f"--index-url={target.index_url}", *target.torch]
+        # Named again, so that no library can bring another torch.
+        installs = [torch, [*target.torch, *LIBRARIES, *target.packages]]
+        if nightly:
+            # pip keeps these, unless torch or `packages` needs another. `<=` suits an older Python.
+            pins = (docker_folder() / NIGHTLY_PINS).read_text().replace("==", "<=").split()
+            installs.insert(0, ["--no-deps", *pins])
+    return HostRequirements(
+        runtime=target.runtime,
+        results=results,
+        free_disk=target.free_disk or (ROOM_TO_RUN if target.system_packages else ROOM_TO_INSTALL),
+        scratch=target.scratch,
+        gpu=target.gpu,
+        count=target.chips_per_host or 0,
+        locks_clocks="lock" in plan.tuning,
+        secrets=list(target.secret_variables),
+        image=target.image,
+        keep_image=target.keep_image,
+        protocols=[plan.protocol, PROTOCOL],
+        max_image_age=target.max_image_age.total_seconds() if may_be_stale else None,
+        python=target.python or "python3",
+        system_packages=target.system_packages,
+        store_packages=[client] if client else [],
+        installs=installs,
+    )
+
+
+def as_emulated(target: SshHost) -> SshHost:
+    """An emulated host is this machine: it lacks the real one's folders, and fetches nothing."""
+    fields: dict[str, object] = {"scratch": None, "free_disk": target.free_disk or 10**8}
+    if target.is_venv:
+        fields |= dict.fromkeys(("python", "packages", "torch", "index_url", "cuda"))
+        fields["system_packages"] = True
+    return target.changed(**fields)
+
+
+def runner_source() -> dict[str, str]:
+    """The very code that is running, so that the two speak one protocol."""
+    files = [_PACKAGE / "__init__.py", _PACKAGE / "errors.py"]
+    files += [file for part in ("runner", "wire") for file in (_PACKAGE / part).rglob("*.py")]
+    return {f.relative_to(_PACKAGE.parent).as_posix(): f.read_text(encoding="utf-8") for f in files}

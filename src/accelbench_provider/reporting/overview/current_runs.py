@@ -1,0 +1,67 @@
+"""Which of a fleet's runs say how it stands now."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.reporting.overview.runs import EndedRun, RunReport, read_run
+from accelbench_provider.results.compaction import Warn
+from accelbench_provider.results.unplanned import unplanned_in
+from accelbench_provider.stores import Store
+
+# A fleet's newest runs whose machines are shown, and which are searched for results.
+RECENT_RUNS = 30
+# What is this many seconds older than the last run is no longer news.
+OLDEST_NEWS = 14 * 24 * 3600
+# Runs that began within this many seconds of the last are the same night's.
+ONE_NIGHT = 20 * 3600
+
+
+@dataclass(frozen=True)
+class CurrentRuns:
+    """Each list has the newest first."""
+
+    recent: Sequence[RunReport]
+    # Those whose results still count.
+    current: Sequence[RunReport]
+    # The last run, and then the last real one of each target that it left out or only smoked.
+    latest: Sequence[RunReport]
+
+    @property
+    def time(self) -> float:
+        return self.recent[0].time
+
+    @property
+    def tonight(self) -> list[RunReport]:
+        return [run for run in self.recent if self.time - run.time <= ONE_NIGHT]
+
+
+def current_runs_of(
+    store: Store,
+    fleet: str,
+    runs: Mapping[str, Sequence[GroupFiles]],
+    now: float,
+    ended: EndedRun | None,
+    warn: Warn,
+) -> CurrentRuns:
+    def read(run: str, is_judged: bool) -> RunReport:
+        over = ended.targets if ended and (ended.fleet, ended.id) == (fleet, run) else ()
+        unplanned = unplanned_in(store, fleet, run)
+        return read_run(fleet, run, runs[run], unplanned, now, warn, judged=is_judged, over=over)
+
+    ids = sorted(runs, reverse=True)[:RECENT_RUNS]
+    with ThreadPoolExecutor(8) as pool:
+        last, *earlier = recent = list(pool.map(lambda run: read(run, run == ids[0]), ids))
+    # The run before the last counts however long ago it was, so that a monthly fleet has news.
+    real = [run for run in earlier if not run.smoke]
+    current = [last, *real[:1], *(r for r in real[1:] if last.time - r.time <= OLDEST_NEWS)]
+    latest, waiting = [last], {t.folder for t in last.targets if t.state == "skipped" or t.smoke}
+    for run in current[1:]:
+        if own := waiting & {t.folder for t in run.targets if t.state != "skipped"}:
+            targets = (t for t in read(run.id, True).targets if t.folder in own)
+            latest.append(replace(run, targets=tuple(targets)))
+            waiting -= own
+    return CurrentRuns(recent, current, latest)

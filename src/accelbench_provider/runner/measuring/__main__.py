@@ -1,8 +1,0 @@
-"""One job in a fresh interpreter."""
-
-import sys
-from pathlib import Path
-
-from accelbench_provider.runner.measuring.job import work
-
-work(Path(sys.argv[1]), may_fork=False)

@@ -1,0 +1,229 @@
+"""Building what is measured: a module, its inputs and its loss, from a plan's recipe."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import inspect
+import itertools
+import random
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.plan import Model
+from accelbench_provider.runner.workloads.models.errors import Unmeasurable, Unsupported
+from accelbench_provider.runner.workloads.models.pytree import (
+    map_tensors,
+    output_tensors,
+    tensors_of,
+)
+
+# For a model function that needs a batch size when the workload sets none.
+FALLBACK_BATCH_SIZE = 8
+_CLASSES = 10
+_CASTS = {
+    torch.float16: "half",
+    torch.bfloat16: "bfloat16",
+    torch.float32: "float",
+    torch.float64: "double",
+}
+
+
+def _default_loss(output: Any, labels: Tensor | None) -> Tensor:
+    if labels is not None:
+        logits = getattr(output, "logits", output)
+        return nn.functional.cross_entropy(logits.flatten(0, -2).float(), labels.flatten())
+    loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
+    if isinstance(loss, Tensor):
+        return loss
+    # An object beside the tensors, such as a language model's cache, is no part of the loss.
+    tensors = tensors_of(output) or output_tensors(output)
+    outputs = (t.abs() if t.is_complex() else t for t in tensors)
+    terms = [t.float().square().mean() for t in outputs if t.is_floating_point()]
+    if not terms:
+        raise Unmeasurable("the model's output has no floating-point tensor to take a loss from.")
+    return torch.stack(terms).sum()
+
+
+class _NoDropout(nn.Dropout):
+    """At a rate of 0 dropout is still traced as a copy, which breaks openxla's backward pass."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input
+
+
+@dataclass
+class ModelUnderTest:
+    module: nn.Module
+    batch_size: int | None
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    labels: Tensor | None = None
+    loss: Callable[[Any, Tensor | None], Tensor] = _default_loss
+    # Some models, such as MAML, take gradients as a part of inference.
+    evaluates_with_grad: bool = False
+    # What its definition has beyond the recipe: a hash of a user's file, or a change of weights.
+    source: str | None = None
+    # Whether its output may be NumPy arrays, text or CPU tensors, wherever it computes.
+    may_return_to_host: bool = False
+    # False if its inputs do not hold `batch_size` samples, so that it has no throughput.
+    has_whole_batch: bool = True
+    # The model's own step, if that is measured in place of ours, and what calls it once compiled.
+    own_method: Callable[[], Any] | None = None
+    run_own_method: Callable[[Callable[[], Any]], Any] = field(default=lambda method: method())
+    # `entry_point` as the backend runs it.
+    compiled: Any = None
+
+    @property
+    def entry_point(self) -> Callable[..., Any]:
+        """What a step calls with the inputs, and a compiler wraps."""
+        return self.own_method or self.module
+
+    def feed(self, inputs: Any) -> None:
+        """Take a mapping of keyword arguments, a sequence of arguments, or the only one."""
+        if isinstance(inputs, Mapping):
+            self.kwargs = dict(inputs)
+        else:
+            self.args = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
+
+    def switch_off_dropout(self) -> None:
+        """So that a training step can be compared with eager's."""
+        for module in self.module.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = 0.0
+            if type(module) is nn.Dropout:
+                module.__class__ = _NoDropout
+
+    def move(self, device: torch.device, dtype: torch.dtype) -> None:
+        def move(tensor: Tensor) -> Tensor:
+            return (tensor.to(dtype) if tensor.is_floating_point() else tensor).to(device)
+
+        # Moving to XLA unties shared weights, such as a language model's embedding and head.
+        names: dict[int, list[str]] = {}
+        for name, parameter in self.module.named_parameters(remove_duplicate=False):
+            names.setdefault(id(parameter), []).append(name)
+        # `to(dtype)` would also make complex weights real.
+        getattr(self.module, _CASTS[dtype])().to(device)
+        for first, *others in names.values():
+            for other in others:
+                owner, _, name = other.rpartition(".")
+                setattr(self.module.get_submodule(owner), name, self.module.get_parameter(first))
+        moving = (self.args, self.kwargs, self.labels)
+        self.args, self.kwargs, self.labels = map_tensors(move, moving)
+
+
+def build_model(model: Model, seed: int) -> ModelUnderTest:
+    """Built on the CPU from the seed, so that every device and backend gets the same numbers."""
+    if model.library == "function":
+        return _from_function(model, seed)
+    seed_everything(seed)
+    subject = _BUILDERS[model.library](model.recipe, model.batch_size or FALLBACK_BATCH_SIZE)
+    subject.switch_off_dropout()
+    return subject
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    torch.manual_seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)
+
+
+def _classifier(module: nn.Module, recipe: dict[str, Any], batch_size: int) -> ModelUnderTest:
+    shape = (3, recipe["image"], recipe["image"]) if "image" in recipe else (recipe["features"],)
+    inputs = torch.randn(batch_size, *shape)
+    return ModelUnderTest(
+        module, batch_size, (inputs,), labels=torch.randint(_CLASSES, (batch_size,))
+    )
+
+
+def _mlp(recipe: dict[str, Any], batch_size: int) -> ModelUnderTest:
+    widths = itertools.pairwise([recipe["features"], *recipe["widths"]])
+    layers = [layer for pair in widths for layer in (nn.Linear(*pair), nn.ReLU())]
+    return _classifier(nn.Sequential(*layers[:-1]), recipe, batch_size)
+
+
+def _torchvision(recipe: dict[str, Any], batch_size: int) -> ModelUnderTest:
+    import torchvision
+
+    options = recipe.get("options", {})
+    module = torchvision.models.get_model(recipe["builder"], weights=None, **options)
+    return _classifier(module, recipe, batch_size)
+
+
+def _timm(recipe: dict[str, Any], batch_size: int) -> ModelUnderTest:
+    import timm
+
+    module = timm.create_model(recipe["builder"], pretrained=False, **recipe.get("options", {}))
+    return _classifier(module, recipe, batch_size)
+
+
+def _transformers(recipe: dict[str, Any], batch_size: int) -> ModelUnderTest:
+    import transformers
+
+    architecture = getattr(transformers, recipe["builder"])
+    config = architecture.config_class(**recipe.get("options", {}))
+    config.use_cache = False
+    for key, value in config.to_dict().items():
+        if ("dropout" in key or "pdrop" in key) and isinstance(value, float):
+            setattr(config, key, 0.0)
+
+    def tokens() -> Tensor:
+        return torch.randint(config.vocab_size, (batch_size, recipe["tokens"]))
+
+    module = architecture(config)
+    kwargs = {"input_ids": tokens()}
+    if config.is_encoder_decoder:
+        kwargs["decoder_input_ids"] = tokens()
+    return ModelUnderTest(module, batch_size, kwargs=kwargs, labels=tokens())
+
+
+_BUILDERS = {
+    "torch": _mlp,
+    "torchvision": _torchvision,
+    "timm": _timm,
+    "transformers": _transformers,
+}
+
+
+def _from_function(model: Model, seed: int) -> ModelUnderTest:
+    path, _, name = model.recipe["function"].partition(":")
+    home = importlib.import_module(path)
+    function: Any = functools.reduce(getattr, name.split("."), home)
+    arguments = dict(model.recipe["params"])
+    parameter = inspect.signature(function).parameters.get("batch_size")
+    batch_size = None
+    if parameter:
+        default = FALLBACK_BATCH_SIZE if parameter.default is parameter.empty else parameter.default
+        batch_size = arguments["batch_size"] = model.batch_size or default
+
+    # After the import, which may itself draw random numbers, and does so only once.
+    seed_everything(seed)
+    made = function(**arguments)
+    if not (isinstance(made, tuple) and len(made) in (2, 3) and isinstance(made[0], nn.Module)):
+        raise Unmeasurable(
+            f"{model.name} returned {type(made).__name__}. It should return (module, inputs) or "
+            "(module, inputs, loss)."
+        )
+    module, inputs, *loss = made
+    if batch_size is None:
+        batch_size = next((len(tensor) for tensor in tensors_of(inputs) if tensor.dim()), None)
+        if model.batch_size not in (None, batch_size):
+            raise Unsupported(
+                f"batch_size is {model.batch_size}, but {model.name} has no batch_size argument "
+                f"and makes a batch of {batch_size}."
+            )
+    subject = ModelUnderTest(module, batch_size)
+    with contextlib.suppress(OSError, TypeError):
+        subject.source = digest(inspect.getsource(home))
+    subject.feed(inputs)
+    if loss:
+        subject.loss = lambda output, labels: loss[0](output)
+    return subject

@@ -1,0 +1,125 @@
+"""Devices, as torch drives them without XLA."""
+
+from __future__ import annotations
+
+import importlib.util
+import warnings
+
+import torch
+from torch._dynamo.utils import counters
+
+from accelbench_provider.protocol.plan import Device, Dtype, MatmulPrecision
+from accelbench_provider.runner.workloads.models import host
+from accelbench_provider.runner.workloads.models.errors import Unsupported, WrongDevice
+
+_DEFAULT_POOL = (0, 0)
+
+
+class Cpu:
+    """The processor, and the questions that every other device also answers."""
+
+    # The metric that `peak_memory` is recorded as.
+    memory_metric = "peak_memory"
+
+    def __init__(self) -> None:
+        self.handle = torch.device("cpu")
+        # Where eager runs, for its output to be compared with.
+        self.reference = self.handle
+        self._memory = host.MemoryGauge()
+
+    def name(self) -> str:
+        return host.processor_name()
+
+    def driver(self) -> str | None:
+        return None
+
+    def set_precision(self, precision: MatmulPrecision) -> None:
+        # Torch 2.9 warns that this way of setting it will go. It is the one that all releases have.
+        warnings.filterwarnings("ignore", "Please use the new API settings to control TF32")
+        torch.set_float32_matmul_precision(precision)
+
+    def run_eagerly(self) -> None:
+        """Run each operation as it is called."""
+
+    def synchronise(self) -> None:
+        """Return once all the work asked for has been done."""
+
+    def compilations(self) -> int:
+        """A count that rises in any step that compiles."""
+        return int(counters["stats"]["unique_graphs"] + counters["frames"]["total"])
+
+    def fallbacks(self) -> dict[str, int] | None:
+        """How often each operation has run on the CPU instead. None where none can."""
+        return None
+
+    def check_compilable(self, dtype: Dtype) -> None:
+        """Raise `Unsupported` if inductor cannot compile this dtype for the device."""
+
+    def begin_warm_up(self) -> None:
+        """Note that the model is built, and that its first step comes next."""
+
+    def reset_peak_memory(self) -> None:
+        """Leave what only the warm-up needed, such as a compiler's scratch, out of the peak."""
+        self._memory.reset()
+
+    def peak_memory(self) -> int | None:
+        return self._memory.peak()
+
+
+class Cuda(Cpu):
+    def __init__(self) -> None:
+        super().__init__()
+        if not torch.cuda.is_available():
+            cause = "sees no GPU" if torch.version.cuda else "was built without CUDA"
+            raise WrongDevice(
+                f"cuda was asked for, and torch {torch.__version__} {cause}. "
+                "Check the driver with nvidia-smi, or measure on the cpu by name."
+            )
+        self.handle = self.reference = torch.device("cuda")
+
+    def name(self) -> str:
+        return str(torch.cuda.get_device_name())
+
+    def driver(self) -> str | None:
+        return host.nvidia("driver_version")
+
+    def set_precision(self, precision: MatmulPrecision) -> None:
+        super().set_precision(precision)
+        # Convolutions use TF32 by default, whatever the matmul precision says.
+        torch.backends.cudnn.allow_tf32 = precision != "highest"
+
+    def synchronise(self) -> None:
+        torch.cuda.synchronize()
+
+    def check_compilable(self, dtype: Dtype) -> None:
+        if dtype == "bfloat16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+            raise Unsupported(
+                f"inductor does not compile bfloat16 for the {self.name()}, which only emulates "
+                "it. Use float16 or float32."
+            )
+
+    def begin_warm_up(self) -> None:
+        torch.cuda.reset_peak_memory_stats()
+
+    def reset_peak_memory(self) -> None:
+        # A CUDA graph allocates its activations once, in a private pool, as it is recorded during
+        # the warm-up. Replaying it allocates nothing, so a reset would lose them.
+        segments = torch.cuda.memory_snapshot()  # type: ignore[no-untyped-call]
+        pools = {tuple(segment["segment_pool_id"]) for segment in segments}
+        if pools <= {_DEFAULT_POOL}:
+            torch.cuda.reset_peak_memory_stats()
+
+    def peak_memory(self) -> int | None:
+        return int(torch.cuda.max_memory_allocated())
+
+
+def open_device(device: Device, xla: bool) -> Cpu:
+    if not xla:
+        return Cuda() if device == "cuda" else Cpu()
+    if importlib.util.find_spec("torch_xla") is None:
+        if device == "tpu":
+            raise WrongDevice("tpu was asked for, and torch_xla is not installed.")
+        raise Unsupported("torch_xla is not installed. It comes with accelbench's `xla` extra.")
+    from accelbench_provider.runner.workloads.models.xla import Xla
+
+    return Xla(device)

@@ -1,0 +1,228 @@
+"""One experiment from start to end, and the probe that comes before the first."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib.metadata
+import platform
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+import accelbench_provider
+from accelbench_provider.protocol.checkout import TORCHBENCH
+from accelbench_provider.protocol.plan import Device, Experiment
+from accelbench_provider.protocol.records import HEADLINE
+from accelbench_provider.runner.messages import MachineInfo, Report
+from accelbench_provider.runner.workloads.models.accuracy import Imprint, compare_with_eager
+from accelbench_provider.runner.workloads.models.building import ModelUnderTest
+from accelbench_provider.runner.workloads.models.coverage import compiled_share
+from accelbench_provider.runner.workloads.models.devices import Cpu, open_device
+from accelbench_provider.runner.workloads.models.errors import (
+    Unmeasurable,
+    Unsupported,
+    WrongDevice,
+    report_of,
+)
+from accelbench_provider.runner.workloads.models.host import LoadGauge
+from accelbench_provider.runner.workloads.models.loading import load_model
+from accelbench_provider.runner.workloads.models.process_group import SingleProcess
+from accelbench_provider.runner.workloads.models.pytree import leaves_of, output_tensors
+from accelbench_provider.runner.workloads.models.steps import (
+    COMPILERS,
+    Step,
+    compiler_for,
+    make_step,
+)
+from accelbench_provider.runner.workloads.models.timing import Timer
+from accelbench_provider.runner.workloads.models.torchbench import check_skip_rules
+
+_PACKAGES = ("torch_xla", "torchvision", "transformers", "timm", "triton", "libtpu")
+# The share of `min_time` that is spent warming up, for caches and clocks to settle.
+WARM_UP_SHARE = 0.2
+# With less of its work than this in compiled graphs, a time is more eager's than inductor's.
+MIN_COMPILED_SHARE = 0.5
+
+
+def probe(kind: Device, xla: bool) -> Report:
+    device = open_device(kind, xla)
+    # Threads, the device and autograd are the three things that a bad fork breaks.
+    weights = torch.ones(256, 256).to(device.handle).requires_grad_()
+    (weights @ weights).sum().backward()  # type: ignore[no-untyped-call]
+    device.synchronise()
+
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    versions["pytorch_commit"] = torch.version.git_version
+    versions["accelbench"] = accelbench_provider.__version__
+    if kind == "cuda":
+        versions["cuda"] = str(torch.version.cuda)
+        versions["cudnn"] = str(torch.backends.cudnn.version())  # type: ignore[no-untyped-call]
+    machine = MachineInfo(device.name(), device.driver(), versions, torch.get_num_threads())
+    return Report("ok", machine=machine)
+
+
+def measure(kind: Device, experiment: Experiment, team: SingleProcess) -> Iterator[Report]:
+    """The timings, and then the same with the comparison, whose failure must not lose them."""
+    device = open_for(kind, experiment)
+    report, imprint = _time(device, experiment, team)
+    yield report
+    if team.rank or (experiment.backend == "eager" and device.handle == device.reference):
+        return
+    gc.unfreeze()
+    try:
+        comparison = compare_with_eager(imprint, experiment, device.reference)
+    except Exception as error:
+        traceback.print_exc()
+        yield replace(
+            report, details=report.details | {"not_compared": str(report_of(error).error)}
+        )
+        return
+    error_metric = {} if comparison.error is None else {"output_error": comparison.error}
+    yield replace(
+        report,
+        matches_eager=comparison.matches,
+        metrics=report.metrics | error_metric,
+        details=report.details | comparison.details,
+    )
+
+
+def open_for(kind: Device, experiment: Experiment) -> Cpu:
+    device = open_device(kind, experiment.uses_xla(kind))
+    if experiment.model.library == TORCHBENCH:
+        check_skip_rules(experiment, kind, device.name())
+    return device
+
+
+def prepare(
+    device: Cpu, experiment: Experiment, team: SingleProcess
+) -> tuple[ModelUnderTest, Step]:
+    method = experiment.method
+    device.set_precision(method.matmul_precision)
+    if experiment.backend == "inductor":
+        device.check_compilable(method.dtype)
+    compiler = compiler_for(experiment.backend, device, experiment.variant.compile_options)
+    subject = load_model(experiment, device.handle, method.dtype)
+    team.spread(subject)
+    device.synchronise()
+
+    def wrap(entry_point: Any) -> Any:
+        subject.compiled = compiler(entry_point)
+        # DDP goes outside. Inside, dynamo would skip a model that is made of torch's own classes.
+        return team.wrap(subject.compiled)
+
+    return subject, make_step(subject, experiment.mode, device.synchronise, wrap)
+
+
+def _time(device: Cpu, experiment: Experiment, team: SingleProcess) -> tuple[Report, Imprint]:
+    subject, step = prepare(device, experiment, team)
+    imprints: list[Imprint] = []
+
+    def inspect(result: Any) -> None:
+        _check_result(result, subject, experiment, device)
+        imprints.append(Imprint.of(subject, result))
+
+    method = experiment.method
+    timer = Timer(step, device.compilations, largest=team.largest)
+    device.begin_warm_up()
+    timer.warm_up(WARM_UP_SHARE * method.min_time, inspect)
+    if (
+        experiment.backend in COMPILERS
+        and not torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    ):
+        raise Unmeasurable(f"{experiment.backend} compiled nothing, so this would be eager's time.")
+
+    device.reset_peak_memory()
+    fallbacks_before, load = device.fallbacks(), LoadGauge()
+    timer.sample(method.steps, method.min_time)
+    # The other ranks are no background, and cannot be told from it.
+    background_load = load.read() if team.size == 1 else None
+    (peak_memory,) = team.largest(device.peak_memory() or 0)
+    batch_size = subject.batch_size and subject.batch_size * team.size
+    samples_per_step = batch_size if subject.has_whole_batch else None
+
+    metrics = {
+        HEADLINE: timer.step_time,
+        "throughput": samples_per_step and samples_per_step / timer.step_time,
+        "compile_time": timer.compile_time,
+        device.memory_metric: peak_memory or None,
+        "recompilations": timer.recompilations,
+    }
+    details = {
+        "warm_up_steps": str(timer.warm_up_steps),
+        "steps_per_sample": str(timer.steps_per_sample),
+    }
+    if not subject.has_whole_batch:
+        details["no_throughput"] = f"its inputs hold no batch of {subject.batch_size}"
+    if team.size > 1:
+        details |= {"ranks": str(team.size), "global_batch_size": str(batch_size or "unknown")}
+    if fallbacks_before is not None:
+        after = device.fallbacks() or {}
+        counts = {op: count - fallbacks_before.get(op, 0) for op, count in after.items()}
+        steps = (len(timer.samples) + timer.recompilations) * timer.steps_per_sample
+        metrics["cpu_fallbacks"] = sum(counts.values()) / steps
+        if operations := sorted(op for op, count in counts.items() if count):
+            details["cpu_fallbacks"] = ", ".join(operations)
+    if not all(bool(tensor.cpu().isfinite().all()) for tensor in output_tensors(step())):
+        details["not_finite"] = "the last step's output holds NaN or infinity"
+    if experiment.backend == "inductor":
+        details["compiled_share"] = _check_compiled(subject, experiment)
+    report = Report(
+        "ok",
+        batch_size=subject.batch_size,
+        source=subject.source,
+        metrics={name: float(value) for name, value in metrics.items() if value is not None},
+        samples=tuple(timer.samples),
+        background_load=background_load,
+        details=details,
+    )
+    return report, imprints[0]
+
+
+def _check_compiled(subject: ModelUnderTest, experiment: Experiment) -> str:
+    """Raise if inductor left most of the work to eager. Returns its share, for the record."""
+    inputs = (subject.args, subject.kwargs)
+    try:
+        with torch.set_grad_enabled(experiment.mode == "train" or subject.evaluates_with_grad):
+            share = compiled_share(
+                lambda: subject.compiled(*inputs[0], **inputs[1]),
+                lambda: subject.entry_point(*inputs[0], **inputs[1]),
+            )
+    except Exception as error:
+        # Eager may need more memory than there is. That does not make the timings wrong.
+        traceback.print_exc()
+        return f"unknown: {report_of(error).error}"
+    if share < MIN_COMPILED_SHARE:
+        raise Unmeasurable(
+            f"inductor compiled only {share:.0%} of the model's work, so this would mostly be "
+            "eager's time. To see what it left out, set TORCH_LOGS=graph_breaks under env."
+        )
+    return f"{share:.2f}"
+
+
+def _check_result(
+    result: Any, subject: ModelUnderTest, experiment: Experiment, device: Cpu
+) -> None:
+    """Raise unless a step's work was all done, and done on the device."""
+    places = {tensor.device.type for tensor in output_tensors(result)}
+    has_output = bool(places) or (subject.may_return_to_host and bool(list(leaves_of(result))))
+    if not has_output and not subject.own_method:
+        raise Unmeasurable("the model returned no tensor, so there is no work to wait for.")
+    if not has_output and experiment.mode == "eval" and experiment.backend != "eager":
+        raise Unsupported(
+            f"its eval() returns nothing, so {experiment.backend} would drop all the work. "
+            "Use `step: module`."
+        )
+    what = "output is"
+    if subject.may_return_to_host and device.handle.type not in places:
+        held = [*subject.module.parameters(), *subject.module.buffers()]
+        if weights := {tensor.device.type for tensor in held}:
+            what, places = "weights are", weights
+    if places and device.handle.type not in places:
+        raise WrongDevice(f"the model's {what} on {min(places)}, not on {device.handle.type}.")

@@ -1,0 +1,50 @@
+"""The life of an experiment's process."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from accelbench_provider.protocol import codec
+from accelbench_provider.runner.fork_server import REPORT, read_job
+from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.workloads.models.errors import report_of
+from accelbench_provider.runner.workloads.models.libraries import import_libraries
+
+
+def work(folder: Path, may_fork: bool = True) -> NoReturn:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+
+    def save(report: Report) -> None:
+        draft = folder / f"{REPORT}.draft"
+        draft.write_bytes(codec.encode(report))
+        draft.replace(folder / REPORT)
+
+    try:
+        job = read_job(folder)
+        # At the end, so that a file beside the fleet cannot shadow a library.
+        sys.path += filter(None, os.environ.get("ACCELBENCH_MODEL_PATH", "").split(os.pathsep))
+        import_libraries(job.libraries)
+        from accelbench_provider.runner.workloads.models.experiment import probe
+        from accelbench_provider.runner.workloads.models.ranks import reports_of
+
+        if job.experiment is None:
+            save(probe(job.device, job.libraries.xla))
+        else:
+            for report in reports_of(job, job.experiment, may_fork):
+                save(report)
+    except BaseException as error:
+        traceback.print_exc()
+        save(report_of(error))
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    # The libraries' exit handlers take seconds, and some of them hang after a fork.
+    os._exit(0)

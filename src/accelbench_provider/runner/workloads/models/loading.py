@@ -1,0 +1,20 @@
+"""An experiment's subject, from whichever source it has, on a device and in a dtype."""
+
+from __future__ import annotations
+
+import torch
+
+from accelbench_provider.protocol.checkout import TORCHBENCH
+from accelbench_provider.protocol.plan import Experiment
+from accelbench_provider.runner.workloads.models import torchbench
+from accelbench_provider.runner.workloads.models.building import ModelUnderTest, build_model
+from accelbench_provider.runner.workloads.models.weights import adjust_weights
+
+
+def load_model(experiment: Experiment, device: torch.device, dtype: str) -> ModelUnderTest:
+    if experiment.model.library == TORCHBENCH:
+        return torchbench.build(experiment, device, dtype)
+    subject = build_model(experiment.model, experiment.method.seed)
+    adjust_weights(subject, experiment)
+    subject.move(device, getattr(torch, dtype))
+    return subject

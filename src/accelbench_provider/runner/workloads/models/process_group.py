@@ -1,0 +1,60 @@
+"""Who a process steps together with: nobody, or the other ranks of data-parallel training."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import distributed, nn
+
+from accelbench_provider.protocol.plan import Device
+from accelbench_provider.runner.workloads.models.building import ModelUnderTest
+from accelbench_provider.runner.workloads.models.devices import Cuda
+from accelbench_provider.runner.workloads.models.errors import Unmeasurable
+
+
+class SingleProcess:
+    rank = 0
+    size = 1
+
+    def spread(self, subject: ModelUnderTest) -> None:
+        """Give each chip its batch, if this one process drives them all."""
+
+    def wrap(self, module: nn.Module) -> nn.Module:
+        return module
+
+    def largest(self, *values: float) -> Sequence[float]:
+        """For each value, the largest that any rank has. Returns once all of them have asked."""
+        return values
+
+
+class ProcessGroup(SingleProcess):
+    """Joins the ranks of this machine that meet at one file, and takes this rank's chip."""
+
+    def __init__(self, device: Device, rank: int, size: int, meeting: Path) -> None:
+        self.rank, self.size = rank, size
+        if device == "cuda":
+            Cuda()
+            if (found := torch.cuda.device_count()) < size:
+                raise Unmeasurable(f"{size} GPUs are to train together, and torch sees {found}.")
+            torch.cuda.set_device(rank)
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(torch.get_num_threads() // size, 1))
+        # Left alone, both look for an address by the machine's name, which a container may lack.
+        for key in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(key, "lo" if sys.platform == "linux" else "lo0")
+        # What the ranks say of their times goes over gloo, and so keeps off the GPUs.
+        backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
+        distributed.init_process_group(backend, f"file://{meeting}", rank=rank, world_size=size)
+
+    def wrap(self, module: nn.Module) -> nn.Module:
+        # A static graph allows parameters that get no gradient, without a search in each step.
+        return nn.parallel.DistributedDataParallel(module, static_graph=True)
+
+    def largest(self, *values: float) -> Sequence[float]:
+        tensor = torch.tensor(values, dtype=torch.float64, device="cpu")
+        distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
+        return [float(value) for value in tensor]

@@ -1,0 +1,43 @@
+"""Data-parallel training through XLA: one process, and a batch that is split over the chips."""
+
+from __future__ import annotations
+
+import os
+
+import torch
+from torch_xla import runtime
+from torch_xla.distributed import spmd
+
+from accelbench_provider.protocol.plan import Device
+from accelbench_provider.runner.workloads.models.building import ModelUnderTest
+from accelbench_provider.runner.workloads.models.errors import Unmeasurable, Unsupported
+from accelbench_provider.runner.workloads.models.process_group import SingleProcess
+from accelbench_provider.runner.workloads.models.pytree import map_tensors
+
+
+class Mesh(SingleProcess):
+    """Must be made before the device is opened. XLA adds the exchange of gradients itself."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        self.size = size
+        if device == "cpu":
+            os.environ["CPU_NUM_DEVICES"] = str(size)
+        runtime.use_spmd()
+
+    def spread(self, subject: ModelUnderTest) -> None:
+        if (found := runtime.global_runtime_device_count()) != self.size:
+            raise Unmeasurable(f"{self.size} chips are to train together, and XLA sees {found}.")
+        mesh, batch = spmd.Mesh(list(range(self.size)), (self.size,), ("data",)), subject.batch_size
+        split: list[torch.Tensor] = []
+
+        def for_every_chip(tensor: torch.Tensor) -> torch.Tensor:
+            if tensor.shape[:1] != (batch,):
+                return tensor
+            split.append(torch.cat([tensor.cpu()] * self.size).to(tensor.device))
+            spmd.mark_sharding(split[-1], mesh, ("data", *[None] * (tensor.dim() - 1)))
+            return split[-1]
+
+        inputs = (subject.args, subject.kwargs, subject.labels)
+        subject.args, subject.kwargs, subject.labels = map_tensors(for_every_chip, inputs)
+        if not split:
+            raise Unsupported("no input has the batch as its first dimension, to be split.")

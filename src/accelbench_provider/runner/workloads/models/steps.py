@@ -1,0 +1,105 @@
+"""One step of a subject, in a mode and through a backend."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from accelbench_provider.protocol.plan import COMPILE_ARGUMENTS, Backend, Mode
+from accelbench_provider.runner.workloads.models.building import ModelUnderTest
+from accelbench_provider.runner.workloads.models.devices import Cpu
+from accelbench_provider.runner.workloads.models.errors import Unsupported
+
+LEARNING_RATE = 1e-4
+
+Step = Callable[[], Any]
+
+# Backends that go through torch.compile, by the name that it knows them by.
+COMPILERS: dict[Backend, str] = {"inductor": "inductor", "openxla": "openxla"}
+
+
+def make_step(
+    subject: ModelUnderTest,
+    mode: Mode,
+    synchronise: Callable[[], None],
+    wrap: Callable[[Any], Any] = lambda module: module,
+) -> Step:
+    """A function that does one whole step, waits for the device, and returns the output or loss.
+
+    XLA computes only what is still referred to, so the result is held while synchronising.
+    """
+    if subject.own_method:
+        return _own_step(subject, mode, synchronise, wrap(subject.own_method))
+    subject.module.train(mode == "train")
+    module = wrap(subject.module)
+
+    def evaluate() -> Any:
+        with torch.set_grad_enabled(subject.evaluates_with_grad):
+            output = module(*subject.args, **subject.kwargs)
+        synchronise()
+        return output
+
+    if mode == "eval":
+        return evaluate
+    parameters = [p for p in subject.module.parameters() if p.requires_grad]
+    if not parameters:
+        raise Unsupported("the model has no parameters to train.")
+    optimiser = torch.optim.SGD(parameters, lr=LEARNING_RATE)
+    # Opacus keeps a gradient for each sample, and only the module's own method clears those.
+    clears_more = type(subject.module).zero_grad is not torch.nn.Module.zero_grad
+    zero_grad = subject.module.zero_grad if clears_more else optimiser.zero_grad
+
+    def train() -> Any:
+        zero_grad(set_to_none=True)
+        loss = subject.loss(module(*subject.args, **subject.kwargs), subject.labels)
+        loss.backward()  # type: ignore[no-untyped-call]
+        optimiser.step()
+        synchronise()
+        return loss.detach()
+
+    return train
+
+
+def _own_step(
+    subject: ModelUnderTest, mode: Mode, synchronise: Callable[[], None], method: Step
+) -> Step:
+    def step() -> Any:
+        with torch.set_grad_enabled(mode == "train" or subject.evaluates_with_grad):
+            result = subject.run_own_method(method)
+        synchronise()
+        return result
+
+    return step
+
+
+def compiler_for(backend: Backend, device: Cpu, options: dict[str, Any]) -> Callable[[Any], Any]:
+    """What to wrap a module in, to run it through a backend."""
+    if backend == "eager":
+        device.run_eagerly()
+    if backend not in COMPILERS:
+        return lambda module: module
+    if backend == "inductor" and device.handle.type == "cpu" and not _has_cpp_compiler():
+        raise Unsupported("inductor needs a C++ compiler on the CPU. Install g++, or set CXX.")
+
+    # Left alone, dynamo goes back to eager in silence after an error or too many recompilations.
+    config = torch._dynamo.config
+    config.suppress_errors = False
+    for name in ("fail_on_recompile_limit_hit", "fail_on_cache_limit_hit"):
+        if hasattr(config, name):
+            setattr(config, name, True)
+            break
+
+    arguments = {key: value for key, value in options.items() if key in COMPILE_ARGUMENTS}
+    if own := {key: value for key, value in options.items() if key not in COMPILE_ARGUMENTS}:
+        arguments["options"] = arguments.get("options", {}) | own
+    if backend != "inductor" and (refused := sorted({"mode", "options"} & set(arguments))):
+        raise Unsupported(f"{backend} has no use for the {refused[0]} in compile_options.")
+    return lambda module: torch.compile(module, backend=COMPILERS[backend], **arguments)
+
+
+def _has_cpp_compiler() -> bool:
+    return any(map(shutil.which, filter(None, (os.environ.get("CXX"), "g++", "clang++"))))

@@ -1,0 +1,97 @@
+"""Timing a step, with compilation kept apart. Needs no torch: the device is two functions."""
+
+from __future__ import annotations
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from accelbench_provider.runner.workloads.models.errors import Unmeasurable
+
+# XLA training compiles in its first two steps, and CUDA graphs are recorded in the second.
+QUIET_STEPS = 2
+MIN_WARM_UP_STEPS = 3
+MAX_COMPILING_STEPS = 20
+MAX_SAMPLES = 10_000
+# Shorter steps are timed in blocks, as torch.utils.benchmark does. One by one, their median would
+# leave out the small stalls that any real run of them pays for.
+MIN_SAMPLE_SECONDS = 0.01
+
+
+@dataclass
+class Timer:
+    step: Callable[[], Any]
+    compilations: Callable[[], int]
+    clock: Callable[[], float] = time.perf_counter
+    # Processes that step together must decide alike, so each takes the largest of all their values.
+    largest: Callable[..., Sequence[float]] = lambda *values: values
+    samples: list[float] = field(default_factory=list)
+    # The whole time of each step that compiled.
+    compiling: list[float] = field(default_factory=list)
+    warm_up_steps: int = 0
+    recompilations: int = 0
+    last_warm_up_step: float = MIN_SAMPLE_SECONDS
+    steps_per_sample: int = 1
+
+    def warm_up(self, seconds: float, first_result: Callable[[Any], None]) -> None:
+        """Step until compiling has stopped, and then for at least `seconds`."""
+        quiet, quiet_time = 0, 0.0
+        while quiet < QUIET_STEPS or self.warm_up_steps < MIN_WARM_UP_STEPS or quiet_time < seconds:
+            elapsed, compiled, result = self._once()
+            if self.warm_up_steps == 0:
+                first_result(result)
+            del result
+            self.last_warm_up_step = elapsed
+            self.warm_up_steps += 1
+            quiet, quiet_time = (0, 0.0) if compiled else (quiet + 1, quiet_time + elapsed)
+            if compiled:
+                self.compiling.append(elapsed)
+                self._refuse_endless_compiling(len(self.compiling))
+        # What compiling left would otherwise be scanned by a collection in the middle of a step.
+        gc.collect()
+        gc.freeze()
+
+    def sample(self, steps: int, seconds: float) -> None:
+        """Take at least `steps` samples over at least `seconds`, leaving out steps that compile."""
+        total = 0.0
+        length = min(MIN_SAMPLE_SECONDS, seconds / steps)
+        self.steps_per_sample = max(1, round(length / self.last_warm_up_step))
+        while len(self.samples) < steps or (total < seconds and len(self.samples) < MAX_SAMPLES):
+            elapsed, compiled = self._once(self.steps_per_sample)[:2]
+            if compiled:
+                self.recompilations += 1
+                self._refuse_endless_compiling(self.recompilations)
+            else:
+                self.samples.append(elapsed / self.steps_per_sample)
+                total += elapsed
+
+    @property
+    def step_time(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def compile_time(self) -> float | None:
+        """How much longer than ordinary steps the warm-up's compiling steps took."""
+        extra = sum(self.compiling) - len(self.compiling) * self.step_time
+        return extra if extra > 0 else None
+
+    def _once(self, steps: int = 1) -> tuple[float, bool, Any]:
+        before = self.compilations()
+        began = self.clock()
+        for _ in range(steps - 1):
+            self.step()
+        result = self.step()
+        elapsed = self.clock() - began
+        elapsed, compiled = self.largest(elapsed, self.compilations() != before)
+        return elapsed, bool(compiled), result
+
+    @staticmethod
+    def _refuse_endless_compiling(count: int) -> None:
+        if count > MAX_COMPILING_STEPS:
+            raise Unmeasurable(
+                f"it has compiled in {count} steps and has not settled, so it has no step time. "
+                "Look for shapes or constants that change from step to step."
+            )

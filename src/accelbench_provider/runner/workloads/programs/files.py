@@ -1,0 +1,142 @@
+"""The files that a program writes: finding them, and reading its results."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import itertools
+import os
+import stat
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.formats import Measurement, read_results
+from accelbench_provider.formats.duplicates import DIFFER_IN, LABELS, label_names
+from accelbench_provider.formats.text import decode
+from accelbench_provider.protocol.masking import NO_SECRETS, Mask
+from accelbench_provider.protocol.programs import fill
+
+MAX_RESULT_BYTES = 64 * 2**20
+MAX_MEASUREMENTS = 20_000
+MAX_FOUND = 100_000
+
+
+class Watched:
+    """Files that match some patterns. Those from before the program ran are not its own."""
+
+    def __init__(self, patterns: Sequence[str], folder: Path, values: dict[str, object]) -> None:
+        literal = {key: glob.escape(str(value)) for key, value in values.items()}
+        self.patterns = [fill(pattern, literal) for pattern in patterns]
+        self._roots = (Path(str(values["output"])), folder)
+        self._before = {path: _stamp(path) for p in self.patterns for path in self._matches(p)}
+
+    def written(self) -> dict[str, list[Path]]:
+        """By pattern."""
+        return {
+            pattern: sorted(p for p in self._matches(pattern) if _stamp(p) != self._before.get(p))
+            for pattern in self.patterns
+        }
+
+    def name_of(self, path: Path) -> str:
+        root = next((root for root in self._roots if path.is_relative_to(root)), Path("/"))
+        return path.relative_to(root).as_posix()
+
+    def _matches(self, pattern: str) -> set[Path]:
+        folder = self._roots[1]
+        found = (
+            Path(os.path.normpath(folder / name))
+            for name in glob.iglob(pattern, root_dir=folder, recursive=True)
+        )
+        files = (file for path in found for file in _files_in(path))
+        return set(itertools.islice(files, MAX_FOUND))
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    """Regular files only: reading a pipe or a device might never end."""
+    within = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
+    return filter(_stamp, itertools.chain([path], within))
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((found := path.stat()).st_mode):
+            return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return None
+
+
+def measurements_in(results: Watched, mask: Mask = NO_SECRETS) -> list[Measurement]:
+    """Raises `SpecError` unless each pattern has a file, and each file can be read whole."""
+    written = results.written()
+    for pattern, paths in written.items():
+        if not paths:
+            raise SpecError(f"it wrote no result file {os.path.basename(pattern) or pattern}.")
+    found: list[Measurement] = []
+    files: list[str] = []
+    left = MAX_RESULT_BYTES
+    for path in dict.fromkeys(itertools.chain(*written.values())):
+        name = results.name_of(path)
+        try:
+            if (left := left - path.stat().st_size) < 0:
+                limit = f"{MAX_RESULT_BYTES >> 20} MiB"
+                raise SpecError(f"with {name}, its results are over the limit of {limit}.")
+            found += _read_masked(path.read_bytes(), name, mask)
+            files += [name] * (len(found) - len(files))
+        except OSError as error:
+            raise SpecError(f"cannot read {name}: {error.strerror}.") from None
+    if len(found := _one_each(_labelled(found), files)) > MAX_MEASUREMENTS:
+        raise SpecError(f"its {len(found):,} results are over the limit of {MAX_MEASUREMENTS:,}.")
+    return found
+
+
+def _read_masked(data: bytes, name: str, mask: Mask) -> list[Measurement]:
+    """Read a file with its secrets masked first, since reading splits and shortens its text."""
+    text = decode(data, name)
+    if (masked := mask.text(text)) == text:
+        return read_results(data, name)
+    try:
+        as_written = read_results(data, name)
+    except SpecError:
+        return read_results(masked.encode(), name)
+    # A weak secret, such as `1234` or `value`, may happen to be in a number or in a column's name.
+    with contextlib.suppress(SpecError):
+        if _numbers(found := read_results(masked.encode(), name)) == _numbers(as_written):
+            return found
+    return as_written
+
+
+def _numbers(found: list[Measurement]) -> list[object]:
+    return [(m.value, m.samples, m.unit) for m in found]
+
+
+def _labelled(found: list[Measurement]) -> list[Measurement]:
+    """As within a file: each backend, say, may have written one of its own."""
+    if not found:
+        return found
+    columns = {key: [getattr(m, key) for m in found] for key in ("name", "metric", *LABELS)}
+    label_names(columns)
+    return [replace(m, name=name) for m, name in zip(found, columns["name"], strict=True)]
+
+
+def _one_each(measurements: Iterable[Measurement], files: list[str]) -> list[Measurement]:
+    """Rows that repeat a benchmark are samples of one process, and must not pass for several."""
+    groups: dict[object, list[Measurement]] = defaultdict(list)
+    sources: dict[object, set[str]] = defaultdict(set)
+    for m, file in zip(measurements, files, strict=True):
+        key = m.name, m.metric, m.unit, m.device, m.dtype, m.batch_size, m.predicted_for
+        groups[key].append(m)
+        sources[key].add(file)
+    merged = []
+    for identity, group in groups.items():
+        first = next((m for m in group if m.status != "ok"), group[0])
+        if len(group) > 1 and first.status == "ok":
+            values = [m.value for m in group if m.value is not None]
+            samples = tuple(s for m in group for s in m.samples or [m.value] if s is not None)
+            first = replace(first, value=statistics.median(values), samples=samples)
+            if len(sources[identity]) > 1:
+                first = replace(first, details={DIFFER_IN: "their file"} | first.details)
+        merged.append(first)
+    return merged

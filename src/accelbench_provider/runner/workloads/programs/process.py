@@ -1,0 +1,147 @@
+"""Running a program under its keeper, within a time limit and with its output bounded."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import selectors
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelbench_provider.runner.channel import Channel
+from accelbench_provider.runner.isolation import EXIT_TIMEOUT, Stopped, death_of
+from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.output import BoundedOutput, tail
+
+# At its time limit a program is interrupted, and has this long to say where it was.
+INTERRUPT_GRACE = 5.0
+PROGRESS_INTERVAL = 60.0
+# A pipe with this much in it is as good as full, and its writer waits.
+_FULL_PIPE = 60 * 1024
+
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
+_OUT_OF_MEMORY = re.compile(r"MemoryError|CUDA out of memory|RESOURCE_EXHAUSTED")
+
+
+@dataclass(frozen=True)
+class ProgramCall:
+    arguments: Sequence[str]
+    folder: Path
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    output: str = ""
+    seconds: float = 0.0
+    peak_memory: int = 0
+    left_behind: int = 0
+    # The time limit, if it was reached.
+    timeout: float | None = None
+    # Seconds spent on output that came faster than it was read.
+    held_up: float = 0.0
+
+    @property
+    def report(self) -> Report:
+        if self.timeout is not None or self.code < 0:
+            return death_of(self.code, self.timeout)
+        if self.code == 0:
+            return Report("ok")
+        last = tail(self.output.rstrip(), 1, 300).strip()
+        error = f"it exited with status {self.code}{': ' + last if last else ''}"
+        return Report("oom" if _OUT_OF_MEMORY.search(tail(self.output, 10)) else "failed", error)
+
+
+def run_program(
+    channel: Channel,
+    call: ProgramCall,
+    timeout: float,
+    listen: Callable[[bytes], None] = lambda data: None,
+    is_futile: Callable[[], bool] = lambda: False,
+) -> Exit:
+    """Returns once nothing that the program started is left."""
+    with contextlib.ExitStack() as opened:
+        (printed, their_output), (reported, their_report) = os.pipe(), os.pipe()
+        opened.callback(os.close, printed)
+        opened.callback(os.close, reported)
+        try:
+            keeper = subprocess.Popen(
+                [sys.executable, "-I", "-S", _KEEPER, str(their_report), *call.arguments],
+                cwd=call.folder,
+                env=call.variables,
+                stdin=subprocess.DEVNULL,
+                stdout=their_output,
+                stderr=their_output,
+                pass_fds=[their_report],
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            cause = error if call.folder.is_dir() else "there is no such folder. Check `workdir`."
+            return Exit(127, channel.mask.text(f"cannot run it in {call.folder}: {cause}"))
+        finally:
+            os.close(their_output)
+            os.close(their_report)
+        opened.callback(_end, keeper)
+        os.set_blocking(printed, False)
+        output = BoundedOutput(channel.mask)
+        held_up = 0.0
+
+        def read() -> bool:
+            nonlocal held_up
+            with contextlib.suppress(BlockingIOError):
+                start = time.monotonic()
+                data = os.read(printed, 1 << 20)
+                output.add(data)
+                listen(data)
+                held_up += (time.monotonic() - start) * (len(data) >= _FULL_PIPE)
+                return bool(data)
+            return False
+
+        selector = opened.enter_context(selectors.DefaultSelector())
+        for pipe in (printed, reported):
+            selector.register(pipe, selectors.EVENT_READ)
+        began = told = time.monotonic()
+        is_late, has_ended = False, False
+        while not has_ended:
+            has_ended = reported in [key.fd for key, _ in selector.select(0.25)]
+            read()
+            elapsed = time.monotonic() - began
+            if channel.stopping.is_set():
+                raise Stopped
+            if has_ended or elapsed > timeout + INTERRUPT_GRACE or is_futile():
+                break
+            if elapsed > timeout and not is_late:
+                is_late = True
+                keeper.send_signal(signal.SIGINT)
+            if time.monotonic() - told > PROGRESS_INTERVAL:
+                told = time.monotonic()
+                channel.log(f"    after {elapsed / 60:.0f} min: {output.last_line()}")
+        _end(keeper)
+        # A pipe holds at most 1 MiB. More comes only from a process that outlived a killed keeper.
+        for _ in range(32):
+            if not read():
+                break
+        code, *usage = json.loads(os.read(reported, 1024) or f"[{-signal.SIGKILL}, 0, 0, 0]")
+    is_late |= not has_ended and elapsed > timeout
+    seconds, peak_memory, left_behind = usage
+    limit = timeout if is_late else None
+    return Exit(
+        code, output.take(), seconds, peak_memory, left_behind, limit, min(held_up, seconds)
+    )
+
+
+def _end(keeper: subprocess.Popen[bytes]) -> None:
+    keeper.terminate()
+    try:
+        keeper.wait(EXIT_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        keeper.kill()
+        keeper.wait()

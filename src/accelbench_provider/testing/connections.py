@@ -1,0 +1,69 @@
+"""The connections and variables that lead a fleet to an emulated cloud, and nowhere else."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from accelbench_provider.emulator import Cloud
+from accelbench_provider.emulator.backend import ANNEXES
+from accelbench_provider.emulator.storage import s3
+from accelbench_provider.errors import SpecError
+from accelbench_provider.provisioners.connections import EMULATOR_KEY
+from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, DEFAULT_CONNECTION, Settings
+from accelbench_provider.spec.targets import Target
+from accelbench_provider.stores import scheme_of
+
+_REMEDIES = {
+    **dict.fromkeys(("boto3", "botocore"), "accelbench[aws]"),
+    **dict.fromkeys(("moto", "flask", "flask_cors"), "moto[server]"),
+    "paramiko": "accelbench[ssh]",
+}
+
+
+def connect(
+    cloud: Cloud, targets: Iterable[Target], settings: Settings
+) -> dict[str, dict[str, Any]]:
+    """Stage the resolved targets that have an annex, and give every connection by its id."""
+    google, amazon = {"conn_type": "google_cloud_platform"}, {"conn_type": "aws"}
+    connections: dict[str, dict[str, Any]] = {
+        DEFAULT_CONNECTION: google,
+        settings.connection or DEFAULT_CONNECTION: google,
+        DEFAULT_AWS_CONNECTION: amazon,
+        settings.aws_connection or DEFAULT_AWS_CONNECTION: amazon,
+    }
+    for target in targets:
+        if kind := target.kind_in(ANNEXES):
+            connections |= _annex(cloud, ANNEXES[kind], target).stage(target)
+        else:
+            connections |= dict.fromkeys(target.connections, google)
+    return {id: _with_endpoints(connection, cloud) for id, connection in connections.items()}
+
+
+def local_variables(cloud: Cloud, results: str) -> dict[str, str]:
+    """For a local target's runner, which has no connection."""
+    endpoints = cloud.connection_extra()[EMULATOR_KEY]
+    variables = {"STORAGE_EMULATOR_HOST": endpoints["storage"], "NO_GCE_CHECK": "true"}
+    if scheme_of(results) == "s3":
+        variables |= {"AWS_ENDPOINT_URL_S3": endpoints["s3"], **s3.VARIABLES}
+    return variables
+
+
+def _annex(cloud: Cloud, name: str, target: Target) -> Any:
+    try:
+        return cloud.annex(name)
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        if package == __name__.partition(".")[0]:
+            raise
+        wanted = _REMEDIES.get(package, package)
+        raise SpecError(
+            f"emulating {target.label} needs {package}, which is not installed. "
+            f"Run `pip install '{wanted}'`."
+        ) from None
+
+
+def _with_endpoints(connection: dict[str, Any], cloud: Cloud) -> dict[str, Any]:
+    extra = connection.get("extra", {})
+    endpoints = cloud.connection_extra()[EMULATOR_KEY] | extra.get(EMULATOR_KEY, {})
+    return connection | {"extra": extra | {EMULATOR_KEY: endpoints}}
