@@ -30,7 +30,7 @@ def started(rental, **options):
 
 
 def instances(rental):
-    return rental.cloud.annex("amazon").instances
+    return rental.cloud.annex("aws").instances
 
 
 def client(rental, region=EAST):

@@ -60,7 +60,7 @@ def test_plan_pins_the_newest_ami_and_rents_nothing(cloud):
     # moto dates an AMI to the second.
     time.sleep(1)
     newer = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) 20270101"
-    cloud.annex("amazon").account.add_ami(EAST, AMI, newer)
+    cloud.annex("aws").account.add_ami(EAST, AMI, newer)
     assert rental.plan().target_spec["footings"][EAST]["ami"] == AMI
     assert instances(rental).all == []
 
@@ -96,7 +96,7 @@ def test_a_capacity_block_is_asked_for_in_its_own_zone_and_market(cloud):
     target = ec2("p5.48xlarge", capacity="reserved", reservation=RESERVATION)
     rental = Rental(cloud, target)
     block = Reservation("p5.48xlarge", f"{EAST}c", kind="capacity-block")
-    cloud.annex("amazon").account.reservations[EAST, RESERVATION] = block
+    cloud.annex("aws").account.reservations[EAST, RESERVATION] = block
     started(rental, capacity="reserved")
     launch = instances(rental).all[0].launch
     assert launch.place == f"{EAST}c"

@@ -28,7 +28,7 @@ def test_an_instance_reads_secrets_by_name_key_or_arn_and_none_is_stored(cloud, 
     )
     wrong = needing("wrong", A="aws-secrets-manager:prod/wandb#absent")
     rental = Rented(cloud, ec2(regions=[EAST, WEST]), job, wrong)
-    account = cloud.annex("amazon").account
+    account = cloud.annex("aws").account
     account.add_secret(WEST, "key", SECRET + "\n")
     account.add_secret(EAST, "prod/wandb", json.dumps({"api_key": SECRET + "b"}))
     account.add_secret("eu-west-1", ELSEWHERE, SECRET + "cc")
@@ -50,7 +50,7 @@ def test_plan_reads_no_value_and_refuses_a_secret_that_is_missing_deleted_or_den
     stage_secrets(cloud, rental.target, rental.workloads, None)
     rental.plan()
     assert {c.method for c in cloud.calls if c.service == "secretsmanager"} == {"describe_secret"}
-    cloud.annex("amazon").account.call_secrets_manager(EAST, "DeleteSecret", {"SecretId": "key"})
+    cloud.annex("aws").account.call_secrets_manager(EAST, "DeleteSecret", {"SecretId": "key"})
     with pytest.raises(SpecError, match="key is marked for deletion"):
         rental.plan()
     cloud.faults.permission_denied.set(service="secretsmanager")

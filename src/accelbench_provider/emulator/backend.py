@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from accelbench_provider.emulator.cloud import Cloud
 
 # For the name of a target's class, the package here whose `annex.py` has its `EmulatorBackend`.
-ANNEXES = {"Ec2": "amazon", "SshHost": "ssh"}
+ANNEXES = {"Ec2": "aws", "SshHost": "ssh"}
 
 
 class EmulatorBackend(Protocol):

@@ -81,9 +81,10 @@ class Cloud(World):
     def annex(self, name: str) -> Any:
         """One of `ANNEXES`, started when it is first asked for."""
         if name not in self._annexes:
-            module = importlib.import_module(f"{__package__}.{name}.annex")
+            module = importlib.import_module(f"{__package__}.{name}.backend")
+            backend = getattr(module, f"{name.title()}Backend")
             (self._folder / name).mkdir(parents=True, exist_ok=True)
-            self._annexes[name] = module.Annex(self, self._folder / name)
+            self._annexes[name] = backend(self, self._folder / name)
         return self._annexes[name]
 
     def resources(self) -> list[str]:

@@ -11,11 +11,11 @@ from accelbench_provider.spec.targets import Target
 # By the name of the target's class. Imported when needed: a cloud's clients are slow to load, and
 # may not be installed.
 PROVISIONERS = {
-    "Local": ("local", "LocalProvisioner"),
-    "SshHost": ("ssh.host", "SshProvisioner"),
-    "Ec2": ("amazon.ec2", "Ec2Provisioner"),
-    "TpuVm": ("google.tpu", "TpuProvisioner"),
-    "GkePool": ("google.gke", "GkeProvisioner"),
+    "Local": ("local.provisioner", "LocalProvisioner"),
+    "SshHost": ("ssh.provisioner", "SshProvisioner"),
+    "Ec2": ("aws.provisioner", "Ec2Provisioner"),
+    "TpuVm": ("gcp.tpu", "TpuProvisioner"),
+    "GkePool": ("gcp.gke", "GkeProvisioner"),
 }
 
 

@@ -22,18 +22,18 @@ __all__ = [
 
 _HOMES = {
     "Cloud": "emulator",
-    "DagIntegrityError": "integrity.problems",
-    "Problem": "integrity.problems",
-    "assert_dag_folder": "integrity.folders",
-    "check_dag": "integrity.dags",
-    "check_dag_folder": "integrity.folders",
+    "DagIntegrityError": "testing.integrity.problems",
+    "Problem": "testing.integrity.problems",
+    "assert_dag_folder": "testing.integrity.folders",
+    "check_dag": "testing.integrity.dags",
+    "check_dag_folder": "testing.integrity.folders",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"accelbench_provider.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -68,4 +68,4 @@ def _stage_in_aws(cloud: Cloud, target: Ec2, workloads: Sequence[Workload]) -> N
     for name, values in fields.items():
         value = values[""] if values.keys() == {""} else json.dumps(values)
         region = region_in(name) or region_of(target.regions[0])
-        cloud.annex("amazon").account.add_secret(region, name, value)
+        cloud.annex("aws").account.add_secret(region, name, value)

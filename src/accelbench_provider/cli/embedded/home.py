@@ -60,7 +60,7 @@ def start(
     (folder / FLEET).write_bytes(fleet)
     with (folder / LOGS / "airflow.log").open("wb") as log:
         return subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.lanes"],
+            [sys.executable, "-m", f"{__package__}.workers"],
             cwd=folder,
             env=environment(folder) | variables,
             stdin=subprocess.PIPE,

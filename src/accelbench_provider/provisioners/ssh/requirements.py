@@ -62,5 +62,6 @@ def as_emulated(target: SshHost) -> SshHost:
 def runner_source() -> dict[str, str]:
     """The very code that is running, so that the two speak one protocol."""
     files = [_PACKAGE / "__init__.py", _PACKAGE / "errors.py"]
-    files += [file for part in ("runner", "wire") for file in (_PACKAGE / part).rglob("*.py")]
+    packages = ("runner", "protocol", "stores", "formats")
+    files += [file for part in packages for file in (_PACKAGE / part).rglob("*.py")]
     return {f.relative_to(_PACKAGE.parent).as_posix(): f.read_text(encoding="utf-8") for f in files}

@@ -30,4 +30,4 @@ class _Sources:
 
 def load(message: dict[str, Any]) -> None:
     sys.meta_path.insert(0, _Sources(message["sources"]))
-    importlib.import_module(f"{PACKAGE}.verbs").serve(message)
+    importlib.import_module(f"{PACKAGE}.commands").serve(message)

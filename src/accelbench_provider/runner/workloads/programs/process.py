@@ -26,7 +26,7 @@ PROGRESS_INTERVAL = 60.0
 # A pipe with this much in it is as good as full, and its writer waits.
 _FULL_PIPE = 60 * 1024
 
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
+_KEEPER = str(Path(__file__).with_name("wrapper.py"))
 _OUT_OF_MEMORY = re.compile(r"MemoryError|CUDA out of memory|RESOURCE_EXHAUSTED")
 
 

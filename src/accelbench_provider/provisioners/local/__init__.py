@@ -1,0 +1,1 @@
+"""Targets on the machine that runs the Airflow task."""
