@@ -5,7 +5,7 @@ import pytest
 from accelbench_provider.lifecycle.reservations import Reservations
 from accelbench_provider.protocol.ledger import Ledger
 from tests.chaos.machines import Fate
-from tests.chaos.scenarios import KINDS, Rental, Scenario
+from tests.chaos.scenarios import KINDS, Rental, Scenario, draw
 from tests.chaos.simulation import Simulation
 from tests.chaos.timeline import START
 
@@ -118,3 +118,11 @@ def test_a_flex_start_node_with_no_usable_gpu_is_charged_to_max_cost():
     )
     audit = Simulation(scenario).run().audit
     assert (audit.broken, audit.spending > 0) == ({}, True)
+
+
+def test_a_late_request_is_undone_when_a_read_only_store_cannot_say_that_the_run_was_stopped():
+    simulation = Simulation(draw(1003391)).run()
+    changes = [call.method for call in simulation.world.calls if call.method.endswith("_claim")]
+    changes = [method for method in changes if method != "get_claim"]
+    assert changes == ["create_claim", "delete_claim"] * 2
+    assert simulation.audit.broken == {}

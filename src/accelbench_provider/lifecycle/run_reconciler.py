@@ -7,7 +7,7 @@ import functools
 from dataclasses import replace
 from typing import Protocol
 
-from accelbench_provider.errors import AccelbenchError, StoreError
+from accelbench_provider.errors import AccelbenchError, StoreDenied, StoreError
 from accelbench_provider.lifecycle import abandoned, cloud_calls, locations
 from accelbench_provider.lifecycle.budget import AttemptLimits, FleetLimits
 from accelbench_provider.lifecycle.decisions import ShardObservation, decide
@@ -314,7 +314,12 @@ class RunReconciler(Reconciler):
             else:
                 self._end(attempt, Ending(error.cause, str(error), self.clock()))
         else:
-            self.ledger.note_requested(attempt, self.clock())
+            try:
+                self.ledger.note_requested(attempt, self.clock())
+            except StoreDenied:
+                # A teardown could not have written that the run was stopped, and may be over.
+                self._release(attempt.shard, Resource.of(attempt))
+                raise
             # Another task may have ended the attempt, and found nothing, while this one was asking.
             if self.ledger.has_ended(attempt):
                 self._release(attempt.shard, Resource.of(attempt))
