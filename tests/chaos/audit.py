@@ -224,6 +224,9 @@ class Audit:
         self.seen[f"the reaper deleted {'after' if is_expired else 'before'} the expiry"] += 1
         if any(thing.is_spent for thing in things) or {t.kind for t in things} != group.parts:
             return
+        # Like a Job whose image cannot be pulled, it is up but will never start a runner.
+        if name in self._sim.floor.failed_boots and not states & {"working", "holding"}:
+            return
         # The run may give a machine up. The reaper's own note of its end is no excuse.
         entry = self._entry(name)
         ending = entry.ending if entry and "(reaped)" not in str(entry.ending) else None

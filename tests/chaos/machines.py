@@ -54,6 +54,8 @@ class Floor:
         self.runners, self.written = [], set()
         # What a TPU's workers keep across a reboot, and tell each other through the store.
         self.finished, self.exited = set(), defaultdict(set)
+        # The machines whose boot script has failed for good, and told the cloud so.
+        self.failed_boots = set()
         self._waiting, self._fates = iter(fates), {}
 
     def boot(self, worker):
@@ -154,6 +156,7 @@ class _Script:
         if not self._patiently(lambda: files.put(path, Marker(now, detail))):
             with contextlib.suppress(Refusal):
                 self._worker.guest.set_attribute("accelbench", "failure", detail)
+                self._floor.failed_boots.add(self._name)
             self._timeline.sleep(float(asked["patience"]))
         self._timeline.sleep(float(asked["hold"]))
         self._delete_self()

@@ -126,3 +126,11 @@ def test_a_late_request_is_undone_when_a_read_only_store_cannot_say_that_the_run
     changes = [method for method in changes if method != "get_claim"]
     assert changes == ["create_claim", "delete_claim"] * 2
     assert simulation.audit.broken == {}
+
+
+def test_the_reaper_needs_no_store_to_delete_a_tpu_that_could_not_pull_its_image():
+    simulation = Simulation(draw(2540)).run()
+    ((start, length, _),) = simulation.scenario.outages
+    assert simulation.floor.failed_boots
+    assert simulation.audit.last_billed < START + start + length
+    assert simulation.audit.broken == {}
