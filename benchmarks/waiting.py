@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from accelbench_provider.provisioners.gcp.access import Access
+from accelbench_provider.auth.base import POLL_INTERVAL
 from benchmarks.figure import Figure
 from tests.system.scheduler.emulated_fleet import DELETES, emulated_fleet
 
@@ -28,7 +28,7 @@ class _Cost:
 def measure() -> Iterator[Figure]:
     with (
         tempfile.TemporaryDirectory() as folder,
-        emulated_fleet(Path(folder), Access.poll_interval) as site,
+        emulated_fleet(Path(folder), POLL_INTERVAL) as site,
     ):
         tpu, short, long = _run(site, TPU, SHORT), _run(site, POOL, SHORT), _run(site, POOL, LONG)
     yield Figure("tasks for each target", str(tpu.tasks), "at most 6", tpu.tasks <= 6)

@@ -63,7 +63,7 @@ for program in gcloud python3 twine curl; do
 done
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-readonly checkout needs_file=$checkout/src/accelbench_provider/doctor/needs.txt
+readonly checkout needs_file=$checkout/src/accelbench_provider/provisioners/gcp/checks/needs.txt
 [[ -f $needs_file && -d $checkout/dags && -d $checkout/configs ]] ||
   usage "$checkout is not a checkout of accelbench. Run the script from where it is in one."
 readonly airflow_account=accelbench-airflow@$project.iam.gserviceaccount.com

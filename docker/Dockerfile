@@ -15,7 +15,8 @@ ARG ACCELBENCH_TORCH
 ARG ACCELBENCH_TORCH_INDEX
 ARG ACCELBENCH_CUDA
 ARG ACCELBENCH_PINS
-# Read by nothing. It differs whenever the same arguments may bring other files.
+# No step reads this. It changes, and so breaks the cache, whenever the same arguments may install
+# other files.
 ARG ACCELBENCH_STAMP
 COPY install.py nightly.txt /opt/accelbench/
 RUN --mount=type=bind,source=wheels,target=/run/wheels --mount=type=secret,id=ca-bundle \

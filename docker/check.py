@@ -15,7 +15,7 @@ from accelbench_provider.runner.environment import CACHES, experiment_environmen
 
 
 def python(code: str) -> subprocess.CompletedProcess[str]:
-    """Run as an experiment on the CPU would: a builder has no accelerator to look for."""
+    """Run code as an experiment on the CPU would, since a builder has no accelerator."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, CACHES).mkdir()
         variables = experiment_environment("cpu", True, {}, Path(scratch), 0, Lane())
@@ -24,6 +24,7 @@ def python(code: str) -> subprocess.CompletedProcess[str]:
 
 
 def problem() -> str | None:
+    """Return what is wrong with the image, or None."""
     release, cuda = os.environ["ACCELBENCH_RELEASE"], os.environ.get("ACCELBENCH_CUDA")
     found = python("import torch; print(torch.__version__, torch.version.cuda)")
     if found.returncode:

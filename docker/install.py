@@ -1,7 +1,8 @@
-"""The image's Python layers: `install.py torch|libraries|runner`, with ACCELBENCH_* variables.
+"""Installs one Python layer of the image: `install.py torch|libraries|runner`.
 
-What the base image already holds stays at its version, except for torch's own family. A nightly's
-other packages come from the file that ACCELBENCH_PINS names, so that only torch changes overnight.
+Its arguments are ACCELBENCH_* variables. What the base image already holds stays at its version,
+except for torch's own family. A nightly's other packages come from the file that ACCELBENCH_PINS
+names, so that only torch changes overnight.
 """
 
 from __future__ import annotations
@@ -22,12 +23,12 @@ from pathlib import Path
 CA_BUNDLE = Path("/run/secrets/ca-bundle")
 SITE = Path(sysconfig.get_path("purelib"))
 
-# Compiled against one torch, so they cannot outlive it.
+# These are compiled against one version of torch, so they go when it does.
 BUILT_FOR_TORCH = {"torch", "torchvision", "torchaudio", "torchao", "torch-xla"}
 BUILT_FOR_TORCH |= {"torch-xla-cuda-plugin", "libtpu", "libtpu-nightly"}
 # What torch brings along. The CUDA 12 and 13 libraries have different names and the same files.
 BROUGHT_BY_TORCH = re.compile(r"nvidia-|cuda-|(pytorch-)?triton")
-# Releases of torch disagree on these. pip moves one only if it has to.
+# Releases of torch need different versions of these, so pip may change them.
 BOUND_BY_TORCH = {"sympy", "mpmath", "setuptools", "typing-extensions"}
 # What torch and torchvision need that is not built for them.
 NEEDED_BY_TORCH = {"filelock", "fsspec", "jinja2", "networkx", "numpy", "pillow", *BOUND_BY_TORCH}
@@ -65,12 +66,13 @@ def pip(*arguments: str) -> bool:
 
 
 def pinned() -> dict[str, str]:
-    """Each pinned package's version. Empty unless this is a nightly."""
+    """Return each pinned package's version. Empty unless this is a nightly."""
     text = "".join((Path(__file__).parent / name).read_text() for name in argument("PINS"))
     return dict(re.findall(r"(\S+)==(\S+)", text))
 
 
-def add(*arguments: str, movable: Collection[str] = ()) -> bool:
+def install(*arguments: str, movable: Collection[str] = ()) -> bool:
+    """Run `pip install`, keeping every installed package but the `movable` at its version."""
     # Debian gives some packages versions that pip cannot read, and so cannot hold.
     readable = r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[\w.]+)?"
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as pins:
@@ -85,7 +87,7 @@ def add(*arguments: str, movable: Collection[str] = ()) -> bool:
         return pip("install", "--no-compile", "--constraint", pins.name, *arguments)
 
 
-def holds(requirement: str) -> bool:
+def base_has_torch(requirement: str) -> bool:
     """Whether the base's torch is already this exact version, built for this device."""
     torch = installed().get("torch")
     if torch is None or requirement != f"torch=={torch.version.partition('+')[0]}":
@@ -94,7 +96,8 @@ def holds(requirement: str) -> bool:
     return argument("CUDA") == ([f"cu{cuda.replace('.', '')}"] if cuda else [])
 
 
-def family() -> set[str]:
+def torch_family() -> set[str]:
+    """Return the installed packages that must be removed along with torch."""
     packages = installed()
     found, pending = BUILT_FOR_TORCH & packages.keys(), ["torch"]
     while pending:
@@ -114,13 +117,13 @@ def install_torch() -> None:
             f"image has {python}. Choose another release, or another --base."
         )
     wanted, index = argument("TORCH"), ["--index-url", *argument("TORCH_INDEX")]
-    removed = set() if any(map(holds, wanted)) else family()
+    removed = set() if any(map(base_has_torch, wanted)) else torch_family()
     if removed and not pip("uninstall", "--yes", *sorted(removed)):
         sys.exit("accelbench: the base image's torch cannot be removed. Choose another --base.")
     # First, since torch's index has other versions of them, and --pre would take any.
-    if (needed := sorted(NEEDED_BY_TORCH & pinned().keys())) and not add(*needed):
+    if (needed := sorted(NEEDED_BY_TORCH & pinned().keys())) and not install(*needed):
         sys.exit(f"accelbench: cannot install {' '.join(needed)}. pip's reason is above.")
-    if not add(*index, *wanted, movable=BOUND_BY_TORCH):
+    if not install(*index, *wanted, movable=BOUND_BY_TORCH):
         sys.exit(
             f"accelbench: cannot install {' '.join(wanted)} from {index[1]} for Python {python} "
             "beside what the base image holds. pip's reason is above."
@@ -128,7 +131,7 @@ def install_torch() -> None:
     if "torchaudio" in removed - installed().keys():
         version = installed()["torch"].version.partition("+")[0]
         is_paired = tuple(map(int, version.split(".")[:2])) <= LAST_PAIRED_TORCHAUDIO
-        if not add(*index, f"torchaudio=={version}" if is_paired else "torchaudio>=2.11.dev0"):
+        if not install(*index, f"torchaudio=={version}" if is_paired else "torchaudio>=2.11.dev0"):
             print(f"accelbench: no torchaudio goes with torch {version}, so it is left out.")
 
 
@@ -137,7 +140,7 @@ def install_libraries() -> None:
     wanted = [requirement.replace("{python}", tag) for requirement in argument("LIBRARIES")]
     links = [f"--find-links={url}" for url in argument("FIND_LINKS")]
     named = {name_of(requirement) for requirement in wanted if "@" in requirement}
-    if not add(*links, *wanted, movable=named | (BUILT_FOR_TORCH - {"torch", "torchvision"})):
+    if not install(*links, *wanted, movable=named | (BUILT_FOR_TORCH - {"torch", "torchvision"})):
         sys.exit(
             f"accelbench: cannot install {' '.join(wanted)} without changing what the image "
             "holds. pip's reason is above."
@@ -151,9 +154,8 @@ def install_runner() -> None:
 
 
 if __name__ == "__main__":
-    {"torch": install_torch, "libraries": install_libraries, "runner": install_runner}[
-        sys.argv[1]
-    ]()
+    layers = {"torch": install_torch, "libraries": install_libraries, "runner": install_runner}
+    layers[sys.argv[1]]()
     # Without bytecode, importing torch takes twice as long. The base's own packages may lack it
     # too. Some packages ship files that do not compile, so the result is not checked.
     compileall.compile_dir(SITE, quiet=2, workers=0)

@@ -12,12 +12,12 @@ from google.auth.transport.requests import Request
 from google.oauth2.credentials import Credentials
 
 from accelbench_provider import SpecError
+from accelbench_provider.auth.google import GoogleAccess
 from accelbench_provider.emulator.web.routes import Service, json_response
 from accelbench_provider.emulator.web.server import Server
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.provisioners.base import ProvisionError
-from accelbench_provider.provisioners.gcp.access import Access
-from accelbench_provider.provisioners.gcp.gke_api import KubernetesApi
+from accelbench_provider.provisioners.gcp.gke.api import KubernetesApi
 from accelbench_provider.testing import Cloud
 
 LOOPBACK = "http://127.0.0.1:1"
@@ -50,11 +50,13 @@ def key():
 
 def test_credentials_come_from_the_connection_and_can_impersonate(connect, key):
     connect("mine", keyfile_dict=key)
-    own = AirflowCredentials().google("mine", None)
+    own = AirflowCredentials().open(GoogleAccess, "mine", None)
     assert (own.credentials.service_account_email, own.emulated) == (key["client_email"], False)
     assert own.endpoint("storage") == "https://storage.googleapis.com"
 
-    other = AirflowCredentials().google("mine", ["first@example.com", "last@example.com"])
+    other = AirflowCredentials().open(
+        GoogleAccess, "mine", ["first@example.com", "last@example.com"]
+    )
     assert isinstance(other.credentials, impersonated_credentials.Credentials)
     assert other.credentials.service_account_email == "last@example.com"
     assert other.storage_client()._credentials.service_account_email == "last@example.com"
@@ -75,7 +77,7 @@ def emulated_key(cloud, key):
 def list_jobs(cloud, token):
     """The emulated cluster's RoleBinding names its user by e-mail address."""
     (cluster,) = cloud.gke.clusters.values()
-    api = KubernetesApi(cluster.message(), "ip", Access(Credentials(token)))
+    api = KubernetesApi(cluster.message(), "ip", GoogleAccess(Credentials(token)))
     return list(api.items("list Jobs", api.batch.list_namespaced_job, "default"))
 
 
@@ -87,7 +89,7 @@ def test_gke_knows_a_token_without_the_email_scope_only_by_number(cloud):
 @pytest.mark.parametrize("extra", [{}, {"scope": f"{CLOUD_SCOPE},https://example.com/other"}])
 def test_gke_knows_a_connections_account_by_its_email(connect, cloud, emulated_key, extra):
     connect("mine", keyfile_dict=emulated_key, **extra)
-    token = AirflowCredentials().google("mine", None).token()
+    token = AirflowCredentials().open(GoogleAccess, "mine", None).token()
     assert list_jobs(cloud, token) == []
     assert {*extra.get("scope", CLOUD_SCOPE).split(",")} < {*cloud.tokens.check(token).scopes}
 
@@ -102,7 +104,7 @@ def test_gke_knows_an_impersonated_account_by_its_email(connect, cloud, emulated
         return Request()(url, *arguments, **options)
 
     connect("mine", keyfile_dict=emulated_key)
-    credentials = AirflowCredentials().google("mine", ["other@example.com"]).credentials
+    credentials = AirflowCredentials().open(GoogleAccess, "mine", ["other@example.com"]).credentials
     routes = [("POST", ".*:generateAccessToken", generate)]
     with contextlib.closing(Server(Service(routes, cloud.tokens), pytest.fail)) as iam:
         credentials.refresh(to_loopback)
@@ -114,7 +116,8 @@ def test_gke_knows_the_command_lines_default_account_by_its_email(tmp_path, clou
     (tmp_path / "key.json").write_text(json.dumps(emulated_key))
     code = (
         "from accelbench_provider.cli.credentials import CommandLineCredentials\n"
-        "print(CommandLineCredentials().google(None, None).token())"
+        "from accelbench_provider.auth.google import GoogleAccess; "
+        "print(CommandLineCredentials().open(GoogleAccess, None, None).token())"
     )
     variables = os.environ | {"GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "key.json")}
     said = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
@@ -125,13 +128,13 @@ def test_gke_knows_the_command_lines_default_account_by_its_email(tmp_path, clou
 def test_an_emulators_connection_never_falls_through_to_a_real_cloud(connect, tpu):
     connect("mine", accelbench_emulator=ENDPOINTS | {"tpu": tpu})
     with pytest.raises(SpecError, match="no loopback endpoint for tpu"):
-        AirflowCredentials().google("mine", None)
+        AirflowCredentials().open(GoogleAccess, "mine", None)
 
 
 def test_emulated_machines_cannot_write_to_real_results(connect, key):
     connect("real", keyfile_dict=key)
     connect("emulated", accelbench_emulator=ENDPOINTS)
     credentials = AirflowCredentials()
-    credentials.google("real", None)
+    credentials.open(GoogleAccess, "real", None)
     with pytest.raises(SpecError, match="Emulate both or neither"):
-        credentials.google("emulated", None)
+        credentials.open(GoogleAccess, "emulated", None)

@@ -135,7 +135,7 @@ def test_a_bucket_holds_an_import_as_any_compacted_group(tmp_path):
     (tmp_path / "h.csv").write_text(HISTORY)
     with Cloud(tmp_path / "cloud") as cloud:
         cloud.add_bucket("bucket", tmp_path / "bucket")
-        store = open_store("gs://bucket/prefix", access_to(cloud).storage_client)
+        store = open_store("gs://bucket/prefix", {"gs": access_to(cloud).storage_client})
         said = [import_path(store, tmp_path / "h.csv", {}, None) for _ in range(2)]
         (group,) = find_groups(store)
         (compacted,) = read_outcomes(group, pytest.fail).values()

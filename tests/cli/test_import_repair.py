@@ -122,7 +122,7 @@ def test_a_bucket_which_has_no_empty_folders_shows_a_lost_import_too(tmp_path):
     with Cloud(tmp_path / "cloud") as cloud:
         cloud.add_bucket("bucket", tmp_path / "bucket")
         client = access_to(cloud).storage_client
-        store = open_store("gs://bucket", client)
+        store = open_store("gs://bucket", {"gs": client})
         import_path(store, file, {}, None)
         (stored,) = (b for b in client().list_blobs("bucket") if b.name.endswith(".parquet"))
         stored.delete()

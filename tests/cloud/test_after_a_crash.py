@@ -36,11 +36,11 @@ def crashed(cloud, fleet="fleet"):
     return rental
 
 
-def booked(rental):
+def fleets_with_reservations(rental):
     return [files.fleet for files, _ in open_reservations(rental.files.store, lambda message: None)]
 
 
-def test_the_next_run_frees_a_place_whose_machine_is_gone(cloud):
+def test_the_next_run_frees_a_reservation_whose_machine_is_gone(cloud):
     first = crashed(cloud)
     assert run_named(cloud, "next").whole() is None
     (entry,) = first.entries()
@@ -68,23 +68,23 @@ def test_it_says_what_it_waits_for_while_the_machine_is_there(cloud, hold):
 
 
 @pytest.mark.parametrize("content", [b"", b'{"format":1,"accounts":[{"run"', b"[]", b"\xff\xfe"])
-def test_a_damaged_book_is_named_and_keeps_no_place_booked(cloud, content):
+def test_a_damaged_reservations_file_is_named_and_reserves_nothing(cloud, content):
     rental, _ = crashed(cloud, "a"), crashed(cloud, "b")
     store = rental.files.store
     store.create("bookings/a/0000000002.json", content)
     (problem,) = Reaper(store, rental.run.installation, [], rental).reap().problems
     assert "bookings/a/0000000002.json is damaged" in problem
-    assert booked(rental) == []
+    assert fleets_with_reservations(rental) == []
     assert run_named(cloud, "next", "a").whole() is None
 
 
-def test_a_book_from_a_newer_release_is_not_written_over(cloud):
+def test_a_reservations_file_from_a_newer_release_is_not_written_over(cloud):
     rental, _ = crashed(cloud, "a"), crashed(cloud, "b")
     store = rental.files.store
     store.create("bookings/a/0000000002.json", b'{"format": 99}')
     (problem,) = Reaper(store, rental.run.installation, [], rental).reap().problems
     assert ("Upgrade accelbench" in problem, len(store.names("bookings/a"))) == (True, 2)
-    assert booked(rental) == []
+    assert fleets_with_reservations(rental) == []
 
 
 def test_a_runs_sweep_takes_only_what_has_expired_and_is_not_taken_for_a_reaper(cloud, hold):

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from accelbench_provider import AccelbenchError, GkePool, SpecError, TpuVm
-from accelbench_provider.protocol.plan import PROTOCOL_LABEL
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL
 from accelbench_provider.provisioners.base import Resource
 from tests.support.cloud import INSTANT_RUNNER, REAL_RUNNER, Rental
 from tests.support.runs import SUBJECTS, eventually, quick
@@ -88,13 +88,13 @@ def test_field_17_tokens_are_refreshed(cloud, target):
 
 
 @pytest.mark.parametrize(
-    ("fault", "said"),
+    ("fault", "message"),
     [("unpullable_image", "could not be pulled"), ("missing_device", "was asked for")],
 )
-def test_field_20_a_machine_with_no_image_or_no_device_fails_at_once(cloud, target, fault, said):
+def test_field_20_a_machine_with_no_image_or_no_device_fails_at_once(cloud, target, fault, message):
     getattr(cloud.faults, fault).set()
     rental = Rental(cloud, target, entrypoint=REAL_RUNNER)
-    assert said in rental.whole()
+    assert message in rental.whole()
     assert (len(rental.entries()), rental.measured.all()) == (1, [])
 
 
@@ -151,25 +151,25 @@ def test_the_plan_keeps_its_image_when_the_tag_moves(cloud, target):
 
 
 @pytest.mark.parametrize(
-    ("labels", "hours", "said"),
+    ("labels", "hours", "message"),
     [
         (None, 0, "does not exist. Build it"),
         ({}, 0, "has no accelbench runner"),
-        ({PROTOCOL_LABEL: "99"}, 0, "speaks protocol 99"),
-        ({PROTOCOL_LABEL: "1"}, 50, "is stale: it was built 50 hours ago"),
+        ({PROTOCOL_LABEL: "99"}, 0, "has a runner of protocol 99"),
+        ({PROTOCOL_LABEL: str(PROTOCOL)}, 50, "is stale: it was built 50 hours ago"),
     ],
 )
-def test_plan_stops_for_an_image_that_is_missing_foreign_or_stale(cloud, labels, hours, said):
+def test_plan_stops_for_an_image_that_is_missing_foreign_or_stale(cloud, labels, hours, message):
     target = TpuVm("v5e-4", zones=ZONES, image="gcr.io/a/b:c", release="nightly")
     if labels is not None:
         created = datetime.now(timezone.utc) - timedelta(hours=hours)
         cloud.add_image(target.image, labels=labels, created=created, index=True)
-    with pytest.raises(SpecError, match=said):
+    with pytest.raises(SpecError, match=message):
         Rental(cloud, target, entrypoint=None).plan()
 
 
 def test_an_old_nightly_that_is_named_by_digest_is_what_was_asked_for(cloud):
     old = {"created": datetime(2020, 1, 1, tzinfo=timezone.utc), "entrypoint": INSTANT_RUNNER}
-    digest = cloud.add_image("gcr.io/a/b:c", labels={PROTOCOL_LABEL: "1"}, **old)
+    digest = cloud.add_image("gcr.io/a/b:c", labels={PROTOCOL_LABEL: str(PROTOCOL)}, **old)
     target = TpuVm("v5e-4", zones=ZONES, image=f"gcr.io/a/b@{digest}", release="nightly")
     assert Rental(cloud, target, entrypoint=None).plan().image == target.image

@@ -10,15 +10,15 @@ from tests.support.runs import eventually
 
 
 @pytest.mark.parametrize(
-    ("fault", "said"),
+    ("fault", "message"),
     [("no-capacity", "no capacity within queue_timeout"), ("boot-failure", "could not be pulled")],
 )
-def test_a_lasting_fault_fails_with_its_cause_and_leaves_nothing(tmp_path, fault, said):
+def test_a_lasting_fault_fails_with_its_cause_and_leaves_nothing(tmp_path, fault, message):
     target = {"gpu": "L4", "queue_timeout": "4s" if fault == "no-capacity" else "1h"}
     fleet = write_fleet(tmp_path, [target], models="mlp")
     result = accelbench("run", fleet, "--emulate", "--fault", fault)
     assert result.returncode == 1
-    assert said in result.stderr
+    assert message in result.stderr
     assert result.stdout.endswith("resources left: 0\n")
 
 

@@ -37,7 +37,7 @@ def test_a_smoke_run_fails_for_a_call_that_went_wrong_though_its_model_ran(
     assert problem.startswith(f"the {verb} of attempt 1 went wrong: cannot {verb}")
 
 
-def test_any_other_run_keeps_its_colour_and_notes_the_call(cloud):
+def test_any_other_run_keeps_its_result_and_notes_the_call(cloud):
     cloud.faults.readings.self_deletion = False
     cloud.faults.garbled_reply.set(method="create_queued_resource")
     judgement = judged(cloud, smoke=False)
@@ -84,7 +84,7 @@ def test_one_machine_that_gives_no_answer_does_not_keep_the_others_running(
     eventually(lambda: driver.advance() and len(cloud.tpu.running(rental.scope.attempt_name(2))))
     eventually(lambda: all(queued.state == "ACTIVE" for queued in cloud.tpu.queued.values()))
     stalled, _ = cloud.resources()
-    monkeypatch.setattr("accelbench_provider.provisioners.gcp.tpu.CALL_TIMEOUT", 1.5)
+    monkeypatch.setattr("accelbench_provider.provisioners.gcp.tpu.provisioner.CALL_TIMEOUT", 1.5)
     cloud.faults.no_answer.set(resource=stalled)
     assert "waiting for" in rental.driver("gone").advance().reason
     eventually(lambda: cloud.resources() == [stalled])

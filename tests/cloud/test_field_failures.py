@@ -9,8 +9,8 @@ from google.cloud import tpu_v2
 from accelbench_provider import GkePool, SpecError, TpuVm
 from accelbench_provider.lifecycle.steps import Reached, Wait, backoff
 from accelbench_provider.provisioners.base import Resource
-from accelbench_provider.provisioners.gcp.errors import refusal
-from accelbench_provider.provisioners.gcp.gke_status import read_pod
+from accelbench_provider.provisioners.gcp.errors import to_provision_error
+from accelbench_provider.provisioners.gcp.gke.status import read_pod
 from tests.support.cloud import CLUSTER, Rental
 from tests.support.runs import eventually
 
@@ -136,7 +136,7 @@ def test_field_11_a_quota_of_zero_stops_the_search_and_refused_targets_spread_ou
     ],
 )
 def test_field_12_errors_are_matched_by_family_and_keep_their_text(status, text, cause):
-    error = refusal("create", status, text)
+    error = to_provision_error("create", status, text)
     assert (error.cause, text in str(error)) == (cause, True)
 
 

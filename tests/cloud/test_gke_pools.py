@@ -4,10 +4,10 @@ import pytest
 from google.cloud import container_v1
 
 from accelbench_provider import AccelbenchError, GkePool
-from accelbench_provider.protocol.plan import PROTOCOL_LABEL
-from accelbench_provider.provisioners.gcp.errors import refusal
-from accelbench_provider.provisioners.gcp.gke_api import KubernetesApi, choose_endpoint
-from accelbench_provider.provisioners.gcp.gke_status import read_pod
+from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL
+from accelbench_provider.provisioners.gcp.errors import to_provision_error
+from accelbench_provider.provisioners.gcp.gke.api import KubernetesApi, choose_endpoint
+from accelbench_provider.provisioners.gcp.gke.status import read_pod
 from tests.support.cloud import CLUSTER, INSTANT_RUNNER, Rental
 from tests.support.runs import eventually
 
@@ -18,7 +18,7 @@ def gke(rental):
     return container_v1.ClusterManagerClient(**rental.access.client_arguments("container"))
 
 
-def made(rental):
+def pool_and_job(rental):
     """The pool and the Job as Google holds them."""
     rental.until("started")
     name = rental.entries()[-1].attempt.name
@@ -29,7 +29,9 @@ def made(rental):
 
 def on_a_cluster(cloud, target, **options):
     rental = Rental(cloud, target, entrypoint=None)
-    cloud.add_image(rental.target.image, labels={PROTOCOL_LABEL: "1"}, entrypoint=INSTANT_RUNNER)
+    cloud.add_image(
+        rental.target.image, labels={PROTOCOL_LABEL: str(PROTOCOL)}, entrypoint=INSTANT_RUNNER
+    )
     cloud.add_cluster(*CLUSTER, **options)
     return rental
 
@@ -48,7 +50,7 @@ def on_a_cluster(cloud, target, **options):
 )
 def test_field_16_each_gpu_and_kind_of_capacity_gets_one_node_in_one_zone(cloud, hold, target):
     rental = Rental(cloud, target)
-    pool, job = made(rental)
+    pool, job = pool_and_job(rental)
     capacity, config = target.capacity[0], pool.config
     assert (len(pool.locations), pool.autoscaling.max_node_count) == (1, 1)
     assert (config.spot, config.flex_start) == (capacity == "spot", capacity == "flex-start")
@@ -61,7 +63,7 @@ def test_field_16_each_gpu_and_kind_of_capacity_gets_one_node_in_one_zone(cloud,
 
 def test_the_options_reach_the_pool_and_the_job(cloud, hold):
     options = {"disk_size": "500GB", "shared_memory": 4, "namespace": "perf", "driver": "default"}
-    pool, job = made(Rental(cloud, GkePool("L4", service_account="runner", **options)))
+    pool, job = pool_and_job(Rental(cloud, GkePool("L4", service_account="runner", **options)))
     driver = pool.config.accelerators[0].gpu_driver_installation_config.gpu_driver_version
     assert (pool.config.disk_size_gb, driver.name) == (500, "DEFAULT")
     assert pool.config.workload_metadata_config.mode.name == "GKE_METADATA"
@@ -76,7 +78,7 @@ def test_the_options_reach_the_pool_and_the_job(cloud, hold):
 
 def test_with_airflow_away_the_pool_goes_down_to_no_nodes(cloud, hold):
     rental = Rental(cloud, GkePool("L4"))
-    pool, _ = made(rental)
+    pool, _ = pool_and_job(rental)
     assert cloud.gke.running(pool.name)
     hold.unlink()
     eventually(lambda: not cloud.gke.running(pool.name))
@@ -91,7 +93,7 @@ def test_an_existing_pool_or_autopilot_gets_a_job_and_is_never_deleted(cloud, no
     assert not {"create_node_pool", "delete_node_pool"} & methods
 
 
-def test_an_autopilot_pod_asks_for_its_driver_and_its_room(cloud, hold):
+def test_an_autopilot_pod_asks_for_its_driver_and_its_resources(cloud, hold):
     rental = Rental(cloud, GkePool("L4", node_pool="autopilot", cpu=4, memory="16GB"))
     rental.until("started")
     (pod,) = cloud.control_plane(*CLUSTER).pods()
@@ -126,7 +128,10 @@ def test_only_a_lasting_pull_error_ends_the_attempt(message, phase):
 
 
 def test_the_word_quota_in_a_name_is_no_shortage():
-    assert refusal("create", 403, "Permission denied on projects/quota-lab").cause == "fatal"
+    assert (
+        to_provision_error("create", 403, "Permission denied on projects/quota-lab").cause
+        == "fatal"
+    )
 
 
 def test_without_zones_it_picks_among_those_of_the_cluster_that_have_the_gpu(cloud):
@@ -170,7 +175,7 @@ def test_a_pod_that_cannot_be_scheduled_fails_with_the_schedulers_words(cloud, o
 
 
 @pytest.mark.parametrize(
-    ("target", "cluster", "said"),
+    ("target", "cluster", "message"),
     [
         ({"cluster": "us-central1/bnch"}, {}, "has no cluster us-central1/bnch"),
         ({"namespace": "perf"}, {}, "has no namespace perf"),
@@ -183,8 +188,8 @@ def test_a_pod_that_cannot_be_scheduled_fails_with_the_schedulers_words(cloud, o
         ({}, {"autopilot": True}, "Set node_pool: autopilot"),
     ],
 )
-def test_plan_finds_what_is_wrong_with_the_cluster(cloud, target, cluster, said):
-    with pytest.raises(AccelbenchError, match=said):
+def test_plan_finds_what_is_wrong_with_the_cluster(cloud, target, cluster, message):
+    with pytest.raises(AccelbenchError, match=message):
         on_a_cluster(cloud, GkePool("L4", **target), **cluster).plan()
     assert cloud.resources() == []
 

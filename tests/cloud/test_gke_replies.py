@@ -11,8 +11,10 @@ from accelbench_provider.lifecycle.steps import Reached
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Observation, ProvisionError, Resource
-from accelbench_provider.provisioners.gcp import gke_api, gke_checks, gke_pools
-from accelbench_provider.provisioners.gcp.gke_status import read_events
+from accelbench_provider.provisioners.gcp.gke import api as gke_api
+from accelbench_provider.provisioners.gcp.gke import pools as gke_pools
+from accelbench_provider.provisioners.gcp.gke import validation as gke_checks
+from accelbench_provider.provisioners.gcp.gke.status import read_events
 from tests.cloud.test_gke_pools import CLUSTER_NAME
 from tests.support.cloud import CLUSTER, Rental
 from tests.support.runs import eventually, quick

@@ -6,10 +6,10 @@ from accelbench_provider import AccelbenchError, Command, GkePool
 from accelbench_provider.emulator.kube.tpus import device_variables
 from accelbench_provider.protocol.plan import PROTOCOL_LABEL
 from accelbench_provider.provisioners.base import Resource
-from accelbench_provider.provisioners.gcp.gke_status import read_job
+from accelbench_provider.provisioners.gcp.gke.status import read_job
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import program_environment
-from tests.cloud.test_gke_pools import made
+from tests.cloud.test_gke_pools import pool_and_job
 from tests.support.cloud import CLUSTER, REAL_RUNNER, Rental
 from tests.support.runs import eventually, quick
 
@@ -34,7 +34,7 @@ def test_a_slice_gets_a_node_and_a_pod_for_each_host(
     cloud, hold, fields, machine_type, topology, hosts, chips
 ):
     rental = Rental(cloud, GkePool(**fields))
-    pool, job = made(rental)
+    pool, job = pool_and_job(rental)
     assert (pool.config.machine_type, len(cloud.gke.running(pool.name))) == (machine_type, hosts)
     assert pool.placement_policy.tpu_topology == topology * (hosts > 1)
     pod = job["spec"]["template"]["spec"]
@@ -48,7 +48,7 @@ def test_a_slice_gets_a_node_and_a_pod_for_each_host(
 
 
 def test_the_hosts_of_a_slice_have_names_that_lead_to_each_other(cloud, hold):
-    made(Rental(cloud, two_hosts()))
+    pool_and_job(Rental(cloud, two_hosts()))
     plane = cloud.control_plane(*CLUSTER)
     (service,), pods = plane.services(), plane.pods()
     names = [f"{pod['spec']['hostname']}.{service['metadata']['name']}" for pod in pods]
@@ -97,7 +97,7 @@ def test_a_slice_is_held_for_one_hosts_failure_though_the_other_has_ended(cloud)
 
 def test_with_airflow_away_the_slice_stays_whole_until_it_is_idle_and_then_goes(cloud, hold):
     rental = Rental(cloud, two_hosts(), quick("mlp"))
-    pool, _ = made(rental)
+    pool, _ = pool_and_job(rental)
     plane, resource = cloud.control_plane(*CLUSTER), Resource.of(rental.entries()[0].attempt)
     eventually(lambda: "Succeeded" in [pod["status"]["phase"] for pod in plane.pods()])
     idle_for_long = cloud.context.now + 30 * cloud.context.delay
@@ -113,7 +113,7 @@ def test_with_airflow_away_the_slice_stays_whole_until_it_is_idle_and_then_goes(
 def test_a_stockout_and_then_the_loss_of_one_host_each_move_the_whole_slice(cloud, hold):
     cloud.faults.stockout.set(times=1)
     rental = Rental(cloud, two_hosts(zones=ZONES, capacity="spot"))
-    pool, _ = made(rental)
+    pool, _ = pool_and_job(rental)
     eventually(lambda: len(rental.files.outcomes()) == 2)
     cloud.preempt(cloud.gke.running(pool.name)[-1][1].name)
     hold.unlink()
@@ -146,7 +146,7 @@ def test_only_the_clusters_zones_that_have_the_tpu_are_tried(cloud):
 def test_an_image_whose_runner_would_wait_for_the_whole_slice_is_refused(cloud):
     rental = Rental(cloud, two_hosts())
     cloud.add_image(rental.target.image, labels={PROTOCOL_LABEL: "2"})
-    with pytest.raises(AccelbenchError, match="too old"):
+    with pytest.raises(AccelbenchError, match="Rebuild the image"):
         rental.plan()
 
 

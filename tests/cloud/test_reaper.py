@@ -42,8 +42,8 @@ def test_a_healthy_machine_is_spared_until_it_expires_and_another_installations_
     before = cloud.resources()
     assert (reap(ours, [ours.target]).spared, cloud.resources()) == (1, before)
 
-    (catch,) = reap(ours, later=TOMORROW, dry_run=True).catches
-    assert (catch.why, cloud.resources()) == ("it has expired", before)
+    (candidate,) = reap(ours, later=TOMORROW, dry_run=True).catches
+    assert (candidate.why, cloud.resources()) == ("it has expired", before)
     assert ours.entries()[0].ending is None
 
     assert reap(ours, later=TOMORROW).problems == []
@@ -61,7 +61,7 @@ def test_field_01_failed_and_suspended_requests_are_swept_and_their_runs_learn_w
     suspended.until("started")
     cloud.preempt(suspended.entries()[0].attempt.name)
 
-    assert [catch.is_gone for catch in reap(failed).catches] == [True, True]
+    assert [candidate.is_gone for candidate in reap(failed).catches] == [True, True]
     assert cloud.resources() == []
     assert [r.attempts()[0][2] for r in (failed, suspended)] == ["no_capacity", "preempted"]
     hold.unlink()
@@ -84,16 +84,16 @@ def test_a_job_whose_pool_is_still_being_asked_for_is_not_taken_for_a_failure(cl
     assert (reap(rental).catches, len(cloud.resources())) == ([], 1)
 
 
-def test_a_machine_that_ended_itself_unwatched_is_costed_and_frees_its_booking(cloud):
+def test_a_machine_that_ended_itself_unwatched_is_costed_and_frees_its_reservation(cloud):
     rental = Rental(cloud, TpuVm("v5e-4", zones=ZONE))
     driver = rental.driver("started")
     driver.limits = FleetLimits(max_machines=1)
     driver.advance()
     eventually(lambda: cloud.resources() == [])
-    assert driver.bookings.room(driver.limits, 1, 2).full_until
+    assert driver.reservations.remaining(driver.limits, 1, 2).full_until
     reap(rental)
     assert (rental.attempts()[0][2], rental.entries()[0].usage.cost > 0) == ("done", True)
-    assert driver.bookings.room(driver.limits, 1, 2).full_until is None
+    assert driver.reservations.remaining(driver.limits, 1, 2).full_until is None
 
 
 def test_a_held_machine_is_spared_until_someone_asks_for_its_fleets(cloud, target):

@@ -12,8 +12,8 @@ from accelbench_provider.errors import StoreDenied
 from accelbench_provider.lifecycle.reaper import Reaper
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource
-from accelbench_provider.provisioners.gcp import tpu
-from accelbench_provider.provisioners.gcp.errors import refusal
+from accelbench_provider.provisioners.gcp.errors import to_provision_error
+from accelbench_provider.provisioners.gcp.tpu import provisioner as tpu
 from tests.support.cloud import Rental
 from tests.support.runs import eventually
 
@@ -40,15 +40,15 @@ def add_stranger(cloud, name, labels=None):
 def test_the_provisioner_alone_can_parse_an_operation_as_google_writes_it():
     # In a process of its own: the emulator loads the metadata's type, which would hide its absence.
     code = """
-import accelbench_provider.provisioners.gcp.tpu
+import accelbench_provider.provisioners.gcp.tpu.provisioner
 from google.longrunning.operations_pb2 import Operation
 from google.protobuf.json_format import ParseDict
 kind = "type.googleapis.com/google.cloud.common.OperationMetadata"
 metadata = {"@type": kind, "apiVersion": "v2", "verb": "create", "endTime": "2026-01-01T00:00:00Z"}
 print(ParseDict({"metadata": metadata}, Operation()).metadata.TypeName())
 """
-    said = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert said == "google.cloud.common.OperationMetadata\n"
+    message = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert message == "google.cloud.common.OperationMetadata\n"
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ print(ParseDict({"metadata": metadata}, Operation()).metadata.TypeName())
     ],
 )
 def test_an_error_is_sorted_by_its_words_and_only_a_denial_blames_iam(status, text, cause):
-    error = refusal("create it", status, text)
+    error = to_provision_error("create it", status, text)
     assert (error.cause, "accelbench doctor" in str(error)) == (cause, cause == "fatal")
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.doctor.clinic import Clinic
+from tests.doctor.project import EmulatedProject
 
 
 @pytest.fixture
-def clinic(tmp_path):
-    with Clinic(tmp_path) as clinic:
-        yield clinic
+def project(tmp_path):
+    with EmulatedProject(tmp_path) as project:
+        yield project

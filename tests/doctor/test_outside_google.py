@@ -4,13 +4,14 @@ import json
 
 import pytest
 
+from accelbench_provider.auth.aws import AwsAccess
+from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.doctor.checks import check_fleet
-from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import Group, apply_form
 from accelbench_provider.testing.connections import connect
 from accelbench_provider.testing.staging import stage
-from tests.doctor.clinic import only_problem
+from tests.doctor.project import only_problem
 from tests.support.command import accelbench
 
 EC2 = {"ec2": "g6.xlarge", "regions": "us-east-1", "instance_profile": "runner"}
@@ -22,7 +23,7 @@ FLEET = {
 }
 
 
-class OnlyAmazon:
+class AwsOnly:
     """Credentials that have nothing of Google's."""
 
     def __init__(self, cloud):
@@ -32,10 +33,11 @@ class OnlyAmazon:
         stage(cloud, targets)
         self._extra = connect(cloud, targets, fleet.settings)["aws_default"]["extra"]
 
-    def amazon(self, connection):
-        return AmazonAccess.to_emulator(self._extra[EMULATOR_KEY])
+    def open(self, kind, connection, impersonation_chain=()):
+        assert kind is AwsAccess
+        return AwsAccess.to_emulator(self._extra[EMULATOR_KEY])
 
-    def examine(self, **keys):
+    def check(self, **keys):
         fleet = self._load(**keys)
         selections = apply_form([Group(fleet.workloads, t) for t in fleet.targets], {})
         return list(check_fleet(selections, fleet.settings, self))
@@ -46,17 +48,17 @@ class OnlyAmazon:
 
 
 @pytest.mark.slow
-def test_a_fleet_on_aws_is_checked_without_google_and_nothing_is_rented(clinic):
-    amazon = OnlyAmazon(clinic)
-    found = [(finding.status, finding.check) for finding in amazon.examine()]
-    assert found == [("ok", "target"), ("ok", "teardown"), ("ok", "bucket")]
-    written = [path.name for path in (clinic.folder / "bucket").rglob("*") if path.is_file()]
-    assert (clinic.resources(), written) == ([], [".writable"])
+def test_a_fleet_on_aws_is_checked_without_google_and_nothing_is_rented(project):
+    aws = AwsOnly(project)
+    found = [(result.status, result.check) for result in aws.check()]
+    assert found == [("ok", "bucket"), ("ok", "target"), ("ok", "teardown")]
+    written = [path.name for path in (project.folder / "bucket").rglob("*") if path.is_file()]
+    assert (project.resources(), written) == ([], [".writable"])
 
-    said = only_problem(amazon.examine(results="s3://missing"), "failed", "bucket")
-    assert "there is no bucket missing" in said
+    message = only_problem(aws.check(results="s3://missing"), "failed", "bucket")
+    assert "there is no bucket missing" in message
     wrong = EC2 | {"instance_profile": "nobody"}
-    assert "nobody" in only_problem(amazon.examine(targets=[wrong]), "failed", "target")
+    assert "nobody" in only_problem(aws.check(targets=[wrong]), "failed", "target")
 
 
 @pytest.mark.slow

@@ -9,24 +9,24 @@ from botocore.parsers import ResponseParserError
 from botocore.serialize import create_serializer
 from botocore.session import get_session
 
+from accelbench_provider.auth.aws import AwsAccess
 from accelbench_provider.emulator.aws.launches import Launch
 from accelbench_provider.emulator.aws.refusals import as_ec2
 from accelbench_provider.emulator.core.context import moment
 from accelbench_provider.emulator.core.refusals import GarbledReply, Refusal
-from accelbench_provider.provisioners.connections import AmazonAccess
 from accelbench_provider.spec.targets.ec2 import LaunchConfig
 
 
 def footed(target):
-    """A resolved target as `check` leaves it, which these clients cannot serve."""
-    footing = LaunchConfig(ami="ami-00000000", devices=("/dev/sda1",), disk_size=200)
-    return target.changed(footings=dict.fromkeys(target.regions, footing))
+    """Add the launch configs that `check` would, which these clients cannot look up."""
+    config = LaunchConfig(ami="ami-00000000", devices=("/dev/sda1",), disk_size=200)
+    return target.changed(footings=dict.fromkeys(target.regions, config))
 
 
 def direct_access(instances, sleep, through=lambda method, call: call()):
-    """At AWS's own pace. `through` makes each call, and may delay it or note it."""
+    """Return an `AwsAccess` with AWS's real timings. `through` makes each call, or delays it."""
 
-    class Access(AmazonAccess):
+    class Access(AwsAccess):
         def client(self, service, region=None):
             assert service in ("ec2", "service-quotas")
             return _Client(instances, region, through)
@@ -37,7 +37,7 @@ def direct_access(instances, sleep, through=lambda method, call: call()):
         def sleep(self, seconds):
             sleep(seconds)
 
-    return Access(None, emulator={"poll_interval": 10, "patience": 300})
+    return Access(None, emulator={"poll_interval": 10, "retry_timeout": 300})
 
 
 @functools.cache
@@ -49,9 +49,9 @@ class _Client:
     def __init__(self, instances, region, through):
         self._instances, self._region, self._through = instances, region, through
 
-    def run_instances(self, **asked):
-        asked["UserData"] = base64.b64encode(asked["UserData"].encode()).decode()
-        body = create_serializer("ec2").serialize_to_request(asked, _run_instances())["body"]
+    def run_instances(self, **arguments):
+        arguments["UserData"] = base64.b64encode(arguments["UserData"].encode()).decode()
+        body = create_serializer("ec2").serialize_to_request(arguments, _run_instances())["body"]
         launch = Launch(self._region, {key: str(value) for key, value in body.items()})
         instance = self._call("run_instances", lambda: self._instances.run(launch))
         return {"Instances": [_described(instance)]}

@@ -2,6 +2,7 @@
 
 import time
 
+from accelbench_provider.auth.aws import AwsAccess
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners.base import Resource
 from accelbench_provider.spec.targets.ec2 import Ec2
@@ -34,4 +35,4 @@ def instances(rental):
 
 
 def client(rental, region=EAST):
-    return rental.amazon(None).client("ec2", region)
+    return rental.open(AwsAccess, None).client("ec2", region)

@@ -20,7 +20,7 @@ from tests.ec2.direct import direct_access, footed
 from tests.ec2.rig import EAST, WEST, attempt_of, ec2
 
 
-class Idle:
+class IdleExecutor:
     """Machines on which nothing runs, so that only the provisioner can end them."""
 
     def boot(self, worker):
@@ -28,9 +28,11 @@ class Idle:
 
 
 class Aws:
+    """One attempt on an emulated EC2, whose listings lag by `lag` seconds."""
+
     def __init__(self, folder, lag=300, **options):
         self.now = 1.8e9
-        self.world = World(Idle(), delay=30, clock=lambda: self.now)
+        self.world = World(IdleExecutor(), delay=30, clock=lambda: self.now)
         self.faults, self.instances = self.world.faults, Instances(self.world.site)
         self.instances.lag = lag
         self.target = footed(ec2(image="example.com/runner:1", **options))
@@ -40,7 +42,7 @@ class Aws:
         self.attempt = attempt_of(self.scope, self.now, capacity=self.target.capacity[0])
         self.resource = Resource.of(self.attempt)
 
-    def amazon(self, connection):
+    def open(self, kind, connection, impersonation_chain=()):
         return direct_access(self.instances, self.wait)
 
     def wait(self, seconds):
@@ -48,14 +50,14 @@ class Aws:
 
     @property
     def task(self):
-        """A new one each time, which remembers nothing."""
+        """A new provisioner each time, which remembers nothing, as in a retried task."""
         return provisioner_for(self.target, self.scope)
 
     def phase(self):
         return self.task.observe(self.resource).phase
 
-    def clear(self):
-        """Teardown's loop. The seconds until it was told that the instance is gone."""
+    def tear_down(self):
+        """Release the instance until it is absent, and return the seconds that this took."""
         began = self.now
         while self.phase() != "absent":
             with contextlib.suppress(ProvisionError):
@@ -89,7 +91,7 @@ def test_an_instance_whose_reply_was_not_understood_is_waited_for_and_terminated
     getattr(aws.faults, fault).set(times=1, method="run_instances")
     with pytest.raises(ProvisionError):
         aws.task.start(aws.attempt)
-    assert aws.clear() >= 300
+    assert aws.tear_down() >= 300
     assert [instance.state for instance in aws.instances.all] == ["terminated"]
 
 
@@ -110,7 +112,7 @@ def test_a_refusal_is_sorted_and_holds_up_no_failover(tmp_path, fault, capacity,
     getattr(aws.faults, fault).set(method=None, times=1)
     with pytest.raises(ProvisionError) as caught:
         aws.task.start(aws.attempt)
-    assert (caught.value.cause, aws.clear()) == (cause, 0)
+    assert (caught.value.cause, aws.tear_down()) == (cause, 0)
 
 
 @pytest.mark.parametrize("change", ["nothing", "the request", "it is terminated"])
@@ -119,7 +121,7 @@ def test_a_repeated_start_rents_nothing_more(aws, change):
     if change == "the request":
         aws.target = aws.target.changed(tags={"since": "upgrade"})
     if change == "it is terminated":
-        aws.clear()
+        aws.tear_down()
     aws.task.start(aws.attempt)
     assert len(aws.instances.all) == 1
 
@@ -130,7 +132,7 @@ def test_a_task_that_stalled_through_teardown_launches_nothing(aws):
     assert (aws.instances.all, aws.phase()) == ([], "absent")
 
 
-def test_nothing_is_launched_that_cannot_be_noted(aws, tmp_path):
+def test_nothing_is_launched_that_cannot_be_recorded(aws, tmp_path):
     (tmp_path / "rentals").touch()
     with pytest.raises(ProvisionError, match="cannot keep track"):
         aws.task.start(aws.attempt)
@@ -193,6 +195,6 @@ def test_whatever_becomes_of_the_replies_one_instance_is_rented_and_none_is_left
                 aws.task.start(aws.attempt)
             aws.faults.clear()
             aws.wait(pause)
-        aws.clear()
+        aws.tear_down()
         assert aws.instances.resources() == []
         assert len(aws.instances.all) <= 1

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from accelbench_provider.auth.aws import AwsAccess
 from accelbench_provider.emulator.aws.account import Reservation
 from accelbench_provider.errors import SpecError
 from accelbench_provider.provisioners.base import ProvisionError, Resource
@@ -115,7 +116,7 @@ def test_a_throttled_retry_does_not_disown_the_try_before_it(cloud):
 
     client(rental).meta.events.register("before-send.ec2.RunInstances", throttle)
     # The receipt must not grow old while boto3 waits to try again.
-    rental.amazon(None).emulator["patience"] = 300
+    rental.open(AwsAccess, None).emulator["retry_timeout"] = 300
     attempt = attempt_of(rental.scope, time.time())
     with pytest.raises(ProvisionError, match="RequestLimitExceeded"):
         rental.provisioner.start(attempt)

@@ -6,6 +6,7 @@ import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ReadTimeoutError
 
+from accelbench_provider.auth.aws import AwsAccess
 from accelbench_provider.lifecycle.reconciler import ReconcilerContext
 from accelbench_provider.lifecycle.steps import GiveUp, Reached, Wait
 from accelbench_provider.lifecycle.teardown import TeardownReconciler
@@ -75,7 +76,7 @@ class _Body(bytes):
 def test_a_reply_that_is_not_ec2s_never_means_that_there_is_no_instance(cloud):
     rental = Rental(cloud, ec2())
     rental.plan()
-    rental.amazon(None).emulator["patience"] = 300
+    rental.open(AwsAccess, None).emulator["retry_timeout"] = 300
     provisioner, events = rental.provisioner, client(rental).meta.events
     replies = [
         (200, b"<html><body>Sign in</body></html>"),
@@ -93,15 +94,15 @@ def test_a_reply_that_is_not_ec2s_never_means_that_there_is_no_instance(cloud):
         attempt = attempt_of(rental.scope, time.time(), number)
         resource = Resource.of(attempt)
         events.register("before-send.ec2", proxy)
-        for verb, arguments in (
+        for operation, arguments in (
             (provisioner.start, [attempt]),
             (provisioner.observe, [resource]),
             (provisioner.release, [resource]),
             (provisioner.owned, []),
         ):
             with pytest.raises(ProvisionError) as caught:
-                verb(*arguments)
-            assert caught.value.cause == "slow_down", (body, verb)
+                operation(*arguments)
+            assert caught.value.cause == "slow_down", (body, operation)
         events.unregister("before-send.ec2", proxy)
         assert provisioner.observe(resource).phase == "queued", body
     assert instances(rental).all == []
@@ -115,8 +116,8 @@ def launched(aws, number, zone):
 
 
 def tear_down(aws):
-    clearing = TeardownReconciler(ReconcilerContext(aws.scope, aws.task, print, lambda: aws.now))
-    while isinstance(pause := clearing.advance(), Wait):
+    teardown = TeardownReconciler(ReconcilerContext(aws.scope, aws.task, print, lambda: aws.now))
+    while isinstance(pause := teardown.advance(), Wait):
         aws.wait(60)
     return pause
 

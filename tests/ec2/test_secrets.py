@@ -33,7 +33,6 @@ def test_an_instance_reads_secrets_by_name_key_or_arn_and_none_is_stored(cloud, 
     account.add_secret(EAST, "prod/wandb", json.dumps({"api_key": SECRET + "b"}))
     account.add_secret("eu-west-1", ELSEWHERE, SECRET + "cc")
     plan = rental.plan()
-    assert plan.protocol >= 5
     assert f":secretsmanager:{WEST}:" in plan.workloads[0].workspace.secrets["A"]
     rental.whole()
     assert rental.measured.logs("job") == ["*** 18\n*** 19\n*** 20\n"]

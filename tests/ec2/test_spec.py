@@ -111,7 +111,9 @@ def test_any_value_is_refused_or_survives_a_plan(changes):
 
 
 def test_without_the_extra_a_target_builds_and_its_provisioner_says_what_to_install(monkeypatch):
-    for name in [name for name in sys.modules if "botocore" in name or ".amazon." in name]:
+    for name in [
+        name for name in sys.modules if "botocore" in name or ".provisioners.aws." in name
+    ]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "botocore", None)
     target = ec2().resolved(SETTINGS, [quick("mlp")])

@@ -4,7 +4,8 @@ import json
 
 from google.cloud.devtools import cloudbuild_v1
 
-from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY, Access
+from accelbench_provider.auth.base import EMULATOR_KEY
+from accelbench_provider.auth.google import GoogleAccess
 
 REPOSITORY = "us-docker.pkg.dev/project/accelbench"
 FLEET = {
@@ -28,7 +29,7 @@ TPU, V100, NIGHTLY = IMAGES = [
 
 
 def access(cloud):
-    return Access.to_emulator(cloud.connection_extra()[EMULATOR_KEY])
+    return GoogleAccess.to_emulator(cloud.connection_extra()[EMULATOR_KEY])
 
 
 def connection(cloud):

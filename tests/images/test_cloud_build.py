@@ -15,7 +15,8 @@ from accelbench_provider.images.options import CloudOptions, Sources
 from accelbench_provider.images.recipe import recipe_for
 from accelbench_provider.images.selection import ImageRequest
 from accelbench_provider.provisioners.base import ProvisionError
-from accelbench_provider.provisioners.gcp.images import usable_image
+from accelbench_provider.provisioners.gcp.images import registry_login
+from accelbench_provider.provisioners.images import usable_image
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.software import Build
 from tests.images.fleets import IMAGES, NIGHTLY, TPU, V100, access, builds, connection
@@ -26,17 +27,18 @@ from tests.support.runs import eventually
 
 
 def recipe(**sources):
-    wanted = ImageRequest("runner", Build("2.9", "tpu"))
-    return recipe_for(wanted, TPU, Sources(**sources), datetime.now(timezone.utc))
+    image = ImageRequest("runner", Build("2.9", "tpu"))
+    return recipe_for(image, TPU, Sources(**sources), datetime.now(timezone.utc))
 
 
-def service(cloud, patience=300, **options):
-    way = replace(access(cloud), patience=patience)
-    return CloudBuild(way, "project", "gs://bucket/sources", CloudOptions(**options))
+def service(cloud, retry_timeout=300, **options):
+    google = access(cloud)
+    google = replace(google, emulator=google.emulator | {"retry_timeout": retry_timeout})
+    return CloudBuild(google, "project", "gs://bucket/sources", CloudOptions(**options))
 
 
-def finish(service, recipe, ticket):
-    while not service.advance(recipe, ticket, force=False).done:
+def finish(service, recipe, request):
+    while not service.advance(recipe, request, force=False).done:
         time.sleep(0.05)
 
 
@@ -55,7 +57,7 @@ def test_the_command_builds_images_that_plan_accepts_and_one_failure_stops_no_ot
     assert not list((tmp_path / "bucket").rglob("*.tar.gz"))
     loaded = load_fleet(fleet)
     nightly = loaded.targets[3].resolved(loaded.settings, loaded.workloads)
-    assert "@sha256:" in usable_image(nightly, access(cloud)).pinned
+    assert "@sha256:" in usable_image(nightly, registry_login(access(cloud))).pinned
 
 
 def test_the_source_holds_the_dockerfile_the_package_and_the_wheels(cloud, tmp_path):
@@ -140,7 +142,7 @@ def test_a_request_that_may_still_arrive_is_waited_for_before_it_is_repeated(clo
         service(cloud).advance(recipe(), BuildRequest("one"), force=True)
     assert not service(cloud).advance(recipe(), BuildRequest("one", 2), force=True).done
     assert builds(cloud) == []
-    finish(service(cloud, patience=0), recipe(), BuildRequest("one", 2))
+    finish(service(cloud, retry_timeout=0), recipe(), BuildRequest("one", 2))
     assert statuses(cloud) == ["SUCCESS"]
 
 
@@ -162,7 +164,7 @@ def test_of_two_builds_for_one_image_one_is_cancelled_and_the_other_counts(cloud
 
 
 @pytest.mark.parametrize("region", ["global", "us-central1"])
-def test_cancelling_ends_a_tickets_build_and_no_other(cloud, tmp_path, region):
+def test_cancelling_ends_a_requests_build_and_no_other(cloud, tmp_path, region):
     cloud.faults.stuck_queue.set(service="cloudbuild")
     builder = service(cloud, region=region)
     for name in ("one", "two"):

@@ -12,7 +12,9 @@ from tests.images.wheels import wheel
 from tests.support.needs import ROOT
 
 
-class Base:
+class BaseImage:
+    """A virtual environment that stands for the Python of a base image."""
+
     def __init__(self, folder):
         venv.create(folder / "venv", with_pip=True, symlinks=True)
         self.python = folder / "venv/bin/python"
@@ -32,7 +34,7 @@ class Base:
             [self.python, *command], env=variables, capture_output=True, text=True
         )
 
-    def holds(self, *wheels):
+    def install(self, *wheels):
         assert self.run("-m", "pip", "install", *wheels).returncode == 0
 
     def step(self, name, **arguments):
@@ -45,14 +47,14 @@ class Base:
 
 @pytest.fixture
 def base(tmp_path):
-    return Base(tmp_path)
+    return BaseImage(tmp_path)
 
 
 def test_only_torchs_own_family_changes_on_a_base_that_has_libraries(base):
     def offer(*description):
         return wheel(base.wheels, *description)
 
-    base.holds(
+    base.install(
         offer("nvidia-cudnn-cu13", "9"),
         offer("nvidia-ml-py", "13"),
         offer("sympy", "1.14"),
@@ -90,7 +92,7 @@ def test_only_torchs_own_family_changes_on_a_base_that_has_libraries(base):
 
 def test_a_nightly_takes_the_newest_torch_and_the_pinned_version_of_all_else(base, tmp_path):
     (tmp_path / "pins.txt").write_text("numpy==2\nregex==2\nsympy==2\ntimm==2\ntransformers==2\n")
-    base.holds(wheel(tmp_path, "timm", "1", "regex<2"), "--no-deps")
+    base.install(wheel(tmp_path, "timm", "1", "regex<2"), "--no-deps")
     wheel(base.wheels, "torch", "3.0.dev1", "numpy", "sympy>=3")
     for version in ("1", "2", "3"):
         wheel(base.wheels, "transformers", version, "regex", "timm")
@@ -108,7 +110,7 @@ def test_a_nightly_takes_the_newest_torch_and_the_pinned_version_of_all_else(bas
 
 
 def test_a_bases_torch_is_kept_only_if_it_was_built_for_the_device(base, tmp_path):
-    base.holds(wheel(tmp_path, "torch", "2.9.1+theirs", cuda="12.8"))
+    base.install(wheel(tmp_path, "torch", "2.9.1+theirs", cuda="12.8"))
     wheel(base.wheels, "torch", "2.9.1+cpu")
     assert base.step("torch", TORCH="torch==2.9.1", CUDA="cu128").returncode == 0
     assert base.packages() == {"torch": "2.9.1+theirs"}

@@ -12,10 +12,11 @@ from accelbench_provider import Command, SpecError
 from accelbench_provider.lifecycle.reaper import Reaper
 from accelbench_provider.lifecycle.steps import Reached
 from accelbench_provider.protocol.plan import PROTOCOL_LABEL
-from accelbench_provider.provisioners import PROVISIONERS, provisioner_for
+from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource
 from accelbench_provider.spec.planning import check_pairing
 from accelbench_provider.spec.targets import parse_target
+from accelbench_provider.target_kinds import TARGET_KINDS, kind_of
 from accelbench_provider.testing import Cloud
 from tests.support.cloud import BUCKET, SETTINGS, Rental
 from tests.support.command import write_fleet
@@ -58,7 +59,7 @@ def rental(request, tmp_path, hold):
         yield rental
 
 
-def another(rental, **changes):
+def new_provisioner(rental, **changes):
     """A provisioner that shares no memory with the first, as in a task that was retried."""
     target = parse_target(rental.files.plan().target_spec)
     return provisioner_for(target, replace(rental.scope, **changes))
@@ -92,12 +93,14 @@ def runners_of(rental, attempt):
 
 
 def test_every_provisioner_is_held_to_the_contract():
-    assert {type(parse_target(fields)).__name__ for fields in TARGETS.values()} == {*PROVISIONERS}
+    assert {kind_of(parse_target(fields)) for fields in TARGETS.values()} == {
+        *TARGET_KINDS.values()
+    }
 
 
 def test_checking_rents_nothing_and_what_was_never_started_is_gone(rental):
     plan = rental.plan()
-    provisioner = another(rental)
+    provisioner = new_provisioner(rental)
     assert provisioner.check(plan) == plan
     assert provisioner.is_emulated == plan.emulated == rental.target.is_remote
     assert plan.image is None or "@sha256:" in plan.image
@@ -111,29 +114,29 @@ def test_checking_rents_nothing_and_what_was_never_started_is_gone(rental):
     assert provisioner.owned() == rental.cloud.resources() == []
 
 
-def test_each_verb_can_be_repeated_by_a_process_that_knows_only_the_name(rental):
+def test_each_operation_can_be_repeated_by_a_process_that_knows_only_the_name(rental):
     attempt = started(rental)
     resource, there = Resource.of(attempt), rental.cloud.resources()
-    another(rental).start(attempt)
-    eventually(lambda: another(rental).observe(resource).phase == "running")
-    (owned,) = another(rental).owned()
+    new_provisioner(rental).start(attempt)
+    eventually(lambda: new_provisioner(rental).observe(resource).phase == "running")
+    (owned,) = new_provisioner(rental).owned()
     assert (owned.resource, owned.group) == (resource, rental.scope.group)
     assert owned.expires == pytest.approx(attempt.expires, abs=1)
     assert rental.cloud.resources() == there
-    assert another(rental).how_to_reach(resource)
-    assert (another(rental).console_url(resource) or "https://").startswith("https://")
+    assert new_provisioner(rental).how_to_reach(resource)
+    assert (new_provisioner(rental).console_url(resource) or "https://").startswith("https://")
 
-    stranger = another(rental, installation="another")
+    stranger = new_provisioner(rental, installation="another")
     assert stranger.owned() == []
     stranger.release(resource)
-    assert another(rental).observe(resource).phase == "running"
+    assert new_provisioner(rental).observe(resource).phase == "running"
     eventually(lambda: len(runners_of(rental, attempt)) >= attempt.workers)
     assert sorted(runners_of(rental, attempt)) == list(range(attempt.workers))
 
-    release_until_gone(another(rental), resource)
-    another(rental).release(resource)
-    assert another(rental).observe(resource).phase == "absent"
-    assert another(rental).owned() == rental.cloud.resources() == []
+    release_until_gone(new_provisioner(rental), resource)
+    new_provisioner(rental).release(resource)
+    assert new_provisioner(rental).observe(resource).phase == "absent"
+    assert new_provisioner(rental).owned() == rental.cloud.resources() == []
 
 
 @pytest.mark.slow
@@ -142,7 +145,7 @@ def test_a_run_keeps_its_records_and_leaves_nothing(rental, hold):
     assert rental.whole() is None
     assert [entry.ending.cause for entry in rental.entries()] == ["done"]
     assert len(rental.files.outcomes()) >= len(rental.files.plan().experiments())
-    assert another(rental).owned() == []
+    assert new_provisioner(rental).owned() == []
 
 
 @pytest.mark.slow
@@ -155,7 +158,7 @@ def test_the_reaper_needs_no_fleet_to_spare_what_works_and_delete_what_has_expir
     reaping = replace(reaper, clock=lambda: attempt.expires + 1).reap()
     assert [catch.owned.resource for catch in reaping.catches] == [Resource.of(attempt)]
     assert reaping.problems == []
-    eventually(lambda: another(rental).owned() == rental.cloud.resources() == [])
+    eventually(lambda: new_provisioner(rental).owned() == rental.cloud.resources() == [])
 
 
 @pytest.mark.slow
@@ -178,20 +181,20 @@ def test_a_lost_machine_is_replaced_and_what_it_finished_is_not_measured_again(r
 @pytest.mark.parametrize("rental", RENTED, indirect=True)
 def test_an_api_that_is_down_is_a_reason_to_slow_down_and_never_passes_for_absence(rental):
     attempt = started(rental)
-    provisioner, resource = another(rental), Resource.of(attempt)
+    provisioner, resource = new_provisioner(rental), Resource.of(attempt)
     for service in ("tpu", "kubernetes", "ec2"):
         rental.cloud.faults.unavailable.set(service=service)
-    verbs = {"start": [attempt], "observe": [resource], "release": [resource], "owned": []}
-    for verb, arguments in verbs.items():
+    operations = {"start": [attempt], "observe": [resource], "release": [resource], "owned": []}
+    for operation, arguments in operations.items():
         with pytest.raises(ProvisionError) as caught:
-            getattr(provisioner, verb)(*arguments)
-        assert (verb, caught.value.cause) == (verb, "slow_down")
+            getattr(provisioner, operation)(*arguments)
+        assert (operation, caught.value.cause) == (operation, "slow_down")
 
 
 @pytest.mark.parametrize("rental", ["EC2", "SSH"], indirect=True)
-def test_an_image_from_before_the_s3_store_is_refused_before_anything_is_rented(rental):
+def test_an_image_with_an_older_runner_is_refused_before_anything_is_rented(rental):
     rental.cloud.add_image(rental.target.image, labels={PROTOCOL_LABEL: "2"})
-    with pytest.raises(SpecError, match="has a runner that is too old"):
+    with pytest.raises(SpecError, match=r"runner of protocol 2, .* Rebuild the image"):
         rental.plan()
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from accelbench_provider.doctor.needs import needs
+from accelbench_provider.provisioners.gcp.checks.needs import needs
 from accelbench_provider.spec.settings import Settings
 from tests.shipped import gcloud
 from tests.support.needs import ROOT
@@ -46,7 +46,7 @@ class Project:
     def __init__(self, folder, state=None):
         self.folder = folder
         self.checkout = folder / "a 'b' $(touch ran) *"
-        needs_file = "src/accelbench_provider/doctor/needs.txt"
+        needs_file = "src/accelbench_provider/provisioners/gcp/checks/needs.txt"
         for name in ("deploy", "dags", "configs"):
             shutil.copytree(ROOT / name, self.checkout / name, symlinks=True)
         (self.checkout / needs_file).parent.mkdir(parents=True)

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field, replace
 
+from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.protocol.layout import GroupFiles, OutcomeName
 from accelbench_provider.protocol.records import METRICS, Outcome, Record
-from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY, Access
 from accelbench_provider.results.sinks.base import SinkConnection
 from accelbench_provider.results.sinks.batches import StoredRun
 from accelbench_provider.results.sinks.receipts import deliveries
@@ -42,8 +42,8 @@ class Connections:
     def login(self, connection):
         return self.logins.get(connection)
 
-    def google(self, connection, impersonation_chain):
-        return Access.to_emulator(self.logins[connection].extra[EMULATOR_KEY])
+    def open(self, kind, connection, impersonation_chain=()):
+        return kind.to_emulator(self.logins[connection].extra[EMULATOR_KEY])
 
 
 @dataclass

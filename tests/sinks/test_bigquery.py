@@ -11,6 +11,7 @@ import pytest
 from google.api_core import exceptions
 from google.cloud import bigquery
 
+from accelbench_provider.auth.google import GoogleAccess
 from accelbench_provider.emulator import Cloud
 from accelbench_provider.spec.sinks import BigQuery
 from tests.emulator.rig import StillExecutor
@@ -33,7 +34,7 @@ class Warehouse:
         self.faults = self.cloud.faults
         rig.connect(extra=self.cloud.connection_extra())
         rig.on_pause = self.wait
-        access = rig.connections.google("google_cloud_default", None)
+        access = rig.connections.open(GoogleAccess, "google_cloud_default")
         self.client = access.bigquery_client("my-project")
         dataset = bigquery.Dataset("my-project.benchmarks")
         dataset.location = "europe-west4"

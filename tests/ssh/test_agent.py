@@ -21,33 +21,33 @@ EVENTS = st.sampled_from(
 
 @given(st.lists(st.tuples(EVENTS, st.integers(0, 3)), min_size=20, max_size=60))
 def test_one_run_at_a_time_holds_the_lease_in_order_of_arrival_and_none_for_ever(events):
-    claims, boot, now = {}, "first", 0.0
+    leases, boot, now = {}, "first", 0.0
 
-    def standing(stage):
-        current = (c for c in claims.values() if c.ticket.boot == boot and now < c.ticket.expires)
-        return [c for c in current if c.stage == stage and (c.is_kept or stage == "running")]
+    def valid_leases(stage):
+        current = (c for c in leases.values() if c.request.boot == boot and now < c.request.expires)
+        return [c for c in current if c.stage == stage and (c.has_supervisor or stage == "running")]
 
     for serial, (event, number) in enumerate(events):
-        claim = claims.get(number)
-        if event == "arrives" and not claim:
-            ticket = LeaseRequest(
+        lease = leases.get(number)
+        if event == "arrives" and not lease:
+            request = LeaseRequest(
                 f"run-{99 - serial}", "", str(number), "", "", now + 10, boot, serial
             )
-            claims[number] = Lease(ticket, "queued", True)
-        elif event == "asks" and claim in standing("queued"):
-            first = min(standing("queued"), key=lambda c: c.ticket.arrived)
-            is_turn = ahead_of(claim.ticket, claims.values(), boot, now) is None
-            assert is_turn == (claim == first and not standing("running"))
-            claims[number] = replace(claim, stage="running") if is_turn else claim
+            leases[number] = Lease(request, "queued", True)
+        elif event == "asks" and lease in valid_leases("queued"):
+            first = min(valid_leases("queued"), key=lambda c: c.request.arrived)
+            is_turn = ahead_of(lease.request, leases.values(), boot, now) is None
+            assert is_turn == (lease == first and not valid_leases("running"))
+            leases[number] = replace(lease, stage="running") if is_turn else lease
         elif event == "ends":
-            claims.pop(number, None)
-        elif event == "is killed" and claim:
-            claims[number] = replace(claim, is_kept=False)
+            leases.pop(number, None)
+        elif event == "is killed" and lease:
+            leases[number] = replace(lease, has_supervisor=False)
         elif event == "waits":
             now += 3
         elif event == "reboot" and not number:
             boot = f"boot-{serial}"
-        assert len(standing("running")) <= 1
+        assert len(valid_leases("running")) <= 1
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ exit 1
 
 
 @pytest.mark.parametrize(
-    ("said", "is_absent"),
+    ("message", "is_absent"),
     [
         ("Error response from daemon: No such image: a/b:1", True),
         ("Error: inspecting object: a/b:1: image not known", True),
@@ -28,18 +28,20 @@ exit 1
     ],
 )
 def test_an_image_counts_as_absent_and_so_ours_to_remove_only_if_the_engine_says_so(
-    tmp_path, monkeypatch, said, is_absent
+    tmp_path, monkeypatch, message, is_absent
 ):
-    (tmp_path / "docker").write_text(DOCKER.format(said))
+    (tmp_path / "docker").write_text(DOCKER.format(message))
     (tmp_path / "docker").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     target = SshHost("lab", runtime="docker", image="a/b:1", free_disk="1MB")
-    needs = host_requirements(target, Plan("f", "r", "", "i", "lab", "cpu", ()), "s3://bucket")
+    requirements = host_requirements(
+        target, Plan("f", "r", "", "i", "lab", "cpu", ()), "s3://bucket"
+    )
     if is_absent:
-        assert containers.check(needs)["has_image"] is False
+        assert containers.check(requirements)["has_image"] is False
     else:
         with pytest.raises(HostError, match="cannot say whether"):
-            containers.check(needs)
+            containers.check(requirements)
 
 
 def test_a_region_alone_is_no_credential(tmp_path, monkeypatch):

@@ -9,8 +9,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization as forms
 
 from accelbench_provider import SpecError, SshHost
+from accelbench_provider.auth.ssh import SshConnection
 from accelbench_provider.emulator.ssh.host import key_pair
-from accelbench_provider.provisioners.connections import Connection
 from tests.support.cloud import Rental
 from tests.system.containers.programs import free_ports
 
@@ -23,7 +23,7 @@ def rental(shared_cloud):
     assert shared_cloud.resources() == []
 
 
-def refusal(rental):
+def plan_error(rental):
     with pytest.raises(SpecError) as caught:
         rental.plan()
     return str(caught.value)
@@ -36,7 +36,7 @@ def extra_of(rental):
 def test_a_host_that_is_down_fails_the_plan(rental):
     (port,) = free_ports(1)
     rental.connections["lab"]["port"] = port
-    assert f"lab (127.0.0.1:{port}) cannot be reached" in refusal(rental)
+    assert f"lab (127.0.0.1:{port}) cannot be reached" in plan_error(rental)
 
 
 @pytest.mark.parametrize("has_other_key", [True, False])
@@ -46,13 +46,13 @@ def test_a_host_key_is_checked_whatever_the_connection_says(rental, has_other_ke
     extra |= {"no_host_key_check": "true", "allow_host_key_change": "true"}
     if has_other_key:
         extra["host_key"] = key_pair()[1]
-    said = refusal(rental)
-    assert ("has changed" if has_other_key else "is not known") in said
-    assert f'"host_key": "{true_key}"' in said
+    message = plan_error(rental)
+    assert ("has changed" if has_other_key else "is not known") in message
+    assert f'"host_key": "{true_key}"' in message
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "expected"),
     [
         ({"private_key": key_pair()[0]}, "did not let emulated in"),
         ({"private_key": "hunter2"}, "has a private key that cannot be read"),
@@ -62,10 +62,10 @@ def test_a_host_key_is_checked_whatever_the_connection_says(rental, has_other_ke
         ({"conn_timeout": "soon"}, "conn_timeout"),
     ],
 )
-def test_a_wrong_connection_is_explained_without_its_secrets(rental, change, said):
+def test_a_wrong_connection_is_explained_without_its_secrets(rental, change, expected):
     extra_of(rental).update(change)
-    message = refusal(rental)
-    assert said in message
+    message = plan_error(rental)
+    assert expected in message
     assert "hunter2" not in message
     assert "PRIVATE KEY" not in message
 
@@ -82,7 +82,7 @@ def test_a_key_may_be_a_file_with_a_passphrase_and_a_host_key_a_whole_line(renta
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "expected"),
     [
         ({"gpu": "L4"}, "lab: it has 1 NVIDIA T4, not 1 L4. Set `gpu` and `count`"),
         ({"count": 2}, "lab: it has 1 NVIDIA T4, not 2 T4."),
@@ -92,14 +92,14 @@ def test_a_key_may_be_a_file_with_a_passphrase_and_a_host_key_a_whole_line(renta
         ({"secret_variables": ["LAB_TOKEN"]}, "has no variable LAB_TOKEN"),
     ],
 )
-def test_a_host_that_lacks_what_the_run_needs_says_so(rental, change, said):
+def test_a_host_that_lacks_what_the_run_needs_says_so(rental, change, expected):
     rental.target = rental.target.changed(**change)
-    assert said in refusal(rental)
+    assert expected in plan_error(rental)
 
 
 def test_a_host_whose_clock_is_wrong_is_refused(rental, monkeypatch):
-    monkeypatch.setattr(Connection, "clock", lambda self: time.time() + 3600)
-    assert "timedatectl set-ntp" in refusal(rental)
+    monkeypatch.setattr(SshConnection, "clock", lambda self: time.time() + 3600)
+    assert "timedatectl set-ntp" in plan_error(rental)
 
 
 def test_without_the_extra_a_host_says_what_to_install():

@@ -8,7 +8,7 @@ from accelbench_provider import SshHost
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource
 from accelbench_provider.provisioners.ssh import rpc
-from accelbench_provider.provisioners.ssh.agent.messages import ANSWER
+from accelbench_provider.provisioners.ssh.agent.messages import REPLY_PREFIX
 from tests.ec2.rig import attempt_of
 from tests.support.cloud import Rental
 from tests.support.stalled import must_end
@@ -25,10 +25,10 @@ def test_an_answer_that_cannot_be_read_never_means_that_nothing_is_there(
     provisioner, monkeypatch, answer
 ):
     # As a login shell would that runs something else.
-    monkeypatch.setattr(rpc, "COMMAND", f"cat >/dev/null; echo; echo '{ANSWER}{answer}'")
-    for verb in (lambda: provisioner.observe(Resource("name", "lab")), provisioner.owned):
+    monkeypatch.setattr(rpc, "COMMAND", f"cat >/dev/null; echo; echo '{REPLY_PREFIX}{answer}'")
+    for operation in (lambda: provisioner.observe(Resource("name", "lab")), provisioner.owned):
         with pytest.raises(ProvisionError, match="unexpected reply") as caught:
-            verb()
+            operation()
         assert caught.value.cause == "slow_down"
 
 

@@ -35,24 +35,24 @@ def start_alone(rental, seconds=600.0, **fields):
     return lambda: rental.provisioner.observe(Resource.of(attempt))
 
 
-def plant(cloud, name, expires):
-    """The lease of a run whose keeper was killed, and whose Airflow never came back."""
+def add_abandoned_lease(cloud, name, expires):
+    """The lease of a run whose supervisor was killed, and whose Airflow never came back."""
     host = host_of(cloud)
     boot = (host.disk.parent / "etc" / "boot_id").read_text()
-    ticket = dict.fromkeys(("zone", "owner", "group", "scratch", "runtime"), "theirs")
-    ticket |= {"name": name, "title": "their\x1b run", "expires": expires, "arrived": 0}
+    request = dict.fromkeys(("zone", "owner", "group", "scratch", "runtime"), "theirs")
+    request |= {"name": name, "title": "their\x1b run", "expires": expires, "arrived": 0}
     (folder := host.disk / name).mkdir()
     (folder / "running").touch()
-    (folder / "ticket.json").write_text(json.dumps(ticket | {"boot": boot, "newer": 1}))
+    (folder / "ticket.json").write_text(json.dumps(request | {"boot": boot, "newer": 1}))
 
 
 def test_another_installation_queues_until_the_first_has_left(cloud, hold):
     first, second = Rental(cloud, LAB), Rental(cloud, LAB, entrypoint=None, installation="other")
     start_alone(first)
     eventually(first.files.outcomes)
-    look = start_alone(second)
-    assert look().phase == "queued"
-    assert f"behind fleet's run {first.run.id} (lab)" in look().detail
+    observe = start_alone(second)
+    assert observe().phase == "queued"
+    assert f"behind fleet's run {first.run.id} (lab)" in observe().detail
     hold.unlink()
     done = eventually(lambda: second.measured.marker("done"))
     assert first.measured.marker("done").time < second.measured.marker("started").time <= done.time
@@ -63,7 +63,7 @@ def test_another_installation_queues_until_the_first_has_left(cloud, hold):
 def test_a_lease_holds_until_it_expires_and_its_files_are_left_to_their_owner(cloud, hold):
     hold.unlink()
     rental = Rental(cloud, LAB)
-    plant(cloud, "accelbench-theirs-1", expires := time.time() + 10)
+    add_abandoned_lease(cloud, "accelbench-theirs-1", expires := time.time() + 10)
     (host_of(cloud).disk / "accelbench-damaged-1").mkdir()
     os.mkfifo(host_of(cloud).disk / "accelbench-damaged-1" / "ticket.json")
     assert rental.until("finished") == rental.until("gone") == Reached()
@@ -74,7 +74,7 @@ def test_a_lease_holds_until_it_expires_and_its_files_are_left_to_their_owner(cl
 @pytest.mark.slow
 def test_a_run_that_waits_too_long_says_for_whom(cloud):
     rental = Rental(cloud, LAB.changed(queue_timeout="3s"))
-    plant(cloud, "accelbench-theirs-1", time.time() + 3600)
+    add_abandoned_lease(cloud, "accelbench-theirs-1", time.time() + 3600)
     assert "behind their run, whose lease ends by" in rental.until("finished").reason
     assert rental.until("gone") == Reached()
     assert cloud.resources() == ["lab: file accelbench-theirs-1"]
@@ -91,12 +91,12 @@ def test_the_host_ends_a_run_at_its_deadline_with_no_airflow(cloud):
 
 
 @pytest.mark.slow
-def test_a_run_whose_keeper_is_killed_is_cleaned_up_and_resumed(cloud, hold):
+def test_a_run_whose_supervisor_is_killed_is_cleaned_up_and_resumed(cloud, hold):
     rental = Rental(cloud, LAB)
     assert rental.until("started") == Reached()
     eventually(rental.files.outcomes)
-    (keeper,) = (p for p in host_of(cloud).processes() if "ACCELBENCH_KEEPER" in p.environ())
-    keeper.kill()
+    (supervisor,) = (p for p in host_of(cloud).processes() if "ACCELBENCH_KEEPER" in p.environ())
+    supervisor.kill()
     driver = rental.driver("finished")
     eventually(lambda: driver.advance() and rental.entries()[0].ending)
     hold.unlink()
@@ -107,13 +107,13 @@ def test_a_run_whose_keeper_is_killed_is_cleaned_up_and_resumed(cloud, hold):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("fault", "said"),
+    ("fault", "message"),
     [("unpullable_image", "docker login"), ("bucket_denied", "may write to gs://bucket/results")],
 )
-def test_a_failed_start_gives_its_reason_and_leaves_nothing(cloud, fault, said):
+def test_a_failed_start_gives_its_reason_and_leaves_nothing(cloud, fault, message):
     getattr(cloud.faults, fault).set()
     rental = Rental(cloud, LAB)
-    assert said in rental.whole()
+    assert message in rental.whole()
     assert len(rental.entries()) == 1
 
 

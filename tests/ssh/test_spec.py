@@ -48,7 +48,7 @@ def test_a_plan_carries_the_whole_target(fields):
 
 
 @pytest.mark.parametrize(
-    ("fields", "said"),
+    ("fields", "message"),
     [
         ({"host": "me:hunter2@10.0.0.5"}, "the id of an Airflow SSH connection"),
         ({"count": 2}, "Add `gpu`"),
@@ -66,10 +66,10 @@ def test_a_plan_carries_the_whole_target(fields):
         ({"free_disk": "much"}, "is not a size"),
     ],
 )
-def test_a_mistake_is_refused_with_its_remedy_and_no_password_is_repeated(fields, said):
+def test_a_mistake_is_refused_with_its_remedy_and_no_password_is_repeated(fields, message):
     with pytest.raises(SpecError) as caught:
         parse_target({"host": "lab", **fields})
-    assert said in str(caught.value)
+    assert message in str(caught.value)
     assert "hunter2" not in str(caught.value)
 
 

@@ -5,6 +5,10 @@ import time
 from datetime import datetime, timezone
 from pathlib import Path
 
+from accelbench_provider.auth.aws import AwsAccess
+from accelbench_provider.auth.base import EMULATOR_KEY
+from accelbench_provider.auth.google import GoogleAccess
+from accelbench_provider.auth.stores import store_opener
 from accelbench_provider.lifecycle.budget import FleetLimits
 from accelbench_provider.lifecycle.reconciler import ReconcilerContext
 from accelbench_provider.lifecycle.run_reconciler import RunReconciler
@@ -13,11 +17,9 @@ from accelbench_provider.lifecycle.teardown import TeardownReconciler
 from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.provisioners import provisioner_for
-from accelbench_provider.provisioners.base import Scope, store_opener
-from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess, Connection
-from accelbench_provider.provisioners.gcp.access import Access
+from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.planning import Run, make_plan
-from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, Settings
+from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.testing.connections import connect
 from accelbench_provider.testing.staging import stage
@@ -34,11 +36,11 @@ SETTINGS = Settings(
 CLUSTER = ("a-project", "us-central1", "bench")
 INSTANT_RUNNER = (sys.executable, str(Path(__file__).with_name("instant_runner.py")))
 REAL_RUNNER = (TORCH_PYTHON, "-m", "accelbench_provider.runner")
-QUICK_CLOUD = {"poll_interval": 0.1, "patience": 2}
+QUICK_CLOUD = {"poll_interval": 0.1, "retry_timeout": 2}
 
 
 def access_to(cloud):
-    return Access.to_emulator(cloud.connection_extra()[EMULATOR_KEY] | QUICK_CLOUD)
+    return GoogleAccess.to_emulator(cloud.connection_extra()[EMULATOR_KEY] | QUICK_CLOUD)
 
 
 class Rental:
@@ -61,19 +63,15 @@ class Rental:
         self.measured = Measured(self.files)
         self.lines, self.limits = [], FleetLimits()
 
-    def google(self, connection, impersonation_chain):
-        return self.access
-
-    def amazon(self, connection):
-        if connection not in self._amazon:
-            found = self.connection(connection or DEFAULT_AWS_CONNECTION, "AWS")
-            self._amazon[connection] = AmazonAccess.to_emulator(found.emulator)
-        return self._amazon[connection]
-
-    def connection(self, connection, kind):
+    def open(self, kind, connection, impersonation_chain=()):
+        if kind is GoogleAccess:
+            return self.access
+        connection = connection or kind.default_id
         fields = {k: v for k, v in self.connections[connection].items() if k != "conn_type"}
         emulator = fields["extra"][EMULATOR_KEY] | QUICK_CLOUD
-        return Connection(connection, **fields, emulator=emulator)
+        if kind is AwsAccess:
+            return self._amazon.setdefault(connection, AwsAccess.to_emulator(emulator))
+        return kind(connection, **fields, emulator=emulator)
 
     def plan(self, smoke=False):
         plan = make_plan(self.run, self.workloads, self.target, smoke)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from accelbench_provider.auth.ssh import SshConnection
 from accelbench_provider.emulator.ssh.host import key_pair
 from accelbench_provider.lifecycle.reconciler import ReconcilerContext
 from accelbench_provider.lifecycle.run_reconciler import RunReconciler
@@ -20,7 +21,6 @@ from accelbench_provider.lifecycle.teardown import TeardownReconciler
 from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
-from accelbench_provider.provisioners.connections import Connection
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
@@ -91,7 +91,7 @@ class Sshd:
 
     def connection(self, user):
         extra = {"private_key": self.private_key, "host_key": self.host_key}
-        return Connection("lab", "127.0.0.1", self.port, user, extra=extra)
+        return SshConnection("lab", "127.0.0.1", self.port, user, extra=extra)
 
     def shell(self, line, **variables):
         """As root on the machine, and not through sshd."""
@@ -153,7 +153,7 @@ class Visit:
         self._scope = Scope(user, self.files, self)
         self.measured = Measured(self.files)
 
-    def connection(self, connection, kind):
+    def open(self, kind, connection, impersonation_chain=()):
         return self._connection
 
     def plan(self):

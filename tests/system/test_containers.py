@@ -17,11 +17,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from accelbench_provider import GkePool, SpecError, TpuVm, __version__
+from accelbench_provider.auth.base import EMULATOR_KEY
+from accelbench_provider.auth.google import GoogleAccess
 from accelbench_provider.emulator import Cloud
 from accelbench_provider.lifecycle.steps import GiveUp, Reached
 from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
-from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY, Access
-from accelbench_provider.provisioners.gcp.images import find_image
+from accelbench_provider.provisioners.gcp.images import registry_login
+from accelbench_provider.provisioners.images import find_image
 from accelbench_provider.runner import images, overlays
 from accelbench_provider.testing.secrets import add_secret
 from tests.contests.rig import Run, dag_of, job, speeds
@@ -222,7 +224,7 @@ def test_another_image_is_unpacked_and_its_own_python_and_torch_run(
         place = f"--repository={registry.address}/{REPOSITORY}"
         image = on_a_venv("2.9.1", "--release=2.9", place, "--push").stdout.strip()
     extra = real_cloud.connection_extra()[EMULATOR_KEY] | {"registry": registry.url}
-    found = find_image(image.partition("/")[2], Access.to_emulator(extra))
+    found = find_image(image.partition("/")[2], registry_login(GoogleAccess.to_emulator(extra)))
     root = tmp_path / "image"
     python = overlays.create(images.unpack(found.layers, root, lambda: None), tmp_path / "side")
     code = "import os, torch; print(torch.__version__, torch.__file__, os.__file__)"

@@ -139,7 +139,7 @@ def test_keys_of_other_kinds_work_and_so_does_a_jump_host(sshd, tmp_path, monkey
     sshd.stop()
     sshd.start()
     connection = replace(sshd.connection("alice"), port=free_ports(1)[0])
-    assert RpcClient(connection).ask({"verb": "list", "owner": "nobody"}) == {"tickets": []}
+    assert RpcClient(connection).call({"command": "list", "owner": "nobody"}) == {"leases": []}
 
 
 def test_a_disk_that_fills_after_the_plan_fails_the_run_with_the_remedy(sshd):

@@ -1,10 +1,9 @@
 import pytest
 
-from accelbench_provider import Local
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.planning import check_workloads
 from tests.support.needs import need_xla
-from tests.support.runs import measured, planned
+from tests.support.runs import measured
 from tests.torchbench.miniature import suite
 
 NATIVE = "torchbench/staged[step=native]"
@@ -34,11 +33,6 @@ def test_each_kind_of_step_has_its_own_series(run):
 
 def test_a_mode_that_the_model_lacks_is_still_skipped(run):
     assert "not public" in run.one("torchbench/returns[step=native]/train").error
-
-
-def test_only_a_native_step_needs_a_new_image(tmp_path):
-    assert planned(tmp_path / "a", suite(), target=Local()).plan().protocol == 1
-    assert planned(tmp_path / "b", suite(step="native")).plan().protocol == 4
 
 
 def test_one_fleet_may_measure_both_steps_but_neither_twice():

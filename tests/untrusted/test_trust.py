@@ -211,8 +211,7 @@ def test_an_image_whose_runner_would_ignore_the_sandbox_is_refused(project, clou
     need_namespaces()
     add_image(cloud, protocol=4)
     dag = dag_of("gs://results", job(project), on=[pool()])
-    assert "too old to isolate" in refusal(dag, base="main", head=project.fork({})[0])
-    assert planned(dag, minute=1, base=project.old, head="main").sandbox is None
+    assert "Rebuild the image" in refusal(dag, base="main", head=project.fork({})[0])
 
 
 @pytest.mark.parametrize("is_vouched", [False, True])

@@ -8,11 +8,12 @@ from dataclasses import replace
 import pytest
 
 from accelbench_provider import SpecError, StoreError
+from accelbench_provider.auth.aws import AwsAccess
+from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.emulator.storage import s3
 from accelbench_provider.emulator.web.routes import Response, Service
 from accelbench_provider.emulator.web.server import Server
 from accelbench_provider.errors import StoreDenied
-from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess
 from accelbench_provider.stores import absolute_location, open_store
 from accelbench_provider.testing import Cloud
 from tests.support.cloud import access_to
@@ -44,12 +45,13 @@ def moto():
 
 
 def s3_at(url):
-    return AmazonAccess.to_emulator({"s3": url}).client("s3")
+    return AwsAccess.to_emulator({"s3": url}).client("s3")
 
 
 def bucket(cloud, scheme, path="bucket/a prefix/"):
     url = cloud.connection_extra()[EMULATOR_KEY]["s3"]
-    return open_store(f"{scheme}://{path}", access_to(cloud).storage_client, lambda: s3_at(url))
+    clients = {"gs": access_to(cloud).storage_client, "s3": lambda: s3_at(url)}
+    return open_store(f"{scheme}://{path}", clients)
 
 
 @contextlib.contextmanager
@@ -59,7 +61,7 @@ def behind(cloud, front):
     write = ("PUT", "/.*", lambda request: front(request, service.handle))
     server = Server(Service([write, *service.routes], error=service.error), pytest.fail)
     try:
-        yield open_store("s3://bucket", s3_client=lambda: s3_at(server.url))
+        yield open_store("s3://bucket", {"s3": lambda: s3_at(server.url)})
     finally:
         server.close()
 
@@ -70,7 +72,7 @@ def store(request, tmp_path):
         return open_store(str(tmp_path / "new" / "folder"))
     if request.param == "moto":
         client = request.getfixturevalue("moto")
-        return open_store(f"s3://bucket/{tmp_path.name} x", s3_client=lambda: client)
+        return open_store(f"s3://bucket/{tmp_path.name} x", {"s3": lambda: client})
     return bucket(request.getfixturevalue("cloud"), request.param)
 
 

@@ -102,7 +102,7 @@ def test_data_comes_from_a_bucket_or_is_sent_from_a_folder(cloud, tmp_path):
 def test_an_image_whose_runner_would_misread_the_plan_is_refused(cloud):
     rental = Rented(cloud, SLICE, Command(["true"]))
     cloud.add_image(rental.target.image, labels={PROTOCOL_LABEL: "1"})
-    with pytest.raises(SpecError, match="too old for this workload"):
+    with pytest.raises(SpecError, match="Rebuild the image"):
         rental.plan()
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from accelbench_provider import Command, Local, Models, SpecError, UserBenchmark
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.plan import Plan
+from accelbench_provider.protocol.workspace import Workspace
 from accelbench_provider.spec.fleet import parse_fleet
 from accelbench_provider.spec.form import Group, apply_form, in_their_types
 from accelbench_provider.spec.planning import Run, make_plan
@@ -147,7 +148,7 @@ def test_a_smoke_run_of_a_program_is_one_tiny_model_and_fetches_nothing():
     chosen = apply_form([Group((job, UserBenchmark("a")), Local())], {"smoke": True})["local-cpu"]
     plan = make_plan(RUN, chosen.workloads, Local(), smoke=True)
     assert [experiment.name for experiment in plan.experiments()] == ["mlp/eval/eager"]
-    assert plan.protocol == 1
+    assert [workload.workspace for workload in plan.workloads] == [Workspace()]
 
 
 def test_the_form_can_name_a_userbenchmark_in_place_of_a_platforms():

@@ -12,30 +12,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from accelbench_provider.auth.base import A
+from accelbench_provider.auth.stores import store_opener
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.errors import SpecError
-from accelbench_provider.provisioners.base import store_opener
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, DEFAULT_CONNECTION, Settings
 from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
     from accelbench_provider.hooks.credentials import AirflowCredentials
-    from accelbench_provider.provisioners.connections import AmazonAccess, Connection
-    from accelbench_provider.provisioners.gcp.access import Access
 
 
 class CommandLineCredentials:
-    def google(self, connection: str | None, impersonation_chain: Sequence[str] | None) -> Access:
-        check_connection(connection)
-        return airflow_credentials().google(connection, impersonation_chain)
+    """Opens connections from the environment, and imports Airflow only when one is needed."""
 
-    def amazon(self, connection: str | None) -> AmazonAccess:
+    def open(
+        self, kind: type[A], connection: str | None, impersonation_chain: Sequence[str] | None = ()
+    ) -> A:
         check_connection(connection)
-        return airflow_credentials().amazon(connection)
-
-    def connection(self, connection: str, kind: str) -> Connection:
-        check_connection(connection)
-        return airflow_credentials().connection(connection, kind)
+        return airflow_credentials().open(kind, connection, impersonation_chain)
 
 
 def store_at(location: str, settings: Settings) -> Store:
@@ -43,6 +38,7 @@ def store_at(location: str, settings: Settings) -> Store:
 
 
 def check_connection(connection: str | None) -> None:
+    """Raise `SpecError` unless the connection is a default one, or is in the environment."""
     if connection not in (None, DEFAULT_CONNECTION, DEFAULT_AWS_CONNECTION):
         variable = home.connection_variable(str(connection))
         # A shell cannot export the name that Airflow gives to a connection such as `lab-t4`.
@@ -57,7 +53,7 @@ def check_connection(connection: str | None) -> None:
 
 @functools.cache
 def airflow_credentials() -> AirflowCredentials:
-    """Airflow reads a connection as its tasks would, in a home of its own."""
+    """Import Airflow with a temporary home, so that it reads connections as a task would."""
     folder = Path(tempfile.mkdtemp(prefix="accelbench-airflow-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     variables = home.environment(folder) | {"AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}

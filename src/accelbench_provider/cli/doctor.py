@@ -1,4 +1,4 @@
-"""`doctor`: whether a fleet can run, as far as can be told without renting anything."""
+"""`accelbench doctor`: check that a fleet can run, without renting anything."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from accelbench_provider.cli.console import Commands
 from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.emulation import emulated, emulating
 from accelbench_provider.cli.request import FleetFile, FleetRequest, make_request
-from accelbench_provider.doctor.findings import passed, summary
 from accelbench_provider.reporting.terminal import printable
 
 
@@ -29,15 +28,15 @@ def doctor(
 ) -> None:
     """Check a fleet's access, quota and images. Exits 1 unless every check was made and passed."""
     request = make_request(fleet, targets=targets, release=release, machine_type=machine_type)
-    from accelbench_provider.doctor.checks import check_fleet
+    from accelbench_provider.doctor.checks import check_fleet, passed, summary
 
-    findings = []
+    results = []
     with _emulated(request) if emulate else contextlib.nullcontext(request) as request:
-        for finding in check_fleet(request.selections, request.settings, CommandLineCredentials()):
-            print(printable(str(finding)), flush=True)
-            findings.append(finding)
-    print(summary(findings))
-    if not passed(findings):
+        for result in check_fleet(request.selections, request.settings, CommandLineCredentials()):
+            print(printable(str(result)), flush=True)
+            results.append(result)
+    print(summary(results))
+    if not passed(results):
         raise typer.Exit(1)
 
 
@@ -45,8 +44,8 @@ def doctor(
 def _emulated(request: FleetRequest) -> Iterator[FleetRequest]:
     with tempfile.TemporaryDirectory(prefix="accelbench-emulated-") as folder:
         request = replace(request, settings=request.settings.changed(results=folder))
-        request, behind = emulated(request, is_named=True)
-        with emulating(request, behind, []) as variables:
+        request, results = emulated(request, is_named=True)
+        with emulating(request, results, []) as variables:
             os.environ.update(variables)
             yield request
 

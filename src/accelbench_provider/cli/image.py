@@ -1,4 +1,4 @@
-"""`image build`."""
+"""`accelbench image build`: build the runner's images, here or with Cloud Build."""
 
 from __future__ import annotations
 
@@ -83,9 +83,9 @@ def build(
     cloud = {"staging": staging, "region": region, "service_account": service_account}
     options = CloudOptions.parse(cloud | {"timeout": timeout})
     if builder == CLOUD_BUILD:
-        _refuse("is for docker and podman", ca_bundle=ca_bundle)
+        _refuse_options("is for docker and podman", ca_bundle=ca_bundle)
     else:
-        _refuse("is for --builder cloud-build", project=project, **cloud)
+        _refuse_options("is for --builder cloud-build", project=project, **cloud)
     if ca_bundle and not ca_bundle.is_file():
         raise SpecError(f"--ca-bundle: there is no file {ca_bundle}.")
 
@@ -98,57 +98,65 @@ def build(
             "xla": xla,
             "workload": workload,
         }
-        _refuse(
+        _refuse_options(
             "describes one image, and the fleet names its own", **flags, tag=tag, catalog=catalog
         )
         loaded = load_fleet(fleet)
-        settings, wanted = loaded.settings.over(settings), images_of(loaded)
-        if not wanted:
+        settings, images = loaded.settings.over(settings), images_of(loaded)
+        if not images:
             say(f"{fleet} needs no image: each target is local, or names an image of its own.")
             return
         if wheel or index_url:
-            _check_one_torch(wanted)
+            _check_one_torch(images)
     else:
         extension = str(catalog) if catalog else None
         kind = cast("Device | None", device and choose(device, get_args(Device), "device"))
         is_candidate = bool(wheel or index_url)
         chosen = choose_build(catalogs.load(extension), release, kind, cuda, gpu, xla, is_candidate)
         name = _IMAGE_NAMES[choose(workload or "models", _IMAGE_NAMES, "workload")]
-        wanted = [ImageRequest(name, chosen, extension)]
+        images = [ImageRequest(name, chosen, extension)]
     settings = Settings.parse({"image_repository": repository, "project": project}).over(settings)
 
     if tag:
-        _refuse("goes into the default name, which --tag replaces", repository=repository)
+        _refuse_options("goes into the default name, which --tag replaces", repository=repository)
     elif not settings.image_repository and (push or builder == CLOUD_BUILD):
         raise SpecError("there is no repository to push to. Give --repository, or --tag.")
-    now, home = datetime.now(timezone.utc), settings.image_repository or "localhost/accelbench"
-    recipes = [recipe_for(one, tag or one.image(home), sources, now) for one in wanted]
+    now, repository = (
+        datetime.now(timezone.utc),
+        settings.image_repository or "localhost/accelbench",
+    )
+    recipes = [recipe_for(one, tag or one.image(repository), sources, now) for one in images]
 
     if dry_run:
-        _show(builder, recipes, push, ca_bundle)
+        _print_commands(builder, recipes, push, ca_bundle)
     elif builder == CLOUD_BUILD:
-        _exit(_build_in_the_cloud(recipes, settings, options), len(recipes))
+        _exit_on_failures(_build_in_the_cloud(recipes, settings, options), len(recipes))
     else:
         engine = engines.find_engine(builder)
-        _exit(_build_here(engine, recipes, push, ca_bundle, options.timeout), len(recipes))
+        _exit_on_failures(
+            _build_here(engine, recipes, push, ca_bundle, options.timeout), len(recipes)
+        )
 
 
-def _refuse(why: str, **options: object) -> None:
+def _refuse_options(why: str, **options: object) -> None:
+    """Raise `SpecError`, giving `why`, if any of these options was given."""
     for name, value in options.items():
         if value:
             raise SpecError(f"--{name.replace('_', '-')} {why}. Leave it out.")
 
 
-def _check_one_torch(wanted: list[ImageRequest]) -> None:
-    if len(wanted) > 1:
-        tags = ", ".join(one.build.tag for one in wanted)
+def _check_one_torch(images: list[ImageRequest]) -> None:
+    if len(images) > 1:
+        tags = ", ".join(one.build.tag for one in images)
         raise SpecError(
-            f"--wheel and --index-url serve one build, and the fleet has {len(wanted)}: {tags}. "
+            f"--wheel and --index-url serve one build, and the fleet has {len(images)}: {tags}. "
             "Build each with --release and --device."
         )
 
 
-def _show(builder: str | None, recipes: list[Recipe], push: bool, ca_bundle: Path | None) -> None:
+def _print_commands(
+    builder: str | None, recipes: list[Recipe], push: bool, ca_bundle: Path | None
+) -> None:
     is_cloud = builder == CLOUD_BUILD
     engine = builder if builder and not is_cloud else "docker"
     for recipe in recipes:
@@ -159,6 +167,7 @@ def _show(builder: str | None, recipes: list[Recipe], push: bool, ca_bundle: Pat
 def _build_here(
     engine: str, recipes: list[Recipe], push: bool, ca_bundle: Path | None, timeout: timedelta
 ) -> list[str]:
+    """Build each image with a local engine, and return the failures."""
     failures = []
     for recipe in recipes:
         say(f"Building {recipe.image} with {engine}")
@@ -173,53 +182,59 @@ def _build_here(
 def _build_in_the_cloud(
     recipes: list[Recipe], settings: Settings, options: CloudOptions
 ) -> list[str]:
+    """Build all the images at once, and return the failures. Unfinished builds are cancelled."""
+    from accelbench_provider.auth.google import GoogleAccess
     from accelbench_provider.images.cloud_build import BuildRequest, CloudBuild, staging_of
     from accelbench_provider.provisioners.base import ProvisionError
 
     project, staging = settings.require("project"), staging_of(options, settings)
-    access = CommandLineCredentials().google(settings.connection, settings.impersonation_chain)
+    access = CommandLineCredentials().open(
+        GoogleAccess, settings.connection, settings.impersonation_chain
+    )
     service = CloudBuild(access, project, staging, options)
     waiting = {BuildRequest(uuid.uuid4().hex): recipe for recipe in recipes}
     deadline = time.monotonic() + options.longest_wait.total_seconds()
     failures: list[str] = []
-    said: dict[BuildRequest, str] = {}
+    last_message: dict[BuildRequest, str] = {}
 
-    def advance(ticket: BuildRequest) -> None:
+    def advance(request: BuildRequest) -> None:
         try:
-            progress = service.advance(waiting[ticket], ticket, force=True)
+            progress = service.advance(waiting[request], request, force=True)
             detail = progress.detail
             if progress.done:
-                print(waiting.pop(ticket).image, flush=True)
+                print(waiting.pop(request).image, flush=True)
         except BuildFailed as error:
             failures.append(str(error))
-            del waiting[ticket]
+            del waiting[request]
             return
         except ProvisionError as error:
             if error.cause == "fatal":
                 raise
             detail = f"That did not work, and will be tried again: {error}"
-        if detail != said.get(ticket):
-            said[ticket] = detail
+        if detail != last_message.get(request):
+            last_message[request] = detail
             say(detail)
 
     with catching_signals() as interrupted:
         try:
             while waiting and time.monotonic() < deadline and not interrupted.is_set():
-                for ticket in list(waiting):
+                for request in list(waiting):
                     if not interrupted.is_set():
-                        advance(ticket)
+                        advance(request)
                 interrupted.wait(access.poll_interval if waiting else 0)
         finally:
-            for ticket, recipe in waiting.items():
+            for request, recipe in waiting.items():
                 try:
-                    service.cancel(ticket)
+                    service.cancel(request)
                 except ProvisionError as error:
                     say(f"The build of {recipe.image} may run on until its timeout: {error}")
     why = "interrupted" if interrupted.is_set() else "out of time"
-    return failures + [f"{waiting[t].image}: {why}. {said.get(t, '')}".strip() for t in waiting]
+    return failures + [
+        f"{waiting[t].image}: {why}. {last_message.get(t, '')}".strip() for t in waiting
+    ]
 
 
-def _exit(failures: list[str], count: int) -> None:
+def _exit_on_failures(failures: list[str], count: int) -> None:
     for failure in failures:
         say(failure)
     if failures:

@@ -1,1 +1,1 @@
-"""Whether a fleet can run: checks that ask the cloud, and create nothing."""
+"""`doctor`: whether a fleet can run. Each cloud's checks are in `provisioners/*/doctor.py`."""

@@ -1,182 +1,94 @@
-"""Every check of one fleet, from its credentials to its quota."""
+"""Running every check of one fleet, and summarising the results."""
 
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from accelbench_provider.doctor import project, results, software, tpu
-from accelbench_provider.doctor.caller import LOG_IN, Caller
-from accelbench_provider.doctor.demands import choices
-from accelbench_provider.doctor.findings import CheckResult, attempt, finding_of
-from accelbench_provider.doctor.gke import ClusterChecks
-from accelbench_provider.doctor.needs import uses_of
-from accelbench_provider.doctor.quota import Quota
+from accelbench_provider.auth.base import Credentials
+from accelbench_provider.auth.stores import store_opener
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.layout import GroupFiles
-from accelbench_provider.provisioners.base import Credentials, ProvisionError, Scope, store_opener
-from accelbench_provider.provisioners.gcp.gke_pools import Pools
+from accelbench_provider.provisioners.base import Scope
+from accelbench_provider.provisioners.check_results import (
+    CheckFailed,
+    CheckResult,
+    result_of_error,
+    run_check,
+)
+from accelbench_provider.provisioners.doctor import Doctor, DoctorContext
 from accelbench_provider.spec.form import Selection
-from accelbench_provider.spec.settings import DEFAULT_CONNECTION, Settings
-from accelbench_provider.spec.targets import GkePool, Target, TpuVm
-from accelbench_provider.spec.targets.gke import AUTOPILOT
-from accelbench_provider.spec.targets.google import GoogleTarget
+from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import Store, scheme_of
 from accelbench_provider.stores.folder import FolderStore
+from accelbench_provider.target_kinds import kind_of, load
 
-# A connection, and the accounts that it impersonates.
-Login = tuple[str, tuple[str, ...]]
+_BUCKET_CHECKS = {
+    "gs": ".provisioners.gcp.doctor:check_bucket",
+    "s3": ".provisioners.aws.doctor:check_bucket",
+}
 
 
 def check_fleet(
     selections: Mapping[str, Selection], settings: Settings, credentials: Credentials
 ) -> Iterator[CheckResult]:
-    # The provisioners' checks want a scope, though they write nothing to its store.
-    store: Store = FolderStore(Path())
-    with contextlib.suppress(SpecError):
-        store = store_opener(credentials, settings)(settings.require("results"))
-    scope = Scope("doctor", GroupFiles(store, "doctor", "doctor", "doctor"), credentials)
-    rented: list[GoogleTarget] = []
+    """Check the settings, the results location and then each cloud's targets. Rents nothing."""
+    by_doctor: dict[str, list[Selection]] = defaultdict(list)
     for label, selection in selections.items():
         if selection.skipped:
             continue
         try:
             target = selection.target.resolved(settings, selection.workloads)
         except SpecError as error:
-            yield CheckResult(
-                "failed", "settings", label, str(error), "Its other checks wait on this."
-            )
-            continue
-        if isinstance(target, GoogleTarget):
-            # From here on, the target alone says how many machines it takes and how they are tuned.
-            shards, tuning = (
-                target.shard_count(selection.workloads),
-                target.tuning_of(selection.workloads),
-            )
-            rented.append(target.changed(shards=shards, tuning=tuning))
+            remedy = "Its other checks wait on this."
+            yield CheckResult("failed", "settings", label, str(error), remedy)
         else:
-            yield from _outside_google(target, selection, scope)
-
-    in_bucket = (settings.results or "").startswith("gs://")
-    callers: dict[Login, Caller] = {}
-    for login in dict.fromkeys([*[_login(settings)] * in_bucket, *map(_login, rented)]):
-        yield _log_in(login, credentials, callers)
-    yield _results(settings, callers.get(_login(settings)), credentials)
-
-    groups: dict[tuple[Login, str], list[GoogleTarget]] = defaultdict(list)
-    for target in rented:
-        if _login(target) in callers:
-            groups[_login(target), str(target.project)].append(target)
-        else:
-            yield _without_credentials("target", target.label)
-    for (login, name), targets in groups.items():
-        yield from _project(callers[login], name, targets)
-        for target in targets:
-            yield from _target(callers[login], target, scope)
-    reachable = [target for targets in groups.values() for target in targets]
-    yield from _quota(reachable, callers, scope, settings.max_machines)
+            by_doctor[kind_of(target).doctor].append(replace(selection, target=target))
+    context = DoctorContext(settings, _scope(settings, credentials))
+    yield from _check_results_location(context)
+    for name, group in by_doctor.items():
+        doctor: Doctor = load(name)
+        yield from doctor(group, context)
 
 
-def _outside_google(target: Target, selection: Selection, scope: Scope) -> Iterator[CheckResult]:
-    check, label = "target" if target.is_remote else "torch", target.label
-    yield (found := attempt(check, label, partial(software.check_torch, target, selection, scope)))
-    if target.is_remote and found.status == "ok":
-        yield attempt("teardown", label, partial(software.check_listing, target, scope))
+def passed(results: Sequence[CheckResult]) -> bool:
+    """Whether every check is ok. One that could not be made has not passed."""
+    return all(result.status == "ok" for result in results)
 
 
-def _login(user: Settings | GoogleTarget) -> Login:
-    return user.connection or DEFAULT_CONNECTION, tuple(user.impersonation_chain or ())
+def summary(results: Sequence[CheckResult]) -> str:
+    counts = Counter(result.status for result in results)
+    return f"{counts['ok']} ok, {counts['failed']} failed, {counts['unchecked']} unchecked"
 
 
-def _log_in(login: Login, credentials: Credentials, callers: dict[Login, Caller]) -> CheckResult:
-    subject = " as ".join([login[0], *login[1]])
+def _scope(settings: Settings, credentials: Credentials) -> Scope:
+    """Return a scope for the provisioners. They write nothing to its store, so any will do."""
+    store: Store = FolderStore(Path())
+    with contextlib.suppress(SpecError):
+        store = store_opener(credentials, settings)(settings.require("results"))
+    return Scope("doctor", GroupFiles(store, "doctor", "doctor", "doctor"), credentials)
+
+
+def _check_results_location(context: DoctorContext) -> Iterator[CheckResult]:
     try:
-        caller = callers[login] = Caller.of(credentials.google(*login))
+        url = context.settings.require("results")
     except SpecError as error:
-        return CheckResult("failed", "credentials", subject, str(error), LOG_IN)
-    except Exception as error:
-        return finding_of("credentials", subject, error)
-    who = caller.email or "valid, though Google does not say whose they are"
-    return CheckResult("ok", "credentials", subject, who + " (emulated)" * caller.access.emulated)
-
-
-def _without_credentials(check: str, subject: str) -> CheckResult:
-    return CheckResult("unchecked", check, subject, "there are no credentials", "Mend those first.")
-
-
-def _results(settings: Settings, caller: Caller | None, credentials: Credentials) -> CheckResult:
-    try:
-        url = settings.require("results")
-    except SpecError as error:
-        return finding_of("settings", "results", error)
-    if scheme_of(url) == "s3":
-        opener = store_opener(credentials, settings)
-        return attempt("bucket", url, lambda: results.check_s3(opener(url)))
+        yield result_of_error("settings", "results", error)
+        return
     if scheme_of(url) == "file":
-        return attempt("folder", url, partial(results.check_folder, url))
-    if caller is None:
-        return _without_credentials("bucket", url)
-    return attempt("bucket", url, partial(results.check_bucket, caller, url))
+        yield run_check("folder", url, _check_folder, Path(url))
+    else:
+        yield from load(_BUCKET_CHECKS[scheme_of(url)])(url, context)
 
 
-def _project(caller: Caller, name: str, targets: Sequence[GoogleTarget]) -> Iterator[CheckResult]:
-    uses = uses_of(targets)
-    yield attempt("apis", name, partial(project.check_apis, caller, name, uses))
-    yield attempt("permissions", name, partial(project.check_permissions, caller, name, uses))
-    accounts = [t.service_account for t in targets if isinstance(t, TpuVm)]
-    accounts += [
-        t.node_service_account for t in targets if isinstance(t, GkePool) and not t.node_pool
-    ]
-    for account in dict.fromkeys(accounts):
-        yield attempt("account", name, partial(project.check_account, caller, name, account))
-
-
-def _target(caller: Caller, target: GoogleTarget, scope: Scope) -> Iterator[CheckResult]:
-    label = target.label
-    yield attempt("image", label, partial(software.check_image, caller, target))
-    if isinstance(target, TpuVm):
-        for zone in target.zones:
-            yield attempt(
-                "accelerator", label, partial(tpu.check_accelerator, caller, target, zone)
-            )
-            yield attempt("runtime", label, partial(tpu.check_runtime, caller, target, zone))
-            yield attempt("subnet", label, partial(tpu.check_subnet, caller, target, zone))
-    elif isinstance(target, GkePool):
-        checks = ClusterChecks(caller, target, scope)
-        yield attempt("cluster", label, checks.cluster)
-        yield attempt("kubernetes", label, checks.rights)
-        if _is_rented(target):
-            yield attempt("accelerator", label, checks.accelerator)
-
-
-def _is_rented(target: GoogleTarget) -> bool:
-    """A pool that exists has its chips already, and the cluster's check has seen them."""
-    return not isinstance(target, GkePool) or target.node_pool in (None, AUTOPILOT)
-
-
-def _quota(
-    targets: Iterable[GoogleTarget],
-    callers: Mapping[Login, Caller],
-    scope: Scope,
-    max_machines: int | None,
-) -> Iterator[CheckResult]:
-    # A target with somewhere else to go gives way to one without.
-    targets = sorted(filter(_is_rented, targets), key=lambda target: len(choices(target)))
-    clusters: dict[str, dict[str, Any]] = defaultdict(dict)
-    for target in targets:
-        if isinstance(target, GkePool):
-            # The check of the cluster has reported any failure.
-            with contextlib.suppress(ProvisionError):
-                pools = Pools(target, scope, callers[_login(target)].access)
-                clusters[str(target.project)][str(target.cluster)] = pools.cluster
-    quotas: dict[str, Quota] = {}
-    for target in targets:
-        name, caller = str(target.project), callers[_login(target)]
-        quota = quotas.setdefault(name, Quota(name, clusters[name], max_machines))
-        yield attempt(
-            "quota", target.label, partial(quota.check, caller, target, target.shards or 1)
-        )
+def _check_folder(folder: Path) -> str:
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir():
+        raise CheckFailed(f"{nearest} is not a folder", "Set `results` to another location.")
+    if not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
+        raise CheckFailed(f"{nearest} cannot be written", "Change its permissions, or `results`.")
+    return "may be written"

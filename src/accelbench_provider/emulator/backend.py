@@ -8,9 +8,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from accelbench_provider.emulator.cloud import Cloud
 
-# For the name of a target's class, the package here whose `annex.py` has its `EmulatorBackend`.
-ANNEXES = {"Ec2": "aws", "SshHost": "ssh"}
-
 
 class EmulatorBackend(Protocol):
     """Shares the cloud's clock, faults, executor, registry and buckets."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import ssl
 import threading
 import time
@@ -25,6 +24,7 @@ from accelbench_provider.emulator.web.certificates import loopback_tls
 from accelbench_provider.emulator.web.routes import Service
 from accelbench_provider.emulator.web.server import Server
 from accelbench_provider.emulator.world import World
+from accelbench_provider.target_kinds import TARGET_KINDS, load
 
 _TICK = 0.05
 
@@ -79,10 +79,10 @@ class Cloud(World):
             raise EmulatorError(f"the emulator broke: {self._bugs[0]!r}") from self._bugs[0]
 
     def annex(self, name: str) -> Any:
-        """One of `ANNEXES`, started when it is first asked for."""
+        """Return the backend of a cloud in `TARGET_KINDS`, starting it on first use."""
         if name not in self._annexes:
-            module = importlib.import_module(f"{__package__}.{name}.backend")
-            backend = getattr(module, f"{name.title()}Backend")
+            kind = next(kind for kind in TARGET_KINDS.values() if kind.cloud == name)
+            backend = load(str(kind.emulator))
             (self._folder / name).mkdir(parents=True, exist_ok=True)
             self._annexes[name] = backend(self, self._folder / name)
         return self._annexes[name]

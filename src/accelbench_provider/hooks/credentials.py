@@ -1,4 +1,7 @@
-"""Credentials from Airflow's connections. A cloud's libraries load only when one is asked for."""
+"""Opening Airflow's connections as the classes of `auth/`.
+
+A cloud's libraries are imported only when one of its connections is opened.
+"""
 
 from __future__ import annotations
 
@@ -7,53 +10,50 @@ import json
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, cast
 
 from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
 
+from accelbench_provider.auth.base import EMULATOR_KEY, A, Access, Connection
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, DEFAULT_CONNECTION
-
-if TYPE_CHECKING:
-    from accelbench_provider.provisioners.connections import AmazonAccess, Connection
-    from accelbench_provider.provisioners.gcp.access import Access
-
-T = TypeVar("T", "Access", "AmazonAccess", "Connection")
+from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION
 
 _OPENING = threading.Lock()
 
 
 class AirflowCredentials:
+    """Opens each connection once, and refuses to mix emulated connections with real ones."""
+
     def __init__(self) -> None:
-        self._opened: dict[tuple[str, ...], Access | AmazonAccess | Connection] = {}
+        self._opened: dict[tuple[str, type[Access], tuple[str, ...]], Access] = {}
 
     @property
     def emulated(self) -> bool:
-        """Whether the connections used so far lead to the emulator."""
-        return any(opened.emulated for opened in self._opened.values())
+        """Whether the connections opened so far lead to the emulator."""
+        return any(access.emulated for access in self._opened.values())
 
-    def google(self, connection: str | None, impersonation_chain: Sequence[str] | None) -> Access:
-        name, chain = connection or DEFAULT_CONNECTION, tuple(impersonation_chain or ())
-        return self._once((name, "google", *chain), lambda: _google_access(name, chain))
-
-    def amazon(self, connection: str | None) -> AmazonAccess:
-        name = connection or DEFAULT_AWS_CONNECTION
-        return self._once((name, "amazon"), lambda: _amazon_access(name))
-
-    def connection(self, connection: str, kind: str) -> Connection:
-        return self._once((connection, "fields"), lambda: _fields(connection, kind))
-
-    def _once(self, key: tuple[str, ...], make: Callable[[], T]) -> T:
-        if key not in self._opened:
-            opened = make()
-            for (name, *_), other in self._opened.items():
-                if other.emulated != opened.emulated:
+    def open(
+        self, kind: type[A], connection: str | None, impersonation_chain: Sequence[str] | None = ()
+    ) -> A:
+        name, chain = connection or kind.default_id, tuple(impersonation_chain or ())
+        if (name, kind, chain) not in self._opened:
+            access = _open(kind, name, chain)
+            for (other_name, _, _), other in self._opened.items():
+                if other.emulated != access.emulated:
                     raise SpecError(
-                        f"of the connections {key[0]} and {name}, one leads to the emulator and "
-                        "one does not. Emulate both or neither."
+                        f"of the connections {name} and {other_name}, one leads to the emulator "
+                        "and one does not. Emulate both or neither."
                     )
-            self._opened[key] = opened
-        return cast(T, self._opened[key])
+            self._opened[name, kind, chain] = access
+        return cast(A, self._opened[name, kind, chain])
+
+
+def password_of(connection: str) -> str | None:
+    """Return a connection's password, as `login:password` if it has a login. None if missing."""
+    if (found := _find(connection)) is None:
+        return None
+    password: str | None = found.password
+    return f"{found.login}:{password}" if found.login and password else password
 
 
 def _find(connection: str) -> Any:
@@ -63,42 +63,40 @@ def _find(connection: str) -> Any:
         return None
 
 
-def _missing(connection: str, kind: str) -> SpecError:
-    return SpecError(
-        f"there is no Airflow connection {connection!r}. Add one of the type {kind}, or name "
-        "another."
-    )
-
-
-def _fields(connection: str, kind: str) -> Connection:
-    from accelbench_provider.provisioners.connections import Connection
-
-    if (found := _find(connection)) is None:
-        raise _missing(connection, kind)
-    login = (found.login, found.password)
-    return Connection(connection, found.host, found.port, *login, found.extra_dejson)
-
-
-def _google_access(connection: str, impersonation_chain: tuple[str, ...]) -> Access:
-    if (found := _find(connection)) is None:
-        raise _missing(connection, "Google Cloud")
-    extra = json.dumps(found.extra_dejson)
+def _open(kind: type[Access], name: str, chain: tuple[str, ...]) -> Access:
+    found = _find(name)
+    # Only AWS's default may be missing: it then means the worker's own role. AWS's hook would take
+    # a mistyped name to mean the same, though that role may belong to another account.
+    if found is None and not name == kind.default_id == DEFAULT_AWS_CONNECTION:
+        raise SpecError(
+            f"there is no Airflow connection {name!r}. Add one of the type {kind.type_name}, or "
+            "name another."
+        )
+    if issubclass(kind, Connection):
+        return kind(name, found.host, found.port, found.login, found.password, found.extra_dejson)
+    fields = found and json.dumps([found.login, found.password, found.extra_dejson])
     with _OPENING:
-        return _open_google(connection, impersonation_chain, extra, os.getpid())
+        return _open_with_hook(kind.type_name, name, chain, fields, os.getpid())
 
 
-@functools.lru_cache(maxsize=64)
-def _open_google(
-    connection: str, impersonation_chain: tuple[str, ...], extra: str, pid: int
+@functools.lru_cache(maxsize=128)
+def _open_with_hook(
+    type_name: str, name: str, chain: tuple[str, ...], fields: str | None, pid: int
 ) -> Access:
-    """Shared by a triggerer's targets, until the connection is edited or the process forks."""
+    """Open a connection once for the whole process, so that a triggerer's targets share clients.
+
+    `fields` and `pid` are in the cache's key, so an edit to the connection or a fork reopens it.
+    """
+    return _HOOKS[type_name](name, chain, json.loads(fields)[-1] if fields else None)
+
+
+def _open_google(name: str, chain: tuple[str, ...], extra: dict[str, Any] | None) -> Access:
     from google.auth.exceptions import GoogleAuthError
 
-    from accelbench_provider.provisioners.connections import EMULATOR_KEY
-    from accelbench_provider.provisioners.gcp.access import EMAIL_SCOPE, Access
+    from accelbench_provider.auth.google import EMAIL_SCOPE, GoogleAccess
 
-    if EMULATOR_KEY in (fields := json.loads(extra)):
-        return Access.to_emulator(fields[EMULATOR_KEY])
+    if extra and EMULATOR_KEY in extra:
+        return GoogleAccess.to_emulator(extra[EMULATOR_KEY] or {})
 
     from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
 
@@ -108,35 +106,24 @@ def _open_google(
             """Add the e-mail scope to the connection's own, for impersonated accounts too."""
             return list(dict.fromkeys([*super().scopes, EMAIL_SCOPE]))
 
-    hook = Hook(connection, impersonation_chain=list(impersonation_chain) or None)
+    hook = Hook(name, impersonation_chain=list(chain) or None)
     try:
-        return Access(hook.get_credentials())
+        return GoogleAccess(hook.get_credentials())
     except GoogleAuthError as error:
-        raise SpecError(f"the connection {connection!r} gives no credentials: {error}") from None
+        raise SpecError(f"the connection {name!r} gives no credentials: {error}") from None
 
 
-def _amazon_access(connection: str) -> AmazonAccess:
-    from accelbench_provider.provisioners.connections import needing_extras
+def _open_aws(name: str, chain: tuple[str, ...], extra: dict[str, Any] | None) -> Access:
+    from accelbench_provider.auth.aws import AwsAccess
+    from accelbench_provider.provisioners.extras import requiring_extra
 
-    # The hook takes a mistyped name for the worker's own role, which may be another account's.
-    if (found := _find(connection)) is None and connection != DEFAULT_AWS_CONNECTION:
-        raise _missing(connection, "Amazon Web Services")
-    fields = found and json.dumps([found.login, found.password, found.extra_dejson])
-    with _OPENING, needing_extras("AWS"):
-        return _open_amazon(connection, fields, os.getpid())
+    with requiring_extra("aws", "AWS"):
+        if extra and EMULATOR_KEY in extra:
+            return AwsAccess.to_emulator(extra[EMULATOR_KEY] or {})
+        from airflow.providers.amazon.aws.hooks.base_aws import AwsBaseHook
 
-
-@functools.lru_cache(maxsize=64)
-def _open_amazon(connection: str, fields: str | None, pid: int) -> AmazonAccess:
-    from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess
-
-    if fields and EMULATOR_KEY in (extra := json.loads(fields)[-1]):
-        return AmazonAccess.to_emulator(extra[EMULATOR_KEY] or {})
-
-    from airflow.providers.amazon.aws.hooks.base_aws import AwsBaseHook
-
-    hook = AwsBaseHook(connection if fields else None)
-    # Read now: a client is made later, where Airflow may not be there to ask.
+    hook = AwsBaseHook(None if extra is None else name)
+    # Read now, because clients are made later, where Airflow may not be reachable.
     configured = hook.conn_config
     session = functools.cache(lambda: hook.get_session(region_name=hook.region_name))
 
@@ -149,11 +136,13 @@ def _open_amazon(connection: str, fields: str | None, pid: int) -> AmazonAccess:
             config=config.merge(hook.config),
         )
 
-    return AmazonAccess(make_client)
+    return AwsAccess(make_client)
 
 
-def password_of(connection: str) -> str | None:
-    if (found := _find(connection)) is None:
-        return None
-    password: str | None = found.password
-    return f"{found.login}:{password}" if found.login and password else password
+# The types of connection that one of Airflow's hooks opens. Each function takes the connection's
+# id, the accounts to impersonate, and its extra, which is None if there is no such connection.
+# A `Connection` is plain fields, and needs no entry.
+_HOOKS: dict[str, Callable[[str, tuple[str, ...], dict[str, Any] | None], Access]] = {
+    "Google Cloud": _open_google,
+    "Amazon Web Services": _open_aws,
+}

@@ -1,4 +1,4 @@
-"""The folder that an engine builds from."""
+"""The build context: the folder that Docker, Podman or Cloud Build builds from."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _PACKAGE = Path(__file__).parents[1]
 
 @contextmanager
 def build_context(recipe: Recipe) -> Iterator[Path]:
-    """The image gets the very code that is running, so that the two speak one protocol."""
+    """Yield a temporary folder with the Dockerfile, the user's wheels and this package.
+
+    The image gets the code that is running now, so that both sides share one protocol.
+    """
     bytecode = shutil.ignore_patterns("__pycache__")
     with tempfile.TemporaryDirectory(prefix="accelbench-image-") as name:
         folder = Path(name, "context")

@@ -14,7 +14,7 @@ from accelbench_provider.images.recipe import Recipe
 from accelbench_provider.spec.values import format_duration
 
 ENGINES = ("docker", "podman")
-# What every TPU VM and GPU node is, whatever this machine is.
+# Every TPU VM and GPU node has this platform, whatever this machine has.
 PLATFORM = "--platform=linux/amd64"
 ANSWER_TIMEOUT = 60
 
@@ -24,7 +24,7 @@ class BuildFailed(AccelbenchError):
 
 
 def find_engine(asked: str | None = None) -> str:
-    """The first that answers. Docker's client is often installed where no daemon runs."""
+    """Return the first engine that works. Docker's client is often installed with no daemon."""
     reasons = []
     for engine in [asked] if asked else ENGINES:
         if reason := _why_unusable(engine):
@@ -35,7 +35,7 @@ def find_engine(asked: str | None = None) -> str:
 
 
 def commands(engine: str, recipe: Recipe, push: bool, ca_bundle: Path | None) -> list[list[str]]:
-    """To be run in the build's context."""
+    """Return the commands that build and push an image. They run in the build context."""
     secrets = [f"--secret=id=ca-bundle,src={ca_bundle.absolute()}"] if ca_bundle else []
     build = [engine, "build", PLATFORM, *recipe.flags(), *secrets, "."]
     return [build, *([engine, "push", name] for name in recipe.names if push)]
@@ -59,7 +59,9 @@ def build_here(
                     f"{format_duration(timeout)}. Check the network, or raise --timeout."
                 ) from None
             if done.returncode:
-                login = f" Log in with `{engine} login` if it was denied." * (command[1] == "push")
+                login = (
+                    f" Log in with `{engine} login` if it was denied." if "push" in command else ""
+                )
                 raise BuildFailed(
                     f"{recipe.image}: `{engine} {command[1]}` exited with status "
                     f"{done.returncode}. Its reason is above.{login}"
@@ -75,5 +77,5 @@ def _why_unusable(engine: str) -> str | None:
         )
     except subprocess.TimeoutExpired:
         return f"{engine} does not answer"
-    said = done.stderr.strip().rpartition("\n")[2]
-    return f"{engine} does not work ({said})" if done.returncode else None
+    last_line = done.stderr.strip().rpartition("\n")[2]
+    return f"{engine} does not work ({last_line})" if done.returncode else None

@@ -1,4 +1,4 @@
-"""What a user can choose about a build, beyond which image it makes."""
+"""The options of an image's build: where its contents come from, and how Cloud Build runs."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ def is_url(source: str) -> bool:
 
 
 def wheel_file(source: str) -> str:
+    """Return the file name of a wheel that is given as a path or a URL."""
     return (
         PurePosixPath(unquote(urlsplit(source).path)).name if is_url(source) else Path(source).name
     )
@@ -71,7 +72,7 @@ class Sources(Spec):
 
 
 class CloudOptions(Spec):
-    """Where and as whom Cloud Build works."""
+    """Where Cloud Build runs, as which account, and for how long."""
 
     staging: (
         Annotated[str, _matching(r"gs://[\w.-]+(/\S*)?", "a gs:// URL", "gs://my-bucket/builds")]
@@ -94,5 +95,5 @@ class CloudOptions(Spec):
 
     @property
     def longest_wait(self) -> timedelta:
-        """Cloud Build keeps both limits. This comes later, for a service that does not answer."""
+        """How long to wait for a build. Cloud Build enforces both timeouts; this is a backstop."""
         return self.queue_timeout + self.timeout + timedelta(minutes=15)

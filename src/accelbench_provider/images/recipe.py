@@ -1,4 +1,4 @@
-"""From a wanted image to the Dockerfile's arguments and the image's labels."""
+"""Working out an image's Dockerfile arguments and labels."""
 
 from __future__ import annotations
 
@@ -24,17 +24,17 @@ LIBTPU_INDEXES = (
     "https://storage.googleapis.com/libtpu-wheels/index.html",
     "https://storage.googleapis.com/libtpu-releases/index.html",
 )
-OLDEST_NIGHT = timedelta(days=7)
+MAX_NIGHTLY_AGE = timedelta(days=7)
 
-# The first that the release has wheels for.
+# In order of preference. The image gets the first that the release has wheels for.
 _PYTHONS = ("3.12", "3.11", "3.13", "3.10")
 _FROM_TORCH_INDEX = ("torch", "torchvision", "torchaudio", "triton", "pytorch-triton")
 _TORCH_FAMILY = (*_FROM_TORCH_INDEX, "libtpu")
 # Where the Dockerfile mounts the context's wheels.
 _WHEELS = "file:///run/wheels"
 
-# XLA on CUDA was published apart: as a plugin for 2.6, and as a whole torch_xla for 2.7. It needs
-# the CUDA toolkit, which torch's wheels do not bring. The image fills in {python}.
+# XLA on CUDA was published separately: as a plugin for 2.6, and as a whole torch_xla for 2.7. It
+# needs the CUDA toolkit, which torch's wheels do not bring. install.py fills in {python}.
 _XLA_BUCKET = "https://storage.googleapis.com/pytorch-xla-releases/wheels/cuda"
 _XLA_CUDA_WHEELS = {
     "2.6": f"{_XLA_BUCKET}/12.1/torch_xla_cuda_plugin-2.6.0-py3-none-any.whl",
@@ -45,6 +45,8 @@ _TOOLKITS = {"cu124": "12.4.1", "cu126": "12.6.3"}
 
 @dataclass(frozen=True)
 class Recipe:
+    """Everything that an engine needs to build one image."""
+
     image: str
     arguments: dict[str, str]
     labels: dict[str, str]
@@ -57,7 +59,7 @@ class Recipe:
         return [self.image, *filter(None, [self.dated])]
 
     def flags(self) -> list[str]:
-        """For `build`, which Docker and Podman spell alike."""
+        """Return the flags of `build`, which are the same for Docker and Podman."""
         return [
             *(f"--tag={name}" for name in self.names),
             *(f"--build-arg=ACCELBENCH_{key}={value}" for key, value in self.arguments.items()),
@@ -65,10 +67,11 @@ class Recipe:
         ]
 
 
-def recipe_for(wanted: ImageRequest, image: str, sources: Sources, now: datetime) -> Recipe:
-    build, known = wanted.build, catalog.load(wanted.catalog)
-    own = {wheel_package(source): source for source in sources.wheels}
-    is_candidate = bool(sources.index_url) or "torch" in own
+def recipe_for(request: ImageRequest, image: str, sources: Sources, now: datetime) -> Recipe:
+    """Choose the base image and the packages for a build that will be named `image`."""
+    build, known = request.build, catalog.load(request.catalog)
+    own_wheels = {wheel_package(source): source for source in sources.wheels}
+    is_candidate = bool(sources.index_url) or "torch" in own_wheels
     if is_candidate:
         entry = known.find_release(build.release) or TorchRelease()
     else:
@@ -77,27 +80,24 @@ def recipe_for(wanted: ImageRequest, image: str, sources: Sources, now: datetime
 
     packages = torch_packages(build.release, xla or entry, is_candidate)
     packages |= {name.partition(">")[0]: name for name in LIBRARIES}
-    packages |= _xla(build, xla, own)
-    for name, source in own.items():
-        # Its own metadata knows which libtpu it needs.
-        packages[name] = _requirement(
-            source, "[tpu]" * ((name, build.device) == ("torch-xla", "tpu"))
-        )
-    is_nightly, files = build.release == "nightly", _files(sources)
+    packages |= _xla_packages(build, xla, own_wheels)
+    for name, source in own_wheels.items():
+        # The `tpu` extra of the user's torch_xla names the libtpu that it needs.
+        extras = "[tpu]" if (name, build.device) == ("torch-xla", "tpu") else ""
+        packages[name] = _requirement(source, extras)
+    is_nightly, files = build.release == "nightly", _local_wheels(sources)
     # A torch of the user's own may have no torchvision that matches, and is useful without.
-    imports = [] if "torch" in own else ["torchvision", "timm", "transformers"]
-    imports += ["google.cloud.storage", *["torch_xla"] * ("torch-xla" in packages)]
-    may_change = is_nightly or sources.index_url or len(files) < len(own)
+    imports = [] if "torch" in own_wheels else ["torchvision", "timm", "transformers"]
+    imports += ["google.cloud.storage", *(["torch_xla"] if "torch-xla" in packages else [])]
+    may_change = is_nightly or sources.index_url or len(files) < len(own_wheels)
     # The user's own build of a library may need anything.
-    has_own_library = any(not name.startswith(_TORCH_FAMILY) for name in own)
+    has_own_library = any(not name.startswith(_TORCH_FAMILY) for name in own_wheels)
+    from_torch_index = [packages[name] for name in packages if name in _FROM_TORCH_INDEX]
     arguments = {
-        "BASE": sources.base or _base(wanted, xla),
+        "BASE": sources.base or _base_image(request, xla),
         "PYTHON": sources.python,
-        "PYTHONS": " ".join(xla.pythons) if xla and "torch-xla" not in own else None,
-        "TORCH": " ".join(
-            ["--pre"] * is_nightly
-            + [packages[name] for name in packages if name in _FROM_TORCH_INDEX]
-        ),
+        "PYTHONS": " ".join(xla.pythons) if xla and "torch-xla" not in own_wheels else None,
+        "TORCH": " ".join(["--pre", *from_torch_index] if is_nightly else from_torch_index),
         "TORCH_INDEX": sources.index_url or build.index,
         "CUDA": build.cuda,
         "PINS": NIGHTLY_PINS if is_nightly and not has_own_library else None,
@@ -107,7 +107,9 @@ def recipe_for(wanted: ImageRequest, image: str, sources: Sources, now: datetime
         "FIND_LINKS": " ".join(LIBTPU_INDEXES) if build.device == "tpu" else None,
         "RELEASE": build.release,
         "IMPORTS": " ".join(imports),
-        "OLDEST_NIGHT": f"{now - OLDEST_NIGHT:%Y%m%d}" if is_nightly and not is_candidate else None,
+        "OLDEST_NIGHT": f"{now - MAX_NIGHTLY_AGE:%Y%m%d}"
+        if is_nightly and not is_candidate
+        else None,
     }
     labels = {
         PROTOCOL_LABEL: str(PROTOCOL),
@@ -120,8 +122,10 @@ def recipe_for(wanted: ImageRequest, image: str, sources: Sources, now: datetime
     )
 
 
-def _xla(build: Build, xla: XlaRelease | None, own: dict[str, str]) -> dict[str, str]:
-    if (build.device != "tpu" and not build.xla) or "torch-xla" in own:
+def _xla_packages(
+    build: Build, xla: XlaRelease | None, own_wheels: dict[str, str]
+) -> dict[str, str]:
+    if (build.device != "tpu" and not build.xla) or "torch-xla" in own_wheels:
         return {}
     if xla is None:
         raise SpecError(
@@ -134,13 +138,13 @@ def _xla(build: Build, xla: XlaRelease | None, own: dict[str, str]) -> dict[str,
         return packages | {"libtpu": f"libtpu=={xla.libtpu}"}
     if wheel := _XLA_CUDA_WHEELS.get(".".join(xla.torch_xla.split(".")[:2])):
         return packages | {wheel_package(wheel): _requirement(wheel)}
-    if "torch-xla-cuda-plugin" in own:
+    if "torch-xla-cuda-plugin" in own_wheels:
         return packages
     raise SpecError(f"no CUDA wheel of torch_xla {xla.torch_xla} is known. Give it with --wheel.")
 
 
-def _base(wanted: ImageRequest, xla: XlaRelease | None) -> str:
-    if wanted.name == "torchbench":
+def _base_image(request: ImageRequest, xla: XlaRelease | None) -> str:
+    if request.name == "torchbench":
         if xla and xla.pythons and "3.12" not in xla.pythons:
             raise SpecError(
                 f"TorchBench's image has Python 3.12, and torch_xla {xla.torch_xla} is built for "
@@ -148,7 +152,7 @@ def _base(wanted: ImageRequest, xla: XlaRelease | None) -> str:
                 "one of those and TorchBench at /workspace/benchmark."
             )
         return TORCHBENCH_BASE
-    if wanted.build.xla and (toolkit := _TOOLKITS.get(str(wanted.build.cuda))):
+    if request.build.xla and (toolkit := _TOOLKITS.get(str(request.build.cuda))):
         return f"docker.io/nvidia/cuda:{toolkit}-cudnn-devel-ubuntu22.04"
     allowed = (xla and xla.pythons) or _PYTHONS
     python = next((version for version in _PYTHONS if version in allowed), allowed[0])
@@ -160,7 +164,7 @@ def _requirement(source: str, extras: str = "") -> str:
     return f"{wheel_package(source)}{extras}@{url}"
 
 
-def _files(sources: Sources) -> tuple[Path, ...]:
+def _local_wheels(sources: Sources) -> tuple[Path, ...]:
     return tuple(Path(source).expanduser() for source in sources.wheels if not is_url(source))
 
 

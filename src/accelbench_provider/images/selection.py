@@ -1,4 +1,4 @@
-"""Which images to build. Light enough for a DAG file to import."""
+"""Choosing which images to build. DAG files import this, so it imports nothing heavy."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _ANY_GPU = "H100"
 
 @dataclass(frozen=True)
 class ImageRequest:
+    """One image to build: its name, such as `runner`, and its build of torch."""
+
     name: str
     build: Build
     # The user's extension of the catalog.
@@ -28,15 +30,15 @@ class ImageRequest:
 
 
 def images_of(fleet: Fleet) -> list[ImageRequest]:
-    """What the fleet's targets resolve to, each once. One that names its own `image` needs none."""
+    """List each image that the fleet needs, once. A target that names its `image` needs none."""
     # Another GPU may need another CUDA build.
     others = (t.on_machine(name) for t in fleet.targets for name in t.machine_types)
-    wanted = (
+    requests = (
         ImageRequest(image_name(fleet.workloads), build, target.catalog)
         for target in (*fleet.targets, *others)
         if isinstance(target, ImageTarget) and (build := target.build(fleet.workloads))
     )
-    return list(dict.fromkeys(wanted))
+    return list(dict.fromkeys(requests))
 
 
 def choose_build(
@@ -48,7 +50,10 @@ def choose_build(
     xla: bool,
     is_candidate: bool,
 ) -> Build:
-    """A candidate brings its own wheels, so the catalog need not know of it."""
+    """Turn the command's options into a build of torch.
+
+    `is_candidate` means that the user brings wheels or an index, so the catalog need not have it.
+    """
     release, cuda = release and parse_release(release), cuda and parse_cuda(cuda)
     if cuda or gpu or xla:
         if device not in (None, "cuda"):

@@ -28,12 +28,12 @@ from accelbench_provider.protocol.workspace import (
 from accelbench_provider.spec.trust import Trust
 
 if TYPE_CHECKING:
-    from accelbench_provider.provisioners.gcp.access import Access
+    from accelbench_provider.auth.google import GoogleAccess
 
 T = TypeVar("T")
 
 
-def _no_google() -> Access:
+def _no_google() -> GoogleAccess:
     raise SpecError("Secret Manager cannot be reached from here.")
 
 
@@ -47,7 +47,7 @@ class _Commits:
 class Pinner:
     files: GroupFiles
     project: str | None = None
-    google: Callable[[], Access] = _no_google
+    google: Callable[[], GoogleAccess] = _no_google
     # The password of an Airflow connection.
     password: Callable[[str], str | None] = lambda connection: None
     # None takes each source for the fleet's own repository.

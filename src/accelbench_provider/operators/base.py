@@ -92,7 +92,7 @@ class StoreOperator(BaseOperator):
         return self.benchmark_settings.over(configured_settings())
 
     def open_store(self, location: str, settings: Settings) -> Store:
-        from accelbench_provider.provisioners.base import store_opener
+        from accelbench_provider.auth.stores import store_opener
 
         return store_opener(self.credentials, settings)(location)
 

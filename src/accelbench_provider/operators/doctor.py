@@ -1,4 +1,4 @@
-"""`doctor` as a task, so that what is tested is the workers' identity and Airflow's settings."""
+"""`doctor` as a task, which checks the workers' own identity and Airflow's own settings."""
 
 from __future__ import annotations
 
@@ -19,45 +19,45 @@ MAX_REAPER_SILENCE = 2 * 3600.0
 
 
 class DoctorOperator(BaseOperator):
-    """Logs every finding for one fleet file, and fails unless all of them are ok."""
+    """Logs the result of every check of one fleet file, and fails unless all of them are ok."""
 
     def __init__(self, *, fleet: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.fleet = fleet
 
     def execute(self, context: Any) -> None:
-        from accelbench_provider.doctor.checks import check_fleet
-        from accelbench_provider.doctor.findings import attempt, passed, summary
+        from accelbench_provider.doctor.checks import check_fleet, passed, summary
+        from accelbench_provider.provisioners.check_results import run_check
 
         with final_errors():
             fleet = load_fleet(Path(self.fleet))
             settings = fleet.settings.over(configured_settings())
             groups = [Group(fleet.workloads, target) for target in fleet.targets]
             selections = apply_form(groups, {}, settings.default_models)
-        findings = []
-        for finding in check_fleet(selections, settings, AirflowCredentials()):
-            self.log.info("%s", finding)
-            findings.append(finding)
+        results = []
+        for result in check_fleet(selections, settings, AirflowCredentials()):
+            self.log.info("%s", result)
+            results.append(result)
         if any(s.target.is_remote and not s.skipped for s in selections.values()):
-            findings.append(attempt("reaper", fleet.name, lambda: _check_reaper(settings)))
-            self.log.info("%s", findings[-1])
-        if not passed(findings):
-            problems = (str(finding) for finding in findings if finding.status != "ok")
-            raise TaskFailed("\n".join([summary(findings), *problems]))
-        self.log.info("%s", summary(findings))
+            results.append(run_check("reaper", fleet.name, _check_reaper, settings))
+            self.log.info("%s", results[-1])
+        if not passed(results):
+            problems = (str(result) for result in results if result.status != "ok")
+            raise TaskFailed("\n".join([summary(results), *problems]))
+        self.log.info("%s", summary(results))
 
 
 def _check_reaper(settings: Settings) -> str:
-    """Go by the reaper's last visit, so that a paused DAG fails and a cron job passes."""
-    from accelbench_provider.doctor.findings import Failed
+    """Check that a reaper ran recently. A paused DAG then fails, and a cron job passes."""
+    from accelbench_provider.auth.stores import store_opener
     from accelbench_provider.lifecycle.locations import last_reaped
-    from accelbench_provider.provisioners.base import store_opener
+    from accelbench_provider.provisioners.check_results import CheckFailed
 
     store = store_opener(AirflowCredentials(), settings)(settings.require("results"))
     last = last_reaped(store, settings.installation_id)
     if last is None or time.time() - last > MAX_REAPER_SILENCE:
         since = "" if last is None else f" since {timestamp(last)}"
-        raise Failed(
+        raise CheckFailed(
             f"no reaper has visited {store.url}{since}, so a lost machine may be left running",
             "Deploy reaper_dag with this fleet's file, unpause it, and trigger it once.",
         )

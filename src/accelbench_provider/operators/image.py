@@ -36,10 +36,10 @@ def build_images(
     queue_timeout: str | timedelta | None = None,
     poke_interval: float = 60.0,
 ) -> TaskGroup:
-    """A task group that builds the images that a fleet's targets resolve to.
+    """Add a task group that builds the images that a fleet's targets need.
 
-    Call it inside a DAG's `with` block. A relative path is taken from the DAG's file. `outlets`
-    are emitted once every build has ended, whether or not it succeeded.
+    Call it inside a DAG's `with` block. A relative path is taken from the DAG's file. `outlets` are
+    emitted once every build has ended, whether or not it succeeded.
     """
     try:
         tasks = TaskGroup(group_id)
@@ -57,7 +57,7 @@ def build_images(
         timeout=timeout,
         queue_timeout=queue_timeout,
     )
-    # Given outright, so that a DAG's default_args cannot hold back a night or hide a failure.
+    # These are explicit, so that a DAG's default_args cannot delay a nightly or hide a failure.
     common: dict[str, Any] = {
         "retries": RETRIES,
         "retry_delay": RETRY_DELAY,
@@ -67,8 +67,8 @@ def build_images(
     with tasks:
         builds = [
             BuildImageSensor(
-                task_id=re.sub(r"[^\w-]", "_", f"{wanted.name}-{wanted.build.tag}"),
-                wanted_image=wanted,
+                task_id=re.sub(r"[^\w-]", "_", f"{request.name}-{request.build.tag}"),
+                wanted_image=request,
                 image_sources=sources,
                 cloud_options=options,
                 benchmark_settings=fleet.settings,
@@ -79,9 +79,10 @@ def build_images(
                 soft_fail=False,
                 **common,
             )
-            for wanted in images_of(fleet)
+            for request in images_of(fleet)
         ]
-        # Only a task that succeeds emits its outlets, so another has to carry a failure to the end.
+        # Only a task that succeeds emits its outlets. So `ended` always succeeds, and `verdict` is
+        # what fails the DAG.
         verdict = MilestoneOperator(task_id="verdict", trigger_rule="none_failed", **common)
         ended = MilestoneOperator(
             task_id="ended", trigger_rule="all_done", outlets=list(outlets), **common
@@ -92,7 +93,7 @@ def build_images(
 
 
 class BuildImageSensor(BaseSensorOperator):
-    """Starts one image's build, and looks in on it until it ends. It holds no slot meanwhile."""
+    """Starts one image's build and polls until it ends, holding no worker slot in between."""
 
     def __init__(
         self,
@@ -112,6 +113,7 @@ class BuildImageSensor(BaseSensorOperator):
         self.force = force
 
     def poke(self, context: Any) -> bool:
+        from accelbench_provider.auth.google import GoogleAccess
         from accelbench_provider.images.cloud_build import BuildRequest, CloudBuild, staging_of
         from accelbench_provider.images.engines import BuildFailed
         from accelbench_provider.images.recipe import recipe_for
@@ -126,11 +128,13 @@ class BuildImageSensor(BaseSensorOperator):
             project, staging = settings.require("project"), staging_of(options, settings)
             now = datetime.now(timezone.utc)
             recipe = recipe_for(self.wanted_image, image, self.image_sources, now)
-            access = AirflowCredentials().google(settings.connection, settings.impersonation_chain)
-            errand = digest([self.dag_id, context["dag_run"].run_id, image])
+            access = AirflowCredentials().open(
+                GoogleAccess, settings.connection, settings.impersonation_chain
+            )
+            key = digest([self.dag_id, context["dag_run"].run_id, image])
             try:
                 progress = CloudBuild(access, project, staging, options).advance(
-                    recipe, BuildRequest(errand, context["ti"].try_number), force=self.force
+                    recipe, BuildRequest(key, context["ti"].try_number), force=self.force
                 )
             except BuildFailed as error:
                 raise TaskFailed(str(error)) from None
@@ -144,7 +148,7 @@ class BuildImageSensor(BaseSensorOperator):
 
 
 class MilestoneOperator(BaseOperator):
-    """A point in the graph: its trigger rule and its outlets are all there is to it."""
+    """Does no work. It exists for its trigger rule and its outlets."""
 
     def execute(self, context: Any) -> None:
         self.log.info("The builds have ended.")

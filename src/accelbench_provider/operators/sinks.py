@@ -11,7 +11,7 @@ from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.operators.base import StoreOperator, TaskFailed, final_errors, outlasting
 
 if TYPE_CHECKING:
-    from accelbench_provider.provisioners.gcp.access import Access
+    from accelbench_provider.auth.base import A
     from accelbench_provider.results.sinks.base import SinkConnection
     from accelbench_provider.spec.sinks import Sink
 
@@ -33,8 +33,10 @@ class AirflowKeyring:
             extra=found.extra_dejson,
         )
 
-    def google(self, connection: str | None, impersonation_chain: Sequence[str] | None) -> Access:
-        return AirflowCredentials().google(connection, impersonation_chain)
+    def open(
+        self, kind: type[A], connection: str | None, impersonation_chain: Sequence[str] | None = ()
+    ) -> A:
+        return AirflowCredentials().open(kind, connection, impersonation_chain)
 
 
 class SendOperator(StoreOperator):

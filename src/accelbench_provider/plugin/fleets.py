@@ -12,10 +12,10 @@ from airflow.models.serialized_dag import SerializedDagModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
+from accelbench_provider.auth.stores import store_opener
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.operators.base import configured_settings
 from accelbench_provider.plugin.site import PluginRoutes
-from accelbench_provider.provisioners.base import store_opener
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import Store
 

@@ -26,7 +26,6 @@ MatmulPrecision = Literal["highest", "high", "medium"]
 
 # Rises when a runner would misread a newer plan. An image's labels say what it was built with.
 PROTOCOL = 5
-OLDEST_PROTOCOL = 1
 PROTOCOL_LABEL = "accelbench.protocol"
 RELEASE_LABEL = "accelbench.release"
 
@@ -194,12 +193,6 @@ class WorkloadPlan:
     def is_resolved(self) -> bool:
         return self.model_filter is None and (self.program is None or bool(self.models))
 
-    @property
-    def has_native_step(self) -> bool:
-        if self.model_filter:
-            return self.model_filter.step == "native"
-        return any(model.has_native_step for model in self.models)
-
     def why_skipped(
         self, experiment: Experiment, device: Device, failure: str | None = None
     ) -> str | None:
@@ -254,24 +247,7 @@ class Plan:
     cost_share: float = 1.0
     tuning: tuple[Tuning, ...] = ()
     contest: ComparisonPlan | None = None
-    # What the target asks of the runner, whatever the workloads do.
-    least_protocol: int = OLDEST_PROTOCOL
     sandbox: Sandbox | None = None
-
-    @property
-    def protocol(self) -> int:
-        """The oldest whose runners would read it rightly."""
-        if self.sandbox:
-            return max(5, self.least_protocol)
-        if any(workload.has_native_step for workload in self.workloads):
-            return max(4, self.least_protocol)
-        are_plain = (
-            (w.workspace, w.devices) == (Workspace(), (None,))
-            and not (w.program or w.data_parallel or w.profile)
-            for w in self.workloads
-        )
-        is_plain = all(are_plain) and not (self.tuning or self.contest)
-        return max(1 if is_plain else 2, self.least_protocol)
 
     @property
     def is_resolved(self) -> bool:

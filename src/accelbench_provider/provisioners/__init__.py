@@ -1,27 +1,21 @@
-"""One module or package for each kind of target."""
+"""Starting, observing and releasing machines, with one folder for each cloud.
+
+Each folder has a `provisioner.py` (gcp has two, in `tpu/` and `gke/`), an `errors.py` that sorts
+the cloud's errors by cause, and a `doctor.py`. `target_kinds.py` registers them.
+"""
 
 from __future__ import annotations
 
-import importlib
-
 from accelbench_provider.provisioners.base import Provisioner, Scope
-from accelbench_provider.provisioners.connections import needing_extras
+from accelbench_provider.provisioners.extras import requiring_extra
 from accelbench_provider.spec.targets import Target
-
-# By the name of the target's class. Imported when needed: a cloud's clients are slow to load, and
-# may not be installed.
-PROVISIONERS = {
-    "Local": ("local.provisioner", "LocalProvisioner"),
-    "SshHost": ("ssh.provisioner", "SshProvisioner"),
-    "Ec2": ("aws.provisioner", "Ec2Provisioner"),
-    "TpuVm": ("gcp.tpu", "TpuProvisioner"),
-    "GkePool": ("gcp.gke", "GkeProvisioner"),
-}
+from accelbench_provider.target_kinds import kind_of, load
 
 
 def provisioner_for(target: Target, scope: Scope) -> Provisioner:
-    module, name = PROVISIONERS[target.kind_in(PROVISIONERS)]
-    with needing_extras(target.label):
-        kind = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    provisioner: Provisioner = kind(target, scope)
+    """Return the target's provisioner. Raises `SpecError` if a library or connection is missing."""
+    kind = kind_of(target)
+    with requiring_extra(kind.extra, target.label):
+        provisioner_class = load(kind.provisioner)
+    provisioner: Provisioner = provisioner_class(target, scope)
     return provisioner

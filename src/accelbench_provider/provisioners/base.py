@@ -1,33 +1,33 @@
-"""What every kind of target does. What to do next is `lifecycle`'s decision, never theirs."""
+"""The interface of a provisioner. It carries out operations; `lifecycle` decides which."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol
+from datetime import datetime
+from typing import Literal, Protocol
 
+from accelbench_provider.auth.base import Credentials
 from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.comparison import Layer
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.ledger import Cause
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.plan import Plan
-from accelbench_provider.stores import Store, open_store
 
-if TYPE_CHECKING:
-    from accelbench_provider.provisioners.connections import AmazonAccess, Connection
-    from accelbench_provider.provisioners.gcp.access import Access
-    from accelbench_provider.provisioners.images import FoundImage
-
-# `broken` exists but will never do its work. `unknown` could not be seen this time. `suspending` is
-# being taken away by the cloud, which has not yet said why.
+# `broken`: it exists, but will never do its work. `unknown`: its state could not be read this time.
+# `suspending`: the cloud is taking it away, and has not yet said why.
 Phase = Literal[
     "absent", "queued", "booting", "running", "suspending", "broken", "deleting", "unknown"
 ]
 
+# HTTP statuses that say nothing against the request, so that it is worth repeating.
+TRANSIENT_STATUSES = (408, 429, 499, 500, 502, 503, 504)
+
 
 class ProvisionError(AccelbenchError):
-    """A cloud's error, sorted by what the caller should do about it, with its raw text."""
+    """A cloud's error, with its original text. `cause` tells the caller what to do next."""
 
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(message)
@@ -37,15 +37,15 @@ class ProvisionError(AccelbenchError):
 class UnexpectedReply(ProvisionError):
     """A reply that could not be understood. The call may have taken effect, and is repeated."""
 
-    def __init__(self, doing: str, error: Exception) -> None:
-        said = " ".join(str(error).split())[:500]
+    def __init__(self, action: str, error: Exception) -> None:
+        text = " ".join(str(error).split())[:500]
         super().__init__(
-            "slow_down", f"cannot {doing}: unexpected reply ({type(error).__name__}: {said})"
+            "slow_down", f"cannot {action}: unexpected reply ({type(error).__name__}: {text})"
         )
 
 
 class PartialListing(ProvisionError):
-    """Some of a listing failed. What the rest found costs money all the same."""
+    """Part of a listing failed. `found` holds what the rest returned, which still costs money."""
 
     def __init__(
         self, cause: Cause, message: str, found: Sequence[Owned], zones: Sequence[str] = ()
@@ -56,44 +56,9 @@ class PartialListing(ProvisionError):
         self.zones = tuple(zones)
 
 
-class Credentials(Protocol):
-    """How provisioners, which know nothing of Airflow, come by its connections."""
-
-    def google(self, connection: str | None, impersonation_chain: Sequence[str] | None) -> Access:
-        """Raises `SpecError` if there is no such connection."""
-
-    def amazon(self, connection: str | None) -> AmazonAccess:
-        """Raises `SpecError` if there is no such connection, or no `aws` extra."""
-
-    def connection(self, connection: str, kind: str) -> Connection:
-        """Any other. `kind` is the type that the error for a missing one asks for."""
-
-
-class StoreKeys(Protocol):
-    """The settings that say how the results are reached."""
-
-    @property
-    def connection(self) -> str | None: ...
-
-    @property
-    def impersonation_chain(self) -> Sequence[str] | None: ...
-
-    @property
-    def aws_connection(self) -> str | None: ...
-
-
-def store_opener(credentials: Credentials, keys: StoreKeys) -> Callable[[str], Store]:
-    """Opens any results location. A connection is looked up when its bucket is first used."""
-    return lambda location: open_store(
-        location,
-        lambda: credentials.google(keys.connection, keys.impersonation_chain).storage_client(),
-        lambda: credentials.amazon(keys.aws_connection).client("s3"),
-    )
-
-
 @dataclass(frozen=True)
 class Scope:
-    """Whose machines these are."""
+    """The installation, run and target that a provisioner acts for."""
 
     installation: str
     files: GroupFiles
@@ -101,11 +66,12 @@ class Scope:
 
     @property
     def owner(self) -> str:
-        """The installation, in a form that any cloud takes as a label."""
+        """The installation's id, in a form that any cloud accepts as a label."""
         return digest(self.installation, 16)
 
     @property
     def group(self) -> str:
+        """The id of this target in this run, which labels and names its resources."""
         files = self.files
         return digest([self.installation, files.store.url, files.fleet, files.run, files.target])
 
@@ -115,6 +81,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class Placement:
+    """A zone and a kind of capacity in which to try for a machine of `workers` hosts."""
+
     zone: str
     capacity: str
     workers: int = 1
@@ -122,7 +90,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class Resource:
-    """All that an attempt holds, known by its deterministic name."""
+    """Everything that one attempt holds in the cloud, identified by the attempt's name."""
 
     name: str
     zone: str
@@ -134,6 +102,8 @@ class Resource:
 
 @dataclass(frozen=True)
 class Owned:
+    """A resource that a listing found, with the time after which the reaper may delete it."""
+
     resource: Resource
     group: str
     expires: float
@@ -143,13 +113,15 @@ class Owned:
 
 @dataclass(frozen=True)
 class Observation:
+    """The state of a resource, as the cloud reports it."""
+
     phase: Phase
     detail: str = ""
     # Why it is broken, or gone.
     cause: Cause = "lost"
     # False while a release would be refused, or is under way.
     releasable: bool = True
-    # For one that is broken: that its machine is there all the same, and billed.
+    # True if it is broken but its machine still exists, and is billed.
     has_machine: bool = False
 
     @property
@@ -161,41 +133,64 @@ class Observation:
         return self.is_up or self.phase == "unknown"
 
 
+@dataclass(frozen=True)
+class FoundImage:
+    """What a registry says about an image. `pinned` is its name with its digest."""
+
+    pinned: str
+    created: datetime | None
+    labels: dict[str, str]
+    layers: tuple[Layer, ...] = ()
+
+
 class Provisioner(Protocol):
-    """Each verb returns quickly, may be repeated, and raises only `ProvisionError`."""
+    """Manages the machines of one target.
+
+    `start`, `observe`, `release` and `owned` return quickly, are safe to repeat, and raise only
+    `ProvisionError`. They cannot rely on memory: the next call may come from another process.
+    """
 
     poll_interval: float
-    # Names the limit on requests that it shares with other targets, if there is one.
+    # Names the API rate limit that it shares with other targets. None if there is none.
     api: str | None
     is_emulated: bool
 
     def check(self, plan: Plan) -> Plan:
-        """Find what can be found before renting, raising `SpecError`, and pin what could move."""
+        """Validate the plan without renting anything, and return it with its image pinned.
+
+        Raises `SpecError` for a mistake that the user must fix.
+        """
 
     def placements(self) -> list[Placement]:
-        """Where attempts go, in the order of trying."""
+        """List the zones and kinds of capacity, in the order in which to try them."""
 
     def start(self, attempt: Attempt) -> None:
-        """Ask for the machine, and see to it that the runner starts there."""
+        """Request a machine that starts the runner, and ends itself by `attempt.self_delete_at`.
+
+        The same request applies `labels.labels_of`. Two calls for one attempt make one machine.
+        """
 
     def observe(self, resource: Resource) -> Observation:
-        """Look, and change nothing."""
+        """Read the resource's state. It is `absent` only if nothing exists or can still appear."""
 
     def release(self, resource: Resource) -> None:
-        """Take the next step towards its being gone. That it is gone already is success."""
+        """Request deletion of the resource. One that is missing, or not ours, is left alone."""
 
     def console_url(self, resource: Resource) -> str | None:
-        """Where a person can look at it."""
+        """Return the resource's page in the cloud's console, if there is one."""
 
     def how_to_reach(self, resource: Resource) -> str:
-        """What a person types to get a shell on it."""
+        """Return instructions for getting a shell on the machine."""
 
     def owned(self) -> list[Owned]:
-        """List what `labels.listed` accepts. May raise `PartialListing`."""
+        """List this installation's resources, with no help from a ledger.
+
+        Raises `PartialListing` if only some of them could be listed.
+        """
 
 
 class ImageProvisioner(Provisioner, Protocol):
-    """That of an `ImageTarget`."""
+    """The provisioner of a target that runs a container image."""
 
     def find_image(self, reference: str) -> FoundImage:
-        """Raises `MissingImage` if the registry has none."""
+        """Look the image up in its registry. Raises `MissingImage` if it is not there."""

@@ -1,4 +1,4 @@
-"""The labels that say whose a resource is, and when anyone may delete it."""
+"""The labels that say who owns a resource, and when the reaper may delete it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _ATTEMPT_NAME = re.compile(r"accelbench-([0-9a-f]{12})-\d+")
 
 
 def labels_of(scope: Scope, attempt: Attempt) -> dict[str, str]:
-    """Valid both on Google Cloud and in Kubernetes. Fleet and target are for the billing report."""
+    """Return an attempt's labels, which are valid on Google Cloud, in Kubernetes and on EC2.
+
+    The fleet and the target are there for the billing report.
+    """
 
     def slug(text: str) -> str:
         return re.sub(r"[^a-z0-9_-]+", "-", text.lower())[:63].strip("_-")
@@ -36,7 +39,7 @@ def labels_of(scope: Scope, attempt: Attempt) -> dict[str, str]:
 def ownership(
     scope: Scope, name: str, labels: Mapping[str, str] | None, zone: str = ""
 ) -> Owned | None:
-    """The resource, if this scope may delete it.
+    """Describe the resource if this scope may delete it, and otherwise return None.
 
     Its labels decide. If the cloud returned none, its name does: an attempt's name holds a hash of
     the installation, run and target, which nobody else would choose.
@@ -51,7 +54,7 @@ def ownership(
 def listed(
     scope: Scope, name: str, labels: Mapping[str, str] | None, zone: str = ""
 ) -> Owned | None:
-    """The resource, if it belongs in the result of `Provisioner.owned`.
+    """Describe the resource if `Provisioner.owned` should return it, and otherwise return None.
 
     The reaper's scope has no run. It also gets any unlabelled resource that is named like an
     attempt, and must find that name in one of its ledgers before it touches the resource.

@@ -69,7 +69,6 @@ def make_plan(
         chips=target.chips_per_host,
         shards=target.shard_count(workloads),
         tuning=target.tuning_of(workloads),
-        least_protocol=target.least_protocol,
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -57,17 +57,17 @@ def scheme_of(location: str) -> str:
     return location.partition("://")[0] if _SCHEME.match(location) else "file"
 
 
-def open_store(
-    location: str,
-    storage_client: Callable[[], Any] | None = None,
-    s3_client: Callable[[], Any] | None = None,
-) -> Store:
-    """Without its cloud's client, a bucket is reached with this machine's default credentials."""
+def open_store(location: str, clients: Mapping[str, Callable[[], Any]] | None = None) -> Store:
+    """Open a folder or a bucket. `clients` has, for each scheme, a function that makes its client.
+
+    Without one, a bucket is reached with this machine's default credentials.
+    """
     location = absolute_location(location, Path.cwd())
+    client = (clients or {}).get(scheme_of(location))
     if scheme_of(location) == "gs":
         from accelbench_provider.stores.gcs import GcsStore
 
-        return GcsStore(*split_bucket_url(location), storage_client)
+        return GcsStore(*split_bucket_url(location), client)
     if scheme_of(location) == "s3":
         try:
             from accelbench_provider.stores.s3 import S3Store
@@ -77,5 +77,5 @@ def open_store(
                 "Run `pip install 'accelbench[aws]'`."
             ) from None
 
-        return S3Store(*split_bucket_url(location), s3_client)
+        return S3Store(*split_bucket_url(location), client)
     return FolderStore(Path(location))

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.emulator import Cloud
-from accelbench_provider.emulator.backend import ANNEXES
 from accelbench_provider.emulator.storage import s3
 from accelbench_provider.errors import SpecError
-from accelbench_provider.provisioners.connections import EMULATOR_KEY
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, DEFAULT_CONNECTION, Settings
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.stores import scheme_of
+from accelbench_provider.target_kinds import kind_of
 
 _REMEDIES = {
     **dict.fromkeys(("boto3", "botocore"), "accelbench[aws]"),
@@ -33,8 +33,8 @@ def connect(
         settings.aws_connection or DEFAULT_AWS_CONNECTION: amazon,
     }
     for target in targets:
-        if kind := target.kind_in(ANNEXES):
-            connections |= _annex(cloud, ANNEXES[kind], target).stage(target)
+        if (kind := kind_of(target)).emulator:
+            connections |= _annex(cloud, kind.cloud, target).stage(target)
         else:
             connections |= dict.fromkeys(target.connections, google)
     return {id: _with_endpoints(connection, cloud) for id, connection in connections.items()}

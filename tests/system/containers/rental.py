@@ -5,6 +5,8 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from accelbench_provider import Models
+from accelbench_provider.auth.base import EMULATOR_KEY
+from accelbench_provider.auth.google import GoogleAccess
 from accelbench_provider.lifecycle.reconciler import ReconcilerContext
 from accelbench_provider.lifecycle.run_reconciler import RunReconciler
 from accelbench_provider.lifecycle.steps import Wait
@@ -12,7 +14,6 @@ from accelbench_provider.lifecycle.teardown import TeardownReconciler
 from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
-from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY, Access
 from accelbench_provider.results.history import read_records
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
@@ -35,11 +36,11 @@ class Rental:
     def __init__(self, cloud, target, *, endpoints, change=None, **workload):
         """`change` alters the target once it has been checked, as if the world had moved on."""
         settings = cloud.connection_extra()[EMULATOR_KEY] | endpoints | {"poll_interval": 0.5}
-        self._access = Access.to_emulator(settings)
+        self._access = GoogleAccess.to_emulator(settings)
         workloads = [Models("mlp", **(QUICK | workload))]
         target = target.resolved(SETTINGS, workloads)
         run = Run("fleet", "installation", datetime.now(timezone.utc), str(time.time()))
-        store = open_store(SETTINGS.results, storage_client=self._access.storage_client)
+        store = open_store(SETTINGS.results, {"gs": self._access.storage_client})
         self.files = GroupFiles(store, run.fleet, run.id, target.label)
         scope = Scope(run.installation, self.files, self)
         plan = provisioner_for(target, scope).check(make_plan(run, workloads, target, False))
@@ -48,7 +49,7 @@ class Rental:
         self.provisioner = provisioner_for(parse_target(self.plan.target_spec), scope)
         self._surroundings = ReconcilerContext(scope, self.provisioner, print)
 
-    def google(self, connection, impersonation_chain):
+    def open(self, kind, connection, impersonation_chain=()):
         return self._access
 
     def hold(self, goal="finished", until=None):

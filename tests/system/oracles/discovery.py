@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import googleapiclient
 from google.protobuf import json_format
 
-from accelbench_provider.provisioners.gcp.access import Access
+from accelbench_provider.auth.google import GoogleAccess
 from tests.system.oracles.traffic import with_enum_names
 
 DOCUMENTS = Path(googleapiclient.__file__).parent / "discovery_cache" / "documents"
@@ -53,7 +53,7 @@ def problems(exchange):
 
 def _document(service, path):
     """The one for the host that a real run would call, in the version that the path names."""
-    root = Access(None).endpoint(service)
+    root = GoogleAccess(None).endpoint(service)
     version = re.search(r"/(v\d\w*)/", path)
     document = version and _load(urlsplit(root).hostname.partition(".")[0], version[1])
     return document if document and document["rootUrl"] == f"{root}/" else None

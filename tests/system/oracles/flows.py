@@ -73,7 +73,7 @@ def doctor(cloud, folder):
 
 def store(cloud, folder):
     cloud.limits.storage_page_size = 2
-    results = open_store(f"gs://{BUCKET}/a prefix", access_to(cloud).storage_client)
+    results = open_store(f"gs://{BUCKET}/a prefix", {"gs": access_to(cloud).storage_client})
     results.check_writable()
     names = ["a/1", "a/b c", "a/b?c#d", "a/é"]
     assert all(results.create(name, b"1") for name in names)

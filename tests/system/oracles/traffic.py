@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from google.protobuf import descriptor_pool, json_format, message_factory
 
+from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.emulator.web.routes import Request, Response, Service
-from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY
 from accelbench_provider.testing import Cloud
 from tests.support.cloud import BUCKET
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from accelbench_provider import GkePool, TpuVm
+from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.protocol.layout import COMPACTED, GroupFiles
 from accelbench_provider.provisioners.base import Scope
-from accelbench_provider.provisioners.gcp.access import EMULATOR_KEY
 from accelbench_provider.stores import open_store
 from accelbench_provider.testing import Cloud
 from accelbench_provider.testing.staging import stage
@@ -103,7 +103,7 @@ class Group:
         self.run, self.target, self._cloud = run, target, site.cloud
         link = run.wait(lambda: run.xcom(f"{target}.plan", "results_url"), f"{target}'s plan")
         path = link.partition("/runs/")[2].strip("/")
-        store = open_store(SETTINGS.results, access_to(site.cloud).storage_client)
+        store = open_store(SETTINGS.results, {"gs": access_to(site.cloud).storage_client})
         self.files = GroupFiles(store, *path.split("/"))
         #: Part of the name of all that the group rents.
         self.tag = Scope(SETTINGS.installation_id, self.files, None).group

@@ -47,7 +47,7 @@ def airflow(site):
     airflow.wait(lambda: len(airflow.query(parsed, dags)) == len(dags), "the DAGs to be parsed")
     airflow.add_guest()
 
-    bucket = open_store(SETTINGS.results, access_to(site.cloud).storage_client)
+    bucket = open_store(SETTINGS.results, {"gs": access_to(site.cloud).storage_client})
     rent(bucket, GUESTS_DAG, "tpu-v4-8", now - HOUR)
     rent(bucket, GUESTS_DAG, "pretend", now - HOUR, emulated=True)
     files, attempt = rent(bucket, GUESTS_DAG, "kept", now - HOUR, zone=HOSTILE)

@@ -72,7 +72,7 @@ def _import_for_all(order: home.RunRequest) -> None:
     modules = ["airflow.api_fastapi.execution_api.routes"]
     modules += [f"accelbench_provider.{name}" for name in ("triggers.watch", "results.judgement")]
     if order.settings.get("results", "").startswith("gs://"):
-        cloud = ("stores.gcs", "provisioners.gcp.tpu", "provisioners.gcp.gke")
+        cloud = ["stores.gcs", *(f"provisioners.gcp.{name}.provisioner" for name in ("tpu", "gke"))]
         modules += [f"accelbench_provider.{name}" for name in cloud]
         modules += [f"kubernetes.client.api.{name}_v1_api" for name in ("batch", "core")]
     for module in modules:

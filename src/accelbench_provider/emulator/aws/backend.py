@@ -6,6 +6,7 @@ import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.emulator.aws.account import Account, Reservation
 from accelbench_provider.emulator.aws.api import Ec2Api
 from accelbench_provider.emulator.aws.instances import Instances
@@ -14,7 +15,6 @@ from accelbench_provider.emulator.aws.registries import ecr_service, images_serv
 from accelbench_provider.emulator.aws.secretsmanager import secrets_service
 from accelbench_provider.emulator.core.refusals import EmulatorError
 from accelbench_provider.emulator.web.server import Server
-from accelbench_provider.provisioners.connections import EMULATOR_KEY
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION
 from accelbench_provider.spec.targets.ec2 import Ec2, at, region_of
 

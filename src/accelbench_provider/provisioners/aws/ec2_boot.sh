@@ -11,7 +11,7 @@ PATH+=:/usr/local/bin:/snap/bin
 setting() { cat "$state/settings/$1"; }
 
 # IMDSv2. The token goes by a pipe, so that ps does not show it.
-ask() {
+get_metadata() {
   local token
   token=$(curl -sf --max-time 2 --noproxy '*' -X PUT \
     -H 'X-aws-ec2-metadata-token-ttl-seconds: 60' "${metadata%/}/latest/api/token") || return
@@ -19,24 +19,25 @@ ask() {
     "${metadata%/}/latest/meta-data/$1"
 }
 
-# With two minutes' notice the runner can store its log, and say that no model is to blame.
-heed_spot_notice() {
+# EC2 gives two minutes' notice. Stopping the runner then lets it store its log, and record that no
+# model caused the stop.
+watch_spot_notice() {
   local notice
-  until notice=$(ask spot/instance-action); do sleep "$((pause < 5 ? pause : 5))"; done
+  until notice=$(get_metadata spot/instance-action); do sleep "$((pause < 5 ? pause : 5))"; done
   touch "$state/leaving"
-  say "EC2 takes this spot instance back: $notice"
-  within 120 docker stop --time 60 accelbench >/dev/null 2>&1
+  log_line "EC2 takes this spot instance back: $notice"
+  with_timeout 120 docker stop --time 60 accelbench >/dev/null 2>&1
 }
 
 prepare() {
-  # The same deadline, kept by systemd, in case that this script is killed.
+  # systemd keeps the same deadline, in case this script is killed.
   shutdown -h "+$(((deadline > $(now) ? deadline - $(now) : 0) / 60 + 1))" >/dev/null 2>&1
   bucket=$(setting bucket)
   folder=$(setting folder)
   AWS_DEFAULT_REGION=$(setting region)
   export AWS_DEFAULT_REGION
   run_options=(--gpus all --env AWS_DEFAULT_REGION)
-  if [[ $(setting capacity) == spot ]]; then heed_spot_notice & fi
+  if [[ $(setting capacity) == spot ]]; then watch_spot_notice & fi
   local program
   for program in aws docker; do
     command -v "$program" >/dev/null ||
@@ -44,7 +45,7 @@ prepare() {
   done
 }
 
-store() { printf '%s' "$2" | within 120 aws s3 cp - "s3://$bucket/$folder/$1"; }
+store() { printf '%s' "$2" | with_timeout 120 aws s3 cp - "s3://$bucket/$folder/$1"; }
 
 explain() {
   case $1 in
@@ -53,23 +54,23 @@ explain() {
   esac
 }
 
-# On one line and encoded, since the kernel writes to the console too.
-shout() { echo "accelbench-failure $(printf '%s' "$1" | base64 -w 0) end" >>"$console"; }
+# One line of base64, because the kernel writes to the console too.
+report_failure() { echo "accelbench-failure $(printf '%s' "$1" | base64 -w 0) end" >>"$console"; }
 
 log_in() {
   # The instance's credentials are for ECR alone.
   if [[ $1 =~ ^[0-9]{12}\.dkr\.ecr(-fips)?\.([a-z0-9-]+)\.amazonaws\.com(\.cn)?$ ]]; then
-    within 120 aws ecr get-login-password --region "${BASH_REMATCH[2]}" |
-      within 120 docker login -u AWS --password-stdin "$1"
+    with_timeout 120 aws ecr get-login-password --region "${BASH_REMATCH[2]}" |
+      with_timeout 120 docker login -u AWS --password-stdin "$1"
   fi
 }
 
 end_machine() { shutdown -h now || poweroff -f; }
 
-# A reboot, an interruption or Airflow ends the machine long before this does.
+# This is a last resort: a reboot, an interruption or Airflow normally ends the machine first.
 on_stop() {
   [[ ! -e $state/leaving ]] || wait
-  sleep "$((hold + patience))"
+  sleep "$((hold + retry_timeout))"
   delete_self "its runner was stopped"
 }
 

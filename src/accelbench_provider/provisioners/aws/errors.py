@@ -1,4 +1,7 @@
-"""AWS's errors, sorted by what to do about them. The code decides: a stockout is an HTTP 500."""
+"""AWS's errors, translated into `ProvisionError`s.
+
+The error code decides the cause. The HTTP status cannot: a stockout is a 500.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,12 @@ from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.protocol.ledger import Cause
 from accelbench_provider.provisioners.base import ProvisionError, UnexpectedReply
 
-# The first family that matches wins. Why an instance ended is told in the same words.
-_FAMILIES: tuple[tuple[Cause, str], ...] = (
+# The first pattern that matches wins. An instance's reason for ending uses the same codes.
+_CAUSES: tuple[tuple[Cause, str], ...] = (
     ("slow_down", r"RequestLimitExceeded|Throttl.*|RequestExpired|RequestTimeout.*"),
     ("slow_down", r"InternalError|InternalFailure|(Service)?Unavailable|PendingVerification"),
     ("no_capacity", r"Insufficient\w*Capacity|UnfulfillableCapacity|ReservationCapacityExceeded"),
-    # A zone that lacks the type, or a subnet that is full, where another place may do.
+    # The zone lacks the type, or the subnet is full, so another place may work.
     ("no_capacity", r"Unsupported|SpotMaxPriceTooLow|InsufficientFreeAddressesInSubnet"),
     ("no_quota", r"\w+LimitExceeded|MaxSpotInstanceCountExceeded"),
     ("preempted", r"SpotInstance(Termination|Shutdown)"),
@@ -43,7 +46,7 @@ _REMEDIES = {
     "VcpuLimitExceeded": "Service Quotas raises the limit, for each region and family.",
     "MaxSpotInstanceCountExceeded": "Service Quotas raises the limit, for each region and family.",
 }
-_PASSING = (
+_TRANSIENT_ERRORS = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
     exceptions.CredentialRetrievalError,
@@ -55,33 +58,34 @@ def code_of(error: ClientError) -> str:
     return str(error.response.get("Error", {}).get("Code", ""))
 
 
-def cause_of(code: str, text: str, otherwise: Cause) -> Cause:
-    cause = next((c for c, pattern in _FAMILIES if re.fullmatch(pattern, code)), otherwise)
+def cause_of(code: str, text: str, default: Cause) -> Cause:
+    """Return the cause for an error's code and message, or `default` if the code is not known."""
+    cause = next((c for c, pattern in _CAUSES if re.fullmatch(pattern, code)), default)
     return "zero_quota" if cause == "no_quota" and re.search(r"limit of 0\b", text) else cause
 
 
-def refusal(doing: str, error: ClientError) -> ProvisionError:
+def to_provision_error(action: str, error: ClientError) -> ProvisionError:
     code, text = code_of(error), str(error.response.get("Error", {}).get("Message", ""))
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     if not code or code.isdigit():
         # AWS names every error, so this came from a proxy or was cut short.
-        return UnexpectedReply(f"{doing} (HTTP {status})", error)
+        return UnexpectedReply(f"{action} (HTTP {status})", error)
     # The encoded half of a denial is a kilobyte that only another API call can read.
     text = re.sub(r"\s*Encoded authorization failure message:.*", "", text).rstrip(". ")
     cause = cause_of(code, text, "slow_down" if status >= 500 or status == 429 else "fatal")
-    message = f"cannot {doing}: {text} ({code}). {_REMEDIES.get(code, '')}"
+    message = f"cannot {action}: {text} ({code}). {_REMEDIES.get(code, '')}"
     return ProvisionError(cause, message.strip())
 
 
-def made_nothing(error: ClientError) -> bool:
+def launched_nothing(error: ClientError) -> bool:
     """Whether a launch that got this error is sure to have made no instance.
 
-    boto3 tries again by itself, and a rejection of its second try says nothing of the first. But
-    had the first launched, the token would have brought that instance back, not a shortage.
+    boto3 retries by itself, and a rejection of its second try says nothing about the first. A
+    shortage does: had the first try launched, the client token would have returned that instance.
     """
     was_retried = error.response.get("ResponseMetadata", {}).get("RetryAttempts")
     is_rejection = _REJECTIONS.fullmatch(code_of(error)) is not None
-    return refusal("", error).cause in SHORTAGES or (is_rejection and not was_retried)
+    return to_provision_error("", error).cause in SHORTAGES or (is_rejection and not was_retried)
 
 
 def is_timeout(error: ProvisionError) -> bool:
@@ -89,17 +93,17 @@ def is_timeout(error: ProvisionError) -> bool:
 
 
 @contextmanager
-def translated(doing: str) -> Iterator[None]:
-    """Turn whatever boto3 raises, or reading its answer does, into a `ProvisionError`."""
+def translate_errors(action: str) -> Iterator[None]:
+    """Raise any error of boto3, or of parsing its reply, as "cannot `action`: ..."."""
     try:
         yield
     except ClientError as error:
-        raise refusal(doing, error) from error
-    except (*_PASSING, OSError) as error:
-        raise ProvisionError("slow_down", f"cannot {doing}: {error}") from error
+        raise to_provision_error(action, error) from error
+    except (*_TRANSIENT_ERRORS, OSError) as error:
+        raise ProvisionError("slow_down", f"cannot {action}: {error}") from error
     except BotoCoreError as error:
-        raise ProvisionError("fatal", f"cannot {doing}: {error}. {_LOG_IN}") from error
+        raise ProvisionError("fatal", f"cannot {action}: {error}. {_LOG_IN}") from error
     except AccelbenchError:
         raise
     except Exception as error:
-        raise UnexpectedReply(doing, error) from error
+        raise UnexpectedReply(action, error) from error

@@ -1,63 +1,67 @@
-"""What an instance will stand on in each region: found, checked and pinned before any is rented."""
+"""Finding and checking the AMI, network and reservation for each place, before any launch."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.provisioners.aws.errors import translated
+from accelbench_provider.provisioners.aws.errors import translate_errors
 from accelbench_provider.spec.targets.ec2 import Ec2, LaunchConfig, at, region_of
 
 # It has the driver, Docker, NVIDIA's container toolkit and the AWS CLI. A date ends the name.
 DEFAULT_AMI = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) ????????"
 # Gigabytes beyond the AMI's own, for the image, a checkout and caches.
-DEFAULT_ROOM = 150
+EXTRA_DISK_SIZE = 150
 
 
 def find_launch_config(ec2: Any, target: Ec2, place: str) -> LaunchConfig:
-    """`ec2` is the client of the place's region."""
-    image = _ami(ec2, at(target.ami, place), region_of(place))
+    """Check the target in one region or zone, and return what its launches there will use.
+
+    `ec2` is the client of that region. Raises `SpecError` for a mistake in the target.
+    """
+    image = _find_ami(ec2, at(target.ami, place), region_of(place))
     root, ami = image["RootDeviceName"], image["ImageId"]
     volumes = {m["DeviceName"]: m["Ebs"] for m in image["BlockDeviceMappings"] if "Ebs" in m}
     if image.get("Architecture", "x86_64") != "x86_64" or image.get("Platform") == "windows":
         raise SpecError(f"{ami} is not Linux on x86_64. Name another `ami`, or leave it out.")
     if root not in volumes:
         raise SpecError(f"{ami} does not boot from EBS. Name another `ami`, or leave it out.")
-    least = volumes[root]["VolumeSize"]
-    if target.disk_size and target.disk_size < least:
+    ami_size = volumes[root]["VolumeSize"]
+    if target.disk_size and target.disk_size < ami_size:
         raise SpecError(
-            f"disk_size is {target.disk_size} GB, and {ami} alone takes {least}. Raise it, or "
-            f"leave it out to get {least + DEFAULT_ROOM}."
+            f"disk_size is {target.disk_size} GB, and {ami} alone takes {ami_size}. Raise it, or "
+            f"leave it out to get {ami_size + EXTRA_DISK_SIZE}."
         )
     zone = None if place == region_of(place) else place
     zone = _check_network(ec2, target, place, zone)
-    reserved = _reservation(ec2, target, place, zone)
+    reserved = _find_reservation(ec2, target, place, zone)
     return LaunchConfig(
         ami=ami,
         devices=tuple(dict.fromkeys([root, *volumes])),
-        disk_size=target.disk_size or least + DEFAULT_ROOM,
+        disk_size=target.disk_size or ami_size + EXTRA_DISK_SIZE,
         reservation_zone=reserved.get("AvailabilityZone"),
         is_capacity_block=reserved.get("ReservationType") == "capacity-block",
     )
 
 
 def is_offered(ec2: Any, instance_type: str, place: str) -> bool:
+    """Whether a region or zone has the instance type."""
     kind = "region" if place == region_of(place) else "availability-zone"
     filters = [
         {"Name": "instance-type", "Values": [instance_type]},
         {"Name": "location", "Values": [place]},
     ]
-    with translated(f"look up {instance_type} in {place}"):
+    with translate_errors(f"look up {instance_type} in {place}"):
         pages = ec2.get_paginator("describe_instance_type_offerings").paginate(
             LocationType=kind, Filters=filters
         )
         return any(page["InstanceTypeOfferings"] for page in pages)
 
 
-def _ami(ec2: Any, named: str | None, region: str) -> Any:
-    # Anyone can publish an image under any name, so the owner is part of the question.
+def _find_ami(ec2: Any, named: str | None, region: str) -> Any:
+    # Anyone can publish an image under any name, so the query names the owner too.
     default = {"Owners": ["amazon"], "Filters": [{"Name": "name", "Values": [DEFAULT_AMI]}]}
-    with translated(f"look up {named or 'the Deep Learning AMI'} in {region}"):
+    with translate_errors(f"look up {named or 'the Deep Learning AMI'} in {region}"):
         found = ec2.describe_images(**({"ImageIds": [named]} if named else default))["Images"]
     if usable := [image for image in found if image["State"] == "available"]:
         return max(usable, key=lambda image: image["CreationDate"])
@@ -67,9 +71,9 @@ def _ami(ec2: Any, named: str | None, region: str) -> Any:
 
 
 def _check_network(ec2: Any, target: Ec2, place: str, zone: str | None) -> str | None:
-    """The zone that the instance is bound to, if any."""
+    """Check the subnet and security groups, and return the zone that they imply, if any."""
     subnet, named = at(target.subnet, place), at(target.security_groups, place)
-    with translated(f"look up the subnet and security groups in {place}"):
+    with translate_errors(f"look up the subnet and security groups in {place}"):
         found = ec2.describe_subnets(SubnetIds=[subnet])["Subnets"][0] if subnet else None
         groups = ec2.describe_security_groups(GroupIds=named)["SecurityGroups"] if named else []
     if found is None:
@@ -85,12 +89,12 @@ def _check_network(ec2: Any, target: Ec2, place: str, zone: str | None) -> str |
     return str(found["AvailabilityZone"])
 
 
-def _reservation(ec2: Any, target: Ec2, place: str, zone: str | None) -> dict[str, str]:
+def _find_reservation(ec2: Any, target: Ec2, place: str, zone: str | None) -> dict[str, str]:
     if not (named := at(target.reservation, place)):
         return {}
-    with translated(f"look up {named} in {place}"):
-        answer = ec2.describe_capacity_reservations(CapacityReservationIds=[named])
-    found: dict[str, str] = answer["CapacityReservations"][0]
+    with translate_errors(f"look up {named} in {place}"):
+        reply = ec2.describe_capacity_reservations(CapacityReservationIds=[named])
+    found: dict[str, str] = reply["CapacityReservations"][0]
     if found["InstanceType"] != target.ec2:
         raise SpecError(f"{named} reserves {found['InstanceType']}. Set `ec2` to that.")
     if found["State"] != "active":

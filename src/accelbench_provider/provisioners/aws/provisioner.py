@@ -1,4 +1,4 @@
-"""GPU instances on EC2."""
+"""The provisioner of GPU instances on EC2."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from botocore.exceptions import ClientError
 
+from accelbench_provider.auth.aws import AwsAccess
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.plan import Plan
@@ -22,16 +23,17 @@ from accelbench_provider.provisioners.aws.errors import (
     cause_of,
     code_of,
     is_timeout,
-    made_nothing,
-    refusal,
-    translated,
+    launched_nothing,
+    to_provision_error,
+    translate_errors,
 )
-from accelbench_provider.provisioners.aws.images import reader
+from accelbench_provider.provisioners.aws.images import registry_login
 from accelbench_provider.provisioners.aws.launch_config import find_launch_config, is_offered
-from accelbench_provider.provisioners.aws.quotas import launch_refusal
-from accelbench_provider.provisioners.aws.receipts import Receipts, Unlisted
+from accelbench_provider.provisioners.aws.quotas import launch_error
+from accelbench_provider.provisioners.aws.receipts import LaunchReceipts, PossibleInstance
 from accelbench_provider.provisioners.aws.secrets import pin_secrets
 from accelbench_provider.provisioners.base import (
+    FoundImage,
     Observation,
     Owned,
     PartialListing,
@@ -40,38 +42,45 @@ from accelbench_provider.provisioners.base import (
     Resource,
     Scope,
 )
-from accelbench_provider.provisioners.images import FoundImage, find_image, pin_image
+from accelbench_provider.provisioners.images import find_image, pin_image
 from accelbench_provider.provisioners.labels import OWNER, ownership
 from accelbench_provider.spec.targets.ec2 import Ec2, LaunchConfig, at, region_of
 
 T = TypeVar("T")
 
-PAGE = 1000
+PAGE_SIZE = 1000
 # Seconds for which a region that timed out is not asked again, so that the others get their turn.
 STALL_PAUSE = 60.0
 
 _NOT_GONE = ("pending", "running", "stopping", "stopped", "shutting-down")
 # Each says that an earlier request with this token made an instance.
 _ALREADY_LAUNCHED = ("IdempotentParameterMismatch", "IdempotentInstanceTerminated")
-_SHOUT = re.compile(r"accelbench-failure ((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/=]{4})) end")
+_CONSOLE_FAILURE = re.compile(
+    r"accelbench-failure ((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/=]{4})) end"
+)
 
 
 class Ec2Provisioner:
+    """Launches one instance for each attempt, and finds it again by its tags."""
+
     def __init__(self, target: Ec2, scope: Scope) -> None:
         self._target = target
         self._scope = scope
-        self._access = scope.credentials.amazon(target.connection)
+        self._access = scope.credentials.open(AwsAccess, target.connection)
         self.poll_interval = self._access.poll_interval
         self.api: str | None = f"ec2/{target.connection}"
         self.is_emulated = self._access.emulated
-        # By region: until when it is not asked, and why.
+        # For each region that timed out: when it may be called again, and the error.
         self._stalled: dict[str, tuple[float, str]] = {}
 
     def check(self, plan: Plan) -> Plan:
-        """A region that is down is left out of this run, so that a fallback is no added risk."""
+        """Check each region, and pin the image, secrets and AMIs.
+
+        A region that is down is left out of this run, so that naming a fallback adds no risk.
+        """
         target, outages = self._target, list[ProvisionError]()
         try:
-            offers = _in_each(target.regions, self._is_offered, outages)
+            offers = _query_each(target.regions, self._is_offered, outages)
             if not any(offers.values()):
                 raise next(iter(outages), None) or SpecError(
                     f"EC2 does not offer {target.ec2} in {' or '.join(target.regions)}. "
@@ -79,20 +88,20 @@ class Ec2Provisioner:
                 )
             regions = list(dict.fromkeys(map(region_of, target.regions)))
             plan = pin_secrets(plan, self._access, regions)
-            plan = pin_image(plan, target, reader(self._access))
+            plan = pin_image(plan, target, registry_login(self._access))
             pinned = target.changed(image=plan.image)
-            footings = _in_each(offers, lambda place: self._examine(pinned, place), outages)
-            if not any(placement.zone in footings for placement in self.placements()):
+            configs = _query_each(offers, lambda place: self._check_place(pinned, place), outages)
+            if not any(placement.zone in configs for placement in self.placements()):
                 raise outages[0]
         except ProvisionError as error:
             if error.cause == "fatal":
                 raise SpecError(str(error)) from error
             raise
-        kept = Ec2.parse(plan.target_spec).within(footings)
+        kept = Ec2.parse(plan.target_spec).within(configs)
         return replace(plan, target_spec=kept.model_dump(mode="json", exclude_none=True))
 
     def find_image(self, reference: str) -> FoundImage:
-        return find_image(reference, reader(self._access))
+        return find_image(reference, registry_login(self._access))
 
     def placements(self) -> list[Placement]:
         return [
@@ -104,51 +113,54 @@ class Ec2Provisioner:
 
     def start(self, attempt: Attempt) -> None:
         target, place, clock = self._target, attempt.zone, self._access.clock
-        doing, client = f"launch {target.ec2} in {place}", self._client(place)
+        action, client = f"launch {target.ec2} in {place}", self._client(place)
         try:
-            stand = (target.footings or {}).get(place) or find_launch_config(client, target, place)
-            asked = launch.request(target, stand, self._scope, attempt, self._access.patience)
+            config = (target.footings or {}).get(place) or find_launch_config(client, target, place)
+            arguments = launch.request(
+                target, config, self._scope, attempt, self._access.retry_timeout
+            )
         except SpecError as error:
             raise ProvisionError("fatal", str(error)) from error
-        receipts = Receipts(self._scope, attempt.name)
-        if (ticket := receipts.ask(attempt, clock())) is None:
+        receipts = LaunchReceipts(self._scope, attempt.name)
+        if (request_id := receipts.record_request(attempt, clock())) is None:
             return
-        with translated(doing):
+        with translate_errors(action):
             try:
-                instance = client.run_instances(**asked)["Instances"][0]["InstanceId"]
+                instance = client.run_instances(**arguments)["Instances"][0]["InstanceId"]
             except ClientError as error:
                 if code_of(error) in _ALREADY_LAUNCHED:
                     return
-                if made_nothing(error):
-                    receipts.answer(ticket, None, clock())
+                if launched_nothing(error):
+                    receipts.record_reply(request_id, None, clock())
                 region = region_of(place)
-                raise launch_refusal(doing, error, self._access, target.ec2, region) from error
-        receipts.answer(ticket, instance, clock())
+                raise launch_error(action, error, self._access, target.ec2, region) from error
+        receipts.record_reply(request_id, instance, clock())
 
     def observe(self, resource: Resource) -> Observation:
         if instances := self._instances(resource):
             live = (found for found in instances if found["State"]["Name"] != "terminated")
-            with translated(f"read the state of {resource.name}"):
+            with translate_errors(f"read the state of {resource.name}"):
                 return self._observe_instance(resource, next(live, instances[0]))
-        if (unlisted := self._unlisted(resource)) is None:
+        if (possible := self._possible_instance(resource)) is None:
             return Observation("absent")
-        if unlisted.instance:
-            return Observation("booting", f"EC2 does not list {unlisted.instance} yet")
+        if possible.instance:
+            return Observation("booting", f"EC2 does not list {possible.instance} yet")
         return Observation("queued", "a launch got no answer, and EC2 may yet list its instance")
 
     def release(self, resource: Resource) -> None:
         instances = self._instances(resource)
-        with translated(f"read the state of {resource.name}"):
+        with translate_errors(f"read the state of {resource.name}"):
             ids = [i["InstanceId"] for i in instances if i["State"]["Name"] != "terminated"]
-        if not instances and (unlisted := self._unlisted(resource)) and unlisted.instance:
-            ids = [unlisted.instance]
+        if not instances and (possible := self._possible_instance(resource)) and possible.instance:
+            ids = [possible.instance]
         if not ids:
             return
-        with self._calling(resource.zone, f"terminate {resource.name}") as client:
+        with self._region_client(resource.zone, f"terminate {resource.name}") as client:
             try:
                 client.terminate_instances(InstanceIds=ids)
             except ClientError as error:
-                # It is said of an instance that is too new, and that runs on.
+                # EC2 says this of an instance that is too new for it to know, and that keeps
+                # running.
                 if code_of(error) == "InvalidInstanceID.NotFound":
                     message = f"cannot terminate {resource.name}: EC2 does not know {ids[0]} yet."
                     raise ProvisionError("slow_down", message) from error
@@ -190,18 +202,18 @@ class Ec2Provisioner:
         return ours
 
     def _client(self, place: str) -> Any:
-        with translated(f"reach EC2 in {place}"):
+        with translate_errors(f"reach EC2 in {place}"):
             return self._access.client("ec2", region_of(place))
 
     @contextlib.contextmanager
-    def _calling(self, place: str, doing: str) -> Iterator[Any]:
-        """Give the region's client and translate its errors. Fail at once if it just timed out."""
+    def _region_client(self, place: str, action: str) -> Iterator[Any]:
+        """Yield the region's client and translate its errors. Fail at once if it just timed out."""
         region = region_of(place)
         until, reason = self._stalled.get(region, (0.0, ""))
         if self._access.clock() < until:
             raise ProvisionError("slow_down", reason)
         try:
-            with translated(doing):
+            with translate_errors(action):
                 yield self._client(place)
         except ProvisionError as error:
             if is_timeout(error):
@@ -209,29 +221,29 @@ class Ec2Provisioner:
             raise
 
     def _list(self, place: str, wanted: dict[str, tuple[str, ...]]) -> list[Any]:
-        """Only ever this installation's instances."""
+        """List this installation's instances in a region that match the filters."""
         wanted = {f"tag:{OWNER}": (self._scope.owner,), **wanted}
         filters = [{"Name": name, "Values": list(values)} for name, values in wanted.items()]
-        with self._calling(place, f"list the instances in {region_of(place)}") as client:
+        with self._region_client(place, f"list the instances in {region_of(place)}") as client:
             paginator = client.get_paginator("describe_instances")
-            pages = paginator.paginate(Filters=filters, PaginationConfig={"PageSize": PAGE})
+            pages = paginator.paginate(Filters=filters, PaginationConfig={"PageSize": PAGE_SIZE})
             return [i for page in pages for r in page["Reservations"] for i in r["Instances"]]
 
     def _instances(self, resource: Resource) -> list[Any]:
         return self._list(resource.zone, {f"tag:{launch.ATTEMPT}": (resource.name,)})
 
-    def _unlisted(self, resource: Resource) -> Unlisted | None:
-        # AWS says to wait up to five minutes. The request may itself take a few, and the listing
-        # that has just found nothing is a moment old.
-        since = self._access.clock() - 2 * self._access.patience
-        return Receipts(self._scope, resource.name).unlisted(since)
+    def _possible_instance(self, resource: Resource) -> PossibleInstance | None:
+        # AWS says that an instance may take five minutes to be listed. Allow twice that: the
+        # request itself may take minutes, and the empty listing is already a moment old.
+        since = self._access.clock() - 2 * self._access.retry_timeout
+        return LaunchReceipts(self._scope, resource.name).possible_instance(since)
 
     def _observe_instance(self, resource: Resource, instance: Any) -> Observation:
         state = instance["State"]["Name"]
         if state == "pending":
             return Observation("booting", "the instance is pending")
         if state == "running":
-            failure = self._shouted(resource, instance)
+            failure = self._console_failure(resource, instance)
             if failure:
                 return Observation("broken", failure, "fatal", has_machine=True)
             return Observation("running")
@@ -243,24 +255,24 @@ class Ec2Provisioner:
         elif cause == "slow_down":
             cause = "lost"
         ending = "was interrupted" if cause == "preempted" else f"is {state}"
-        detail = f"the instance {ending}" + f" ({text})" * bool(text)
+        detail = f"the instance {ending} ({text})" if text else f"the instance {ending}"
         if state == "terminated":
             return Observation("absent", detail, cause)
         if state == "shutting-down":
             return Observation("deleting" if cause == "lost" else "broken", detail, cause, False)
         return Observation("broken", detail, cause)
 
-    def _shouted(self, resource: Resource, instance: Any) -> str | None:
-        """What a boot script that cannot reach the bucket has written to the console."""
+    def _console_failure(self, resource: Resource, instance: Any) -> str | None:
+        """Read the failure that a boot script writes to the console if it cannot use the bucket."""
         age = self._access.clock() - instance["LaunchTime"].timestamp()
         if age > self._target.boot_timeout.total_seconds():
             return None
-        # The right to read it is optional.
-        with contextlib.suppress(ProvisionError, ValueError), translated("read the console"):
-            answer = self._client(resource.zone).get_console_output(
+        # The permission to read the console is optional.
+        with contextlib.suppress(ProvisionError, ValueError), translate_errors("read the console"):
+            reply = self._client(resource.zone).get_console_output(
                 InstanceId=instance["InstanceId"], Latest=True
             )
-            if found := _SHOUT.search(answer.get("Output") or ""):
+            if found := _CONSOLE_FAILURE.search(reply.get("Output") or ""):
                 return base64.b64decode(found[1]).decode(errors="replace")
         return None
 
@@ -269,38 +281,38 @@ class Ec2Provisioner:
         self._list(place, {"instance-state-name": _NOT_GONE})
         return is_offered(self._client(place), self._target.ec2, place)
 
-    def _examine(self, target: Ec2, place: str) -> LaunchConfig:
-        stand = find_launch_config(self._client(place), target, place)
+    def _check_place(self, target: Ec2, place: str) -> LaunchConfig:
+        config = find_launch_config(self._client(place), target, place)
         for placement in self.placements():
             if placement.zone == place:
-                self._rehearse(target, stand, placement)
-        return stand
+                self._dry_run(target, config, placement)
+        return config
 
-    def _rehearse(self, target: Ec2, stand: LaunchConfig, placement: Placement) -> None:
-        """A dry run, which checks the permissions and the profile, and rents nothing."""
+    def _dry_run(self, target: Ec2, config: LaunchConfig, placement: Placement) -> None:
+        """Check the permissions and the instance profile with a launch that rents nothing."""
         place, now = placement.zone, self._access.clock()
         name = self._scope.attempt_name(0)
         attempt = Attempt(0, 0, name, place, placement.capacity, now, now, now, now)
-        asked = launch.request(target, stand, self._scope, attempt, self._access.patience)
-        doing = f"launch {target.ec2} in {place}"
-        with translated(doing):
+        arguments = launch.request(target, config, self._scope, attempt, self._access.retry_timeout)
+        action = f"launch {target.ec2} in {place}"
+        with translate_errors(action):
             try:
-                asked |= {"DryRun": True, "ClientToken": secrets.token_hex(16)}
-                self._client(place).run_instances(**asked)
+                arguments |= {"DryRun": True, "ClientToken": secrets.token_hex(16)}
+                self._client(place).run_instances(**arguments)
             except ClientError as error:
-                is_shortage = refusal(doing, error).cause in SHORTAGES
+                is_shortage = to_provision_error(action, error).cause in SHORTAGES
                 if code_of(error) != "DryRunOperation" and not is_shortage:
                     raise
 
 
-def _in_each(
-    places: Iterable[str], look: Callable[[str], T], outages: list[ProvisionError]
+def _query_each(
+    places: Iterable[str], query: Callable[[str], T], outages: list[ProvisionError]
 ) -> dict[str, T]:
-    """For the places that answer."""
+    """Return the result for each place that answers, and add the others' errors to `outages`."""
     found = {}
     for place in places:
         try:
-            found[place] = look(place)
+            found[place] = query(place)
         except ProvisionError as error:
             if error.cause == "fatal":
                 raise

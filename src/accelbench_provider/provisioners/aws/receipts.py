@@ -1,8 +1,8 @@
-"""What was asked of EC2, and what it answered.
+"""A record in the store of each launch request, and of EC2's reply.
 
-EC2's listings are eventually consistent, so an instance that is not listed may exist. Whether one
-can is known only to whoever asked for it, which may be a task that has died since. So each request
-is noted in the store before it is sent.
+EC2's listings are eventually consistent, so an instance that is not listed may still exist. Only
+the task that asked for it knows that, and it may have died since. Each request is therefore
+recorded before it is sent.
 """
 
 from __future__ import annotations
@@ -22,16 +22,16 @@ _LAUNCHES = "rentals/launches"
 
 
 @dataclass(frozen=True)
-class Unlisted:
-    """That an attempt may have an instance, whatever a listing says."""
+class PossibleInstance:
+    """An instance that may exist although EC2 does not list it."""
 
-    # None if no answer came.
+    # Its id. None if the request got no reply.
     instance: str | None
 
 
 @dataclass(frozen=True)
-class Receipts:
-    """Of one attempt. All that they say is in their names: `TIME-NONCE.WORD.json`."""
+class LaunchReceipts:
+    """The receipts of one attempt. Their names hold all the data: `TIME-NONCE.OUTCOME.json`."""
 
     scope: Scope
     name: str
@@ -41,40 +41,48 @@ class Receipts:
         # Installations may share a store, and an id that is found here gets terminated.
         return f"{_LAUNCHES}/{self.scope.owner}/{self.name}"
 
-    def ask(self, attempt: Attempt, now: float) -> str | None:
-        """Note a request that is about to be sent, and give its ticket. None if it is too late."""
-        ticket = f"{int(now)}-{secrets.token_hex(4)}"
-        with self._reaching():
-            self._write(ticket, "asked", now)
-            # Teardown ends an attempt and then reads these, so one of us sees the other's note.
+    def record_request(self, attempt: Attempt, now: float) -> str | None:
+        """Record a request before it is sent. Returns its id, or None if the attempt has ended."""
+        request_id = f"{int(now)}-{secrets.token_hex(4)}"
+        with self._translate_store_errors():
+            self._write(request_id, "asked", now)
+            # Teardown marks the attempt as ended and then reads the receipts. This writes a receipt
+            # and then reads that mark, so at least one of the two sees the other.
             if not Ledger(self.scope.files).has_ended(attempt):
-                return ticket
-        self.answer(ticket, None, now)
+                return request_id
+        self.record_reply(request_id, None, now)
         return None
 
-    def answer(self, ticket: str, instance: str | None, now: float) -> None:
-        """None says that the request made nothing. Without this note there is only more waiting."""
-        with contextlib.suppress(StoreError):
-            self._write(ticket, instance or "refused", now)
+    def record_reply(self, request_id: str, instance: str | None, now: float) -> None:
+        """Record the instance that a request made, or None if it made nothing.
 
-    def unlisted(self, since: float) -> Unlisted | None:
-        """None if every request made after `since` was refused."""
-        with self._reaching():
+        A failure to write is ignored: without this receipt, teardown only waits longer.
+        """
+        with contextlib.suppress(StoreError):
+            self._write(request_id, instance or "refused", now)
+
+    def possible_instance(self, since: float) -> PossibleInstance | None:
+        """Return the instance that may exist, or None if no request after `since` made one."""
+        with self._translate_store_errors():
             names = self.scope.files.store.names(self._folder)
         parts = (name.rpartition("/")[2].split(".") for name in names)
-        notes = [(part[0], part[1]) for part in parts if len(part) == 3]
-        refused = {ticket for ticket, word in notes if word == "refused"}
-        times = (ticket.partition("-")[0] for ticket, _ in notes if ticket not in refused)
+        receipts = [(part[0], part[1]) for part in parts if len(part) == 3]
+        refused = {request_id for request_id, outcome in receipts if outcome == "refused"}
+        times = (
+            request_id.partition("-")[0] for request_id, _ in receipts if request_id not in refused
+        )
         if not any(time.isdigit() and int(time) + 1 > since for time in times):
             return None
-        return Unlisted(next((word for _, word in notes if word.startswith("i-")), None))
+        return PossibleInstance(
+            next((outcome for _, outcome in receipts if outcome.startswith("i-")), None)
+        )
 
-    def _write(self, ticket: str, word: str, now: float) -> None:
-        name = f"{self._folder}/{ticket}.{word}.json"
+    def _write(self, request_id: str, outcome: str, now: float) -> None:
+        name = f"{self._folder}/{request_id}.{outcome}.json"
         self.scope.files.store.create(name, codec.encode(Marker(now)))
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _translate_store_errors(self) -> Iterator[None]:
         try:
             yield
         except StoreError as error:

@@ -8,19 +8,16 @@ from dataclasses import replace
 
 from botocore.exceptions import ClientError
 
+from accelbench_provider.auth.aws import AwsAccess
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.aws_secrets import region_in
 from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.secret_references import AWS_SECRETS_MANAGER, split
-from accelbench_provider.provisioners.aws.errors import code_of, translated
+from accelbench_provider.provisioners.aws.errors import code_of, translate_errors
 from accelbench_provider.provisioners.base import ProvisionError
-from accelbench_provider.provisioners.connections import AmazonAccess
-
-# That of the first runner that could read them.
-PROTOCOL = 5
 
 
-def pin_secrets(plan: Plan, access: AmazonAccess, regions: Sequence[str]) -> Plan:
+def pin_secrets(plan: Plan, access: AwsAccess, regions: Sequence[str]) -> Plan:
     """Replace each secret's name by its ARN, so that an instance in any region reads the same one.
 
     Reads no value. Raises `SpecError` for a secret that none of the regions has.
@@ -33,25 +30,24 @@ def pin_secrets(plan: Plan, access: AmazonAccess, regions: Sequence[str]) -> Pla
     def pinned(workload: WorkloadPlan) -> WorkloadPlan:
         secrets = {}
         for variable, reference in workload.workspace.secrets.items():
-            name, mark, key = split(reference)[1].partition("#")
-            secrets[variable] = f"{AWS_SECRETS_MANAGER}:{arn_of(name)}{mark}{key}"
+            name, separator, key = split(reference)[1].partition("#")
+            secrets[variable] = f"{AWS_SECRETS_MANAGER}:{arn_of(name)}{separator}{key}"
         workspace = replace(workload.workspace, secrets=secrets, secrets_endpoint=endpoint)
         return replace(workload, workspace=workspace) if secrets else workload
 
-    workloads = tuple(map(pinned, plan.workloads))
-    return replace(plan, workloads=workloads, least_protocol=max(plan.least_protocol, PROTOCOL))
+    return replace(plan, workloads=tuple(map(pinned, plan.workloads)))
 
 
-def _find(access: AmazonAccess, name: str, regions: Sequence[str]) -> str:
-    own = region_in(name)
-    places, failures = [own] if own else regions, []
+def _find(access: AwsAccess, name: str, regions: Sequence[str]) -> str:
+    arn_region = region_in(name)
+    places, failures = [arn_region] if arn_region else regions, []
     for region in places:
         try:
             if arn := _describe(access, name, region):
                 return arn
         except ProvisionError as error:
-            # A region that is down may have a replica elsewhere. And where a policy names the
-            # secret's ARN, a region that lacks it says that access is denied.
+            # Try the other regions. One that is down may have a replica elsewhere, and if a policy
+            # names the secret's ARN, a region that lacks the secret denies access.
             failures.append(error)
     if failures:
         raise min(failures, key=lambda error: error.cause == "fatal")
@@ -61,8 +57,8 @@ def _find(access: AmazonAccess, name: str, regions: Sequence[str]) -> str:
     )
 
 
-def _describe(access: AmazonAccess, name: str, region: str) -> str | None:
-    with translated(f"look up the secret {name} in {region}"):
+def _describe(access: AwsAccess, name: str, region: str) -> str | None:
+    with translate_errors(f"look up the secret {name} in {region}"):
         try:
             found = access.client("secretsmanager", region).describe_secret(SecretId=name)
         except ClientError as error:

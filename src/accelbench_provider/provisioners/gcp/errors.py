@@ -1,6 +1,6 @@
-"""Google's errors, sorted by what to do about them.
+"""Google's errors, translated into `ProvisionError`s.
 
-Code 8 (HTTP 429) alone can mean a stockout, a quota or a rate limit, so the wording decides.
+Code 8 (HTTP 429) can mean a stockout, a quota or a rate limit, so the message decides the cause.
 """
 
 from __future__ import annotations
@@ -14,10 +14,14 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 
 from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.protocol.ledger import Cause
-from accelbench_provider.provisioners.base import ProvisionError, UnexpectedReply
+from accelbench_provider.provisioners.base import (
+    TRANSIENT_STATUSES,
+    ProvisionError,
+    UnexpectedReply,
+)
 
-# The first family that matches wins.
-_FAMILIES: tuple[tuple[Cause, str], ...] = (
+# The first pattern that matches wins.
+_CAUSES: tuple[tuple[Cause, str], ...] = (
     ("slow_down", r"per (minute|second)|rate.?limit|concurrent operations"),
     ("slow_down", r"ALREADY_HAS_OPERATION|incompatible operation|wait and try again"),
     ("slow_down", r"being created, deleted, updated,? or repaired"),
@@ -33,38 +37,38 @@ _FAMILIES: tuple[tuple[Cause, str], ...] = (
     ("preempted", r"state:? PREEMPTED"),
 )
 _QUOTA = re.compile(r"requires '(?P<needed>\d+(\.\d+)?)'[^\n]*?quota of '(?P<limit>\d+(\.\d+)?)'")
-_PASSING_STATUSES = (408, 429, 499, 500, 502, 503, 504)
 
 
-def cause_of(text: str, otherwise: Cause) -> Cause:
+def cause_of(text: str, default: Cause) -> Cause:
+    """Return the cause that an error's message shows, or `default` if it shows none."""
     if (quota := _QUOTA.search(text)) and float(quota["needed"]) > float(quota["limit"]):
         return "zero_quota"
-    return next((c for c, pattern in _FAMILIES if re.search(pattern, text, re.I | re.S)), otherwise)
+    return next((c for c, pattern in _CAUSES if re.search(pattern, text, re.I | re.S)), default)
 
 
-def refusal(doing: str, status: int | None, text: str) -> ProvisionError:
-    cause = cause_of(text, "slow_down" if status in _PASSING_STATUSES else "fatal")
+def to_provision_error(action: str, status: int | None, text: str) -> ProvisionError:
+    cause = cause_of(text, "slow_down" if status in TRANSIENT_STATUSES else "fatal")
     denied = cause == "fatal" and status in (401, 403)
     remedy = " `accelbench doctor` lists the roles and APIs that are needed." if denied else ""
-    return ProvisionError(cause, f"cannot {doing}: {text} (HTTP {status}).{remedy}")
+    return ProvisionError(cause, f"cannot {action}: {text} (HTTP {status}).{remedy}")
 
 
 @contextmanager
-def translated(doing: str) -> Iterator[None]:
-    """Turn whatever a Google client raises into a `ProvisionError`."""
+def translate_errors(action: str) -> Iterator[None]:
+    """Raise any error of a Google client as "cannot `action`: ..."."""
     try:
         yield
     except GoogleAPICallError as error:
         # The REST transport leads its message with the method and the URL.
         text = re.sub(r"^[A-Z]+ https?://\S+: ", "", str(error.message)).rstrip(".")
         reason = f" [{error.reason}]" if error.reason else ""
-        raise refusal(doing, error.code and int(error.code), text + reason) from error
+        raise to_provision_error(action, error.code and int(error.code), text + reason) from error
     except (RetryError, TransportError, OSError) as error:
-        raise ProvisionError("slow_down", f"cannot {doing}: {error}") from error
+        raise ProvisionError("slow_down", f"cannot {action}: {error}") from error
     except GoogleAuthError as error:
         cause: Cause = "slow_down" if error.retryable else "fatal"
-        raise ProvisionError(cause, f"cannot {doing}: the credentials failed: {error}") from error
+        raise ProvisionError(cause, f"cannot {action}: the credentials failed: {error}") from error
     except AccelbenchError:
         raise
     except Exception as error:
-        raise UnexpectedReply(doing, error) from error
+        raise UnexpectedReply(action, error) from error

@@ -1,4 +1,4 @@
-"""What can be found wrong with a local target before its runner starts."""
+"""Checking a local target's Python interpreter before its runner starts."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.plan import Plan, is_release
 
 # Finding a top-level module runs none of its code.
-_SURVEY = """
+_INSPECT_SCRIPT = """
 import importlib.metadata, importlib.util, json, sys
 folders, modules = json.loads(sys.argv[1])
 sys.path[:] = [*filter(None, sys.path), *folders]
@@ -21,6 +21,10 @@ print(json.dumps([importlib.metadata.version("torch"), missing]))
 
 
 def check_interpreter(python: str, folders: Sequence[str], plan: Plan) -> None:
+    """Raise `SpecError` unless `python` has the plan's torch release and its models' modules.
+
+    `folders` are the target's `python_path`.
+    """
     for folder in folders:
         if not os.path.exists(folder):
             raise SpecError(f"python_path: there is no {folder}.", ("python_path",))
@@ -31,7 +35,7 @@ def check_interpreter(python: str, folders: Sequence[str], plan: Plan) -> None:
     models = (model for w in workloads if not w.workspace.source for model in w.models)
     functions = [model.name for model in models if model.library == "function"]
     modules = {name.partition(":")[0].partition(".")[0]: name for name in functions}
-    command = [python, "-c", _SURVEY, json.dumps([folders, list(modules)])]
+    command = [python, "-c", _INSPECT_SCRIPT, json.dumps([folders, list(modules)])]
     try:
         found = subprocess.run(command, capture_output=True, text=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -1,4 +1,4 @@
-"""This machine. The runner is a detached process, labelled through its environment."""
+"""The provisioner of the machine that the task runs on."""
 
 from __future__ import annotations
 
@@ -29,17 +29,20 @@ from accelbench_provider.provisioners.base import (
     Resource,
     Scope,
 )
+from accelbench_provider.provisioners.local.errors import start_failure
 from accelbench_provider.provisioners.local.interpreter import check_interpreter
 from accelbench_provider.spec.targets import Local
 
 LABEL = "ACCELBENCH_LOCAL_ATTEMPT"
-GRACE = 5.0
-SILENCE = 120.0
+STOP_TIMEOUT = 5.0
+HEARTBEAT_TIMEOUT = 120.0
 
 _RUNNER = "accelbench_provider.runner"
 
 
 class LocalProvisioner:
+    """Starts the runner as a detached process, and finds it again by an environment variable."""
+
     poll_interval = 1.0
     api: str | None = None
     is_emulated = False
@@ -82,14 +85,12 @@ class LocalProvisioner:
                     check=True,
                 )
         except (OSError, subprocess.SubprocessError) as error:
-            message = f"the runner did not start: {self._console(resource) or error}"
-            if "://" in self._scope.files.store.url:
-                message += "\nIt uses this machine's own credentials, and no Airflow connection."
-            raise ProvisionError("fatal", message) from error
+            reason = self._console(resource) or str(error)
+            raise start_failure(reason, self._scope.files.store.url) from error
 
     def observe(self, resource: Resource) -> Observation:
         if resource.zone != self._host:
-            return self._observe_from_afar(resource)
+            return self._observe_other_worker(resource)
         processes = self._processes(resource)
         if any(map(_is_runner, processes)):
             return Observation("running")
@@ -103,12 +104,12 @@ class LocalProvisioner:
         for process in runners:
             with contextlib.suppress(psutil.Error):
                 process.terminate()
-        psutil.wait_procs(runners, timeout=GRACE)
+        psutil.wait_procs(runners, timeout=STOP_TIMEOUT)
         rest = self._processes(resource)
         for process in rest:
             with contextlib.suppress(psutil.Error):
                 process.kill()
-        psutil.wait_procs(rest, timeout=GRACE)
+        psutil.wait_procs(rest, timeout=STOP_TIMEOUT)
         shutil.rmtree(self._folder(resource), ignore_errors=True)
 
     def console_url(self, resource: Resource) -> None:
@@ -124,21 +125,24 @@ class LocalProvisioner:
         }
         return sorted(found, key=lambda owned: owned.resource.name)
 
-    def _observe_from_afar(self, resource: Resource) -> Observation:
-        """Another worker's process cannot be seen or ended from here, but it stops by itself when
-        the ledger says that its attempt is over."""
+    def _observe_other_worker(self, resource: Resource) -> Observation:
+        """Infer from the store the state of a runner on another Airflow worker.
+
+        Its process cannot be seen or ended from here, but it stops by itself when the ledger says
+        that its attempt is over.
+        """
         files, number = self._scope.files, int(resource.name.rpartition("-")[2])
         try:
             if any(marker.kind != "started" for marker in files.markers(number)):
                 return Observation("absent")
-            beats = files.paths(heartbeats_path(number))
-            if beats:
-                heard = files.require(beats[-1], Heartbeat).time
+            heartbeats = files.paths(heartbeats_path(number))
+            if heartbeats:
+                last_seen = files.require(heartbeats[-1], Heartbeat).time
             else:
-                heard = files.require(attempt_path(number), Attempt).created
+                last_seen = files.require(attempt_path(number), Attempt).created
         except StoreError as error:
             raise ProvisionError("slow_down", str(error)) from error
-        if time.time() - heard > SILENCE:
+        if time.time() - last_seen > HEARTBEAT_TIMEOUT:
             return Observation("absent", f"the runner on {resource.zone} went silent")
         return Observation("unknown", f"it runs on {resource.zone}", releasable=False)
 

@@ -1,4 +1,4 @@
-"""A machine that the team owns. An attempt is a lease on it, and the process that keeps that."""
+"""The provisioner of a machine that the team owns."""
 
 from __future__ import annotations
 
@@ -13,12 +13,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import tenacity
+
+from accelbench_provider.auth.ssh import SshConnection
 from accelbench_provider.errors import SpecError, StoreError
 from accelbench_provider.protocol.layout import PLAN
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.provisioners import images
 from accelbench_provider.provisioners.base import (
+    FoundImage,
     Observation,
     Owned,
     Placement,
@@ -26,33 +30,36 @@ from accelbench_provider.provisioners.base import (
     Resource,
     Scope,
 )
-from accelbench_provider.provisioners.images import FoundImage, MissingImage, Reader
+from accelbench_provider.provisioners.images import MissingImage, RegistryLogin
 from accelbench_provider.provisioners.ssh.agent.messages import HostJob, LeaseRequest
+from accelbench_provider.provisioners.ssh.errors import parsing_reply
 from accelbench_provider.provisioners.ssh.login import address_of
 from accelbench_provider.provisioners.ssh.requirements import (
     as_emulated,
     host_requirements,
     runner_source,
 )
-from accelbench_provider.provisioners.ssh.rpc import RpcClient, readable
+from accelbench_provider.provisioners.ssh.rpc import RpcClient
 from accelbench_provider.spec.targets.ssh import SshHost
 from accelbench_provider.stores import scheme_of
 
-# Deadlines are absolute, and the margin between two of them is five minutes.
+# Seconds. Deadlines are absolute times, and only five minutes separate one from the next.
 MAX_CLOCK_ERROR = 120.0
-FIRST_TRIES = 3
+INSPECT_TRIES = 3
 
 
 class SshProvisioner:
+    """Runs each attempt as a lease on the host, which a detached supervisor process there holds."""
+
     api: str | None = None
 
     def __init__(self, target: SshHost, scope: Scope) -> None:
         self._scope = scope
-        self._connection = connection = scope.credentials.connection(target.host, "SSH")
+        self._connection = connection = scope.credentials.open(SshConnection, target.host)
         self._target = as_emulated(target) if connection.emulated else target
-        self._line = RpcClient(connection)
+        self._rpc = RpcClient(connection)
         self.is_emulated = connection.emulated
-        # Each look is a login, on a machine that is being timed.
+        # Poll seldom: each poll is a login, on a machine that is being timed.
         self.poll_interval = connection.poll_interval if connection.emulated else 20.0
 
     def check(self, plan: Plan) -> Plan:
@@ -60,7 +67,7 @@ class SshProvisioner:
         found = self._inspect(plan)
         plan = replace(plan, target_spec=plan.target_spec | {"runtime": found["runtime"]})
         if not target.is_venv:
-            return self._pinned(plan, found["has_image"])
+            return self._pin_image(plan, found["has_image"])
         needs_torch = any(not (w.program or w.workspace.setup) for w in plan.workloads)
         if target.system_packages and needs_torch and not (found["has_torch"] or target.packages):
             raise SpecError(
@@ -70,7 +77,7 @@ class SshProvisioner:
         return plan
 
     def find_image(self, reference: str) -> FoundImage:
-        return images.find_image(reference, self._reader(reference))
+        return images.find_image(reference, self._registry_login(reference))
 
     def placements(self) -> list[Placement]:
         return [Placement(zone=self._target.host, capacity="owned")]
@@ -94,15 +101,15 @@ class SshProvisioner:
             hold=attempt.hold,
             runner=runner_source() if self._target.is_venv else {},
         )
-        self._ask("start", job=dataclasses.asdict(job))
+        self._call("start", job=dataclasses.asdict(job))
 
     def observe(self, resource: Resource) -> Observation:
-        answer = self._ask("observe", name=resource.name, owner=self._scope.owner)
-        with readable(self._target.host):
-            return Observation(**answer)
+        reply = self._call("observe", name=resource.name, owner=self._scope.owner)
+        with parsing_reply(self._target.host):
+            return Observation(**reply)
 
     def release(self, resource: Resource) -> None:
-        self._ask("release", name=resource.name, owner=self._scope.owner)
+        self._call("release", name=resource.name, owner=self._scope.owner)
 
     def console_url(self, resource: Resource) -> None:
         return None
@@ -117,41 +124,48 @@ class SshProvisioner:
         return f"{login}, and there: read {work}/console.log, or if the runner started: {inside}"
 
     def owned(self) -> list[Owned]:
-        answer = self._ask("list", owner=self._scope.owner)
-        with readable(self._target.host):
-            tickets = [LeaseRequest(**fields) for fields in answer["tickets"]]
-        return [Owned(Resource(t.name, t.zone), t.group, t.expires) for t in tickets]
+        reply = self._call("list", owner=self._scope.owner)
+        with parsing_reply(self._target.host):
+            leases = [LeaseRequest(**fields) for fields in reply["leases"]]
+        return [Owned(Resource(one.name, one.zone), one.group, one.expires) for one in leases]
 
-    def _ask(self, verb: str, **arguments: Any) -> dict[str, Any]:
-        answer = self._line.ask({"verb": verb, **arguments})
-        if "trouble" in answer:
-            cause = answer.get("cause", "slow_down")
-            raise ProvisionError(cause, f"{self._target.host}: {answer['trouble']}")
-        return answer
+    def _call(self, command: str, **arguments: Any) -> dict[str, Any]:
+        reply = self._rpc.call({"command": command, **arguments})
+        if "error" in reply:
+            cause = reply.get("cause", "slow_down")
+            raise ProvisionError(cause, f"{self._target.host}: {reply['error']}")
+        return reply
 
     def _inspect(self, plan: Plan) -> dict[str, Any]:
-        """A host that is down fails the run now, and not after hours in its queue."""
+        """Run the agent's checks. A host that is down fails now, not after hours in the queue."""
         results, clock = self._scope.files.store.url, self._connection.clock
-        needs = dataclasses.asdict(host_requirements(self._target, plan, results))
-        with _probe(results) as probe:
-            for tries in range(1, FIRST_TRIES + 1):
-                try:
-                    asked = clock()
-                    found = self._ask("inspect", needs=needs, probe=probe)
-                    break
-                except ProvisionError as error:
-                    if error.cause != "slow_down" or tries == FIRST_TRIES:
-                        raise SpecError(str(error)) from None
-                    self._connection.sleep(self.poll_interval / 20)
-        if (off := max(asked - found["time"], found["time"] - clock())) > MAX_CLOCK_ERROR:
+        requirements = dataclasses.asdict(host_requirements(self._target, plan, results))
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda e: getattr(e, "cause", "") == "slow_down"),
+            stop=tenacity.stop_after_attempt(INSPECT_TRIES),
+            wait=tenacity.wait_fixed(self.poll_interval / 20),
+            sleep=self._connection.sleep,
+            reraise=True,
+        )
+        try:
+            with _probe_file(results) as probe:
+                sent, found = retrying(
+                    lambda: (clock(), self._call("inspect", requirements=requirements, probe=probe))
+                )
+        except ProvisionError as error:
+            raise SpecError(str(error)) from None
+        if (off := max(sent - found["time"], found["time"] - clock())) > MAX_CLOCK_ERROR:
             raise SpecError(
                 f"{self._target.host}: its clock is {off:,.0f} s from Airflow's, so it would miss "
                 "its deadlines. Run `timedatectl set-ntp true` there."
             )
         return found
 
-    def _pinned(self, plan: Plan, is_on_host: bool) -> Plan:
-        """The host has logins and images that Airflow has not. It checks what it runs itself."""
+    def _pin_image(self, plan: Plan, is_on_host: bool) -> Plan:
+        """Pin the image if Airflow can look it up, and otherwise leave it to the host to check.
+
+        The host may have registry logins and local images that Airflow lacks.
+        """
         if str(self._target.image).startswith("localhost/") and not self.is_emulated:
             if not is_on_host:
                 raise SpecError(
@@ -160,7 +174,9 @@ class SshProvisioner:
                 )
             return plan
         try:
-            return images.pin_image(plan, self._target, self._reader(str(self._target.image)))
+            return images.pin_image(
+                plan, self._target, self._registry_login(str(self._target.image))
+            )
         except MissingImage:
             if not is_on_host:
                 raise
@@ -168,24 +184,25 @@ class SshProvisioner:
             pass
         return plan
 
-    def _reader(self, image: str) -> Reader:
+    def _registry_login(self, image: str) -> RegistryLogin:
         target = self._target
         if self.is_emulated or re.match(r"([^/]*\.)?(pkg\.dev|gcr\.io)/", image):
-            from accelbench_provider.provisioners.gcp.images import reader
+            from accelbench_provider.auth.google import GoogleAccess
+            from accelbench_provider.provisioners.gcp.images import registry_login
 
             # A team with no Google connection may still give its host a login there.
             with contextlib.suppress(SpecError):
                 keys = (target.registry_connection, target.impersonation_chain)
-                return reader(self._scope.credentials.google(*keys))
-        return Reader(
+                return registry_login(self._scope.credentials.open(GoogleAccess, *keys))
+        return RegistryLogin(
             remedy="For an SSH host, Airflow looks into Google's registries and public ones.",
             emulator=self._connection.endpoint("registry") if self.is_emulated else None,
         )
 
 
 @contextlib.contextmanager
-def _probe(results: str) -> Iterator[str | None]:
-    """A new file in a folder of results, by which a host can tell that it has the same folder."""
+def _probe_file(results: str) -> Iterator[str | None]:
+    """Yield a new file in the results folder, for the host to look for. None for a bucket."""
     if scheme_of(results) != "file":
         yield None
         return
@@ -195,7 +212,7 @@ def _probe(results: str) -> Iterator[str | None]:
             probe.parent.mkdir(parents=True)
             probe.touch()
         except OSError as error:
-            raise SpecError(f"cannot write to {results}: {error.strerror}. Mend that.") from None
+            raise SpecError(f"cannot write to {results}: {error.strerror}. Fix that.") from None
         yield str(probe)
     finally:
         shutil.rmtree(probe.parent, ignore_errors=True)

@@ -1,30 +1,30 @@
-"""From a target and its plan to what its host is asked for."""
+"""Working out what a run needs from its host, and the source that is sent there."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 from accelbench_provider.protocol.plan import PROTOCOL, Plan
-from accelbench_provider.provisioners.ssh.agent.messages import ROOM_TO_RUN, HostRequirements
+from accelbench_provider.provisioners.ssh.agent.messages import DISK_TO_RUN, HostRequirements
 from accelbench_provider.spec.software import LIBRARIES, NIGHTLY_PINS, STORE_CLIENTS, docker_folder
 from accelbench_provider.spec.targets.ssh import SshHost
 from accelbench_provider.stores import scheme_of
 
-# For torch with CUDA's libraries, packed and unpacked at once.
-ROOM_TO_INSTALL = 20 * 10**9
+# Bytes for torch with CUDA's libraries, both packed and unpacked.
+DISK_TO_INSTALL = 20 * 10**9
 
 _PACKAGE = Path(__file__).parents[2]
 
 
 def host_requirements(target: SshHost, plan: Plan, results: str) -> HostRequirements:
-    # Someone who names a digest wants that very night, and a pinned image has been checked.
+    # A digest needs no check of its age: either the user chose it, or `plan` checked and pinned it.
     may_be_stale = target.release == "nightly" and "@" not in (target.image or "@")
     client = STORE_CLIENTS.get(scheme_of(results))
     installs = [list(target.packages)] if target.packages else []
     if target.torch:
-        nightly = ["--pre"] * (target.release == "nightly")
+        nightly = ["--pre"] if target.release == "nightly" else []
         torch = [*nightly, f"--index-url={target.index_url}", *target.torch]
-        # Named again, so that no library can bring another torch.
+        # torch is named again, so that no library can install another version of it.
         installs = [torch, [*target.torch, *LIBRARIES, *target.packages]]
         if nightly:
             # pip keeps these, unless torch or `packages` needs another. `<=` suits an older Python.
@@ -33,7 +33,7 @@ def host_requirements(target: SshHost, plan: Plan, results: str) -> HostRequirem
     return HostRequirements(
         runtime=target.runtime,
         results=results,
-        free_disk=target.free_disk or (ROOM_TO_RUN if target.system_packages else ROOM_TO_INSTALL),
+        free_disk=target.free_disk or (DISK_TO_RUN if target.system_packages else DISK_TO_INSTALL),
         scratch=target.scratch,
         gpu=target.gpu,
         count=target.chips_per_host or 0,
@@ -41,7 +41,7 @@ def host_requirements(target: SshHost, plan: Plan, results: str) -> HostRequirem
         secrets=list(target.secret_variables),
         image=target.image,
         keep_image=target.keep_image,
-        protocols=[plan.protocol, PROTOCOL],
+        protocol=PROTOCOL,
         max_image_age=target.max_image_age.total_seconds() if may_be_stale else None,
         python=target.python or "python3",
         system_packages=target.system_packages,
@@ -51,7 +51,7 @@ def host_requirements(target: SshHost, plan: Plan, results: str) -> HostRequirem
 
 
 def as_emulated(target: SshHost) -> SshHost:
-    """An emulated host is this machine: it lacks the real one's folders, and fetches nothing."""
+    """Adapt a target to the emulator, which lacks the real host's folders and installs nothing."""
     fields: dict[str, object] = {"scratch": None, "free_disk": target.free_disk or 10**8}
     if target.is_venv:
         fields |= dict.fromkeys(("python", "packages", "torch", "index_url", "cuda"))
@@ -60,7 +60,7 @@ def as_emulated(target: SshHost) -> SshHost:
 
 
 def runner_source() -> dict[str, str]:
-    """The very code that is running, so that the two speak one protocol."""
+    """Return the runner's files from this installation, so that both sides share one protocol."""
     files = [_PACKAGE / "__init__.py", _PACKAGE / "errors.py"]
     packages = ("runner", "protocol", "stores", "formats")
     files += [file for part in packages for file in (_PACKAGE / part).rglob("*.py")]

@@ -1,4 +1,4 @@
-"""The line to a host: one request, on a connection of its own, and one answer."""
+"""Calling the agent on a host. Each call opens its own SSH connection."""
 
 from __future__ import annotations
 
@@ -6,47 +6,48 @@ import contextlib
 import functools
 import json
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import paramiko
 
-from accelbench_provider.provisioners.base import ProvisionError, UnexpectedReply
-from accelbench_provider.provisioners.connections import Connection
-from accelbench_provider.provisioners.ssh.agent.messages import ANSWER, BOOTSTRAP
+from accelbench_provider.auth.ssh import SshConnection
+from accelbench_provider.provisioners.base import ProvisionError
+from accelbench_provider.provisioners.ssh.agent.messages import BOOTSTRAP, REPLY_PREFIX
+from accelbench_provider.provisioners.ssh.errors import parsing_reply
 from accelbench_provider.provisioners.ssh.login import logged_in
 
-# Every login shell reads it alike. All that varies goes on its input.
+# The command is fixed, and means the same in every login shell. The request goes to its stdin.
 COMMAND = f'python3 -I -S -c "{BOOTSTRAP}"'
 CALL_TIMEOUT = 120.0
 MAX_BYTES = 2**20
 
 
 class RpcClient:
-    """All traffic with a host goes through `ask`."""
+    """Carries all the traffic between Airflow and one host."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: SshConnection) -> None:
         self._connection = connection
 
-    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+    def call(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Send the agent's source and one request, and return the agent's reply."""
         name = self._connection.id
-        message = json.dumps({"sources": _agent(), "request": request}).encode() + b"\n"
+        message = json.dumps({"sources": _agent_sources(), "request": request}).encode() + b"\n"
         with logged_in(self._connection) as client:
             # paramiko waits for ever on a host that dies between two steps.
-            limit = threading.Timer(CALL_TIMEOUT, client.close)
-            limit.daemon = True
-            limit.start()
+            timer = threading.Timer(CALL_TIMEOUT, client.close)
+            timer.daemon = True
+            timer.start()
             try:
-                output, status = _run(client, message)
+                output, status = _run_agent(client, message)
             except (OSError, EOFError, paramiko.SSHException) as error:
                 raise ProvisionError("slow_down", f"{name} did not answer: {error!r}") from None
             finally:
-                limit.cancel()
-        _, found, answer = output.rpartition(f"\n{ANSWER}")
-        if found and "\n" in answer:
-            with readable(name):
-                return dict(json.loads(answer.partition("\n")[0]))
+                timer.cancel()
+        _, found, reply = output.rpartition(f"\n{REPLY_PREFIX}")
+        if found and "\n" in reply:
+            with parsing_reply(name):
+                return dict(json.loads(reply.partition("\n")[0]))
         if status < 0:
             raise ProvisionError("slow_down", f"{name} hung up before it had answered.")
         raise ProvisionError(
@@ -56,29 +57,18 @@ class RpcClient:
         )
 
 
-@contextlib.contextmanager
-def readable(host: str) -> Iterator[None]:
-    """Raise `UnexpectedReply` for an answer that is not what the agent writes."""
-    try:
-        yield
-    except (LookupError, TypeError, ValueError) as error:
-        raise UnexpectedReply(f"read the answer of {host}", error) from error
-
-
-def _run(client: paramiko.SSHClient, message: bytes) -> tuple[str, int]:
-    """The end of its output, and its exit status, which is -1 if none came."""
+def _run_agent(client: paramiko.SSHClient, message: bytes) -> tuple[str, int]:
+    """Return the end of the agent's output and its exit status, which is -1 if none came."""
     transport = client.get_transport()
     if transport is None:
         raise EOFError
     channel = transport.open_session(timeout=CALL_TIMEOUT)
     channel.set_combine_stderr(True)
     channel.exec_command(COMMAND)
-    try:
+    # If the command ends without reading its input, its output says why.
+    with contextlib.suppress(OSError):
         channel.sendall(message)
         channel.shutdown_write()
-    except OSError:
-        # It has ended without reading, and its output says why.
-        pass
     output = b""
     while part := channel.recv(2**16):
         output = (output + part)[-MAX_BYTES:]
@@ -86,6 +76,6 @@ def _run(client: paramiko.SSHClient, message: bytes) -> tuple[str, int]:
 
 
 @functools.cache
-def _agent() -> dict[str, str]:
+def _agent_sources() -> dict[str, str]:
     files = Path(__file__).with_name("agent").glob("*.py")
     return {file.stem: file.read_text(encoding="utf-8") for file in files}

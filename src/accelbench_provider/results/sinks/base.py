@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from accelbench_provider.auth.base import Credentials
 from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.protocol.secret_references import is_loopback
 
 if TYPE_CHECKING:
-    from accelbench_provider.provisioners.gcp.access import Access
     from accelbench_provider.results.sinks.batches import StoredRecord, StoredRun
 
 
@@ -71,12 +71,8 @@ class SinkConnection:
             )
 
 
-class Keyring(Protocol):
+class Keyring(Credentials, Protocol):
     def login(self, connection: str) -> SinkConnection | None: ...
-
-    def google(
-        self, connection: str | None, impersonation_chain: Sequence[str] | None
-    ) -> Access: ...
 
 
 def no_connection(connection: str, kind: str) -> SpecError:
@@ -98,7 +94,7 @@ class Payload:
 
 
 class SinkWriter(Protocol):
-    """Making one contacts nobody, and raises `EmulatedRunRefused` rather than let an emulated run out."""
+    """Making one contacts nobody. It raises `EmulatedRunRefused` to keep an emulated run in."""
 
     @property
     def destination(self) -> str:

@@ -18,7 +18,8 @@ from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud import bigquery
 
-from accelbench_provider.provisioners.gcp.access import CALL_TIMEOUT, EMULATOR_KEY
+from accelbench_provider.auth.base import EMULATOR_KEY
+from accelbench_provider.auth.google import CALL_TIMEOUT, GoogleAccess
 from accelbench_provider.results.sinks.base import EmulatedRunRefused, Keyring, Payload, SinkError
 from accelbench_provider.results.sinks.batches import StoredRecord
 from accelbench_provider.results.sinks.tables import XLML_TABLES, Row, Table, record_table
@@ -44,7 +45,7 @@ class BigQueryWriter:
         if emulated and not ((login := keyring.login(connection)) and EMULATOR_KEY in login.extra):
             raise EmulatedRunRefused("an emulated run never reaches the real BigQuery.")
         chain = sink.impersonation_chain or settings.impersonation_chain
-        access = keyring.google(connection, chain)
+        access = keyring.open(GoogleAccess, connection, chain)
         self.destination = f"bigquery:{sink.bigquery}" + " (emulated)" * access.emulated
         self._sink, self._is_emulated = sink, access.emulated
         self._tables = XLML_TABLES if sink.layout == "xlml" else (record_table(sink.table),)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import ClassVar
@@ -10,7 +10,7 @@ from typing import ClassVar
 from pydantic import ConfigDict
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import OLDEST_PROTOCOL, Device, Tuning
+from accelbench_provider.protocol.plan import Device, Tuning
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.values import Duration, Hold, Label, Release, Shards, Tries, Words
@@ -88,15 +88,6 @@ class Target(Spec):
     def hosts(self) -> int:
         """How many one rental has."""
         return 1
-
-    @property
-    def least_protocol(self) -> int:
-        """That of the oldest runner that can work here. The third was the first to write to S3."""
-        return 3 if self.is_remote and "s3" in self.stores else OLDEST_PROTOCOL
-
-    def kind_in(self, names: Container[str]) -> str:
-        """The name of its class or nearest base that is among these, or an empty one."""
-        return next((kind.__name__ for kind in type(self).__mro__ if kind.__name__ in names), "")
 
     def on_machine(self, machine: str) -> Target:
         """The target on another machine, with its label and its place unchanged."""

@@ -183,11 +183,6 @@ class GkePool(GoogleTarget):
     def machine(self) -> str:
         return self.tpu or self.hardware.machine_type
 
-    @property
-    def least_protocol(self) -> int:
-        # Older runners leave GKE's description of the whole slice in a process's variables.
-        return 3 if self.tpu else super().least_protocol
-
     def why_no_sandbox(self) -> str | None:
         if self.node_pool:
             return f"that takes a privileged container, and the pool {self.node_pool} is shared"

@@ -1,4 +1,4 @@
-"""The runner in a container, under Docker or Podman."""
+"""Running the runner in a container, under Docker or Podman."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from .folders import Folder
-from .messages import ROOM_TO_RUN, HostError, HostJob, HostRequirements
+from .folders import LeaseFolder
+from .messages import DISK_TO_RUN, HostError, HostJob, HostRequirements
 from .preflight import HostGpu, check_disk_space, credential_files
-from .processes import GRACE, Deadline, ask
+from .processes import STOP_TIMEOUT, Deadline, output_of
 
 ENGINES = ("docker", "podman")
 ENGINE_FAILED = 125
-PULLS = 3
+PULL_TRIES = 3
 
 _LABEL = "accelbench-attempt"
-# Passed on by name, so that no value is in an argument.
-_VARIABLES = ("AWS_", "GOOGLE_CLOUD_", "GCE_METADATA_", "STORAGE_EMULATOR_", "NO_GCE_CHECK")
-_VARIABLES_TOO = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+# The container gets these variables. They are passed by name, so no value shows in `ps`.
+_PASSED_PREFIXES = ("AWS_", "GOOGLE_CLOUD_", "GCE_METADATA_", "STORAGE_EMULATOR_", "NO_GCE_CHECK")
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
 @dataclass(frozen=True)
@@ -38,127 +38,140 @@ class Engine:
 
 
 def find_engine(runtime: str) -> Engine:
-    complaints = []
+    """Return the engine that `runtime` names, or else the first of `ENGINES` that works."""
+    errors = []
     for program in [runtime] if runtime in ENGINES else ENGINES:
         try:
-            facts = json.loads(ask([program, "info", "--format", "{{json .}}"]))
-            root = facts.get("DockerRootDir") or facts.get("store", {}).get("graphRoot")
+            info = json.loads(output_of([program, "info", "--format", "{{json .}}"]))
+            root = info.get("DockerRootDir") or info.get("store", {}).get("graphRoot")
             if root:
-                is_podman = "store" in facts
-                is_rootless = is_podman or "name=rootless" in (facts.get("SecurityOptions") or ())
+                is_podman = "store" in info
+                is_rootless = is_podman or "name=rootless" in (info.get("SecurityOptions") or ())
                 return Engine(program, is_podman, Path(root), not is_rootless)
-            complaints.append(" ".join(facts.get("ServerErrors") or [f"{program} is not running"]))
+            errors.append(" ".join(info.get("ServerErrors") or [f"{program} is not running"]))
         except (OSError, ValueError) as error:
-            complaints.append(str(error))
+            errors.append(str(error))
     raise HostError(
-        f"it cannot run a container: {'; '.join(complaints)}. Install Docker and add its user to "
+        f"it cannot run a container: {'; '.join(errors)}. Install Docker and add its user to "
         "the group docker, or install Podman, or set `runtime: venv`."
     )
 
 
-def check(needs: HostRequirements) -> dict[str, Any]:
-    engine = find_engine(needs.runtime)
-    image = _inspect(engine, str(needs.image))
-    needed = min(needs.free_disk, ROOM_TO_RUN) if image else needs.free_disk
+def check(requirements: HostRequirements) -> dict[str, Any]:
+    """Check the engine and its disk space, and report whether it already has the image."""
+    engine = find_engine(requirements.runtime)
+    image = _inspect(engine, str(requirements.image))
+    needed = min(requirements.free_disk, DISK_TO_RUN) if image else requirements.free_disk
     check_disk_space(engine.root, needed, "Make room there, or lower `free_disk`.")
     return {"runtime": engine.program, "has_image": image is not None}
 
 
 def prepare(
-    job: HostJob, folder: Folder, shift: Deadline, gpus: list[HostGpu]
+    job: HostJob, folder: LeaseFolder, deadline: Deadline, gpus: list[HostGpu]
 ) -> tuple[list[str], None]:
-    """The command that runs the runner."""
-    needs, engine = job.needs, find_engine(job.needs.runtime)
-    name = str(needs.image)
+    """Pull and check the image, and return the command that starts the runner."""
+    requirements, engine = job.requirements, find_engine(job.requirements.runtime)
+    name = str(requirements.image)
     image = _inspect(engine, name)
     if not image and name.startswith("localhost/"):
         raise HostError(f"it has no image {name}. Build it there, or name one in a registry.")
     is_built_here = image and (name.startswith("localhost/") or not image.get("RepoDigests"))
     if not image or not ("@" in name or is_built_here):
-        if not (image or needs.keep_image):
-            folder.note("pulled", name)
-        image = _pull(engine, name, shift)
-    _check_image(needs, image)
-    folder.note("container")
+        if not (image or requirements.keep_image):
+            folder.write_note("pulled", name)
+        image = _pull(engine, name, deadline)
+    _check_image(requirements, image)
+    folder.write_note("container")
     flags = [
-        *("--rm", "--init", f"--name={job.ticket.name}", f"--label={_LABEL}={job.ticket.name}"),
-        # SELinux would else keep it from the GPUs and from what is mounted.
+        *(
+            "--rm",
+            "--init",
+            f"--name={job.lease_request.name}",
+            f"--label={_LABEL}={job.lease_request.name}",
+        ),
+        # SELinux would otherwise block the GPUs and the mounts.
         *("--network=host", "--shm-size=16g", "--security-opt=label=disable"),
-        f"--env=ACCELBENCH_IMAGE={_pinned(name, image)}",
-        *_gpu_flags(engine, gpus, needs.locks_clocks),
-        *_store_flags(engine, needs.results),
-        *(f"--env={variable}" for variable in needs.secrets),
+        f"--env=ACCELBENCH_IMAGE={_name_with_digest(name, image)}",
+        *_gpu_flags(engine, gpus, requirements.locks_clocks),
+        *_store_flags(engine, requirements.results),
+        *(f"--env={variable}" for variable in requirements.secrets),
     ]
     return [engine.program, "run", *flags, name], None
 
 
-def clear(program: str, folder: Folder) -> None:
-    """Raises `OSError` if the container may still be there."""
+def clear(program: str, folder: LeaseFolder) -> None:
+    """Remove the container, and an image that was pulled for it alone.
+
+    Raises `OSError` if the container may still exist.
+    """
     listing = [program, "ps", "--all", "--quiet", f"--filter=label={_LABEL}={folder.path.name}"]
-    until = time.monotonic() + 3 * GRACE
-    while folder.noted("container") is not None and (left := ask(listing).split()):
+    until = time.monotonic() + 3 * STOP_TIMEOUT
+    while folder.read_note("container") is not None and (left := output_of(listing).split()):
         if time.monotonic() >= until:
             raise OSError(f"the container {folder.path.name} will not go")
-        for order in (["stop", "-t", f"{GRACE:.0f}"], ["rm", "--force", "--volumes"]):
+        for arguments in (["stop", "-t", f"{STOP_TIMEOUT:.0f}"], ["rm", "--force", "--volumes"]):
             # It may be removing itself.
             with contextlib.suppress(OSError):
-                ask([program, *order, *left], 3 * GRACE)
+                output_of([program, *arguments, *left], 3 * STOP_TIMEOUT)
         time.sleep(0.1)
-    if pulled := folder.noted("pulled"):
-        # Not forced: if someone else has begun to use it, it is theirs.
+    if pulled := folder.read_note("pulled"):
+        # Not forced, so that the image stays if someone else has begun to use it.
         with contextlib.suppress(OSError):
-            ask([program, "rmi", pulled], 300)
+            output_of([program, "rmi", pulled], 300)
 
 
 def _inspect(engine: Engine, name: str) -> dict[str, Any] | None:
-    """None only if the engine says that it has none: what seems absent is pulled, and removed."""
+    """Describe an image, or return None if the engine says that it has none.
+
+    Any other failure raises, because an image that seems absent is pulled and later removed.
+    """
     try:
-        return dict(json.loads(ask([engine.program, "image", "inspect", name]))[0])
+        return dict(json.loads(output_of([engine.program, "image", "inspect", name]))[0])
     except (OSError, ValueError, IndexError) as error:
         if re.search("no such image|image not known|failed to find image", str(error).lower()):
             return None
         raise HostError(
-            f"{engine.program} cannot say whether it has {name}: {error}. See that it is well."
+            f"{engine.program} cannot say whether it has {name}: {error}. Check that it works."
         ) from None
 
 
-def _pull(engine: Engine, name: str, shift: Deadline) -> dict[str, Any]:
-    for tries in range(PULLS):
-        shift.sleep(tries**2)
-        if shift.run([engine.program, "pull", name]) == 0 and (image := _inspect(engine, name)):
+def _pull(engine: Engine, name: str, deadline: Deadline) -> dict[str, Any]:
+    for tries in range(PULL_TRIES):
+        deadline.sleep(tries**2)
+        if deadline.run([engine.program, "pull", name]) == 0 and (image := _inspect(engine, name)):
             return image
-    raise shift.failure(
+    raise deadline.failure(
         f"the image {name} could not be pulled. Check its name, the host's disk, and that the "
         f"host's user has run `{engine.program} login`."
     )
 
 
-def _check_image(needs: HostRequirements, image: dict[str, Any]) -> None:
+def _check_image(requirements: HostRequirements, image: dict[str, Any]) -> None:
+    """Make the checks of `images.usable_image`, for images that only the host can look up."""
     protocol = ((image.get("Config") or {}).get("Labels") or {}).get("accelbench.protocol", "")
     if not protocol.isdigit():
         raise HostError(
-            f"{needs.image} has no accelbench runner. "
-            f"Add it with `accelbench image build --base {needs.image}`."
+            f"{requirements.image} has no accelbench runner. "
+            f"Add it with `accelbench image build --base {requirements.image}`."
         )
-    least, most = needs.protocols
-    if not least <= int(protocol) <= most:
+    if int(protocol) != requirements.protocol:
         raise HostError(
-            f"{needs.image} speaks protocol {protocol}, and this run needs {least} to {most}. "
-            "Build the image again with this accelbench, or upgrade it."
+            f"{requirements.image} has a runner of protocol {protocol}, and this accelbench needs "
+            f"{requirements.protocol}. Rebuild the image with `accelbench image build`."
         )
-    if needs.max_image_age is not None:
+    if requirements.max_image_age is not None:
         # Older Pythons read neither nanoseconds nor `Z`.
         created = re.sub(r"\.\d+", "", image["Created"]).replace("Z", "+00:00")
         age = time.time() - datetime.fromisoformat(created).timestamp()
-        if age > needs.max_image_age:
+        if age > requirements.max_image_age:
             raise HostError(
-                f"{needs.image} is stale: it was built {age / 3600:.0f} hours ago, which is over "
-                "max_image_age. Build it with `accelbench image build`."
+                f"{requirements.image} is stale: it was built {age / 3600:.0f} hours ago, "
+                "which is over max_image_age. Build it with `accelbench image build`."
             )
 
 
-def _pinned(name: str, image: dict[str, Any]) -> str:
-    """For the records, which must say what ran even if only the host could look it up."""
+def _name_with_digest(name: str, image: dict[str, Any]) -> str:
+    """Return the image's name with its digest, so that the records say exactly what ran."""
     if "@" in name:
         return name
     folder, slash, last = name.rpartition("/")
@@ -170,8 +183,8 @@ def _pinned(name: str, image: dict[str, Any]) -> str:
 def _gpu_flags(engine: Engine, gpus: list[HostGpu], locks_clocks: bool) -> list[str]:
     if not gpus:
         return []
-    # Not --privileged, which would show it every GPU.
-    flags = ["--cap-add=SYS_ADMIN"] * locks_clocks
+    # Not --privileged, which would expose every GPU.
+    flags = ["--cap-add=SYS_ADMIN"] if locks_clocks else []
     if engine.is_podman:
         return flags + [f"--device=nvidia.com/gpu={gpu.index}" for gpu in gpus]
     # Docker reads the value as CSV, so a list needs quotes of its own.
@@ -180,13 +193,15 @@ def _gpu_flags(engine: Engine, gpus: list[HostGpu], locks_clocks: bool) -> list[
 
 def _store_flags(engine: Engine, results: str) -> list[str]:
     files = credential_files()
-    named = (k for k in os.environ if k.startswith(_VARIABLES) or k.upper() in _VARIABLES_TOO)
+    named = (
+        k for k in os.environ if k.startswith(_PASSED_PREFIXES) or k.upper() in _PROXY_VARIABLES
+    )
     flags = [f"--env={key}" for key in sorted(named) if key not in files]
     for key, path in files.items():
         flags += [f"--volume={path}:/run/accelbench/{key}:ro", f"--env={key}=/run/accelbench/{key}"]
     if "://" not in results:
         flags.append(f"--volume={results}:{results}")
-        # What root wrote there, nobody else could remove.
+        # Run as this user, who could not remove results that root wrote.
         if os.geteuid() and engine.is_rootful:
             flags += [
                 f"--user={os.geteuid()}:{os.getegid()}",

@@ -1,4 +1,4 @@
-"""The runner in a virtual environment that is made for one attempt."""
+"""Running the runner in a virtual environment that is made for one attempt."""
 
 from __future__ import annotations
 
@@ -7,22 +7,22 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .folders import Folder, work_of
+from .folders import LeaseFolder, work_folder
 from .messages import VENV, HostError, HostJob, HostRequirements
 from .preflight import HostGpu, check_disk_space, scratch_of
-from .processes import MEMBER, Deadline, adopt_orphans, ask
+from .processes import ATTEMPT_LABEL, Deadline, adopt_orphans, output_of
 
-_SURVEY = """
+_INSPECT_SCRIPT = """
 import importlib.util, json, sys
 has = [name for name in ("ensurepip", "torch") if importlib.util.find_spec(name)]
 print(json.dumps([sys.version_info[:2], has]))
 """
-_OVERLAY = """
+_OVERLAY_SCRIPT = """
 import pathlib, sys
 from accelbench_provider.runner.overlays import create
 create(sys.executable, pathlib.Path(sys.argv[1]))
 """
-_TRY_RESULTS = """
+_TEST_RESULTS_SCRIPT = """
 import sys
 from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.stores import open_store
@@ -31,7 +31,7 @@ try:
 except (AccelbenchError, ImportError) as error:
     sys.exit(str(error))
 """
-_MASKED = """
+_MASK_SCRIPT = """
 import os, pathlib, sys
 work, log, *names = sys.argv[1:]
 sys.path.insert(0, work)
@@ -42,10 +42,11 @@ sys.stdout.buffer.write(mask.text(os.fsdecode(pathlib.Path(log).read_bytes())).e
 """
 
 
-def check(needs: HostRequirements) -> dict[str, Any]:
-    python = os.path.expanduser(needs.python)
+def check(requirements: HostRequirements) -> dict[str, Any]:
+    """Check the interpreter and the disk space, and report whether the interpreter has torch."""
+    python = os.path.expanduser(requirements.python)
     try:
-        version, has = json.loads(ask([python, "-I", "-c", _SURVEY]).splitlines()[-1])
+        version, has = json.loads(output_of([python, "-I", "-c", _INSPECT_SCRIPT]).splitlines()[-1])
     except (OSError, ValueError, IndexError) as error:
         raise HostError(
             f"{python} does not work: {error}. Set `python` to one that does."
@@ -54,29 +55,31 @@ def check(needs: HostRequirements) -> dict[str, Any]:
         raise HostError(
             f"{python} is Python {version[0]}.{version[1]}. Set `python` to 3.10 or later."
         )
-    if not needs.system_packages and "ensurepip" not in has:
+    if not requirements.system_packages and "ensurepip" not in has:
         raise HostError(f"{python} cannot make a virtual environment. Install python3-venv there.")
     check_disk_space(
-        scratch_of(needs),
-        needs.free_disk,
+        scratch_of(requirements),
+        requirements.free_disk,
         "Make room there, name another `scratch`, or lower `free_disk`.",
     )
     return {"runtime": VENV, "has_torch": "torch" in has}
 
 
 def prepare(
-    job: HostJob, folder: Folder, shift: Deadline, gpus: list[HostGpu]
+    job: HostJob, folder: LeaseFolder, deadline: Deadline, gpus: list[HostGpu]
 ) -> tuple[list[str], dict[str, str]]:
-    """The command that runs the runner, and its variables."""
-    needs, work = job.needs, work_of(job.ticket)
-    home, base = work / "venv", os.path.expanduser(needs.python)
+    """Make the environment, and return the command that starts the runner, with its variables."""
+    requirements, work = job.requirements, work_folder(job.lease_request)
+    home, base = work / "venv", os.path.expanduser(requirements.python)
     python = str(home / "bin" / "python")
     variables = _variables(work, folder, gpus)
     adopt_orphans()
 
-    def run(command: list[str], otherwise: str) -> None:
-        if shift.run(command, variables):
-            raise shift.failure(otherwise, output=masked_log(base, work, shift.log, needs.secrets))
+    def run(command: list[str], failure: str) -> None:
+        if deadline.run(command, variables):
+            raise deadline.failure(
+                failure, output=masked_log(base, work, deadline.log, requirements.secrets)
+            )
 
     def install(arguments: list[str]) -> None:
         pip = [python, "-m", "pip", "install", "--no-cache-dir", "--disable-pip-version-check"]
@@ -89,39 +92,42 @@ def prepare(
     for name, text in job.runner.items():
         (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).write_text(text, encoding="utf-8")
-    unmade = f"{base} could not make a virtual environment."
-    if needs.system_packages:
-        run([base, "-c", _OVERLAY, str(home)], unmade)
+    venv_failed = f"{base} could not make a virtual environment."
+    if requirements.system_packages:
+        run([base, "-c", _OVERLAY_SCRIPT, str(home)], venv_failed)
     else:
-        run([base, "-I", "-m", "venv", str(home)], unmade)
+        run([base, "-I", "-m", "venv", str(home)], venv_failed)
         packages = next(home.glob("lib/python*/site-packages"))
         (packages / "accelbench_provider").symlink_to(work / "accelbench_provider")
-    if needs.store_packages:
-        install(needs.store_packages)
-        # Before torch, which takes minutes.
+    if requirements.store_packages:
+        install(requirements.store_packages)
+        # Test this before installing torch, which takes minutes.
         run(
-            [python, "-c", _TRY_RESULTS, needs.results],
-            f"its user cannot write to {needs.results}. Give it credentials that may.",
+            [python, "-c", _TEST_RESULTS_SCRIPT, requirements.results],
+            f"its user cannot write to {requirements.results}. Give it credentials that may.",
         )
-    for arguments in needs.installs:
+    for arguments in requirements.installs:
         install(arguments)
     (work / "run").mkdir()
     return [python, "-m", "accelbench_provider.runner", f"--scratch={work / 'run'}"], variables
 
 
 def masked_log(python: str, work: Path, log: Path, secrets: list[str]) -> str:
-    """An installer's log, masked by the runner's code in `work`. It saw the login's variables."""
+    """Return an installer's log with secrets masked, by the runner's own code in `work`.
+
+    The installer saw the login's variables, and may have printed them.
+    """
     try:
-        return ask([python, "-I", "-B", "-c", _MASKED, str(work), str(log), *secrets])
+        return output_of([python, "-I", "-B", "-c", _MASK_SCRIPT, str(work), str(log), *secrets])
     except OSError as error:
         return f"Its output is withheld, since it could not be masked: {error}."
 
 
-def _variables(work: Path, folder: Folder, gpus: list[HostGpu]) -> dict[str, str]:
-    """What libraries would keep in /tmp or the user's home goes with the attempt."""
+def _variables(work: Path, folder: LeaseFolder, gpus: list[HostGpu]) -> dict[str, str]:
+    """Return variables that keep caches and temporary files in `work`, which is removed later."""
     (work / "tmp").mkdir()
     return {
-        MEMBER: str(folder.path),
+        ATTEMPT_LABEL: str(folder.path),
         "TMPDIR": str(work / "tmp"),
         "XDG_CACHE_HOME": str(work / "cache"),
         "VIRTUAL_ENV": str(work / "venv"),

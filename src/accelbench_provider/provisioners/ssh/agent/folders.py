@@ -1,7 +1,8 @@
-"""Claims on disk: a small folder for each attempt, which every user of the host can read.
+"""Leases on disk: one small folder for each attempt, which every user of the host can read.
 
-It holds `ticket.json`, an empty file that is named after the stage, and room for the reason of a
-failure. Its keeper has it locked. A change of stage takes no space, so it works on a full disk.
+A folder holds the `LeaseRequest` in `ticket.json`, an empty file that is named after the stage, and
+`why`, which reserves space for an error. The attempt's supervisor keeps the folder locked. A change
+of stage is a rename, so it works on a full disk.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from .messages import HostError, LeaseRequest
 STATE = Path(os.environ.get("ACCELBENCH_STATE", "/var/tmp"))
 
 _BOOT_ID = Path(os.environ.get("ACCELBENCH_BOOT_ID", "/proc/sys/kernel/random/boot_id"))
-_ROOM = 8192
+_MAX_FILE_BYTES = 8192
 _YEAR = 365 * 86400
 
 
@@ -33,8 +34,8 @@ def boot_id() -> str:
 
 
 @contextlib.contextmanager
-def gate() -> Iterator[None]:
-    """Only one at a time joins the queue or takes the lease."""
+def queue_lock() -> Iterator[None]:
+    """Lock the host's queue, so that one attempt at a time joins it or takes the lease."""
     lock = _lock(STATE, fcntl.LOCK_EX, 20)
     if lock is None:
         raise HostError(f"another program keeps {STATE} locked. Find it with lslocks.", "slow_down")
@@ -44,14 +45,14 @@ def gate() -> Iterator[None]:
         os.close(lock)
 
 
-def claims(only_ours: bool = False) -> list[Lease]:
-    folders = (Folder(path.name) for path in sorted(STATE.glob("accelbench-*")))
-    found = (folder.claim() for folder in folders if folder.is_ours or not only_ours)
-    return [claim for claim in found if claim]
+def read_leases(only_ours: bool = False) -> list[Lease]:
+    folders = (LeaseFolder(path.name) for path in sorted(STATE.glob("accelbench-*")))
+    found = (folder.read_lease() for folder in folders if folder.is_ours or not only_ours)
+    return [lease for lease in found if lease]
 
 
 def remove_tree(path: Path) -> None:
-    """Also what a workload made read-only. Never another user's, and never through a link."""
+    """Remove a folder even if a workload made it read-only. Skip links and other users' folders."""
     if not _is_our_folder(path):
         return
     path.chmod(stat.S_IMODE(path.stat().st_mode) | 0o700)
@@ -62,72 +63,75 @@ def remove_tree(path: Path) -> None:
     shutil.rmtree(path)
 
 
-class Folder:
+class LeaseFolder:
+    """The folder that records one attempt's lease."""
+
     def __init__(self, name: str) -> None:
         self.path = STATE / name
 
     @property
     def is_ours(self) -> bool:
-        """Anyone can write a ticket, so only this user's own are acted on."""
+        """Whether this user made it. Anyone can write a lease, so only these are acted on."""
         return _is_our_folder(self.path)
 
-    def create(self, ticket: LeaseRequest) -> int:
-        """Gives the lock, for the keeper."""
+    def create(self, request: LeaseRequest) -> int:
+        """Write the folder, and return its lock for the supervisor to inherit."""
         self.path.mkdir()
         try:
             self.path.chmod(0o755)
             lock = self.lock()
             assert lock is not None
-            self._write("why", " " * _ROOM, 0o600)
+            self._write("why", " " * _MAX_FILE_BYTES, 0o600)
             self._write("queued", "", 0o644)
-            self._write("ticket.json", json.dumps(dataclasses.asdict(ticket)), 0o644)
+            self._write("ticket.json", json.dumps(dataclasses.asdict(request)), 0o644)
         except OSError:
             self.remove()
             raise
         return lock
 
     def lock(self) -> int | None:
-        """None if it has a keeper."""
+        """Lock the folder and return the descriptor, or None if a supervisor holds the lock."""
         return _lock(self.path, fcntl.LOCK_EX, 1)
 
     def stage(self) -> str:
         names = os.listdir(self.path)
         return next((stage for stage in STAGES if stage in names), "leaving")
 
-    def enter(self, stage: str) -> None:
+    def set_stage(self, stage: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             (self.path / self.stage()).rename(self.path / stage)
 
-    def explain(self, trouble: HostError) -> None:
-        text = f"{trouble.cause}\n{trouble}".encode(errors="replace")[:_ROOM]
+    def record_error(self, error: HostError) -> None:
+        text = f"{error.cause}\n{error}".encode(errors="replace")[:_MAX_FILE_BYTES]
         with contextlib.suppress(OSError), (self.path / "why").open("r+b") as file:
-            file.write(text.ljust(_ROOM))
+            file.write(text.ljust(_MAX_FILE_BYTES))
 
-    def note(self, name: str, text: str = "") -> None:
-        """Written before something is made, for whoever has to remove it."""
+    def write_note(self, name: str, text: str = "") -> None:
+        """Record that something is about to be made, so that cleanup knows to remove it."""
         self._write(name, text, 0o600)
 
-    def noted(self, name: str) -> str | None:
+    def read_note(self, name: str) -> str | None:
         try:
             return self._read(name)
         except OSError:
             return None
 
-    def claim(self) -> Lease | None:
-        """None if it is gone, or is not a claim."""
+    def read_lease(self) -> Lease | None:
+        """Return the lease, or None if the folder is gone or does not hold a valid one."""
         try:
-            ticket = _ticket(json.loads(self._read("ticket.json")))
-            # The lock first: a keeper changes the stage before it ends.
+            request = _parse_request(json.loads(self._read("ticket.json")))
+            # Test the lock before reading the stage, because a supervisor changes the stage before
+            # it ends.
             lock = _lock(self.path, fcntl.LOCK_SH, 0)
             if lock is not None:
                 os.close(lock)
             stage = self.stage()
         except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError):
             return None
-        if ticket.name != self.path.name or not 0 < ticket.expires < time.time() + _YEAR:
+        if request.name != self.path.name or not 0 < request.expires < time.time() + _YEAR:
             return None
-        cause, _, why = (self.noted("why") or "").strip().partition("\n")
-        return Lease(ticket, stage, lock is None, cause or "fatal", why)
+        cause, _, why = (self.read_note("why") or "").strip().partition("\n")
+        return Lease(request, stage, lock is None, cause or "fatal", why)
 
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -144,17 +148,18 @@ class Folder:
     def _read(self, name: str) -> str:
         file = os.open(self.path / name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:
-            return os.read(file, _ROOM).decode(errors="replace")
+            return os.read(file, _MAX_FILE_BYTES).decode(errors="replace")
         finally:
             os.close(file)
 
 
-def work_of(ticket: LeaseRequest) -> Path:
-    """The attempt's private folder."""
-    return Path(ticket.scratch, f"{ticket.name}.work")
+def work_folder(request: LeaseRequest) -> Path:
+    """Return the attempt's private folder, for its log, caches and virtual environment."""
+    return Path(request.scratch, f"{request.name}.work")
 
 
-def _ticket(fields: dict[str, str]) -> LeaseRequest:
+def _parse_request(fields: dict[str, str]) -> LeaseRequest:
+    """Read a request that any user may have written, so its title is made safe to print."""
     times = {key: float(fields[key]) for key in ("expires", "arrived")}
     keys = (field.name for field in dataclasses.fields(LeaseRequest) if field.name not in times)
     texts = {key: str(fields[key]) for key in keys}
@@ -170,8 +175,9 @@ def _is_our_folder(path: Path) -> bool:
     return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid()
 
 
-def _lock(path: Path, kind: int, patience: float) -> int | None:
-    folder, until = os.open(path, os.O_RDONLY | os.O_DIRECTORY), time.monotonic() + patience
+def _lock(path: Path, kind: int, timeout: float) -> int | None:
+    """Lock a folder and return the descriptor, or None if that takes over `timeout` seconds."""
+    folder, until = os.open(path, os.O_RDONLY | os.O_DIRECTORY), time.monotonic() + timeout
     while True:
         try:
             fcntl.flock(folder, kind | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""The first code to run on the host. It makes a package of the sources that came with a request."""
+"""The first code to run on the host. It imports the agent from the sources in the request."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 PACKAGE = "accelbench_agent"
 
 
-class _Sources:
+class _SourceImporter:
     def __init__(self, sources: dict[str, str]) -> None:
         self._sources = {f"{PACKAGE}.{name}": text for name, text in sources.items()}
         self._sources[PACKAGE] = ""
@@ -29,5 +29,5 @@ class _Sources:
 
 
 def load(message: dict[str, Any]) -> None:
-    sys.meta_path.insert(0, _Sources(message["sources"]))
+    sys.meta_path.insert(0, _SourceImporter(message["sources"]))
     importlib.import_module(f"{PACKAGE}.commands").serve(message)

@@ -1,25 +1,25 @@
-"""What Airflow and the host say to each other. None of it is a secret."""
+"""The messages between Airflow and the agent. None of them holds a secret."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Any
 
-# The whole command line, whatever is asked. The request and the agent follow on its input.
+# The same for every request. It reads the agent's source and the request from stdin.
 BOOTSTRAP = (
     "import json,sys;m=json.loads(sys.stdin.buffer.readline());exec(m['sources']['loader']);load(m)"
 )
-# Starts the line that holds the answer. A login script may print others.
-ANSWER = "accelbench-answer:"
+# Starts the line that holds the reply. A login script may print other lines.
+REPLY_PREFIX = "accelbench-answer:"
 
 VENV = "venv"
 
 # Bytes for caches and data, when there is nothing to install or pull.
-ROOM_TO_RUN = 2 * 10**9
+DISK_TO_RUN = 2 * 10**9
 
 
 class HostError(Exception):
-    """Its text has the cause and the remedy. `cause` is one of the ledger's."""
+    """An error on the host, with its remedy in the message. `cause` is a ledger `Cause`."""
 
     def __init__(self, message: str, cause: str = "fatal") -> None:
         super().__init__(message)
@@ -28,7 +28,7 @@ class HostError(Exception):
 
 @dataclass(frozen=True)
 class HostRequirements:
-    """What a run asks of the host."""
+    """What a run needs from the host."""
 
     runtime: str
     results: str
@@ -42,26 +42,27 @@ class HostRequirements:
 
     image: str | None = None
     keep_image: bool = False
-    # The least and the greatest that the image's runner may speak.
-    protocols: list[int] = field(default_factory=list)
+    # The protocol that the image's runner must have.
+    protocol: int = 0
     max_image_age: float | None = None
 
     python: str = "python3"
     system_packages: bool = False
-    # The arguments of each `pip install`, in order: before the results are tried, and after.
+    # `store_packages` are installed first, to test the results location. `installs` then has the
+    # arguments of each further `pip install`, in order.
     store_packages: list[str] = field(default_factory=list)
     installs: list[list[str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class LeaseRequest:
-    """An attempt's claim on the host. Other installations and releases read it too."""
+    """An attempt's request for the host. Other installations and releases read these fields too."""
 
     name: str
     zone: str
     owner: str
     group: str
-    # For whoever queues behind it.
+    # Shown to the runs that queue behind it.
     title: str
     expires: float
     # The host fills these in.
@@ -73,12 +74,14 @@ class LeaseRequest:
 
 @dataclass(frozen=True)
 class HostJob:
-    ticket: LeaseRequest
-    needs: HostRequirements
+    """Everything that the supervisor needs to run one attempt."""
+
+    lease_request: LeaseRequest
+    requirements: HostRequirements
     plan: str
     attempt: int
     queue_deadline: float
-    # When the host ends it, whatever has become of Airflow.
+    # When the host ends the attempt, even if Airflow is gone.
     deadline: float
     hold: float
     # For a virtual environment: the runner's source, by each file's path.
@@ -87,7 +90,7 @@ class HostJob:
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> HostJob:
         parts = {
-            "ticket": LeaseRequest(**fields["ticket"]),
-            "needs": HostRequirements(**fields["needs"]),
+            "lease_request": LeaseRequest(**fields["lease_request"]),
+            "requirements": HostRequirements(**fields["requirements"]),
         }
         return cls(**{**fields, **parts})

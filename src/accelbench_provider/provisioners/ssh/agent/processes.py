@@ -1,4 +1,4 @@
-"""Starting programs within a deadline, and finding an attempt's own among the host's."""
+"""Running programs under a deadline, and finding an attempt's processes among the host's."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from pathlib import Path
 
 from .messages import HostError
 
-# Variables whose value is the attempt's folder: one in its keeper, one in all that it runs itself.
-KEEPER = "ACCELBENCH_KEEPER"
-MEMBER = "ACCELBENCH_SSH_ATTEMPT"
-# For the runner to stop its experiment, free the GPUs' clocks and send the last of its log.
-GRACE = 20.0
-# A keeper is born with these blocked, so that none is missed and none interrupts its cleaning.
+# Environment variables that mark processes. The first is set in an attempt's supervisor, and the
+# second in the programs that it runs. Both hold the path of the attempt's lease folder.
+SUPERVISOR_LABEL = "ACCELBENCH_KEEPER"
+ATTEMPT_LABEL = "ACCELBENCH_SSH_ATTEMPT"
+# Seconds for the runner to stop its experiment, unlock the GPUs' clocks and send its last log.
+STOP_TIMEOUT = 20.0
+# A supervisor starts with these blocked, so that none is missed and none interrupts its cleanup.
 SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD}
 
 _PR_SET_PDEATHSIG = 1
@@ -30,25 +31,28 @@ class AttemptStopped(Exception):
 
 
 class Deadline:
-    """A keeper's time: until the deadline, or a signal."""
+    """Waits and runs programs, raising `AttemptStopped` at the deadline or on a signal."""
 
     def __init__(self, deadline: float, log: Path) -> None:
         self.log = log
         self._deadline = deadline
 
     def sleep(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
-        """`until` is asked again when a child ends. Else it sleeps, to disturb no timing."""
+        """Sleep for `seconds`, or until `until` is true, which is tested when a child ends.
+
+        It does not poll, so that it disturbs no measurement.
+        """
         end = time.monotonic() + seconds
         while not until() and time.monotonic() < end:
             left = self._deadline - time.time()
             if left <= 0:
                 raise AttemptStopped
-            got = signal.sigtimedwait(SIGNALS, max(min(left, end - time.monotonic(), 30), 0))
-            if got and got.si_signo != signal.SIGCHLD:
+            received = signal.sigtimedwait(SIGNALS, max(min(left, end - time.monotonic(), 30), 0))
+            if received and received.si_signo != signal.SIGCHLD:
                 raise AttemptStopped
 
     def run(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> int:
-        """Its exit status, as a shell gives it. Its output replaces the log."""
+        """Run a command, with its output replacing the log. Return its status as a shell would."""
         with self.log.open("wb") as log:
             child = subprocess.Popen(
                 command,
@@ -64,12 +68,12 @@ class Deadline:
         finally:
             child.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(GRACE)
+                child.wait(STOP_TIMEOUT)
             child.kill()
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
     def failure(self, what: str, cause: str = "fatal", output: str | None = None) -> HostError:
-        """The trouble, with the end of the log, or of `output` in its place."""
+        """Return an error that ends with the last lines of the log, or of `output` if given."""
         if output is None:
             with self.log.open("rb") as log:
                 log.seek(max(log.seek(0, os.SEEK_END) - 3000, 0))
@@ -78,12 +82,13 @@ class Deadline:
 
 
 def environment(variables: Mapping[str, str] | None = None) -> dict[str, str]:
-    inherited = {key: value for key, value in os.environ.items() if key != KEEPER}
+    """Return the environment for a child, which must not pass for the supervisor."""
+    inherited = {key: value for key, value in os.environ.items() if key != SUPERVISOR_LABEL}
     return {**inherited, **(variables or {})}
 
 
-def ask(command: Sequence[str], timeout: float = 30) -> str:
-    """What a short command prints. Raises `OSError`, with its complaint, if it fails."""
+def output_of(command: Sequence[str], timeout: float = 30) -> str:
+    """Run a short command and return its output. Raises `OSError` with its stderr if it fails."""
     try:
         done = subprocess.run(
             command,
@@ -100,17 +105,18 @@ def ask(command: Sequence[str], timeout: float = 30) -> str:
     except subprocess.TimeoutExpired:
         raise OSError(f"{command[0]} does not answer") from None
     if done.returncode:
-        said = (done.stderr.strip() or done.stdout.strip())[-500:]
-        raise OSError(said.rstrip(".") or f"{command[0]} exited with status {done.returncode}")
+        complaint = (done.stderr.strip() or done.stdout.strip())[-500:]
+        raise OSError(complaint.rstrip(".") or f"{command[0]} exited with status {done.returncode}")
     return done.stdout
 
 
 def adopt_orphans() -> None:
-    """So that even a daemon which drops its variables is found."""
+    """Become the parent of orphans, so that even a daemon that drops its variables is found."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def labelled(variable: str, folder: Path) -> list[int]:
+    """List the processes in whose environment `variable` names this folder."""
     label, found = os.fsencode(f"{variable}={folder}"), []
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
@@ -125,14 +131,14 @@ def send(pids: Sequence[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def end_members(folder: Path) -> None:
-    """Those that carry the label, and those that this process has adopted."""
-    until = time.monotonic() + GRACE
+def kill_attempt_processes(folder: Path) -> None:
+    """Kill the processes that carry the attempt's label, and those that this one has adopted."""
+    until = time.monotonic() + STOP_TIMEOUT
     while True:
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-        left = labelled(MEMBER, folder) + _children()
+        left = labelled(ATTEMPT_LABEL, folder) + _children()
         if not left:
             return
         if time.monotonic() >= until:

@@ -1,4 +1,4 @@
-"""The detached process that sees one attempt through: queue, prepare, run, and leave nothing."""
+"""The detached process that queues one attempt, prepares it, runs it and cleans up after it."""
 
 from __future__ import annotations
 
@@ -8,116 +8,118 @@ import traceback
 from typing import Any
 
 from . import containers, environments, preflight
-from .folders import Folder, boot_id, claims, gate, remove_tree, work_of
+from .folders import LeaseFolder, boot_id, queue_lock, read_leases, remove_tree, work_folder
 from .lease import HOLDING, ahead_of, behind
 from .messages import VENV, HostError, HostJob, HostRequirements, LeaseRequest
-from .processes import AttemptStopped, Deadline, end_members
+from .processes import AttemptStopped, Deadline, kill_attempt_processes
 
 QUEUE_POLL = 2.0
-# The runner's exit statuses when the store already says how it ended, and that of a kill.
-_SAID = (0, 3, 143)
+# The exit statuses with which the runner has already written its ending to the store.
+_REPORTED = (0, 3, 143)
 _KILLED = 137
 
 
-def check_runtime(needs: HostRequirements) -> dict[str, Any]:
-    return (environments.check if needs.runtime == VENV else containers.check)(needs)
+def check_runtime(requirements: HostRequirements) -> dict[str, Any]:
+    return (environments.check if requirements.runtime == VENV else containers.check)(requirements)
 
 
-def keep(job: HostJob, folder: Folder) -> None:
-    shift = Deadline(job.deadline, work_of(job.ticket) / "console.log")
+def supervise(job: HostJob, folder: LeaseFolder) -> None:
+    deadline = Deadline(job.deadline, work_folder(job.lease_request) / "console.log")
     try:
         with contextlib.suppress(AttemptStopped):
-            trouble = _attempt(job, folder, shift)
-            if trouble:
-                _fail(job, folder, shift, trouble)
+            error = _run_attempt(job, folder, deadline)
+            if error:
+                _fail(job, folder, deadline, error)
     finally:
-        sweep(job.ticket, folder)
+        clean_up(job.lease_request, folder)
 
 
-def sweep(ticket: LeaseRequest, folder: Folder) -> None:
-    """The ticket goes last, so that what could not be removed is not forgotten."""
+def clean_up(request: LeaseRequest, folder: LeaseFolder) -> None:
+    """Remove what an attempt left. Its lease goes last, so that a failed cleanup is retried."""
     if folder.stage() not in HOLDING:
         folder.remove()
         return
-    folder.enter("leaving")
-    if _clear(ticket, folder):
+    folder.set_stage("leaving")
+    if _remove_leftovers(request, folder):
         folder.remove()
 
 
-def _attempt(job: HostJob, folder: Folder, shift: Deadline) -> HostError | None:
+def _run_attempt(job: HostJob, folder: LeaseFolder, deadline: Deadline) -> HostError | None:
+    """Wait for the lease and run the runner. Return the error that stopped it, if any."""
     try:
-        _await_turn(job, folder, shift)
-        _measure(job, folder, shift)
+        _wait_for_lease(job, folder, deadline)
+        _measure(job, folder, deadline)
     except AttemptStopped:
         raise
-    except HostError as trouble:
-        return trouble
+    except HostError as error:
+        return error
     except OSError as error:
         return HostError(f"the run could not be set up: {error}. Check the host's disk.")
     except Exception:
-        return HostError(f"the keeper failed:\n{traceback.format_exc()[-2000:]}")
+        return HostError(f"the supervisor failed:\n{traceback.format_exc()[-2000:]}")
     return None
 
 
-def _await_turn(job: HostJob, folder: Folder, shift: Deadline) -> None:
+def _wait_for_lease(job: HostJob, folder: LeaseFolder, deadline: Deadline) -> None:
     while True:
-        with gate():
-            ahead = ahead_of(job.ticket, claims(), boot_id(), time.time())
+        with queue_lock():
+            ahead = ahead_of(job.lease_request, read_leases(), boot_id(), time.time())
             if ahead is None:
-                folder.enter("booting")
+                folder.set_stage("booting")
                 return
         if time.time() >= job.queue_deadline:
             raise HostError(f"still queued {behind(ahead)}", "no_capacity")
-        shift.sleep(QUEUE_POLL)
+        deadline.sleep(QUEUE_POLL)
 
 
-def _measure(job: HostJob, folder: Folder, shift: Deadline) -> None:
-    needs = job.needs
-    # Again, since hours may have passed in the queue.
-    check_runtime(needs)
-    gpus = preflight.choose_gpus(needs)
-    work_of(job.ticket).mkdir(mode=0o700)
-    prepare = environments.prepare if needs.runtime == VENV else containers.prepare
-    command, variables = prepare(job, folder, shift, gpus)
-    folder.enter("running")
-    status = shift.run([*command, job.plan, "--attempt", str(job.attempt)], variables)
+def _measure(job: HostJob, folder: LeaseFolder, deadline: Deadline) -> None:
+    requirements = job.requirements
+    # Check again, since hours may have passed in the queue.
+    check_runtime(requirements)
+    gpus = preflight.choose_gpus(requirements)
+    work_folder(job.lease_request).mkdir(mode=0o700)
+    prepare = environments.prepare if requirements.runtime == VENV else containers.prepare
+    command, variables = prepare(job, folder, deadline, gpus)
+    folder.set_stage("running")
+    status = deadline.run([*command, job.plan, "--attempt", str(job.attempt)], variables)
     if status == _KILLED:
-        raise shift.failure(
+        raise deadline.failure(
             "the runner was killed on the host, perhaps for want of memory.", "lost"
         )
-    if status == containers.ENGINE_FAILED and needs.runtime != VENV:
-        toolkit = " A GPU takes the NVIDIA Container Toolkit." * bool(gpus)
-        raise shift.failure(f"{needs.runtime} could not run the container.{toolkit}")
-    if status not in _SAID:
+    if status == containers.ENGINE_FAILED and requirements.runtime != VENV:
+        toolkit = " A GPU needs the NVIDIA Container Toolkit." if gpus else ""
+        raise deadline.failure(f"{requirements.runtime} could not run the container.{toolkit}")
+    if status not in _REPORTED:
         # On a full disk, the log cannot say so.
-        preflight.check_folders(needs)
-        raise shift.failure(
+        preflight.check_folders(requirements)
+        raise deadline.failure(
             f"the runner exited with status {status}. Check that the host's user may write to "
-            f"{needs.results}."
+            f"{requirements.results}."
         )
 
 
-def _fail(job: HostJob, folder: Folder, shift: Deadline, trouble: HostError) -> None:
-    """Free the host, and keep the reason until Airflow has read it or the time is up."""
-    folder.explain(trouble)
+def _fail(job: HostJob, folder: LeaseFolder, deadline: Deadline, error: HostError) -> None:
+    """Free the host after any hold, and keep the error until the release or the deadline."""
+    folder.record_error(error)
     if folder.stage() in HOLDING:
-        if job.hold and trouble.cause == "fatal":
-            folder.enter("held")
-            shift.sleep(job.hold)
-        if not _clear(job.ticket, folder):
+        if job.hold and error.cause == "fatal":
+            folder.set_stage("held")
+            deadline.sleep(job.hold)
+        if not _remove_leftovers(job.lease_request, folder):
             return
-    folder.enter("failed")
-    shift.sleep(float("inf"))
+    folder.set_stage("failed")
+    deadline.sleep(float("inf"))
 
 
-def _clear(ticket: LeaseRequest, folder: Folder) -> bool:
+def _remove_leftovers(request: LeaseRequest, folder: LeaseFolder) -> bool:
+    """Remove the attempt's processes, container and files. Return whether all are gone."""
     try:
-        if ticket.runtime == VENV:
-            end_members(folder.path)
+        if request.runtime == VENV:
+            kill_attempt_processes(folder.path)
         else:
-            containers.clear(ticket.runtime, folder)
-        remove_tree(work_of(ticket))
+            containers.clear(request.runtime, folder)
+        remove_tree(work_folder(request))
     except OSError as error:
-        folder.explain(HostError(f"the host could not be cleaned: {error}. Mend that there."))
+        folder.record_error(HostError(f"the host could not be cleaned: {error}. Fix that there."))
         return False
     return True

@@ -1,0 +1,1 @@
+"""Credentials as plain values, one class for each kind of connection. `hooks/` fills them in."""

@@ -1,0 +1,1 @@
+"""The checks that `accelbench doctor` runs against Google Cloud. They create nothing."""

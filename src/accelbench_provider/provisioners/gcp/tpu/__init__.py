@@ -1,0 +1,1 @@
+"""TPU VMs, rented as queued resources."""
