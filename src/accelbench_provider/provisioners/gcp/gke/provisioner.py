@@ -87,8 +87,10 @@ class GkeProvisioner:
         target, api = self._target, self._api
         pool = None if target.node_pool in (None, AUTOPILOT) else self._pools.get(target.node_pool)
         taints = [taint.key for taint in pool.config.taints] if pool else []
+        plan = self._scope.files.get(PLAN, Plan)
+        # A Job's deadline is relative, so nothing slow may come between this line and the create.
         job = jobs.job_for(target, self._scope, attempt, taints, self._access.clock())
-        if (plan := self._scope.files.get(PLAN, Plan)) and plan.sandbox:
+        if plan and plan.sandbox:
             jobs.allow_sandbox(job)
         # Create the Job before the pool: if the Job is refused nothing has been rented, and the
         # node never stands idle.
