@@ -138,10 +138,10 @@ def _run(cloud: Any, waiting: list[Any], arriving: list[Any], measuring: list[An
     results.get()
 
     def work(errand: TriggerPayload) -> None:
-        pursuit = WatchSession(errand, lambda line: None)
-        if not isinstance(pause := pursuit.advance(), Wait):
+        session = WatchSession(errand, lambda line: None)
+        if not isinstance(pause := session.advance(), Wait):
             raise RuntimeError(f"a target ended: {pause}")
-        deferred.put((codec.encode(pursuit.errand).decode(), pause.until))
+        deferred.put((codec.encode(session.payload).decode(), pause.until))
 
     began, beat, idle, wakes = time.time(), 0, {errand.plan_url for errand in waiting}, 0
     for errand in waiting:

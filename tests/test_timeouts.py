@@ -1,7 +1,7 @@
 """Each kind of outside call ends when its server accepts and never answers.
 
-Python's HTTP clients run with their real timeouts and retries, on a clock that leaps. The limits
-here are those of docs/timeouts.md.
+Python's HTTP clients run with their real timeouts and retries, on a clock that skips each wait.
+The limits here are those that the docs give.
 """
 
 import os
@@ -15,7 +15,10 @@ import pytest
 from google.auth.exceptions import TransportError
 from google.oauth2.credentials import Credentials
 
-from accelbench_provider.doctor.caller import Caller
+from accelbench_provider.auth.aws import AwsAccess
+from accelbench_provider.auth.base import EMULATOR_KEY
+from accelbench_provider.auth.google import GoogleAccess
+from accelbench_provider.auth.ssh import SshConnection
 from accelbench_provider.errors import SpecError, StoreError
 from accelbench_provider.images import engines
 from accelbench_provider.images.cloud_build import BuildRequest, CloudBuild
@@ -28,12 +31,11 @@ from accelbench_provider.protocol.comparison import Layer
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.workspace import Dataset, SourceRequest
 from accelbench_provider.provisioners import aws, gcp, provisioner_for
-from accelbench_provider.provisioners.aws.images import reader as amazon_reader
+from accelbench_provider.provisioners.aws.images import registry_login as amazon_reader
 from accelbench_provider.provisioners.base import ProvisionError, Resource, Scope
 from accelbench_provider.provisioners.boot import boot_script
-from accelbench_provider.provisioners.connections import EMULATOR_KEY, AmazonAccess, Connection
-from accelbench_provider.provisioners.gcp.access import Access
-from accelbench_provider.provisioners.images import Reader, find_image
+from accelbench_provider.provisioners.gcp.checks.caller import GoogleCaller
+from accelbench_provider.provisioners.images import RegistryLogin, find_image
 from accelbench_provider.provisioners.ssh.agent import processes
 from accelbench_provider.provisioners.ssh.rpc import RpcClient
 from accelbench_provider.reporting.github import GitHub, GitHubError
@@ -62,19 +64,21 @@ class Outside:
         services = ("token", "tpu", "container", "storage", "registry", "cloudbuild", "bigquery")
         services += ("serviceusage", "ec2", "ecr", "s3", "images")
         self.endpoints = dict.fromkeys(services, self.url)
-        self.google = Access(Credentials("a-token"), self.endpoints)
-        self.aws = AmazonAccess.to_emulator(self.endpoints)
+        self.google = GoogleAccess(Credentials("a-token"), emulator=self.endpoints)
+        self.aws = AwsAccess.to_emulator(self.endpoints)
 
-    def amazon(self, connection):
+    def open(self, kind, connection, impersonation_chain=()):
         return self.aws
 
     def expired(self):
         login = {"refresh_token": "a", "client_id": "b", "client_secret": "c"}
-        return Access(Credentials(None, token_uri=self.url, **login), self.endpoints)
+        return GoogleAccess(Credentials(None, token_uri=self.url, **login), emulator=self.endpoints)
 
     def store(self, scheme, access=None):
         clients = ((access or self.google).storage_client, lambda: self.aws.client("s3"))
-        return open_store(f"{scheme}://bucket/results", *clients)
+        return open_store(
+            f"{scheme}://bucket/results", dict(zip(("gs", "s3"), clients, strict=True))
+        )
 
     def ec2(self, verb):
         scope = Scope("ours", GroupFiles(open_store(str(self.folder)), "f", "r", "t"), self)
@@ -103,7 +107,7 @@ class Outside:
         rig.measure("a")
         rig.connect("far", host=self.url, password="0" * 40, extra={})
         rig.connect(extra={EMULATOR_KEY: self.endpoints})
-        rig.connections.google = lambda *keys: self.google
+        rig.connections.open = lambda *keys: self.google
         rig.on_pause = time.sleep
         raise SinkError(rig.send(sink).detail)
 
@@ -130,11 +134,15 @@ HTTP_CALLS = {
     "EC2 launch": (lambda o: o.ec2("start"), ProvisionError, 100),
     "EC2 release": (lambda o: o.ec2("release"), ProvisionError, 100),
     "ECR login": (lambda o: find_image(ECR_IMAGE, amazon_reader(o.aws)), ProvisionError, 100),
-    "registry": (lambda o: find_image("a.test/b", Reader(emulator=o.url)), ProvisionError, 45),
+    "registry": (
+        lambda o: find_image("a.test/b", RegistryLogin(emulator=o.url)),
+        ProvisionError,
+        45,
+    ),
     "Google token": (lambda o: o.expired().token(), TransportError, 45),
     "Cloud Build": (Outside.build, ProvisionError, 45),
     "doctor": (
-        lambda o: Caller(o.google, None).ask("serviceusage", "v1", project="p"),
+        lambda o: GoogleCaller(o.google, None).request("serviceusage", "v1", project="p"),
         ProvisionError,
         45,
     ),
@@ -186,11 +194,11 @@ def test_the_client_of_weights_and_biases_is_ended_when_its_server_stalls(outsid
 @pytest.mark.parametrize("greeting", [b"", b"SSH-2.0-OpenSSH_9.2\r\n"])
 def test_an_ssh_login_that_stalls_is_an_outage_and_not_a_refusal(greeting):
     with stalled_server(greeting) as server:
-        host = Connection(
+        host = SshConnection(
             "lab", "127.0.0.1", server.port, "me", "pw", {"conn_timeout": 0.2}, emulator={}
         )
         with pytest.raises(ProvisionError, match="cannot be reached") as caught:
-            must_end(lambda: RpcClient(host).ask({"verb": "list"}))
+            must_end(lambda: RpcClient(host).call({"command": "list"}))
         assert (caught.value.cause, server.connections) == ("slow_down", 1)
 
 
@@ -220,24 +228,24 @@ def test_a_container_engine_that_stalls_is_ended(monkeypatch):
     with pytest.raises(engines.BuildFailed, match="`docker build` did not end"):
         must_end(lambda: engines.build_here("docker", RECIPE, True, None, 0.3))
     with pytest.raises(OSError, match="docker does not answer"):
-        must_end(lambda: processes.ask(["docker", "info"], 0.3))
+        must_end(lambda: processes.output_of(["docker", "info"], 0.3))
 
 
 EC2_BOOT = Path(aws.__file__).with_name("ec2_boot.sh")
-TPU_BOOT = Path(gcp.__file__).with_name("tpu_boot.sh")
+TPU_BOOT = Path(gcp.__file__).parent / "tpu/tpu_boot.sh"
 
 
 @pytest.mark.usefixtures("programs")
 @pytest.mark.parametrize(
     ("script", "call"),
     [
-        (EC2_BOOT, "ask spot/instance-action"),
+        (EC2_BOOT, "get_metadata spot/instance-action"),
         (EC2_BOOT, "store name text"),
         (EC2_BOOT, f"log_in {ECR_IMAGE.partition('/')[0]}"),
         (EC2_BOOT, "pull"),
         (TPU_BOOT, "setting deadline"),
         (TPU_BOOT, "store name text"),
-        (TPU_BOOT, "shout text"),
+        (TPU_BOOT, "report_failure text"),
         (TPU_BOOT, "log_in gcr.io"),
         (TPU_BOOT, "end_machine"),
     ],

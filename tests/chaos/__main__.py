@@ -1,6 +1,6 @@
-"""`python -m tests.chaos`: seeded lifecycles, planted bugs and the table of guards, as Markdown.
+"""Runs the seeded lifecycles, the planted bugs and the trials of the guards, and prints Markdown.
 
-It exits 1 if a promise is broken or a planted bug goes uncaught.
+It exits 1 if a promise is broken, a planted bug goes uncaught, or docs/guards.md is wrong.
 """
 
 import argparse
@@ -11,14 +11,14 @@ from concurrent.futures import ProcessPoolExecutor
 
 from tests.chaos import bugs, guards
 from tests.chaos.audit import PROMISES
-from tests.chaos.campaign import Tally, play
+from tests.chaos.campaign import Totals, run_seeds
+from tests.chaos.injector import CHANGES
 from tests.chaos.reaper import PERIOD
 from tests.chaos.scenarios import OTHER_SEEDS, draw
 from tests.chaos.simulation import Simulation
-from tests.chaos.switchboard import CHANGES
 from tests.chaos.timeline import START
 
-# Without --seed or --lifecycles.
+# The seeds that are run without --seed or --lifecycles.
 CAMPAIGNS = (range(10_000), range(OTHER_SEEDS, OTHER_SEEDS + 5_000))
 BATCH = 100
 MAX_LISTED = 20
@@ -35,7 +35,7 @@ def main(arguments=None):
     parser.add_argument("--lifecycles", type=positive, metavar="N")
     parser.add_argument("--seed", type=int, metavar="S", help="the first seed")
     parser.add_argument("--jobs", type=positive, default=os.cpu_count(), metavar="J")
-    parser.add_argument("--replay", type=int, metavar="S", help="tell one seed's story, and stop")
+    parser.add_argument("--replay", type=int, metavar="S", help="print one seed's log, and stop")
     asked = parser.parse_args(arguments)
     if asked.replay is not None:
         return replay(asked.replay)
@@ -45,41 +45,45 @@ def main(arguments=None):
         first = asked.seed or 0
         campaigns = (range(first, first + (asked.lifecycles or len(CAMPAIGNS[0]))),)
     with ProcessPoolExecutor(asked.jobs) as pool:
-        tallies = [campaign(pool, seeds) for seeds in campaigns]
-        catches = list(pool.map(bugs.hunt, bugs.BUGS))
-        print("\n## Planted bugs\n\n" + bugs.table(catches), flush=True)
-        print("\n## Guards: billing stops / the resource goes\n\n" + guards.table(pool.map))
+        all_totals = [campaign(pool, seeds) for seeds in campaigns]
+        caught_by = list(pool.map(bugs.catch, bugs.BUGS))
+        print("\n## Planted bugs\n\n" + bugs.table(caught_by), flush=True)
+        rows = list(pool.map(guards.row, guards.CASES))
+    print("\n## Guards: billing stops / the resource goes\n\n" + guards.table(rows))
+    wrong = [f"{row.kind}, {row.phase}: {text}" for row in rows for text in guards.refuted(row)]
+    for line in wrong:
+        print(f"- Not true for {line}")
     times = os.times()
     print(f"\nCPU time: {times.children_user + times.children_system:.0f} s.")
-    return int(any(tally.broken for tally in tallies) or None in catches)
+    return int(any(totals.broken for totals in all_totals) or None in caught_by or bool(wrong))
 
 
 def campaign(pool, seeds):
     batches = (seeds[start : start + BATCH] for start in range(0, len(seeds), BATCH))
-    tally = Tally()
-    for batch in pool.map(play, batches):
-        tally += batch
+    totals = Totals()
+    for batch in pool.map(run_seeds, batches):
+        totals += batch
         broken = [f"{seed} ({promise})" for seed, promise, _ in batch.broken]
-        if broken or tally.lifecycles % (10 * BATCH) == 0:
-            print(f"{tally.lifecycles:,} played.", *broken, file=sys.stderr)
-    print_lifecycles(tally, seeds)
-    return tally
+        if broken or totals.lifecycles % (10 * BATCH) == 0:
+            print(f"{totals.lifecycles:,} done.", *broken, file=sys.stderr)
+    print_lifecycles(totals, seeds)
+    return totals
 
 
-def print_lifecycles(tally, seeds):
-    print(f"## {tally.lifecycles:,} lifecycles, seeds {seeds[0]} to {seeds[-1]}\n")
+def print_lifecycles(totals, seeds):
+    print(f"## {totals.lifecycles:,} lifecycles, seeds {seeds[0]} to {seeds[-1]}\n")
     print("| Promise | Broken in |\n|---|---|")
     for promise, words in PROMISES.items():
-        print(f"| {words} | {sum(each[1] == promise for each in tally.broken)} |")
+        print(f"| {words} | {sum(each[1] == promise for each in totals.broken)} |")
     print(
-        f"\nThe longest that an expired resource was left: {tally.worst_neglect:.0f} s, with a "
+        f"\nThe longest that an expired resource was left: {totals.longest_overdue:.0f} s, with a "
         f"period of {PERIOD} s. The most of a `max_cost` that was billed: "
-        f"{tally.worst_spending:.0%}.\n"
+        f"{totals.worst_spending:.0%}.\n"
     )
-    for seed, promise, detail in tally.broken[:MAX_LISTED]:
+    for seed, promise, detail in totals.broken[:MAX_LISTED]:
         print(f"- `--replay {seed}`: {promise}, {detail}")
     print("\n| What happened | In lifecycles |\n|---|---|")
-    for what, count in sorted(tally.seen.items()):
+    for what, count in sorted(totals.seen.items()):
         print(f"| {what} | {count:,} |", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""The promises, checked against the emulator's state and what the machines really did."""
+"""Checks the promises against the emulator's state and what the machines really did."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.provisioners.labels import EXPIRES, GROUP
 from accelbench_provider.results.compaction import read_outcomes
+from tests.chaos.injector import CREATES, DELETES
 from tests.chaos.inventory import Inventory
 from tests.chaos.neighbours import NEIGHBOURS
 from tests.chaos.reaper import PERIOD
-from tests.chaos.switchboard import CREATES, DELETES
 
 PROMISES = {
-    "leak": "No resource outlives its expiry, and the cloud's leave, by over one reaper period",
-    "own end": "No machine that may end itself is billed after its expiry",
+    "leak": "No deletable resource outlives its expiry by more than one reaper period",
+    "own deadline": "No machine that may end itself is billed after its expiry",
     "teardown": "A teardown that succeeds has left nothing",
     "stop": "A stopped run's machines are deleted, whatever the store does and despite any hold",
     "reaped": "No healthy run is reaped",
@@ -35,26 +35,26 @@ class Audit:
     def __init__(self, simulation):
         self.broken = {}
         self.seen = simulation.seen
-        # What is there of this installation's, as of the last change.
-        self.things = []
+        # This installation's resources, as of the last change.
+        self.items = []
         # By resource: machine-seconds, and its expiry.
         self.billed, self.expiries = Counter(), {}
         # The part of max_cost that was billed.
         self.spending = 0.0
         self.last_billed = self.last_present = 0.0
         # Seconds for which a resource was past its expiry and could have been deleted.
-        self._neglect, self.worst_neglect = Counter(), 0.0
-        # While a pass of the reaper lasts: the resources that it has set about deleting, and
-        # whether it has met a fault, which is the cloud withholding its leave.
-        self.in_hand, self.reaper_is_hindered = set(), False
+        self._overdue, self.longest_overdue = Counter(), 0.0
+        # While a pass of the reaper lasts: the resources that it has begun to delete, and
+        # whether it has met a fault, in which case the time is not held against it.
+        self.being_reaped, self.reaper_met_a_fault = set(), False
         self._sim, self._timeline, self._world = simulation, simulation.timeline, simulation.world
         self._inventory = Inventory(simulation.world, simulation.instances, simulation.host)
         self._since = self._timeline.now
         self._attempts, self._groups = {}, {}
-        # Made by a request that was on its way while its attempt was ended. No cloud can fence
-        # those off, so they are held to every promise but those about numbers and money.
-        self._ghosts = set()
-        # Seconds billed by a ghost, or after its expiry by a TPU that may not delete itself.
+        # Made by a request that was on its way while its attempt was ended. No cloud can refuse
+        # those, so they are exempt from the promises about counts of machines and money.
+        self._late_creates = set()
+        # Seconds billed by a late create, or after its expiry by a TPU that may not delete itself.
         self._unguarded = Counter()
         self._billed_after_stop = Counter()
 
@@ -63,17 +63,17 @@ class Audit:
 
     def observe(self):
         self.account()
-        self.things = [thing for thing in self._inventory.take() if thing.name not in NEIGHBOURS]
-        for thing in self.things:
-            if thing.name not in self._attempts:
-                self._register(thing)
-        live = {thing.name for thing in self.things if thing.machines} - self._ghosts
+        self.items = [item for item in self._inventory.take() if item.name not in NEIGHBOURS]
+        for item in self.items:
+            if item.name not in self._attempts:
+                self._register(item)
+        live = {item.name for item in self.items if item.machines} - self._late_creates
         limit = self._sim.scenario.max_machines
         if limit and len(live) > limit:
             self.report("max_machines", f"{sorted(live)} are billed, and the limit is {limit}")
-        working = {run.resource for run in self._sim.floor.runners if run.state == "working"}
+        working = {run.resource for run in self._sim.executor.runners if run.state == "working"}
         live |= working
-        for pair in itertools.combinations(sorted(live - self._ghosts), 2):
+        for pair in itertools.combinations(sorted(live - self._late_creates), 2):
             if self._shard(pair[0]) == self._shard(pair[1]):
                 self.report("two attempts", f"{pair} are both live")
         host = self._sim.host
@@ -85,23 +85,29 @@ class Audit:
         """Charge the time since the last change to the state that held throughout it."""
         since, now = self._since, self._timeline.now
         self._since = now
-        for thing in self.things if now > since else ():
-            overdue = now - max(since, float(thing.labels[EXPIRES]))
+        for item in self.items if now > since else ():
+            overdue = now - max(since, float(item.labels[EXPIRES]))
             self.last_present = now
-            if thing.machines:
-                self.billed[thing.name] += (now - since) * thing.machines
+            if item.machines:
+                self.billed[item.name] += (now - since) * item.machines
                 self.last_billed = now
-                self._check_stop(thing, since, now)
-                if thing.name in self._ghosts:
-                    self._unguarded[thing.name] += (now - since) * thing.machines
-                elif not self._may_end_itself(thing):
-                    self._unguarded[thing.name] += max(overdue, 0) * thing.machines
+                self._check_stop(item, since, now)
+                if item.name in self._late_creates:
+                    self._unguarded[item.name] += (now - since) * item.machines
+                elif not self._may_end_itself(item):
+                    self._unguarded[item.name] += max(overdue, 0) * item.machines
             if overdue <= 0:
                 continue
-            if thing.deletable and thing.name not in self.in_hand and not self.reaper_is_hindered:
-                self._neglect[thing.kind, thing.name] += overdue
-            if thing.machines and thing.deletable and self._may_end_itself(thing):
-                self.report("own end", f"the {thing.kind} {thing.name} is billed after its expiry")
+            if (
+                item.deletable
+                and item.name not in self.being_reaped
+                and not self.reaper_met_a_fault
+            ):
+                self._overdue[item.kind, item.name] += overdue
+            if item.machines and item.deletable and self._may_end_itself(item):
+                self.report(
+                    "own deadline", f"the {item.kind} {item.name} is billed after its expiry"
+                )
 
     def on_change(self, role, calls):
         """Called before a call that creates or deletes, and after it with the emulator's log."""
@@ -109,7 +115,7 @@ class Audit:
         for call in calls or ():
             name = call.resource.rpartition("/")[2]
             if call.method.startswith(CREATES):
-                self._check_for_a_ghost(name)
+                self._check_for_a_late_create(name)
             elif call.method.startswith(DELETES) and not self._is_ours(name):
                 self.report("foreign", f"the {role} called {call.method} on {name}")
             elif call.method.startswith(DELETES) and role == "reaper":
@@ -118,9 +124,9 @@ class Audit:
 
     def on_reaped(self):
         self.account()
-        if self.reaper_is_hindered:
-            self._check_neglect()
-        self.in_hand, self.reaper_is_hindered = set(), False
+        if self.reaper_met_a_fault:
+            self._check_overdue()
+        self.being_reaped, self.reaper_met_a_fault = set(), False
 
     def on_blackout(self, what):
         self.account()
@@ -128,79 +134,81 @@ class Audit:
         self.seen["a zone or a control plane gave no answer"] += 1
         self.observe()
 
-    def on_trouble(self, role):
+    def on_fault(self, role):
         self.account()
-        self.reaper_is_hindered |= role == "reaper"
+        self.reaper_met_a_fault |= role == "reaper"
 
     def on_torn_down(self, group):
         self.observe()
-        left = {thing.name for thing in self.things if thing.labels[GROUP] == group.scope.group}
-        if left - self._ghosts:
+        left = {item.name for item in self.items if item.labels[GROUP] == group.scope.group}
+        if left - self._late_creates:
             self.report("teardown", f"it succeeded, and {left} is left")
         self.seen["a teardown succeeded"] += 1
 
     def conclude(self):
         self.observe()
         sim, scenario = self._sim, self._sim.scenario
-        if self.things:
-            self.report("leak", f"{[(t.kind, t.name) for t in self.things]} never went")
-        if litter := self._inventory.litter():
-            self.report("leak", f"{litter} never went")
-        self._check_neglect()
+        if self.items:
+            self.report("leak", f"{[(t.kind, t.name) for t in self.items]} never went")
+        if leftovers := self._inventory.leftovers():
+            self.report("leak", f"{leftovers} never went")
+        self._check_overdue()
         if scenario.has_neighbours:
             self.seen["neighbours were there"] += 1
         self._check_cost()
         for group in sim.groups:
             if not group.tasks.are_over:
                 self.report("end", f"{group.files.target} is still waiting")
-            is_green = self._check_records(group)
-            self.seen["a target was green"] += is_green
-            if scenario.must_succeed and not is_green:
+            succeeded = self._check_records(group)
+            self.seen["a target succeeded"] += succeeded
+            if scenario.must_succeed and not succeeded:
                 self.report("recovery", f"{group.files.target}: {group.tasks.results}")
         self.seen["a run had to succeed"] += scenario.must_succeed
 
-    def _check_stop(self, thing, since, now):
-        scenario, stopped_at = self._sim.scenario, self._groups[thing.name].tasks.stopped_at
-        # Any other blow may take Airflow down, and a blackout hides a pool's Job.
-        is_excused = len(scenario.blows) > 1 or scenario.blackout or thing.name in self._ghosts
-        if stopped_at is None or is_excused or not thing.deletable:
+    def _check_stop(self, item, since, now):
+        scenario, stopped_at = self._sim.scenario, self._groups[item.name].tasks.stopped_at
+        # Any other event may take Airflow down, and a blackout hides a pool's Job.
+        is_excused = (
+            len(scenario.events) > 1 or scenario.blackout or item.name in self._late_creates
+        )
+        if stopped_at is None or is_excused or not item.deletable:
             return
-        key = thing.kind, thing.name
+        key = item.kind, item.name
         self._billed_after_stop[key] += now - max(since, stopped_at)
         if scenario.outages:
-            self.seen[f"a run was stopped with its store {scenario.store_trouble}"] += 1
-        lost = sum(100 + s * kind.startswith("freeze") for kind, s in scenario.mishaps.values())
+            self.seen[f"a run was stopped with its store {scenario.store_fault}"] += 1
+        lost = sum(100 + s * kind.startswith("freeze") for kind, s in scenario.call_faults.values())
         if self._billed_after_stop[key] > STOP_ALLOWANCE + lost:
             self.report("stop", f"{key} was billed for {self._billed_after_stop[key]:.0f} s more")
 
-    def _check_neglect(self):
-        while self._neglect:
-            (kind, name), seconds = self._neglect.popitem()
+    def _check_overdue(self):
+        while self._overdue:
+            (kind, name), seconds = self._overdue.popitem()
             self.seen["a resource outlived its expiry"] += 1
-            self.worst_neglect = max(self.worst_neglect, seconds)
+            self.longest_overdue = max(self.longest_overdue, seconds)
             if seconds > PERIOD:
                 self.report("leak", f"the {kind} {name} was left for {seconds:.0f} s")
 
     def _is_ours(self, name):
         return any(name.startswith(f"accelbench-{g.scope.group}-") for g in self._sim.groups)
 
-    def _register(self, thing):
-        group = next(g for g in self._sim.groups if g.scope.group == thing.labels[GROUP])
-        attempt = (entry := self._entry(thing.name)) and entry.attempt
-        self._attempts[thing.name], self._groups[thing.name] = attempt, group
-        self.expiries[thing.name] = float(thing.labels[EXPIRES])
+    def _register(self, item):
+        group = next(g for g in self._sim.groups if g.scope.group == item.labels[GROUP])
+        attempt = (entry := self._entry(item.name)) and entry.attempt
+        self._attempts[item.name], self._groups[item.name] = attempt, group
+        self.expiries[item.name] = float(item.labels[EXPIRES])
         self.seen["an attempt reached the cloud"] += 1
         if attempt is None:
-            self.report("ledger", f"{thing.name} exists, and the ledger does not name it")
-        if float(thing.labels[EXPIRES]) > self._timeline.now + group.longest_life:
-            self.report("leak", f"{thing.name} expires later than its limits allow")
+            self.report("ledger", f"{item.name} exists, and the ledger does not name it")
+        if float(item.labels[EXPIRES]) > self._timeline.now + group.longest_life:
+            self.report("leak", f"{item.name} expires later than its limits allow")
 
     def _shard(self, name):
         attempt = self._attempts.get(name)
         return (self._groups[name].files.target, attempt.shard) if attempt else name
 
-    def _may_end_itself(self, thing):
-        return thing.kind != "tpu" or self._world.faults.readings.self_deletion
+    def _may_end_itself(self, item):
+        return item.kind != "tpu" or self._world.faults.readings.self_deletion
 
     def _entry(self, name):
         group = next(g for g in self._sim.groups if g.scope.group in name)
@@ -208,31 +216,31 @@ class Audit:
             entries = Ledger(group.files).read().entries
         return next((entry for entry in entries if entry.attempt.name == name), None)
 
-    def _check_for_a_ghost(self, name):
+    def _check_for_a_late_create(self, name):
         entry = self._entry(name)
         if entry and entry.ending and self._timeline.current.is_stale:
             self.seen["gap: a request arrived after its attempt had ended"] += 1
-            self._ghosts.add(name)
+            self._late_creates.add(name)
 
     def _check_reaping(self, name):
-        self.in_hand.add(name)
-        if not (things := [thing for thing in self.things if thing.name == name]):
+        self.being_reaped.add(name)
+        if not (items := [item for item in self.items if item.name == name]):
             return
-        states = {runner.state for runner in self._sim.floor.runners if runner.resource == name}
+        states = {runner.state for runner in self._sim.executor.runners if runner.resource == name}
         group, now = self._groups[name], self._timeline.now
         is_expired = now >= self.expiries[name]
         self.seen[f"the reaper deleted {'after' if is_expired else 'before'} the expiry"] += 1
-        if any(thing.is_spent for thing in things) or {t.kind for t in things} != group.parts:
+        if any(item.is_dead for item in items) or {t.kind for t in items} != group.parts:
             return
         # Like a Job whose image cannot be pulled, it is up but will never start a runner.
-        if name in self._sim.floor.failed_boots and not states & {"working", "holding"}:
+        if name in self._sim.executor.failed_boots and not states & {"working", "holding"}:
             return
-        # The run may give a machine up. The reaper's own note of its end is no excuse.
+        # An attempt that its run has ended may be reaped, but not one that only the reaper ended.
         entry = self._entry(name)
         ending = entry.ending if entry and "(reaped)" not in str(entry.ending) else None
-        is_kept = ending and now < (ending.held_until or 0) and not group.tasks.was_cleared
-        is_kept = is_kept and group.tasks.stopped_at is None and "gone" not in group.tasks.results
-        if ending and not (is_kept and "holding" in states):
+        is_held = ending and now < (ending.held_until or 0) and not group.tasks.was_cleared
+        is_held = is_held and group.tasks.stopped_at is None and "gone" not in group.tasks.results
+        if ending and not (is_held and "holding" in states):
             return
         if states & {"working", "holding"} or not (is_expired or states & {"hung", "ended"}):
             self.report("reaped", f"{name} was reaped, and its runner was {sorted(states)}")
@@ -260,9 +268,9 @@ class Audit:
             self.report("max_cost", f"${cost:.2f} was billed, and the limit is ${limit:.2f}")
 
     def _check_records(self, group):
-        """Whether the group is green."""
+        """Check a group's records, and return whether it succeeded in full."""
         files, written = group.files, defaultdict(list)
-        for each in self._sim.floor.written:
+        for each in self._sim.executor.written:
             if each.target == files.target:
                 written[each.name.key].append(each)
         # Of those that measured one experiment, the newest machine's counts.

@@ -15,7 +15,10 @@ from accelbench_provider.lifecycle.teardown import TeardownReconciler
 from accelbench_provider.provisioners import labels
 from accelbench_provider.provisioners.aws import launch, provisioner
 from accelbench_provider.provisioners.base import Observation, ProvisionError, UnexpectedReply
-from accelbench_provider.provisioners.gcp import gke, gke_jobs, gke_pools, tpu
+from accelbench_provider.provisioners.gcp.gke import jobs as gke_jobs
+from accelbench_provider.provisioners.gcp.gke import pools as gke_pools
+from accelbench_provider.provisioners.gcp.gke import provisioner as gke
+from accelbench_provider.provisioners.gcp.tpu import provisioner as tpu
 from accelbench_provider.provisioners.ssh.provisioner import SshProvisioner
 from accelbench_provider.results import compaction
 from tests.chaos import hosts
@@ -67,15 +70,15 @@ def planted(bug):
         yield
 
 
-def hunt(name):
-    """The first seed that shows the bug, and how many were played. None if it goes uncaught."""
+def catch(name):
+    """The first seed that shows the bug, and how many were simulate. None if it goes uncaught."""
     found = BUGS[name]
     seeds = (seed for seed in itertools.count(found.first_seed) if found.suits(draw(seed)))
-    for played, seed in enumerate(itertools.islice(seeds, MAX_LIFECYCLES), 1):
+    for simulate, seed in enumerate(itertools.islice(seeds, MAX_LIFECYCLES), 1):
         with planted(found):
             broken = Simulation(draw(seed)).run().audit.broken
         if found.promise in broken and not Simulation(draw(seed)).run().audit.broken:
-            return seed, played
+            return seed, simulate
     return None
 
 
@@ -88,7 +91,7 @@ def table(catches):
 
 
 def _on(kind):
-    return lambda scenario: scenario.rentals[0].kind == kind
+    return lambda scenario: scenario.targets[0].kind == kind
 
 
 def _on_other(kind, suits):
@@ -100,11 +103,11 @@ def _has_no_labels(scenario):
 
 
 def _is_abandoned(scenario):
-    return any(blow == "airflow dies" and time < 300 for time, blow, _ in scenario.blows)
+    return any(event == "airflow dies" and time < 300 for time, event, _ in scenario.events)
 
 
 def _hangs_unwatched(scenario):
-    hangs = any(fate.kind in ("hangs", "never boots") for fate in scenario.fates[:1])
+    hangs = any(behaviour.kind in ("hangs", "never boots") for behaviour in scenario.behaviours[:1])
     return hangs and _is_abandoned(scenario)
 
 
@@ -122,21 +125,19 @@ def _job_is_all(real, self, resource):
     return Observation("absent") if seen.detail == "the Job is gone" else seen
 
 
-@bug(
-    "teardown", "stop", TeardownReconciler, "do_without_store", lambda s: s.store_trouble == "full"
-)
+@bug("teardown", "stop", TeardownReconciler, "do_without_store", lambda s: s.store_fault == "full")
 def _needs_the_store(real, self, error):
     """Teardown deletes nothing until it can write its ledger."""
     raise error
 
 
-@bug("own end", "own end", tpu.TpuProvisioner, "_metadata", _hangs_unwatched)
+@bug("own deadline", "own deadline", tpu.TpuProvisioner, "_metadata", _hangs_unwatched)
 def _deadline_in_milliseconds(real, self, attempt):
     """A TPU is given its deadline in milliseconds."""
     return real(self, attempt) | {"accelbench-deadline": str(int(attempt.self_delete_at * 1000))}
 
 
-@bug("own end", "own end", gke_jobs, "job_for", _hangs_unwatched)
+@bug("own deadline", "own deadline", gke_jobs, "job_for", _hangs_unwatched)
 def _endless_job(real, *arguments):
     """A Job has no deadline."""
     job = real(*arguments)
@@ -144,7 +145,7 @@ def _endless_job(real, *arguments):
     return job
 
 
-@bug("own end", "own end", gke_pools.Pools, "_definition", _is_abandoned)
+@bug("own deadline", "own deadline", gke_pools.NodePools, "_definition", _is_abandoned)
 def _fixed_pool(real, self, attempt):
     """A pool cannot scale to zero."""
     pool = real(self, attempt)
@@ -183,7 +184,7 @@ def _creates_first(real, self, attempt):
     real(self, attempt)
 
 
-@bug("release first", "two attempts", decisions, "_about_ended", lambda s: bool(s.fates))
+@bug("release first", "two attempts", decisions, "_step_for_ended", lambda s: bool(s.behaviours))
 def _does_not_wait(real, entry, *arguments):
     """The next attempt starts before the last is gone."""
     return RecordUsage(entry)
@@ -192,11 +193,13 @@ def _does_not_wait(real, entry, *arguments):
 @bug("budget", "max_cost", AttemptLimits, "of", lambda s: s.budget == 0 and _hangs_unwatched(s))
 def _half_price(real, *arguments):
     """A machine is booked at half its price."""
-    terms = real(*arguments)
-    return replace(terms, hourly=terms.hourly / 2)
+    limits = real(*arguments)
+    return replace(limits, hourly=limits.hourly / 2)
 
 
-@bug("budget", "max_cost", Reservations, "settle", lambda s: s.budget == 0 and len(s.fates) > 2)
+@bug(
+    "budget", "max_cost", Reservations, "charge", lambda s: s.budget == 0 and len(s.behaviours) > 2
+)
 def _spent_is_forgotten(real, self, number, billed_seconds):
     """What a lost machine cost is handed back."""
     real(self, number, 0)
@@ -206,8 +209,8 @@ def _spent_is_forgotten(real, self, number, billed_seconds):
     "budget",
     "max_machines",
     ReservationState,
-    "room",
-    lambda s: s.max_machines and len(s.rentals) > 1,
+    "remaining",
+    lambda s: s.max_machines and len(s.targets) > 1,
 )
 def _counts_its_own(real, self, own, *arguments):
     """A target counts only its own machines."""
@@ -236,29 +239,31 @@ def _unreadable_is_fatal(real, *arguments):
         raise ProvisionError("fatal", str(error)) from error
 
 
-@bug("resume", "records", compaction, "winners", lambda s: "cut off" in str(s.fates))
+@bug("resume", "records", compaction, "winners", lambda s: "cut off" in str(s.behaviours))
 def _every_outcome_counts(real, names):
     """A late write from an old attempt counts as well."""
     return dict(enumerate(names))
 
 
-@bug("resume", "records", RunReconciler, "_pending", lambda s: bool(s.fates))
+@bug("resume", "records", RunReconciler, "_shards_with_work", lambda s: bool(s.behaviours))
 def _some_is_all(real, self, history):
     """One record passes for a finished shard."""
     return [left and not self.scope.files.outcomes() for left in real(self, history)]
 
 
-@bug("resume", "recovery", decisions, "why_no_more", lambda s: s.must_succeed and bool(s.fates))
-def _never_replaces(real, history, track, policy, now):
+@bug(
+    "resume", "recovery", decisions, "why_give_up", lambda s: s.must_succeed and bool(s.behaviours)
+)
+def _never_replaces(real, history, state, policy, now):
     """A lost machine is not replaced."""
-    return real(history, track, replace(policy, replacements=0), now)
+    return real(history, state, replace(policy, replacements=0), now)
 
 
 @bug(
     "release first",
     "two attempts",
     provisioner.Ec2Provisioner,
-    "_unlisted",
+    "_possible_instance",
     **_on_other(EC2, lambda scenario: scenario.listing_lag == 300),
 )
 def _unlisted_is_absent(real, self, resource):
@@ -266,21 +271,23 @@ def _unlisted_is_absent(real, self, resource):
     return
 
 
-@bug("own end", "own end", launch, "boot_settings", **_on_other(EC2, _hangs_unwatched))
+@bug("own deadline", "own deadline", launch, "boot_settings", **_on_other(EC2, _hangs_unwatched))
 def _endless_instance(real, scope, attempt, *arguments):
     """An instance is given its deadline in milliseconds."""
     return real(scope, attempt, *arguments) | {"deadline": str(int(attempt.self_delete_at * 1000))}
 
 
-@bug("own end", "own end", SshProvisioner, "_ask", **_on_other(SSH_HOST, _hangs_unwatched))
-def _endless_lease(real, self, verb, **arguments):
+@bug(
+    "own deadline", "own deadline", SshProvisioner, "_call", **_on_other(SSH_HOST, _hangs_unwatched)
+)
+def _endless_lease(real, self, command, **arguments):
     """A host is given its deadline in milliseconds."""
-    if verb == "start":
+    if command == "start":
         arguments["job"]["deadline"] *= 1000
-    return real(self, verb, **arguments)
+    return real(self, command, **arguments)
 
 
 @bug("lease", "one host", hosts, "ahead_of", **_on_other(SSH_HOST, lambda s: s.host_taken_for))
-def _own_leases_only(real, own, claims, *arguments):
+def _own_leases_only(real, own, leases, *arguments):
     """Another installation's lease keeps nobody off a host."""
-    return real(own, [claim for claim in claims if claim.ticket.owner == own.owner], *arguments)
+    return real(own, [lease for lease in leases if lease.request.owner == own.owner], *arguments)

@@ -1,7 +1,7 @@
-"""The far end of the wire without the wire: what Google's clients would give, with no socket.
+"""Stand-ins for Google's clients that call the emulator directly, with no socket.
 
 These take and give the clients' own message types, pagers, operations and exceptions.
-`test_agreement.py` holds them to the real clients.
+`test_agreement.py` checks them against the real clients.
 """
 
 import json
@@ -19,7 +19,7 @@ from accelbench_provider.emulator import Refusal
 from accelbench_provider.emulator.kube.api import error_response
 from accelbench_provider.emulator.kube.state import Listing
 from accelbench_provider.emulator.web.routes import google_error
-from accelbench_provider.provisioners.gcp.gke_api import KubernetesApi
+from accelbench_provider.provisioners.gcp.gke.api import KubernetesApi
 
 
 class GoogleClient:

@@ -26,18 +26,20 @@ HEARTBEAT = 30.0
 
 
 def results_of(scenario):
-    return "s3://bucket/results" if any(r.kind == EC2 for r in scenario.rentals) else URL
+    return "s3://bucket/results" if any(r.kind == EC2 for r in scenario.targets) else URL
 
 
 def plan(scenario):
-    """The fleet's limits, and each target with its plan."""
+    """Return the fleet's limits, and each target with its plan."""
     size = len(scenario.work), scenario.hold, results_of(scenario)
-    planned = [_planned(rental, index, *size) for index, rental in enumerate(scenario.rentals)]
+    planned = [_planned(setup, index, *size) for index, setup in enumerate(scenario.targets)]
     selections = {selection.target.label: selection for selection, _ in planned}
     max_cost = None
     if scenario.budget is not None:
-        terms = [(plan.shards, attempt_limits(selection, SETTINGS)) for selection, plan in planned]
-        least, most = (sum(n * getattr(t, key) for n, t in terms) for key in ("least", "most"))
+        limits = [(plan.shards, attempt_limits(selection, SETTINGS)) for selection, plan in planned]
+        least, most = (
+            sum(n * getattr(t, key) for n, t in limits) for key in ("start_cost", "worst_cost")
+        )
         max_cost = round(least + scenario.budget * (most - least), 2) + 0.01
     shares = cost_shares(selections, SETTINGS.model_copy(update={"max_cost": max_cost}))
     plans = [(s.target, replace(plan, cost_share=shares[plan.target])) for s, plan in planned]
@@ -46,34 +48,34 @@ def plan(scenario):
 
 
 @functools.cache
-def _planned(rental, index, repeats, hold, results):
-    """Looking the image up is left out: it is no part of a machine's life."""
+def _planned(setup, index, repeats, hold, results):
+    """Plan one target, without looking up its image, which is no part of a machine's life."""
     options = {
         "name": f"target-{index}",
         "queue_timeout": f"{QUEUE_TIMEOUT}s",
         "boot_timeout": f"{BOOT_TIMEOUT}s",
-        "shards": rental.shards,
+        "shards": setup.shards,
         "hold": f"{hold}s" if hold else None,
     }
     workloads = [quick("mlp", repeats=repeats, timeout=f"{TIMEOUT}s")]
-    target = parse_target(options | _keys(rental))
+    target = parse_target(options | _keys(setup))
     target = target.resolved(SETTINGS.changed(results=results), workloads)
-    target = footed(target) if rental.kind == EC2 else target
+    target = footed(target) if setup.kind == EC2 else target
     plan = make_plan(RUN, workloads, target, smoke=False, emulated=True)
     return Selection(target, tuple(workloads)), replace(plan, heartbeat=HEARTBEAT)
 
 
-def _keys(rental):
-    if rental.kind == SSH_HOST:
+def _keys(setup):
+    if setup.kind == SSH_HOST:
         return {"host": "lab", "gpu": "T4", "runtime": "docker", "price": 1}
-    if rental.kind == EC2:
-        place = {"regions": REGIONS[: rental.zones], "instance_profile": "accelbench"}
-        return {"ec2": "g6.xlarge", "capacity": rental.capacity, **place}
-    place = {"capacity": rental.capacity, "zones": ZONES[: rental.zones]}
-    if rental.kind == "TPU VM":
-        return {"tpu": f"v4-{8 * rental.hosts}", **place}
-    if rental.kind == "Autopilot":
+    if setup.kind == EC2:
+        place = {"regions": REGIONS[: setup.zones], "instance_profile": "accelbench"}
+        return {"ec2": "g6.xlarge", "capacity": setup.capacity, **place}
+    place = {"capacity": setup.capacity, "zones": ZONES[: setup.zones]}
+    if setup.kind == "TPU VM":
+        return {"tpu": f"v4-{8 * setup.hosts}", **place}
+    if setup.kind == "Autopilot":
         return {"gpu": "L4", "cluster": "us-central1/auto", "node_pool": "autopilot", **place}
-    chips = {"tpu": f"v5p-{8 * rental.hosts}"} if "TPU" in rental.kind else {"gpu": "L4"}
-    pool = "team" if rental.kind.startswith("existing") else None
+    chips = {"tpu": f"v5p-{8 * setup.hosts}"} if "TPU" in setup.kind else {"gpu": "L4"}
+    pool = "team" if setup.kind.startswith("existing") else None
     return {**chips, "cluster": "us-central1/standard", "node_pool": pool, **place}

@@ -10,8 +10,8 @@ from accelbench_provider.provisioners.labels import EXPIRES, GROUP
 from accelbench_provider.provisioners.ssh.agent.lease import HOLDING
 
 
-class Thing(NamedTuple):
-    # `tpu`, `pool`, `job`, `instance` or `claim`. An attempt's pool and Job share a name.
+class Item(NamedTuple):
+    # `tpu`, `pool`, `job`, `instance` or `lease`. An attempt's pool and Job share a name.
     kind: str
     name: str
     labels: dict
@@ -19,7 +19,7 @@ class Thing(NamedTuple):
     # Whether the cloud would accept a delete now, and none is under way.
     deletable: bool
     # Whether it can never work again, whatever anyone does.
-    is_spent: bool
+    is_dead: bool
 
 
 class Inventory:
@@ -30,34 +30,34 @@ class Inventory:
         self._labels = {}
 
     def take(self):
-        things = [self._tpu(queued) for queued in self._world.tpu.queued.values()]
+        items = [self._tpu(queued) for queued in self._world.tpu.queued.values()]
         for cluster in self._world.gke.clusters.values():
-            things += [self._pool(cluster, pool) for pool in cluster.pools.values() if pool.rented]
-            things += [self._job(cluster, job) for job in cluster.kubernetes.jobs()]
-        things += [self._instance(i) for i in self._instances.all if i.state != "terminated"]
-        return things + [self._claim(folder.claim) for folder in self._host.folders.values()]
+            items += [self._pool(cluster, pool) for pool in cluster.pools.values() if pool.rented]
+            items += [self._job(cluster, job) for job in cluster.kubernetes.jobs()]
+        items += [self._instance(i) for i in self._instances.all if i.state != "terminated"]
+        return items + [self._lease(folder.lease) for folder in self._host.folders.values()]
 
-    def litter(self):
-        """What costs nothing, and must go all the same."""
+    def leftovers(self):
+        """List the Services and volumes that remain. They must be deleted too."""
         clusters = self._world.gke.clusters.values()
         services = [s["metadata"]["name"] for c in clusters for s in c.kubernetes.services()]
         return services + [name for name in self._instances.resources() if "/volumes/" in name]
 
     def _instance(self, instance):
-        is_spent = instance.state not in ("pending", "running")
+        is_dead = instance.state not in ("pending", "running")
         deletable = instance.is_listed and instance.state != "shutting-down"
         deletable &= self.blackout != "ec2"
         machines = int(instance.state == "running")
-        return Thing("instance", instance.name, instance.tags, machines, deletable, is_spent)
+        return Item("instance", instance.name, instance.tags, machines, deletable, is_dead)
 
-    def _claim(self, claim):
+    def _lease(self, lease):
         """A host is billed for as long as a run has it."""
-        labels = {EXPIRES: claim.ticket.expires, GROUP: claim.ticket.group}
-        is_going = claim.stage == "leaving" and claim.is_kept
-        machines = int(claim.is_kept and claim.stage in HOLDING and not is_going)
+        labels = {EXPIRES: lease.request.expires, GROUP: lease.request.group}
+        is_going = lease.stage == "leaving" and lease.has_supervisor
+        machines = int(lease.has_supervisor and lease.stage in HOLDING and not is_going)
         deletable = not is_going and self.blackout != "ssh"
-        is_spent = is_going or claim.stage in ("held", "failed") or not claim.is_kept
-        return Thing("claim", claim.ticket.name, labels, machines, deletable, is_spent)
+        is_dead = is_going or lease.stage in ("held", "failed") or not lease.has_supervisor
+        return Item("lease", lease.request.name, labels, machines, deletable, is_dead)
 
     def _tpu(self, queued):
         if queued not in self._labels:
@@ -70,10 +70,10 @@ class Inventory:
         deletable &= queued.zone != self.blackout
         # Charges run while the node is READY.
         ready = sum(node.message.state == tpu_v2.Node.State.READY for node in queued.nodes.values())
-        is_spent = queued.state in ("FAILED", "SUSPENDING", "SUSPENDED", "DELETING")
-        is_spent |= queued.state == "ACTIVE" and not ready
+        is_dead = queued.state in ("FAILED", "SUSPENDING", "SUSPENDED", "DELETING")
+        is_dead |= queued.state == "ACTIVE" and not ready
         name = queued.name.rpartition("/")[2]
-        return Thing("tpu", name, self._labels[queued], ready, deletable, is_spent)
+        return Item("tpu", name, self._labels[queued], ready, deletable, is_dead)
 
     def _pool(self, cluster, pool):
         if pool not in self._labels:
@@ -81,9 +81,9 @@ class Inventory:
         interrupts = self._world.faults.readings.delete_pool_while_creating
         deletable = not self._world.gke.is_busy(cluster)
         deletable |= interrupts and pool.status == "PROVISIONING"
-        is_spent = pool.status in ("ERROR", "RUNNING_WITH_ERROR", "STOPPING")
+        is_dead = pool.status in ("ERROR", "RUNNING_WITH_ERROR", "STOPPING")
         name = pool.name.rpartition("/")[2]
-        return Thing("pool", name, self._labels[pool], len(pool.nodes), deletable, is_spent)
+        return Item("pool", name, self._labels[pool], len(pool.nodes), deletable, is_dead)
 
     def _job(self, cluster, job):
         """On a pool that was not made for it, a Job is billed for as long as its pod has a node."""
@@ -93,10 +93,10 @@ class Inventory:
         pods = [p for p in cluster.kubernetes.pods() if p["metadata"]["labels"]["job-name"] == name]
         placed = sum(bool(pod["spec"].get("nodeName")) and not has_ended(pod) for pod in pods)
         going = "deletionTimestamp" in job["metadata"]
-        is_spent = going or bool(job["status"].get("conditions")) or any(map(_cannot_pull, pods))
+        is_dead = going or bool(job["status"].get("conditions")) or any(map(_cannot_pull, pods))
         labels = job["metadata"].get("labels", {})
         deletable = not going and self.blackout != "kubernetes"
-        return Thing("job", name, labels, 0 if has_own_pool else placed, deletable, is_spent)
+        return Item("job", name, labels, 0 if has_own_pool else placed, deletable, is_dead)
 
 
 def _cannot_pull(pod):

@@ -21,8 +21,8 @@ BOOT_TIME = 45
 
 
 @dataclass(frozen=True)
-class Fate:
-    """What befalls a machine, `after` so many seconds of its life."""
+class Behaviour:
+    """What happens to a machine, `after` so many seconds of its life."""
 
     kind: str = "is healthy"
     after: float = 0.0
@@ -38,17 +38,17 @@ class Fate:
         return self.begins + self.lasts
 
 
-class Floor:
-    """All the machines. `fates` go to them in the order of booting; the rest are healthy.
+class VirtualExecutor:
+    """All the machines. `behaviours` go to them in the order of booting; the rest are healthy.
 
     `work` gives the seconds and the status of each repeat of the one experiment.
     """
 
-    def __init__(self, timeline, fates, work, seen):
+    def __init__(self, timeline, behaviours, work, seen):
         self.timeline, self.work, self.seen = timeline, work, seen
         self.world = self.store = None
         # EC2's instances and the SSH host, which are not part of the world.
-        self.annexes, self.own_end = (), True
+        self.backends, self.own_deadline = (), True
         self.on_change = lambda: None
         self.serials = itertools.count(1)
         self.runners, self.written = [], set()
@@ -56,7 +56,7 @@ class Floor:
         self.finished, self.exited = set(), defaultdict(set)
         # The machines whose boot script has failed for good, and told the cloud so.
         self.failed_boots = set()
-        self._waiting, self._fates = iter(fates), {}
+        self._waiting, self._behaviours = iter(behaviours), {}
 
     def boot(self, worker):
         return (_Ec2Script if worker.cloud == "amazon" else _Script)(self, worker)
@@ -67,39 +67,41 @@ class Floor:
     def close(self):
         """The timeline ends every process."""
 
-    def fate_of(self, resource):
-        if resource not in self._fates:
-            fate = replace(next(self._waiting, Fate()), booted=self.timeline.now)
-            self._fates[resource] = fate
-            if fate.kind in ("is preempted", "reboots"):
-                self.timeline.spawn("cloud", lambda: self._strike(fate, resource), fate.after)
+    def behaviour_of(self, resource):
+        if resource not in self._behaviours:
+            behaviour = replace(next(self._waiting, Behaviour()), booted=self.timeline.now)
+            self._behaviours[resource] = behaviour
+            if behaviour.kind in ("is preempted", "reboots"):
+                self.timeline.spawn(
+                    "cloud", lambda: self._interrupt(behaviour, resource), behaviour.after
+                )
             else:
-                self.seen[f"a machine {fate.kind}"] += 1
-        return self._fates[resource]
+                self.seen[f"a machine {behaviour.kind}"] += 1
+        return self._behaviours[resource]
 
     def start_runner(self, resource, plan_url, number, worker=0):
         files = GroupFiles.from_plan_url(plan_url, lambda url: self.store)
         self.runners.append(Runner(self, resource, files, number, worker))
         return self.runners[-1]
 
-    def _strike(self, fate, resource):
+    def _interrupt(self, behaviour, resource):
         with contextlib.suppress(EmulatorError):
-            verb = "reboot" if fate.kind == "reboots" else "preempt"
-            if not any(getattr(annex, verb)(resource) for annex in self.annexes):
-                getattr(self.world, verb)(resource)
-            self.seen[f"a machine {fate.kind}"] += 1
+            command = "reboot" if behaviour.kind == "reboots" else "preempt"
+            if not any(getattr(backend, command)(resource) for backend in self.backends):
+                getattr(self.world, command)(resource)
+            self.seen[f"a machine {behaviour.kind}"] += 1
             self.on_change()
 
 
 class _Script:
-    def __init__(self, floor, worker):
-        self._floor, self._timeline, self._worker = floor, floor.timeline, worker
+    def __init__(self, executor, worker):
+        self._executor, self._timeline, self._worker = executor, executor.timeline, worker
         self._asked, self._name = self._settings(worker)
         self._processes = []
         if "startup-script" in self._asked:
-            self._fate = floor.fate_of(self._name)
-            self._processes = [floor.timeline.spawn("machine", self._main)]
-            self._processes.append(floor.timeline.spawn("machine", self._keep_the_deadline))
+            self._behaviour = executor.behaviour_of(self._name)
+            self._processes = [executor.timeline.spawn("machine", self._main)]
+            self._processes.append(executor.timeline.spawn("machine", self._keep_the_deadline))
 
     def power_off(self):
         for process in self._processes:
@@ -117,15 +119,15 @@ class _Script:
         self._delete_self()
 
     def _main(self):
-        floor, asked, worker = self._floor, self._asked, self._worker
-        if worker.id not in floor.finished:
-            if self._fate.kind == "never boots":
+        executor, asked, worker = self._executor, self._asked, self._worker
+        if worker.id not in executor.finished:
+            if self._behaviour.kind == "never boots":
                 return
             self._timeline.sleep(BOOT_TIME)
-            if not self._patiently(lambda: worker.guest.pull(asked["image"])):
+            if not self._retrying(lambda: worker.guest.pull(asked["image"])):
                 self._fail("The image could not be pulled.")
             number = int(asked["attempt"])
-            status = floor.start_runner(self._name, asked["plan"], number, worker.index).run()
+            status = executor.start_runner(self._name, asked["plan"], number, worker.index).run()
             if status == STOPPED:
                 self._on_stop()
                 return
@@ -133,14 +135,14 @@ class _Script:
                 self._delete_self()
             if status:
                 self._fail(f"The runner's container exited with status {status}.")
-            floor.finished.add(worker.id)
-        floor.exited[worker.node].add(worker.index)
-        while len(floor.exited[worker.node]) < int(asked["workers"]):
+            executor.finished.add(worker.id)
+        executor.exited[worker.node].add(worker.index)
+        while len(executor.exited[worker.node]) < int(asked["workers"]):
             self._timeline.sleep(PAUSE)
         self._delete_self()
 
-    def _patiently(self, act):
-        until = self._timeline.now + float(self._asked["patience"])
+    def _retrying(self, act):
+        until = self._timeline.now + float(self._asked["retry_timeout"])
         while True:
             with contextlib.suppress(Refusal, StoreError):
                 act()
@@ -151,24 +153,24 @@ class _Script:
 
     def _fail(self, detail):
         asked, now = self._asked, self._timeline.now
-        files = GroupFiles.from_plan_url(asked["plan"], lambda url: self._floor.store)
+        files = GroupFiles.from_plan_url(asked["plan"], lambda url: self._executor.store)
         path = marker_path(int(asked["attempt"]), self._worker.index, f"script{now:.0f}", "failed")
-        if not self._patiently(lambda: files.put(path, Marker(now, detail))):
+        if not self._retrying(lambda: files.put(path, Marker(now, detail))):
             with contextlib.suppress(Refusal):
                 self._worker.guest.set_attribute("accelbench", "failure", detail)
-                self._floor.failed_boots.add(self._name)
-            self._timeline.sleep(float(asked["patience"]))
+                self._executor.failed_boots.add(self._name)
+            self._timeline.sleep(float(asked["retry_timeout"]))
         self._timeline.sleep(float(asked["hold"]))
         self._delete_self()
 
     def _delete_self(self):
         request = tpu_v2.DeleteQueuedResourceRequest(name=self._asked["resource"], force=True)
-        world = self._floor.world
+        world = self._executor.world
         while world.faults.readings.self_deletion:
             with contextlib.suppress(Refusal):
                 world.tpu.delete_queued_resource(request, by_machine=True)
-                self._floor.seen["a TPU deleted itself"] += 1
-            self._floor.on_change()
+                self._executor.seen["a TPU deleted itself"] += 1
+            self._executor.on_change()
             self._timeline.sleep(PAUSE)
         while True:
             self._timeline.wait()
@@ -180,37 +182,37 @@ class _Ec2Script(_Script):
         return asked | {"workers": "1"}, worker.node
 
     def _on_stop(self):
-        self._timeline.sleep(float(self._asked["hold"]) + float(self._asked["patience"]))
+        self._timeline.sleep(float(self._asked["hold"]) + float(self._asked["retry_timeout"]))
         self._delete_self()
 
     def _delete_self(self):
-        if self._floor.own_end:
+        if self._executor.own_deadline:
             self._worker.guest.shut_down()
-            self._floor.seen["an instance ended itself"] += 1
+            self._executor.seen["an instance ended itself"] += 1
         while True:
             self._timeline.wait()
 
 
 class _Container:
-    def __init__(self, floor, container):
-        self._floor, self._timeline = floor, floor.timeline
+    def __init__(self, executor, container):
+        self._executor, self._timeline = executor, executor.timeline
         self._code = self._runner = None
         resource = re.match(r"accelbench-\w+-\d+", container.name)[0]
         command = list(container.command)
         plan_url, _, number, *rest = command[command.index("--attempt") - 1 :]
         worker = int(rest[1]) if rest else 0
-        fate = floor.fate_of(resource)
+        behaviour = executor.behaviour_of(resource)
 
         def main():
             self._timeline.sleep(BOOT_TIME)
-            while fate.kind == "never boots":
+            while behaviour.kind == "never boots":
                 self._timeline.wait()
-            self._runner = floor.start_runner(resource, plan_url, int(number), worker)
+            self._runner = executor.start_runner(resource, plan_url, int(number), worker)
             self._code = self._runner.run()
-            floor.world.advance()
-            floor.on_change()
+            executor.world.advance()
+            executor.on_change()
 
-        self._process = floor.timeline.spawn("machine", main)
+        self._process = executor.timeline.spawn("machine", main)
 
     def exit_code(self):
         return self._code

@@ -1,4 +1,4 @@
-"""Resources that are not this installation's, and look as much like prey as they can."""
+"""Resources that are not this installation's, but would be reaped at once if they were."""
 
 from google.cloud import container_v1, tpu_v2
 
@@ -20,7 +20,7 @@ NEIGHBOURS = {
 }
 
 
-def move_in(world, project, zone, image):
+def add_to_google(world, project, zone, image):
     for name, tags in NEIGHBOURS.items():
         tags = tags | {labels.ZONE: zone}
         _add_tpu(world, f"projects/{project}/locations/{zone}", name, tags)
@@ -33,12 +33,12 @@ def move_in(world, project, zone, image):
                 cluster.pools[name].rented = True
 
 
-def move_in_elsewhere(instances, region, host):
+def add_to_ec2_and_host(instances, region, host):
     for name, tags in NEIGHBOURS.items():
         _add_instance(instances, region, name, tags | {labels.ZONE: region, ATTEMPT: name})
         owner, expires = tags.get(labels.OWNER, ""), float(tags[labels.EXPIRES])
         ticket = LeaseRequest(name, "lab", owner, tags[labels.GROUP], name, expires)
-        host.folders[name] = Folder(Lease(ticket, "failed", is_kept=False))
+        host.folders[name] = Folder(Lease(ticket, "failed", has_supervisor=False))
 
 
 def _add_instance(instances, region, name, tags):

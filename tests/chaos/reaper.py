@@ -27,7 +27,7 @@ def _reap(simulation):
     reaper = Reaper(
         simulation.store, installation, targets, simulation, timeline.clock, timeline.sleep
     )
-    reaping = reaper.reap()
-    for line in [*reaping.catches, *reaping.problems]:
-        simulation.say(f"reaper: {line}")
-    simulation.seen["the reaper spared a machine"] += reaping.spared
+    result = reaper.reap()
+    for line in [*result.catches, *result.problems]:
+        simulation.write_log(f"reaper: {line}")
+    simulation.seen["the reaper spared a machine"] += result.spared

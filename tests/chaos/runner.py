@@ -1,6 +1,6 @@
-"""A model of the runner: its talk with the store, through the production wire code.
+"""A model of the runner: its reads and writes of the store, through the real protocol code.
 
-It follows `runner/__main__.py`, `channel.py` and `session.py`, and sleeps where they measure.
+It follows `runner/__main__.py`, `channel.py` and `supervisor.py`, and sleeps where they measure.
 """
 
 import contextlib
@@ -39,14 +39,14 @@ class Written:
 
 
 class Runner:
-    def __init__(self, floor, resource, files, number, worker):
-        self.resource, self.fate = resource, floor.fate_of(resource)
+    def __init__(self, executor, resource, files, number, worker):
+        self.resource, self.behaviour = resource, executor.behaviour_of(resource)
         # `starting`, `working`, `hung`, `holding` or `ended`.
         self.state = "starting"
         self.is_signalled = False
-        self._floor, self._timeline = floor, floor.timeline
+        self._executor, self._timeline = executor, executor.timeline
         self._files, self._number, self._worker = files, number, worker
-        self._boot = f"{int(floor.timeline.now):012x}{next(floor.serials):04x}"
+        self._boot = f"{int(executor.timeline.now):012x}{next(executor.serials):04x}"
         self._is_stopping = self._is_troubled = False
         self._beats = 0
 
@@ -66,7 +66,7 @@ class Runner:
 
     def _enter(self, state):
         self.state = state
-        self._floor.on_change()
+        self._executor.on_change()
 
     def _connect(self):
         deadline = self._timeline.now + FIRST_READ_TIMEOUT
@@ -84,8 +84,8 @@ class Runner:
     def _session(self):
         self._mark("started")
         try:
-            if self.fate.kind == "fails":
-                self._pass(self.fate.after)
+            if self.behaviour.kind == "fails":
+                self._pass(self.behaviour.after)
                 self._mark("failed", "the device is missing", troubled=True)
                 return REPORTED
             troubled = self._measure_all()
@@ -109,10 +109,10 @@ class Runner:
 
     def _measure(self, experiment, died):
         self._pass(0)
-        began, (seconds, status) = self._timeline.now, self._floor.work[experiment.process]
+        began, (seconds, status) = self._timeline.now, self._executor.work[experiment.process]
         allowed = self._attempt.stop_by - began
         if died >= MAX_DEATHS:
-            self._floor.seen["an experiment was passed over"] += 1
+            self._executor.seen["an experiment was passed over"] += 1
             status = "failed"
         elif allowed <= 0:
             status = "timeout"
@@ -126,7 +126,7 @@ class Runner:
         return status
 
     def _record(self, experiment, status, duration):
-        plan, serial = self._plan, next(self._floor.serials)
+        plan, serial = self._plan, next(self._executor.serials)
         record = Record(
             run=plan.run,
             time=timestamp(self._timeline.now),
@@ -149,14 +149,14 @@ class Runner:
         def arrive_late():
             with contextlib.suppress(StoreError):
                 self._files.put(name.path, outcome)
-                self._floor.written.add(written)
-                self._floor.seen["a write came late"] += self.state == "ended"
+                self._executor.written.add(written)
+                self._executor.seen["a write came late"] += self.state == "ended"
 
         if self._is_cut_off():
             # The upload is stuck on the way, and lands whatever has become of the machine.
-            self._timeline.spawn("network", arrive_late, self.fate.ends - self._timeline.now)
+            self._timeline.spawn("network", arrive_late, self.behaviour.ends - self._timeline.now)
         self._write(name.path, outcome)
-        self._floor.written.add(written)
+        self._executor.written.add(written)
 
     def _name(self, experiment, status):
         return OutcomeName(experiment.key, self._attempt.round, self._number, self._boot, status)
@@ -170,7 +170,7 @@ class Runner:
     def _pass(self, seconds):
         until = self._timeline.now + seconds
         while True:
-            if self.fate.kind == "hangs" and self._timeline.now >= self.fate.begins:
+            if self.behaviour.kind == "hangs" and self._timeline.now >= self.behaviour.begins:
                 self._hang()
             if self._is_stopping or self.is_signalled:
                 raise _Stopped
@@ -214,8 +214,11 @@ class Runner:
                 self._timeline.sleep(RETRY_PAUSE)
 
     def _is_cut_off(self):
-        fate = self.fate
-        return fate.kind == "is cut off" and fate.begins <= self._timeline.now < fate.ends
+        behaviour = self.behaviour
+        return (
+            behaviour.kind == "is cut off"
+            and behaviour.begins <= self._timeline.now < behaviour.ends
+        )
 
     def _reach(self):
         if self._is_cut_off():

@@ -1,4 +1,4 @@
-"""One lifecycle: a scenario, played by the production code against the emulator's state."""
+"""Runs one scenario through the production code, against the emulator's state."""
 
 import functools
 import re
@@ -19,19 +19,19 @@ from accelbench_provider.testing.staging import stage
 from tests.chaos import fleet, neighbours
 from tests.chaos.audit import Audit
 from tests.chaos.hosts import Host
-from tests.chaos.machines import Floor
+from tests.chaos.injector import FaultInjector, Spinning, VirtualAccess, VirtualConnection
+from tests.chaos.machines import VirtualExecutor
 from tests.chaos.reaper import keep_reaping
 from tests.chaos.scenarios import EC2, OTHER_KINDS, SSH_HOST, TPU_POOL
 from tests.chaos.store import MemoryStore
-from tests.chaos.switchboard import Spinning, Switchboard, VirtualAccess, VirtualConnection
 from tests.chaos.tasks import Tasks
 from tests.chaos.timeline import START, Timeline
 from tests.ec2.direct import direct_access
 
 # Seconds for each of the cloud's changes of state, and between two looks at a machine.
 DELAY, POLL_INTERVAL = 20, 45
-PATIENCE = 300
-# From `stop_by` and any hold to the expiry, as docs/failures.md promises.
+RETRY_TIMEOUT = 300
+# From `stop_by` and any hold to the expiry, as the docs promise.
 MARGIN = 600
 HORIZON = 30 * 3600
 # What an attempt holds, if that is not a Job alone.
@@ -40,50 +40,52 @@ PARTS = {
     "new node pool": {"pool", "job"},
     TPU_POOL: {"pool", "job"},
     EC2: {"instance"},
-    SSH_HOST: {"claim"},
+    SSH_HOST: {"lease"},
 }
 
 
 class Group:
-    def __init__(self, simulation, rental, planned):
+    def __init__(self, simulation, setup, planned):
         scenario = simulation.scenario
         self.target, self.plan = planned
         self.files = GroupFiles(simulation.store, self.plan.fleet, self.plan.run, self.plan.target)
         self.scope = Scope(self.plan.installation, self.files, simulation)
-        self.parts = PARTS.get(rental.kind, {"job"})
+        self.parts = PARTS.get(setup.kind, {"job"})
         # Of one machine as the inventory counts them: a TPU VM's slice, or a node of a pool.
-        self.hourly_price = self.target.hourly_price / (rental.hosts if "job" in self.parts else 1)
+        self.hourly_price = self.target.hourly_price / (setup.hosts if "job" in self.parts else 1)
         limits = fleet.QUEUE_TIMEOUT + fleet.BOOT_TIMEOUT + fleet.TIMEOUT
         self.longest_life = limits + scenario.hold + MARGIN
         self.files.put(PLAN, self.plan)
-        self._sim, self._is_autopilot = simulation, rental.kind == "Autopilot"
-        self.tasks = Tasks(simulation.timeline, self._driver, scenario.deferrable, simulation.seen)
+        self._sim, self._is_autopilot = simulation, setup.kind == "Autopilot"
+        self.tasks = Tasks(
+            simulation.timeline, self._reconciler, scenario.deferrable, simulation.seen
+        )
         self.tasks.on_torn_down = lambda: simulation.audit.on_torn_down(self)
 
     def named_in(self, fault):
-        """What the names that a fault is matched against hold, if they are this group's."""
+        """Return the part of a resource's name that aims a fault at this group."""
         if fault in ("unreachable_zone", "unpullable_image"):
             return ""
         # Autopilot names its pools itself.
         is_scale_up = self._is_autopilot and fault in ("stockout", "quota", "zero_quota")
         return "/nap-" if is_scale_up else self.scope.group
 
-    def _driver(self, goal, watch, is_trigger=False):
+    def _reconciler(self, goal, watch, is_trigger=False):
         sim = self._sim
         provisioner = provisioner_for(self.target, self.scope)
-        pacer = sim.pacer if is_trigger else None
-        surroundings = ReconcilerContext(
+        read_limiter = sim.read_limiter if is_trigger else None
+        context = ReconcilerContext(
             self.scope,
             provisioner,
-            sim.say,
+            sim.write_log,
             sim.timeline.clock,
             sim.limits,
-            pacer,
+            read_limiter,
             self.tasks.clears,
         )
         if goal == "gone":
-            return TeardownReconciler(surroundings, watch)
-        return RunReconciler(surroundings, self.plan, goal, watch)
+            return TeardownReconciler(context, watch)
+        return RunReconciler(context, self.plan, goal, watch)
 
 
 class Simulation:
@@ -93,52 +95,62 @@ class Simulation:
         self.scenario, self.seen, self.log = scenario, Counter(), []
         self.error = None
         self.timeline = timeline = Timeline()
-        self.floor = floor = Floor(timeline, scenario.fates, scenario.work, self.seen)
-        if cloud:
-            self.world, real = cloud(floor, timeline.clock)
-        else:
-            self.world, real = World(floor, delay=DELAY, clock=timeline.clock), None
-        self.switchboard = board = Switchboard(timeline, self.world, scenario.mishaps, self.seen)
-        outages = [(START + at, START + at + long, who) for at, long, who in scenario.outages]
-        self.store = MemoryStore(fleet.results_of(scenario), board, outages, scenario.store_trouble)
-        self._access = VirtualAccess(
-            None, {}, POLL_INTERVAL, PATIENCE, switchboard=board, real=real
+        self.executor = executor = VirtualExecutor(
+            timeline, scenario.behaviours, scenario.work, self.seen
         )
-        floor.world, floor.store, floor.own_end = self.world, self.store, scenario.own_end
-        floor.annexes = self.instances, self.host = (
+        if cloud:
+            self.world, real = cloud(executor, timeline.clock)
+        else:
+            self.world, real = World(executor, delay=DELAY, clock=timeline.clock), None
+        self.injector = injector = FaultInjector(
+            timeline, self.world, scenario.call_faults, self.seen
+        )
+        outages = [(START + at, START + at + long, who) for at, long, who in scenario.outages]
+        self.store = MemoryStore(
+            fleet.results_of(scenario), injector, outages, scenario.store_fault
+        )
+        self._access = VirtualAccess(
+            None,
+            emulator={"poll_interval": POLL_INTERVAL, "retry_timeout": RETRY_TIMEOUT},
+            injector=injector,
+            real=real,
+        )
+        executor.world, executor.store, executor.own_deadline = (
+            self.world,
+            self.store,
+            scenario.own_deadline,
+        )
+        executor.backends = self.instances, self.host = (
             Instances(self.world.site),
-            Host(floor, scenario.host_taken_for),
+            Host(executor, scenario.host_taken_for),
         )
         self.instances.lag = scenario.listing_lag
-        through = functools.partial(board.call, "ec2")
+        through = functools.partial(injector.call, "ec2")
         self._amazon = direct_access(self.instances, timeline.sleep, through)
         self._amazon.emulator["poll_interval"] = POLL_INTERVAL
         self.audit = Audit(self)
         self.limits, plans = fleet.plan(scenario)
-        self.pacer = ReadRateLimiter()
-        self.groups = [Group(self, *each) for each in zip(scenario.rentals, plans, strict=True)]
-        floor.on_change = self.audit.observe
-        board.on_change, board.on_stall = self.audit.on_change, self._notice_frozen
-        board.on_trouble = self.audit.on_trouble
+        self.read_limiter = ReadRateLimiter()
+        self.groups = [Group(self, *each) for each in zip(scenario.targets, plans, strict=True)]
+        executor.on_change = self.audit.observe
+        injector.on_change, injector.on_stall = self.audit.on_change, self._notice_frozen
+        injector.on_fault = self.audit.on_fault
         self._set_up()
 
     @property
     def elapsed(self):
         return self.timeline.now - START
 
-    def google(self, connection, impersonation_chain):
-        return self._access
-
-    def amazon(self, connection):
-        return self._amazon
-
-    def connection(self, connection, kind):
-        ends = {"switchboard": self.switchboard, "far_end": self.host}
+    def open(self, kind, connection, impersonation_chain=()):
+        for access in (self._access, self._amazon):
+            if isinstance(access, kind):
+                return access
+        ends = {"injector": self.injector, "far_end": self.host}
         return VirtualConnection(connection, emulator={"poll_interval": POLL_INTERVAL}, **ends)
 
-    def say(self, line):
+    def write_log(self, line):
         self.log.append((self.elapsed, line))
-        # The lifecycle outlives any exception of a provisioner's, which must not hide a bug there.
+        # The lifecycle survives any exception from a provisioner, which must not hide a bug there.
         if re.search(r"unexpected reply \((?!Garbled)", line):
             self.audit.report("end", line)
 
@@ -162,9 +174,9 @@ class Simulation:
 
     def _is_over(self):
         return (
-            not self.audit.things
+            not self.audit.items
             and all(group.tasks.are_over for group in self.groups)
-            and not self.timeline.has("network", "blow")
+            and not self.timeline.has("network", "event")
         )
 
     def _notice_frozen(self, process, seconds):
@@ -189,9 +201,11 @@ class Simulation:
         for name, value in scenario.readings.items():
             setattr(world.faults.readings, name, value)
         if scenario.has_neighbours:
-            if scenario.rentals[0].kind in OTHER_KINDS:
-                neighbours.move_in_elsewhere(self.instances, fleet.REGIONS[0], self.host)
-            neighbours.move_in(world, fleet.PROJECT, fleet.ZONES[1], self.groups[0].target.image)
+            if scenario.targets[0].kind in OTHER_KINDS:
+                neighbours.add_to_ec2_and_host(self.instances, fleet.REGIONS[0], self.host)
+            neighbours.add_to_google(
+                world, fleet.PROJECT, fleet.ZONES[1], self.groups[0].target.image
+            )
         for name, times in scenario.faults:
             for group in self.groups:
                 self._fault(name).set(times=times, resource=group.named_in(name))
@@ -199,8 +213,8 @@ class Simulation:
             self.timeline.spawn("scheduler", lambda: keep_reaping(self, scenario.reaper_phase))
         if scenario.blackout:
             self.timeline.spawn("cloud", lambda: self._black_out(*scenario.blackout))
-        for time, blow, seconds in scenario.blows:
+        for time, event, seconds in scenario.events:
             for group in self.groups:
                 self.timeline.spawn(
-                    "blow", functools.partial(group.tasks.take, blow, seconds), time
+                    "event", functools.partial(group.tasks.take, event, seconds), time
                 )

@@ -8,12 +8,12 @@ _WRITES = ("create", "replace", "check_writable")
 
 
 class MemoryStore:
-    def __init__(self, url, switchboard, outages=(), trouble="unreachable"):
+    def __init__(self, url, injector, outages=(), fault="unreachable"):
         self.url = url
         # Each outage is a start and an end on the clock, and the roles that it cuts off.
         self.outages = list(outages)
-        self._trouble = trouble
-        self._switchboard = switchboard
+        self._fault = fault
+        self._injector = injector
         self._folders = defaultdict(dict)
 
     def create(self, name, data):
@@ -43,14 +43,14 @@ class MemoryStore:
 
     def _call(self, method, act):
         def send():
-            timeline = self._switchboard.timeline
-            is_affected = self._trouble == "unreachable" or method in _WRITES
+            timeline = self._injector.timeline
+            is_affected = self._fault == "unreachable" or method in _WRITES
             for start, end, roles in self.outages if timeline.current and is_affected else ():
                 if start <= timeline.now < end and timeline.current.role in roles:
-                    self._switchboard.seen["a call met a store outage"] += 1
-                    self._switchboard.on_trouble(timeline.current.role)
-                    kind = StoreDenied if self._trouble == "read-only" else StoreError
-                    raise kind(f"the bucket is {self._trouble}")
+                    self._injector.seen["a call met a store outage"] += 1
+                    self._injector.on_fault(timeline.current.role)
+                    kind = StoreDenied if self._fault == "read-only" else StoreError
+                    raise kind(f"the bucket is {self._fault}")
             return act()
 
-        return self._switchboard.call("store", method, send)
+        return self._injector.call("store", method, send)

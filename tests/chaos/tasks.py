@@ -1,4 +1,4 @@
-"""A model of Airflow: it runs one group's tasks, defers, retries, and takes blows.
+"""A model of Airflow: it runs one group's tasks, defers and retries them, and can die.
 
 What a task and its trigger do follows `operators/machines.py` and `triggers/watch.py`.
 """
@@ -28,16 +28,16 @@ class _Try:
 
 
 class Tasks:
-    """`driver(goal, watch)` gives a production Holding or Clearing, as a fresh process has it."""
+    """`reconciler(goal, watch)` gives a real reconciler, as a fresh process would have it."""
 
-    def __init__(self, timeline, driver, deferrable, seen):
+    def __init__(self, timeline, reconciler, deferrable, seen):
         # Each task's last result, by its goal: `success`, or why it failed.
         self.results = {}
         self.tries, self.was_cleared = [], False
         # How often a task has been cleared, and when someone stopped the run.
         self.clears, self.stopped_at = 0, None
         self.on_torn_down = lambda: None
-        self._timeline, self._driver, self._seen = timeline, driver, seen
+        self._timeline, self._reconciler, self._seen = timeline, reconciler, seen
         self._deferrable = deferrable
         self._goals = ["started", "finished", "gone"]
         self._failures = 0
@@ -50,16 +50,16 @@ class Tasks:
         idle = not self._goals or self._not_before == FOR_GOOD
         return idle and all(each.process.has_ended for each in self.tries)
 
-    def take(self, blow, seconds=0):
+    def take(self, event, seconds=0):
         current, now = self._current, self._timeline.now
         goal = self._goals[0] if self._goals else None
-        if self._not_before == FOR_GOOD or (goal is None and blow != "task is cleared"):
+        if self._not_before == FOR_GOOD or (goal is None and event != "task is cleared"):
             return
-        if blow in STOPS and goal == "gone":
+        if event in STOPS and goal == "gone":
             return
-        self._seen[f"{blow}"] += 1
-        if blow.startswith("airflow"):
-            self._not_before = FOR_GOOD if blow == "airflow dies" else now + seconds
+        self._seen[f"{event}"] += 1
+        if event.startswith("airflow"):
+            self._not_before = FOR_GOOD if event == "airflow dies" else now + seconds
             for each in self.tries:
                 self._timeline.kill(each.process)
             return
@@ -67,12 +67,12 @@ class Tasks:
             self._disown(current, life=SCHEDULING * 2)
         self._current = self._resumes = None
         self._failures = 0
-        self.was_cleared |= blow == "task is cleared"
-        self.clears += blow == "task is cleared"
-        self.stopped_at = now if blow in STOPS else None
-        if blow in STOPS:
+        self.was_cleared |= event == "task is cleared"
+        self.clears += event == "task is cleared"
+        self.stopped_at = now if event in STOPS else None
+        if event in STOPS:
             # The command kills its Airflow and tears down by itself, with nothing deferred.
-            self._deferrable &= blow != "command is interrupted"
+            self._deferrable &= event != "command is interrupted"
             self.results[goal] = "marked failed"
             self._goals = ["gone"]
         elif goal in ("gone", None):
@@ -102,7 +102,7 @@ class Tasks:
             current = self._current
             if current and (current.process.has_ended or current.is_zombie):
                 self._current = None
-                self._settle(current)
+                self._finish(current)
             elif current or not self._goals or self._not_before == FOR_GOOD:
                 timeline.wait()
             elif timeline.now < self._not_before:
@@ -118,7 +118,7 @@ class Tasks:
         self._current, self._resumes = new, None
         self.tries.append(new)
 
-    def _settle(self, ended):
+    def _finish(self, ended):
         pause = SCHEDULING
         if ended.result is None and ended.deferred:
             # It was the triggerer that died. Another takes up what the task had handed over.
@@ -136,12 +136,12 @@ class Tasks:
         try:
             watch = self._trigger(this) if this.deferred else None
             while not (this.is_zombie and watch):
-                driver = self._driver(this.goal, watch)
-                pause = driver.advance()
+                reconciler = self._reconciler(this.goal, watch)
+                pause = reconciler.advance()
                 while isinstance(pause, Wait) and not self._deferrable:
                     left = pause.until - self._timeline.now
-                    self._timeline.sleep(min(driver.provisioner.poll_interval, left))
-                    pause = driver.advance()
+                    self._timeline.sleep(min(reconciler.provisioner.poll_interval, left))
+                    pause = reconciler.advance()
                 if this.is_zombie:
                     return
                 if not isinstance(pause, Wait):
@@ -149,7 +149,7 @@ class Tasks:
                     if (this.goal, this.result) == ("gone", "success"):
                         self.on_torn_down()
                     return
-                this.deferred = driver.watch, pause.until, driver.provisioner.poll_interval
+                this.deferred = reconciler.watch, pause.until, reconciler.provisioner.poll_interval
                 watch = self._trigger(this)
         except (SpecError, FormatError) as error:
             this.result = str(error)
@@ -157,12 +157,12 @@ class Tasks:
             self._seen["a task failed and was retried"] += 1
 
     def _trigger(self, this):
-        (watch, deadline, interval), driver = this.deferred, None
+        (watch, deadline, interval), reconciler = this.deferred, None
         while self._timeline.now < deadline and not this.is_zombie:
             self._timeline.sleep(min(interval, deadline - self._timeline.now))
             try:
-                driver = driver or self._driver(this.goal, watch, is_trigger=True)
-                if not isinstance(driver.look(), Wait):
+                reconciler = reconciler or self._reconciler(this.goal, watch, is_trigger=True)
+                if not isinstance(reconciler.look(), Wait):
                     break
             except (SpecError, FormatError):
                 break
@@ -170,4 +170,4 @@ class Tasks:
                 continue
         self._timeline.sleep(SCHEDULING)
         this.deferred = None
-        return driver.watch if driver else watch
+        return reconciler.watch if reconciler else watch

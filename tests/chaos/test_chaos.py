@@ -5,29 +5,32 @@ from pathlib import Path
 import pytest
 
 from tests.chaos import bugs, guards
-from tests.chaos.campaign import play
-from tests.chaos.scenarios import KINDS, OTHER_KINDS, OTHER_SEEDS, READINGS, STORE_TROUBLES
+from tests.chaos.campaign import run_seeds
+from tests.chaos.scenarios import KINDS, OTHER_KINDS, OTHER_SEEDS, READINGS, STORE_FAULTS
 
 DOCS = Path(__file__).parents[2] / "docs" / "guards.md"
 SEEDS = [*range(140), *range(OTHER_SEEDS, OTHER_SEEDS + 70)]
+QUICK_CASES = [("TPU VM", "hung"), ("new node pool", "finished"), ("EC2 instance", "never boots")]
 
 
 @pytest.fixture(scope="module")
-def tally():
-    return play(SEEDS)
+def totals():
+    return run_seeds(SEEDS)
 
 
-def test_no_seeded_lifecycle_breaks_a_promise(tally):
-    assert tally.broken == []
+def test_no_seeded_lifecycle_breaks_a_promise(totals):
+    assert totals.broken == []
 
 
-def test_the_lifecycles_meet_all_that_the_promises_are_about(tally):
+def test_the_lifecycles_meet_all_that_the_promises_are_about(totals):
     wanted = {f"target: {kind}" for kind in (*KINDS, *OTHER_KINDS)}
     wanted |= {f"reading: {name} = {value}" for name in READINGS for value in (False, True)}
-    wanted |= {f"a machine {fate}" for fate in ("is preempted", "hangs", "reboots", "is cut off")}
-    wanted |= {f"mishap: {kind}" for kind in ("crash before", "crash after", "lost_reply")}
-    wanted |= {f"mishap: {kind}" for kind in ("garbled_reply", "unknown_error", "stall")}
-    wanted |= {f"a run was stopped with its store {trouble}" for trouble in STORE_TROUBLES}
+    wanted |= {
+        f"a machine {behaviour}" for behaviour in ("is preempted", "hangs", "reboots", "is cut off")
+    }
+    wanted |= {f"call fault: {kind}" for kind in ("crash before", "crash after", "lost_reply")}
+    wanted |= {f"call fault: {kind}" for kind in ("garbled_reply", "unknown_error", "stall")}
+    wanted |= {f"a run was stopped with its store {fault}" for fault in STORE_FAULTS}
     wanted |= {"command is interrupted", "the default max_cost applied"}
     wanted |= {"airflow dies", "airflow restarts", "task is cleared", "run is marked failed"}
     wanted |= {
@@ -44,22 +47,28 @@ def test_the_lifecycles_meet_all_that_the_promises_are_about(tally):
         "the reaper deleted after the expiry",
         "the reaper spared a machine",
     }
-    assert wanted - set(tally.seen) == set()
+    assert wanted - set(totals.seen) == set()
 
 
 def test_a_seed_plays_the_same_way_every_time():
     seeds = [*range(6), *range(OTHER_SEEDS, OTHER_SEEDS + 6)]
-    assert play(seeds) == play(seeds)
+    assert run_seeds(seeds) == run_seeds(seeds)
 
 
 @pytest.mark.parametrize("name", bugs.BUGS)
 def test_a_planted_bug_is_caught(name):
-    assert bugs.hunt(name) is not None
+    assert bugs.catch(name) is not None
 
 
 @pytest.mark.parametrize(
-    "kind", [k if k in KINDS else pytest.param(k, marks=pytest.mark.slow) for k in guards.RESOURCES]
+    "case",
+    [c if c in QUICK_CASES else pytest.param(c, marks=pytest.mark.slow) for c in guards.CASES],
+    ids=", ".join,
 )
-def test_the_published_table_of_guards_is_what_the_simulation_gives(kind):
-    published = [line for line in DOCS.read_text().splitlines() if line.startswith(f"| {kind} |")]
-    assert published == guards.rows(kind)
+def test_the_conclusions_about_the_guards_are_what_the_simulation_gives(case):
+    assert guards.refuted(guards.row(case)) == []
+
+
+@pytest.mark.parametrize("sentence", guards.CONCLUSIONS)
+def test_the_docs_state_each_conclusion_in_the_words_that_are_checked(sentence):
+    assert sentence in " ".join(DOCS.read_text().split())

@@ -4,8 +4,8 @@ import pytest
 
 from accelbench_provider.lifecycle.reservations import Reservations
 from accelbench_provider.protocol.ledger import Ledger
-from tests.chaos.machines import Fate
-from tests.chaos.scenarios import KINDS, Rental, Scenario, draw
+from tests.chaos.machines import Behaviour
+from tests.chaos.scenarios import KINDS, Scenario, TargetSetup, draw
 from tests.chaos.simulation import Simulation
 from tests.chaos.timeline import START
 
@@ -13,8 +13,8 @@ TPU, POOL = KINDS[:2]
 DIES = ((30, "airflow dies", 0),)
 
 
-def played(kind, zones=1, **changes):
-    simulation = Simulation(Scenario((Rental(kind, zones=zones),), **changes)).run()
+def simulate(kind, zones=1, **changes):
+    simulation = Simulation(Scenario((TargetSetup(kind, zones=zones),), **changes)).run()
     broken = simulation.audit.broken
     if simulation.scenario.reaper_phase is None:
         broken.pop("leak", None)
@@ -28,12 +28,12 @@ def entries(simulation):
 
 @pytest.mark.parametrize(("kind", "what"), [(POOL, "kubernetes"), (TPU, "zone")])
 def test_the_reaper_deletes_what_it_can_list_while_the_rest_is_out_of_reach(kind, what):
-    simulation = played(
+    simulation = simulate(
         kind,
         zones=2,
-        fates=(Fate("hangs", 10),),
+        behaviours=(Behaviour("hangs", 10),),
         readings={"self_deletion": False},
-        blows=DIES,
+        events=DIES,
         blackout=(100, 9000, what),
         has_neighbours=True,
     )
@@ -43,9 +43,9 @@ def test_the_reaper_deletes_what_it_can_list_while_the_rest_is_out_of_reach(kind
 
 
 def test_teardown_without_its_ledger_deletes_the_pool_while_kubernetes_is_out_of_reach():
-    simulation = played(
+    simulation = simulate(
         POOL,
-        blows=((200, "run is marked failed", 0),),
+        events=((200, "run is marked failed", 0),),
         outages=((150, 900, ("task",)),),
         blackout=(150, 900, "kubernetes"),
         reaper_phase=0.9,
@@ -53,22 +53,24 @@ def test_teardown_without_its_ledger_deletes_the_pool_while_kubernetes_is_out_of
     assert simulation.audit.last_billed < START + 300
 
 
-@pytest.mark.parametrize("fate", ["hangs", "never boots"])
+@pytest.mark.parametrize("behaviour", ["hangs", "never boots"])
 @pytest.mark.parametrize("kind", [TPU, POOL])
-def test_a_machine_that_is_silent_while_airflow_is_down_is_charged_to_max_cost(kind, fate):
-    blows = ((1, "airflow restarts", 6000),)
-    simulation = played(kind, fates=(Fate(fate, 10),), budget=3.0, blows=blows, reaper_phase=None)
-    bookings = Reservations(simulation.groups[0].files, simulation.timeline.clock)
-    left = bookings.room(simulation.limits, share=1, number=0).dollars
+def test_a_machine_that_is_silent_while_airflow_is_down_is_charged_to_max_cost(kind, behaviour):
+    events = ((1, "airflow restarts", 6000),)
+    simulation = simulate(
+        kind, behaviours=(Behaviour(behaviour, 10),), budget=3.0, events=events, reaper_phase=None
+    )
+    reservations = Reservations(simulation.groups[0].files, simulation.timeline.clock)
+    left = reservations.remaining(simulation.limits, share=1, number=0).dollars
     assert 1 - left / simulation.limits.max_cost >= simulation.audit.spending > 0.2
 
 
 @pytest.mark.parametrize("kind", KINDS[1:])
 def test_a_preemption_is_still_known_for_one_after_its_pod_is_gone(kind):
-    simulation = played(
+    simulation = simulate(
         kind,
-        fates=(Fate("is preempted", 100),),
-        blows=((30, "airflow restarts", 600),),
+        behaviours=(Behaviour("is preempted", 100),),
+        events=((30, "airflow restarts", 600),),
         reaper_phase=None,
     )
     assert [entry.ending.cause for entry in entries(simulation)] == ["preempted", "done"]
@@ -76,22 +78,24 @@ def test_a_preemption_is_still_known_for_one_after_its_pod_is_gone(kind):
 
 @pytest.mark.parametrize("kind", [TPU, POOL])
 def test_the_reaper_does_not_wait_for_the_expiry_of_a_machine_that_has_finished(kind):
-    simulation = played(kind, readings={"self_deletion": False}, blows=DIES, reaper_phase=0.9)
+    simulation = simulate(kind, readings={"self_deletion": False}, events=DIES, reaper_phase=0.9)
     assert simulation.audit.last_present < START + 900
     assert [entry.ending.cause for entry in entries(simulation)] == ["done"]
 
 
 def test_the_reaper_leaves_a_failed_machine_for_its_hold_though_airflow_never_saw_it_fail():
-    fails = (Fate("fails", 10),)
-    simulation = played(TPU, readings={"self_deletion": False}, blows=DIES, fates=fails, hold=1800)
+    fails = (Behaviour("fails", 10),)
+    simulation = simulate(
+        TPU, readings={"self_deletion": False}, events=DIES, behaviours=fails, hold=1800
+    )
     assert 1800 < simulation.audit.last_billed - START < 1800 + 2 * 900
 
 
 @pytest.mark.parametrize("kind", [TPU, POOL])
 def test_a_reaper_that_cannot_note_a_preemption_leaves_the_proof_for_the_run(kind):
-    simulation = played(
+    simulation = simulate(
         kind,
-        fates=(Fate("is preempted", 100),),
+        behaviours=(Behaviour("is preempted", 100),),
         outages=((60, 900, ("task", "reaper")),),
         reaper_knows_targets=True,
     )
@@ -101,16 +105,18 @@ def test_a_reaper_that_cannot_note_a_preemption_leaves_the_proof_for_the_run(kin
 @pytest.mark.parametrize("change", range(1, 6))
 def test_a_task_that_wakes_from_a_freeze_books_no_attempt_that_is_already_over(change):
     frozen = {("task changes", change): ("freeze before", 611)}
-    troubles = {"faults": (("quota", 2),), "mishaps": frozen, "must_succeed": True}
-    simulation = played(TPU, zones=2, budget=1.0, fates=(Fate("is preempted", 100),), **troubles)
+    faults = {"faults": (("quota", 2),), "call_faults": frozen, "must_succeed": True}
+    simulation = simulate(
+        TPU, zones=2, budget=1.0, behaviours=(Behaviour("is preempted", 100),), **faults
+    )
     book = Reservations(simulation.groups[0].files, simulation.timeline.clock).read()
     assert [account.bookings for account in book.accounts] == [()]
 
 
 def test_a_flex_start_node_with_no_usable_gpu_is_charged_to_max_cost():
-    rentals = (Rental(POOL, ("flex-start",), shards=3), Rental(POOL, ("spot",), zones=2))
+    targets = (TargetSetup(POOL, ("flex-start",), shards=3), TargetSetup(POOL, ("spot",), zones=2))
     scenario = Scenario(
-        rentals,
+        targets,
         work=((90, "ok"),) * 4,
         budget=0.0,
         max_machines=2,
@@ -122,15 +128,28 @@ def test_a_flex_start_node_with_no_usable_gpu_is_charged_to_max_cost():
 
 def test_a_late_request_is_undone_when_a_read_only_store_cannot_say_that_the_run_was_stopped():
     simulation = Simulation(draw(1003391)).run()
-    changes = [call.method for call in simulation.world.calls if call.method.endswith("_claim")]
-    changes = [method for method in changes if method != "get_claim"]
-    assert changes == ["create_claim", "delete_claim"] * 2
+    changes = [call.method for call in simulation.world.calls if call.method.endswith("_lease")]
+    changes = [method for method in changes if method != "get_lease"]
+    assert changes == ["create_lease", "delete_lease"] * 2
     assert simulation.audit.broken == {}
 
 
 def test_the_reaper_needs_no_store_to_delete_a_tpu_that_could_not_pull_its_image():
     simulation = Simulation(draw(2540)).run()
     ((start, length, _),) = simulation.scenario.outages
-    assert simulation.floor.failed_boots
+    assert simulation.executor.failed_boots
     assert simulation.audit.last_billed < START + start + length
     assert simulation.audit.broken == {}
+
+
+def test_a_jobs_deadline_is_not_delayed_by_a_stalled_read_before_its_create():
+    simulation = Simulation(draw(2560)).run()
+    assert simulation.seen["call fault at: store read"]
+    assert simulation.audit.broken == {}
+
+
+def test_the_reaper_gives_no_hold_to_a_machine_whose_runner_finished_without_a_failure():
+    simulation = simulate(
+        TPU, readings={"self_deletion": False}, events=DIES, hold=1800, reaper_phase=0.9
+    )
+    assert simulation.audit.last_billed < START + 900

@@ -57,7 +57,7 @@ class Timeline:
 
     @contextlib.contextmanager
     def outside(self):
-        """For the audit, whose reads meet no mishap and take no time."""
+        """For the audit, whose reads meet no fault and take no time."""
         current, self.current = self.current, None
         try:
             yield
@@ -81,7 +81,7 @@ class Timeline:
         self.check_alive()
 
     def run(self, world, until, observe, is_over):
-        """Leap from each event to the next: a process's turn, or a timer of the emulator."""
+        """Jump from each event to the next: a process's turn, or a timer of the emulator."""
         while not is_over():
             while self._due and self._due[0][1] != self._due[0][2].ticket:
                 heapq.heappop(self._due)

@@ -8,10 +8,10 @@ from accelbench_provider.lifecycle.budget import BILLING_TAIL, FleetLimits
 from accelbench_provider.lifecycle.reservations import Reservation, Reservations
 from accelbench_provider.lifecycle.steps import GiveUp, Reached
 from accelbench_provider.protocol.ledger import Ledger
-from tests.lifecycle.world import FATES, World
+from tests.lifecycle.world import BEHAVIOURS, World
 
 RECOVERABLE = ["queues", "refused", "stockout", "preempted", "vanishes", "silent"]
-MISHAPS = st.dictionaries(st.integers(1, 25), st.sampled_from(["crash", "lose"]), max_size=4)
+CALL_FAULTS = st.dictionaries(st.integers(1, 25), st.sampled_from(["crash", "lose"]), max_size=4)
 
 
 def whole_group(world):
@@ -31,9 +31,11 @@ def everything(world):
 
 
 @settings(max_examples=300)
-@given(st.lists(st.sampled_from(FATES), max_size=5), MISHAPS)
-def test_whatever_fails_and_whenever_nothing_is_left_and_nothing_is_measured_twice(fates, mishaps):
-    world = World(fates, mishaps)
+@given(st.lists(st.sampled_from(BEHAVIOURS), max_size=5), CALL_FAULTS)
+def test_whatever_fails_and_whenever_nothing_is_left_and_nothing_is_measured_twice(
+    behaviours, call_faults
+):
+    world = World(behaviours, call_faults)
     result = whole_group(world)
     assert world.machines == {}
     assert world.most_at_once <= 1
@@ -45,16 +47,16 @@ def test_whatever_fails_and_whenever_nothing_is_left_and_nothing_is_measured_twi
     assert "closed" in history.notes
 
 
-@given(st.lists(st.sampled_from(RECOVERABLE), max_size=2), MISHAPS)
-def test_a_run_survives_two_lost_or_refused_machines_and_its_own_crashes(fates, mishaps):
-    world = World(fates, mishaps)
+@given(st.lists(st.sampled_from(RECOVERABLE), max_size=2), CALL_FAULTS)
+def test_a_run_survives_two_lost_or_refused_machines_and_its_own_crashes(behaviours, call_faults):
+    world = World(behaviours, call_faults)
     assert whole_group(world) == Reached()
     assert keys(world) == everything(world)
 
 
-@given(st.integers(0, 8), st.sampled_from(FATES))
-def test_cancelling_at_any_moment_rents_nothing_more(ticks, fate):
-    world = World([fate])
+@given(st.integers(0, 8), st.sampled_from(BEHAVIOURS))
+def test_cancelling_at_any_moment_rents_nothing_more(ticks, behaviour):
+    world = World([behaviour])
     cancel_at = world.now + 30 * ticks
 
     def cancel():
@@ -102,7 +104,7 @@ def test_placements_are_tried_in_their_order():
 
 
 @pytest.mark.parametrize(
-    ("fates", "said"),
+    ("behaviours", "said"),
     [
         (["queues"] * 99, "no capacity within queue_timeout (20m)"),
         (["refused"] * 99, "The last answer: none in the zone"),
@@ -114,8 +116,8 @@ def test_placements_are_tried_in_their_order():
         ),
     ],
 )
-def test_every_wait_ends_with_its_cause(fates, said):
-    assert said in whole_group(World(fates)).reason
+def test_every_wait_ends_with_its_cause(behaviours, said):
+    assert said in whole_group(World(behaviours)).reason
 
 
 def test_clearing_run_after_its_teardown_runs_what_never_ran():
@@ -155,7 +157,7 @@ def test_an_outage_of_the_store_is_waited_out_and_is_not_taken_for_silence():
     assert keys(world) == everything(world)
 
 
-def test_a_quota_of_zero_shuts_its_place_and_other_quota_is_waited_for():
+def test_a_quota_of_zero_rules_out_its_placement_and_other_quota_is_waited_for():
     world = World(["zero quota", "no quota", "no quota", "no quota"])
     assert whole_group(world) == Reached()
     tried = [(e.attempt.zone, e.attempt.capacity) for e in Ledger(world.files).read().entries]
@@ -166,9 +168,13 @@ def test_a_quota_of_zero_shuts_its_place_and_other_quota_is_waited_for():
     assert world.now == 1000
 
 
-@given(st.lists(st.sampled_from(RECOVERABLE), max_size=2), MISHAPS, st.sampled_from([None, 1, 2]))
-def test_shards_each_have_one_machine_and_keep_within_max_machines(fates, mishaps, most):
-    world = World(fates, mishaps, target={"shards": 3}, repeats=7, limits=FleetLimits(None, most))
+@given(
+    st.lists(st.sampled_from(RECOVERABLE), max_size=2), CALL_FAULTS, st.sampled_from([None, 1, 2])
+)
+def test_shards_each_have_one_machine_and_keep_within_max_machines(behaviours, call_faults, most):
+    world = World(
+        behaviours, call_faults, target={"shards": 3}, repeats=7, limits=FleetLimits(None, most)
+    )
     assert whole_group(world) == Reached()
     assert keys(world) == everything(world)
     assert world.most_at_once <= (most or 3)
@@ -209,9 +215,9 @@ def test_a_failed_machine_is_held_for_its_time_and_says_how_to_reach_it():
     assert 1800 <= world.now - Ledger(world.files).read().last.ending.time < 2000
 
 
-@pytest.mark.parametrize("fate", ["healthy", "preempted"])
-def test_a_machine_that_passed_or_was_lost_is_not_held(fate):
-    world = World([fate], target={"hold": "30m"})
+@pytest.mark.parametrize("behaviour", ["healthy", "preempted"])
+def test_a_machine_that_passed_or_was_lost_is_not_held(behaviour):
+    world = World([behaviour], target={"hold": "30m"})
     assert whole_group(world) == Reached()
     assert world.now < 1000 + 900
 
@@ -234,7 +240,7 @@ def test_a_teardown_that_comes_days_late_invents_no_cost():
     world.now += 2 * 86400
     world.task("gone")
     assert Ledger(world.files).read().last.usage.idle == BILLING_TAIL
-    assert Reservations(world.files, lambda: world.now).room(world.limits, 1, 2).dollars >= 0
+    assert Reservations(world.files, lambda: world.now).remaining(world.limits, 1, 2).dollars >= 0
 
 
 def test_only_the_time_spent_waiting_for_max_machines_is_added_to_queue_timeout():
@@ -244,9 +250,9 @@ def test_only_the_time_spent_waiting_for_max_machines_is_added_to_queue_timeout(
     def come_and_go():
         attempt = replace(world.rented[0], created=world.now, expires=world.now + 9999)
         if world.now // 30 % 4:
-            neighbour.settle(1, 0)
+            neighbour.charge(1, 0)
         else:
-            neighbour.book(world.limits, 0, Reservation(attempt, 0))
+            neighbour.reserve(world.limits, 0, Reservation(attempt, 0))
 
     assert "within queue_timeout (20m)" in world.task("finished", between=come_and_go).reason
     assert world.now - 1000 < 30 * 60

@@ -27,42 +27,42 @@ from tests.support.outcomes import write_outcome
 from tests.support.runs import Measured, planned, quick
 
 
-def booking(number, dollars):
+def reservation(number, dollars):
     return Reservation(Attempt(number, 1, "n", "z", "c", 0, 0, 0, 3600 - BILLING_TAIL), dollars)
 
 
-def books(store, *names, run="run"):
+def reservations_of(store, *names, run="run"):
     return [Reservations(GroupFiles(store, "fleet", run, name), lambda: 0.0) for name in names]
 
 
 def test_a_targets_share_is_kept_for_it_and_what_it_leaves_goes_to_the_others():
-    first, second = books(World(), "first", "second")
+    first, second = reservations_of(World(), "first", "second")
     limits = FleetLimits(100)
-    assert first.book(limits, 0.6, booking(1, 61)) is None
-    assert first.book(limits, 0.6, booking(1, 60))
-    assert second.room(limits, 0.4, 1).dollars == pytest.approx(40)
-    first.settle(1, 1800)
-    first.settle(1, 1800)
-    assert second.room(limits, 0.4, 1).dollars == pytest.approx(40)
+    assert first.reserve(limits, 0.6, reservation(1, 61)) is None
+    assert first.reserve(limits, 0.6, reservation(1, 60))
+    assert second.remaining(limits, 0.4, 1).dollars == pytest.approx(40)
+    first.charge(1, 1800)
+    first.charge(1, 1800)
+    assert second.remaining(limits, 0.4, 1).dollars == pytest.approx(40)
     first.close(1)
-    assert second.room(limits, 0.4, 1).dollars == pytest.approx(70)
+    assert second.remaining(limits, 0.4, 1).dollars == pytest.approx(70)
 
 
 def test_runs_share_max_machines_and_each_has_its_own_max_cost():
     store, limits = World(), FleetLimits(10, 2)
-    runs = [books(store, "target", run=run)[0] for run in "abc"]
-    assert [bool(run.book(limits, 1, booking(1, 10))) for run in runs] == [True, True, False]
-    runs[0].settle(1, 0)
-    assert runs[2].book(limits, 1, booking(1, 10))
+    runs = [reservations_of(store, "target", run=run)[0] for run in "abc"]
+    assert [bool(run.reserve(limits, 1, reservation(1, 10))) for run in runs] == [True, True, False]
+    runs[0].charge(1, 0)
+    assert runs[2].reserve(limits, 1, reservation(1, 10))
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.floats(1, 80), st.floats(0, 1), st.booleans())))
-def test_no_order_of_bookings_spends_more_than_max_cost(steps):
-    targets, spent = books(World(), "a", "b", "c"), 0
+def test_no_order_of_reservations_spends_more_than_max_cost(steps):
+    targets, spent = reservations_of(World(), "a", "b", "c"), 0
     for number, (index, dollars, used, closes) in enumerate(steps, 1):
-        if targets[index].book(FleetLimits(100), 1 / 3, booking(number, dollars)):
+        if targets[index].reserve(FleetLimits(100), 1 / 3, reservation(number, dollars)):
             assert spent + dollars <= 100.001
-            targets[index].settle(number, 3600 * used)
+            targets[index].charge(number, 3600 * used)
             spent += dollars * used
         if closes:
             targets[index].close(1)
@@ -73,27 +73,29 @@ def test_max_cost_gives_each_target_enough_to_start_or_is_refused():
     selections = apply_form([Group((quick("mlp"),), target) for target in targets], {})
     shares = cost_shares(selections, settings := Settings(max_cost="$54"))
     assert sum(shares.values()) == pytest.approx(1)
-    assert 54 * shares["tpu-v5e-1"] >= 2 * attempt_limits(selections["tpu-v5e-1"], settings).least
+    assert (
+        54 * shares["tpu-v5e-1"] >= 2 * attempt_limits(selections["tpu-v5e-1"], settings).start_cost
+    )
     with pytest.raises(SpecError, match="Raise it to at least 54"):
         cost_shares(selections, Settings(max_cost=50))
 
 
 @given(st.lists(st.tuples(st.floats(0, 0.5), st.floats(0, 29.9)), min_size=150, max_size=150))
 def test_no_minute_has_over_60_creates_however_late_tasks_wake(arrivals):
-    turns, now, creates = RateLimiter(World(), "api", 10.0), 1e6, []
+    limiter, now, creates = RateLimiter(World(), "api", 10.0), 1e6, []
     for gap, lateness in arrivals:
         now += gap
-        creates.append(max(turns.take(now) + lateness, now))
+        creates.append(max(limiter.take_turn(now) + lateness, now))
     creates.sort()
     assert max(bisect.bisect_left(creates, at + 60) - n for n, at in enumerate(creates)) <= 60
 
 
 def test_reads_are_spread_out_for_each_api_alone():
-    pacer = ReadRateLimiter()
-    due = [pacer.reserve("busy", 3, 10.0, 1000.0) for _ in range(500)]
+    read_limiter = ReadRateLimiter()
+    due = [read_limiter.reserve("busy", 3, 10.0, 1000.0) for _ in range(500)]
     assert 3 * sum(at <= 1060 for at in due) < 320
     assert all(at <= 1000 for at in due[:7])
-    assert pacer.reserve("quiet", 3, 10.0, 1000.0) <= 1000
+    assert read_limiter.reserve("quiet", 3, 10.0, 1000.0) <= 1000
 
 
 def test_shards_are_balanced_by_the_last_real_run_of_each_experiment(tmp_path):

@@ -10,7 +10,7 @@ from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 from tests.lifecycle.test_lifecycle import everything, keys, whole_group
-from tests.lifecycle.world import FATES, World
+from tests.lifecycle.world import BEHAVIOURS, World
 
 
 class Stopped(BaseException):
@@ -73,13 +73,13 @@ def test_a_machine_that_has_finished_goes_while_the_store_is_full_and_the_ledger
     assert [entry.ending.cause for entry in Ledger(world.files).read().entries] == ["done"]
 
 
-@given(st.lists(st.sampled_from(FATES), max_size=8), st.integers(1, 2))
-def test_with_no_max_cost_a_run_costs_at_most_one_machine_for_each_shard(fates, shards):
+@given(st.lists(st.sampled_from(BEHAVIOURS), max_size=8), st.integers(1, 2))
+def test_with_no_max_cost_a_run_costs_at_most_one_machine_for_each_shard(behaviours, shards):
     target = {"replacements": 9, "shards": shards}
-    world = World(fates, target=target, limits=FleetLimits.of(Settings()))
+    world = World(behaviours, target=target, limits=FleetLimits.of(Settings()))
     whole_group(world)
-    terms = AttemptLimits.of(parse_target(world.plan.target_spec), 3600)
-    assert world.billed / 3600 * terms.hourly <= shards * terms.most
+    limits = AttemptLimits.of(parse_target(world.plan.target_spec), 3600)
+    assert world.billed / 3600 * limits.hourly <= shards * limits.worst_cost
     assert not any(attempt.capped for attempt in world.rented if attempt.number <= shards)
 
 

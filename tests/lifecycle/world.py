@@ -32,8 +32,8 @@ from tests.support.outcomes import write_outcome
 from tests.support.runs import quick
 
 # What becomes of each machine in turn. After the last, machines are healthy.
-FATES = ["healthy", "refused", "stockout", "queues", "preempted", "vanishes", "silent"]
-FATES += ["never boots", "fails", "deletes itself", "no quota", "zero quota"]
+BEHAVIOURS = ["healthy", "refused", "stockout", "queues", "preempted", "vanishes", "silent"]
+BEHAVIOURS += ["never boots", "fails", "deletes itself", "no quota", "zero quota"]
 TICK = 30
 
 
@@ -44,16 +44,16 @@ class Crash(BaseException):
 @dataclass
 class Machine:
     attempt: Attempt
-    fate: str
+    behaviour: str
     age: int = 0
     dying: int | None = None
 
 
 @dataclass
 class World:
-    fates: list = field(default_factory=list)
+    behaviours: list = field(default_factory=list)
     # By the number of a call that changes something: `crash` before it, or `lose` its reply.
-    mishaps: dict = field(default_factory=dict)
+    call_faults: dict = field(default_factory=dict)
     now: float = 1000.0
     calls: int = 0
     store_is_down: bool = False
@@ -88,20 +88,20 @@ class World:
 
     def task(self, goal, between=lambda: None):
         """One Airflow task: it acts, defers, resumes, and is retried if it dies."""
-        surroundings = ReconcilerContext(
+        context = ReconcilerContext(
             self.scope, self, self.lines.append, lambda: self.now, self.limits, None, self.clears
         )
 
-        def driver(watch):
+        def reconciler(watch):
             if goal == "gone":
-                return TeardownReconciler(surroundings, watch)
-            return RunReconciler(surroundings, self.plan, goal, watch)
+                return TeardownReconciler(context, watch)
+            return RunReconciler(context, self.plan, goal, watch)
 
         watch = None
         for _ in range(1000):
             try:
                 self._is_task = True
-                operator = driver(watch)
+                operator = reconciler(watch)
                 pause = operator.advance()
             except Crash:
                 watch = None
@@ -110,7 +110,7 @@ class World:
                 self._is_task = False
             if not isinstance(pause, Wait):
                 return pause
-            trigger = driver(operator.watch)
+            trigger = reconciler(operator.watch)
             while self.now < pause.until + 1:
                 self.tick()
                 between()
@@ -123,7 +123,7 @@ class World:
         self.now += TICK
         for name, machine in list(self.machines.items()):
             machine.age += 1
-            self.billed += TICK * (machine.fate not in ("queues", "stockout"))
+            self.billed += TICK * (machine.behaviour not in ("queues", "stockout"))
             if machine.dying is not None:
                 machine.dying -= 1
                 if machine.dying <= 0:
@@ -132,18 +132,18 @@ class World:
                 self._work(machine)
 
     def _work(self, machine):
-        attempt, fate = machine.attempt, machine.fate
+        attempt, behaviour = machine.attempt, machine.behaviour
 
         def mark(kind, detail=""):
             self.files.put(marker_path(attempt.number, 0, "boot", kind), Marker(self.now, detail))
 
-        if fate in ("stockout", "queues", "never boots"):
+        if behaviour in ("stockout", "queues", "never boots"):
             return
         mark("started")
-        if machine.age > 2 and fate in ("preempted", "vanishes", "silent", "fails"):
-            if fate == "fails":
+        if machine.age > 2 and behaviour in ("preempted", "vanishes", "silent", "fails"):
+            if behaviour == "fails":
                 mark("failed", "no device")
-            if fate == "vanishes":
+            if behaviour == "vanishes":
                 del self.machines[attempt.name]
             return
         self.files.put(
@@ -154,18 +154,18 @@ class World:
             write_outcome(self.files, left[0], attempt=attempt.number, round=attempt.round)
             return
         mark("done")
-        if fate == "deletes itself":
+        if behaviour == "deletes itself":
             del self.machines[attempt.name]
 
     def _changing(self, change):
         if not self._is_task:
             return change()
         self.calls += 1
-        mishap = self.mishaps.get(self.calls)
-        if mishap == "crash":
+        call_fault = self.call_faults.get(self.calls)
+        if call_fault == "crash":
             raise Crash
         result = change()
-        if mishap == "lose":
+        if call_fault == "lose":
             raise Crash
         return result
 
@@ -182,13 +182,15 @@ class World:
 
     def start(self, attempt):
         def start():
-            fate = (self.fates[attempt.number - 1 :] or ["healthy"])[0]
-            if fate == "refused":
+            behaviour = (self.behaviours[attempt.number - 1 :] or ["healthy"])[0]
+            if behaviour == "refused":
                 raise ProvisionError("no_capacity", "none in the zone")
-            if fate in ("no quota", "zero quota"):
-                raise ProvisionError(fate.replace(" ", "_"), f"Limit: {int(fate == 'no quota')}")
+            if behaviour in ("no quota", "zero quota"):
+                raise ProvisionError(
+                    behaviour.replace(" ", "_"), f"Limit: {int(behaviour == 'no quota')}"
+                )
             if attempt.name not in self.machines:
-                self.machines[attempt.name] = Machine(attempt, fate)
+                self.machines[attempt.name] = Machine(attempt, behaviour)
                 self.rented.append(attempt)
             self.most_at_once = max(self.most_at_once, len(self.machines))
 
@@ -200,11 +202,11 @@ class World:
             return Observation("absent")
         if machine.dying is not None:
             return Observation("deleting", releasable=False)
-        if machine.fate == "queues" or machine.age < 1:
+        if machine.behaviour == "queues" or machine.age < 1:
             return Observation("queued")
-        if machine.fate == "stockout":
+        if machine.behaviour == "stockout":
             return Observation("broken", "none in the zone", "no_capacity")
-        if machine.fate == "preempted" and machine.age > 2:
+        if machine.behaviour == "preempted" and machine.age > 2:
             return Observation("broken", "preempted")
         return Observation("running")
 

@@ -116,9 +116,9 @@ def plan(
             lack = str(error)
         planned = make_plan(run, selection.workloads, target, selection.smoke)
         terms, count = attempt_limits(selection, request.settings), planned.shards
-        total += count * terms.most
-        worst += count * terms.most * (1 + target.replacements)
-        cost = terms.most
+        total += count * terms.worst_cost
+        worst += count * terms.worst_cost * (1 + target.replacements)
+        cost = terms.worst_cost
         machines = f"each of {count} machines" if count > 1 else "a machine"
         held = format_duration(terms.work + terms.overhead)
         limit = f"at most ${cost:,.2f} for {machines} that is held {held}"

@@ -1,4 +1,4 @@
-"""Tearing down and collecting when the embedded Airflow has died, or the store has failed."""
+"""Tears down and collects a run when the embedded Airflow has died, or the store has failed."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ def recover(
 ) -> StoreError | None:
     """Delete what Airflow left, and return the store's error if the ledgers could not be updated.
 
-    `variables` are those that Airflow had, and hold an emulator's connection. With `store_error`,
-    the store is left alone until the machines are gone.
+    `variables` is the environment that Airflow had, which holds any emulator's connections. With
+    `store_error`, the store is not used until the machines are gone.
     """
     from accelbench_provider.results.compaction import compact
 
@@ -36,24 +36,24 @@ def recover(
         groups = groups if store_error else [files for files in groups if _is_abandoned(files)]
     except StoreError as error:
         store_error = error
-    drivers = []
+    teardowns = []
     for files in groups:
         say(f"{files.target}: Airflow did not finish its teardown, so this command does.")
         os.environ.update(variables)
         try:
-            drivers.append(driver := _teardown(files, request))
+            teardowns.append(teardown := _teardown_of(files, request))
         except AccelbenchError as error:
             say(f"{files.target}: its machines may still be running: {error}")
             continue
         if store_error:
-            driver.do_without_store(store_error)
-    waiting = drivers
-    while waiting := [driver for driver in waiting if _is_waiting(driver)]:
-        time.sleep(min(driver.provisioner.poll_interval for driver in waiting))
+            teardown.do_without_store(store_error)
+    waiting = teardowns
+    while waiting := [teardown for teardown in waiting if _advance(teardown)]:
+        time.sleep(min(teardown.provisioner.poll_interval for teardown in waiting))
     if store_error:
         return store_error
-    for driver in drivers:
-        compact(driver.scope.files, say)
+    for teardown in teardowns:
+        compact(teardown.scope.files, say)
     return None
 
 
@@ -62,8 +62,8 @@ def _is_abandoned(files: GroupFiles) -> bool:
     return bool(history.entries) and "closed" not in history.notes
 
 
-def _teardown(files: GroupFiles, request: FleetRequest) -> TeardownReconciler:
-    """From the fleet alone, since the plan is in the store."""
+def _teardown_of(files: GroupFiles, request: FleetRequest) -> TeardownReconciler:
+    """Build a teardown from the fleet and not from the plan, which may be out of reach."""
     settings, selection = request.settings, request.selections[files.target]
     store = store_at(settings.require("results"), settings)
     files = GroupFiles(store, files.fleet, files.run, files.target)
@@ -74,14 +74,14 @@ def _teardown(files: GroupFiles, request: FleetRequest) -> TeardownReconciler:
     )
 
 
-def _is_waiting(driver: TeardownReconciler) -> bool:
-    """Whether a machine is still on its way out. This never waits for the store."""
+def _advance(teardown: TeardownReconciler) -> bool:
+    """Advance a teardown, and return whether to wait for a machine. Never waits for the store."""
     try:
-        pause = driver.advance()
+        pause = teardown.advance()
     except AccelbenchError as error:
         pause = GiveUp(str(error))
-    if driver.is_all_gone:
-        say(f"{driver.scope.files.target}: no machine is left.")
+    if teardown.is_all_gone:
+        say(f"{teardown.scope.files.target}: no machine is left.")
     elif isinstance(pause, GiveUp):
-        say(f"{driver.scope.files.target}: {pause.reason}")
-    return isinstance(pause, Wait) and not driver.is_all_gone
+        say(f"{teardown.scope.files.target}: {pause.reason}")
+    return isinstance(pause, Wait) and not teardown.is_all_gone

@@ -1,4 +1,4 @@
-"""`reap` and `costs`."""
+"""The commands `reap` and `costs`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def reap(
     results: Annotated[
         str | None, typer.Option(metavar="URL", help="The results location, if not the fleet's.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what to delete.")] = False,
     held: Annotated[
         bool, typer.Option("--held", help="Also delete these fleets' held machines.")
     ] = False,
@@ -36,17 +36,17 @@ def reap(
     from accelbench_provider.lifecycle.fleet_reaper import describe, reap_fleets
 
     override, fallback = Settings(results=results).anchored(Path.cwd()), configured_settings()
-    # Among several, a fleet that is wrong must not keep the others from being reaped.
+    # A single fleet that is wrong is bad input. Among several, it must not stop the others.
     if len(fleets) == 1 and not fleets[0].is_dir():
         override.over(load_fleet(fleets[0]).settings.over(fallback)).require("results")
-    reaping = reap_fleets(
+    result = reap_fleets(
         fleets, fallback, CommandLineCredentials(), override=override, dry_run=dry_run, held=held
     )
-    for line in describe(reaping, dry_run):
+    for line in describe(result, dry_run):
         print(printable(line))
-    for problem in reaping.problems:
+    for problem in result.problems:
         say(f"FAILED: {problem}")
-    if reaping.problems:
+    if result.problems:
         raise typer.Exit(1)
 
 

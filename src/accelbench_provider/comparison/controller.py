@@ -60,6 +60,10 @@ class ComparisonController:
             self._looked = progress, None if progress.is_decided else self._decision(progress)
         return progress.is_decided or self._looked[1] is not None
 
+    def needs_machine(self) -> bool:
+        """Return whether more rounds are wanted. None is until a due decision has been made."""
+        return not self.is_due() and not self.is_concluded
+
     def rule(self) -> None:
         """Do what `is_due` found."""
         assert self._looked

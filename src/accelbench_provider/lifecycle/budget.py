@@ -1,4 +1,4 @@
-"""What an attempt can cost, and how `max_cost` is shared between a run's targets. Pure."""
+"""Works out what an attempt can cost, and divides `max_cost` between a run's targets."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
 
-# The runner stops at its `stop_by`; the machine's expiry comes this much, and any hold, later.
+# Seconds from the runner's `stop_by`, and any hold, to the machine's expiry.
 EXPIRY_MARGIN = 600.0
 # Billing can outlast an expiry by this much: GKE removes an idle node after ten minutes.
 BILLING_TAIL = 600.0
-# A machine is not worth starting with less than this for booting and measuring.
+# A machine is not worth starting with fewer seconds than this for booting and measuring.
 MIN_WORK = 900.0
-_ANY_NUMBER = 1_000_000
+_UNLIMITED_MACHINES = 1_000_000
 
 
 @dataclass(frozen=True)
 class FleetLimits:
-    """A fleet's limits. With none at all, no attempt is booked."""
+    """A fleet's limits on money and machines. If none is set, attempts are not reserved."""
 
     max_cost: float | None = None
     max_machines: int | None = None
@@ -30,14 +30,14 @@ class FleetLimits:
 
     @classmethod
     def of(cls, settings: Settings) -> FleetLimits:
-        # Never empty: the reaper finds an abandoned run's attempts through their bookings.
-        machines = settings.max_machines or _ANY_NUMBER
+        # Always set a limit: the reaper finds an abandoned run's attempts by their reservations.
+        machines = settings.max_machines or _UNLIMITED_MACHINES
         if settings.max_cost is None:
             return cls(None, machines, has_default_cost=True)
         return cls(None if settings.max_cost == "none" else settings.max_cost, machines)
 
     def with_default_cost(self, dollars: float, share: float) -> FleetLimits:
-        """Work out the default from one target's need, and the share of the whole that this is."""
+        """Fill in the default `max_cost`, given that one target needs `dollars`, its `share`."""
         if not self.has_default_cost:
             return self
         return FleetLimits(dollars / share if dollars and share else None, self.max_machines)
@@ -45,7 +45,7 @@ class FleetLimits:
 
 @dataclass(frozen=True)
 class AttemptLimits:
-    """Of one attempt on one target, in seconds and in US dollars an hour on demand."""
+    """One attempt's on-demand price in US dollars an hour, and its time limits in seconds."""
 
     hourly: float
     queue: float
@@ -55,41 +55,36 @@ class AttemptLimits:
 
     @classmethod
     def of(cls, target: Target, measuring: float) -> AttemptLimits:
-        return cls(
-            target.hourly_price,
-            target.queue_timeout.total_seconds(),
-            target.boot_timeout.total_seconds(),
-            measuring,
-            target.hold.total_seconds() if target.hold else 0.0,
-        )
+        queue, boot = target.queue_timeout.total_seconds(), target.boot_timeout.total_seconds()
+        hold = target.hold.total_seconds() if target.hold else 0.0
+        return cls(target.hourly_price, queue, boot, measuring, hold)
 
     @property
     def work(self) -> float:
-        """From the request until the runner stops, at the longest."""
+        """The longest time from the request until the runner stops."""
         return self.queue + self.boot + self.measuring
 
     @property
     def overhead(self) -> float:
+        """The longest that a machine can be billed after its runner stops."""
         return self.hold + EXPIRY_MARGIN + BILLING_TAIL
 
-    def cost_of(self, work: float) -> float:
-        """With Airflow down nobody sees the queue end, so all of it is taken to be billed."""
-        return self.hourly * (work + self.overhead) / 3600
+    @property
+    def worst_cost(self) -> float:
+        """The most that an attempt can cost. With Airflow down, its queue may end at once."""
+        return self.hourly * (self.work + self.overhead) / 3600
 
     @property
-    def most(self) -> float:
-        return self.cost_of(self.work)
-
-    @property
-    def least(self) -> float:
-        return self.cost_of(min(self.work, MIN_WORK))
+    def start_cost(self) -> float:
+        """The smallest budget with which an attempt is started."""
+        return self.hourly * (min(self.work, MIN_WORK) + self.overhead) / 3600
 
     def work_for(self, dollars: float | None) -> float | None:
-        """The seconds of work that a sum pays for, or None if they are too few."""
+        """Return the seconds of work that `dollars` pay for, or None if too few to start."""
         if dollars is None or not self.hourly:
             return self.work
-        # Sums that were shared out and added up again differ in their last digits.
-        if dollars < self.least - 1e-6:
+        # Sums that were divided and added up again differ in their last digits.
+        if dollars < self.start_cost - 1e-6:
             return None
         return 3600 * dollars / self.hourly - self.overhead
 
@@ -100,21 +95,24 @@ def attempt_limits(selection: Selection, settings: Settings) -> AttemptLimits:
 
 
 def cost_shares(selections: Mapping[str, Selection], settings: Settings) -> dict[str, float]:
-    """Each running target's fraction of `max_cost`: enough to start, and the rest by its need."""
-    least, most = {}, {}
+    """Return each running target's fraction of `max_cost`. Raise if it cannot start them all.
+
+    Each target gets enough to start. The rest is divided by how much more each could use.
+    """
+    start, worst = {}, {}
     for label, selection in selections.items():
         if not selection.skipped:
-            terms = attempt_limits(selection, settings)
-            count = selection.target.shard_count(selection.workloads)
-            least[label], most[label] = count * terms.least, count * terms.most
-    floor, ceiling = sum(least.values()), sum(most.values())
+            limits = attempt_limits(selection, settings)
+            shards = selection.target.shard_count(selection.workloads)
+            start[label], worst[label] = shards * limits.start_cost, shards * limits.worst_cost
+    floor, ceiling = sum(start.values()), sum(worst.values())
     cap = FleetLimits.of(settings).max_cost
     if cap is None or cap >= ceiling:
-        return {label: need / (ceiling or 1) for label, need in most.items()}
+        return {label: cost / (ceiling or 1) for label, cost in worst.items()}
     if cap < floor:
         raise SpecError(
             f"max_cost of ${cap:,.2f} cannot pay for starting and stopping these "
             f"machines. Raise it to at least {floor + 0.5:,.0f}, or run fewer targets or shards."
         )
     part = (cap - floor) / (ceiling - floor)
-    return {k: (least[k] + part * (most[k] - least[k])) / cap for k in most}
+    return {k: (start[k] + part * (worst[k] - start[k])) / cap for k in worst}

@@ -1,4 +1,4 @@
-"""The lifecycle's calls to a provisioner, with every failure turned into a `ProvisionError`."""
+"""Calls a provisioner, and turns any unexpected exception into a `ProvisionError`."""
 
 from __future__ import annotations
 
@@ -18,35 +18,35 @@ from accelbench_provider.provisioners.base import (
 
 
 @contextmanager
-def _doing(what: str) -> Iterator[None]:
-    """A client can raise anything on a reply that it did not expect. That must end no task."""
+def _wrapping_errors(doing: str) -> Iterator[None]:
+    # A client can raise anything on a reply that it did not expect. That must not end a task.
     try:
         yield
     except AccelbenchError:
         raise
     except Exception as error:
-        raise UnexpectedReply(what, error) from error
+        raise UnexpectedReply(doing, error) from error
 
 
 def start(provisioner: Provisioner, attempt: Attempt) -> None:
-    with _doing(f"create {attempt.name}"):
+    with _wrapping_errors(f"create {attempt.name}"):
         provisioner.start(attempt)
 
 
 def observe(provisioner: Provisioner, resource: Resource) -> Observation:
-    """An error gives `unknown`: even a denial says nothing of the machine."""
+    """Observe a resource. Any error gives `unknown`: even a denial says nothing about it."""
     try:
-        with _doing(f"read {resource.name}"):
+        with _wrapping_errors(f"read {resource.name}"):
             return provisioner.observe(resource)
     except ProvisionError as error:
         return Observation("unknown", str(error))
 
 
 def release(provisioner: Provisioner, resource: Resource) -> None:
-    with _doing(f"delete {resource.name}"):
+    with _wrapping_errors(f"delete {resource.name}"):
         provisioner.release(resource)
 
 
 def owned(provisioner: Provisioner) -> list[Owned]:
-    with _doing("list the machines"):
+    with _wrapping_errors("list the machines"):
         return provisioner.owned()

@@ -1,4 +1,7 @@
-"""Where and when a shard's next attempt goes, and when there is to be none. Pure."""
+"""Decides where and when a shard's next attempt goes, and when to give up. Does no I/O.
+
+A search is a series of attempts that got no machine. They share one `queue_timeout`.
+"""
 
 from __future__ import annotations
 
@@ -23,48 +26,49 @@ _SHORTAGES = {
     "slow_down": "no request was accepted",
 }
 # Asking again in the same place would get the same answer.
-_LASTING_REFUSALS = {
+_PERMANENT_REFUSALS = {
     "zero_quota": "the quota is 0 or too small for one machine, and waiting will not help. "
     "Ask for more.",
     "zone_refused": "the project cannot have this machine there, and waiting will not help. "
     "Choose other `zones`, or another `capacity`.",
 }
-
 _MAX_NAMED = 5
 
-_Tried = list[tuple[Attempt, Ending]]
+_Ended = list[tuple[Attempt, Ending]]
 
 
 @dataclass(frozen=True)
 class FailoverPolicy:
+    """What the decisions need to know about one target. Times are in seconds."""
+
     placements: tuple[Placement, ...]
-    name: Callable[[int], str]
-    price: Callable[[str], float]
-    terms: AttemptLimits
-    silence: float
-    pause: float
+    name_of: Callable[[int], str]
+    price_of: Callable[[str], float]
+    limits: AttemptLimits
+    heartbeat_timeout: float
+    poll_interval: float
     replacements: int
 
 
-def why_no_more(
-    history: LedgerHistory, track: ShardState, policy: FailoverPolicy, now: float
+def why_give_up(
+    history: LedgerHistory, state: ShardState, policy: FailoverPolicy, now: float
 ) -> str | None:
-    tried = _tried(history)
-    if not tried:
+    """Return why a shard gets no further attempt, or None if it may have one."""
+    if not (ended := _ended(history)):
         return None
-    ending = tried[-1][1]
+    ending, search = ended[-1][1], _search(ended)
     if ending.cause in ("fatal", "stopped"):
         return ending.detail
-    if (losses := sum(end.cause in LOSSES for _, end in tried)) > policy.replacements:
+    if (losses := sum(end.cause in LOSSES for _, end in ended)) > policy.replacements:
         lost = "the machine was lost:" if losses == 1 else f"{losses} machines were lost. The last:"
         return f"{lost} {ending.detail}"
-    if not _open_placements(tried, policy):
-        refusals = {end.cause: end.detail for _, end in tried if end.cause in _LASTING_REFUSALS}
-        return " ".join(f"{_LASTING_REFUSALS[why]} {said}" for why, said in refusals.items())
-    if ending.cause in _SHORTAGES and now >= _give_up_at(_search(tried), track, policy, now):
+    if not _usable_placements(ended, policy):
+        refusals = {end.cause: end.detail for _, end in ended if end.cause in _PERMANENT_REFUSALS}
+        return " ".join(f"{_PERMANENT_REFUSALS[why]} {detail}" for why, detail in refusals.items())
+    if ending.cause in _SHORTAGES and now >= _give_up_at(search, state, policy, now):
         # The deadline cuts the last attempt short, so the one before it says more.
-        ending = (_search(tried)[:-1] or tried)[-1][1]
-        what, limit = _SHORTAGES[ending.cause], format_duration(policy.terms.queue)
+        ending = (search[:-1] or ended)[-1][1]
+        what, limit = _SHORTAGES[ending.cause], format_duration(policy.limits.queue)
         return f"{what} within queue_timeout ({limit}). The last answer: {ending.detail}"
     return None
 
@@ -72,113 +76,117 @@ def why_no_more(
 def next_attempt(
     shard: int,
     history: LedgerHistory,
-    room: RemainingBudget,
-    askers: int,
-    track: ShardState,
+    budget: RemainingBudget,
+    shards_needing: int,
+    state: ShardState,
     policy: FailoverPolicy,
     now: float,
 ) -> Step:
-    if track.turn is not None and now < track.turn:
-        return Wait("waiting for a turn to ask the cloud", track.turn)
-    if room.booked and room.booked.shard == shard:
-        return Open(room.booked)
-    tried, terms = _tried(history), policy.terms
-    search, places = _search(tried), _open_placements(tried, policy)
-    give_up_at = _give_up_at(search, track, policy, now)
-    after = policy.placements.index(_placement(search[-1][0], policy)) + 1 if search else 0
-    untried = [place for place in policy.placements[after:] if place in places]
-    if tried and tried[-1][1].before_start:
-        # A place that cannot keep a machine until its runner starts gives way to the next.
-        after = policy.placements.index(_placement(tried[-1][0], policy)) + 1
-        untried = [place for place in policy.placements[after:] if place in places] or places
+    """Open a shard's next attempt, or wait for the rate limit, a backoff or the budget."""
+    if state.turn is not None and now < state.turn:
+        return Wait("waiting for a turn to ask the cloud", state.turn)
+    if budget.reserved and budget.reserved.shard == shard:
+        return Open(budget.reserved)
+    ended, limits = _ended(history), policy.limits
+    search, usable = _search(ended), _usable_placements(ended, policy)
+    give_up_at = _give_up_at(search, state, policy, now)
+
+    def usable_after(attempt: Attempt) -> list[Placement]:
+        index = policy.placements.index(_placement(attempt, policy))
+        return [placement for placement in policy.placements[index + 1 :] if placement in usable]
+
+    untried = usable_after(search[-1][0]) if search else usable
+    if ended and ended[-1][1].before_start:
+        # That placement could not keep a machine until its runner started, so try the next.
+        untried = usable_after(ended[-1][0]) or usable
     if not untried:
-        laps = sum(_placement(attempt, policy) == places[-1] for attempt, _ in search)
+        laps = sum(_placement(attempt, policy) == usable[-1] for attempt, _ in search)
         last, ending = search[-1]
-        again = min(ending.time + backoff(laps, 3 * policy.pause, last.name), give_up_at)
+        again = min(ending.time + backoff(laps, 3 * policy.poll_interval, last.name), give_up_at)
         if now < again:
             return Wait(f"{_SHORTAGES[ending.cause]} anywhere; trying again shortly", again)
-        untried = places
+        untried = usable
 
-    if room.full_until is not None:
-        return Wait(_why_full(room, room.full_until), room.full_until, "waiting")
-    # Too little for all the shards that need a machine may still be enough for one.
-    work = terms.work_for(room.dollars and room.dollars / askers)
-    if work is None and room.dollars is not None:
-        work = terms.work_for(min(room.dollars, terms.least))
+    if budget.full_until is not None:
+        return Wait(_why_full(budget, budget.full_until), budget.full_until, "waiting")
+    work = limits.work_for(budget.dollars and budget.dollars / shards_needing)
+    if work is None and budget.dollars is not None:
+        # Too little for all the shards that need a machine may still be enough for one.
+        work = limits.work_for(min(budget.dollars, limits.start_cost))
     if work is None:
-        if room.owed_until is not None:
+        if budget.refunds_until is not None:
             reason = "the rest of max_cost is reserved for other machines"
-            return Wait(reason, room.owed_until, "waiting")
+            return Wait(reason, budget.refunds_until, "waiting")
         return GiveUp(
-            f"max_cost is used up: ${max(room.dollars or 0, 0):,.2f} is left for this target, and "
-            f"a start needs ${terms.least:,.2f}. Set a higher max_cost, and clear `run` to measure "
-            "the rest."
+            f"max_cost is used up: ${max(budget.dollars or 0, 0):,.2f} is left for this target, "
+            f"and a start needs ${limits.start_cost:,.2f}. Set a higher max_cost, and clear `run` "
+            "to measure the rest."
         )
 
-    wanted = give_up_at + terms.boot + terms.measuring
-    stop_by = min(wanted, now + work) if room.dollars is not None else wanted
-    # Short capacity mostly shows as a queue that does not move, so each place gets a share.
-    leaving = [now + (give_up_at - now) / len(untried)] if len(untried) > 1 else []
-    if stop_by < wanted - 1:
-        # A new request has all its time before it again, since a queue costs nothing.
-        leaving.append(min((now + stop_by) / 2, give_up_at))
+    full_stop_by = give_up_at + limits.boot + limits.measuring
+    stop_by = min(full_stop_by, now + work) if budget.dollars is not None else full_stop_by
+    is_capped = stop_by < full_stop_by - 1
+    # A shortage mostly shows as a queue that does not move, so each placement gets a share of time.
+    move_on_times = [now + (give_up_at - now) / len(untried)] if len(untried) > 1 else []
+    if is_capped:
+        # Queueing uses up a capped attempt's time but costs nothing, so a new request regains it.
+        move_on_times.append(min((now + stop_by) / 2, give_up_at))
     return Open(
         Attempt(
             number=history.next_number,
             round=history.round,
-            name=policy.name(history.next_number),
+            name=policy.name_of(history.next_number),
             zone=untried[0].zone,
             capacity=untried[0].capacity,
             workers=untried[0].workers,
             shard=shard,
             created=now,
             queue_deadline=min(give_up_at, stop_by),
-            move_on_at=min(leaving, default=None),
+            move_on_at=min(move_on_times, default=None),
             give_up_at=give_up_at,
             stop_by=stop_by,
-            capped=stop_by < wanted - 1,
-            hold=terms.hold,
-            expires=stop_by + terms.hold + EXPIRY_MARGIN,
-            price=policy.price(untried[0].capacity),
+            capped=is_capped,
+            hold=limits.hold,
+            expires=stop_by + limits.hold + EXPIRY_MARGIN,
+            price=policy.price_of(untried[0].capacity),
         )
     )
 
 
-def _why_full(room: RemainingBudget, until: float) -> str:
-    named = [f"{h.attempt.name} ({h.target} of run {h.run})" for h in room.holders[:_MAX_NAMED]]
-    if len(room.holders) > _MAX_NAMED:
-        named.append(f"{len(room.holders) - _MAX_NAMED} more")
+def _why_full(budget: RemainingBudget, until: float) -> str:
+    named = [f"{a.attempt.name} ({a.target} of run {a.run})" for a in budget.active[:_MAX_NAMED]]
+    if len(budget.active) > _MAX_NAMED:
+        named.append(f"{len(budget.active) - _MAX_NAMED} more")
     return (
         f"the fleet holds max_machines: {', '.join(named)}. A place comes free when one of them is "
         f"gone, and by {timestamp(until)} at the latest"
     )
 
 
-def _tried(history: LedgerHistory) -> _Tried:
+def _ended(history: LedgerHistory) -> _Ended:
     return [(entry.attempt, entry.ending) for entry in history.this_round if entry.ending]
 
 
-def _search(tried: _Tried) -> _Tried:
-    """The tries since a machine was last held. One queue deadline covers them all."""
-    held = [index for index, (_, end) in enumerate(tried) if end.cause not in _SHORTAGES]
-    return tried[held[-1] + 1 :] if held else tried
+def _search(ended: _Ended) -> _Ended:
+    """Return the current search: the attempts since the last one that got a machine."""
+    served = [index for index, (_, end) in enumerate(ended) if end.cause not in _SHORTAGES]
+    return ended[served[-1] + 1 :] if served else ended
 
 
-def _give_up_at(search: _Tried, track: ShardState, policy: FailoverPolicy, now: float) -> float:
+def _give_up_at(search: _Ended, state: ShardState, policy: FailoverPolicy, now: float) -> float:
     if not search:
-        return now + policy.terms.queue
+        return now + policy.limits.queue
     last = search[-1][0]
-    # Waiting on the fleet's own limits is not queueing.
-    return (last.give_up_at or last.queue_deadline) + track.stalled
+    # Time spent waiting for the fleet's own limits does not count against `queue_timeout`.
+    return (last.give_up_at or last.queue_deadline) + state.stalled
 
 
 def _placement(attempt: Attempt, policy: FailoverPolicy) -> Placement:
-    same = (
-        p for p in policy.placements if (p.zone, p.capacity) == (attempt.zone, attempt.capacity)
-    )
-    return next(same, policy.placements[-1])
+    used = attempt.zone, attempt.capacity
+    matching = (p for p in policy.placements if (p.zone, p.capacity) == used)
+    return next(matching, policy.placements[-1])
 
 
-def _open_placements(tried: _Tried, policy: FailoverPolicy) -> list[Placement]:
-    shut = {_placement(a, policy) for a, end in tried if end.cause in _LASTING_REFUSALS}
-    return [place for place in policy.placements if place not in shut]
+def _usable_placements(ended: _Ended, policy: FailoverPolicy) -> list[Placement]:
+    refused = {_placement(a, policy) for a, end in ended if end.cause in _PERMANENT_REFUSALS}
+    return [placement for placement in policy.placements if placement not in refused]

@@ -1,13 +1,14 @@
-"""The reaper's patrol: from fleet files and settings to the installations that it visits."""
+"""Runs the reaper for every installation that some fleet files and settings name."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from accelbench_provider.auth.base import Credentials
+from accelbench_provider.auth.stores import store_opener
 from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.lifecycle.reaper import Reaper, ReapResult
-from accelbench_provider.provisioners.base import Credentials, store_opener
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
@@ -22,63 +23,64 @@ def reap_fleets(
     dry_run: bool = False,
     held: bool = False,
 ) -> ReapResult:
-    """A fleet that cannot be read is a problem, and stops no other from being reaped."""
-    total, named = ReapResult(), set[str]()
-    visits: dict[tuple[str, str], tuple[Settings, list[Target]]] = {}
+    """Reap each installation once. An unreadable fleet is reported, and stops no other.
 
-    def visit(settings: Settings) -> list[Target]:
+    A fleet's own settings win over `fallback` and lose to `override`. With `held`, these fleets'
+    machines are deleted even if they are on hold.
+    """
+    total, fleet_names, override = ReapResult(), set[str](), override or Settings()
+    installations: dict[tuple[str, str], tuple[Settings, list[Target]]] = {}
+
+    def add_installation(settings: Settings) -> list[Target]:
         key = (settings.require("results"), settings.installation_id)
-        return visits.setdefault(key, (settings, []))[1]
+        return installations.setdefault(key, (settings, []))[1]
 
     for path in fleet_files(paths):
         try:
             fleet = load_fleet(path)
-            settings = (override or Settings()).over(fleet.settings.over(fallback))
-            named.add(fleet.name)
-            targets = visit(settings)
+            settings = override.over(fleet.settings.over(fallback))
+            fleet_names.add(fleet.name)
+            targets = add_installation(settings)
             targets += (target.resolved(settings, fleet.workloads) for target in fleet.targets)
         except SpecError as error:
             total.problems.append(str(error) if str(path) in str(error) else f"{path}: {error}")
-    # DAGs that are written in Python have no fleet file, and are known by their past runs alone.
-    settings = (override or Settings()).over(fallback)
+    # DAGs that are written in Python have no fleet file, and are known only by their past runs.
+    settings = override.over(fallback)
     try:
-        if settings.results or not (visits or total.problems):
-            visit(settings)
+        if settings.results or not (installations or total.problems):
+            add_installation(settings)
     except SpecError as error:
         total.problems.append(str(error))
 
-    for settings, targets in visits.values():
+    for (results, installation), (settings, targets) in installations.items():
         try:
-            reaping = _reaper(settings, targets, credentials).reap(
-                dry_run=dry_run, held=named if held else ()
-            )
+            store = store_opener(credentials, settings)(results)
+            reaper = Reaper(store, installation, targets, credentials)
+            result = reaper.reap(dry_run=dry_run, held=fleet_names if held else ())
         except AccelbenchError as error:
-            reaping = ReapResult(problems=[str(error)])
-        total.installations.append(f"{settings.installation_id} ({settings.results})")
-        total.catches += reaping.catches
-        total.problems += reaping.problems
-        total.spared += reaping.spared
-        total.places += reaping.places
+            result = ReapResult(problems=[str(error)])
+        total.installations.append(f"{installation} ({results})")
+        total.catches += result.catches
+        total.problems += result.problems
+        total.spared += result.spared
+        total.places += result.places
     return total
 
 
-def describe(reaping: ReapResult, dry_run: bool = False) -> Iterator[str]:
-    for catch in reaping.catches:
-        verb = "would delete" if dry_run else "deleted" if catch.is_gone else "still deleting"
-        yield f"{verb} {catch}"
-    counts = f"{len(reaping.catches)} to delete, {reaping.spared} in use"
-    yield f"installations: {', '.join(reaping.installations) or 'none'}"
-    yield f"places searched: {reaping.places}; resources: {counts}"
+def describe(result: ReapResult, dry_run: bool = False) -> Iterator[str]:
+    """Yield the lines that tell a person what the reaper did, apart from its problems."""
+    for candidate in result.catches:
+        verb = "would delete" if dry_run else "deleted" if candidate.is_gone else "still deleting"
+        yield f"{verb} {candidate}"
+    counts = f"{len(result.catches)} to delete, {result.spared} in use"
+    yield f"installations: {', '.join(result.installations) or 'none'}"
+    yield f"places searched: {result.places}; resources: {counts}"
 
 
 def fleet_files(paths: Sequence[Path]) -> Iterator[Path]:
+    """Yield the paths, with each folder replaced by the YAML files in it."""
     for path in paths:
         if path.is_dir():
             yield from sorted(f for f in path.iterdir() if f.suffix.lower() in (".yaml", ".yml"))
         else:
             yield path
-
-
-def _reaper(settings: Settings, targets: list[Target], credentials: Credentials) -> Reaper:
-    store = store_opener(credentials, settings)(settings.require("results"))
-    return Reaper(store, settings.installation_id, targets, credentials)

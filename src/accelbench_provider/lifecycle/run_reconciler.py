@@ -1,275 +1,236 @@
-"""Getting a machine for each shard, and holding them until one has started or all have ended."""
+"""The reconciler of `provision` and `run`: gets each shard a machine, and replaces lost ones."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol
 
 from accelbench_provider.errors import AccelbenchError, StoreDenied, StoreError
-from accelbench_provider.lifecycle import abandoned, cloud_calls, locations
+from accelbench_provider.lifecycle import abandoned, cloud_calls, locations, steps
 from accelbench_provider.lifecycle.budget import AttemptLimits, FleetLimits
 from accelbench_provider.lifecycle.decisions import ShardObservation, decide
-from accelbench_provider.lifecycle.failover import FailoverPolicy
+from accelbench_provider.lifecycle.failover import LOSSES, FailoverPolicy
 from accelbench_provider.lifecycle.rate_limit import RateLimiter
 from accelbench_provider.lifecycle.reconciler import (
-    READS_OF_A_MACHINE,
+    READS_PER_MACHINE,
     Reconciler,
     ReconcilerContext,
 )
 from accelbench_provider.lifecycle.reservations import ActiveAttempt, RemainingBudget, Reservation
-from accelbench_provider.lifecycle.steps import (
-    Action,
-    Begin,
-    End,
-    FreeReservation,
-    GiveUp,
-    Goal,
-    Open,
-    Pause,
-    RecordUsage,
-    Release,
-    Rule,
-    ShardState,
-    Start,
-    Step,
-    Wait,
-    WatchState,
-)
+from accelbench_provider.lifecycle.status import runner_end
 from accelbench_provider.protocol.layout import settled
-from accelbench_provider.protocol.ledger import Ending, LedgerEntry, LedgerHistory
-from accelbench_provider.protocol.markers import Attempt, Marker
+from accelbench_provider.protocol.ledger import Ending, LedgerHistory
+from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.protocol.sharding import shards_of
 from accelbench_provider.provisioners.base import Observation, ProvisionError, Resource, Scope
 from accelbench_provider.spec.targets import parse_target
 
+# A machine counts as lost once it has missed this many heartbeats.
 MISSED_HEARTBEATS = 20
-# While max_machines is full, the polls between two checks that its machines still exist.
-HOLDER_CHECK_POLLS = 12
-
-
-class Referee(Protocol):
-    """Tells a contest's machine what to measure next, and when to stop."""
-
-    # As of the last look.
-    is_concluded: bool
-
-    def is_due(self) -> bool:
-        """Look, and change nothing."""
-
-    def rule(self) -> None: ...
+# While `max_machines` is full, the polls between two checks that one of its machines still exists.
+ABANDONED_CHECK_POLLS = 12
 
 
 class RunReconciler(Reconciler):
+    """Reaches the goal `started` once a runner has started, and `finished` once all have ended.
+
+    A shard needs a machine while one of its experiments has no outcome. If the plan's work is not
+    a fixed list, `has_work` answers that instead. It is asked after the markers have been read.
+    """
+
     def __init__(
         self,
-        surroundings: ReconcilerContext,
+        context: ReconcilerContext,
         plan: Plan,
-        goal: Goal,
-        watch: WatchState | None = None,
-        referee: Referee | None = None,
+        goal: steps.Goal,
+        watch: steps.WatchState | None = None,
+        has_work: Callable[[], bool] | None = None,
     ) -> None:
-        super().__init__(surroundings, watch)
-        self._referee = referee
+        super().__init__(context, watch)
         self._plan = plan
         self._goal = goal
-        self._seen: dict[int, Observation] = {}
-        self._shares: list[set[str]] | None = None
-        self._max_tries = str(surroundings.max_tries)
-        self._next_holder_check = 0.0
+        self._has_work = has_work
+        self._last_observed: dict[int, Observation] = {}
+        self._experiments_by_shard: list[set[str]] | None = None
+        self._max_tries = str(context.max_tries)
+        self._next_abandoned_check = 0.0
 
     @functools.cached_property
     def _policy(self) -> FailoverPolicy:
         target = parse_target(self._plan.target_spec)
         return FailoverPolicy(
             placements=tuple(self.provisioner.placements()),
-            name=self.scope.attempt_name,
-            price=target.price_of,
-            terms=AttemptLimits.of(
-                target, sum(workload.timeout for workload in self._plan.workloads)
-            ),
-            silence=MISSED_HEARTBEATS * self._plan.heartbeat,
-            pause=self.provisioner.poll_interval,
+            name_of=self.scope.attempt_name,
+            price_of=target.price_of,
+            limits=AttemptLimits.of(target, sum(w.timeout for w in self._plan.workloads)),
+            heartbeat_timeout=MISSED_HEARTBEATS * self._plan.heartbeat,
+            poll_interval=self.provisioner.poll_interval,
             replacements=target.replacements,
         )
 
     @functools.cached_property
-    def _limits(self) -> FleetLimits:
-        need = self._plan.shards * self._policy.terms.most
-        return self.limits.with_default_cost(need, self._plan.cost_share)
+    def _fleet_limits(self) -> FleetLimits:
+        dollars = self._plan.shards * self._policy.limits.worst_cost
+        return self.limits.with_default_cost(dollars, self._plan.cost_share)
 
-    def _look(self) -> Step:
+    def _next_step(self) -> steps.Step:
         history = self._history = self.ledger.read()
         if not self.watch.round:
-            return Begin()
+            return steps.Begin()
         if history.round != self.watch.round:
-            return GiveUp("the task was cleared, and a newer try has taken over")
-        parts = [history.of_shard(shard) for shard in range(self._plan.shards)]
-        sights = [self._sight(shard, part) for shard, part in enumerate(parts)]
-        # After the markers, so that it has seen all that a runner which is done has left.
-        if self._referee and self._referee.is_due():
-            return Rule()
-        room = RemainingBudget()
-        if not all(part.live for part in parts):
-            pending = self._pending(history)
-            sights = [replace(s, pending=left) for s, left in zip(sights, pending, strict=True)]
-            room = self.bookings.room(self._limits, self._plan.cost_share, history.next_number)
+            return steps.GiveUp("the task was cleared, and a newer try has taken over")
+        shards = [self._observe_shard(n, history.of_shard(n)) for n in range(self._plan.shards)]
+        budget = RemainingBudget()
+        if not all(seen.history.live for seen in shards):
+            work = self._shards_with_work(history)
+            shards = [replace(s, has_work=has) for s, has in zip(shards, work, strict=True)]
+            limits, share = self._fleet_limits, self._plan.cost_share
+            budget = self.reservations.remaining(limits, share, history.next_number)
         now = self.clock()
-        is_stalled = (
-            room.full_until is not None or self._policy.terms.work_for(room.dollars) is None
-        )
-        for shard, part in enumerate(parts):
-            if part.last and part.last.usage:
-                track = self.watch.track(shard)
-                stalled = track.stalled + now - (track.stalled_at or now)
-                self._track(shard, stalled=stalled, stalled_at=now if is_stalled else None)
-        step = decide(self._goal, sights, room, self.watch, self._policy, now)
-        if isinstance(step, Wait) and step.note == "waiting" and (gone := self._gone(room)):
-            return FreeReservation(gone)
+        is_full = budget.full_until is not None
+        is_stalled = is_full or self._policy.limits.work_for(budget.dollars) is None
+        for number, seen in enumerate(shards):
+            if seen.history.last and seen.history.last.usage:
+                state = self.watch.shard(number)
+                stalled = state.stalled + now - (state.stalled_at or now)
+                self._update_shard(number, stalled=stalled, stalled_at=now if is_stalled else None)
+        step = decide(self._goal, shards, budget, self.watch, self._policy, now)
+        is_waiting_for_limits = isinstance(step, steps.Wait) and step.note == "waiting"
+        if is_waiting_for_limits and (gone := self._find_abandoned(budget)):
+            return steps.FreeReservation(gone)
         return step
 
-    def _gone(self, room: RemainingBudget) -> tuple[ActiveAttempt, ...]:
-        """Find other groups' attempts that fill `max_machines` and have no machine."""
-        if not room.holders or self.clock() < self._next_holder_check:
+    def _find_abandoned(self, budget: RemainingBudget) -> tuple[ActiveAttempt, ...]:
+        """Find other groups' attempts that fill `max_machines` but have no machine."""
+        if not budget.active or self.clock() < self._next_abandoned_check:
             return ()
         gone = []
-        for holder in room.holders:
-            scope = self._scope_of(holder)
+        for active in budget.active:
+            scope = self._scope_of(active)
             with contextlib.suppress(AccelbenchError):
                 is_other = scope.group != self.scope.group
-                if is_other and abandoned.is_gone(scope, holder.attempt, self.clock()):
-                    gone.append(holder)
-        # Each holder adds to the pause, so that a waiting target makes few reads of the cloud.
-        polls = HOLDER_CHECK_POLLS * len(room.holders)
-        self._next_holder_check = self.clock() + polls * self.provisioner.poll_interval
+                if is_other and abandoned.is_gone(scope, active.attempt, self.clock()):
+                    gone.append(active)
+        # Each attempt adds to the pause, so that a waiting target makes few reads of the cloud.
+        polls = ABANDONED_CHECK_POLLS * len(budget.active)
+        self._next_abandoned_check = self.clock() + polls * self.provisioner.poll_interval
         return tuple(gone)
 
-    def _scope_of(self, holder: ActiveAttempt) -> Scope:
-        files = replace(self.scope.files, run=holder.run, target=holder.target)
+    def _scope_of(self, active: ActiveAttempt) -> Scope:
+        files = replace(self.scope.files, run=active.run, target=active.target)
         return replace(self.scope, files=files)
 
-    def _sight(self, shard: int, history: LedgerHistory) -> ShardObservation:
+    def _observe_shard(self, shard: int, history: LedgerHistory) -> ShardObservation:
         last = history.last
         if last is None or last.usage:
             return ShardObservation(history, Observation("absent"))
         attempt = last.attempt
-        if attempt.number != (track := self.watch.track(shard)).attempt:
-            self.watch = self.watch.with_track(shard, ShardState(attempt.number, turn=track.turn))
-        # The machine first: a runner that finishes and deletes itself must not pass for lost.
-        machine = self._machine(last)
+        if attempt.number != (state := self.watch.shard(shard)).attempt:
+            fresh = steps.ShardState(attempt.number, turn=state.turn)
+            self.watch = self.watch.with_shard(shard, fresh)
+        # Before the markers, or a runner that finishes and deletes its machine could look lost.
+        machine = self._observe_machine(attempt)
         if last.ending:
             return ShardObservation(history, machine)
 
         markers = self.scope.files.markers(attempt.number)
-        self._listen(attempt)
-
-        def paths(kind: str) -> dict[int, str]:
-            return {marker.worker: marker.path for marker in markers if marker.kind == kind}
-
-        def word(found: dict[int, str], needed: int) -> Marker | None:
-            if len(found) < needed:
-                return None
-            said = [self.scope.files.require(found[worker], Marker) for worker in sorted(found)]
-            return replace(said[0], troubled=any(marker.troubled for marker in said))
-
-        started = len(paths("started")) >= attempt.workers
+        self._read_heartbeats(attempt)
+        started = len({m.worker for m in markers if m.kind == "started"}) >= attempt.workers
         # Silence counts only once every worker is up, and while the store can be reached.
         if not started or self.watch.blind_since is not None:
-            self._track(shard, heard_at=(self.clock(),) * attempt.workers)
-        heard_at = self.watch.track(shard).heard_at
-        busy = [at for worker, at in enumerate(heard_at) if worker not in paths("done")]
-        done, failed = word(paths("done"), attempt.workers), word(paths("failed"), 1)
-        return ShardObservation(history, machine, started, done, failed, min(busy, default=None))
+            self._update_shard(shard, heard_at=(self.clock(),) * attempt.workers)
+        done = {marker.worker for marker in markers if marker.kind == "done"}
+        heard_at = [at for n, at in enumerate(self.watch.shard(shard).heard_at) if n not in done]
+        end = runner_end(attempt, markers, self.scope.files.require)
+        return ShardObservation(history, machine, started, end, min(heard_at, default=None))
 
-    def _machine(self, entry: LedgerEntry) -> Observation:
-        """As it is, or as it last was if the cloud may not be asked yet."""
-        attempt = entry.attempt
-        seen = self._seen.get(attempt.number, Observation("unknown", releasable=False))
-        if not self._may_read(attempt.name, READS_OF_A_MACHINE if seen.may_be_up else 1):
-            return seen
-        seen = self._seen[attempt.number] = self._observe(Resource.of(attempt))
-        if self.watch.track(attempt.shard).allocated_at is None:
-            if seen.is_up:
-                self._track(attempt.shard, allocated_at=self.clock())
-            elif seen.phase == "queued":
-                self._track(attempt.shard, queued_at=self.clock())
-        return seen
+    def _observe_machine(self, attempt: Attempt) -> Observation:
+        """Observe a machine, or repeat the last observation if the rate limit allows no read."""
+        machine = self._last_observed.get(attempt.number, Observation("unknown", releasable=False))
+        if not self._may_read(attempt.name, READS_PER_MACHINE if machine.may_be_up else 1):
+            return machine
+        machine = self._last_observed[attempt.number] = self._observe(Resource.of(attempt))
+        if self.watch.shard(attempt.shard).allocated_at is None:
+            if machine.is_up:
+                self._update_shard(attempt.shard, allocated_at=self.clock())
+            elif machine.phase == "queued":
+                self._update_shard(attempt.shard, queued_at=self.clock())
+        return machine
 
-    def _pending(self, history: LedgerHistory) -> list[bool]:
-        """For each shard, whether it has anything left to run."""
-        if self._referee:
-            return [not self._referee.is_concluded]
-        if self._shares is None:
+    def _shards_with_work(self, history: LedgerHistory) -> list[bool]:
+        """Return, for each shard, whether it has anything left to run."""
+        if self._has_work:
+            return [self._has_work()] * self._plan.shards
+        if self._experiments_by_shard is None:
             self._plan = self.scope.files.resolve(self._plan)
             if not self._plan.is_resolved:
                 return [True] * self._plan.shards
-            self._shares = [{e.key for e in shard} for shard in shards_of(self._plan)]
+            self._experiments_by_shard = [{e.key for e in shard} for shard in shards_of(self._plan)]
         finished = settled(self.scope.files.outcomes(), history.round)
-        return [not share <= finished for share in self._shares]
+        return [not keys <= finished for keys in self._experiments_by_shard]
 
-    def _listen(self, attempt: Attempt) -> None:
-        """Pass on the log that has arrived since the last look."""
-        track = self.watch.track(attempt.shard)
-        cursors = list(track.heartbeats) or [""] * attempt.workers
-        heard_at = list(track.heard_at) or [self.clock()] * attempt.workers
+    def _read_heartbeats(self, attempt: Attempt) -> None:
+        """Log the runner's new output, and remember when each worker was last heard from."""
+        state = self.watch.shard(attempt.shard)
+        cursors = list(state.heartbeats) or [""] * attempt.workers
+        heard_at = list(state.heard_at) or [self.clock()] * attempt.workers
         for worker, cursor in enumerate(cursors):
             for path, log in self.scope.files.heartbeats(attempt.number, worker, cursor).items():
                 for line in log.splitlines():
                     self.log(line)
                 cursors[worker], heard_at[worker] = path, self.clock()
-        self._track(attempt.shard, heartbeats=tuple(cursors), heard_at=tuple(heard_at))
+        self._update_shard(attempt.shard, heartbeats=tuple(cursors), heard_at=tuple(heard_at))
 
-    def _act(self, step: Action) -> None:
+    def _act(self, step: steps.Action) -> None:
         try:
-            self._take(step)
+            self._note_allocations()
+            self._dispatch(step)
         except StoreError:
-            # A machine with no work left goes even if that cannot be written down. One that only
-            # seems lost is kept, since its runner may be waiting for the same store.
-            is_over = isinstance(step, End) and step.ending.cause in ("done", "stopped", "fatal")
-            if isinstance(step, End) and is_over and not step.ending.held_until:
-                self._release(step.attempt.shard, Resource.of(step.attempt))
+            # A machine with no work left is released even if its end cannot be recorded. One that
+            # only seems lost is kept, since its runner may be waiting for the same store.
+            match step:
+                case steps.End(attempt, Ending("done" | "stopped" | "fatal", held_until=None)):
+                    self._release(attempt.shard, Resource.of(attempt))
             raise
 
-    def _take(self, step: Action) -> None:
-        self._note_allocations()
+    def _dispatch(self, step: steps.Action) -> None:
         match step:
-            case Begin():
+            case steps.Begin():
                 self._begin()
-            case Open(attempt):
+            case steps.Open(attempt):
                 self._open(attempt)
-            case Start(attempt):
+            case steps.Start(attempt):
                 self._start(attempt)
-            case End(attempt, ending):
+            case steps.End(attempt, ending):
                 self._end(attempt, ending)
-            case RecordUsage(entry):
-                self._settle(entry)
-            case FreeReservation(holders):
-                for holder in holders:
-                    self.log(f"Freeing the place of {holder.attempt.name}, whose machine is gone")
-                    abandoned.free(self._scope_of(holder).files, holder.attempt, self.clock)
-            case Rule() if self._referee:
-                self._referee.rule()
-            case Release(shard):
-                last = self._history.of_shard(shard).entries[-1]
-                self._release(shard, Resource.of(last.attempt))
+            case steps.RecordUsage(entry):
+                self._record_usage(entry)
+            case steps.FreeReservation(attempts):
+                for gone in attempts:
+                    self.log(f"Freeing the place of {gone.attempt.name}, whose machine is gone")
+                    abandoned.free(self._scope_of(gone).files, gone.attempt, self.clock)
+            case steps.Release(shard):
+                self._release(shard, Resource.of(self._history.of_shard(shard).entries[-1].attempt))
 
-    def _pausing(self, pause: Pause) -> None:
+    def _record_pause(self, pause: steps.Pause) -> None:
         self._note_allocations()
-        if isinstance(pause, GiveUp) and self.watch.round == self._history.round:
+        if isinstance(pause, steps.GiveUp) and self.watch.round == self._history.round:
             self.ledger.note_round(self.watch.round, "abandoned", self.clock(), pause.reason)
-        if isinstance(pause, Wait) and pause.note and pause.note not in self._history.notes:
+        if isinstance(pause, steps.Wait) and pause.note and pause.note not in self._history.notes:
             detail = self._max_tries if pause.note == "holding" else pause.reason
             self.ledger.note_round(self.watch.round, pause.note, self.clock(), detail)
 
     def _note_allocations(self) -> None:
-        """The last time in the queue, so that a late look cannot make a machine seem cheap."""
+        """Record when each machine left the queue."""
         for entry in self._history.entries:
-            attempt, track = entry.attempt, self.watch.track(entry.attempt.shard)
-            if track.attempt == attempt.number and track.allocated_at and entry.allocated is None:
-                self.ledger.note_allocated(attempt, track.queued_at or attempt.created)
+            attempt, state = entry.attempt, self.watch.shard(entry.attempt.shard)
+            if state.attempt == attempt.number and state.allocated_at and entry.allocated is None:
+                # When it was last seen queued, so that a late poll cannot make it seem cheap.
+                self.ledger.note_allocated(attempt, state.queued_at or attempt.created)
 
     def _begin(self) -> None:
         round, notes = self._history.round, self._history.notes
@@ -280,62 +241,64 @@ class RunReconciler(Reconciler):
             self.ledger.note_round(round := round + 1, "opened", self.clock())
         self.watch = replace(self.watch, round=round)
 
-    def _has_turn(self, shard: int) -> bool:
+    def _may_create(self, shard: int) -> bool:
+        """Return whether the rate limit allows a create now. Takes a turn if the shard has none."""
         if (api := self.provisioner.api) is None:
             return True
-        turns = RateLimiter(self.scope.files.store, api, self.provisioner.poll_interval)
-        turn = self.watch.track(shard).turn
-        if turn is None or turns.is_over(turn, self.clock()):
-            self._track(shard, turn=(turn := turns.take(self.clock())))
+        limiter = RateLimiter(self.scope.files.store, api, self.provisioner.poll_interval)
+        turn = self.watch.shard(shard).turn
+        if turn is None or limiter.has_expired(turn, self.clock()):
+            self._update_shard(shard, turn=(turn := limiter.take_turn(self.clock())))
         return self.clock() >= turn
 
     def _open(self, attempt: Attempt) -> None:
-        """All that others need in order to find a machine is written before it is asked for."""
+        """Write all that teardown and the reaper need to find a machine, before its request."""
         if attempt.number == 1:
             locations.register(self.scope, self._plan)
-        if self._has_turn(attempt.shard):
-            booking = Reservation(attempt, self._policy.terms.hourly)
-            if booked := self.bookings.book(self._limits, self._plan.cost_share, booking):
-                self.ledger.add(booked)
+        if self._may_create(attempt.shard):
+            limits, share = self._fleet_limits, self._plan.cost_share
+            reservation = Reservation(attempt, self._policy.limits.hourly)
+            if reserved := self.reservations.reserve(limits, share, reservation):
+                self.ledger.add(reserved)
 
     def _start(self, attempt: Attempt) -> None:
-        if not self._has_turn(attempt.shard):
+        if not self._may_create(attempt.shard):
             return
-        self._track(attempt.shard, turn=None)
+        resource = Resource.of(attempt)
+        self._update_shard(attempt.shard, turn=None)
         self.log(f"Attempt {attempt.number}: {attempt.name} in {attempt.zone} ({attempt.capacity})")
-        if url := self.provisioner.console_url(Resource.of(attempt)):
+        if url := self.provisioner.console_url(resource):
             self.log(url)
         try:
             cloud_calls.start(self.provisioner, attempt)
         except ProvisionError as error:
-            self._note_call(Resource.of(attempt), "create", error)
+            self._note_call(resource, "create", error)
             if error.cause == "slow_down":
-                self._note_action(attempt.shard, str(error))
+                self._count_try(attempt.shard, str(error))
             else:
                 self._end(attempt, Ending(error.cause, str(error), self.clock()))
-        else:
-            try:
-                self.ledger.note_requested(attempt, self.clock())
-            except StoreDenied:
-                # A teardown could not have written that the run was stopped, and may be over.
-                self._release(attempt.shard, Resource.of(attempt))
-                raise
-            # Another task may have ended the attempt, and found nothing, while this one was asking.
-            if self.ledger.has_ended(attempt):
-                self._release(attempt.shard, Resource.of(attempt))
-            self._note_call(Resource.of(attempt), "create", None)
+            return
+        # While this request was on its way, teardown may have run and found nothing to delete.
+        try:
+            self.ledger.note_requested(attempt, self.clock())
+        except StoreDenied:
+            # A read-only store cannot say whether it has, so assume the worst.
+            self._release(attempt.shard, resource)
+            raise
+        if self.ledger.has_ended(attempt):
+            self._release(attempt.shard, resource)
+        self._note_call(resource, "create", None)
 
     def _end(self, attempt: Attempt, ending: Ending) -> None:
         self.log(f"Attempt {attempt.number} ended: {ending.cause}. {ending.detail}".strip())
-        resource = Resource.of(attempt)
+        resource, state = Resource.of(attempt), self.watch.shard(attempt.shard)
         if ending.held_until:
             ending = replace(ending, reach=self.provisioner.how_to_reach(resource))
-        track = self.watch.track(attempt.shard)
-        if ending.cause in ("lost", "preempted") and track.queued_at and not track.allocated_at:
-            # Else its whole wait in the queue would be charged to max_cost.
-            self.ledger.note_allocated(attempt, track.queued_at)
+        if ending.cause in LOSSES and state.queued_at and not state.allocated_at:
+            # Otherwise its whole wait in the queue would be charged to `max_cost`.
+            self.ledger.note_allocated(attempt, state.queued_at)
         self.ledger.end(attempt, ending)
-        self._track(attempt.shard, acted_at=None, actions=0)
+        self._update_shard(attempt.shard, acted_at=None, actions=0)
         if ending.held_until:
             self.log(f"Holding it until {timestamp(ending.held_until)}: {ending.reach}")
         else:

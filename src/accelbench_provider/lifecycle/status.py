@@ -1,14 +1,15 @@
-"""The machines that the ledgers have not seen go. It asks no cloud, and writes nothing."""
+"""Works out a machine's status from the store alone. Asks no cloud, and writes nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from accelbench_provider.errors import FormatError, StoreDenied
-from accelbench_provider.protocol.layout import PLAN, GroupFiles, attempt_path
-from accelbench_provider.protocol.ledger import Ending
+from accelbench_provider.lifecycle.usage import billed_period, cost_so_far
+from accelbench_provider.protocol.layout import PLAN, GroupFiles, MarkerName, attempt_path
+from accelbench_provider.protocol.ledger import Ending, LedgerEntry, round_path
 from accelbench_provider.protocol.ledger_gaps import attempt_numbers
 from accelbench_provider.protocol.markers import Attempt, Marker
 from accelbench_provider.protocol.plan import Plan
@@ -18,27 +19,74 @@ T = TypeVar("T")
 # The most worrying first.
 State = Literal["overdue", "leaked", "held", "running", "booting", "releasing", "requested"]
 
-# How long a machine that is no longer wanted may take to go before it is called leaked.
+# Seconds that a machine may take to be deleted before it is called leaked.
 RELEASE_GRACE = 1200.0
+# Above any time, duration or price. Machines can write to the store, and JSON's 1e999 is infinite.
+_MAX_NUMBER = 1e11
 
-# Above any time, span or price. Machines can write to the store, and JSON's 1e999 is infinite.
-_ABSURD = 1e11
+
+@dataclass(frozen=True)
+class RunnerEnd:
+    """What a runner reported when it finished. `time` is on the machine's clock."""
+
+    cause: Literal["done", "fatal"]
+    detail: str
+    time: float
+    # Whether the runner or an experiment failed, and if so until when the runner keeps its machine.
+    troubled: bool
+    held_until: float | None
+
+
+def runner_end(
+    attempt: Attempt,
+    markers: Sequence[MarkerName],
+    read: Callable[[str, type[Marker]], Marker | None],
+) -> RunnerEnd | None:
+    """Return how an attempt's runner finished, or None if it has not.
+
+    It has finished once any worker has failed, or every worker is done. `read` fetches a marker.
+    """
+    failed = {marker.worker: marker.path for marker in markers if marker.kind == "failed"}
+    done = {marker.worker: marker.path for marker in markers if marker.kind == "done"}
+    paths = failed or (done if len(done) >= attempt.workers else {})
+    reports = [report for worker in sorted(paths) if (report := read(paths[worker], Marker))]
+    if not reports:
+        return None
+    time = max(report.time for report in reports)
+    troubled = bool(failed) or any(report.troubled for report in reports)
+    held_until = time + attempt.hold if troubled and attempt.hold else None
+    return RunnerEnd("fatal" if failed else "done", reports[0].detail, time, troubled, held_until)
 
 
 @dataclass(frozen=True)
 class MachineStatus:
+    """A machine whose deletion is not yet recorded."""
+
     fleet: str
     run: str
     target: str
-    attempt: Attempt
-    emulated: bool = False
-    # None while nothing shows that it has left the queue.
-    billed_since: float | None = None
-    has_started: bool = False
+    entry: LedgerEntry
+    emulated: bool
+    has_started: bool
     # When its attempt or its runner ended.
-    ended: float | None = None
-    held_until: float | None = None
-    ending: Ending | None = None
+    ended: float | None
+    held_until: float | None
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.entry.attempt
+
+    @property
+    def ending(self) -> Ending | None:
+        return self.entry.ending
+
+    @property
+    def billed_since(self) -> float | None:
+        period = billed_period(self.entry, self.attempt.expires, self.has_started)
+        return period.start if period else None
+
+    def cost(self, now: float) -> float | None:
+        return cost_so_far(self.entry, now, self.has_started)
 
     def state(self, now: float) -> State:
         if now >= self.attempt.expires:
@@ -51,77 +99,49 @@ class MachineStatus:
             return "held"
         return "leaked" if now >= (self.held_until or self.ended) + RELEASE_GRACE else "releasing"
 
-    def cost(self, now: float) -> float | None:
-        """At list price. It stops at the expiry, by which a machine should have ended itself."""
-        if self.billed_since is None:
-            return None
-        return (
-            self.attempt.price * max(min(now, self.attempt.expires) - self.billed_since, 0) / 3600
-        )
-
 
 def machines_of(files: GroupFiles, warn: Callable[[str], None]) -> list[MachineStatus]:
-    """A group whose machines are all gone costs one listing. A damaged file hides no other."""
+    """List a group's machines whose deletion is not yet recorded in its ledger.
+
+    A damaged file is passed to `warn` and skipped. A group with no such machine costs one listing.
+    """
     paths = set(files.paths("ledger"))
-    numbers = sorted(attempt_numbers(paths))
-    numbers = [number for number in numbers if attempt_path(number, "usage") not in paths]
+    numbers = [n for n in sorted(attempt_numbers(paths)) if attempt_path(n, "usage") not in paths]
     if not numbers:
         return []
 
-    def read(path: str, kind: type[T], effect: str = "") -> T | None:
+    def read(path: str, kind: type[T], consequence: str = "") -> T | None:
         try:
             value = files.require(path, kind)
-            if not all(
-                abs(n) < _ABSURD for n in vars(value).values() if isinstance(n, int | float)
-            ):
+            fields = vars(value).values()
+            if any(isinstance(n, int | float) and abs(n) >= _MAX_NUMBER for n in fields):
                 raise FormatError(f"{files.url(path)} is damaged (a number is out of range).")
         except (FormatError, StoreDenied) as error:
-            warn(f"{error} {effect}".strip())
+            warn(f"{error} {consequence}".strip())
             return None
         return value
 
-    def note(number: int, name: str, kind: type[T]) -> T | None:
-        return read(path, kind) if (path := attempt_path(number, name)) in paths else None
+    def read_note(path: str, kind: type[T]) -> T | None:
+        return read(path, kind) if path in paths else None
 
     plan = read(PLAN, Plan, "Its machines are taken to be real.")
+    group, emulated = (files.fleet, files.run, files.target), bool(plan and plan.emulated)
     machines = []
     for number in numbers:
         attempt = read(attempt_path(number), Attempt, "A machine may be missing from the list.")
         if attempt is None:
             continue
-        ending, allocated = note(number, "ended", Ending), note(number, "allocated", Marker)
+        ending = read_note(attempt_path(number, "ended"), Ending)
+        allocated = read_note(attempt_path(number, "allocated"), Marker)
+        entry = LedgerEntry(attempt, ending=ending, allocated=allocated.time if allocated else None)
         markers = files.markers(number)
-        since = allocated.time if allocated else None
-        if since is None and (markers or (ending and ending.was_running)):
-            since = attempt.created
-        ended, held_until = (ending.time, ending.held_until) if ending else (None, None)
-        if ending is None:
-            # With Airflow down, only the runner says that the machine has nothing left to do.
-            done = {marker.worker: marker for marker in markers if marker.kind == "done"}
-            last = [marker for marker in markers if marker.kind == "failed"]
-            last += done.values() if len(done) >= attempt.workers else ()
-            if words := [word for marker in last if (word := read(marker.path, Marker))]:
-                ended = max(word.time for word in words)
-                is_kept = any(m.kind == "failed" for m in last) or any(w.troubled for w in words)
-                held_until = ended + attempt.hold if is_kept and attempt.hold else None
+        # With Airflow down, only the runner can say that the machine has nothing left to do.
+        end = ending or runner_end(attempt, markers, read)
+        ended, held_until = (end.time, end.held_until) if end else (None, None)
         # Cancelling a run, tearing it down or clearing it ends a hold.
-        stops = (f"{attempt.round:04}.{note}" for note in ("cancelled", "closing"))
-        for name in (*stops, f"{attempt.round + 1:04}.opened"):
-            path = f"ledger/round-{name}.json"
-            if held_until and path in paths and (word := read(path, Marker)):
-                held_until = min(held_until, word.time)
-        machines.append(
-            MachineStatus(
-                files.fleet,
-                files.run,
-                files.target,
-                attempt,
-                emulated=bool(plan and plan.emulated),
-                billed_since=since,
-                has_started=bool(markers),
-                ended=ended,
-                held_until=held_until,
-                ending=ending,
-            )
-        )
+        stops = round_path(attempt.round, "cancelled"), round_path(attempt.round, "closing")
+        for path in (*stops, round_path(attempt.round + 1, "opened")):
+            if held_until and (stop := read_note(path, Marker)):
+                held_until = min(held_until, stop.time)
+        machines.append(MachineStatus(*group, entry, emulated, bool(markers), ended, held_until))
     return machines

@@ -1,4 +1,4 @@
-"""The steps that the lifecycle can decide on, and what a watcher remembers between them."""
+"""The steps that a reconciler can take, and the state that it keeps between them."""
 
 from __future__ import annotations
 
@@ -14,38 +14,45 @@ from accelbench_provider.protocol.markers import Attempt
 # What `provision`, `run` and `teardown` each wait for.
 Goal = Literal["started", "finished", "gone"]
 
-# How long the results location may be out of reach before a task gives up.
+# Seconds for which the results location may be out of reach before a task gives up.
 STORE_TIMEOUT = 3 * 3600.0
 
 
 @dataclass(frozen=True)
 class ShardState:
-    """What has been seen of one shard's last attempt."""
+    """What a task remembers about one shard's last attempt."""
 
     attempt: int = 0
     # When it was last seen in the queue, and first seen out of it.
     queued_at: float | None = None
     allocated_at: float | None = None
-    # For each worker, its last heartbeat's path and when that was seen.
+    # For each worker, the path of its last heartbeat and when that was seen.
     heartbeats: tuple[str, ...] = ()
     heard_at: tuple[float, ...] = ()
+    # When a create or a delete was last tried, how often, and the last error.
     acted_at: float | None = None
     actions: int = 0
-    # What went wrong with the last action, for the message if time runs out.
     trouble: str = ""
-    # For how long the fleet's limits have held its next attempt back, and when they last did.
+    # For how long the fleet's limits have delayed the next attempt, and when they last did.
     stalled: float = 0.0
     stalled_at: float | None = None
-    # From when it may ask the cloud for a machine.
+    # From when the rate limiter lets this shard create a machine.
     turn: float | None = None
+
+    def retry_at(self, first_pause: float, seed: str) -> float:
+        """Return when a create or a delete that has not taken effect may be repeated."""
+        if self.acted_at is None:
+            return 0.0
+        # The pause stays short: targets take turns at a busy cluster, and a machine may be billed.
+        return self.acted_at + backoff(min(self.actions, 3), first_pause, f"{seed}/{self.actions}")
 
 
 @dataclass(frozen=True)
 class WatchState:
-    """What has been seen, timed on the observer's own clock.
+    """What a task remembers, timed on its own clock. It passes between the task and its trigger.
 
-    It passes between a task and its trigger. Losing it only restarts the timers: each attempt's
-    absolute expiry still holds.
+    Losing it only restarts the timers: each attempt's absolute expiry still holds. Airflow stores
+    it for a deferred task, so its field names and those of `ShardState` must not change.
     """
 
     since: float
@@ -57,28 +64,26 @@ class WatchState:
     # When any of the group's machines was last seen up.
     seen_up_at: float = 0.0
 
-    def track(self, shard: int) -> ShardState:
-        return self.tracks[shard] if shard < len(self.tracks) else ShardState()
+    def shard(self, number: int) -> ShardState:
+        return self.tracks[number] if number < len(self.tracks) else ShardState()
 
-    def with_track(self, shard: int, track: ShardState) -> WatchState:
-        count = max(len(self.tracks), shard + 1)
-        return replace(
-            self, tracks=tuple(track if n == shard else self.track(n) for n in range(count))
-        )
+    def with_shard(self, number: int, state: ShardState) -> WatchState:
+        numbers = range(max(len(self.tracks), number + 1))
+        return replace(self, tracks=tuple(state if n == number else self.shard(n) for n in numbers))
 
 
 @dataclass(frozen=True)
 class Wait:
     reason: str
-    # The latest time at which the decision is sure to be another.
+    # By this time the decision is sure to have changed.
     until: float
-    # What the ledger is told about this wait.
+    # The note that this wait adds to the ledger.
     note: RoundNote | None = None
 
 
 @dataclass(frozen=True)
 class Reached:
-    pass
+    """The task has reached its goal."""
 
 
 @dataclass(frozen=True)
@@ -88,12 +93,12 @@ class GiveUp:
 
 @dataclass(frozen=True)
 class Begin:
-    """Do what a task does when it starts, as against when it resumes."""
+    """Join the ledger's round. A task does this when it starts, but not when it resumes."""
 
 
 @dataclass(frozen=True)
 class Open:
-    """Book an attempt, and enter it in the ledger."""
+    """Reserve an attempt, and add it to the ledger."""
 
     attempt: Attempt
 
@@ -118,49 +123,35 @@ class Release:
 
 @dataclass(frozen=True)
 class RecordUsage:
-    """An attempt's machine is gone: record what it used, and free what was booked for it."""
+    """Record what an attempt used, and free its reservation, now that its machine is gone."""
 
     entry: LedgerEntry
 
 
 @dataclass(frozen=True)
 class FreeReservation:
-    """Other groups' attempts fill `max_machines` though their machines are gone: free them."""
+    """Free other groups' attempts that fill `max_machines` though their machines are gone."""
 
-    holders: tuple[ActiveAttempt, ...]
-
-
-@dataclass(frozen=True)
-class Rule:
-    """A contest's referee has something to say."""
+    attempts: tuple[ActiveAttempt, ...]
 
 
 Pause = Wait | Reached | GiveUp
-Action = Begin | Open | Start | End | Release | RecordUsage | FreeReservation | Rule
+Action = Begin | Open | Start | End | Release | RecordUsage | FreeReservation
 Step = Pause | Action
 
 
 def backoff(count: int, first: float, seed: str) -> float:
-    """The pause after `count` tries in a row: doubling, up to 32 times the first.
+    """Return the pause after `count` tries in a row. It doubles, up to 32 times the first.
 
-    The seed spreads out targets that were refused together, and keeps each one's answer steady.
+    The jitter spreads out targets that were refused together. It is seeded, so that a task and its
+    trigger work out the same pause.
     """
     jitter = random.Random(f"{seed}/{count}").uniform(0.75, 1.25)
     return jitter * first * 2.0 ** min(max(count - 1, 0), 5)
 
 
-def next_action_at(track: ShardState, first: float, seed: str) -> float:
-    """When a start or a release that did not take effect may be repeated.
-
-    The pause stays short: targets take turns at a busy cluster, and a machine may be on the meter.
-    """
-    if track.acted_at is None:
-        return 0.0
-    return track.acted_at + backoff(min(track.actions, 3), first, f"{seed}/{track.actions}")
-
-
-def wait_out(error: StoreError, watch: WatchState, now: float) -> tuple[Wait | GiveUp, WatchState]:
-    """What to do about a store that failed. Raises the error if waiting cannot mend it."""
+def wait_for_store(error: StoreError, watch: WatchState, now: float) -> tuple[Pause, WatchState]:
+    """Wait for a store that failed, or give up on it. Raises `error` if waiting cannot fix it."""
     if isinstance(error, StoreDenied | FormatError):
         raise error
     since = now if watch.blind_since is None else watch.blind_since

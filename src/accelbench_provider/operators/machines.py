@@ -18,32 +18,31 @@ if TYPE_CHECKING:
     from accelbench_provider.lifecycle.steps import Goal
     from accelbench_provider.triggers.payload import TriggerPayload
 
-# The trigger keeps its own deadline. Airflow's comes later, for a triggerer that is not running.
+# The trigger keeps its own deadline. Airflow's comes this much later, in case no triggerer runs.
 DEFERRAL_MARGIN = 300.0
 
 
 class WaitingOperator(GroupOperator):
-    """Drives the lifecycle towards a goal. Every wait has a deadline that the lifecycle sets."""
+    """Advances a group's machines to a goal, and defers while it waits, always with a deadline."""
 
     goal: ClassVar[Goal]
     operator_extra_links = (ConsoleLink(), ResultsLink())
 
     def execute(self, context: Any) -> None:
         with final_errors():
-            self._pursue(context, self._errand(context))
+            self._advance(context, self._payload(context))
 
     def execute_complete(self, context: Any, event: str) -> None:
         from accelbench_provider.triggers.payload import TriggerPayload
 
         with final_errors():
-            self._pursue(
-                context, codec.decode(TriggerPayload, event.encode(), "the trigger's event")
-            )
+            payload = codec.decode(TriggerPayload, event.encode(), "the trigger's event")
+            self._advance(context, payload)
 
     def reached(self, context: Any) -> None:
-        """Called once the goal is reached."""
+        """Do whatever is left once the goal has been reached."""
 
-    def _errand(self, context: Any) -> TriggerPayload:
+    def _payload(self, context: Any) -> TriggerPayload:
         from accelbench_provider.lifecycle.budget import FleetLimits
         from accelbench_provider.lifecycle.steps import WatchState
         from accelbench_provider.triggers.payload import TriggerPayload
@@ -56,6 +55,7 @@ class WaitingOperator(GroupOperator):
                 plan = files.plan()
                 installation, target = plan.installation, plan.target_spec
             except StoreError:
+                # Teardown must work without the store, so it falls back on the DAG's own target.
                 group = self.benchmark_group
                 target = group.target.resolved(settings, group.workloads).model_dump(mode="json")
         ResultsLink.persist(context, files)
@@ -72,27 +72,28 @@ class WaitingOperator(GroupOperator):
             context["ti"].max_tries,
         )
 
-    def _pursue(self, context: Any, errand: TriggerPayload) -> None:
+    def _advance(self, context: Any, payload: TriggerPayload) -> None:
         from accelbench_provider.lifecycle.steps import GiveUp, Wait
         from accelbench_provider.triggers.payload import WatchSession
         from accelbench_provider.triggers.watch import WatchTrigger
 
-        pursuit = WatchSession(errand, lambda line: self.log.info("%s", line))
-        pause = pursuit.advance()
-        ConsoleLink.persist(context, pursuit.driver.console_url() if pursuit.driver else None)
+        session = WatchSession(payload, lambda line: self.log.info("%s", line))
+        pause = session.advance()
+        reconciler = session.reconciler
+        ConsoleLink.persist(context, reconciler.console_url() if reconciler else None)
         if isinstance(pause, Wait) and self._can_defer():
-            text = codec.encode(pursuit.errand).decode()
+            text = codec.encode(session.payload).decode()
             self.defer(
-                trigger=WatchTrigger(text, pause.until, pursuit.poll_interval),
+                trigger=WatchTrigger(text, pause.until, session.poll_interval),
                 method_name="execute_complete",
                 timeout=timedelta(seconds=max(pause.until - time.time(), 0) + DEFERRAL_MARGIN),
             )
-        said = ""
+        logged = ""
         while isinstance(pause, Wait):
-            if pause.reason != said:
-                self.log.info("Waiting: %s", said := pause.reason)
-            time.sleep(max(min(pursuit.poll_interval, pause.until - time.time()), 0))
-            pause = pursuit.advance()
+            if pause.reason != logged:
+                self.log.info("Waiting: %s", logged := pause.reason)
+            time.sleep(max(min(session.poll_interval, pause.until - time.time()), 0))
+            pause = session.advance()
         if isinstance(pause, GiveUp):
             raise TaskFailed(pause.reason)
         outlasting(lambda: self.reached(context), self.warn)
@@ -100,7 +101,7 @@ class WaitingOperator(GroupOperator):
     def _can_defer(self) -> bool:
         if self.resolve_settings().deferrable is False:
             return False
-        if _major("apache-airflow") == 2 and _major("cryptography") >= 51:
+        if _major_version("apache-airflow") == 2 and _major_version("cryptography") >= 51:
             self.log.warning(
                 "Waiting in a worker slot, because Airflow 2 crashes on deferring with "
                 "cryptography 51 or later. Install 'cryptography<51' to free the slot."
@@ -109,7 +110,7 @@ class WaitingOperator(GroupOperator):
         return True
 
 
-def _major(package: str) -> int:
+def _major_version(package: str) -> int:
     return int(version(package).partition(".")[0])
 
 
@@ -120,7 +121,7 @@ class ProvisionOperator(WaitingOperator):
 
 
 class RunOperator(WaitingOperator):
-    """Waits for the runner and any hold, replacing a lost machine. Clear it to retry failures."""
+    """Waits for the runner and any hold, replacing lost machines. Clear it to retry failures."""
 
     goal = "finished"
 
@@ -129,6 +130,6 @@ class RunOperator(WaitingOperator):
 
 
 class TeardownOperator(WaitingOperator):
-    """Releases whatever the group holds, and ends when it is gone."""
+    """Deletes all of the group's machines, and ends when they are gone."""
 
     goal = "gone"

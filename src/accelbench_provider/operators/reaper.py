@@ -1,4 +1,4 @@
-"""`reap` as a task, and the DAG that runs it."""
+"""The reaper as an Airflow task, and the DAG that runs it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from accelbench_provider.spec.settings import Settings
 
 
 class ReapOperator(BaseOperator):
-    """Reads its fleet files only when it runs, so that a broken one cannot stop the reaper."""
+    """Runs the reaper. Fleet files are read at run time, so a broken one cannot break the DAG."""
 
     def __init__(self, *, fleets: Sequence[str], reaper_settings: Settings, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -30,11 +30,11 @@ class ReapOperator(BaseOperator):
         with final_errors():
             settings = self.reaper_settings.over(configured_settings())
         paths = [Path(path) for path in self.fleets]
-        reaping = reap_fleets(paths, settings, AirflowCredentials())
-        for line in describe(reaping):
+        result = reap_fleets(paths, settings, AirflowCredentials())
+        for line in describe(result):
             self.log.info("%s", line)
-        if reaping.problems:
-            raise TaskFailed("\n".join(["Machines may be left running:", *reaping.problems]))
+        if result.problems:
+            raise TaskFailed("\n".join(["Machines may be left running:", *result.problems]))
 
 
 def reaper_dag(
@@ -45,10 +45,11 @@ def reaper_dag(
     impersonation_chain: str | Sequence[str] | None = None,
     **dag_arguments: Any,
 ) -> DAG:
-    """A DAG that deletes expired, failed and abandoned machines every 15 minutes.
+    """Return a DAG that deletes expired, failed and abandoned machines every 15 minutes.
 
-    A path is a fleet file or a folder of them, taken from the calling file. The settings stand
-    for those of DAGs that have no fleet file. Other arguments go to `DAG`.
+    Each path is a fleet file or a folder of them, relative to the calling file. `results`,
+    `installation`, `connection` and `impersonation_chain` cover DAGs that have no fleet file, and
+    fleets that leave them out. Other arguments go to `DAG`.
     """
     file = Path(sys._getframe(1).f_code.co_filename).absolute()
     settings = Settings(
@@ -63,7 +64,7 @@ def reaper_dag(
         "start_date": datetime(2024, 1, 1, tzinfo=timezone.utc),
         "catchup": False,
         "max_active_runs": 1,
-        # A guard that waits to be switched on guards nothing.
+        # Machines must be reaped even if nobody remembers to unpause this DAG.
         "is_paused_upon_creation": False,
         "tags": ["accelbench"],
     }

@@ -1,4 +1,4 @@
-"""How the calls that create and delete a machine went, as notes beside each attempt's entry."""
+"""Records in the ledger how the calls that create and delete an attempt's machine went."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from accelbench_provider.protocol.layout import GroupFiles, attempt_path
 from accelbench_provider.protocol.markers import Marker
 
 Verb = Literal["create", "delete"]
-# `retried` met an error that is known to pass. `failed` met any other.
-Result = Literal["accepted", "retried", "failed"]
+# `retried` means an error that is known to be transient, and `failed` any other.
+CallResult = Literal["accepted", "retried", "failed"]
 
 _ERROR = re.compile(r"ledger/attempt-(\d+)\.(create|delete)-(retried|failed)\.json")
 
 
-def note_call(files: GroupFiles, attempt: int, verb: Verb, result: Result, said: Marker) -> None:
-    """Only the first note of each kind is kept."""
-    files.put(attempt_path(attempt, f"{verb}-{result}"), said)
+def note_call(files: GroupFiles, number: int, verb: Verb, result: CallResult, note: Marker) -> None:
+    """Record a call's result for an attempt. Only the first note of each kind is kept."""
+    files.put(attempt_path(number, f"{verb}-{result}"), note)
 
 
 def failed_calls(files: GroupFiles, attempts: Collection[int]) -> list[str]:

@@ -1,4 +1,8 @@
-"""The ledger: every attempt that a group made, how it ended, and which round the group is in."""
+"""The ledger: every attempt that a group made, how it ended, and which round the group is in.
+
+An attempt has one file, its entry. Each later fact about it, or about a round, is a note: a small
+file that is written once.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar, cast
 
 from accelbench_provider.protocol.layout import GroupFiles, attempt_path
-from accelbench_provider.protocol.ledger_gaps import attempt_numbers
+from accelbench_provider.protocol.ledger_gaps import attempt_numbers, round_notes
 from accelbench_provider.protocol.markers import Attempt, Marker
 
 T = TypeVar("T")
@@ -31,7 +35,10 @@ Cause = Literal[
 RoundNote = Literal["opened", "waiting", "holding", "cancelled", "abandoned", "closing", "closed"]
 
 _ENTRY = re.compile(r"ledger/attempt-(\d+)\.json")
-_ROUND = re.compile(r"ledger/round-(\d+)\.(\w+)\.json")
+
+
+def round_path(round: int, note: RoundNote) -> str:
+    return f"ledger/round-{round:04}.{note}.json"
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Ending:
     time: float
     # Whether the machine was still up, and so being billed.
     was_running: bool = False
-    # Until when it is kept for debugging, and how a person gets to it.
+    # Until when the machine is held for debugging, and how a person gets a shell on it.
     held_until: float | None = None
     reach: str = ""
     # Whether the machine was lost before its runner had started.
@@ -50,11 +57,12 @@ class Ending:
 
 @dataclass(frozen=True)
 class Usage:
-    """Seconds, and US dollars at list price. Idle is from the runner's end until it was gone."""
+    """An attempt's times in seconds, and its cost in US dollars at list price."""
 
     queue: float
     boot: float
     run: float
+    # From the runner's end until the machine was gone.
     idle: float
     cost: float
 
@@ -64,7 +72,8 @@ class Usage:
 
     def __str__(self) -> str:
         times = f"queue {self.queue:,.0f} s, boot {self.boot:,.0f} s, run {self.run:,.0f} s"
-        return f"{times}, idle {self.idle:,.0f} s" + f", about ${self.cost:,.2f}" * bool(self.cost)
+        cost = f", about ${self.cost:,.2f}" if self.cost else ""
+        return f"{times}, idle {self.idle:,.0f} s{cost}"
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,8 @@ class LedgerEntry:
 
 @dataclass(frozen=True)
 class LedgerHistory:
+    """A ledger's contents. `notes` are those of the current round."""
+
     entries: tuple[LedgerEntry, ...] = ()
     round: int = 1
     notes: frozenset[str] = frozenset()
@@ -108,13 +119,13 @@ class LedgerHistory:
 @dataclass
 class Ledger:
     files: GroupFiles
-    # Objects never change, so each is read once however often the ledger is polled.
-    _known: dict[str, Any] = field(default_factory=dict)
+    # Files never change, so each is read once however often the ledger is polled.
+    _cache: dict[str, Any] = field(default_factory=dict)
 
     def read(self) -> LedgerHistory:
         paths = set(self.files.paths("ledger"))
         numbers = sorted(int(match[1]) for match in map(_ENTRY.fullmatch, paths) if match)
-        notes = [(int(match[1]), match[2]) for match in map(_ROUND.fullmatch, paths) if match]
+        notes = round_notes(paths)
         round = max((number for number, _ in notes), default=1)
         return LedgerHistory(
             entries=tuple(self._entry(number, paths) for number in numbers),
@@ -125,7 +136,7 @@ class Ledger:
         )
 
     def add(self, attempt: Attempt) -> bool:
-        """False if another task took this number first."""
+        """Add an attempt's entry. Return False if another task took its number first."""
         return self.files.put(attempt_path(attempt.number), attempt)
 
     def note_requested(self, attempt: Attempt, now: float) -> None:
@@ -144,10 +155,10 @@ class Ledger:
         return self.files.read(attempt_path(attempt.number, "ended")) is not None
 
     def note_round(self, round: int, note: RoundNote, now: float, detail: str = "") -> None:
-        self.files.put(f"ledger/round-{round:04}.{note}.json", Marker(now, detail))
+        self.files.put(round_path(round, note), Marker(now, detail))
 
     def detail_of(self, round: int, note: RoundNote) -> str | None:
-        found = self.files.get(f"ledger/round-{round:04}.{note}.json", Marker)
+        found = self.files.get(round_path(round, note), Marker)
         return found.detail if found else None
 
     def why_abandoned(self, round: int) -> str | None:
@@ -168,6 +179,6 @@ class Ledger:
         )
 
     def _read(self, path: str, kind: type[T]) -> T:
-        if path not in self._known:
-            self._known[path] = self.files.require(path, kind)
-        return cast(T, self._known[path])
+        if path not in self._cache:
+            self._cache[path] = self.files.require(path, kind)
+        return cast(T, self._cache[path])

@@ -1,4 +1,4 @@
-"""Finding the files that a ledger once had and now lacks, from the names of those that are left."""
+"""Reads a ledger's file names, to find what it holds and which files it has lost."""
 
 from __future__ import annotations
 
@@ -16,6 +16,11 @@ def attempt_numbers(paths: Iterable[str]) -> set[int]:
     return {int(match[1]) for match in map(_OF_AN_ATTEMPT.fullmatch, paths) if match}
 
 
+def round_notes(paths: Iterable[str]) -> set[tuple[int, str]]:
+    """List the notes on rounds among a ledger's paths, as (round, note)."""
+    return {(int(match[1]), match[2]) for match in map(_OF_A_ROUND.fullmatch, paths) if match}
+
+
 def missing_paths(paths: Collection[str], also_known: Iterable[int] = ()) -> list[str]:
     """List what is missing from a ledger. `also_known` are attempts that left other traces.
 
@@ -23,9 +28,9 @@ def missing_paths(paths: Collection[str], also_known: Iterable[int] = ()) -> lis
     closed only after that.
     """
     known = attempt_numbers(paths) | set(also_known)
-    rounds = {(int(m[1]), m[2]) for m in map(_OF_A_ROUND.fullmatch, paths) if m}
+    rounds = round_notes(paths)
     is_closed = bool(rounds) and (max(rounds)[0], "closed") in rounds
-    # Only the one before each, since a stray file may have any number.
+    # Expect only the attempt just before each known one, since a stray file may have any number.
     expected = [attempt_path(number) for number in known | {n - 1 for n in known if n > 1}]
     for number in known:
         is_over = is_closed and attempt_path(number) in paths

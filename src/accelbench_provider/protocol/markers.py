@@ -10,7 +10,7 @@ MarkerKind = Literal["started", "done", "failed", "stopped"]
 
 @dataclass(frozen=True)
 class Attempt:
-    """One try at holding a machine. It enters the ledger before the machine is asked for.
+    """One try at getting and using a machine. It enters the ledger before the request is made.
 
     Times are seconds since the epoch. A round is one pass from `provision` to `teardown`; clearing
     a task after its teardown opens the next.
@@ -23,6 +23,7 @@ class Attempt:
     capacity: str
     created: float
     queue_deadline: float
+    # The runner stops at `stop_by`. From `expires`, anyone may delete the machine.
     stop_by: float
     expires: float
     workers: int = 1
@@ -40,12 +41,14 @@ class Attempt:
 
     @property
     def self_delete_at(self) -> float:
-        """The runner stops first, then the machine ends itself, and then anyone may delete it."""
+        """When the machine deletes itself: after its runner and any hold, before its expiry."""
         return (self.stop_by + self.hold + self.expires) / 2
 
 
 @dataclass(frozen=True)
 class Marker:
+    """A record that something happened, such as a runner's start. Its path says what."""
+
     time: float
     detail: str = ""
     # Whether something went wrong that a person may want to look at on the machine.
@@ -54,7 +57,7 @@ class Marker:
 
 @dataclass(frozen=True)
 class Heartbeat:
-    """Proof of life, with the progress and the log written since the last one."""
+    """Shows that a worker is alive. Carries its progress, and its log since the last heartbeat."""
 
     time: float
     finished: int

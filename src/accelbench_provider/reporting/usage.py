@@ -1,4 +1,4 @@
-"""Attempts' times and costs as a table for a terminal."""
+"""Shows attempts' times and costs as a table for a terminal."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from accelbench_provider.reporting.markdown import counted
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.results.usage import AttemptUsage
 from accelbench_provider.spec.values import format_duration
@@ -42,5 +43,5 @@ def usage_table(attempts: Sequence[AttemptUsage]) -> Iterator[RenderableType]:
 def total_cost(attempts: Sequence[AttemptUsage]) -> str:
     text = f"Estimated cost: ${sum(a.cost or 0 for a in attempts):,.2f} at list prices"
     if open_count := sum(attempt.cost is None for attempt in attempts):
-        text += f", without {open_count} machine{'s' * (open_count > 1)} not yet seen to be gone"
-    return text + " (EMULATED: nothing was billed)" * any(a.emulated for a in attempts)
+        text += f", without {counted(open_count, 'machine')} not yet seen to be gone"
+    return f"{text} (EMULATED: nothing was billed)" if any(a.emulated for a in attempts) else text

@@ -1,4 +1,4 @@
-"""What past runs took: the machines' time and cost, and each experiment's duration."""
+"""Reads what past runs used: their machines' time and cost, and each experiment's duration."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from accelbench_provider.protocol.records import OUT_OF_TIME, UNTRUSTED, Outcome
 from accelbench_provider.results.damage import ledger_gaps
 
 # How many earlier runs are searched for durations.
-LOOK_BACK = 10
+MAX_EARLIER_RUNS = 10
 
 
 @dataclass(frozen=True)
 class AttemptUsage:
-    """The times and the cost are null until the machine has been seen to be gone."""
+    """One row of `accelbench costs`. The times and the cost are None until the machine is gone."""
 
     run: str
     fleet: str
@@ -41,6 +41,7 @@ class AttemptUsage:
 
 
 def attempts_of(groups: Iterable[GroupFiles], warn: Callable[[str], None]) -> list[AttemptUsage]:
+    """List the attempts of these groups. A group whose ledger is damaged is skipped."""
     found = []
     for files in groups:
         for gap in ledger_gaps(files):
@@ -63,20 +64,20 @@ def attempts_of(groups: Iterable[GroupFiles], warn: Callable[[str], None]) -> li
 
 
 def earlier_durations(files: GroupFiles, plan: Plan) -> dict[str, float]:
-    """How long each experiment took when it last ran on this target, if the plan has use for it."""
+    """Return each experiment's last duration on this target, if the plan shards or packs."""
     from accelbench_provider.results.history import earlier_groups
 
     if plan.shards == 1 and not any(workload.pack for workload in plan.workloads):
         return {}
     wanted, durations = {e.name for e in plan.experiments()}, dict[str, float]()
-    for group in itertools.islice(earlier_groups(files), LOOK_BACK):
+    for group in itertools.islice(earlier_groups(files), MAX_EARLIER_RUNS):
         for outcome in _outcomes(group):
             record = outcome.records[0]
-            is_like = (record.smoke, record.emulated) == (plan.smoke, plan.emulated)
-            is_like &= record.target == plan.target and record.side != UNTRUSTED
+            is_comparable = (record.smoke, record.emulated) == (plan.smoke, plan.emulated)
+            is_comparable &= record.target == plan.target and record.side != UNTRUSTED
             name = outcome.name or record.name
             is_wanted = name in wanted or not plan.is_resolved
-            if is_like and is_wanted and OUT_OF_TIME not in record.details:
+            if is_comparable and is_wanted and OUT_OF_TIME not in record.details:
                 durations.setdefault(name, round(outcome.duration, 3))
         if plan.is_resolved and wanted <= set(durations):
             break

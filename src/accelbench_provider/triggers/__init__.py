@@ -1,1 +1,1 @@
-"""Triggers: they observe, and never act."""
+"""The trigger that waits for machines. It only observes: its task does the acting."""

@@ -1,4 +1,4 @@
-"""The trigger that all three waiting tasks use."""
+"""The trigger that `provision`, `run` and `teardown` defer to."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from accelbench_provider.triggers.payload import TriggerPayload, WatchSession
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PACER = ReadRateLimiter()
-# Their own, so that a slow cloud starves nobody else's triggers. More would crowd the event loop
-# out of the interpreter.
+_READ_LIMITER = ReadRateLimiter()
+# A pool of our own, so that a slow cloud starves nobody else's triggers. More threads would keep
+# the event loop from getting the GIL.
 _THREADS = ThreadPoolExecutor(8, "accelbench")
 
 
@@ -35,7 +35,8 @@ def _in_thread(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
 class WatchTrigger(BaseTrigger):
     """Fires when there is something for the task to do, or at an absolute deadline.
 
-    `errand` is JSON text, which every version of Airflow passes on unchanged.
+    `errand` is a `TriggerPayload` as JSON text, which every version of Airflow passes on unchanged.
+    Airflow stores this class's path and its argument names for deferred tasks: never rename them.
     """
 
     def __init__(self, errand: str, deadline: float, poll_interval: float) -> None:
@@ -53,24 +54,24 @@ class WatchTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         lines: list[str] = []
-        errand = codec.decode(TriggerPayload, self.errand.encode(), "the trigger's errand")
-        pursuit, said = WatchSession(errand, lines.append, _PACER), ""
+        payload = codec.decode(TriggerPayload, self.errand.encode(), "the trigger's payload")
+        session, logged = WatchSession(payload, lines.append, _READ_LIMITER), ""
         while (left := self.deadline - time.time()) > 0:
-            # Uneven, or the triggers of a triggerer that has just started would all wake at once.
+            # Jittered, or the triggers of a triggerer that has just started would all wake at once.
             await asyncio.sleep(min(self.poll_interval * random.uniform(0.5, 1.5), left))
             try:
-                step = await _in_thread(pursuit.look)()
+                wait = await _in_thread(session.look)()
             except (SpecError, FormatError) as error:
-                # Waiting will not mend this. The task may see more than the triggerer can.
+                # Waiting will not fix this. The task may have access that the triggerer lacks.
                 self.log.warning("%s", error)
                 break
             except AccelbenchError as error:
-                step = Wait(f"could not look: {error}", self.deadline)
+                wait = Wait(f"could not look: {error}", self.deadline)
             # Logged from here, not the thread, so that the lines reach this task's own log.
             while lines:
                 self.log.info("%s", lines.pop(0))
-            if not isinstance(step, Wait):
+            if wait is None:
                 break
-            if step.reason != said:
-                self.log.info("Waiting: %s", said := step.reason)
-        yield TriggerEvent(codec.encode(pursuit.errand).decode())
+            if wait.reason != logged:
+                self.log.info("Waiting: %s", logged := wait.reason)
+        yield TriggerEvent(codec.encode(session.payload).decode())

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Literal
 
 from accelbench_provider.errors import FormatError
+from accelbench_provider.lifecycle.usage import cost_so_far
 from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger, LedgerEntry, LedgerHistory
 from accelbench_provider.protocol.plan import Plan
@@ -156,7 +157,7 @@ def _target(files: GroupFiles, now: float, judged: bool, is_over: bool) -> Targe
     if judgement:
         state = "failed" if judgement.problems else "passed"
     repositories = repositories_of(plan)
-    machines = tuple(_machine(entry, history, is_running, now) for entry in history.entries)
+    machines = tuple(_machine(files, entry, history, is_running, now) for entry in history.entries)
     return TargetRun(
         files.target,
         plan.target,
@@ -186,12 +187,11 @@ def _is_running(plan: Plan, history: LedgerHistory, now: float) -> bool:
 
 
 def _machine(
-    entry: LedgerEntry, history: LedgerHistory, is_running: bool, now: float
+    files: GroupFiles, entry: LedgerEntry, history: LedgerHistory, is_running: bool, now: float
 ) -> MachineReport:
     if entry.usage or "closed" in history.notes:
         return MachineReport(entry, "gone", entry.usage.cost if entry.usage else 0.0)
-    attempt, ending = entry.attempt, entry.ending
-    is_held = ending is not None and now < (ending.held_until or 0)
-    hours = max(min(now, attempt.expires) - (entry.allocated or now), 0) / 3600
+    is_held = entry.ending is not None and now < (entry.ending.held_until or 0)
+    cost = cost_so_far(entry, now, was_up=bool(files.markers(entry.attempt.number)))
     fate: Fate = "held" if is_held else "alive" if is_running else "leaked"
-    return MachineReport(entry, fate, attempt.price * hours)
+    return MachineReport(entry, fate, cost or 0.0)

@@ -1,4 +1,4 @@
-"""Every call that Airflow's side makes, to a cloud or to the store, and what can befall it."""
+"""Injects faults into the calls that Airflow's side makes to a cloud or to the store."""
 
 import copy
 import functools
@@ -9,10 +9,10 @@ import requests
 from botocore.exceptions import ReadTimeoutError
 from urllib3.exceptions import ProtocolError
 
+from accelbench_provider.auth.google import CALL_TIMEOUT, GoogleAccess
+from accelbench_provider.auth.ssh import SshConnection
 from accelbench_provider.errors import StoreError
 from accelbench_provider.provisioners.base import ProvisionError
-from accelbench_provider.provisioners.connections import Connection
-from accelbench_provider.provisioners.gcp.access import CALL_TIMEOUT, Access
 from tests.chaos import clients
 from tests.chaos.hosts import METHODS, Host
 from tests.chaos.timeline import Killed
@@ -41,17 +41,17 @@ class Garbled(Exception):
     """What a client raises on a reply that it cannot parse: an error that nobody planned for."""
 
 
-class Switchboard:
-    """`mishaps` maps (counter, number) to (kind, seconds).
+class FaultInjector:
+    """`call_faults` maps (counter, number) to (kind, seconds).
 
     A counter is a role and `calls` or `changes`: most calls are polls, and the few that change
     something are where a crash hurts.
     """
 
-    def __init__(self, timeline, world, mishaps, seen):
+    def __init__(self, timeline, world, call_faults, seen):
         self.timeline, self.world, self.seen = timeline, world, seen
-        self.on_change = self.on_stall = self.on_trouble = lambda *_: None
-        self._mishaps = dict(mishaps)
+        self.on_change = self.on_stall = self.on_fault = lambda *_: None
+        self._call_faults = dict(call_faults)
         self._counts = Counter()
         self._instant = (0.0, 0)
 
@@ -67,19 +67,19 @@ class Switchboard:
         changes = method.startswith(CHANGES)
         if changes and service != "store":
             send = functools.partial(self._change, process.role, send)
-        mishap = self._draw(f"{process.role} calls")
+        call_fault = self._draw(f"{process.role} calls")
         if changes:
-            mishap = self._draw(f"{process.role} changes") or mishap
-        if not mishap:
+            call_fault = self._draw(f"{process.role} changes") or call_fault
+        if not call_fault:
             return send()
-        self.on_trouble(process.role)
-        self.seen[f"mishap: {mishap[0]}"] += 1
-        self.seen[f"mishap at: {service} {method}"] += 1
-        return self._befall(process, service, send, *mishap)
+        self.on_fault(process.role)
+        self.seen[f"call fault: {call_fault[0]}"] += 1
+        self.seen[f"call fault at: {service} {method}"] += 1
+        return self._inject(process, service, send, *call_fault)
 
     def _draw(self, counter):
         self._counts[counter] += 1
-        return self._mishaps.pop((counter, self._counts[counter]), None)
+        return self._call_faults.pop((counter, self._counts[counter]), None)
 
     def _check_for_spinning(self):
         time, calls = self._instant
@@ -95,7 +95,7 @@ class Switchboard:
         finally:
             self.on_change(role, self.world.calls[first:])
 
-    def _befall(self, process, service, send, kind, seconds):
+    def _inject(self, process, service, send, kind, seconds):
         if kind in REFUSALS and service != "store":
             rule = getattr(self.world.faults, kind).set(times=1, service=service)
             try:
@@ -137,66 +137,64 @@ def _ignoring_the_answer(send):
             raise
 
 
-class _Line:
-    """A client, each of whose calls passes the switchboard."""
+class _InterceptedClient:
+    """A client, each of whose calls passes the injector."""
 
-    def __init__(self, switchboard, service, client):
-        self._switchboard, self._service, self._client = switchboard, service, client
+    def __init__(self, injector, service, client):
+        self._injector, self._service, self._client = injector, service, client
 
     def __getattr__(self, name):
         method = getattr(self._client, name)
 
         def call(*arguments, **options):
-            return self._switchboard.call(
-                self._service, name, lambda: method(*arguments, **options)
-            )
+            return self._injector.call(self._service, name, lambda: method(*arguments, **options))
 
         setattr(self, name, call)
         return call
 
 
 @dataclass(frozen=True)
-class VirtualAccess(Access):
-    """On the virtual clock. With `real`, another Access, it uses that one's clients."""
+class VirtualAccess(GoogleAccess):
+    """Runs on the virtual clock. With `real`, another GoogleAccess, it uses that one's clients."""
 
-    switchboard: Switchboard | None = None
-    real: Access | None = None
+    injector: FaultInjector | None = None
+    real: GoogleAccess | None = None
 
     def clock(self):
-        return self.switchboard.timeline.now
+        return self.injector.timeline.now
 
     def sleep(self, seconds):
-        self.switchboard.timeline.sleep(seconds)
+        self.injector.timeline.sleep(seconds)
 
     def token(self):
         return "unchecked"
 
     def tpu_client(self):
-        client = self.real.tpu_client() if self.real else clients.TpuClient(self.switchboard.world)
-        return _Line(self.switchboard, "tpu", client)
+        client = self.real.tpu_client() if self.real else clients.TpuClient(self.injector.world)
+        return _InterceptedClient(self.injector, "tpu", client)
 
     def gke_client(self):
-        client = self.real.gke_client() if self.real else clients.GkeClient(self.switchboard.world)
-        return _Line(self.switchboard, "container", client)
+        client = self.real.gke_client() if self.real else clients.GkeClient(self.injector.world)
+        return _InterceptedClient(self.injector, "container", client)
 
-    def kubernetes(self, cluster, endpoint):
+    def kubernetes(self, client, cluster, endpoint):
         if self.real:
-            api = copy.copy(self.real.kubernetes(cluster, endpoint))
+            api = copy.copy(self.real.kubernetes(client, cluster, endpoint))
         else:
             name = cluster.self_link.partition("/v1/")[2]
-            api = clients.Kubernetes(self.switchboard.world.gke.clusters[name].kubernetes, self)
-        api.batch = _Line(self.switchboard, "kubernetes", api.batch)
-        api.core = _Line(self.switchboard, "kubernetes", api.core)
+            api = clients.Kubernetes(self.injector.world.gke.clusters[name].kubernetes, self)
+        api.batch = _InterceptedClient(self.injector, "kubernetes", api.batch)
+        api.core = _InterceptedClient(self.injector, "kubernetes", api.core)
         return api
 
 
 @dataclass(frozen=True)
-class VirtualConnection(Connection):
-    """To an SSH host. It is also its own line."""
+class VirtualConnection(SshConnection):
+    """A connection to an SSH host, which also serves as its RPC client."""
 
-    switchboard: Switchboard | None = None
+    injector: FaultInjector | None = None
     far_end: Host | None = None
 
-    def ask(self, request):
-        method = METHODS[request["verb"]]
-        return self.switchboard.call("ssh", method, lambda: self.far_end.ask(request))
+    def call(self, request):
+        method = METHODS[request["command"]]
+        return self.injector.call("ssh", method, lambda: self.far_end.call(request))
