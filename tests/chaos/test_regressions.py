@@ -103,7 +103,7 @@ def test_a_reaper_that_cannot_note_a_preemption_leaves_the_proof_for_the_run(kin
 
 
 @pytest.mark.parametrize("change", range(1, 6))
-def test_a_task_that_wakes_from_a_freeze_books_no_attempt_that_is_already_over(change):
+def test_a_task_that_wakes_from_a_freeze_reserves_no_attempt_that_is_already_over(change):
     frozen = {("task changes", change): ("freeze before", 611)}
     faults = {"faults": (("quota", 2),), "call_faults": frozen, "must_succeed": True}
     simulation = simulate(
