@@ -1,28 +1,33 @@
-"""How a kind of target that is not Google's brings its own emulation."""
+"""The interface through which a cloud other than Google's adds its own emulation."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from accelbench_provider.emulator.cloud import Cloud
+from accelbench_provider.emulator.world import World
 
 
 class EmulatorBackend(Protocol):
-    """Shares the cloud's clock, faults, executor, registry and buckets."""
+    """Emulates one cloud. It shares the clock, faults, executor, registry and buckets."""
 
-    def __init__(self, cloud: Cloud, folder: Path) -> None:
-        """`folder` is its own scratch space."""
+    def __init__(self, cloud: World, folder: Path) -> None:
+        """Start serving. `folder` is the backend's own scratch space."""
 
     def stage(self, target: Any) -> dict[str, dict[str, Any]]:
-        """Set up what a resolved target expects to find, and give its connections by their ids."""
+        """Create what a resolved target expects to find. Return its Airflow connections by id."""
 
     def resources(self) -> list[str]:
-        """Whatever a run has made and not removed."""
+        """Name everything that a run has created and not removed."""
 
     def preempt(self, name: str) -> bool:
-        """Take back an attempt's machine. False if it has none here."""
+        """Take away an attempt's machine. Return False if the attempt has none here."""
 
     def close(self) -> None:
-        """End all that it started."""
+        """Stop every server and process that the backend started."""
+
+
+def secret_value(variable: str) -> str:
+    """Return the value of an emulated secret: this process's variable, or else a placeholder."""
+    return os.environ.get(variable) or "emulated-secret"

@@ -12,7 +12,7 @@ from typing import Any
 
 from accelbench_provider.emulator.backend import EmulatorBackend
 from accelbench_provider.emulator.core.executor import Executor
-from accelbench_provider.emulator.core.refusals import EmulatorError
+from accelbench_provider.emulator.core.refusals import raise_first_bug
 from accelbench_provider.emulator.kube import api as kube
 from accelbench_provider.emulator.kube.state import ControlPlane
 from accelbench_provider.emulator.machines.local import ProcessExecutor
@@ -20,9 +20,8 @@ from accelbench_provider.emulator.services import SERVICES
 from accelbench_provider.emulator.storage import api as storage
 from accelbench_provider.emulator.storage import s3
 from accelbench_provider.emulator.storage.state import Caller
-from accelbench_provider.emulator.web.certificates import loopback_tls
 from accelbench_provider.emulator.web.routes import Service
-from accelbench_provider.emulator.web.server import Server
+from accelbench_provider.emulator.web.server import Server, loopback_tls
 from accelbench_provider.emulator.world import World
 from accelbench_provider.target_kinds import TARGET_KINDS, load
 
@@ -75,8 +74,7 @@ class Cloud(World):
             closing.callback(self.executor.close)
             for annex in self._annexes.values():
                 closing.callback(annex.close)
-        if self._bugs:
-            raise EmulatorError(f"the emulator broke: {self._bugs[0]!r}") from self._bugs[0]
+        raise_first_bug(self._bugs, "the emulator")
 
     def annex(self, name: str) -> Any:
         """Return the backend of a cloud in `TARGET_KINDS`, starting it on first use."""

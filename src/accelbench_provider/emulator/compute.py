@@ -4,21 +4,14 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from accelbench_provider.emulator.core.context import Context
 from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.gke.quota import METRICS
 from accelbench_provider.emulator.gke.shapes import ACCELERATORS, exists, size_of
+from accelbench_provider.emulator.gke.state import Gke
 from accelbench_provider.emulator.kube.tpus import MACHINES
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Service,
-    json_response,
-)
-
-if TYPE_CHECKING:
-    from accelbench_provider.emulator.world import World
+from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
 
 DEFAULT_ACCOUNT = "123456789012-compute@developer.gserviceaccount.com"
 
@@ -45,12 +38,10 @@ class Compute:
     default_network: bool = True
 
 
-def service(world: World) -> Service:
-    state = world.compute
-
+def service(context: Context, state: Compute, gke: Gke) -> Service:
     def call(kind: str, name: str, zone: str = "") -> AbstractContextManager[None]:
         denial = f"Required 'compute.{kind}.get' permission for '{name}'"
-        return world.context.call("compute", f"get_{kind}", name, denial, zone)
+        return context.call("compute", f"get_{kind}", name, denial, zone)
 
     def get_project(request: Request, project: str) -> Response:
         with call("projects", f"projects/{project}"):
@@ -58,7 +49,7 @@ def service(world: World) -> Service:
 
     def get_region(request: Request, project: str, region: str) -> Response:
         with call("regions", f"projects/{project}/regions/{region}"):
-            limit, used = world.gke.quota.limit, world.gke.usage(region)
+            limit, used = gke.quota.limit, gke.usage(region)
             quotas = [
                 {"metric": name, "limit": float(limit(region, name)), "usage": float(used[name])}
                 for name in METRICS
@@ -108,7 +99,7 @@ def service(world: World) -> Service:
             ("GET", f"{_PROJECT}/zones/([^/]+)/machineTypes/([^/]+)", get_machine_type),
             ("GET", f"{_PROJECT}/regions/([^/]+)/subnetworks/([^/]+)", get_subnetwork),
         ],
-        world.tokens,
+        context.tokens,
     )
 
 

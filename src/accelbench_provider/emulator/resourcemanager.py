@@ -6,18 +6,10 @@ These are answers only. To have a call refused, use the fault `permission_denied
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from accelbench_provider.emulator.core.context import Context
 from accelbench_provider.emulator.core.refusals import Code, Refusal, require
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Service,
-    json_response,
-)
-
-if TYPE_CHECKING:
-    from accelbench_provider.emulator.world import World
+from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
 
 
 @dataclass(slots=True)
@@ -29,14 +21,13 @@ class Iam:
     absent_accounts: set[str] = field(default_factory=set)
 
 
-def service(world: World) -> Service:
+def service(context: Context, state: Iam) -> Service:
     """Serves Resource Manager, IAM and OAuth's token information, whose paths do not overlap."""
-    state = world.iam
 
     def test_permissions(request: Request, project: str, account: str) -> Response:
         name = f"{project}/serviceAccounts/{account}" if account else project
         api = "iam" if account else "resourcemanager"
-        with world.context.call(api, "test_permissions", name, "The caller lacks permission"):
+        with context.call(api, "test_permissions", name, "The caller lacks permission"):
             if account in state.absent_accounts:
                 raise Refusal(Code.NOT_FOUND, "Unknown service account")
             asked = request.json().get("permissions", [])
@@ -53,5 +44,5 @@ def service(world: World) -> Service:
             ("POST", f"/v1/{resource}:testIamPermissions", test_permissions),
             ("POST", "/tokeninfo", token_info),
         ],
-        world.tokens,
+        context.tokens,
     )

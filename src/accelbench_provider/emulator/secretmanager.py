@@ -3,18 +3,10 @@
 from __future__ import annotations
 
 import base64
-from typing import TYPE_CHECKING
 
 from accelbench_provider.emulator.core.refusals import Code, Refusal, require
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Service,
-    json_response,
-)
-
-if TYPE_CHECKING:
-    from accelbench_provider.emulator.world import World
+from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
+from accelbench_provider.emulator.world import World
 
 MAX_BYTES = 64 * 1024
 

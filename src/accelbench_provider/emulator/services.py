@@ -18,12 +18,7 @@ from accelbench_provider.emulator.gke import api as gke
 from accelbench_provider.emulator.registry import api as registry
 from accelbench_provider.emulator.storage import api as storage
 from accelbench_provider.emulator.tpu import api as tpu
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Service,
-    json_response,
-)
+from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
 from accelbench_provider.emulator.world import World
 
 
@@ -35,6 +30,10 @@ def _token(world: World) -> Service:
     return Service([("POST", "/.*", issue)])
 
 
+def _iam(world: World) -> Service:
+    return resourcemanager.service(world.context, world.iam)
+
+
 SERVICES: dict[str, Callable[[World], Service]] = {
     "tpu": tpu.service,
     "container": gke.service,
@@ -42,11 +41,11 @@ SERVICES: dict[str, Callable[[World], Service]] = {
     "registry": registry.service,
     "bigquery": bigquery.service,
     "cloudbuild": cloudbuild.service,
-    "compute": compute.service,
-    "serviceusage": serviceusage.service,
-    "resourcemanager": resourcemanager.service,
+    "compute": lambda world: compute.service(world.context, world.compute, world.gke),
+    "serviceusage": lambda world: serviceusage.service(world.context, world.service_usage),
+    "resourcemanager": _iam,
     "secretmanager": secretmanager.service,
-    "iam": resourcemanager.service,
-    "oauth2": resourcemanager.service,
+    "iam": _iam,
+    "oauth2": _iam,
     "token": _token,
 }

@@ -3,20 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from accelbench_provider.emulator.core.context import Json
+from accelbench_provider.emulator.core.context import Context, Json
 from accelbench_provider.emulator.core.paging import page
 from accelbench_provider.emulator.core.refusals import require
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Service,
-    json_response,
-)
-
-if TYPE_CHECKING:
-    from accelbench_provider.emulator.world import World
+from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
 
 PROJECT_NUMBER = "123456789012"
 
@@ -75,9 +66,7 @@ def _bucket(dimensions: dict[str, str], limit: int) -> Json:
     return {key: value for key, value in fields.items() if value}
 
 
-def service(world: World) -> Service:
-    state, context = world.service_usage, world.context
-
+def service(context: Context, state: ServiceUsage) -> Service:
     def batch_get(request: Request, parent: str) -> Response:
         denial = f"Permission denied to get services for consumer container [{parent}]"
         with context.call("serviceusage", "batch_get_services", parent, denial):
@@ -108,5 +97,5 @@ def service(world: World) -> Service:
             ("GET", f"/v1/{project}/services:batchGet", batch_get),
             ("GET", f"/v1beta1/{project}/services/([^/]+)/consumerQuotaMetrics", list_metrics),
         ],
-        world.tokens,
+        context.tokens,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from accelbench_provider.emulator import Cloud
@@ -20,7 +20,7 @@ __all__ = [
     "check_dag_folder",
 ]
 
-_HOMES = {
+_MODULES = {
     "Cloud": "emulator",
     "DagIntegrityError": "testing.integrity.problems",
     "Problem": "testing.integrity.problems",
@@ -30,10 +30,13 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"accelbench_provider.{_HOMES[name]}"), name)
+# Hidden from type checkers, which would otherwise accept a misspelt import.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"accelbench_provider.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

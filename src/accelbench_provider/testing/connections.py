@@ -8,17 +8,11 @@ from typing import Any
 from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.emulator import Cloud
 from accelbench_provider.emulator.storage import s3
-from accelbench_provider.errors import SpecError
+from accelbench_provider.provisioners.extras import requiring_extra
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, DEFAULT_CONNECTION, Settings
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.stores import scheme_of
 from accelbench_provider.target_kinds import kind_of
-
-_REMEDIES = {
-    **dict.fromkeys(("boto3", "botocore"), "accelbench[aws]"),
-    **dict.fromkeys(("moto", "flask", "flask_cors"), "moto[server]"),
-    "paramiko": "accelbench[ssh]",
-}
 
 
 def connect(
@@ -34,7 +28,9 @@ def connect(
     }
     for target in targets:
         if (kind := kind_of(target)).emulator:
-            connections |= _annex(cloud, kind.cloud, target).stage(target)
+            with requiring_extra(kind.extra, f"emulating {target.label}"):
+                backend = cloud.annex(kind.cloud)
+            connections |= backend.stage(target)
         else:
             connections |= dict.fromkeys(target.connections, google)
     return {id: _with_endpoints(connection, cloud) for id, connection in connections.items()}
@@ -47,20 +43,6 @@ def local_variables(cloud: Cloud, results: str) -> dict[str, str]:
     if scheme_of(results) == "s3":
         variables |= {"AWS_ENDPOINT_URL_S3": endpoints["s3"], **s3.VARIABLES}
     return variables
-
-
-def _annex(cloud: Cloud, name: str, target: Target) -> Any:
-    try:
-        return cloud.annex(name)
-    except ModuleNotFoundError as error:
-        package = str(error.name).partition(".")[0]
-        if package == __name__.partition(".")[0]:
-            raise
-        wanted = _REMEDIES.get(package, package)
-        raise SpecError(
-            f"emulating {target.label} needs {package}, which is not installed. "
-            f"Run `pip install '{wanted}'`."
-        ) from None
 
 
 def _with_endpoints(connection: dict[str, Any], cloud: Cloud) -> dict[str, Any]:

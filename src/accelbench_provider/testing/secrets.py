@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import base64
 import json
-import os
 from collections.abc import Sequence
 
 import requests
 
 from accelbench_provider.emulator import Cloud
+from accelbench_provider.emulator.backend import secret_value
 from accelbench_provider.protocol import secret_references as references
 from accelbench_provider.protocol.aws_secrets import region_in
 from accelbench_provider.spec.targets import GkePool, Target
 from accelbench_provider.spec.targets.ec2 import Ec2, region_of
 from accelbench_provider.spec.workloads import Workload
-
-# What a secret holds, unless a variable of its name is set here.
-STAND_IN = "emulated-secret"
 
 
 def add_secret(cloud: Cloud, name: str, value: str) -> str:
@@ -45,7 +42,7 @@ def stage_secrets(
         for variable, reference in in_google.items():
             full = references.in_full(reference or "", getattr(target, "project", project))
             keeper, name = references.split(full)
-            value = os.environ.get(variable) or STAND_IN
+            value = secret_value(variable)
             if keeper == references.KUBERNETES:
                 secret, _, key = name.partition("/")
                 in_cluster.setdefault(secret, {})[key] = value
@@ -64,7 +61,7 @@ def _stage_in_aws(cloud: Cloud, target: Ec2, workloads: Sequence[Workload]) -> N
     fields: dict[str, dict[str, str]] = {}
     for variable, reference in (item for w in workloads for item in w.secrets.items()):
         name, _, key = references.split(reference)[1].partition("#")
-        fields.setdefault(name, {})[key] = os.environ.get(variable) or STAND_IN
+        fields.setdefault(name, {})[key] = secret_value(variable)
     for name, values in fields.items():
         value = values[""] if values.keys() == {""} else json.dumps(values)
         region = region_in(name) or region_of(target.regions[0])

@@ -12,12 +12,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from accelbench_provider.emulator.aws.account import Account
 from accelbench_provider.emulator.aws.instances import STATE_CODES, Instance, Instances
 from accelbench_provider.emulator.aws.launches import Launch, listed
-from accelbench_provider.emulator.aws.refusals import (
-    DENIAL,
-    as_ec2,
-    refused,
-    signed_region,
-)
+from accelbench_provider.emulator.aws.refusals import DENIAL, as_ec2, refused, signed_region
 from accelbench_provider.emulator.core.refusals import Refusal, not_emulated
 from accelbench_provider.emulator.web.routes import Request, Response, Service
 

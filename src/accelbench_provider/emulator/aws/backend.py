@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.emulator.aws.account import Account, Reservation
@@ -13,19 +13,17 @@ from accelbench_provider.emulator.aws.instances import Instances
 from accelbench_provider.emulator.aws.quotas import quotas_service
 from accelbench_provider.emulator.aws.registries import ecr_service, images_service
 from accelbench_provider.emulator.aws.secretsmanager import secrets_service
-from accelbench_provider.emulator.core.refusals import EmulatorError
+from accelbench_provider.emulator.core.refusals import raise_first_bug
 from accelbench_provider.emulator.web.server import Server
+from accelbench_provider.emulator.world import World
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION
 from accelbench_provider.spec.targets.ec2 import Ec2, at, region_of
-
-if TYPE_CHECKING:
-    from accelbench_provider.emulator.cloud import Cloud
 
 _DEEP_LEARNING_AMI = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) 20261002"
 
 
 class AwsBackend:
-    def __init__(self, cloud: Cloud, folder: Path) -> None:
+    def __init__(self, cloud: World, folder: Path) -> None:
         self.account = Account()
         self.instances = Instances(cloud.site)
         self._bugs: list[BaseException] = []
@@ -33,7 +31,7 @@ class AwsBackend:
             "ec2": Ec2Api(self.instances, self.account).service(),
             "ecr": ecr_service(cloud),
             "service-quotas": quotas_service(self.instances),
-            "secretsmanager": secrets_service(self.account, cloud.site.context),
+            "secretsmanager": secrets_service(self.account, cloud.context),
             "images": images_service(cloud),
         }
         self._servers = {name: Server(one, self._bugs.append) for name, one in services.items()}
@@ -70,5 +68,4 @@ class AwsBackend:
             closing.callback(self.account.close)
             for server in self._servers.values():
                 closing.callback(server.close)
-        if self._bugs:
-            raise EmulatorError(f"the emulated EC2 broke: {self._bugs[0]!r}") from self._bugs[0]
+        raise_first_bug(self._bugs, "the emulated EC2")

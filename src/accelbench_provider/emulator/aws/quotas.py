@@ -7,12 +7,7 @@ import re
 from accelbench_provider.emulator.aws.instances import Instances
 from accelbench_provider.emulator.aws.refusals import signed_region
 from accelbench_provider.emulator.core.refusals import Code, Refusal
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Service,
-    json_response,
-)
+from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
 
 _ERRORS = {
     Code.PERMISSION_DENIED: "AccessDeniedException",

@@ -6,12 +6,7 @@ import base64
 from dataclasses import replace
 
 from accelbench_provider.emulator.registry import api as registry
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Service,
-    json_response,
-)
+from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
 from accelbench_provider.emulator.world import World
 
 

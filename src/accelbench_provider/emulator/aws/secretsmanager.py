@@ -6,12 +6,7 @@ from accelbench_provider.emulator.aws.account import Account
 from accelbench_provider.emulator.aws.refusals import DENIAL, signed_region
 from accelbench_provider.emulator.core.context import Context
 from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Service,
-    json_response,
-)
+from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
 
 _METHODS = {"DescribeSecret": "describe_secret", "GetSecretValue": "get_secret_value"}
 _ERRORS = {

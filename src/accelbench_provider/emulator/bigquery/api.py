@@ -4,21 +4,13 @@ from __future__ import annotations
 
 import re
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 
 from accelbench_provider.emulator.bigquery.rows import cells, microseconds
 from accelbench_provider.emulator.bigquery.state import Warehouse, name_of, reason_of
 from accelbench_provider.emulator.core.context import Json
 from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Service,
-    json_response,
-)
-
-if TYPE_CHECKING:
-    from accelbench_provider.emulator.world import World
+from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
+from accelbench_provider.emulator.world import World
 
 _PROJECT = "/bigquery/v2/projects/([^/]+)"
 _TABLE = f"{_PROJECT}/datasets/([^/]+)/tables/([^/]+)"

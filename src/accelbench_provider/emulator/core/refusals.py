@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 from accelbench_provider.errors import AccelbenchError
@@ -62,6 +63,12 @@ class GarbledReply(Refusal):
 
 class EmulatorError(AccelbenchError):
     """The emulator was set up wrongly, or broke."""
+
+
+def raise_first_bug(bugs: Sequence[BaseException], where: str) -> None:
+    """Report a bug that a server thread met. Its client got a 500, and may have hidden that."""
+    if bugs:
+        raise EmulatorError(f"{where} broke: {bugs[0]!r}") from bugs[0]
 
 
 def require(condition: object, message: str) -> None:

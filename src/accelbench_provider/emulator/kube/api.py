@@ -9,13 +9,7 @@ from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulat
 from accelbench_provider.emulator.core.tokens import EMAIL_SCOPE, Tokens
 from accelbench_provider.emulator.kube.schema import decoded
 from accelbench_provider.emulator.kube.state import ControlPlane, Listing
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Route,
-    Service,
-    json_response,
-)
+from accelbench_provider.emulator.web.routes import Request, Response, Route, Service, json_response
 
 _IN = "/namespaces/([^/]+)"
 _JOB = f"/apis/batch/v1{_IN}/jobs/([^/]+)"

@@ -1,233 +1,236 @@
-"""One worker's stand-in for dockerd. As with the real one, containers outlive their client."""
+"""The fake Docker daemon of a VM or an SSH host. `docker_client.py` sends it command lines."""
 
 from __future__ import annotations
 
 import base64
+import json
 import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
 
-from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.executor import Container, Image, Running, Worker
+from accelbench_provider.emulator.core.executor import Image, Running
 from accelbench_provider.emulator.core.refusals import Code, Refusal
-from accelbench_provider.emulator.machines.docker_flags import Command, DockerError, parse
-from accelbench_provider.emulator.registry.state import split_reference
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Route,
-    Service,
-    json_response,
+from accelbench_provider.emulator.machines.docker_flags import (
+    DockerCommand,
+    DockerError,
+    daemon_error,
+    parse,
 )
+from accelbench_provider.emulator.registry.state import split_reference
+from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
 
-_DAEMON = "Error response from daemon:"
-_LOGIN_NAMES = {"google": "oauth2accesstoken", "amazon": "AWS"}
+_PULL_ERRORS = {
+    Code.NOT_FOUND: "manifest for {reference} not found: manifest unknown",
+    Code.PERMISSION_DENIED: "denied",
+    Code.RESOURCE_EXHAUSTED: "toomanyrequests",
+    Code.OUT_OF_RANGE: "failed to register layer",
+}
 
 
-@dataclass(frozen=True)
-class _Created:
-    id: str
-    running: Running
-    removes_itself: bool
+class DockerHost(Protocol):
+    """What differs between the machines that run a daemon. Methods may raise `DockerError`."""
+
+    #: The flags of `docker run` whose effect is emulated here. Any other is refused.
+    run_flags: Collection[str]
+    #: Whether `docker run` may pull a missing image.
+    pulls_on_run: bool
+
+    def accepts_login(self, user: str, password: str) -> bool: ...
+
+    def pull(self, reference: str, password: str | None) -> Image:
+        """Fetch an image. `password` is that of the last login to its registry."""
+
+    def start(self, name: str, image: Image, command: DockerCommand) -> Running:
+        """Start the container of a `docker run` command."""
 
 
 @dataclass
-class Disk:
-    """What docker keeps across a reboot, the names of stopped containers included."""
+class ContainerRecord:
+    name: str
+    image: Image
+    command: DockerCommand
+    running: Running
+    was_removed: bool = False
 
-    logins: dict[str, str] = field(default_factory=dict)
-    images: dict[tuple[str, str], Image] = field(default_factory=dict)
-    containers: dict[str, _Created] = field(default_factory=dict)
+    @property
+    def exists(self) -> bool:
+        has_ended = self.running.exit_code() is not None
+        return not (self.was_removed or (has_ended and "--rm" in self.command.flags))
 
 
-class Daemon:
-    def __init__(self, worker: Worker, disk: Disk, run: Callable[[Container], Running]) -> None:
-        self._worker = worker
-        self._disk = disk
-        self._start = run
-        self._started: dict[str, Running] = {}
+class DockerDaemon:
+    """One machine's logins, images and containers, all of which are kept across a reboot.
+
+    As with the real daemon, a container outlives the client that started it.
+    """
+
+    def __init__(self, root: Path) -> None:
+        #: By the reference that was pulled.
+        self.images: dict[str, Image] = {}
+        self.service = Service(
+            [("POST", "/command", self._command), ("POST", "/follow", self._follow)]
+        )
+        self._root = root
+        self._host: DockerHost | None = None
+        self._logins: dict[str, str] = {}
+        self._started: dict[str, ContainerRecord] = {}
         self._lock = threading.Lock()
-        self._off = False
 
-    def service(self) -> Service:
-        routes: list[Route] = [
-            ("POST", "/command", self._command),
-            ("POST", "/follow", self._follow),
-        ]
-        return Service(routes)
+    def containers(self) -> dict[str, ContainerRecord]:
+        """Return the containers that exist, running or stopped, by id."""
+        return {id: record for id, record in self._started.copy().items() if record.exists}
+
+    def power_on(self, host: DockerHost) -> None:
+        self._host = host
 
     def power_off(self) -> None:
+        """Kill every container, and refuse commands until `power_on`."""
         with self._lock:
-            self._off = True
-        for running in self._started.values():
-            running.kill()
+            self._host = None
+        for record in self._started.copy().values():
+            record.running.kill()
 
     def _command(self, request: Request) -> Response:
-        asked = request.json()
+        """Run a command line. The reply to `run` has no exit code: the client follows it."""
         try:
-            command = parse(asked["arguments"])
+            if (host := self._host) is None:
+                raise _powered_off()
+            command = parse(host.run_flags, **request.json())
             if command.verb == "run":
-                return json_response(self._run(command, asked["environment"]))
-            if command.verb == "login":
-                said = self._login(command, asked["stdin"])
-            elif command.verb == "pull":
-                said = self._pull(command.operands[0])
-            else:
-                said = "".join(self._end(command, name) for name in command.operands)
+                return json_response({"container": self._run(host, command), "code": None})
+            output = "".join(f"{line}\n" for line in self._execute(host, command))
         except DockerError as error:
             return json_response({"error": f"{error}\n", "code": error.code})
-        return json_response({"output": _encoded(said.encode()), "code": 0})
+        return _output(0, output.encode())
 
     def _follow(self, request: Request) -> Response:
+        """Return a container's new output, and its exit code once it has one."""
         asked = request.json()
-        running = self._started[asked["container"]]
+        running = self._started[asked["container"]].running
         if asked["terminate"]:
             running.terminate()
         _wait(running, 0.25)
         # The code is read first, so that no output can follow it.
         code = running.exit_code()
-        return json_response({"code": code, "output": _encoded(running.log()[asked["offset"] :])})
+        return _output(code, running.log()[asked["offset"] :])
 
-    def _login(self, command: Command, password: str) -> str:
+    def _execute(self, host: DockerHost, command: DockerCommand) -> list[str]:
+        """Run any command but `run`, and return the lines that it prints."""
+        match command.verb, command.operands:
+            case "info", [] if command.value("--format") == "{{json .}}":
+                return [json.dumps({"DockerRootDir": str(self._root)})]
+            case "login", [server]:
+                self._login(host, server.removeprefix("https://").split("/")[0], command)
+                return ["Login Succeeded"]
+            case "pull", [reference]:
+                digest = self._pull(host, reference).digest
+                return [f"Digest: {digest}", f"Status: Downloaded newer image for {reference}"]
+            case "image", ["inspect", reference]:
+                image = self.images[self._stored_as(reference)]
+                facts = {"Created": image.config["created"], "Config": image.config["config"]}
+                pinned = f"{image.repository}@{image.digest}"
+                return [json.dumps([{"Id": image.digest, "RepoDigests": [pinned], **facts}])]
+            case "rmi", [reference]:
+                stored = self._stored_as(reference)
+                if any(each.image == self.images[stored] for each in self.containers().values()):
+                    raise daemon_error(f"conflict: a container is using {reference}")
+                del self.images[stored]
+                return [f"Untagged: {reference}"]
+            case "ps", [] if command.flags.keys() == {"--all", "--quiet", "--filter"}:
+                kind, _, label = command.value("--filter").partition("=")
+                if kind == "label":
+                    every = self.containers().items()
+                    return [id for id, each in every if label in each.command.values("--label")]
+            case (("stop" | "rm"), [_, *_]):
+                return [self._stop_or_remove(name, command) for name in command.operands]
+        raise DockerError(f"docker {command.verb}: the emulator does not take these arguments.")
+
+    def _login(self, host: DockerHost, registry: str, command: DockerCommand) -> None:
         if "--password-stdin" not in command.flags:
             raise DockerError("Error: Cannot perform an interactive login from a non TTY device")
         if not command.value("--username"):
             raise DockerError("Must provide --username with --password-stdin")
-        host, token = command.operands[0].removeprefix("https://").split("/")[0], password.strip()
-        user = _LOGIN_NAMES[self._worker.cloud]
-        if command.value("--username") != user or not self._is_valid(token):
-            raise DockerError(
-                f'{_DAEMON} Get "https://{host}/v2/": unauthorized: authentication failed'
-            )
-        self._disk.logins[host] = token
-        return "Login Succeeded\n"
+        if not host.accepts_login(command.value("--username"), password := command.stdin.strip()):
+            raise daemon_error(f'Get "https://{registry}/v2/": unauthorized: authentication failed')
+        self._logins[registry] = password
 
-    def _is_valid(self, token: str) -> bool:
+    def _pull(self, host: DockerHost, reference: str) -> Image:
+        _split(reference)
         try:
-            self._worker.guest.check_token(token)
-        except Refusal:
-            return False
-        return True
+            image = host.pull(reference, self._logins.get(reference.partition("/")[0]))
+        except Refusal as error:
+            kind = _PULL_ERRORS.get(error.code, f"received unexpected HTTP status: {error.status}")
+            raise daemon_error(f"{kind.format(reference=reference)}: {error.message}") from error
+        self.images[reference] = image
+        return image
 
-    def _pull(self, reference: str) -> str:
-        key = _split(reference)
-        token = self._disk.logins.get(host := reference.partition("/")[0])
-        if token is None and ".dkr.ecr" in host:
-            raise DockerError(f"{_DAEMON} pull access denied: no basic auth credentials")
-        if token is None and self._worker.cloud == "google":
-            raise DockerError(
-                f"{_DAEMON} denied: Unauthenticated request. Unauthenticated requests do not have "
-                f'permission "artifactregistry.repositories.downloadArtifacts" on "{key[0]}"'
-            )
-        if token and not self._is_valid(token):
-            raise DockerError(f"{_DAEMON} unauthorized: authentication failed")
+    def _run(self, host: DockerHost, command: DockerCommand) -> str:
+        """Start a container, and return its id."""
+        id = uuid.uuid4().hex
+        name, reference = command.value("--name", id), command.operands[0]
+        if not re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9_.-]+", name):
+            raise daemon_error(f"Invalid container name ({name}).", 125)
         try:
-            image = self._worker.guest.pull(reference)
-        except Refusal as refusal:
-            kind = {
-                Code.NOT_FOUND: f"manifest for {reference} not found: manifest unknown",
-                Code.PERMISSION_DENIED: "denied",
-                Code.RESOURCE_EXHAUSTED: "toomanyrequests",
-                Code.OUT_OF_RANGE: "failed to register layer",
-            }.get(refusal.code, f"received unexpected HTTP status: {refusal.status}")
-            raise DockerError(f"{_DAEMON} {kind}: {refusal.message}") from refusal
-        self._disk.images[key] = self._disk.images[key[0], image.digest] = image
-        return f"Digest: {image.digest}\nStatus: Downloaded newer image for {reference}\n"
-
-    def _run(self, command: Command, outside: Mapping[str, str]) -> Json:
-        reference, *arguments = command.operands
-        identity = uuid.uuid4().hex
-        name = command.value("--name", identity)
-        _check_run(command, name)
-        has_gpus = self._worker.cloud == "amazon"
-        if "--gpus" in command.flags and not has_gpus:
-            missing = 'could not select device driver "" with capabilities: [[gpu]]'
-            raise DockerError(f"docker: {_DAEMON} {missing}.", 125)
-        try:
-            if _split(reference) not in self._disk.images:
-                self._pull(reference)
+            if host.pulls_on_run and not self._find_image(reference):
+                self._pull(host, reference)
+            image = self.images[self._stored_as(reference)]
         except DockerError as error:
             missing = f"Unable to find image '{reference}' locally"
             raise DockerError(f"{missing}\ndocker: {error}", 125) from error
-        image = self._disk.images[_split(reference)]
-        is_on_host = command.value("--network") == "host"
-        wiring = ("STORAGE_EMULATOR_HOST", "AWS_")
-        environment = {k: v for k, v in self._worker.environment.items() if k.startswith(wiring)}
-        if not is_on_host:
-            # The metadata service's answers live for one hop, and a bridge is a second.
-            environment["AWS_EC2_METADATA_DISABLED"] = "true"
-        for variable in command.flags.get("--env", []):
-            key, equals, value = variable.partition("=")
-            if equals or key in outside:
-                environment[key] = value if equals else outside[key]
-        has_access = "--privileged" in command.flags and is_on_host
-        if has_gpus:
-            has_access = "--gpus" in command.flags
-        has_device = has_access and self._worker.guest.sees_device()
-        line = [*image.entrypoint, *arguments]
         with self._lock:
-            if self._off:
-                raise DockerError("docker: Cannot connect to the Docker daemon.", 125)
-            if other := self._named(name):
-                raise DockerError(
-                    f'docker: {_DAEMON} Conflict. The container name "/{name}" is already in use '
-                    f'by container "{other.id}". You have to remove (or rename) that container to '
-                    "be able to reuse that name.",
-                    125,
-                )
-            label = f"{self._worker.id}-{name}"
-            running = self._started[identity] = self._start(
-                Container(label, image, line, environment, has_device, self._worker.node)
-            )
-            self._disk.containers[name] = _Created(identity, running, "--rm" in command.flags)
-        return {"container": identity, "code": None}
+            if self._host is not host:
+                raise _powered_off()
+            if self._find_container(name):
+                raise daemon_error(f'The container name "/{name}" is already in use.', 125)
+            running = host.start(name, image, command)
+            self._started[id] = ContainerRecord(name, image, command, running)
+        return id
 
-    def _end(self, command: Command, name: str) -> str:
-        created, force = self._named(name), "--force" in command.flags
-        if created is None:
-            if force:
-                return ""
-            raise DockerError(f"{_DAEMON} No such container: {name}")
+    def _stop_or_remove(self, name: str, command: DockerCommand) -> str:
+        # Docker before 20.10 fails on a missing container even with --force.
+        if (record := self._find_container(name)) is None:
+            raise daemon_error(f"No such container: {name}")
         if command.verb == "stop":
-            seconds = command.value("--time", "10")
-            if not seconds.isdecimal():
-                raise DockerError(f'invalid argument "{seconds}" for "-t, --time" flag', 125)
-            created.running.terminate()
-            _wait(created.running, int(seconds))
-        elif not force and created.running.exit_code() is None:
-            raise DockerError(f"{_DAEMON} You cannot remove a running container {created.id}.")
-        created.running.kill()
-        if command.verb == "rm":
-            self._disk.containers.pop(name, None)
-        return f"{name}\n"
+            record.running.terminate()
+            _wait(record.running, int(command.value("--time", "10")))
+        elif "--force" not in command.flags and record.running.exit_code() is None:
+            raise daemon_error(f"You cannot remove a running container {name}.")
+        record.running.kill()
+        record.was_removed |= command.verb == "rm"
+        return name
 
-    def _named(self, name: str) -> _Created | None:
-        created = self._disk.containers.get(name)
-        gone = created and created.removes_itself and created.running.exit_code() is not None
-        return None if gone else created
+    def _find_container(self, name_or_id: str) -> ContainerRecord | None:
+        every = self.containers().items()
+        return next((record for id, record in every if name_or_id in (id, record.name)), None)
 
+    def _find_image(self, reference: str) -> str | None:
+        """Return the key in `images` of the image that a tag or a digest names."""
+        wanted = _split(reference)
+        for stored, image in self.images.copy().items():
+            if wanted in (_split(stored), (image.repository, image.digest)):
+                return stored
+        return None
 
-def _check_run(command: Command, name: str) -> None:
-    if not re.fullmatch(r"[a-zA-Z0-9][a-zA-Z0-9_.-]+", name):
-        raise DockerError(f"docker: {_DAEMON} Invalid container name ({name}).", 125)
-    for flag, pattern in (
-        ("--shm-size", r"(?i)\d+(\.\d+)? ?[kmgtp]?i?b?"),
-        ("--ulimit", r"[a-z]+=-?\d+(:-?\d+)?"),
-        ("--env", r"(?s)[^=]+(=.*)?"),
-    ):
-        for value in command.flags.get(flag, []):
-            if not re.fullmatch(pattern, value):
-                raise DockerError(f'invalid argument "{value}" for "{flag}" flag', 125)
+    def _stored_as(self, reference: str) -> str:
+        if stored := self._find_image(reference):
+            return stored
+        raise daemon_error(f"No such image: {reference}")
 
 
 def _split(reference: str) -> tuple[str, str]:
     try:
         return split_reference(reference)
-    except Refusal as refusal:
-        raise DockerError(refusal.message) from refusal
+    except Refusal as error:
+        raise DockerError(error.message) from error
+
+
+def _powered_off() -> DockerError:
+    return DockerError("docker: Cannot connect to the Docker daemon.", 125)
 
 
 def _wait(running: Running, seconds: float) -> None:
@@ -236,5 +239,5 @@ def _wait(running: Running, seconds: float) -> None:
         time.sleep(0.02)
 
 
-def _encoded(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+def _output(code: int | None, data: bytes) -> Response:
+    return json_response({"code": code, "output": base64.b64encode(data).decode()})

@@ -9,13 +9,7 @@ from typing import cast
 
 from accelbench_provider.emulator.core.context import stamp
 from accelbench_provider.emulator.core.executor import Ec2Guest, Worker
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Route,
-    Service,
-    json_response,
-)
+from accelbench_provider.emulator.web.routes import Request, Response, Route, Service, json_response
 
 _ROLES = "iam/security-credentials/"
 

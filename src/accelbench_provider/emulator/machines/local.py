@@ -11,26 +11,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from accelbench_provider.emulator.core.executor import (
-    Container,
-    Ec2Guest,
-    Machine,
-    Running,
-    Worker,
-)
-from accelbench_provider.emulator.core.refusals import EmulatorError
+from accelbench_provider.emulator.core.executor import Container, Ec2Guest, Machine, Running, Worker
+from accelbench_provider.emulator.core.refusals import EmulatorError, raise_first_bug
 from accelbench_provider.emulator.machines import imds, metadata
 from accelbench_provider.emulator.machines.containers import LocalContainer, Slots
-from accelbench_provider.emulator.machines.docker_daemon import Daemon, Disk
+from accelbench_provider.emulator.machines.docker_daemon import DockerDaemon
+from accelbench_provider.emulator.machines.docker_hosts import VmDockerHost
 from accelbench_provider.emulator.machines.processes import Tree, clean_environment
 from accelbench_provider.emulator.web.server import Server
 
 _HERE = Path(__file__).parent
 _POWER = ("systemctl", "shutdown", "poweroff", "reboot", "halt")
-_WITHHELD = (
-    *_POWER,
-    *("apt", "apt-get", "gcloud", "gsutil", "aws"),
-)
+_WITHHELD = (*_POWER, "apt", "apt-get", "gcloud", "gsutil", "aws")
 _STATE = "/var/lib/accelbench/"
 
 
@@ -45,7 +37,7 @@ class ProcessExecutor:
             raise EmulatorError(f"most_runners is {most_runners}. Give at least 1.")
         self._folder = folder.resolve()
         self._slots = Slots(most_runners)
-        self._disks: dict[str, Disk] = {}
+        self._daemons: dict[str, DockerDaemon] = {}
         self._machines: list[_Vm] = []
         self._containers: list[LocalContainer] = []
         self._bugs: list[BaseException] = []
@@ -55,17 +47,17 @@ class ProcessExecutor:
         # Copied, because an installer need not keep a file's permission to execute.
         (self._programs / "amazon").mkdir(exist_ok=True)
         for name in ("docker", "amazon/aws", "amazon/shutdown", *_WITHHELD):
-            source = _HERE / ("withheld.sh" if name in _WITHHELD else f"{Path(name).name}.sh")
+            source = _HERE / ("unavailable.sh" if name in _WITHHELD else f"{Path(name).name}.sh")
             shutil.copyfile(source, self._programs / name)
             (self._programs / name).chmod(0o755)
 
     def boot(self, worker: Worker) -> Machine:
         home = self._folder / "workers" / worker.id
-        if worker.id not in self._disks:
+        if worker.id not in self._daemons:
             # An earlier emulator may have used this folder, and this name.
             shutil.rmtree(home, ignore_errors=True)
             (home / "state").mkdir(parents=True)
-            self._disks[worker.id] = Disk()
+            self._daemons[worker.id] = DockerDaemon(home)
         script = home / "startup-script"
         script.write_bytes(worker.attributes.get("startup-script", "").encode())
         programs = [self._programs]
@@ -75,8 +67,9 @@ class ProcessExecutor:
             worker = _fitted_as_an_instance(worker, home, attributes.url)
         else:
             attributes = Server(metadata.service(worker), self._bugs.append)
-        daemon = Daemon(worker, self._disks[worker.id], self.run)
-        docker = Server(daemon.service(), self._bugs.append)
+        daemon = self._daemons[worker.id]
+        daemon.power_on(VmDockerHost(worker, self.run))
+        docker = Server(daemon.service, self._bugs.append)
         environment = clean_environment() | {
             **worker.environment,
             "PATH": os.pathsep.join([*map(str, programs), os.environ.get("PATH", os.defpath)]),
@@ -106,8 +99,7 @@ class ProcessExecutor:
         # Newest first, so that no waiting container starts in a slot that has just been freed.
         while self._containers:
             self._containers.pop().kill()
-        if self._bugs:
-            raise EmulatorError(f"an emulated machine broke: {self._bugs[0]!r}") from self._bugs[0]
+        raise_first_bug(self._bugs, "an emulated machine")
 
 
 def _function(name: str, folders: list[Path]) -> str:
@@ -143,7 +135,7 @@ def _fitted_as_an_instance(worker: Worker, home: Path, metadata_url: str) -> Wor
 @dataclass(frozen=True)
 class _Vm:
     tree: Tree
-    daemon: Daemon
+    daemon: DockerDaemon
     servers: tuple[Server, ...]
 
     def power_off(self) -> None:

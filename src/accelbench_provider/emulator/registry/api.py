@@ -6,13 +6,7 @@ from dataclasses import replace
 
 from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.registry.state import Content
-from accelbench_provider.emulator.web.routes import (
-    Request,
-    Response,
-    Route,
-    Service,
-    json_response,
-)
+from accelbench_provider.emulator.web.routes import Request, Response, Route, Service, json_response
 from accelbench_provider.emulator.world import World
 
 _CODES = {

@@ -82,8 +82,8 @@ class Registry:
             listed = [{**manifests[0].descriptor(), "platform": _PLATFORM}]
             manifests.append(_manifest(_INDEX, manifests=listed))
         for manifest in manifests:
-            entry = manifest, Image(repository, manifest.digest, tuple(entrypoint))
-            self._manifests[repository, manifest.digest] = entry
+            image = Image(repository, manifest.digest, tuple(entrypoint), json.loads(config.data))
+            entry = self._manifests[repository, manifest.digest] = manifest, image
         self._manifests[repository, tag] = entry
         return manifests[-1].digest
 

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import json
-import os
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 # Only the server's process uses it, but a missing extra should be said here.
 import paramiko  # noqa: F401
 
+from accelbench_provider.emulator.backend import secret_value
+from accelbench_provider.emulator.core.executor import Image
 from accelbench_provider.emulator.registry.state import split_reference
-from accelbench_provider.emulator.ssh.docker import Pulled
 from accelbench_provider.emulator.ssh.host import Host
-from accelbench_provider.testing.secrets import STAND_IN
-
-if TYPE_CHECKING:
-    from accelbench_provider.emulator.cloud import Cloud
-    from accelbench_provider.spec.targets.ssh import SshHost
+from accelbench_provider.emulator.world import World
+from accelbench_provider.spec.targets.ssh import SshHost
 
 ZONE = "on-premises"
 
 
 class SshBackend:
-    def __init__(self, cloud: Cloud, folder: Path) -> None:
+    def __init__(self, cloud: World, folder: Path) -> None:
         self.hosts: dict[str, Host] = {}
         self._cloud, self._folder = cloud, folder.resolve()
         self._kept_images: dict[str, list[str]] = defaultdict(list)
@@ -36,7 +32,7 @@ class SshBackend:
             self.hosts[id] = Host(self._folder / id, variables, self._pull, cloud.executor.run)
         host, name = self.hosts[id], f"NVIDIA {target.gpu}"
         host.add_gpus([name] * ((target.chips_per_host or 0) - host.gpus.count(name)))
-        host.export({name: os.environ.get(name) or STAND_IN for name in target.secret_variables})
+        host.export({name: secret_value(name) for name in target.secret_variables})
         if target.keep_image:
             self._kept_images[id].append(split_reference(str(target.image))[0])
         return {id: host.connection()}
@@ -59,12 +55,5 @@ class SshBackend:
         while self.hosts:
             self.hosts.popitem()[1].close()
 
-    def _pull(self, reference: str) -> Pulled:
-        registry = self._cloud.registry
-        image = registry.pull(reference, ZONE)
-        manifest = json.loads(registry.get_manifest(image.repository, image.digest).data)
-        if "manifests" in manifest:
-            only = manifest["manifests"][0]["digest"]
-            manifest = json.loads(registry.get_manifest(image.repository, only).data)
-        config = registry.get_blob(image.repository, manifest["config"]["digest"])
-        return Pulled(image, json.loads(config.data))
+    def _pull(self, reference: str) -> Image:
+        return self._cloud.registry.pull(reference, ZONE)

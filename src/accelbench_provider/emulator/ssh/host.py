@@ -17,19 +17,21 @@ import psutil
 from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from accelbench_provider.emulator.core.executor import Container, Running
-from accelbench_provider.emulator.core.refusals import EmulatorError
+from accelbench_provider.emulator.core.executor import Container, Image, Running
+from accelbench_provider.emulator.core.refusals import EmulatorError, raise_first_bug
+from accelbench_provider.emulator.machines.docker_daemon import DockerDaemon
+from accelbench_provider.emulator.machines.docker_hosts import SshDockerHost
 from accelbench_provider.emulator.machines.processes import Tree, clean_environment
-from accelbench_provider.emulator.ssh.docker import Docker, Pulled
 from accelbench_provider.emulator.web.server import Server
 
 _HERE = Path(__file__).parent
+_SERVER = _HERE / "server.py"
 _MACHINES = _HERE.parent / "machines"
 _PROGRAMS = {
     "docker": _MACHINES / "docker.sh",
-    "podman": _MACHINES / "withheld.sh",
+    "podman": _MACHINES / "unavailable.sh",
     # pip asks it for its version, and rustup's then makes a folder in the user's home.
-    "rustc": _MACHINES / "withheld.sh",
+    "rustc": _MACHINES / "unavailable.sh",
     "nvidia-smi": _HERE / "nvidia_smi.sh",
     "python3": _HERE / "python3.sh",
 }
@@ -55,13 +57,14 @@ class Host:
         self,
         folder: Path,
         variables: Mapping[str, str],
-        pull: Callable[[str], Pulled],
+        pull: Callable[[str], Image],
         run: Callable[[Container], Running],
     ) -> None:
         self.disk, self.home, self._etc = folder / "var-tmp", folder / "home", folder / "etc"
         self._folder, self._variables = folder, dict(variables)
-        self._gpus: list[tuple[str, str]] = []
-        self._uuids: list[str] = []
+        self._pull, self._run = pull, run
+        #: Each GPU's name, by its UUID.
+        self._gpus: dict[str, str] = {}
         self._bugs: list[BaseException] = []
         self._switching = threading.RLock()
         self._tree: Tree | None = None
@@ -76,8 +79,8 @@ class Host:
         (self._etc / "authorized_key").write_text(authorized)
         self._host_key = self.change_key()
         self.add_gpus([])
-        self.docker = Docker(folder, self._uuids, pull, run)
-        self._daemon = Server(self.docker.service(), self._bugs.append)
+        self.docker = DockerDaemon(folder)
+        self._daemon = Server(self.docker.service, self._bugs.append)
         self.power_on()
 
     def connection(self) -> dict[str, Any]:
@@ -88,12 +91,11 @@ class Host:
 
     @property
     def gpus(self) -> list[str]:
-        return [name for _, name in self._gpus]
+        return list(self._gpus.values())
 
     def add_gpus(self, names: Sequence[str]) -> None:
-        self._gpus += [(f"GPU-{uuid.uuid4()}", name) for name in names]
-        self._uuids[:] = [id for id, _ in self._gpus]
-        rows = (f"{index}, {id}, {name}\n" for index, (id, name) in enumerate(self._gpus))
+        self._gpus |= {f"GPU-{uuid.uuid4()}": name for name in names}
+        rows = (f"{index}, {id}, {name}\n" for index, (id, name) in enumerate(self._gpus.items()))
         (self._etc / "gpus").write_text("".join(rows))
 
     def export(self, variables: Mapping[str, str]) -> None:
@@ -116,7 +118,7 @@ class Host:
         while (processes := self.processes()) and time.monotonic() < until:
             time.sleep(0.05)
         images = self.docker.images.copy().items()
-        left += [f"image {name}" for name, i in images if i.image.repository not in kept_images]
+        left += [f"image {name}" for name, i in images if i.repository not in kept_images]
         return sorted([*left, *(f"process {process.pid}" for process in processes)])
 
     def processes(self) -> list[psutil.Process]:
@@ -134,14 +136,9 @@ class Host:
         with self._switching:
             listening.unlink(missing_ok=True)
             (self._etc / "boot_id").write_text(str(uuid.uuid4()))
-            # -I: beside the script are modules with the names of libraries.
-            command = [
-                sys.executable,
-                "-I",
-                str(_HERE / "server.py"),
-                str(self._etc),
-                str(self.port),
-            ]
+            self.docker.power_on(SshDockerHost(self._gpus, self._pull, self._run))
+            # -I keeps the script's folder off sys.path, where our modules could shadow libraries.
+            command = [sys.executable, "-I", str(_SERVER), str(self._etc), str(self.port)]
             tree = Tree("machine", command, self._environment(), self.home, log)
             until = time.monotonic() + _START_TIMEOUT
             while not listening.exists():
@@ -168,8 +165,7 @@ class Host:
     def close(self) -> None:
         self.power_off()
         self._daemon.close()
-        if self._bugs:
-            raise EmulatorError(f"an emulated host broke: {self._bugs[0]!r}") from self._bugs[0]
+        raise_first_bug(self._bugs, "an emulated host")
 
     def _environment(self) -> dict[str, str]:
         return clean_environment() | {

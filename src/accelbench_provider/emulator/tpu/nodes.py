@@ -7,11 +7,7 @@ from dataclasses import dataclass, field
 from google.cloud import tpu_v2
 
 from accelbench_provider.emulator.core.context import moment
-from accelbench_provider.emulator.core.executor import (
-    Image,
-    Machine,
-    Worker,
-)
+from accelbench_provider.emulator.core.executor import Image, Machine, Worker
 from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.core.site import Site
 from accelbench_provider.emulator.tpu.shapes import SHAPES

@@ -9,10 +9,7 @@ from typing import Any
 
 from google.cloud import tpu_v2
 from google.cloud.common import OperationMetadata
-from google.longrunning.operations_pb2 import (  # type: ignore[import-untyped]
-    GetOperationRequest,
-    Operation,
-)
+from google.longrunning.operations_pb2 import GetOperationRequest, Operation  # type: ignore[import-untyped]
 from google.protobuf.empty_pb2 import Empty
 
 from accelbench_provider.emulator.core.context import moment

@@ -1,4 +1,4 @@
-"""One service on one loopback port."""
+"""The HTTP server: werkzeug, serving one `Service` on one loopback port."""
 
 from __future__ import annotations
 
@@ -9,43 +9,56 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
-from urllib.parse import parse_qsl
+
+import trustme
+import werkzeug
+from werkzeug.exceptions import ClientDisconnected
+from werkzeug.serving import ThreadedWSGIServer, WSGIRequestHandler
 
 from accelbench_provider.emulator.core.refusals import Code, Refusal
-from accelbench_provider.emulator.web.routes import Request, Response, Service
+from accelbench_provider.emulator.web.routes import Request, Service
 
 
-class Server(ThreadingHTTPServer):
-    """Serves from construction until `close`. `broke` is told of each bug in a handler."""
+def loopback_tls() -> tuple[ssl.SSLContext, bytes]:
+    """Return a TLS context for a loopback server, and the PEM of the new CA that signed it."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context, authority.cert_pem.bytes()
+
+
+class Server(ThreadedWSGIServer):
+    """Serves from construction until `close`, and passes each bug in a handler to `on_bug`."""
 
     request_queue_size = 1024
 
     def __init__(
         self,
         service: Service,
-        broke: Callable[[BaseException], None],
+        on_bug: Callable[[BaseException], None],
         tls: ssl.SSLContext | None = None,
     ) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__("127.0.0.1", 0, self._respond, _Handler, ssl_context=tls)
+        if isinstance(self.socket, ssl.SSLSocket):
+            # Each connection's own thread shakes hands, so that a slow client blocks no other.
+            self.socket.do_handshake_on_connect = False  # type: ignore[attr-defined]
         self.service = service
-        self.broke = broke
-        self.address = f"127.0.0.1:{self.server_address[1]}"
+        self.address = f"127.0.0.1:{self.port}"
         self.url = f"{'https' if tls else 'http'}://{self.address}"
-        self._tls = tls
+        self._on_bug = on_bug
         self._closed = False
         self._connections: set[socket.socket] = set()
         self._thread = threading.Thread(target=self._accept, name=self.url, daemon=True)
         self._thread.start()
 
     def close(self) -> None:
+        """Stop at once, and drop every open connection. Safe to repeat."""
         if self._closed:
             return
         self._closed = True
-        # A connection wakes the accepting thread, which so has no need to poll.
+        # A connection wakes the accepting thread. `serve_forever` would poll for half a second.
         with suppress(OSError):
-            socket.create_connection(("127.0.0.1", self.server_address[1]), timeout=5).close()
+            socket.create_connection(("127.0.0.1", self.port), timeout=5).close()
         self._thread.join()
         self.server_close()
         for connection in self._connections.copy():
@@ -56,15 +69,9 @@ class Server(ThreadingHTTPServer):
         # HTTPServer's own version looks up the host's name, which can take seconds.
         socketserver.TCPServer.server_bind(self)
 
-    def get_request(self) -> tuple[socket.socket, Any]:
-        connection, peer = self.socket.accept()
-        if self._tls:
-            # The handshake is left to the connection's thread, so a slow client blocks no other.
-            connection = self._tls.wrap_socket(
-                connection, server_side=True, do_handshake_on_connect=False
-            )
-        self._connections.add(connection)
-        return connection, peer
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self._connections.add(request)
+        super().process_request(request, client_address)
 
     def close_request(self, request: Any) -> None:
         self._connections.discard(request)
@@ -72,66 +79,59 @@ class Server(ThreadingHTTPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         error = sys.exc_info()[1]
-        # A client that hangs up, or distrusts the certificate, is no fault of the emulator's.
+        # A client that hangs up, or distrusts the certificate, is no bug in the emulator.
         if error and not isinstance(error, OSError):
-            self.broke(error)
+            self._on_bug(error)
 
     def _accept(self) -> None:
         while not self._closed:
             self.handle_request()
 
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    server: Server
-
-    def _serve(self) -> None:
+    def _respond(self, environ: Any, start_response: Any) -> list[bytes]:
+        """The WSGI application: pass one request to the service."""
+        request = _read_request(werkzeug.Request(environ))
         try:
-            body = self._body()
-        except ValueError:
-            self.send_error(400, "Malformed body")
-            return
-        path, _, query = self.path.partition("?")
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        parameters = parse_qsl(query, keep_blank_values=True)
-        self._send(self._answer(Request(self.command, path, parameters, headers, body)))
-
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Stay quiet: the log of calls has what a test needs."""
-
-    def _answer(self, request: Request) -> Response:
-        try:
-            return self.server.service.handle(request)
+            response = self.service.handle(request)
         except Exception as error:
-            self.server.broke(error)
-            return self.server.service.error(Refusal(Code.INTERNAL, f"Emulator bug: {error!r}"))
+            self._on_bug(error)
+            response = self.service.error(Refusal(Code.INTERNAL, f"Emulator bug: {error!r}"))
+        length = ("Content-Length", str(len(response.body)))
+        start_response(str(response.status), [*response.headers.items(), length])
+        return [] if request.verb == "HEAD" else [response.body]
 
-    def _body(self) -> bytes:
-        if self.headers.get("Transfer-Encoding", "").lower() != "chunked":
-            return self._exactly(int(self.headers.get("Content-Length", 0)))
-        chunks = []
-        while size := int(self.rfile.readline().partition(b";")[0], 16):
-            chunks.append(self._exactly(size))
-            self.rfile.readline()
-        while self.rfile.readline().strip():
-            pass
-        return b"".join(chunks)
 
-    def _exactly(self, size: int) -> bytes:
-        # A machine killed in the middle of an upload must not leave half an object.
-        data = self.rfile.read(max(size, 0))
-        if len(data) != size:
-            raise ValueError("the body is not of the declared length")
-        return data
+class _Handler(WSGIRequestHandler):
+    disable_nagle_algorithm = True
 
-    def _send(self, response: Response) -> None:
-        self.send_response(response.status)
-        for name, value in response.headers.items():
+    def run_wsgi(self) -> None:
+        """Answer a request, and keep the connection open as the real services do.
+
+        werkzeug's own version closes it, so that every Kubernetes call pays for a TLS handshake.
+        """
+        try:
+            body = self.server.app(self.make_environ(), self._start_response)
+        except (ClientDisconnected, OSError):
+            self.send_error(400, "Malformed body")
+        else:
+            self.wfile.writelines(body)
+
+    def log(self, type: str, message: str, *args: Any) -> None:
+        """Log nothing. `Cloud.calls` has what a test needs."""
+
+    def _start_response(self, status: str, headers: Any, exc_info: Any = None) -> Any:
+        self.send_response(int(status))
+        for name, value in headers:
             self.send_header(name, value)
-        self.send_header("Content-Length", str(len(response.body)))
         self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(response.body)
+
+
+def _read_request(received: werkzeug.Request) -> Request:
+    """Read a whole request. A cut body raises, so that an upload never leaves half an object."""
+    body = received.get_data()
+    headers = {name.lower(): value for name, value in received.headers}
+    # werkzeug takes a length that is not a number to be 0.
+    if headers.get("content-length", str(len(body))) != str(len(body)):
+        raise ClientDisconnected
+    # `received.path` is already decoded, which would turn an object name's %2F into a separator.
+    path = received.environ["RAW_URI"].partition("?")[0]
+    return Request(received.method, path, list(received.args.items(multi=True)), headers, body)
