@@ -27,7 +27,7 @@ class Clock:
 
 
 class Still:
-    """A machine or container that does what the test says."""
+    """A machine or container that runs nothing. The test sets its exit code and output."""
 
     def __init__(self, spec):
         self.spec, self.code, self.output, self.terminated, self.on = spec, None, b"", False, True
@@ -63,6 +63,8 @@ class StillExecutor:
 
 
 class Rig:
+    """The real clients of one emulated cloud, with shortcuts for valid requests."""
+
     def __init__(self, cloud, folder, clock=None):
         self.cloud, self.folder, self.clock = cloud, folder, clock
         self.faults = cloud.faults

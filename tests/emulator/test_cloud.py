@@ -37,7 +37,7 @@ def test_an_idle_connection_blocks_no_other(rig):
         assert len(set(pool.map(lambda _: rig.token(), range(40)))) == 40
 
 
-def test_disturbing_what_does_not_exist_is_an_error(rig):
+def test_acting_on_what_does_not_exist_is_an_error(rig):
     for act in (rig.cloud.preempt, rig.cloud.reboot):
         with pytest.raises(EmulatorError, match="absent"):
             act("absent")
@@ -45,22 +45,22 @@ def test_disturbing_what_does_not_exist_is_an_error(rig):
         rig.cloud.add_node_pool(*HOME, "pool", **L4)
 
 
-def test_the_state_runs_without_sockets_on_a_clock_that_leaps():
+def test_the_state_runs_without_sockets_on_a_clock_that_jumps():
     clock, executor = Clock(), StillExecutor()
-    world = World(executor, delay=600, clock=clock)
+    cloud = World(executor, delay=600, clock=clock)
     spec = {"parent": PARENT, "node": {"accelerator_type": "v4-8", "runtime_version": "any"}}
-    world.tpu.create_queued_resource(
+    cloud.tpu.create_queued_resource(
         tpu_v2.CreateQueuedResourceRequest(
             parent=PARENT, queued_resource_id="q", queued_resource={"tpu": {"node_spec": [spec]}}
         )
     )
     asked = clock.now
     clock.now += 86400
-    node = world.tpu.get_node(tpu_v2.GetNodeRequest(name=f"{PARENT}/nodes/q"))
+    node = cloud.tpu.get_node(tpu_v2.GetNodeRequest(name=f"{PARENT}/nodes/q"))
     assert (node.state.name, node.create_time.timestamp()) == ("READY", asked + 1800)
 
 
-def test_the_emulator_knows_nothing_of_what_it_judges():
+def test_the_emulator_imports_neither_airflow_torch_nor_the_spec():
     code = "import sys, accelbench_provider.emulator; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"airflow", "torch", "accelbench_provider.spec"} & set(loaded)

@@ -159,9 +159,9 @@ def test_a_pod_runs_its_images_entrypoint(live):
 def test_a_container_does_not_outlive_an_emulator_that_dies(tmp_path):
     code = """if True:
         import pathlib, sys
-        from accelbench_provider.emulator import Container, Image, ProcessExecutor
+        from accelbench_provider.emulator import ContainerConfig, RegistryImage, ProcessExecutor
         command = ["sh", "-c", f"echo $$ > {sys.argv[1]}/pid; exec sleep 99"]
-        container = Container("c", Image("", "", ()), command, {}, False, "")
+        container = ContainerConfig("c", RegistryImage("", "", ()), command, {}, False, "")
         ProcessExecutor(pathlib.Path(sys.argv[1])).run(container)
         input()
     """

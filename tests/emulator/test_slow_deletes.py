@@ -1,4 +1,4 @@
-"""A delete that is accepted, and then takes its time."""
+"""Deletes that are accepted and then finish slowly."""
 
 import pytest
 

@@ -59,7 +59,7 @@ def test_a_delete_is_taken_only_in_the_states_that_allow_it(rig, state, force):
 
 
 @pytest.mark.parametrize("state", ["CREATING", "PROVISIONING", "SUSPENDING", "DELETING"])
-def test_the_lenient_readings_take_a_forced_delete_in_any_state(rig, state):
+def test_the_lenient_assumptions_take_a_forced_delete_in_any_state(rig, state):
     rig.faults.readings.force_deletes_in_any_state = True
     rig.faults.readings.delete_while_deleting = True
     reach(rig, state)
@@ -133,7 +133,7 @@ def test_a_replay_gets_the_same_operation_and_another_request_a_conflict(rig):
 
 
 @pytest.mark.parametrize("remembered", [False, True])
-def test_a_replay_after_deletion_follows_the_reading(rig, remembered):
+def test_a_replay_after_deletion_follows_the_assumption(rig, remembered):
     rig.faults.readings.request_id_outlives_resource = remembered
     once = str(uuid.uuid4())
     rig.queue(request_id=once)
@@ -206,7 +206,7 @@ def test_a_stockout_can_fail_the_operation(rig):
         ("unavailable", errors.ServiceUnavailable, "unavailable"),
     ],
 )
-def test_a_fault_strikes_its_zone_so_many_times(rig, fault, error, wording):
+def test_a_fault_fires_in_its_zone_so_many_times(rig, fault, error, wording):
     getattr(rig.faults, fault).set(times=1, zone=ZONE, method="create_queued_resource")
     rig.queue(parent="projects/p/locations/us-east5-a")
     with pytest.raises(error, match=wording):
@@ -254,7 +254,7 @@ def test_guest_attributes_can_be_unavailable(rig):
 
 
 @pytest.mark.parametrize(("allowed", "status"), [(True, 200), (False, 403)])
-def test_a_machine_deletes_itself_only_if_the_reading_allows(rig, allowed, status):
+def test_a_machine_deletes_itself_only_if_the_assumption_allows(rig, allowed, status):
     rig.faults.readings.self_deletion = allowed
     reach(rig, "ACTIVE")
     token = rig.started[0].spec.guest.grant()["access_token"]

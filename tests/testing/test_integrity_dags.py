@@ -1,4 +1,4 @@
-"""The checks on one DAG. tests/system/scheduler holds their simulation to real Airflow."""
+"""The checks on one DAG. tests/system/scheduler compares their simulation with real Airflow."""
 
 from datetime import timedelta
 from importlib.metadata import version
@@ -122,7 +122,7 @@ def test_a_provision_is_not_covered_by_another_targets_teardown(dag):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("rewire", "cause"),
     [
         (lambda g: setattr(task_of(g, "teardown"), "is_teardown", False), "not marked"),
         (lambda g: setattr(task_of(g, "teardown"), "trigger_rule", "all_success"), "all_success"),
@@ -136,8 +136,8 @@ def test_a_provision_is_not_covered_by_another_targets_teardown(dag):
         (lambda g: Task(task_id="approve") >> task_of(g, "run"), "waits for approve"),
     ],
 )
-def test_a_teardown_that_may_not_run_or_may_be_held_back_is_found(dag, spoil, cause):
-    spoil(group())
+def test_a_teardown_that_may_not_run_or_may_be_held_back_is_found(dag, rewire, cause):
+    rewire(group())
 
     (problem,) = (problem for problem in check_dag(dag) if problem.check == "teardown")
     assert problem.task_id == "a.teardown"
@@ -194,7 +194,7 @@ def test_a_last_task_that_succeeds_after_a_failed_verdict_hides_it(dag, rule):
     assert f"notify ({rule})" in problem.cause
 
 
-def test_the_remedy_for_a_hidden_failure_mends_it(dag):
+def test_the_remedy_for_a_hidden_failure_fixes_it(dag):
     last = verdict()
     last >> Task(task_id="notify", trigger_rule="all_done")
     assert 'trigger_rule="none_failed"' in check_dag(dag)[0].remedy
@@ -234,7 +234,7 @@ def test_a_teardown_of_ones_own_hides_its_failure_or_that_of_the_work_before_it(
     assert found(dag) == [("failure", "ignored"), ("failure", "two")]
 
 
-def test_a_verdict_cannot_answer_for_a_task_that_it_does_not_wait_for(dag):
+def test_a_verdict_does_not_cover_a_task_that_it_does_not_wait_for(dag):
     tasks = group()
     cut(tasks, "collect", "verdict")
     task_of(tasks, "collect") >> Task(task_id="notify", trigger_rule="all_done")

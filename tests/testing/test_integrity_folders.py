@@ -97,7 +97,7 @@ def bad(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", REACHING)
-def test_reaching_out_is_found_at_its_line_even_if_the_file_swallows_the_error(bad, name):
+def test_a_forbidden_call_is_found_at_its_line_even_if_the_file_swallows_the_error(bad, name):
     check, _, words = REACHING[name]
 
     (problem,) = bad.about(f"{name}.py")
@@ -106,7 +106,7 @@ def test_reaching_out_is_found_at_its_line_even_if_the_file_swallows_the_error(b
     assert words in problem.cause
 
 
-def test_reaching_out_is_refused_before_anything_is_sent(bad):
+def test_a_forbidden_call_is_refused_before_anything_is_sent(bad):
     for server, receive in [(bad.tcp, bad.tcp.accept), (bad.udp, lambda: bad.udp.recv(1))]:
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
@@ -114,7 +114,7 @@ def test_reaching_out_is_refused_before_anything_is_sent(bad):
     assert not (bad.tools / "ran").exists()
 
 
-def test_a_helper_that_reaches_out_is_named_once(bad):
+def test_a_helper_with_a_forbidden_call_is_named_once(bad):
     assert [(p.check, p.line) for p in bad.about("lib/stock.py")] == [("database", 2)]
     assert bad.about("uses_helper.py") == []
 

@@ -1,4 +1,4 @@
-"""`run --emulate`: the same DAG, with every connection leading to an emulated cloud."""
+"""`run --emulate`: runs the same DAG with every connection pointed at an emulated cloud."""
 
 from __future__ import annotations
 
@@ -23,13 +23,14 @@ from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import open_store, scheme_of
 
 _BUCKET = "emulated-results"
-_GAPS = {
+# Settings that a fleet may leave out when it is emulated.
+_DEFAULT_SETTINGS = {
     "project": "emulated-project",
     "image_repository": "us-docker.pkg.dev/emulated-project/accelbench",
     "cluster": "us-central1/emulated",
 }
 
-# A lasting shortage is otherwise waited for as long as a real one, which is hours.
+# The fault no-capacity would otherwise wait as long as a real shortage may, which is hours.
 NO_CAPACITY_TIMEOUT = 30.0
 
 
@@ -45,24 +46,25 @@ class Fault(str, enum.Enum):
 
 
 def emulated(request: FleetRequest, is_named: bool) -> tuple[FleetRequest, Path]:
-    """The request as the DAG sees it, and the folder that stands behind its bucket.
+    """Return the request with an emulated bucket for its results, and the folder behind it.
 
-    Only a folder named on the command line is used, so that the fleet's real results stay real.
+    The folder is a temporary one unless the command line named one (`is_named`), so that emulated
+    records never mix with the fleet's real results.
     """
     results = request.settings.results
     if not is_named or results is None or "://" in results:
         results = tempfile.mkdtemp(prefix="accelbench-emulated-")
     bucket = f"{_scheme(request)}://{_BUCKET}"
-    settings = request.settings.over(Settings.parse(_GAPS)).changed(results=bucket)
+    settings = request.settings.over(Settings.parse(_DEFAULT_SETTINGS)).changed(results=bucket)
     return replace(request, settings=settings), Path(results)
 
 
 def _scheme(request: FleetRequest) -> str:
-    """The fleet's own kind of bucket, or else one that its targets can write to."""
+    """Return the scheme of the fleet's own bucket, or else one that its targets can write to."""
     targets = {i: s.target for i, s in enumerate(request.selections.values()) if not s.skipped}
     for settings in (request.settings, request.fleet.settings):
         if settings.results and scheme_of(settings.results) != "file":
-            # Here, so that the error names the fleet's bucket and not the emulator's.
+            # Checked here, so that the error names the fleet's bucket and not the emulator's.
             for index, target in targets.items():
                 with request.fleet.blaming("targets", index):
                     target.check_store(settings)
@@ -70,14 +72,15 @@ def _scheme(request: FleetRequest) -> str:
     return "gs" if all("gs" in target.stores for target in targets.values()) else "s3"
 
 
-Affliction = Callable[[Any, str], contextlib.AbstractContextManager[None]]
+# Takes the cloud and its bucket's URL, and injects faults until its context ends.
+FaultInjector = Callable[[Any, str], contextlib.AbstractContextManager[None]]
 
 
-def affliction(faults: Collection[Fault], run: Run, groups: list[GroupFiles]) -> Affliction:
-    """`groups` are in the folder that stands behind the bucket."""
+def affliction(faults: Collection[Fault], run: Run, groups: list[GroupFiles]) -> FaultInjector:
+    """Prepare the faults of `--fault`. `groups` are in the folder behind the emulated bucket."""
     from accelbench_provider.testing.faults import FaultTarget, injecting_faults
 
-    def victim(behind: GroupFiles, bucket: str) -> FaultTarget:
+    def target(behind: GroupFiles, bucket: str) -> FaultTarget:
         files = replace(behind, store=open_store(bucket))
         scope = Scope(run.installation, files, CommandLineCredentials())
         return FaultTarget(behind, scope.attempt_name(1).removesuffix("1"))
@@ -85,15 +88,17 @@ def affliction(faults: Collection[Fault], run: Run, groups: list[GroupFiles]) ->
     if Fault.no_capacity in faults:
         say(f"With no-capacity, queue_timeout is cut to {NO_CAPACITY_TIMEOUT:g} s at most.")
     names = [fault.value for fault in faults]
-    return lambda cloud, bucket: injecting_faults(cloud, names, [victim(g, bucket) for g in groups])
+    return lambda cloud, bucket: injecting_faults(cloud, names, [target(g, bucket) for g in groups])
 
 
 @contextlib.contextmanager
 def emulating(
-    request: FleetRequest, results: Path, left: list[str], afflict: Affliction | None = None
+    request: FleetRequest, results: Path, left: list[str], inject: FaultInjector | None = None
 ) -> Iterator[dict[str, str]]:
-    """Run the cloud, and give the variables that lead Airflow to it. What it still holds at the
-    end is added to `left`."""
+    """Run an emulated cloud, and yield the variables that point Airflow at it.
+
+    Resources that still exist at the end are added to `left`.
+    """
     from accelbench_provider.emulator import Cloud
     from accelbench_provider.testing.connections import connect, local_variables
     from accelbench_provider.testing.secrets import stage_secrets
@@ -106,7 +111,7 @@ def emulating(
     with (
         tempfile.TemporaryDirectory(prefix="accelbench-cloud-") as folder,
         Cloud(Path(folder)) as cloud,
-        afflict(cloud, bucket) if afflict else contextlib.nullcontext(),
+        inject(cloud, bucket) if inject else contextlib.nullcontext(),
     ):
         cloud.add_bucket(_BUCKET, results)
         staged = [*targets, *with_other_images(request)]

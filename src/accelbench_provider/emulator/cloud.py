@@ -19,20 +19,21 @@ from accelbench_provider.emulator.machines.local import ProcessExecutor
 from accelbench_provider.emulator.services import SERVICES
 from accelbench_provider.emulator.storage import api as storage
 from accelbench_provider.emulator.storage import s3
-from accelbench_provider.emulator.storage.state import Caller
+from accelbench_provider.emulator.storage.state import StorageCaller
 from accelbench_provider.emulator.web.routes import Service
 from accelbench_provider.emulator.web.server import Server, loopback_tls
 from accelbench_provider.emulator.world import World
 from accelbench_provider.target_kinds import TARGET_KINDS, load
 
-_TICK = 0.05
+_TICK_SECONDS = 0.05
 
 
 class Cloud(World):
-    """Serves from construction until `close`, which also ends every process that it started.
+    """An emulated cloud. It serves until `close`, which also ends every process that it started.
 
-    `folder` is scratch space, and `delay` the seconds that each change of state takes.
-    `most_runners` is how many containers the default executor runs at once.
+    `folder` is scratch space, and `delay` is the seconds that each change of state takes.
+    `max_runners` is how many containers the default executor runs at once. Give
+    `connection_extra()` to an Airflow connection to use it, and set `faults` to make calls fail.
     """
 
     def __init__(
@@ -50,9 +51,9 @@ class Cloud(World):
         self._bugs: list[BaseException] = []
         self._urls = {name: self._serve(build(self)).url for name, build in SERVICES.items()}
         self._urls["s3"] = self._serve(s3.service(self.storage)).url
-        self._machine_storage: dict[Caller, dict[str, str]] = {}
+        self._machine_storage: dict[StorageCaller, dict[str, str]] = {}
         self._folder = Path(folder)
-        self._annexes: dict[str, EmulatorBackend] = {}
+        self._backends: dict[str, EmulatorBackend] = {}
         self._closing = threading.Event()
         self._ticker = threading.Thread(target=self._tick, name="emulator", daemon=True)
         self._ticker.start()
@@ -64,7 +65,7 @@ class Cloud(World):
         self.close()
 
     def close(self) -> None:
-        """Raises if the emulator broke at any time, since a client may have hidden the 500."""
+        """Stop everything. Raises `EmulatorError` if the emulator met a bug at any time."""
         self._closing.set()
         self._ticker.join()
         self.context.halt()
@@ -72,34 +73,36 @@ class Cloud(World):
             for server in self._servers:
                 closing.callback(server.close)
             closing.callback(self.executor.close)
-            for annex in self._annexes.values():
-                closing.callback(annex.close)
+            for each in self._backends.values():
+                closing.callback(each.close)
         raise_first_bug(self._bugs, "the emulator")
 
     def annex(self, name: str) -> Any:
         """Return the backend of a cloud in `TARGET_KINDS`, starting it on first use."""
-        if name not in self._annexes:
+        if name not in self._backends:
             kind = next(kind for kind in TARGET_KINDS.values() if kind.cloud == name)
-            backend = load(str(kind.emulator))
             (self._folder / name).mkdir(parents=True, exist_ok=True)
-            self._annexes[name] = backend(self, self._folder / name)
-        return self._annexes[name]
+            self._backends[name] = load(str(kind.emulator))(self, self._folder / name)
+        return self._backends[name]
 
     def resources(self) -> list[str]:
-        elsewhere = [name for annex in self._annexes.values() for name in annex.resources()]
+        elsewhere = [name for each in self._backends.values() for name in each.resources()]
         return sorted([*super().resources(), *elsewhere])
 
     def preempt(self, name: str) -> None:
-        if not any(annex.preempt(name) for annex in list(self._annexes.values())):
+        if not any(each.preempt(name) for each in list(self._backends.values())):
             super().preempt(name)
 
     def connection_extra(self) -> dict[str, dict[str, str]]:
-        """The `extra` of an Airflow connection that leads here."""
+        """Return the `extra` of an Airflow connection that points at this emulator."""
         return {"accelbench_emulator": dict(self._urls)}
 
     def machine_environment(self, zone: str, may_write: bool = True) -> Mapping[str, str]:
-        """Storage calls are anonymous, so the port is what tells who is calling."""
-        caller = Caller(zone, may_write)
+        """Return the variables that point a machine in a zone at this emulator.
+
+        A machine's storage calls carry no token, so each kind of caller gets its own port.
+        """
+        caller = StorageCaller(zone, may_write)
         with self.context.lock:
             if caller not in self._machine_storage:
                 self._machine_storage[caller] = {
@@ -121,7 +124,7 @@ class Cloud(World):
         return server
 
     def _tick(self) -> None:
-        while not self._closing.wait(_TICK):
+        while not self._closing.wait(_TICK_SECONDS):
             try:
                 self.advance()
             except Exception as error:

@@ -1,8 +1,9 @@
-"""Cloud Build, for builds of one `docker build` step. It builds nothing.
+"""Cloud Build, for builds of one `docker build` step. Nothing is really built.
 
 A build that passes its checks pushes an image with the step's labels. The fault `unpullable_image`
-on this service fails a build, as a base that cannot be pulled would; `stuck_queue` holds one.
-`zero_quota` refuses the machine type that its `resource` names, where the default is UNSPECIFIED.
+fails a build, as a base image that cannot be pulled would. `stuck_queue` keeps one queued.
+`zero_quota` refuses the machine type that its `resource` names; the default machine type is called
+UNSPECIFIED.
 """
 
 from __future__ import annotations
@@ -31,20 +32,20 @@ _RESTRICTED = (
 _LOGGING = ("CLOUD_LOGGING_ONLY", "NONE")
 
 
-def service(world: World) -> Service:
-    builds = _Builds(world)
+def service(cloud: World) -> Service:
+    builds = _Builds(cloud)
     routes: list[Route] = [
         ("POST", _BUILDS, builds.create),
         ("GET", _BUILDS, builds.list_),
         ("POST", f"{_BUILDS}/([^/]+):cancel", builds.cancel),
     ]
-    return Service(routes, world.tokens)
+    return Service(routes, cloud.tokens)
 
 
 class _Builds:
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._context = world.context
+    def __init__(self, cloud: World) -> None:
+        self._cloud = cloud
+        self._context = cloud.context
         # Keyed so that the newest sorts first.
         self._builds: dict[str, api.Build] = {}
 
@@ -52,21 +53,20 @@ class _Builds:
         build = decode(request, api.CreateBuildRequest, parent, "build").build
         with self._context.call("cloudbuild", "create_build", parent, _DENIAL):
             _check(build)
-            if self._context.faults.zero_quota.strike(
-                "cloudbuild", build.options.machine_type.name
-            ):
+            machine_type = build.options.machine_type.name
+            if self._context.faults.zero_quota.fire("cloudbuild", machine_type):
                 raise Refusal(Code.FAILED_PRECONDITION, _RESTRICTED)
             files = self._files(build.source.storage_source)
             build.id = str(uuid.uuid4())
-            build.name = f"{_located(parent)}/builds/{build.id}"
+            build.name = f"{_with_location(parent)}/builds/{build.id}"
             build.log_url = f"https://console.cloud.google.com/cloud-build/builds/{build.id}"
             build.status = "QUEUED"
             self._builds[f"{10**9 - self._context.serial()}"] = build
-            if self._context.faults.stuck_queue.strike("cloudbuild", " ".join(build.images)):
+            if self._context.faults.stuck_queue.fire("cloudbuild", " ".join(build.images)):
                 expiry = self._context.now + (build.queue_ttl.total_seconds() or 3600)
                 self._context.at(expiry, lambda: _expire(build))
             else:
-                self._context.soon(lambda: self._work(build, files))
+                self._context.soon(lambda: self._start(build, files))
             operation = operations_pb2.Operation(name=f"operations/build/{build.id}")
             metadata = api.BuildOperationMetadata(build=build)
             operation.metadata.Pack(api.BuildOperationMetadata.pb(metadata))
@@ -81,7 +81,8 @@ class _Builds:
             keys = [
                 key
                 for key, build in self._builds.items()
-                if build.name.startswith(f"{_located(parent)}/") and tag[1] in (None, *build.tags)
+                if build.name.startswith(f"{_with_location(parent)}/")
+                and tag[1] in (None, *build.tags)
             ]
             keys, token = page(
                 keys, asked.page_token, asked.page_size, self._context.limits.page_size
@@ -90,7 +91,7 @@ class _Builds:
             return encode(request, api.ListBuildsResponse(builds=found, next_page_token=token))
 
     def cancel(self, request: Request, parent: str, id: str) -> Response:
-        name = f"{_located(parent)}/builds/{id}"
+        name = f"{_with_location(parent)}/builds/{id}"
         with self._context.call("cloudbuild", "cancel_build", name, _DENIAL):
             build = next((b for b in self._builds.values() if b.name == name), None)
             if build is None:
@@ -101,18 +102,19 @@ class _Builds:
             return encode(request, build)
 
     def _files(self, source: api.StorageSource) -> list[str]:
+        """List the files in a build's source archive."""
         try:
-            data = self._world.storage.get_object(source.bucket, source.object_).data
-        except Refusal as refusal:
-            message = f"could not resolve source: {refusal.message}"
-            raise Refusal(Code.INVALID_ARGUMENT, message) from refusal
+            data = self._cloud.storage.get_object(source.bucket, source.object_).data
+        except Refusal as error:
+            message = f"could not resolve source: {error.message}"
+            raise Refusal(Code.INVALID_ARGUMENT, message) from error
         try:
             with tarfile.open(fileobj=io.BytesIO(data), mode="r:gz") as archive:
                 return archive.getnames()
         except tarfile.TarError:
             return []
 
-    def _work(self, build: Any, files: list[str]) -> None:
+    def _start(self, build: Any, files: list[str]) -> None:
         if build.status.name == "QUEUED":
             build.status = "WORKING"
             self._context.soon(lambda: self._end(build, files))
@@ -122,19 +124,19 @@ class _Builds:
             return
         arguments = [word.replace("$$", "$") for word in build.steps[0].args]
         fault = self._context.faults.unpullable_image
-        if "Dockerfile" not in files or fault.strike("cloudbuild", " ".join(build.images)):
+        if "Dockerfile" not in files or fault.fire("cloudbuild", " ".join(build.images)):
             build.status = "FAILURE"
             build.failure_info.detail = (
                 f'Build step failure: build step 0 "{build.steps[0].name}" failed: '
                 "step exited with non-zero status: 1"
             )
-        elif missing := set(build.images) - set(_values(arguments, "--tag")):
+        elif missing := set(build.images) - set(_flag_values(arguments, "--tag")):
             build.status = "FAILURE"
             build.failure_info.detail = f"failed to find one or more images: {sorted(missing)}"
         else:
-            labels = dict(label.partition("=")[::2] for label in _values(arguments, "--label"))
+            labels = dict(label.partition("=")[::2] for label in _flag_values(arguments, "--label"))
             for image in build.images:
-                self._world.add_image(image, labels=labels)
+                self._cloud.add_image(image, labels=labels)
             build.status = "SUCCESS"
 
 
@@ -143,11 +145,11 @@ def _expire(build: Any) -> None:
         build.status = "EXPIRED"
 
 
-def _located(parent: str) -> str:
+def _with_location(parent: str) -> str:
     return parent if "/locations/" in parent else f"{parent}/locations/global"
 
 
-def _values(arguments: list[str], flag: str) -> list[str]:
+def _flag_values(arguments: list[str], flag: str) -> list[str]:
     return [word.partition("=")[2] for word in arguments if word.startswith(f"{flag}=")]
 
 

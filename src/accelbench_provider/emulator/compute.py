@@ -1,11 +1,11 @@
-"""What Compute Engine tells about a project: its chips, quotas, subnets and account."""
+"""Compute Engine's read-only calls: a project's accelerators, quotas, subnets and account."""
 
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from accelbench_provider.emulator.core.context import Context
+from accelbench_provider.emulator.core.context import EmulatorContext
 from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.gke.quota import METRICS
 from accelbench_provider.emulator.gke.shapes import ACCELERATORS, exists, size_of
@@ -26,11 +26,11 @@ class Subnet:
 
 @dataclass(slots=True)
 class Compute:
-    """The same for every project."""
+    """What Compute Engine reports. It is the same for every project."""
 
-    #: The accelerator types of a zone. A zone that is not here has them all.
+    #: Accelerator types by zone. A zone that is not listed has every type.
     gpus: dict[str, set[str]] = field(default_factory=dict)
-    #: The TPU machine types of a zone, likewise.
+    #: TPU machine types by zone. A zone that is not listed has every type.
     tpus: dict[str, set[str]] = field(default_factory=dict)
     #: By region and name.
     subnets: dict[tuple[str, str], Subnet] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Compute:
     default_network: bool = True
 
 
-def service(context: Context, state: Compute, gke: Gke) -> Service:
+def service(context: EmulatorContext, state: Compute, gke: Gke) -> Service:
     def call(kind: str, name: str, zone: str = "") -> AbstractContextManager[None]:
         denial = f"Required 'compute.{kind}.get' permission for '{name}'"
         return context.call("compute", f"get_{kind}", name, denial, zone)

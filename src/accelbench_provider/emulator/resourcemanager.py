@@ -1,13 +1,13 @@
-"""Who the caller is, and what it may do on a project or a service account.
+"""Reports who the caller is, and its permissions on a project or a service account.
 
-These are answers only. To have a call refused, use the fault `permission_denied`.
+Nothing here is enforced. To have a call refused, use the fault `permission_denied`.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from accelbench_provider.emulator.core.context import Context
+from accelbench_provider.emulator.core.context import EmulatorContext
 from accelbench_provider.emulator.core.refusals import Code, Refusal, require
 from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
 
@@ -21,8 +21,8 @@ class Iam:
     absent_accounts: set[str] = field(default_factory=set)
 
 
-def service(context: Context, state: Iam) -> Service:
-    """Serves Resource Manager, IAM and OAuth's token information, whose paths do not overlap."""
+def service(context: EmulatorContext, state: Iam) -> Service:
+    """Serve Resource Manager, IAM and OAuth's token information, whose paths do not overlap."""
 
     def test_permissions(request: Request, project: str, account: str) -> Response:
         name = f"{project}/serviceAccounts/{account}" if account else project

@@ -13,8 +13,8 @@ MAX_BYTES = 64 * 1024
 _SECRET = "(projects/[^/]+/secrets/[^/:]+)"
 
 
-def service(world: World) -> Service:
-    """A machine calls with no token, as it does Storage."""
+def service(cloud: World) -> Service:
+    """Serve Secret Manager. A call needs no token, because an emulated machine sends none."""
     secrets: dict[str, list[str]] = {}
 
     def versions_of(secret: str) -> list[str]:
@@ -24,7 +24,7 @@ def service(world: World) -> Service:
 
     def create(request: Request, project: str) -> Response:
         name = f"{project}/secrets/{request.query('secretId')}"
-        with world.context.call("secretmanager", "create", name, _denied("secrets.create")):
+        with cloud.context.call("secretmanager", "create", name, _denied("secrets.create")):
             require("replication" in request.json(), "Secret.replication must be specified.")
             if name in secrets:
                 raise Refusal(Code.ALREADY_EXISTS, f"Secret [{name}] already exists.")
@@ -32,14 +32,14 @@ def service(world: World) -> Service:
             return json_response({"name": name})
 
     def add_version(request: Request, secret: str) -> Response:
-        with world.context.call("secretmanager", "add_version", secret, _denied("versions.add")):
+        with cloud.context.call("secretmanager", "add_version", secret, _denied("versions.add")):
             data = request.json().get("payload", {}).get("data", "")
             require(0 < len(base64.b64decode(data)) <= MAX_BYTES, "Invalid payload size.")
             versions_of(secret).append(data)
             return json_response({"name": f"{secret}/versions/{len(secrets[secret])}"})
 
     def access(request: Request, secret: str, version: str) -> Response:
-        with world.context.call("secretmanager", "access", secret, _denied("versions.access")):
+        with cloud.context.call("secretmanager", "access", secret, _denied("versions.access")):
             versions = versions_of(secret)
             number = len(versions) if version == "latest" else int(version)
             name = f"{secret}/versions/{number}"
@@ -53,7 +53,7 @@ def service(world: World) -> Service:
             ("POST", f"/v1/{_SECRET}:addVersion", add_version),
             ("GET", rf"/v1/{_SECRET}/versions/(latest|\d+):access", access),
         ],
-        world.tokens,
+        cloud.tokens,
         allows_anonymous=True,
     )
 

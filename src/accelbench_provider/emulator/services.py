@@ -1,4 +1,4 @@
-"""The endpoints of an emulated cloud. A new one is a `service(world)` function and a line here."""
+"""The registry of Google endpoints. A new one is a `service` function and a line here."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from accelbench_provider.emulator import (
     serviceusage,
 )
 from accelbench_provider.emulator.bigquery import api as bigquery
-from accelbench_provider.emulator.core.context import Call
+from accelbench_provider.emulator.core.context import LoggedCall
 from accelbench_provider.emulator.core.tokens import scopes_asked
 from accelbench_provider.emulator.gke import api as gke
 from accelbench_provider.emulator.registry import api as registry
@@ -22,16 +22,16 @@ from accelbench_provider.emulator.web.routes import Request, Response, Service, 
 from accelbench_provider.emulator.world import World
 
 
-def _token(world: World) -> Service:
+def _token(cloud: World) -> Service:
     def issue(request: Request) -> Response:
-        world.calls.append(Call(world.context.clock(), "token", "issue_token", ""))
-        return json_response(world.tokens.grant(scopes=scopes_asked(request.body)))
+        cloud.calls.append(LoggedCall(cloud.context.clock(), "token", "issue_token", ""))
+        return json_response(cloud.tokens.grant(scopes=scopes_asked(request.body)))
 
     return Service([("POST", "/.*", issue)])
 
 
-def _iam(world: World) -> Service:
-    return resourcemanager.service(world.context, world.iam)
+def _iam(cloud: World) -> Service:
+    return resourcemanager.service(cloud.context, cloud.iam)
 
 
 SERVICES: dict[str, Callable[[World], Service]] = {
@@ -41,8 +41,8 @@ SERVICES: dict[str, Callable[[World], Service]] = {
     "registry": registry.service,
     "bigquery": bigquery.service,
     "cloudbuild": cloudbuild.service,
-    "compute": lambda world: compute.service(world.context, world.compute, world.gke),
-    "serviceusage": lambda world: serviceusage.service(world.context, world.service_usage),
+    "compute": lambda cloud: compute.service(cloud.context, cloud.compute, cloud.gke),
+    "serviceusage": lambda cloud: serviceusage.service(cloud.context, cloud.service_usage),
     "resourcemanager": _iam,
     "secretmanager": secretmanager.service,
     "iam": _iam,

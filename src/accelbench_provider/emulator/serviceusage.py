@@ -1,10 +1,10 @@
-"""Which APIs a project has on, and its quota limits. The other services enforce neither."""
+"""Service Usage: a project's enabled APIs and quota limits. The other services enforce neither."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from accelbench_provider.emulator.core.context import Context, Json
+from accelbench_provider.emulator.core.context import EmulatorContext, Json
 from accelbench_provider.emulator.core.paging import page
 from accelbench_provider.emulator.core.refusals import require
 from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
@@ -38,14 +38,14 @@ _METRICS = {
 
 @dataclass(slots=True)
 class ServiceUsage:
-    """The same for every project. Every API is on, and every quota ample, until changed."""
+    """What Service Usage reports for any project. By default, every API and ample quota."""
 
     disabled: set[str] = field(default_factory=set)
     metrics: dict[str, tuple[str, ...]] = field(default_factory=lambda: dict(_METRICS))
     overrides: dict[tuple[str, frozenset[tuple[str, str]]], int] = field(default_factory=dict)
 
     def set_quota(self, metric: str, limit: int, **dimensions: str) -> None:
-        """`dimensions` are `zone`, `region`, `gpu_family` and `tpu_family`. -1 is no limit."""
+        """Set a limit, or -1 for none, by `zone`, `region`, `gpu_family` or `tpu_family`."""
         self.overrides[metric, frozenset(dimensions.items())] = limit
 
     def describe(self, metric: str) -> Json:
@@ -61,12 +61,12 @@ class ServiceUsage:
 
 
 def _bucket(dimensions: dict[str, str], limit: int) -> Json:
-    """Google's JSON writes an int64 as text, and leaves out what is zero or empty."""
+    """Build a quota bucket. Google's JSON writes an int64 as text, and omits zero and empty."""
     fields = {"dimensions": dimensions, "effectiveLimit": limit and str(limit)}
     return {key: value for key, value in fields.items() if value}
 
 
-def service(context: Context, state: ServiceUsage) -> Service:
+def service(context: EmulatorContext, state: ServiceUsage) -> Service:
     def batch_get(request: Request, parent: str) -> Response:
         denial = f"Permission denied to get services for consumer container [{parent}]"
         with context.call("serviceusage", "batch_get_services", parent, denial):

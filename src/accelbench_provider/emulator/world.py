@@ -1,4 +1,4 @@
-"""The state of every service, and a test's ways to set it up and disturb it. No HTTP."""
+"""The state of every Google service, with the methods that tests use to set it up. No HTTP."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from pathlib import Path
 from google.cloud import container_v1
 
 from accelbench_provider.emulator.compute import Compute
-from accelbench_provider.emulator.core.context import Context, moment
+from accelbench_provider.emulator.core.context import EmulatorContext, moment
 from accelbench_provider.emulator.core.executor import Executor
+from accelbench_provider.emulator.core.infrastructure import Infrastructure
 from accelbench_provider.emulator.core.refusals import EmulatorError
-from accelbench_provider.emulator.core.site import Site
 from accelbench_provider.emulator.gke.cluster import Cluster, working_pool
 from accelbench_provider.emulator.gke.state import Gke
 from accelbench_provider.emulator.kube.objects import Namespace
@@ -30,12 +30,12 @@ RUNNER = (sys.executable, "-m", "accelbench_provider.runner")
 
 
 class World:
-    """Starts no thread and opens no socket: each call first catches up with the clock."""
+    """The emulated cloud without threads or sockets. Each call first catches up with the clock."""
 
     def __init__(
         self, executor: Executor, *, delay: float = 0.3, clock: Callable[[], float] = time.time
     ) -> None:
-        self.context = context = Context(clock, delay)
+        self.context = context = EmulatorContext(clock, delay)
         self.calls = context.calls
         self.faults = context.faults
         self.limits = context.limits
@@ -43,15 +43,17 @@ class World:
         self.executor = executor
         self.storage = Storage(context)
         self.registry = Registry(context)
-        self.site = Site(context, executor, self.registry.pull, self.machine_environment)
-        self.tpu = Tpu(self.site)
+        self.site = self.infra = Infrastructure(
+            context, executor, self.registry.pull, self.machine_environment
+        )
+        self.tpu = Tpu(self.infra)
         self.gke = Gke(context)
         self.compute = Compute()
         self.service_usage = ServiceUsage()
         self.iam = Iam()
 
     def add_bucket(self, name: str, folder: str | Path) -> None:
-        """The object `a/b.json` is the file `folder/a/b.json`."""
+        """Add a bucket backed by a folder: the object `a/b.json` is the file `folder/a/b.json`."""
         self.storage.add(name, Path(folder).resolve())
 
     def add_image(
@@ -63,7 +65,7 @@ class World:
         entrypoint: Sequence[str] = RUNNER,
         index: bool = False,
     ) -> str:
-        """Push an image and return its digest. With `index` the tag names an index of one."""
+        """Push an image and return its digest. With `index`, the tag names a one-image index."""
         created = created or moment(self.context.clock())
         return self.registry.add(reference, labels or {}, created, entrypoint, index)
 
@@ -79,7 +81,7 @@ class World:
         dns_endpoint: bool = False,
         kubernetes: Kubernetes | None = None,
     ) -> None:
-        """Without `zones`, a regional cluster has zones a, b and c, and a zonal one its own."""
+        """Add a GKE cluster. By default a regional one has the zones a, b and c."""
         full = _cluster_name(project, location, name)
         if not zones:
             zones = [location] if location.count("-") == 2 else [f"{location}-{z}" for z in "abc"]
@@ -111,10 +113,10 @@ class World:
         autoscaling: bool = False,
         spot: bool = False,
     ) -> None:
-        """A pool that the team already has, in the cluster's first zone, with `count` GPUs a node.
+        """Add a pool that the user already has, in the cluster's first zone.
 
-        It has `nodes` nodes, or with `autoscaling` from none up to that many. With a
-        `topology`, they are the hosts of one TPU slice.
+        It has `nodes` nodes, or with `autoscaling` from none up to that many, each with `count`
+        GPUs. With a `topology`, the nodes are the hosts of one TPU slice.
         """
         with self.context.changing():
             found = self._cluster(project, location, cluster)
@@ -138,7 +140,7 @@ class World:
         service_accounts: Sequence[str] = (),
         secrets: Mapping[str, Mapping[str, str]] | None = None,
     ) -> None:
-        """Make a namespace, or add to one. Each has the service account `default`."""
+        """Create a namespace, or add to one. Each has the service account `default`."""
         with self.context.changing():
             namespaces = self.control_plane(project, location, cluster).objects.namespaces
             namespace = namespaces.setdefault(name, Namespace())
@@ -152,7 +154,7 @@ class World:
         return plane
 
     def resources(self) -> list[str]:
-        """The full name of every queued resource, created pool, Job and orphaned pod."""
+        """Name every queued resource, created pool, Job, Service and orphaned pod."""
         with self.context.changing():
             names = list(self.tpu.queued)
             for cluster in self.gke.clusters.values():
@@ -161,7 +163,7 @@ class World:
             return sorted(names)
 
     def preempt(self, name: str) -> None:
-        """Take back the machines of a queued resource, TPU node, pool, GKE node or Job."""
+        """Preempt the machines of a queued resource, TPU node, pool, GKE node or Job."""
         with self.context.changing():
             tpus, nodes = self.tpu.running(name), self.gke.running(name)
             if not tpus and not nodes:
@@ -181,15 +183,15 @@ class World:
                 queued.reboot(node)
 
     def advance(self) -> None:
-        """Do all that is due by the clock."""
+        """Apply every change of state that is due by the clock."""
         self.context.advance()
 
     def machine_environment(self, zone: str, may_write: bool = True) -> Mapping[str, str]:
-        """The variables that point a machine at the emulator. Without HTTP there are none."""
+        """Return the variables that point a machine at the emulator: none, without HTTP."""
         return {}
 
     def _control_plane(self) -> ControlPlane:
-        return ControlPlane(self.site)
+        return ControlPlane(self.infra)
 
     def _cluster(self, project: str, location: str, name: str) -> Cluster:
         full = _cluster_name(project, location, name)

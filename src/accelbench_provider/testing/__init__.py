@@ -1,4 +1,4 @@
-"""Help for testing your own DAGs. Exports are lazy, so that each brings only what it needs."""
+"""Helpers for testing your own DAGs. Each name is imported when it is first used."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The connections and variables that lead a fleet to an emulated cloud, and nowhere else."""
+"""The Airflow connections and variables that point a fleet at an emulated cloud only."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from accelbench_provider.target_kinds import kind_of
 def connect(
     cloud: Cloud, targets: Iterable[Target], settings: Settings
 ) -> dict[str, dict[str, Any]]:
-    """Stage the resolved targets that have an annex, and give every connection by its id."""
+    """Return every Airflow connection by its id. Targets with an emulator backend are staged."""
     google, amazon = {"conn_type": "google_cloud_platform"}, {"conn_type": "aws"}
     connections: dict[str, dict[str, Any]] = {
         DEFAULT_CONNECTION: google,
@@ -37,7 +37,7 @@ def connect(
 
 
 def local_variables(cloud: Cloud, results: str) -> dict[str, str]:
-    """For a local target's runner, which has no connection."""
+    """Return the variables that point a local runner, which has no connection, at storage."""
     endpoints = cloud.connection_extra()[EMULATOR_KEY]
     variables = {"STORAGE_EMULATOR_HOST": endpoints["storage"], "NO_GCE_CHECK": "true"}
     if scheme_of(results) == "s3":

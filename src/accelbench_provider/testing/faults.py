@@ -1,4 +1,4 @@
-"""The faults of `run --emulate --fault`: what each does to each target of an emulated run."""
+"""Injects the faults of `run --emulate --fault` into each target of an emulated run."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from accelbench_provider.emulator import Cloud, EmulatorError
 from accelbench_provider.protocol.layout import RUNS, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger
 
-# The calls that make or remove a machine, as the log of calls names them.
+# The calls that make or remove a machine, as `Cloud.calls` names them.
 _CHANGES = (
     *("create_queued_resource", "create_node_pool", "create_job", "create_instance"),
     *("delete_queued_resource", "delete_node_pool", "delete_job", "delete_instance"),
@@ -21,6 +21,8 @@ _CHANGES = (
 
 @dataclass(frozen=True)
 class FaultTarget:
+    """One target of a run that faults are injected into."""
+
     # Its files, in the folder behind the emulated bucket.
     files: GroupFiles
     # What the names of all its resources start with.
@@ -29,36 +31,37 @@ class FaultTarget:
 
 @contextlib.contextmanager
 def injecting_faults(
-    cloud: Cloud, names: Collection[str], victims: Sequence[FaultTarget]
+    cloud: Cloud, names: Collection[str], targets: Sequence[FaultTarget]
 ) -> Iterator[None]:
+    """Inject the named faults into each target while the block runs."""
     faults = cloud.faults
     if "boot-failure" in names:
         faults.unpullable_image.set()
     if "no-labels" in names:
         faults.readings.tpu_labels_returned = False
-    for victim in victims:
-        own, files = victim.prefix, victim.files
+    for target in targets:
+        prefix, files = target.prefix, target.files
         if "stockout" in names:
-            faults.stockout.set(times=2, resource=own)
+            faults.stockout.set(times=2, resource=prefix)
         if "no-capacity" in names:
-            faults.stockout.set(resource=own)
+            faults.stockout.set(resource=prefix)
         if "slow-delete" in names:
-            faults.slow_delete.set(times=2, resource=own)
+            faults.slow_delete.set(times=2, resource=prefix)
         if "garbled-reply" in names:
             for method in _CHANGES:
-                faults.garbled_reply.set(times=1, method=method, resource=own)
+                faults.garbled_reply.set(times=1, method=method, resource=prefix)
         if "flaky-api" in names:
             for method in _CHANGES:
                 for fault in (faults.rate_limit, faults.lost_reply):
-                    fault.set(times=1, method=method, resource=own)
-            faults.unavailable.set(times=2, resource=own)
+                    fault.set(times=1, method=method, resource=prefix)
+            faults.unavailable.set(times=2, resource=prefix)
             folder = f"{RUNS}/{files.fleet}/{files.run}/{files.target}/"
             faults.unavailable.set(times=2, service="storage", resource=folder)
             for part in ("ledger", "outcomes"):
                 faults.lost_reply.set(times=1, method="create_object", resource=folder + part)
 
     ending = threading.Event()
-    watcher = threading.Thread(target=_preempt, args=(cloud, victims, ending), daemon=True)
+    watcher = threading.Thread(target=_preempt, args=(cloud, targets, ending), daemon=True)
     if "preempt" in names:
         watcher.start()
     try:
@@ -69,10 +72,10 @@ def injecting_faults(
             watcher.join()
 
 
-def _preempt(cloud: Cloud, victims: Sequence[FaultTarget], ending: threading.Event) -> None:
-    """Take one machine from each target, with work done on it and work left if there can be."""
+def _preempt(cloud: Cloud, targets: Sequence[FaultTarget], ending: threading.Event) -> None:
+    """Preempt one machine of each target, if possible when its work is partly done."""
 
-    def strike(files: GroupFiles) -> bool:
+    def try_preempt(files: GroupFiles) -> bool:
         if not (begun := files.begun()):
             return False
         if not files.outcomes() and len(files.plan().experiments()) > files.plan().shards:
@@ -84,5 +87,5 @@ def _preempt(cloud: Cloud, victims: Sequence[FaultTarget], ending: threading.Eve
                     return True
         return False
 
-    while victims and not ending.wait(0.05):
-        victims = [victim for victim in victims if not strike(victim.files)]
+    while targets and not ending.wait(0.05):
+        targets = [target for target in targets if not try_preempt(target.files)]

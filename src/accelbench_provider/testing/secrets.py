@@ -1,4 +1,4 @@
-"""Giving an emulated cloud the secrets that a fleet names."""
+"""Creates in an emulated cloud the secrets that a fleet names."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from accelbench_provider.spec.workloads import Workload
 
 
 def add_secret(cloud: Cloud, name: str, value: str) -> str:
-    """Add a version of `projects/P/secrets/S` to Secret Manager, and give its number."""
+    """Add a version of `projects/P/secrets/S` to Secret Manager, and return its number."""
     root = cloud.connection_extra()["accelbench_emulator"]["secretmanager"] + "/v1"
     parent, _, short = name.rpartition("/")
     automatic: dict[str, dict[str, dict[str, str]]] = {"replication": {"automatic": {}}}
@@ -32,7 +32,7 @@ def add_secret(cloud: Cloud, name: str, value: str) -> str:
 def stage_secrets(
     cloud: Cloud, target: Target, workloads: Sequence[Workload], project: str | None
 ) -> None:
-    """For a resolved target whose cluster has been staged."""
+    """Create the secrets of a resolved target's workloads. Call it after `stage` and `connect`."""
     if isinstance(target, Ec2):
         _stage_in_aws(cloud, target, workloads)
     in_cluster: dict[str, dict[str, str]] = {}
@@ -41,12 +41,12 @@ def stage_secrets(
         in_google = token if isinstance(target, Ec2) else token | workload.secrets
         for variable, reference in in_google.items():
             full = references.in_full(reference or "", getattr(target, "project", project))
-            keeper, name = references.split(full)
+            manager, name = references.split(full)
             value = secret_value(variable)
-            if keeper == references.KUBERNETES:
+            if manager == references.KUBERNETES:
                 secret, _, key = name.partition("/")
                 in_cluster.setdefault(secret, {})[key] = value
-            elif keeper == references.SECRET_MANAGER:
+            elif manager == references.SECRET_MANAGER:
                 secret, _, version = name.rpartition("/versions/")
                 wanted = min(int(version), 1000) if version.isdigit() else 1
                 while int(add_secret(cloud, secret, value)) < wanted:

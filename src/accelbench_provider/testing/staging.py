@@ -1,4 +1,4 @@
-"""Setting an emulated cloud up as a fleet expects to find the real one."""
+"""Sets an emulated cloud up with what a fleet expects to find in the real one."""
 
 from __future__ import annotations
 

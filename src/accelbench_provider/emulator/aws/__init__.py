@@ -1,1 +1,1 @@
-"""EC2 and ECR: moto, behind what gives it time, faults and machines."""
+"""EC2, ECR and Secrets Manager. moto keeps the data, and this adds time, faults and machines."""

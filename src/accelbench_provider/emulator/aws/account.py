@@ -1,4 +1,4 @@
-"""An AWS account of its own on moto's server, which keeps the descriptions of things."""
+"""A private AWS account on a moto server, which stores AMIs, subnets, secrets and instances."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 
 import requests
 
-from accelbench_provider.emulator.aws.refusals import refused
+from accelbench_provider.emulator.aws.refusals import aws_error
 from accelbench_provider.emulator.core.refusals import EmulatorError
 from accelbench_provider.errors import SpecError
 
@@ -28,11 +28,11 @@ class Reservation:
     kind: str = "default"
 
 
-class Account:
-    """moto makes up the id of whatever it creates, so a fleet's own ids are aliases of those."""
+class MotoAccount:
+    """One account in moto. moto invents its own ids, so a fleet's ids are kept as aliases."""
 
     def __init__(self) -> None:
-        # Hundreds of AMIs, none with a GPU's driver, which it would load for each region.
+        # moto would load hundreds of AMIs for each region, and none has a GPU driver.
         os.environ.setdefault("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
         try:
             from moto.server import ThreadedMotoServer
@@ -45,10 +45,10 @@ class Account:
         self._server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
         self._server.start()
         self._url = f"http://127.0.0.1:{self._server.get_host_and_port()[1]}"
-        # moto's state is the process's, and another emulator may be running in it.
+        # moto's state is global, and another emulator may be running in this process.
         self._id = f"{secrets.randbelow(10**12):012}"
         self._aliases: dict[tuple[str, str], str] = {}
-        #: moto has none. By region and id.
+        #: Capacity reservations, which moto lacks, by region and id.
         self.reservations: dict[tuple[str, str], Reservation] = {}
         #: The names of the instance profiles.
         self.profiles: set[str] = set()
@@ -57,7 +57,7 @@ class Account:
         self._server.stop()
 
     def call(self, region: str, parameters: Mapping[str, str]) -> ElementTree.Element:
-        """The answer, without its namespace. Raises `Refusal` for an error."""
+        """Call moto's EC2 and return the XML without its namespace. Raises `ApiError`."""
         data = {key: self._aliases.get((region, value), value) for key, value in parameters.items()}
         answer = self._post(region, "ec2", {"Version": "2016-11-15", **data})
         if answer.status_code >= 500:
@@ -68,11 +68,11 @@ class Account:
         root = ElementTree.fromstring(text)
         if not answer.ok:
             code, message = root.findtext(".//Code", ""), root.findtext(".//Message", "")
-            raise refused(code, message, answer.status_code)
+            raise aws_error(code, message, answer.status_code)
         return root
 
     def call_secrets_manager(self, region: str, action: str, asked: Any) -> tuple[int, Any]:
-        """The status and the body of the answer, whether or not it is an error."""
+        """Call moto's Secrets Manager, and return the status and body, even of an error."""
         headers = {
             "X-Amz-Target": f"secretsmanager.{action}",
             "Content-Type": "application/x-amz-json-1.1",

@@ -1,4 +1,4 @@
-"""EC2's Query API. moto answers, and what it lacks is put in here: time, tokens and faults."""
+"""EC2's Query API. moto answers, and this adds what it lacks: time, client tokens and faults."""
 
 from __future__ import annotations
 
@@ -9,27 +9,27 @@ from collections.abc import Mapping
 from urllib.parse import parse_qsl
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from accelbench_provider.emulator.aws.account import Account
+from accelbench_provider.emulator.aws.account import MotoAccount
 from accelbench_provider.emulator.aws.instances import STATE_CODES, Instance, Instances
 from accelbench_provider.emulator.aws.launches import Launch, listed
-from accelbench_provider.emulator.aws.refusals import DENIAL, as_ec2, refused, signed_region
+from accelbench_provider.emulator.aws.refusals import DENIAL, as_ec2, aws_error, signed_region
 from accelbench_provider.emulator.core.refusals import Refusal, not_emulated
 from accelbench_provider.emulator.web.routes import Request, Response, Service
 
 Parameters = Mapping[str, str]
 
 _RESERVATION = "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"
-_PASSED_ON = (
+_FORWARDED = (
     *("DescribeImages", "DescribeInstanceTypeOfferings", "DescribeSecurityGroups"),
     *("DescribeSubnets", "DescribeVolumes"),
 )
 
 
 class Ec2Api:
-    def __init__(self, instances: Instances, account: Account) -> None:
+    def __init__(self, instances: Instances, account: MotoAccount) -> None:
         self._instances = instances
         self._account = account
-        self._context = instances.site.context
+        self._context = instances.infra.context
         self._answers: dict[str, Element] = {}
         self._ended_in_moto: set[str] = set()
         # moto's EC2 has no lock of its own.
@@ -48,7 +48,7 @@ class Ec2Api:
             "TerminateInstances": self._terminate,
             "GetConsoleOutput": self._console,
             "DescribeCapacityReservations": self._reservations,
-            **dict.fromkeys(_PASSED_ON, self._pass_on),
+            **dict.fromkeys(_FORWARDED, self._forward),
         }
         if action not in handlers:
             raise not_emulated(action)
@@ -75,22 +75,22 @@ class Ec2Api:
     def _check_references(self, launch: Launch) -> None:
         if launch.profile and launch.profile not in self._account.profiles:
             message = f"Value ({launch.profile}) for parameter iamInstanceProfile.name is invalid."
-            raise refused("InvalidParameterValue", f"{message} Invalid IAM Instance Profile name")
-        # moto launches any id at all.
+            raise aws_error("InvalidParameterValue", f"{message} Invalid IAM Instance Profile name")
+        # moto would launch an AMI that does not exist.
         asked = {"Action": "DescribeImages", "ImageId.1": launch.get("ImageId")}
         self._account.call(launch.region, asked)
         if named := launch.get(_RESERVATION):
             self._reservations(launch.region, {"CapacityReservationId.1": named})
             is_block = self._account.reservations[launch.region, named].kind == "capacity-block"
             if is_block != (launch.get("InstanceMarketOptions.MarketType") == "capacity-block"):
-                raise refused("InvalidParameterValue", "The market type option is not valid.")
+                raise aws_error("InvalidParameterValue", "The market type option is not valid.")
 
     def _describe(self, region: str, parameters: Parameters) -> Element:
         if listed(parameters, r"InstanceId\.\d+"):
             raise not_emulated("describing instances by their ids")
         about = ",".join(listed(parameters, r"Filter\.\d+\.Value\.\d+"))
         known = {instance.id: instance for instance in self._instances.describe(region, about)}
-        # moto's states are not the ones that count, so its filter on them is made to pass all.
+        # The emulator's states replace moto's, so let moto pass every state, and filter below.
         asked, states = dict(parameters), list(STATE_CODES)
         for key, name in parameters.items():
             if name == "instance-state-name":
@@ -130,7 +130,7 @@ class Ec2Api:
         for id in listed(parameters, r"CapacityReservationId\.\d+"):
             if (found := self._account.reservations.get((region, id))) is None:
                 message = f"The capacity reservation ID '{id}' was not found"
-                raise refused("InvalidCapacityReservationId.NotFound", message)
+                raise aws_error("InvalidCapacityReservationId.NotFound", message)
             _add(
                 items,
                 "item",
@@ -142,18 +142,18 @@ class Ec2Api:
             )
         return answer
 
-    def _pass_on(self, region: str, parameters: Parameters) -> Element:
+    def _forward(self, region: str, parameters: Parameters) -> Element:
         method = re.sub(r"(?<=.)([A-Z])", r"_\1", parameters["Action"]).lower()
         with self._context.gate("ec2", method, "", DENIAL, region):
             if method == "describe_volumes":
-                self._tell_moto_of_the_terminated()
-            # The account stands in for Amazon as the publisher of AMIs.
+                self._sync_terminated()
+            # The emulator's own account publishes the AMIs that Amazon would.
             owners = {
                 k: "self" for k, v in parameters.items() if (k[:6], v) == ("Owner.", "amazon")
             }
             return self._account.call(region, {**parameters, **owners})
 
-    def _tell_moto_of_the_terminated(self) -> None:
+    def _sync_terminated(self) -> None:
         for instance in self._instances.all:
             if instance.state == "terminated" and instance.id not in self._ended_in_moto:
                 asked = {"Action": "TerminateInstances", "InstanceId.1": instance.id}
@@ -162,6 +162,7 @@ class Ec2Api:
 
 
 def _update(item: Element, instance: Instance) -> None:
+    """Replace moto's state of an instance with the emulator's."""
     for old in [*item.findall("instanceState"), *item.findall("stateReason")]:
         item.remove(old)
     _add(item, "instanceState", code=STATE_CODES[instance.state], name=instance.state)
@@ -180,8 +181,8 @@ def _xml(root: Element, status: int = 200) -> Response:
     return Response(status, tostring(root), {"Content-Type": "text/xml"})
 
 
-def _error(refusal: Refusal) -> Response:
-    status, code, message = as_ec2(refusal)
+def _error(error: Refusal) -> Response:
+    status, code, message = as_ec2(error)
     root = Element("Response")
     _add(SubElement(root, "Errors"), "Error", Code=code, Message=message)
     return _xml(root, status)

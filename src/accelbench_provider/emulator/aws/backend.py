@@ -1,4 +1,4 @@
-"""AWS beside the emulated cloud."""
+"""The emulator backend for EC2 targets."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from accelbench_provider.auth.base import EMULATOR_KEY
-from accelbench_provider.emulator.aws.account import Account, Reservation
+from accelbench_provider.emulator.aws.account import MotoAccount, Reservation
 from accelbench_provider.emulator.aws.api import Ec2Api
 from accelbench_provider.emulator.aws.instances import Instances
 from accelbench_provider.emulator.aws.quotas import quotas_service
@@ -24,8 +24,8 @@ _DEEP_LEARNING_AMI = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04
 
 class AwsBackend:
     def __init__(self, cloud: World, folder: Path) -> None:
-        self.account = Account()
-        self.instances = Instances(cloud.site)
+        self.account = MotoAccount()
+        self.instances = Instances(cloud.infra)
         self._bugs: list[BaseException] = []
         services = {
             "ec2": Ec2Api(self.instances, self.account).service(),
@@ -37,7 +37,7 @@ class AwsBackend:
         self._servers = {name: Server(one, self._bugs.append) for name, one in services.items()}
         self.endpoints = {name: server.url for name, server in self._servers.items()}
         # For every service but S3, so that a machine's other calls cannot reach AWS either.
-        self.instances.wiring["AWS_ENDPOINT_URL"] = self.endpoints["ecr"]
+        self.instances.environment["AWS_ENDPOINT_URL"] = self.endpoints["ecr"]
 
     def stage(self, target: Ec2) -> dict[str, dict[str, Any]]:
         account = self.account

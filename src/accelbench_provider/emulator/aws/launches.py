@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from accelbench_provider.emulator.aws.refusals import refused
+from accelbench_provider.emulator.aws.refusals import aws_error
 from accelbench_provider.emulator.core.refusals import not_emulated
 
 _MAX_USER_DATA = 16_384
@@ -18,6 +18,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def listed(parameters: Mapping[str, str], pattern: str) -> list[str]:
+    """Return the values of the parameters whose names match, such as `InstanceId.N`."""
     return [value for key, value in parameters.items() if re.fullmatch(pattern, key)]
 
 
@@ -48,14 +49,14 @@ class Launch:
 
     @property
     def keeps_a_volume(self) -> bool:
-        """The emulator's AMIs keep theirs, as a real one may, unless the request says otherwise."""
+        """Whether a volume outlives the instance. As with some real AMIs, by default one does."""
         devices = listed(self.parameters, r"BlockDeviceMapping\.\d+\.DeviceName")
         deleted = listed(self.parameters, r"BlockDeviceMapping\.\d+\.Ebs\.DeleteOnTermination")
         return not devices or deleted != ["true"] * len(devices)
 
     @property
     def tags(self) -> dict[str, str]:
-        """The instance's."""
+        """The tags of the instance itself, and not of its volumes."""
         kinds = (key for key, value in self.parameters.items() if value == "instance")
         specifications = [key.removesuffix("ResourceType") for key in kinds]
         return {
@@ -68,16 +69,18 @@ class Launch:
         if (self.get("MinCount"), self.get("MaxCount")) != ("1", "1"):
             raise not_emulated("launching several instances at once")
         if len(self.token) > 64 or not self.token.isascii():
-            raise refused("InvalidParameterValue", "A client token has up to 64 ASCII characters.")
+            raise aws_error(
+                "InvalidParameterValue", "A client token has up to 64 ASCII characters."
+            )
         if len(base64.b64decode(self.get("UserData"))) > _MAX_USER_DATA:
-            raise refused("InvalidParameterValue", "User data is limited to 16384 bytes")
+            raise aws_error("InvalidParameterValue", "User data is limited to 16384 bytes")
         if len(self.tags) > 50:
-            raise refused("TagLimitExceeded", "The maximum number of tags has been reached.")
+            raise aws_error("TagLimitExceeded", "The maximum number of tags has been reached.")
         if self.get("InstanceMarketOptions.SpotOptions.SpotInstanceType") == "persistent":
             raise not_emulated("persistent spot requests")
 
     def files(self) -> dict[str, str]:
-        """What cloud-init writes, by path, and under `startup-script` what it runs at each boot."""
+        """Return the files that cloud-init writes, by path. The boot script is `startup-script`."""
         text = base64.b64decode(self.get("UserData")).decode()
         config = yaml.load(text, _LOADER) if text.startswith("#cloud-config\n") else None
         files = {}

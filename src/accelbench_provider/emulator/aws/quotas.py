@@ -5,14 +5,9 @@ from __future__ import annotations
 import re
 
 from accelbench_provider.emulator.aws.instances import Instances
-from accelbench_provider.emulator.aws.refusals import signed_region
-from accelbench_provider.emulator.core.refusals import Code, Refusal
+from accelbench_provider.emulator.aws.refusals import json_error, signed_region
+from accelbench_provider.emulator.core.refusals import Refusal
 from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
-
-_ERRORS = {
-    Code.PERMISSION_DENIED: "AccessDeniedException",
-    Code.RESOURCE_EXHAUSTED: "TooManyRequestsException",
-}
 
 
 def quotas_service(instances: Instances) -> Service:
@@ -27,7 +22,5 @@ def quotas_service(instances: Instances) -> Service:
     return Service([("POST", "/", get_quota)], error=_error)
 
 
-def _error(refusal: Refusal) -> Response:
-    kind = _ERRORS.get(refusal.code, refusal.reason or "ServiceException")
-    status = 500 if kind == "ServiceException" else 400
-    return json_response({"__type": kind, "Message": refusal.message}, status)
+def _error(error: Refusal) -> Response:
+    return json_error(error, "TooManyRequestsException", "ServiceException")

@@ -1,16 +1,16 @@
-"""How EC2 says no."""
+"""AWS's error formats, and the check of a request's signature."""
 
 from __future__ import annotations
 
 import re
 
 from accelbench_provider.emulator.core.refusals import Code, Refusal
-from accelbench_provider.emulator.web.routes import Request
+from accelbench_provider.emulator.web.routes import Request, Response, json_response
 
 DENIAL = "You are not authorized to perform this operation."
 
-# What every service's gate raises, in EC2's words.
-_OF_THE_GATE = {
+# The errors of injected faults, in EC2's words.
+_FAULT_ERRORS = {
     Code.UNAVAILABLE: (503, "Unavailable", "The server is overloaded. Try again."),
     Code.PERMISSION_DENIED: (403, "UnauthorizedOperation", DENIAL),
     Code.RESOURCE_EXHAUSTED: (503, "RequestLimitExceeded", "Request limit exceeded."),
@@ -19,19 +19,26 @@ _OF_THE_GATE = {
 }
 
 
-def refused(code: str, message: str, status: int = 400) -> Refusal:
+def aws_error(code: str, message: str, status: int = 400) -> Refusal:
     return Refusal(Code.INVALID_ARGUMENT, message, reason=code, status=status)
 
 
-def as_ec2(refusal: Refusal) -> tuple[int, str, str]:
-    """Its HTTP status, error code and message."""
-    own = (refusal.status, refusal.reason or "InvalidAction", refusal.message)
-    return _OF_THE_GATE.get(refusal.code, own)
+def as_ec2(error: Refusal) -> tuple[int, str, str]:
+    """Return the HTTP status, error code and message that EC2 gives for an error."""
+    own = (error.status, error.reason or "InvalidAction", error.message)
+    return _FAULT_ERRORS.get(error.code, own)
+
+
+def json_error(error: Refusal, throttled: str, other: str) -> Response:
+    """Build the error of a JSON service, given its names for throttling and for other errors."""
+    names = {Code.PERMISSION_DENIED: "AccessDeniedException", Code.RESOURCE_EXHAUSTED: throttled}
+    kind = names.get(error.code, error.reason)
+    return json_response({"__type": kind or other, "Message": error.message}, 400 if kind else 500)
 
 
 def signed_region(request: Request, service: str) -> str:
-    """The region that a request was signed for. An unsigned request is refused."""
+    """Return the region that a request was signed for. An unsigned request is refused."""
     header = request.headers.get("authorization", "")
     if not (scope := re.search(rf"Credential=[^/]+/\d+/([^/]+)/{service}/", header)):
-        raise refused("AuthFailure", "AWS was not able to validate the credentials", 401)
+        raise aws_error("AuthFailure", "AWS was not able to validate the credentials", 401)
     return scope[1]

@@ -1,4 +1,4 @@
-"""The emulator's images as AWS reaches them: ECR's behind its password, and the rest public."""
+"""The registry as AWS users reach it: ECR's images need its password, and others are public."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from accelbench_provider.emulator.web.routes import Request, Response, Service, 
 from accelbench_provider.emulator.world import World
 
 
-def ecr_service(world: World) -> Service:
+def ecr_service(cloud: World) -> Service:
     def grant(request: Request) -> Response:
         if not request.headers.get("x-amz-target", "").endswith(".GetAuthorizationToken"):
             return json_response({"__type": "UnknownOperationException"}, 400)
-        login = base64.b64encode(f"AWS:{world.tokens.issue().value}".encode()).decode()
+        login = base64.b64encode(f"AWS:{cloud.tokens.issue().value}".encode()).decode()
         return json_response({"authorizationData": [{"authorizationToken": login}]})
 
     return Service([("POST", "/", grant)])
 
 
-def images_service(world: World) -> Service:
-    private = registry.service(world)
+def images_service(cloud: World) -> Service:
+    private = registry.service(cloud)
     public = replace(private, tokens=None)
 
     def serve(request: Request) -> Response:

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from accelbench_provider.emulator.aws.account import Account
-from accelbench_provider.emulator.aws.refusals import DENIAL, signed_region
-from accelbench_provider.emulator.core.context import Context
-from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated
+from accelbench_provider.emulator.aws.account import MotoAccount
+from accelbench_provider.emulator.aws.refusals import DENIAL, json_error, signed_region
+from accelbench_provider.emulator.core.context import EmulatorContext
+from accelbench_provider.emulator.core.refusals import Refusal, not_emulated
 from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
 
 _METHODS = {"DescribeSecret": "describe_secret", "GetSecretValue": "get_secret_value"}
-_ERRORS = {
-    Code.PERMISSION_DENIED: "AccessDeniedException",
-    Code.RESOURCE_EXHAUSTED: "ThrottlingException",
-}
 
 
-def secrets_service(account: Account, context: Context) -> Service:
+def secrets_service(account: MotoAccount, context: EmulatorContext) -> Service:
     def handle(request: Request) -> Response:
         action = request.headers.get("x-amz-target", "").removeprefix("secretsmanager.")
         if action not in _METHODS:
@@ -29,7 +25,5 @@ def secrets_service(account: Account, context: Context) -> Service:
     return Service([("POST", "/", handle)], error=_error)
 
 
-def _error(refusal: Refusal) -> Response:
-    kind = _ERRORS.get(refusal.code, "InternalServiceError")
-    status = 500 if kind == "InternalServiceError" else 400
-    return json_response({"__type": kind, "Message": refusal.message}, status)
+def _error(error: Refusal) -> Response:
+    return json_error(error, "ThrottlingException", "InternalServiceError")

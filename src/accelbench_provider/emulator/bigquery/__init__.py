@@ -1,1 +1,1 @@
-"""BigQuery: datasets, tables, load jobs of JSON lines, and looking for a row."""
+"""BigQuery: datasets, tables, load jobs of JSON lines, and a query for one row."""

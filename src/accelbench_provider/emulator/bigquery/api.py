@@ -6,10 +6,16 @@ import re
 from contextlib import AbstractContextManager
 
 from accelbench_provider.emulator.bigquery.rows import cells, microseconds
-from accelbench_provider.emulator.bigquery.state import Warehouse, name_of, reason_of
+from accelbench_provider.emulator.bigquery.state import BigQuery, name_of, reason_of
 from accelbench_provider.emulator.core.context import Json
 from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
-from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
+from accelbench_provider.emulator.web.routes import (
+    Request,
+    Response,
+    Service,
+    json_response,
+    legacy_error,
+)
 from accelbench_provider.emulator.world import World
 
 _PROJECT = "/bigquery/v2/projects/([^/]+)"
@@ -18,8 +24,8 @@ _EQUALS = r"`(\w+)` = @(\w+)"
 _LOOKUP = re.compile(rf"SELECT 1 AS found FROM `(.+?)` WHERE ((?:{_EQUALS}(?: AND )?)+) LIMIT 1")
 
 
-def service(world: World) -> Service:
-    api = _Api(world)
+def service(cloud: World) -> Service:
+    api = _Api(cloud)
     return Service(
         [
             ("POST", f"{_PROJECT}/datasets", api.create_dataset),
@@ -32,52 +38,50 @@ def service(world: World) -> Service:
             ("GET", f"{_PROJECT}/jobs/([^/]+)", api.get_job),
             ("POST", f"{_PROJECT}/queries", api.query),
         ],
-        world.tokens,
+        cloud.tokens,
         error=_error,
     )
 
 
-def _error(refusal: Refusal) -> Response:
+def _error(error: Refusal) -> Response:
     # BigQuery never answers 429.
-    status = 403 if refusal.code is Code.RESOURCE_EXHAUSTED else refusal.status
-    errors = [{"message": refusal.message, "domain": "global", "reason": reason_of(refusal)}]
-    error = {"code": status, "message": refusal.message, "errors": errors}
-    return json_response({"error": error}, status)
+    status = 403 if error.code is Code.RESOURCE_EXHAUSTED else error.status
+    return legacy_error(status, error.message, reason_of(error))
 
 
 class _Api:
-    def __init__(self, world: World) -> None:
-        self._context = world.context
-        self._warehouse = Warehouse(world.context)
+    def __init__(self, cloud: World) -> None:
+        self._context = cloud.context
+        self._state = BigQuery(cloud.context)
         self._uploads: dict[str, tuple[Json, bytearray]] = {}
 
     def create_dataset(self, request: Request, project: str) -> Response:
         resource = request.json()
         name = f"{project}:{resource['datasetReference']['datasetId']}"
         with self._call("create_dataset", name, "datasets.create"):
-            if name in self._warehouse.datasets:
+            if name in self._state.datasets:
                 raise Refusal(Code.ALREADY_EXISTS, f"Already Exists: Dataset {name}")
-            self._warehouse.datasets[name] = resource.setdefault("location", "US")
+            self._state.datasets[name] = resource.setdefault("location", "US")
             return json_response(resource)
 
     def create_table(self, request: Request, project: str) -> Response:
         resource = request.json()
         with self._call("create_table", name_of(resource["tableReference"]), "tables.create"):
-            return json_response(self._warehouse.create_table(resource).resource)
+            return json_response(self._state.create_table(resource).resource)
 
     def get_table(self, request: Request, *parts: str) -> Response:
         with self._call("get_table", name := "{}:{}.{}".format(*parts), "tables.get"):
-            return json_response(self._warehouse.table(name).resource)
+            return json_response(self._state.table(name).resource)
 
     def delete_table(self, request: Request, *parts: str) -> Response:
         with self._call("delete_table", name := "{}:{}.{}".format(*parts), "tables.delete"):
-            self._warehouse.table(name)
-            del self._warehouse.tables[name]
+            self._state.table(name)
+            del self._state.tables[name]
             return Response(204)
 
     def list_rows(self, request: Request, *parts: str) -> Response:
         with self._call("list_rows", name := "{}:{}.{}".format(*parts), "tables.getData"):
-            table = self._warehouse.table(name)
+            table = self._state.table(name)
             rows = [cells(row, table.schema) for row in table.rows]
             return json_response({"totalRows": str(len(rows)), "rows": rows})
 
@@ -101,20 +105,20 @@ class _Api:
             return Response(308, headers={"Range": f"bytes=0-{len(data) - 1}"})
         table = name_of(job["configuration"]["load"]["destinationTable"])
         with self._call("load", table, "tables.updateData"):
-            return json_response(self._warehouse.load(project, job, bytes(data)))
+            return json_response(self._state.load(project, job, bytes(data)))
 
     def get_job(self, request: Request, project: str, id: str) -> Response:
         with self._call("get_job", id, "jobs.get"):
-            return json_response(self._warehouse.job(project, request.query("location"), id))
+            return json_response(self._state.job(project, request.query("location"), id))
 
     def query(self, request: Request, project: str) -> Response:
-        """Only whether a table has a row with given values."""
+        """Run the only query that is emulated: whether a table has a row with given values."""
         body = request.json()
         if body.get("useLegacySql", True) or not (lookup := _LOOKUP.fullmatch(body["query"])):
             raise not_emulated("this query")
         name = "{}:{}.{}".format(*lookup[1].rsplit(".", 2))
         with self._call("query", name, "tables.getData"):
-            table = self._warehouse.table(name)
+            table = self._state.table(name)
             kinds = {column["name"]: column["type"] for column in table.schema}
             given = {each["name"]: each for each in body.get("queryParameters", ())}
             wanted = {}

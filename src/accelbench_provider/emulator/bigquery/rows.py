@@ -1,4 +1,4 @@
-"""Schemas, and the rows that they admit."""
+"""Validates table schemas and rows, and formats rows for the API."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def schema_of(fields: Sequence[Json]) -> list[Json]:
     return schema
 
 
-def admitted(row: Json, schema: Sequence[Json]) -> Json:
-    """With every column, and times in microseconds. Raises `ValueError` for a bad row."""
+def parse_row(row: Json, schema: Sequence[Json]) -> Json:
+    """Return a row with every column, and times in microseconds. Raises `ValueError` if invalid."""
     if unknown := row.keys() - {column["name"] for column in schema}:
         raise ValueError(f"No such field: {min(unknown)}.")
     whole: Json = {}
@@ -60,7 +60,7 @@ def microseconds(text: str) -> int:
 
 
 def cells(row: Json, schema: Sequence[Json]) -> Json:
-    """A row as the API gives it to a client that asks for times as integers."""
+    """Format a row as the API does for a client that asks for times as integers."""
 
     def cell(value: Any, column: Json) -> Json:
         if isinstance(value, list):
@@ -79,5 +79,5 @@ def _value(value: Any, column: Json) -> Any:
     if type(value) not in _KINDS[kind] or (kind == "INTEGER" and not -(2**63) <= value < 2**63):
         raise ValueError(f"Could not convert value to {kind}. Field: {column['name']}.")
     if kind == "RECORD":
-        return admitted(value, column["fields"])
+        return parse_row(value, column["fields"])
     return microseconds(value) if kind == "TIMESTAMP" else value

@@ -1,4 +1,4 @@
-"""What BigQuery holds, and its rules for loads. No HTTP."""
+"""BigQuery's datasets, tables and jobs, and its rules for loads. No HTTP."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from accelbench_provider.emulator.bigquery.rows import admitted, schema_of
-from accelbench_provider.emulator.core.context import Context, Json
+from accelbench_provider.emulator.bigquery.rows import parse_row, schema_of
+from accelbench_provider.emulator.core.context import EmulatorContext, Json
 from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
 
 DAY = 86_400
 LOADS_PER_DAY = 1500
 UPDATES_IN_TEN_SECONDS = 5
-JOB_MEMORY = 180 * DAY
+JOB_RETENTION = 180 * DAY
 
 _LOAD_OPTIONS = {
     *("destinationTable", "sourceFormat", "writeDisposition", "createDisposition"),
@@ -23,11 +23,11 @@ _LOAD_OPTIONS = {
 
 
 @dataclass
-class Table:
+class EmulatedTable:
     resource: Json
     rows: list[Json] = field(default_factory=list)
     updates: list[float] = field(default_factory=list)
-    #: Those that failed count too.
+    #: The time of each load, including those that failed.
     loads: list[float] = field(default_factory=list)
 
     @property
@@ -39,12 +39,12 @@ def name_of(reference: Json) -> str:
     return "{projectId}:{datasetId}.{tableId}".format_map(reference)
 
 
-class Warehouse:
-    def __init__(self, context: Context) -> None:
+class BigQuery:
+    def __init__(self, context: EmulatorContext) -> None:
         self._context = context
-        #: The location of each, by `project:dataset`.
+        #: Each dataset's location, by `project:dataset`.
         self.datasets: dict[str, str] = {}
-        self.tables: dict[str, Table] = {}
+        self.tables: dict[str, EmulatedTable] = {}
         self._jobs: dict[str, Json] = {}
 
     def location(self, table: str) -> str:
@@ -53,13 +53,13 @@ class Warehouse:
             raise Refusal(Code.NOT_FOUND, f"Not found: Dataset {dataset}")
         return self.datasets[dataset]
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> EmulatedTable:
         self.location(name)
         if name not in self.tables:
             raise Refusal(Code.NOT_FOUND, f"Not found: Table {name}")
         return self.tables[name]
 
-    def create_table(self, resource: Json) -> Table:
+    def create_table(self, resource: Json) -> EmulatedTable:
         name = name_of(resource["tableReference"])
         location = self.location(name)
         if name in self.tables:
@@ -73,7 +73,7 @@ class Warehouse:
         for by in clustering:
             require(kinds.get(by) not in (None, "FLOAT", "RECORD"), f"Cannot cluster by {by}.")
         whole = resource | {"location": location, "schema": {"fields": schema}}
-        self.tables[name] = Table(whole, updates=[self._context.now])
+        self.tables[name] = EmulatedTable(whole, updates=[self._context.now])
         return self.tables[name]
 
     def job(self, project: str, location: str, id: str) -> Json:
@@ -103,19 +103,19 @@ class Warehouse:
             job["status"] = {"state": "DONE"}
             try:
                 self._append(self.table(destination), options, data)
-            except Refusal as refusal:
-                error = {"reason": reason_of(refusal), "message": refusal.message}
-                job["status"] |= {"errorResult": error, "errors": [error]}
+            except Refusal as error:
+                result = {"reason": reason_of(error), "message": error.message}
+                job["status"] |= {"errorResult": result, "errors": [result]}
 
         def forget() -> None:
             del self._jobs[name]
 
         self._context.soon(finish)
-        self._context.at(self._context.now + JOB_MEMORY, forget)
+        self._context.at(self._context.now + JOB_RETENTION, forget)
         return job
 
-    def _append(self, table: Table, options: Json, data: bytes) -> None:
-        """All the rows or none."""
+    def _append(self, table: EmulatedTable, options: Json, data: bytes) -> None:
+        """Append a load's rows to a table: all of them, or none if any check fails."""
         now = self._context.now
         table.loads.append(now)
         if sum(now - time < DAY for time in table.loads) > LOADS_PER_DAY:
@@ -134,15 +134,15 @@ class Warehouse:
         )
         try:
             lines = (gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data).splitlines()
-            table.rows += [admitted(json.loads(line), schema) for line in lines]
+            table.rows += [parse_row(json.loads(line), schema) for line in lines]
         except (ValueError, EOFError) as error:
             raise Refusal(Code.INVALID_ARGUMENT, f"Error while reading data: {error}") from error
         table.resource["schema"] = {"fields": table.schema + added}
         table.updates.append(now)
 
 
-def reason_of(refusal: Refusal) -> str:
-    if refusal.code is Code.RESOURCE_EXHAUSTED:
+def reason_of(error: Refusal) -> str:
+    if error.code is Code.RESOURCE_EXHAUSTED:
         return "rateLimitExceeded"
     reasons = {
         Code.NOT_FOUND: "notFound",
@@ -152,7 +152,7 @@ def reason_of(refusal: Refusal) -> str:
         Code.UNAVAILABLE: "backendError",
         Code.UNIMPLEMENTED: "notImplemented",
     }
-    return refusal.reason or reasons.get(refusal.code, "invalid")
+    return error.reason or reasons.get(error.code, "invalid")
 
 
 def _check_emulated(options: Json) -> None:

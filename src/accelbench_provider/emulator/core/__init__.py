@@ -1,1 +1,1 @@
-"""What every service shares: time, faults, tokens and refusals. No HTTP."""
+"""What every emulated service shares: time, faults, tokens and errors. No HTTP."""

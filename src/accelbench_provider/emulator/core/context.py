@@ -1,4 +1,4 @@
-"""The timeline, and the gate through which every call passes."""
+"""The emulator's clock and timers, and the logging and fault injection of every API call."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _UNAVAILABLE = "The service is currently unavailable."
 _SLOW_DELAYS = 30
 
 
-class Call(NamedTuple):
+class LoggedCall(NamedTuple):
     time: float
     service: str
     method: str
@@ -30,11 +30,11 @@ class Call(NamedTuple):
 
 
 @dataclass(slots=True)
-class Limits:
+class ServiceLimits:
     page_size: int = 3
     storage_page_size: int = 40
     queued_resources_per_zone: int = 20
-    #: Storage sustains about one change a second to a name, and forgives a short burst.
+    #: Cloud Storage allows about one change a second to an object, and a short burst.
     object_changes_per_second: int = 3
 
 
@@ -42,15 +42,15 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, timezone.utc)
 
 
-def stamp(seconds: float) -> str:
+def to_rfc3339(seconds: float) -> str:
     return moment(seconds).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-class Context:
-    """State changes only in `advance` and `call`, under one lock.
+class EmulatorContext:
+    """The time, timers, lock, faults and tokens that all services share.
 
-    Timers fire in order, each with `now` at its own time, so a clock that leaps by hours leaves
-    the same state as one that crawls.
+    State changes only in `advance` and `changing`, under one lock. Timers fire in order, each with
+    `now` set to its own time, so the state is the same whether the clock jumps or creeps.
     """
 
     def __init__(self, clock: Callable[[], float], delay: float) -> None:
@@ -58,11 +58,11 @@ class Context:
         self.delay = delay
         self.now = clock()
         self.faults = Faults()
-        self.limits = Limits()
+        self.limits = ServiceLimits()
         self.tokens = Tokens(clock)
-        self.calls: list[Call] = []
+        self.calls: list[LoggedCall] = []
         self.lock = threading.RLock()
-        #: Run after every change, to act on conditions that no timer announces.
+        #: Functions that run after every change, to act on conditions that have no timer.
         self.controllers: list[Callable[[], None]] = []
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._halted = False
@@ -70,7 +70,7 @@ class Context:
 
     @property
     def next_due(self) -> float:
-        """When the state will next change by itself. A virtual clock may leap that far."""
+        """The time of the next timer. A virtual clock may jump that far."""
         return self._timers[0][0] if self._timers else float("inf")
 
     def serial(self) -> int:
@@ -81,18 +81,20 @@ class Context:
             heapq.heappush(self._timers, (time, self.serial(), action))
 
     def soon(self, action: Callable[[], None]) -> None:
+        """Run an action after `delay`, the time that one change of state takes."""
         self.at(self.now + self.delay, action)
 
     def delete_lag(self, service: str, method: str, resource: str, zone: str = "") -> float:
-        """How much longer than usual a delete that has just been accepted takes."""
-        slow = self.faults.slow_delete.strike(service, resource, zone, method)
+        """Return the seconds that the fault `slow_delete` adds to a delete just accepted."""
+        slow = self.faults.slow_delete.fire(service, resource, zone, method)
         return _SLOW_DELAYS * self.delay if slow else 0
 
     def backoff(self, failures: int) -> float:
-        """The pause before a retry. It is never zero, or retries would keep time from moving."""
+        """Return the pause before a retry. It is never zero, or retries would stop time."""
         return min(max(self.delay, 0.05) * 2.0 ** min(failures, 20), 300)
 
     def advance(self) -> None:
+        """Fire the timers that are due by the clock, and run the controllers."""
         with self.lock:
             until = max(self.now, self.clock())
             while self._timers and self._timers[0][0] <= until:
@@ -112,7 +114,7 @@ class Context:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Hold the state, brought up to date."""
+        """Lock the state and bring it up to date. The controllers run again afterwards."""
         with self.lock:
             self.advance()
             yield
@@ -122,6 +124,7 @@ class Context:
     def call(
         self, service: str, method: str, resource: str, denial: str, zone: str = ""
     ) -> Iterator[None]:
+        """Wrap an API call that uses the shared state: `gate` and `changing` together."""
         with self.gate(service, method, resource, denial, zone), self.changing():
             yield
 
@@ -129,18 +132,21 @@ class Context:
     def gate(
         self, service: str, method: str, resource: str, denial: str, zone: str = ""
     ) -> Iterator[None]:
-        """Log a call and apply the faults that any call can meet. `denial` words its 403."""
-        self.calls.append(Call(self.clock(), service, method, resource))
+        """Log an API call and inject the faults that any call can meet.
+
+        `denial` is the message of its 403. Faults that lose the reply fire after the call has run.
+        """
+        self.calls.append(LoggedCall(self.clock(), service, method, resource))
         where = (service, resource, zone, method)
-        if stall := self.faults.no_answer.strike(*where):
+        if stall := self.faults.no_answer.fire(*where):
             while not (stall.cleared or self._halted):
                 time.sleep(0.05)
             raise Refusal(Code.DEADLINE_EXCEEDED, "The deadline expired.")
-        if self.faults.unavailable.strike(*where):
+        if self.faults.unavailable.fire(*where):
             raise Refusal(Code.UNAVAILABLE, _UNAVAILABLE)
-        if self.faults.permission_denied.strike(*where):
+        if self.faults.permission_denied.fire(*where):
             raise Refusal(Code.PERMISSION_DENIED, denial)
-        if self.faults.rate_limit.strike(*where):
+        if self.faults.rate_limit.fire(*where):
             raise Refusal(
                 Code.RESOURCE_EXHAUSTED,
                 "Quota exceeded for quota metric 'Requests' and limit 'API requests per minute' "
@@ -148,11 +154,11 @@ class Context:
                 reason="RATE_LIMIT_EXCEEDED",
             )
         yield
-        if self.faults.lost_reply.strike(*where):
+        if self.faults.lost_reply.fire(*where):
             raise Refusal(Code.UNAVAILABLE, _UNAVAILABLE)
-        if self.faults.garbled_reply.strike(*where):
+        if self.faults.garbled_reply.fire(*where):
             raise GarbledReply
-        if self.faults.unknown_error.strike(*where):
+        if self.faults.unknown_error.fire(*where):
             raise Refusal(Code.FAILED_PRECONDITION, "The request was not completed. [EID: 0x1]")
 
     def _control(self) -> None:

@@ -1,4 +1,4 @@
-"""What starts machines and containers. The services decide when; an executor does it."""
+"""The interface that starts machines and containers. The services decide when to call it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 
 @dataclass(frozen=True)
-class Image:
+class RegistryImage:
     repository: str
     digest: str
     entrypoint: Sequence[str]
@@ -17,9 +17,9 @@ class Image:
 
 
 @dataclass(frozen=True)
-class Container:
+class ContainerConfig:
     name: str
-    image: Image
+    image: RegistryImage
     #: The entrypoint, or what replaces it, and then the arguments.
     command: Sequence[str]
     #: The container's own variables, and those that point it at the emulator.
@@ -29,35 +29,35 @@ class Container:
     group: str
 
 
-class Guest(Protocol):
-    """The cloud as one VM reaches it. A call that is denied raises `Refusal`."""
+class VmApi(Protocol):
+    """The calls that one VM makes to its cloud. A call that is denied raises `ApiError`."""
 
     def grant(self) -> dict[str, str | int]:
-        """A token of the machine's service account."""
+        """Issue a token of the machine's service account."""
 
     def check_token(self, token: str) -> None: ...
 
-    def pull(self, reference: str) -> Image: ...
+    def pull(self, reference: str) -> RegistryImage: ...
 
     def set_attribute(self, namespace: str, key: str, value: str) -> None: ...
 
     def sees_device(self) -> bool:
-        """Whether a container that is starting with full access finds the accelerator."""
+        """Return whether a container that is starting with full access finds the accelerator."""
 
 
-class Ec2Guest(Guest, Protocol):
+class Ec2VmApi(VmApi, Protocol):
     #: When EC2 will take a spot instance back, once it has given notice.
     interruption: float | None
-    #: Gives what has been written to the serial console. Whoever boots the machine sets it.
+    #: Returns the serial console's output. The executor sets it at boot.
     console: Callable[[], str]
 
     def shut_down(self, after: float = 0.0) -> None:
-        """What the operating system's own shutdown does, now or in so many seconds."""
+        """Shut the instance down from its own operating system, `after` seconds from now."""
 
 
 @dataclass(frozen=True)
-class Worker:
-    """One VM of a TPU node, or an EC2 instance."""
+class VmConfig:
+    """What an executor needs to boot one VM: a worker of a TPU node, or an EC2 instance."""
 
     #: The same across reboots, and never used for another VM.
     id: str
@@ -70,19 +70,19 @@ class Worker:
     attributes: Mapping[str, str]
     #: The variables that point the machine at the emulator.
     environment: Mapping[str, str]
-    guest: Guest
-    #: On Amazon the guest is an `Ec2Guest`, and the attributes are the files of its user data.
+    guest: VmApi
+    #: On Amazon, `api` is an `Ec2VmApi`, and `attributes` are the files of the user data.
     cloud: Literal["google", "amazon"] = "google"
 
 
 class Machine(Protocol):
     def power_off(self) -> None:
-        """End everything on it, without notice."""
+        """End every process on the machine, without notice."""
 
 
-class Running(Protocol):
+class RunningContainer(Protocol):
     def exit_code(self) -> int | None:
-        """None until it ends; 128 + N after signal N."""
+        """Return None while the container runs, and 128 + N if signal N ended it."""
 
     def log(self) -> bytes: ...
 
@@ -93,11 +93,15 @@ class Running(Protocol):
 
 
 class Executor(Protocol):
-    """Called with the emulator's lock held: do not wait for a thread that calls the emulator."""
+    """Starts machines and containers.
 
-    def boot(self, worker: Worker) -> Machine: ...
+    It is called with the emulator's lock held, so it must not wait for a thread that calls the
+    emulator.
+    """
 
-    def run(self, container: Container) -> Running: ...
+    def boot(self, worker: VmConfig) -> Machine: ...
+
+    def run(self, container: ContainerConfig) -> RunningContainer: ...
 
     def close(self) -> None:
-        """End all that was started."""
+        """End every machine and container that was started."""

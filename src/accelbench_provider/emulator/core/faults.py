@@ -1,4 +1,4 @@
-"""What can be made to go wrong, and the facts about Google that could go either way."""
+"""The faults that a test can inject, and the emulator's assumptions about Google Cloud."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Rule:
-    """One setting of a fault. What it holds up stays held until it is `cleared`."""
+class FaultRule:
+    """One call of `Fault.set`. Whatever it blocks stays blocked until it is `cleared`."""
 
     times: int | None
     zone: str | None
@@ -18,7 +18,7 @@ class Rule:
     strikes: int = 0
     cleared: bool = False
 
-    def covers(self, zone: str, service: str, method: str, resource: str) -> bool:
+    def matches(self, zone: str, service: str, method: str, resource: str) -> bool:
         return (
             not self.cleared
             and (self.times is None or self.strikes < self.times)
@@ -30,8 +30,10 @@ class Rule:
 
 
 class Fault:
+    """One kind of failure, and the rules that say where and how often it fires."""
+
     def __init__(self) -> None:
-        self._rules: list[Rule] = []
+        self._rules: list[FaultRule] = []
         self._lock = threading.Lock()
 
     def set(
@@ -42,13 +44,13 @@ class Fault:
         service: str | None = None,
         method: str | None = None,
         resource: str = "",
-    ) -> Rule:
-        """Strike `times` times, or until cleared, wherever all that is given matches.
+    ) -> FaultRule:
+        """Fire `times` times, or until cleared, wherever every given filter matches.
 
-        `service` and `method` are as in the log of calls; `resource` is any part of a name.
-        Settings add up, and each keeps its own count.
+        `service` and `method` are as in `Cloud.calls`. `resource` is any part of a name. Each call
+        adds a rule, which keeps its own count.
         """
-        rule = Rule(times, zone, service, method, resource)
+        rule = FaultRule(times, zone, service, method, resource)
         with self._lock:
             self._rules.append(rule)
         return rule
@@ -62,13 +64,16 @@ class Fault:
     def strikes(self) -> int:
         return sum(rule.strikes for rule in self._rules)
 
-    def would_strike(self, service: str, resource: str, zone: str = "", method: str = "") -> bool:
-        return any(rule.covers(zone, service, method, resource) for rule in self._rules)
+    def would_fire(self, service: str, resource: str, zone: str = "", method: str = "") -> bool:
+        return any(rule.matches(zone, service, method, resource) for rule in self._rules)
 
-    def strike(self, service: str, resource: str, zone: str = "", method: str = "") -> Rule | None:
+    def fire(
+        self, service: str, resource: str, zone: str = "", method: str = ""
+    ) -> FaultRule | None:
+        """Count one use of the first rule that matches, and return it. None means no fault."""
         with self._lock:
             for rule in self._rules:
-                if rule.covers(zone, service, method, resource):
+                if rule.matches(zone, service, method, resource):
                     rule.strikes += 1
                     return rule
         return None
@@ -114,7 +119,7 @@ class Readings:
 
 @dataclass(frozen=True)
 class Faults:
-    """Each comment says what one of `times` counts."""
+    """Every fault that can be injected. Each comment describes one firing."""
 
     #: A call is answered 403.
     permission_denied: Fault = field(default_factory=Fault)
@@ -126,7 +131,7 @@ class Faults:
     lost_reply: Fault = field(default_factory=Fault)
     #: A call takes effect and is then answered 200, with a body that cannot be parsed.
     garbled_reply: Fault = field(default_factory=Fault)
-    #: A call takes effect and is then answered 400, in words that nobody has seen before.
+    #: A call takes effect and is then answered 400, with a message that no client knows.
     unknown_error: Fault = field(default_factory=Fault)
     #: A call has no effect and gets no answer until the fault is cleared. It waits in real time.
     no_answer: Fault = field(default_factory=Fault)
@@ -141,7 +146,7 @@ class Faults:
     stockout: Fault = field(default_factory=Fault)
     #: A queued resource, a pool or a scale-up finds the quota in use.
     quota: Fault = field(default_factory=Fault)
-    #: The same with a limit of 0, which waiting does not cure.
+    #: Like `quota`, but the limit is 0, so waiting does not help.
     zero_quota: Fault = field(default_factory=Fault)
     #: A queued resource stays WAITING_FOR_RESOURCES.
     stuck_queue: Fault = field(default_factory=Fault)
@@ -164,7 +169,7 @@ class Faults:
     readings: Readings = field(default_factory=Readings)
 
     def clear(self) -> None:
-        """End every fault. The readings stay."""
+        """End every fault. The assumptions stay as they are."""
         for fault in vars(self).values():
             if isinstance(fault, Fault):
                 fault.clear()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 
 def label_problem(labels: Mapping[str, str]) -> str:
-    """What is wrong with the labels, or nothing."""
+    """Describe the first rule that the labels break, or return "" if they are valid."""
     if len(labels) > 64:
         return f"a resource can have at most 64 labels, not {len(labels)}"
     allowed = "63 lowercase letters, digits, underscores and dashes"

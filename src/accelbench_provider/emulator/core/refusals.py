@@ -1,4 +1,4 @@
-"""How a service says no."""
+"""The errors that emulated services answer with, and the emulator's own."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ _HTTP_STATUS = {
 
 
 class Refusal(AccelbenchError):
-    """An error answer. `status` is for the APIs whose HTTP status is not the code's usual one."""
+    """An API's error reply. `status` overrides the HTTP status that `code` usually has."""
 
     def __init__(self, code: Code, message: str, *, reason: str = "", status: int = 0) -> None:
         super().__init__(message)
@@ -62,7 +62,7 @@ class GarbledReply(Refusal):
 
 
 class EmulatorError(AccelbenchError):
-    """The emulator was set up wrongly, or broke."""
+    """The emulator was set up wrongly, or has a bug."""
 
 
 def raise_first_bug(bugs: Sequence[BaseException], where: str) -> None:
@@ -77,5 +77,5 @@ def require(condition: object, message: str) -> None:
 
 
 def not_emulated(what: str) -> Refusal:
-    """For what the real service accepts: ignoring it would let a test pass for a false reason."""
+    """Refuse a feature of the real service. Ignoring it could let a wrong test pass."""
     return Refusal(Code.UNIMPLEMENTED, f"The emulator does not implement {what}.")

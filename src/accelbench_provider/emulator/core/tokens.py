@@ -1,4 +1,4 @@
-"""Access tokens."""
+"""Issues and checks OAuth access tokens."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from google.auth import jwt
 from accelbench_provider.emulator.core.refusals import Code, Refusal
 
 EMAIL_SCOPE = "https://www.googleapis.com/auth/userinfo.email"
-# Those of a login with gcloud.
+# The scopes of a login with gcloud.
 _USUAL_SCOPES = ("https://www.googleapis.com/auth/cloud-platform", EMAIL_SCOPE)
 
 
@@ -25,7 +25,7 @@ class Token:
 
 
 def scopes_asked(form: bytes) -> Collection[str]:
-    """The scopes in an OAuth token request. A service account's key puts them in a signed claim."""
+    """Return the scopes of an OAuth token request. A service account sends them in a JWT."""
     fields = dict(parse_qsl(form.decode()))
     if "assertion" in fields:
         fields = dict(jwt.decode(fields["assertion"], verify=False))  # type: ignore[no-untyped-call]
@@ -34,9 +34,9 @@ def scopes_asked(form: bytes) -> Collection[str]:
 
 class Tokens:
     def __init__(self, clock: Callable[[], float]) -> None:
-        #: Seconds for which each token issued from now on is good.
+        #: The lifetime in seconds of each token that is issued from now on.
         self.lifetime: float = 3600
-        #: The value of every user's token, for a real control plane that reads tokens from a file.
+        #: If set, the value of every user token. A real control plane reads tokens from a file.
         self.fixed: str | None = None
         self._clock = clock
         self._issued: dict[str, Token] = {}
@@ -50,7 +50,7 @@ class Tokens:
     def grant(
         self, *, of_machine: bool = False, scopes: Collection[str] = _USUAL_SCOPES
     ) -> dict[str, str | int]:
-        """A new token, as OAuth and the metadata server present it."""
+        """Issue a token, in the JSON that OAuth and the metadata server reply with."""
         return {
             "access_token": self.issue(of_machine=of_machine, scopes=scopes).value,
             "expires_in": int(self.lifetime),

@@ -1,4 +1,4 @@
-"""The GKE API's URLs, as the client's REST transport has them."""
+"""The GKE API's routes, as the client's REST transport calls them."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ _OPERATIONS = f"/v1/({_LOCATION})/operations"
 _OPERATION = f"/v1/({_LOCATION}/operations/[^/:]+)"
 
 
-def service(world: World) -> Service:
-    gke = world.gke
+def service(cloud: World) -> Service:
+    gke = cloud.gke
     routes = [
         rpc("GET", f"/v1/({_CLUSTER})", container_v1.GetClusterRequest, gke.get_cluster),
         rpc("POST", _POOLS, container_v1.CreateNodePoolRequest, gke.create_node_pool),
@@ -27,4 +27,4 @@ def service(world: World) -> Service:
         rpc("GET", _OPERATIONS, container_v1.ListOperationsRequest, gke.list_operations),
         rpc("GET", _OPERATION, container_v1.GetOperationRequest, gke.get_operation),
     ]
-    return Service(routes, world.tokens)
+    return Service(routes, cloud.tokens)

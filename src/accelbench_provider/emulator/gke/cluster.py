@@ -8,7 +8,7 @@ from typing import Any
 
 from google.cloud import container_v1
 
-from accelbench_provider.emulator.core.context import Context, Json
+from accelbench_provider.emulator.core.context import EmulatorContext, Json
 from accelbench_provider.emulator.gke import rules, shapes
 from accelbench_provider.emulator.gke.pools import GKE, ZONE, Pool
 from accelbench_provider.emulator.kube import scheduling, tpus
@@ -37,7 +37,7 @@ def working_pool(
     topology: str = "",
     **config: Any,
 ) -> container_v1.NodePool:
-    """A pool with the scopes, disk and driver that its pods need. `topology` makes it a slice."""
+    """Build a pool with the scopes, disk and driver that pods need. `topology` makes a slice."""
     accelerator = {
         "accelerator_type": accelerator_type,
         "accelerator_count": count,
@@ -57,7 +57,7 @@ def working_pool(
 class Cluster:
     def __init__(
         self,
-        context: Context,
+        context: EmulatorContext,
         name: str,
         zones: Sequence[str],
         kubernetes: Kubernetes,
@@ -79,13 +79,14 @@ class Cluster:
         #: Autopilot's own pools, which the API does not show.
         self._hidden: dict[str, Pool] = {}
         self._idle_since: dict[str, float] = {}
-        self._setbacks: dict[str, tuple[int, float]] = {}
+        #: By pod, how many scale-ups were tried, and the time of the next.
+        self._retries: dict[str, tuple[int, float]] = {}
         self._scan_due = False
         if not autopilot:
             default = working_pool("default-pool", "e2-standard-4")
             default.initial_node_count = 1
             self.add_existing(default)
-        context.controllers.append(self._plan_scan)
+        context.controllers.append(self._schedule_scan)
 
     def pool(self, message: container_v1.NodePool) -> Pool:
         name = f"{self.name}/nodePools/{message.name}"
@@ -138,20 +139,24 @@ class Cluster:
             cluster.workload_identity_config.workload_pool = f"{project}.svc.id.goog"
         return cluster
 
-    def _scaled(self) -> list[Pool]:
+    def _autoscaled_pools(self) -> list[Pool]:
         return [
             pool
             for pool in (*self.pools.values(), *self._hidden.values())
             if pool.scales and pool.status == "RUNNING"
         ]
 
-    def _plan_scan(self) -> None:
-        if not self._scan_due and (self.autopilot or self._scaled()) and not self._is_settled():
+    def _schedule_scan(self) -> None:
+        if (
+            not self._scan_due
+            and (self.autopilot or self._autoscaled_pools())
+            and not self._is_settled()
+        ):
             self._scan_due = True
             self._context.at(self._context.now + self._context.backoff(0), self._scan)
 
     def _is_settled(self) -> bool:
-        """No pod waits and no node idles. A control plane from outside can change unseen."""
+        """Whether no pod waits and no node idles. Never true of an external control plane."""
         if not isinstance(self.kubernetes, ControlPlane):
             return False
         live = (pod for pod in self.kubernetes.pods() if not scheduling.has_ended(pod))
@@ -161,29 +166,30 @@ class Cluster:
     def _idle(self, busy: Collection[str]) -> list[tuple[Pool, ClusterNode]]:
         return [
             (pool, node)
-            for pool in self._scaled()
+            for pool in self._autoscaled_pools()
             for node in pool.nodes.values()
-            if not any(fellow.name in busy for fellow in pool.fellows(node))
+            if not any(each.name in busy for each in pool.removed_with(node))
         ]
 
     def _scan(self) -> None:
+        """Run the autoscaler once: add nodes for waiting pods, and remove idle nodes."""
         self._scan_due = False
         pods = self.kubernetes.pods()
         used = scheduling.chips_in_use(pods)
         for pod in pods:
             if pod["spec"].get("nodeName") or scheduling.has_ended(pod):
                 continue
-            if node := self._room_for(pod, used) or self._scale_up(pod):
+            if node := self._node_for(pod, used) or self._scale_up(pod):
                 used[node.name] += scheduling.chips_wanted(pod)
         now, idle = self._context.now, self._idle(used)
         self._idle_since = {node.name: self._idle_since.get(node.name, now) for _, node in idle}
         for pool, node in idle:
             overdue = now - self._idle_since[node.name] >= _IDLE_DELAYS * self._context.backoff(0)
             if overdue and pool.can_shrink(node.zone):
-                for fellow in pool.fellows(node):
-                    pool.remove_node(fellow)
+                for each in pool.removed_with(node):
+                    pool.remove_node(each)
 
-    def _room_for(self, pod: Json, used: dict[str, int]) -> ClusterNode | None:
+    def _node_for(self, pod: Json, used: dict[str, int]) -> ClusterNode | None:
         nodes = (node for _, node in self.nodes())
         return next(
             (n for n in nodes if not scheduling.obstacle(pod, n, used.get(n.name, 0))), None
@@ -191,13 +197,13 @@ class Cluster:
 
     def _scale_up(self, pod: Json) -> ClusterNode | None:
         uid, record = pod["metadata"]["uid"], self.kubernetes.record
-        failures, not_before = self._setbacks.get(uid, (0, 0.0))
+        failures, not_before = self._retries.get(uid, (0, 0.0))
         if self._context.now < not_before:
             return None
-        self._setbacks[uid] = failures + 1, self._context.now + self._context.backoff(failures)
+        self._retries[uid] = failures + 1, self._context.now + self._context.backoff(failures)
         choices = [
             (pool, zone)
-            for pool in (self._provide_pool(pod) if self.autopilot else self._scaled())
+            for pool in (self._autopilot_pools(pod) if self.autopilot else self._autoscaled_pools())
             for zone in pool.message.locations
             if pool.can_grow(zone) and not scheduling.obstacle(pod, pool.template(zone))
         ]
@@ -218,8 +224,8 @@ class Cluster:
             record(pod, "Warning", "FailedScaleUp", message)
         return None
 
-    def _provide_pool(self, pod: Json) -> list[Pool]:
-        """The pool that Autopilot makes to suit a pod, if it asks for a shape that exists."""
+    def _autopilot_pools(self, pod: Json) -> list[Pool]:
+        """Return the pool that Autopilot makes for a pod, if the pod asks for a real shape."""
         selects, count = pod["spec"].get("nodeSelector", {}), scheduling.gpus_wanted(pod)
         accelerator = selects.get(f"{GKE}accelerator", "") if count else ""
         machine = shapes.smallest_machine(accelerator, count) if count else "e2-standard-4"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from google.cloud import container_v1
 
-from accelbench_provider.emulator.core.context import Context
+from accelbench_provider.emulator.core.context import EmulatorContext
 from accelbench_provider.emulator.gke import rules
 from accelbench_provider.emulator.kube import tpus
 from accelbench_provider.emulator.kube.protocol import ClusterNode, Kubernetes
@@ -22,7 +22,7 @@ _READS = {*_WRITES, "cloud-platform.read-only", "devstorage.read_only"}
 
 @dataclass(frozen=True)
 class Shortage:
-    """Why Compute Engine gave no VM. `code` is a name in StatusCondition.Code."""
+    """Why Compute Engine could not create a VM. `code` is a name in StatusCondition.Code."""
 
     code: str
     message: str
@@ -31,7 +31,7 @@ class Shortage:
 class Pool:
     def __init__(
         self,
-        context: Context,
+        context: EmulatorContext,
         kubernetes: Kubernetes,
         name: str,
         message: container_v1.NodePool,
@@ -50,10 +50,8 @@ class Pool:
         self.is_atomic = bool(message.placement_policy.tpu_topology)
         self._context = context
         self._kubernetes = kubernetes
-        mode, modes = (
-            message.config.workload_metadata_config.mode,
-            container_v1.WorkloadMetadataConfig.Mode,
-        )
+        mode = message.config.workload_metadata_config.mode
+        modes = container_v1.WorkloadMetadataConfig.Mode
         self._pods_have_own_identity = workload_identity and mode != modes.GCE_METADATA
 
     def set_status(self, status: str) -> None:
@@ -77,7 +75,7 @@ class Pool:
         )
 
     def fill(self) -> Shortage | None:
-        """Make the initial nodes, so many in each zone. Zones that have room get theirs anyway."""
+        """Create the initial nodes in every zone that has capacity. Return the first shortage."""
         first = None
         for zone in self.message.locations:
             wanted = self.message.initial_node_count
@@ -95,9 +93,9 @@ class Pool:
         return f"{chips}S_PER_{chips}_FAMILY"
 
     def exhausted_limit(self, zone: str) -> int | None:
-        """The limit of the quota for chips, if a fault says that none of it is left."""
+        """Return the limit of the accelerator quota if a fault says that it is used up."""
         faults, where = self._context.faults, ("container", self.name, zone)
-        return 0 if faults.zero_quota.strike(*where) else 8 if faults.quota.strike(*where) else None
+        return 0 if faults.zero_quota.fire(*where) else 8 if faults.quota.fire(*where) else None
 
     def shortage(self, zone: str) -> Shortage | None:
         if (limit := self.exhausted_limit(zone)) is not None:
@@ -107,7 +105,7 @@ class Pool:
                 f"Quota '{self.chip_metric}' exceeded. Limit: {limit}.0 "
                 f"in region {zone.rpartition('-')[0]}.",
             )
-        if self._context.faults.stockout.strike("container", self.name, zone):
+        if self._context.faults.stockout.fire("container", self.name, zone):
             return Shortage(
                 "GCE_STOCKOUT",
                 "[GCE_STOCKOUT]: Instance creation failed: ZONE_RESOURCE_POOL_EXHAUSTED: The zone "
@@ -116,14 +114,14 @@ class Pool:
         return None
 
     def grow(self, zone: str) -> ClusterNode:
-        """By one node, or by the whole of a slice. Returns the first."""
+        """Add one node, or a whole TPU slice, and return the first new node."""
         machine, policy = self.message.config.machine_type, self.message.placement_policy
         count = tpus.hosts_in(machine, policy.tpu_topology) if self.is_atomic else 1
         first, *_ = [self.add_node(zone) for _ in range(count)]
         return first
 
-    def fellows(self, node: ClusterNode) -> list[ClusterNode]:
-        """The nodes that go if this one does, itself among them. None if it has gone."""
+    def removed_with(self, node: ClusterNode) -> list[ClusterNode]:
+        """Return the nodes that go when this one does, itself included. Empty if it is gone."""
         if node.name not in self.nodes:
             return []
         return list(self.nodes.values()) if self.is_atomic else [node]
@@ -142,11 +140,12 @@ class Pool:
         self._kubernetes.remove_node(node.name, preempted=preempted)
 
     def preempt(self, node: ClusterNode) -> None:
-        for lost in self.fellows(node):
+        for lost in self.removed_with(node):
             self.remove_node(lost, preempted=True)
             self._context.soon(lambda: self._replace(node.zone))
 
     def template(self, zone: str, name: str = "") -> ClusterNode:
+        """Describe the node that this pool would create in a zone."""
         config = self.message.config
         labels = {
             **config.labels,
@@ -176,11 +175,11 @@ class Pool:
             labels[tpus.TOPOLOGY] = self.message.placement_policy.tpu_topology or own
             taints.append({"key": tpus.TPU, "value": "present", "effect": "NoSchedule"})
             chips = tpus.chips_in(own)
-        readings = self._context.faults.readings
-        if config.flex_start and readings.flex_start_taints_nodes:
+        assumptions = self._context.faults.readings
+        if config.flex_start and assumptions.flex_start_taints_nodes:
             taints.append({"key": f"{GKE}queued", "value": "true", "effect": "NoSchedule"})
-        has_driver = rules.installs_driver(config, readings.driver_by_default) and not (
-            readings.latest_driver_drops_v100 and rules.has_latest_driver_on_v100(config)
+        has_driver = rules.installs_driver(config, assumptions.driver_by_default) and not (
+            assumptions.latest_driver_drops_v100 and rules.has_latest_driver_on_v100(config)
         )
         scopes = {
             scope.removeprefix("https://www.googleapis.com/auth/") for scope in config.oauth_scopes
@@ -209,13 +208,13 @@ class Pool:
                 self._context.soon(lambda: self._replace(node.zone))
 
     def _replace(self, zone: str, failures: int = 0) -> None:
-        """The instance group keeps its size, whether or not anything needs the node."""
+        """Replace a lost node. An instance group keeps its size, even if nothing needs it."""
         if self.status == "STOPPING" or self.message.autoscaling.enabled:
             return
-        # Only looks: a counted fault is for the calls that a test makes, not for these retries.
+        # These retries must not use up a fault whose `times` is meant for the test's own calls.
         faults = self._context.faults
         short = (faults.stockout, faults.quota, faults.zero_quota)
-        if any(fault.would_strike("container", self.name, zone) for fault in short):
+        if any(fault.would_fire("container", self.name, zone) for fault in short):
             retry = self._context.now + self._context.backoff(failures)
             self._context.at(retry, lambda: self._replace(zone, failures + 1))
         else:

@@ -31,7 +31,7 @@ _DISK_METRICS = {
 
 @dataclass(slots=True)
 class RegionalQuota:
-    """Both fields are by region and metric. A limit that is not set is ample."""
+    """Limits and usage, by region and metric. A limit that is not set is ample."""
 
     limits: dict[tuple[str, str], int] = field(default_factory=dict)
     #: What the project uses apart from its clusters' nodes.
@@ -42,7 +42,7 @@ class RegionalQuota:
         return self.limits.get((region, metric), 0 if metric.startswith("PREEMPTIBLE") else _AMPLE)
 
     def of_node(self, pool: container_v1.NodePool, region: str) -> Counter[str]:
-        """What one node of a pool uses."""
+        """Return how much of each quota one node of a pool uses."""
         config, local = pool.config, "PREEMPTIBLE_LOCAL_SSD_GB"
         if not ((config.spot or config.flex_start) and self.limit(region, local)):
             local = "LOCAL_SSD_TOTAL_GB"

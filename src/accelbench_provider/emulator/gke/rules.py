@@ -1,4 +1,4 @@
-"""Which node pools GKE refuses outright, and what it fills in for the rest."""
+"""GKE's validation of a node pool, and its defaults."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _RESERVATION_KEY = "compute.googleapis.com/reservation-name"
 
 
 def completed(asked: container_v1.NodePool, zones: Sequence[str]) -> container_v1.NodePool:
-    """The pool with GKE's defaults, if it is valid in a cluster with these zones."""
+    """Return the pool with GKE's defaults. Raises `ApiError` if it is invalid in these zones."""
     pool = container_v1.NodePool(asked)
     pool.locations = list(pool.locations or zones)
     pool.config.machine_type = pool.config.machine_type or "e2-medium"
@@ -42,7 +42,7 @@ def completed(asked: container_v1.NodePool, zones: Sequence[str]) -> container_v
 
 
 def check_nic(config: container_v1.NodeConfig) -> None:
-    """Machines of the third generation and later have no VirtIO network interface."""
+    """Require gVNIC on third-generation and later machines, which have no VirtIO interface."""
     require(
         config.gvnic.enabled or not config.machine_type.startswith(("a3-", "ct5p-", "ct6e-")),
         f"Machine type {config.machine_type} requires gVNIC.",
@@ -136,9 +136,9 @@ def _check_size(pool: container_v1.NodePool) -> None:
         not (any(zonal) and any(total)),
         "The total node counts of autoscaling are mutually exclusive with those per zone.",
     )
-    least, most = total if any(total) else zonal
+    minimum, maximum = total if any(total) else zonal
     require(
-        0 <= least <= most and most > 0,
+        0 <= minimum <= maximum and maximum > 0,
         "The maximum node count of autoscaling must be at least 1, and at least the minimum.",
     )
 
@@ -159,9 +159,11 @@ def _check_slice(pool: container_v1.NodePool) -> None:
     size = f"The topology {topology} has {hosts} nodes"
     require(pool.initial_node_count in (0, hosts), f"{size}: the node count must be that, or 0.")
     if scaling.enabled:
-        least = scaling.min_node_count or scaling.total_min_node_count
-        most = scaling.max_node_count or scaling.total_max_node_count
-        require(least in (0, hosts) and most == hosts, f"{size}, and scales only to that or to 0.")
+        minimum = scaling.min_node_count or scaling.total_min_node_count
+        maximum = scaling.max_node_count or scaling.total_max_node_count
+        require(
+            minimum in (0, hosts) and maximum == hosts, f"{size}, and scales only to that or to 0."
+        )
 
 
 def _check_capacity(pool: container_v1.NodePool) -> None:

@@ -1,4 +1,4 @@
-"""The GPUs on offer. This is kept apart from accelbench's catalog, so that it can judge it."""
+"""Google's GPU machine types. Kept apart from accelbench's catalog, to catch its mistakes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ BUILT_IN = {
     "a3-megagpu-8g": ("nvidia-h100-mega-80gb", 8),
 }
 
-#: GPUs that attach to an N1: for each count, the most vCPUs.
+#: GPUs that attach to an N1: for each count, the maximum vCPUs.
 ATTACHED = {
     "nvidia-tesla-t4": {1: 48, 2: 48, 4: 96},
     "nvidia-tesla-v100": {1: 12, 2: 24, 4: 48, 8: 96},
@@ -85,7 +85,7 @@ def disk_types(machine_type: str) -> tuple[str, ...]:
 
 
 def local_ssds(machine_type: str) -> int | None:
-    """The number of local SSDs, where the machine type fixes it."""
+    """Return the number of local SSDs, if the machine type fixes it."""
     if machine_type.startswith(("a3-", "a2-ultragpu-")):
         return BUILT_IN[machine_type][1] * (2 if machine_type.startswith("a3-") else 1)
     return None

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 
 from google.cloud import container_v1
 
-from accelbench_provider.emulator.core.context import Context, Json, stamp
+from accelbench_provider.emulator.core.context import EmulatorContext, Json, to_rfc3339
 from accelbench_provider.emulator.core.refusals import Code, Refusal, require
 from accelbench_provider.emulator.gke import rules
 from accelbench_provider.emulator.gke.cluster import Cluster
@@ -28,7 +28,7 @@ _BUSY = (
 
 
 class Gke:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: EmulatorContext) -> None:
         self.clusters: dict[str, Cluster] = {}
         self.quota = RegionalQuota()
         self._context = context
@@ -48,7 +48,7 @@ class Gke:
     def list_node_pools(
         self, request: container_v1.ListNodePoolsRequest
     ) -> container_v1.ListNodePoolsResponse:
-        """The one list that has no pages: its messages have no field for them."""
+        """List every pool at once. Unlike the other lists, its messages have no page fields."""
         with self._call("list_node_pools", request.parent, "clusters.get"):
             pools = self._cluster(request.parent).pools.values()
             return container_v1.ListNodePoolsResponse(node_pools=[pool.message for pool in pools])
@@ -116,7 +116,7 @@ class Gke:
         return cluster.name in self._running
 
     def usage(self, region: str) -> Counter[str]:
-        """How much of each regional quota is in use."""
+        """Return how much of each regional quota is in use."""
         used = Counter({metric: self.quota.other_usage[region, metric] for metric in METRICS})
         for cluster in self.clusters.values():
             for pool, node in cluster.nodes():
@@ -125,7 +125,7 @@ class Gke:
         return used
 
     def running(self, name: str) -> list[tuple[Pool, ClusterNode]]:
-        """The nodes that a name, full or short, of a node, a pool or a Job stands for."""
+        """Find the nodes of a node, a pool or a Job, by its full or short name."""
         found = []
         for cluster in self.clusters.values():
             hosts = chips_in_use(
@@ -160,7 +160,7 @@ class Gke:
 
     def _check_idle(self, cluster: Cluster, pool: str, method: str) -> None:
         running = self._running.get(cluster.name)
-        if running or self._context.faults.busy_cluster.strike("container", pool, "", method):
+        if running or self._context.faults.busy_cluster.fire("container", pool, "", method):
             message, reason = next(self._busy_replies)
             operation = running.name if running else "operation-upgrade"
             raise Refusal(Code.FAILED_PRECONDITION, message.format(operation), reason=reason)
@@ -184,13 +184,13 @@ class Gke:
             location=location,
             self_link=f"https://container.googleapis.com/v1/{parent}/operations/{name}",
             target_link=pool.message.self_link,
-            start_time=stamp(self._context.now),
+            start_time=to_rfc3339(self._context.now),
         )
         self._running[cluster.name] = self._operations[f"{parent}/operations/{name}"] = operation
         return operation
 
     def _end(self, cluster: Cluster, **outcome: object) -> None:
-        ended = Operation(status="DONE", end_time=stamp(self._context.now), **outcome)
+        ended = Operation(status="DONE", end_time=to_rfc3339(self._context.now), **outcome)
         Operation.pb(self._running.pop(cluster.name)).MergeFrom(Operation.pb(ended))
 
     def _provision(self, cluster: Cluster, pool: Pool) -> None:
@@ -226,7 +226,7 @@ class Gke:
         self._context.soon(lambda: self._remove(cluster, pool, drained, deadline))
 
     def _remove(self, cluster: Cluster, pool: Pool, drained: set[str], deadline: float) -> None:
-        """The pool goes when its evicted pods have ended, or after an hour."""
+        """Remove a drained pool once its evicted pods have ended, or after an hour."""
         context = self._context
         if context.now < deadline and drained & set(chips_in_use(cluster.kubernetes.pods())):
             retry = context.now + context.backoff(0)

@@ -1,1 +1,1 @@
-"""A Kubernetes control plane that knows Jobs and their pods."""
+"""A Kubernetes control plane for Jobs, their pods and headless Services."""

@@ -1,4 +1,4 @@
-"""The Kubernetes API's URLs."""
+"""The Kubernetes API's routes."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from accelbench_provider.emulator.kube.schema import decoded
 from accelbench_provider.emulator.kube.state import ControlPlane, Listing
 from accelbench_provider.emulator.web.routes import Request, Response, Route, Service, json_response
 
-_IN = "/namespaces/([^/]+)"
-_JOB = f"/apis/batch/v1{_IN}/jobs/([^/]+)"
-_POD = f"/api/v1{_IN}/pods/([^/]+)"
+_NAMESPACE = "/namespaces/([^/]+)"
+_JOB = f"/apis/batch/v1{_NAMESPACE}/jobs/([^/]+)"
+_POD = f"/api/v1{_NAMESPACE}/pods/([^/]+)"
 _REASONS = {
     400: "BadRequest",
     401: "Unauthorized",
@@ -68,25 +68,29 @@ def service(plane: ControlPlane, tokens: Tokens) -> Service:
         return json_response(plane.review_access(request.json()), 201)
 
     routes: list[Route] = [
-        ("POST", f"/apis/batch/v1{_IN}/jobs", create),
-        ("GET", f"/apis/batch/v1(?:{_IN})?/(jobs)", listed),
-        ("GET", f"{_JOB}(?:/status)?", _plain(plane.get_job)),
+        ("POST", f"/apis/batch/v1{_NAMESPACE}/jobs", create),
+        ("GET", f"/apis/batch/v1(?:{_NAMESPACE})?/(jobs)", listed),
+        ("GET", f"{_JOB}(?:/status)?", _as_json(plane.get_job)),
         ("DELETE", _JOB, delete),
-        ("GET", f"/api/v1(?:{_IN})?/(pods|events)", listed),
-        ("GET", f"{_POD}(?:/status)?", _plain(plane.get_pod)),
+        ("GET", f"/api/v1(?:{_NAMESPACE})?/(pods|events)", listed),
+        ("GET", f"{_POD}(?:/status)?", _as_json(plane.get_pod)),
         ("GET", f"{_POD}/log", log),
-        ("DELETE", _POD, _plain(plane.delete_pod)),
-        ("POST", f"/api/v1{_IN}/services", create_service),
-        ("GET", f"/api/v1{_IN}", _plain(plane.get_namespace)),
-        ("GET", f"/api/v1{_IN}/serviceaccounts/([^/]+)", _plain(plane.get_service_account)),
+        ("DELETE", _POD, _as_json(plane.delete_pod)),
+        ("POST", f"/api/v1{_NAMESPACE}/services", create_service),
+        ("GET", f"/api/v1{_NAMESPACE}", _as_json(plane.get_namespace)),
+        (
+            "GET",
+            f"/api/v1{_NAMESPACE}/serviceaccounts/([^/]+)",
+            _as_json(plane.get_service_account),
+        ),
         ("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review),
     ]
-    bound = [(verb, pattern, _bound_by_email(handler)) for verb, pattern, handler in routes]
+    bound = [(verb, pattern, _requiring_email_scope(handler)) for verb, pattern, handler in routes]
     return Service(bound, tokens, error=error_response)
 
 
-def _bound_by_email(handler: Callable[..., Response]) -> Callable[..., Response]:
-    """The caller's RoleBinding names its e-mail address, which only one scope reveals to GKE."""
+def _requiring_email_scope(handler: Callable[..., Response]) -> Callable[..., Response]:
+    """Refuse a token without the e-mail scope. GKE needs it to match the caller's RoleBinding."""
 
     def checked(request: Request, *names: str) -> Response:
         if request.token and EMAIL_SCOPE not in request.token.scopes:
@@ -97,7 +101,7 @@ def _bound_by_email(handler: Callable[..., Response]) -> Callable[..., Response]
     return checked
 
 
-def _plain(method: Callable[..., Json]) -> Callable[..., Response]:
+def _as_json(method: Callable[..., Json]) -> Callable[..., Response]:
     return lambda request, *names: json_response(method(*names))
 
 
@@ -107,15 +111,15 @@ def _refuse_streams(request: Request) -> None:
             raise not_emulated(option)
 
 
-def error_response(refusal: Refusal) -> Response:
-    reason = _REASONS.get(refusal.status, "InternalError")
+def error_response(error: Refusal) -> Response:
+    reason = _REASONS.get(error.status, "InternalError")
     status = {
         "kind": "Status",
         "apiVersion": "v1",
         "metadata": {},
         "status": "Failure",
-        "message": "Unauthorized" if refusal.status == 401 else refusal.message,
-        "reason": "Conflict" if refusal.code is Code.ABORTED else reason,
-        "code": refusal.status,
+        "message": "Unauthorized" if error.status == 401 else error.message,
+        "reason": "Conflict" if error.code is Code.ABORTED else reason,
+        "code": error.status,
     }
-    return json_response(status, refusal.status)
+    return json_response(status, error.status)

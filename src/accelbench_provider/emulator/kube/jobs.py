@@ -6,7 +6,7 @@ import copy
 
 from accelbench_provider.emulator.core.context import Json
 from accelbench_provider.emulator.kube import tpus
-from accelbench_provider.emulator.kube.objects import Objects, key_of
+from accelbench_provider.emulator.kube.objects import ClusterObjects, key_of
 from accelbench_provider.emulator.kube.pods import Pod
 from accelbench_provider.emulator.kube.rules import GPU
 from accelbench_provider.emulator.kube.scheduling import gpus_wanted
@@ -14,7 +14,7 @@ from accelbench_provider.emulator.kube.scheduling import gpus_wanted
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
-def set_defaults(body: Json, namespace: str, objects: Objects) -> None:
+def set_defaults(body: Json, namespace: str, objects: ClusterObjects) -> None:
     body.update(apiVersion="batch/v1", kind="Job", status={})
     metadata, spec = body.setdefault("metadata", {}), body.setdefault("spec", {})
     metadata.update(objects.identity(), namespace=namespace, generation=1)
@@ -32,11 +32,11 @@ def set_defaults(body: Json, namespace: str, objects: Objects) -> None:
     metadata["labels"] = metadata.get("labels") or dict(labels)
 
 
-class Job:
-    def __init__(self, objects: Objects, body: Json) -> None:
+class KubeJob:
+    def __init__(self, objects: ClusterObjects, body: Json) -> None:
         self.body = body
         self.key = key_of(body)
-        #: Until then a delete that was accepted leaves the Job's pods alone.
+        #: Until this time a slow delete leaves the Job's pods running.
         self.lingers_until = 0.0
         #: The pods that have not yet been counted as a success or a failure.
         self._live: list[Pod] = []
@@ -46,7 +46,7 @@ class Job:
         self._indexed = self._spec["completionMode"] == "Indexed"
         self._succeeded: list[str] = []
         self._failed = 0
-        self._setbacks = 0
+        self._backoffs = 0
         self._not_before = context.now
         self._outcome: tuple[str, str, str] | None = None
         self._finished: float | None = None
@@ -75,10 +75,10 @@ class Job:
         if self._finished is not None or self._spec["suspend"] or self.deleted:
             return []
         self._count_ended()
-        self._judge()
+        self._check_outcome()
         created = []
         if self._outcome:
-            self._wind_up(*self._outcome)
+            self._finish(*self._outcome)
         elif self._context.now >= self._not_before:
             created = self._create_pods()
         active = [pod for pod in self._live if not pod.deleted]
@@ -106,6 +106,7 @@ class Job:
                 self._decide("Failed", "PodFailurePolicy", message)
 
     def _action(self, pod: Pod) -> tuple[str, str]:
+        """Return the pod failure policy's action for a failed pod, and the message for it."""
         status = pod.body["status"]
         conditions = {(each["type"], each["status"]) for each in status.get("conditions", [])}
         for index, rule in enumerate(self._spec.get("podFailurePolicy", {}).get("rules", [])):
@@ -122,7 +123,7 @@ class Job:
                     return rule["action"], f"{failed} with exit code {code} {matching}"
         return "Count", ""
 
-    def _judge(self) -> None:
+    def _check_outcome(self) -> None:
         if self._failed > self._spec["backoffLimit"]:
             message = "Job has reached the specified backoff limit"
             self._decide("Failed", "BackoffLimitExceeded", message)
@@ -139,8 +140,8 @@ class Job:
             interim = "FailureTarget" if outcome == "Failed" else "SuccessCriteriaMet"
             self._objects.set_condition(self.body, interim, reason=reason, message=message)
 
-    def _wind_up(self, outcome: str, reason: str, message: str) -> None:
-        """The final condition waits until every pod has ended."""
+    def _finish(self, outcome: str, reason: str, message: str) -> None:
+        """Delete the remaining pods, and set the final condition once all have ended."""
         for pod in self._live:
             pod.delete()
         self._count_ended()
@@ -216,8 +217,8 @@ class Job:
         return Pod(self._objects, body)
 
     def _back_off(self) -> None:
-        self._not_before = self._context.now + self._context.backoff(self._setbacks)
-        self._setbacks += 1
+        self._not_before = self._context.now + self._context.backoff(self._backoffs)
+        self._backoffs += 1
         self._wake_at(self._not_before)
 
     def _wake_at(self, time: float) -> None:

@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from accelbench_provider.emulator.core.context import Json, stamp
-from accelbench_provider.emulator.core.site import Site
+from accelbench_provider.emulator.core.context import Json, to_rfc3339
+from accelbench_provider.emulator.core.infrastructure import Infrastructure
 from accelbench_provider.emulator.kube.protocol import ClusterNode
 
 
@@ -17,19 +17,19 @@ class Namespace:
     secrets: dict[str, Mapping[str, str]] = field(default_factory=dict)
 
 
-class Objects:
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self.context = site.context
+class ClusterObjects:
+    def __init__(self, infra: Infrastructure) -> None:
+        self.infra = infra
+        self.context = infra.context
         self.namespaces = {"default": Namespace(), "kube-system": Namespace()}
         self.nodes: dict[str, ClusterNode] = {}
         self.events: dict[tuple[str, str, str], Json] = {}
 
     def now(self) -> str:
-        return stamp(self.context.now)
+        return to_rfc3339(self.context.now)
 
     def identity(self) -> Json:
-        """The metadata that the API server gives a new object."""
+        """Return the metadata that the API server gives a new object."""
         serial = self.context.serial()
         return {
             "uid": str(uuid.UUID(int=serial, version=4)),
@@ -38,12 +38,12 @@ class Objects:
         }
 
     def suffix(self) -> str:
-        """Five characters for a generated name. A counter keeps seeded runs repeatable."""
+        """Return five characters for a generated name. A counter keeps seeded runs repeatable."""
         return f"{self.context.serial() * 40503 % 16**5:05x}"
 
     def quota_conflict(self, method: str, resource: str) -> str:
-        """The message for a create that fails to update its namespace's quota, if this one does."""
-        if not self.context.faults.quota_conflict.strike("kubernetes", resource, "", method):
+        """Return the message of the fault `quota_conflict` if it fires, or else ""."""
+        if not self.context.faults.quota_conflict.fire("kubernetes", resource, "", method):
             return ""
         return (
             'Operation cannot be fulfilled on resourcequotas "gke-resource-quotas": the object has '
@@ -58,6 +58,7 @@ class Objects:
         )
 
     def record(self, item: Json, source: str, kind: str, reason: str, message: str) -> None:
+        """Add an event about an object, or count a repeat of one."""
         about = item["metadata"]
         key = (about["uid"], reason, message)
         if key not in self.events:

@@ -6,19 +6,23 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from accelbench_provider.emulator.core.context import Json, stamp
-from accelbench_provider.emulator.core.executor import Container, Image, Running
-from accelbench_provider.emulator.core.faults import Rule
+from accelbench_provider.emulator.core.context import Json, to_rfc3339
+from accelbench_provider.emulator.core.executor import (
+    ContainerConfig,
+    RegistryImage,
+    RunningContainer,
+)
+from accelbench_provider.emulator.core.faults import FaultRule
 from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.kube import scheduling, tpus
-from accelbench_provider.emulator.kube.objects import Objects, key_of
+from accelbench_provider.emulator.kube.objects import ClusterObjects, key_of
 from accelbench_provider.emulator.kube.protocol import ClusterNode
 from accelbench_provider.emulator.kube.rules import GPU
 from accelbench_provider.emulator.kube.selectors import field_of
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
-    """`$(NAME)` is replaced if it is defined, and `$$` is always one dollar sign."""
+    """Expand a container's variables as Kubernetes does: `$(NAME)` if defined, and `$$` to `$`."""
     return re.sub(
         r"\$\$|\$\(([^)]*)\)",
         lambda match: "$" if match[1] is None else variables.get(match[1], match[0]),
@@ -27,16 +31,16 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 
 class Pod:
-    def __init__(self, objects: Objects, body: Json) -> None:
+    def __init__(self, objects: ClusterObjects, body: Json) -> None:
         self.body = body
         self.key = key_of(body)
         self._objects = objects
         self._context = objects.context
         self._container: Json = body["spec"]["containers"][0]
-        self._running: Running | None = None
+        self._running: RunningContainer | None = None
         self._failures = 0
-        self._verdict = ""
-        self._held: Rule | None = None
+        self._scheduler_message = ""
+        self._held: FaultRule | None = None
 
     @property
     def ended(self) -> bool:
@@ -59,12 +63,12 @@ class Pod:
                 self._bind(node)
                 return
             obstacles.append(obstacle or f"Insufficient {chips}")
-        if (verdict := scheduling.verdict(obstacles)) != self._verdict:
-            self._verdict = verdict
+        if (message := scheduling.unschedulable_message(obstacles)) != self._scheduler_message:
+            self._scheduler_message = message
             self._objects.set_condition(
-                self.body, "PodScheduled", "False", reason="Unschedulable", message=verdict
+                self.body, "PodScheduled", "False", reason="Unschedulable", message=message
             )
-            self._record("Warning", "FailedScheduling", verdict, "default-scheduler")
+            self._record("Warning", "FailedScheduling", message, "default-scheduler")
 
     def observe(self) -> None:
         if self._running and not self.ended and (code := self._running.exit_code()) is not None:
@@ -88,13 +92,13 @@ class Pod:
         )
 
     def delete(self) -> None:
-        """SIGTERM, and SIGKILL after the grace period. The pod goes once it has ended."""
+        """Send SIGTERM, and SIGKILL after the grace period. The pod goes once it has ended."""
         if self.deleted:
             return
         grace = self.body["spec"].get("terminationGracePeriodSeconds", 30)
         deadline = self._context.now + grace
         self.body["metadata"].update(
-            deletionTimestamp=stamp(deadline), deletionGracePeriodSeconds=grace
+            deletionTimestamp=to_rfc3339(deadline), deletionGracePeriodSeconds=grace
         )
         if self._running and not self.ended:
             self._record("Normal", "Killing", f"Stopping container {self._container['name']}")
@@ -123,7 +127,7 @@ class Pod:
 
     def _is_held(self, node: ClusterNode) -> bool:
         fault = self._context.faults.unschedulable
-        self._held = self._held or fault.strike("kubernetes", self.key, node.zone)
+        self._held = self._held or fault.fire("kubernetes", self.key, node.zone)
         return bool(self._held and not self._held.cleared and self._held.zone in (None, node.zone))
 
     def _bind(self, node: ClusterNode) -> None:
@@ -142,31 +146,31 @@ class Pod:
         self._record("Normal", "Pulling", f'Pulling image "{reference}"')
         try:
             image = self._pull(node)
-        except Refusal as refusal:
-            self._fail_pull(node, refusal)
+        except Refusal as error:
+            self._fail_pull(node, error)
             return
         try:
             variables = self._variables()
-        except Refusal as refusal:
-            self._wait_to_retry(node, "CreateContainerConfigError", refusal.message)
+        except Refusal as error:
+            self._wait_to_retry(node, "CreateContainerConfigError", error.message)
             return
         if chips := tpus.tpus_wanted(self.body):
             variables = tpus.device_variables(node.labels[tpus.TOPOLOGY], chips) | variables
         command = [expand(word, variables) for word in self._container.get("command", [])]
         arguments = [expand(word, variables) for word in self._container.get("args", [])]
-        site = self._objects.site
-        wiring = site.wiring(node.zone, node.may_write)
+        infra = self._objects.infra
+        endpoints = infra.machine_environment(node.zone, node.may_write)
         has_device = (
             scheduling.chips_wanted(self.body) > 0
             and node.has_driver
-            and not self._context.faults.missing_device.strike("kubernetes", self.key, node.zone)
+            and not self._context.faults.missing_device.fire("kubernetes", self.key, node.zone)
         )
-        self._running = site.executor.run(
-            Container(
+        self._running = infra.executor.run(
+            ContainerConfig(
                 name=self.body["metadata"]["name"],
                 image=image,
                 command=[*(command or image.entrypoint), *arguments],
-                environment={k: v for k, v in wiring.items() if k == "STORAGE_EMULATOR_HOST"}
+                environment={k: v for k, v in endpoints.items() if k == "STORAGE_EMULATOR_HOST"}
                 | variables,
                 has_device=has_device,
                 group=self.body["metadata"]["labels"]["controller-uid"],
@@ -179,22 +183,22 @@ class Pod:
         )
         self._record("Normal", "Started", f"Started container {self._container['name']}")
 
-    def _pull(self, node: ClusterNode) -> Image:
+    def _pull(self, node: ClusterNode) -> RegistryImage:
         if not node.may_pull:
             raise Refusal(Code.PERMISSION_DENIED, "insufficient_scope")
-        return self._objects.site.pull(self._container["image"], node.zone)
+        return self._objects.infra.pull(self._container["image"], node.zone)
 
-    def _fail_pull(self, node: ClusterNode, refusal: Refusal) -> None:
+    def _fail_pull(self, node: ClusterNode, error: Refusal) -> None:
         reference = self._container["image"]
-        if refusal.code is Code.INVALID_ARGUMENT:
-            problem = f'couldn\'t parse image name "{reference}": {refusal.message}'
+        if error.code is Code.INVALID_ARGUMENT:
+            problem = f'couldn\'t parse image name "{reference}": {error.message}'
             self._set_state(waiting={"reason": "InvalidImageName", "message": problem})
             self._record("Warning", "InspectFailed", problem)
             return
         cause = {
             Code.NOT_FOUND: f"{reference}: not found",
             Code.PERMISSION_DENIED: "failed to authorize: unexpected status: 403 Forbidden",
-        }.get(refusal.code, f"unexpected status: {refusal.status}")
+        }.get(error.code, f"unexpected status: {error.status}")
         problem = (
             f'failed to pull and unpack image "{reference}": '
             f'failed to resolve reference "{reference}": {cause}'

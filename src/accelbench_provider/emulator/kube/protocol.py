@@ -1,4 +1,4 @@
-"""What GKE needs of a control plane, so that a real one can stand in."""
+"""The interface between GKE and a control plane, so that tests can use a real Kubernetes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class ClusterNode:
 
 
 class Kubernetes(Protocol):
-    """Called with the emulator's lock held, so each method should be quick."""
+    """A control plane. It is called with the emulator's lock held, so it should be quick."""
 
     @property
     def endpoint(self) -> str:
@@ -36,7 +36,7 @@ class Kubernetes(Protocol):
 
     @property
     def ca_certificate(self) -> bytes:
-        """In PEM."""
+        """The certificate of the cluster's CA, in PEM."""
 
     def add_node(self, node: ClusterNode) -> None: ...
 
@@ -44,10 +44,10 @@ class Kubernetes(Protocol):
         """Take a node away and disrupt its pods: at once if `preempted`, else by eviction."""
 
     def pods(self) -> Sequence[Json]:
-        """Every pod, as the API's JSON. The autoscaler asks once per delay, if it has work."""
+        """Return every pod as the API's JSON. A busy autoscaler asks once per delay."""
 
     def record(self, pod: Json, kind: str, reason: str, message: str) -> None:
         """Add the autoscaler's event about a pod. `kind` is Normal or Warning."""
 
     def leftovers(self) -> Sequence[str]:
-        """`namespaces/N/KIND/NAME` for each Job, each Service, and each pod with no Job."""
+        """Name each Job, Service and pod without a Job, as `namespaces/N/KIND/NAME`."""

@@ -120,10 +120,8 @@ def _pod_problems(pod: Json) -> Iterator[str]:
         yield _invalid(f"{_POD}.subdomain", subdomain, _rfc_1123("label"))
     yield from label_problems(f"{_POD}.nodeSelector", pod.get("nodeSelector", {}))
     for index, toleration in enumerate(pod.get("tolerations", [])):
-        path, operator = (
-            f"{_POD}.tolerations[{index}].operator",
-            toleration.get("operator", "Equal"),
-        )
+        path = f"{_POD}.tolerations[{index}].operator"
+        operator = toleration.get("operator", "Equal")
         yield from _choice(path, operator, "Equal", "Exists")
         if operator == "Exists" and toleration.get("value"):
             yield _invalid(path, operator, "value must be empty when `operator` is 'Exists'")

@@ -26,7 +26,7 @@ def has_ended(pod: Json) -> bool:
 
 
 def chips_in_use(pods: Iterable[Json]) -> Counter[str]:
-    """By node. Every node that has a live pod is a key."""
+    """Count the accelerators in use on each node. Every node with a live pod is a key."""
     used: Counter[str] = Counter()
     for pod in pods:
         if pod["spec"].get("nodeName") and not has_ended(pod):
@@ -35,7 +35,7 @@ def chips_in_use(pods: Iterable[Json]) -> Counter[str]:
 
 
 def obstacle(pod: Json, node: ClusterNode, used: int = 0) -> str:
-    """Why the pod cannot go on the node, from the first of the scheduler's filters to object."""
+    """Say why the pod cannot run on the node, as the scheduler would. "" means that it can."""
     spec = pod["spec"]
     for taint in node.taints:
         tolerated = any(_tolerates(each, taint) for each in spec.get("tolerations", []))
@@ -50,7 +50,7 @@ def obstacle(pod: Json, node: ClusterNode, used: int = 0) -> str:
     return ""
 
 
-def verdict(obstacles: list[str]) -> str:
+def unschedulable_message(obstacles: list[str]) -> str:
     if not obstacles:
         return "no nodes available to schedule pods"
     total = len(obstacles)

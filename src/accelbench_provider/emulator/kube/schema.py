@@ -18,7 +18,7 @@ _PLAIN: dict[str, tuple[type, ...]] = {
 
 
 def decoded(value: Any, kind: str, path: str = "") -> Any:
-    """A copy of `value` without its nulls, if it is a valid `kind`."""
+    """Return a copy of `value` without its nulls. Raises `ApiError` if it is no valid `kind`."""
     if kind in _PLAIN:
         # A quantity may be written as a number, and is stored as text.
         if type(value) in (int, float) and re.search(r"\.(limits|requests)\.|sizeLimit$", path):

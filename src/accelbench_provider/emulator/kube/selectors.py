@@ -21,6 +21,7 @@ _FIELDS = {
 
 
 def holds(labels: Mapping[str, str], key: str, operator: str, values: Sequence[str]) -> bool:
+    """Return whether the labels meet one requirement of a selector."""
     if operator in ("Exists", "DoesNotExist"):
         return (key in labels) == (operator == "Exists")
     return (labels.get(key) in values) == (operator == "In")
@@ -43,7 +44,7 @@ def selector(kind: str, labels: str, fields: str) -> Callable[[Json], bool]:
 
 
 def field_of(item: Json, path: str) -> str:
-    """The value at `spec.nodeName` or `metadata.labels['key']`."""
+    """Return the value at a path such as `spec.nodeName` or `metadata.labels['key']`."""
     dotted, _, key = path.partition("['")
     value: Any = item
     for part in [*dotted.split("."), *([key[:-2]] if key else [])]:

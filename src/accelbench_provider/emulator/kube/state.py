@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from accelbench_provider.emulator.core.context import Call, Json
+from accelbench_provider.emulator.core.context import Json, LoggedCall
+from accelbench_provider.emulator.core.infrastructure import Infrastructure
 from accelbench_provider.emulator.core.paging import page
 from accelbench_provider.emulator.core.refusals import Code, Refusal, require
-from accelbench_provider.emulator.core.site import Site
-from accelbench_provider.emulator.kube.jobs import Job, set_defaults
-from accelbench_provider.emulator.kube.objects import Objects, key_of
+from accelbench_provider.emulator.kube.jobs import KubeJob, set_defaults
+from accelbench_provider.emulator.kube.objects import ClusterObjects, key_of
 from accelbench_provider.emulator.kube.pods import Pod
 from accelbench_provider.emulator.kube.protocol import ClusterNode
 from accelbench_provider.emulator.kube.rules import check_job, check_service
@@ -32,15 +32,15 @@ class Listing:
 
 
 class ControlPlane:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, infra: Infrastructure) -> None:
         self.endpoint = ""
         self.ca_certificate = b""
-        self.objects = Objects(site)
-        self._context = site.context
-        self._jobs: dict[str, Job] = {}
+        self.objects = ClusterObjects(infra)
+        self._context = infra.context
+        self._jobs: dict[str, KubeJob] = {}
         self._pods: dict[str, Pod] = {}
         self._services: dict[str, Json] = {}
-        site.context.controllers.append(self._reconcile)
+        infra.context.controllers.append(self._reconcile)
 
     def create_job(self, namespace: str, given: Json, *, dry_run: bool = False) -> Json:
         body: Json = decoded(given, "V1Job")
@@ -65,7 +65,7 @@ class ControlPlane:
                 name = body["metadata"]["name"]
                 raise Refusal(Code.ALREADY_EXISTS, f'jobs.batch "{name}" already exists')
             if not dry_run:
-                self._jobs[key_of(body)] = Job(self.objects, _copy(body))
+                self._jobs[key_of(body)] = KubeJob(self.objects, _copy(body))
             return body
 
     def create_service(self, namespace: str, given: Json) -> Json:
@@ -87,7 +87,7 @@ class ControlPlane:
             return _copy(self._job(namespace, name).body)
 
     def delete_job(self, namespace: str, name: str, propagation: str = "") -> Json:
-        """A Status if the Job goes at once; the Job itself if a finalizer holds it."""
+        """Delete a Job. Return a Status if it goes at once, or the Job if a finalizer holds it."""
         with self._call("delete", "jobs", namespace, name):
             if propagation not in ("", "Orphan", "Background", "Foreground"):
                 problem = f'propagationPolicy: Unsupported value: "{propagation}"'
@@ -133,8 +133,8 @@ class ControlPlane:
                 if listing.namespace in ("", item["metadata"]["namespace"]) and selects(item)
             }
             # Kubernetes may return less than the limit, but pages only when it is given one.
-            most = self._context.limits.page_size if listing.limit else len(found) + 1
-            keys, token = page(found, listing.token, listing.limit, most)
+            max_size = self._context.limits.page_size if listing.limit else len(found) + 1
+            keys, token = page(found, listing.token, listing.limit, max_size)
             return {
                 "kind": f"{kind[:-1].title()}List",
                 "apiVersion": "batch/v1" if kind == "jobs" else "v1",
@@ -158,16 +158,16 @@ class ControlPlane:
             return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
 
     def review_access(self, given: Json) -> Json:
-        """Answers as the permission fault would, without using it up."""
+        """Report whether the fault `permission_denied` would refuse a call, without firing it."""
         review: Json = decoded(given, "V1SelfSubjectAccessReview")
         asked = review.get("spec", {}).get("resourceAttributes", {})
         kind = "/".join(filter(None, (asked.get("resource"), asked.get("subresource"))))
         resource = _resource(kind, asked.get("namespace", ""), asked.get("name", ""))
         self._context.calls.append(
-            Call(self._context.clock(), "kubernetes", "review_access", resource)
+            LoggedCall(self._context.clock(), "kubernetes", "review_access", resource)
         )
         method = _method(asked.get("verb", ""), kind)
-        denied = self._context.faults.permission_denied.would_strike(
+        denied = self._context.faults.permission_denied.would_fire(
             "kubernetes", resource, "", method
         )
         head = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview"}
@@ -226,7 +226,7 @@ class ControlPlane:
         if conflict := self.objects.quota_conflict(_method("create", kind), resource):
             raise Refusal(Code.ABORTED, conflict)
 
-    def _job(self, namespace: str, name: str) -> Job:
+    def _job(self, namespace: str, name: str) -> KubeJob:
         if job := self._jobs.get(f"{namespace}/{name}"):
             return job
         raise _not_found("jobs.batch", name)
@@ -236,7 +236,7 @@ class ControlPlane:
             return pod
         raise _not_found("pods", name)
 
-    def _delete(self, job: Job, propagation: str) -> None:
+    def _delete(self, job: KubeJob, propagation: str) -> None:
         lingers = job.lingers_until > self._context.now
         if lingers:
             self._context.at(job.lingers_until, lambda: None)
@@ -288,12 +288,12 @@ def _owners(item: Json) -> set[str]:
 
 
 def _copy(item: Json) -> Json:
-    """Several times faster than `copy.deepcopy`, and every read makes one."""
+    """Copy an object. Every read does, and pickle is several times faster than `deepcopy`."""
     return dict(pickle.loads(pickle.dumps(item)))
 
 
 def _method(verb: str, kind: str) -> str:
-    """`create_job`, `list_pods`, `get_pod_log`."""
+    """Name a call for the log and for faults: `create_job`, `list_pods`, `get_pod_log`."""
     noun = {"pods/log": "pod_log", "serviceaccounts": "service_account"}.get(kind)
     return f"{verb}_{kind if verb == 'list' else noun or kind.removesuffix('s')}"
 

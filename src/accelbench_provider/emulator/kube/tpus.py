@@ -27,7 +27,7 @@ MACHINES = {
     },
 }
 
-_FLAT = ("2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
+_2D_TOPOLOGIES = ("2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
 _PARTS_OF_A_CUBE = ("2x2x2", "2x2x4", "2x4x4")
 _MAX_CHIPS = {"ct4p-hightpu-4t": 4096, "ct5p-hightpu-4t": 8960}
 _DENIED = (
@@ -41,12 +41,12 @@ def chips_in(topology: str) -> int:
 
 
 def hosts_in(machine_type: str, topology: str) -> int:
-    """How many VMs of this type make up the slice. 0 if they cannot."""
+    """Return how many VMs of this type make up a slice, or 0 if they cannot."""
     own = MACHINES[machine_type][1]
     if topology == own:
         return 1
     if own == "2x2":
-        is_valid = topology in _FLAT
+        is_valid = topology in _2D_TOPOLOGIES
     elif own == "2x2x1" and re.fullmatch(r"\d+x\d+x\d+", topology):
         are_cubes = not any(int(side) % 4 for side in topology.split("x"))
         is_valid = topology in _PARTS_OF_A_CUBE or are_cubes
@@ -57,10 +57,10 @@ def hosts_in(machine_type: str, topology: str) -> int:
 
 
 def machine_for(selector: Mapping[str, str], chips: int) -> str | None:
-    """The machine type of the nodes that a pod can mean. It must take all of a node's chips."""
+    """Return the machine type that a pod selects. A pod must take all of a node's chips."""
     for name, (accelerator, own) in MACHINES.items():
-        is_alike = (accelerator, chips_in(own)) == (selector.get(ACCELERATOR), chips)
-        if is_alike and hosts_in(name, selector.get(TOPOLOGY, "")):
+        matches = (accelerator, chips_in(own)) == (selector.get(ACCELERATOR), chips)
+        if matches and hosts_in(name, selector.get(TOPOLOGY, "")):
             return name
     return None
 
@@ -71,6 +71,7 @@ def tpus_wanted(pod: Json) -> int:
 
 
 def admit(pod: Json) -> None:
+    """Refuse a TPU pod that GKE's admission webhook would."""
     if not (chips := tpus_wanted(pod)):
         return
     selector = pod["spec"].get("nodeSelector", {})
@@ -84,7 +85,7 @@ def admit(pod: Json) -> None:
 
 
 def peer_variables(job: Json, index: str) -> dict[str, str]:
-    """What the webhook adds to a pod of an Indexed Job."""
+    """Return the variables that GKE's webhook adds to a TPU pod of an Indexed Job."""
     spec, name = job["spec"], job["metadata"]["name"]
     subdomain = spec["template"]["spec"].get("subdomain")
     if not (subdomain and spec["parallelism"] > 1 and tpus_wanted(spec["template"])):
@@ -94,7 +95,7 @@ def peer_variables(job: Json, index: str) -> dict[str, str]:
 
 
 def device_variables(topology: str, chips: int) -> dict[str, str]:
-    """What the device plugin adds. It knows a pod's peers only if there are none."""
+    """Return the variables that the device plugin adds. It names peers only on a single host."""
     sides = [*map(int, topology.split("x")), 1][:3]
     is_alone = chips == chips_in(topology)
     own = sides if is_alone else [2, 2, 1]

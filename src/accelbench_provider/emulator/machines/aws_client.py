@@ -1,4 +1,4 @@
-"""The `aws` that a boot script calls: two of its commands, on the library of the real one."""
+"""A fake `aws` for boot scripts. It has two commands, built on botocore like the real one."""
 
 from __future__ import annotations
 

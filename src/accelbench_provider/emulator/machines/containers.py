@@ -8,16 +8,16 @@ import threading
 from collections import Counter
 from pathlib import Path
 
-from accelbench_provider.emulator.core.executor import Container
-from accelbench_provider.emulator.machines.processes import Tree, clean_environment
+from accelbench_provider.emulator.core.executor import ContainerConfig
+from accelbench_provider.emulator.machines.processes import ProcessTree, clean_environment
 
 
-class Slots:
-    """Admits containers in order of arrival. Those of one group share a slot."""
+class ContainerSlots:
+    """Limits how many containers run at once, first come first served. A group shares a slot."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, limit: int) -> None:
         self.lock = threading.RLock()
-        self._most = most
+        self._limit = limit
         self._waiting: list[LocalContainer] = []
         self._groups: Counter[str] = Counter()
 
@@ -27,7 +27,7 @@ class Slots:
             self._admit()
 
     def withdraw(self, container: LocalContainer) -> bool:
-        """Whether it was still waiting."""
+        """Remove a container from the queue. Return False if it has already started."""
         with self.lock:
             waiting = container in self._waiting
             if waiting:
@@ -41,14 +41,14 @@ class Slots:
 
     def _admit(self) -> None:
         for container in list(self._waiting):
-            if container.group in self._groups or len(self._groups) < self._most:
+            if container.group in self._groups or len(self._groups) < self._limit:
                 self._waiting.remove(container)
                 self._groups[container.group] += 1
                 container.start()
 
 
 class LocalContainer:
-    def __init__(self, container: Container, folder: Path, slots: Slots) -> None:
+    def __init__(self, container: ContainerConfig, folder: Path, slots: ContainerSlots) -> None:
         self.group = container.group
         self._container = container
         self._slots = slots
@@ -56,7 +56,7 @@ class LocalContainer:
         self._log = folder / "output.log"
         self._work.mkdir()
         self._log.touch()
-        self._tree: Tree | None = None
+        self._tree: ProcessTree | None = None
         self._code: int | None = None
         self._ended = threading.Event()
         slots.join(self)
@@ -81,7 +81,7 @@ class LocalContainer:
         self._ended.wait()
 
     def start(self) -> None:
-        """Called by the slots, when there is room."""
+        """Start the process. `ContainerSlots` calls this when a slot is free."""
         environment = clean_environment() | dict(self._container.environment)
         environment.pop("ACCELBENCH_EMULATED_DEVICE", None)
         if self._container.has_device:
@@ -89,7 +89,7 @@ class LocalContainer:
         program, *arguments = self._container.command
         command = [sys.executable if program in ("python", "python3") else program, *arguments]
         try:
-            self._tree = Tree("container", command, environment, self._work, self._log)
+            self._tree = ProcessTree("container", command, environment, self._work, self._log)
         except (OSError, ValueError) as error:
             self._log.write_text(f"unable to start container process: {error}\n")
         threading.Thread(target=self._wait, daemon=True).start()

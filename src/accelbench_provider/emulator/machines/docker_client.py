@@ -1,4 +1,4 @@
-"""The `docker` that a startup script calls. It passes its arguments to the worker's daemon."""
+"""A fake `docker` for boot scripts and the SSH agent. It sends its arguments to the daemon."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from accelbench_provider.emulator.core.executor import Image, Running
+from accelbench_provider.emulator.core.executor import RegistryImage, RunningContainer
 from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.machines.docker_flags import (
     DockerCommand,
@@ -42,19 +42,19 @@ class DockerHost(Protocol):
 
     def accepts_login(self, user: str, password: str) -> bool: ...
 
-    def pull(self, reference: str, password: str | None) -> Image:
+    def pull(self, reference: str, password: str | None) -> RegistryImage:
         """Fetch an image. `password` is that of the last login to its registry."""
 
-    def start(self, name: str, image: Image, command: DockerCommand) -> Running:
+    def start(self, name: str, image: RegistryImage, command: DockerCommand) -> RunningContainer:
         """Start the container of a `docker run` command."""
 
 
 @dataclass
 class ContainerRecord:
     name: str
-    image: Image
+    image: RegistryImage
     command: DockerCommand
-    running: Running
+    running: RunningContainer
     was_removed: bool = False
 
     @property
@@ -71,7 +71,7 @@ class DockerDaemon:
 
     def __init__(self, root: Path) -> None:
         #: By the reference that was pulled.
-        self.images: dict[str, Image] = {}
+        self.images: dict[str, RegistryImage] = {}
         self.service = Service(
             [("POST", "/command", self._command), ("POST", "/follow", self._follow)]
         )
@@ -159,7 +159,7 @@ class DockerDaemon:
             raise daemon_error(f'Get "https://{registry}/v2/": unauthorized: authentication failed')
         self._logins[registry] = password
 
-    def _pull(self, host: DockerHost, reference: str) -> Image:
+    def _pull(self, host: DockerHost, reference: str) -> RegistryImage:
         _split(reference)
         try:
             image = host.pull(reference, self._logins.get(reference.partition("/")[0]))
@@ -233,7 +233,7 @@ def _powered_off() -> DockerError:
     return DockerError("docker: Cannot connect to the Docker daemon.", 125)
 
 
-def _wait(running: Running, seconds: float) -> None:
+def _wait(running: RunningContainer, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while running.exit_code() is None and time.monotonic() < deadline:
         time.sleep(0.02)

@@ -7,7 +7,12 @@ import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from accelbench_provider.emulator.core.executor import Container, Image, Running, Worker
+from accelbench_provider.emulator.core.executor import (
+    ContainerConfig,
+    RegistryImage,
+    RunningContainer,
+    VmConfig,
+)
 from accelbench_provider.emulator.core.refusals import Refusal
 from accelbench_provider.emulator.machines.docker_flags import DockerCommand, daemon_error
 from accelbench_provider.emulator.registry.state import split_reference
@@ -22,8 +27,8 @@ _ENDPOINT_PREFIXES = ("STORAGE_EMULATOR_HOST", "AWS_")
 class VmDockerHost:
     """A TPU worker or an EC2 instance, which must log in to its cloud's registry."""
 
-    vm: Worker
-    run: Callable[[Container], Running]
+    vm: VmConfig
+    run: Callable[[ContainerConfig], RunningContainer]
     run_flags: Collection[str] = (*_RUN_FLAGS, "--privileged", "--ulimit=")
     pulls_on_run: bool = True
 
@@ -34,7 +39,7 @@ class VmDockerHost:
             return False
         return user == _LOGIN_NAMES[self.vm.cloud]
 
-    def pull(self, reference: str, password: str | None) -> Image:
+    def pull(self, reference: str, password: str | None) -> RegistryImage:
         if password is None and ".dkr.ecr" in reference.partition("/")[0]:
             raise daemon_error("pull access denied: no basic auth credentials")
         if password is None and self.vm.cloud == "google":
@@ -47,7 +52,7 @@ class VmDockerHost:
             raise daemon_error("unauthorized: authentication failed")
         return self.vm.guest.pull(reference)
 
-    def start(self, name: str, image: Image, command: DockerCommand) -> Running:
+    def start(self, name: str, image: RegistryImage, command: DockerCommand) -> RunningContainer:
         vm, on_host_network = self.vm, command.value("--network") == "host"
         if vm.cloud == "amazon":
             may_use_device = "--gpus" in command.flags
@@ -62,7 +67,9 @@ class VmDockerHost:
         variables |= command.container_environment()
         has_device = may_use_device and vm.guest.sees_device()
         line = [*image.entrypoint, *command.operands[1:]]
-        return self.run(Container(f"{vm.id}-{name}", image, line, variables, has_device, vm.node))
+        return self.run(
+            ContainerConfig(f"{vm.id}-{name}", image, line, variables, has_device, vm.node)
+        )
 
 
 @dataclass
@@ -70,18 +77,18 @@ class SshDockerHost:
     """An SSH host. Its user has already logged in, and the agent pulls before it runs."""
 
     gpu_uuids: Collection[str]
-    fetch: Callable[[str], Image]
-    run: Callable[[Container], Running]
+    fetch: Callable[[str], RegistryImage]
+    run: Callable[[ContainerConfig], RunningContainer]
     run_flags: Collection[str] = (*_RUN_FLAGS, *_SSH_RUN_FLAGS)
     pulls_on_run: bool = False
 
     def accepts_login(self, user: str, password: str) -> bool:
         return False
 
-    def pull(self, reference: str, password: str | None) -> Image:
+    def pull(self, reference: str, password: str | None) -> RegistryImage:
         return self.fetch(reference)
 
-    def start(self, name: str, image: Image, command: DockerCommand) -> Running:
+    def start(self, name: str, image: RegistryImage, command: DockerCommand) -> RunningContainer:
         for volume in command.values("--volume"):
             if not os.path.exists(volume.partition(":")[0]):
                 raise daemon_error(f"the source of {volume} does not exist", 125)
@@ -93,4 +100,6 @@ class SshDockerHost:
             [*image.entrypoint, *command.operands[1:]],
             command.container_environment(),
         )
-        return self.run(Container(name, image, line, variables, "--gpus" in command.flags, name))
+        return self.run(
+            ContainerConfig(name, image, line, variables, "--gpus" in command.flags, name)
+        )

@@ -1,8 +1,8 @@
-"""Runs a command and answers for all that descends from it: keeper.py MODE COMMAND...
+"""`init.py MODE COMMAND...`: runs a command, and ends all of its descendants, as PID 1 does.
 
-A `T` on stdin sends the command SIGTERM. Any other byte ends every descendant, and so does the
-end of stdin, which is how they go even if the emulator is killed. In `container` mode they also
-go when the command does; a `machine` stays up after its startup script.
+A `T` on stdin sends the command SIGTERM. Any other byte kills every descendant. So does the end of
+stdin, so nothing survives an emulator that is killed. In `container` mode the descendants also end
+when the command does. In `machine` mode they stay, as they do after a VM's startup script.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def _reap() -> dict[int, int]:
 def _end_descendants() -> None:
     import psutil
 
-    # Stopped first, or a script could see its child die and report that before its own turn.
+    # Stop them all first, or a script could see its child die, and report that before it is killed.
     while descendants := psutil.Process().children(recursive=True):
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for process in descendants:

@@ -11,32 +11,39 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from accelbench_provider.emulator.core.executor import Container, Ec2Guest, Machine, Running, Worker
+from accelbench_provider.emulator.core.executor import (
+    ContainerConfig,
+    Ec2VmApi,
+    Machine,
+    RunningContainer,
+    VmConfig,
+)
 from accelbench_provider.emulator.core.refusals import EmulatorError, raise_first_bug
 from accelbench_provider.emulator.machines import imds, metadata
-from accelbench_provider.emulator.machines.containers import LocalContainer, Slots
+from accelbench_provider.emulator.machines.containers import ContainerSlots, LocalContainer
 from accelbench_provider.emulator.machines.docker_daemon import DockerDaemon
 from accelbench_provider.emulator.machines.docker_hosts import VmDockerHost
-from accelbench_provider.emulator.machines.processes import Tree, clean_environment
+from accelbench_provider.emulator.machines.processes import ProcessTree, clean_environment
 from accelbench_provider.emulator.web.server import Server
 
 _HERE = Path(__file__).parent
-_POWER = ("systemctl", "shutdown", "poweroff", "reboot", "halt")
-_WITHHELD = (*_POWER, "apt", "apt-get", "gcloud", "gsutil", "aws")
+_POWER_COMMANDS = ("systemctl", "shutdown", "poweroff", "reboot", "halt")
+_UNAVAILABLE = (*_POWER_COMMANDS, "apt", "apt-get", "gcloud", "gsutil", "aws")
 _STATE = "/var/lib/accelbench/"
 
 
 class ProcessExecutor:
-    """Override `run` to put every container, a TPU worker's too, in a real engine.
+    """Runs machines and containers as local processes.
 
-    Output is kept in `workers/<id>/boot.log` and `containers/<name>-*/output.log`.
+    Output is kept in `workers/<id>/boot.log` and `containers/<name>-*/output.log`. Override `run`
+    to put every container, a TPU worker's too, in a real engine.
     """
 
     def __init__(self, folder: Path, most_runners: int = 2) -> None:
         if most_runners < 1:
-            raise EmulatorError(f"most_runners is {most_runners}. Give at least 1.")
+            raise EmulatorError(f"max_runners is {most_runners}. Give at least 1.")
         self._folder = folder.resolve()
-        self._slots = Slots(most_runners)
+        self._slots = ContainerSlots(most_runners)
         self._daemons: dict[str, DockerDaemon] = {}
         self._machines: list[_Vm] = []
         self._containers: list[LocalContainer] = []
@@ -46,12 +53,12 @@ class ProcessExecutor:
         (self._folder / "containers").mkdir(exist_ok=True)
         # Copied, because an installer need not keep a file's permission to execute.
         (self._programs / "amazon").mkdir(exist_ok=True)
-        for name in ("docker", "amazon/aws", "amazon/shutdown", *_WITHHELD):
-            source = _HERE / ("unavailable.sh" if name in _WITHHELD else f"{Path(name).name}.sh")
+        for name in ("docker", "amazon/aws", "amazon/shutdown", *_UNAVAILABLE):
+            source = _HERE / ("unavailable.sh" if name in _UNAVAILABLE else f"{Path(name).name}.sh")
             shutil.copyfile(source, self._programs / name)
             (self._programs / name).chmod(0o755)
 
-    def boot(self, worker: Worker) -> Machine:
+    def boot(self, worker: VmConfig) -> Machine:
         home = self._folder / "workers" / worker.id
         if worker.id not in self._daemons:
             # An earlier emulator may have used this folder, and this name.
@@ -63,10 +70,10 @@ class ProcessExecutor:
         programs = [self._programs]
         if worker.cloud == "amazon":
             programs.insert(0, self._programs / "amazon")
-            attributes = Server(imds.service(worker), self._bugs.append)
-            worker = _fitted_as_an_instance(worker, home, attributes.url)
+            metadata_server = Server(imds.service(worker), self._bugs.append)
+            worker = _as_ec2_instance(worker, home, metadata_server.url)
         else:
-            attributes = Server(metadata.service(worker), self._bugs.append)
+            metadata_server = Server(metadata.service(worker), self._bugs.append)
         daemon = self._daemons[worker.id]
         daemon.power_on(VmDockerHost(worker, self.run))
         docker = Server(daemon.service, self._bugs.append)
@@ -74,19 +81,19 @@ class ProcessExecutor:
             **worker.environment,
             "PATH": os.pathsep.join([*map(str, programs), os.environ.get("PATH", os.defpath)]),
             "HOME": str(home),
-            **{f"BASH_FUNC_{name}%%": _function(name, programs) for name in _POWER},
+            **{f"BASH_FUNC_{name}%%": _shell_function(name, programs) for name in _POWER_COMMANDS},
             "ACCELBENCH_STATE": str(home / "state"),
-            "GCE_METADATA_HOST": attributes.address,
+            "GCE_METADATA_HOST": metadata_server.address,
             "EMULATOR_PYTHON": sys.executable,
             "EMULATOR_DOCKER_CLIENT": str(_HERE / "docker_client.py"),
             "EMULATOR_DOCKER_DAEMON": docker.address,
         }
-        tree = Tree("machine", ["bash", str(script)], environment, home, home / "boot.log")
-        machine = _Vm(tree, daemon, (docker, attributes))
+        tree = ProcessTree("machine", ["bash", str(script)], environment, home, home / "boot.log")
+        machine = _Vm(tree, daemon, (docker, metadata_server))
         self._machines.append(machine)
         return machine
 
-    def run(self, container: Container) -> Running:
+    def run(self, container: ContainerConfig) -> RunningContainer:
         prefix = f"{container.name[:150]}-"
         folder = Path(tempfile.mkdtemp(prefix=prefix, dir=self._folder / "containers"))
         running = LocalContainer(container, folder, self._slots)
@@ -102,14 +109,17 @@ class ProcessExecutor:
         raise_first_bug(self._bugs, "an emulated machine")
 
 
-def _function(name: str, folders: list[Path]) -> str:
-    """If a stand-in could not be run, a search of PATH would go on to this host's own."""
-    stand_in = next(folder / name for folder in folders if (folder / name).exists())
-    return f'() {{ {shlex.quote(str(stand_in))} "$@"; }}'
+def _shell_function(name: str, folders: list[Path]) -> str:
+    """Return a bash function that calls the fake of a power command, such as `shutdown`.
+
+    PATH alone is not safe: if the fake could not be run, bash would go on to this host's own.
+    """
+    fake = next(folder / name for folder in folders if (folder / name).exists())
+    return f'() {{ {shlex.quote(str(fake))} "$@"; }}'
 
 
-def _fitted_as_an_instance(worker: Worker, home: Path, metadata_url: str) -> Worker:
-    """With its user data's files, a console, and credentials from its metadata service alone."""
+def _as_ec2_instance(worker: VmConfig, home: Path, metadata_url: str) -> VmConfig:
+    """Give a VM what EC2 does: its user data's files, a console, and credentials from IMDS only."""
     for path, content in worker.attributes.items():
         if path.startswith(_STATE) and ".." not in path.split("/"):
             file = home / "state" / path.removeprefix(_STATE).lstrip("/")
@@ -117,7 +127,7 @@ def _fitted_as_an_instance(worker: Worker, home: Path, metadata_url: str) -> Wor
             file.write_bytes(content.encode())
     console = home / "console"
     console.touch()
-    cast(Ec2Guest, worker.guest).console = lambda: console.read_text(errors="replace")
+    cast(Ec2VmApi, worker.guest).console = lambda: console.read_text(errors="replace")
     keys = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
     environment = {k: v for k, v in worker.environment.items() if k not in keys} | {
         "AWS_EC2_METADATA_DISABLED": "false",
@@ -134,7 +144,7 @@ def _fitted_as_an_instance(worker: Worker, home: Path, metadata_url: str) -> Wor
 
 @dataclass(frozen=True)
 class _Vm:
-    tree: Tree
+    tree: ProcessTree
     daemon: DockerDaemon
     servers: tuple[Server, ...]
 

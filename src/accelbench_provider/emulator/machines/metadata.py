@@ -1,17 +1,17 @@
-"""One worker's metadata server."""
+"""One TPU worker's metadata server."""
 
 from __future__ import annotations
 
 import json
 
-from accelbench_provider.emulator.core.executor import Worker
+from accelbench_provider.emulator.core.executor import VmConfig
 from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.web.routes import Request, Response, Route, Service
 
 _ROOT = "/computeMetadata/v1"
 
 
-def service(worker: Worker) -> Service:
+def service(worker: VmConfig) -> Service:
     account = "instance/service-accounts/default"
     values = {
         "project/project-id": worker.project,
@@ -37,15 +37,15 @@ def service(worker: Worker) -> Service:
         _check_flavor(request)
         try:
             worker.guest.set_attribute(namespace, key, request.body.decode(errors="replace"))
-        except Refusal as refusal:
-            return _answer(refusal.message, 403)
+        except Refusal as error:
+            return _answer(error.message, 403)
         return _answer("")
 
     routes: list[Route] = [
         ("GET", f"{_ROOT}/(.*)", read),
         ("PUT", f"{_ROOT}/instance/guest-attributes/([^/]+)/([^/]+)", write),
     ]
-    return Service(routes, error=lambda refusal: _answer(refusal.message, refusal.status))
+    return Service(routes, error=lambda error: _answer(error.message, error.status))
 
 
 def _check_flavor(request: Request) -> None:

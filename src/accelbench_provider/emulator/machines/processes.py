@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-_KEEPER = Path(__file__).with_name("init.py")
+_INIT = Path(__file__).with_name("init.py")
 _INHERITED = ("PATH", "HOME", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH", "ACCELBENCH_MODEL_PATH")
 _NO_METADATA_PROBES = {
     "NO_GCE_CHECK": "true",
@@ -19,7 +19,7 @@ _NO_METADATA_PROBES = {
 
 
 def clean_environment() -> dict[str, str]:
-    """Enough to find programs and libraries; no credentials, proxies or Airflow settings."""
+    """Return the variables that find programs and libraries, and no credentials or proxies."""
     return _NO_METADATA_PROBES | {
         key: value
         for key, value in os.environ.items()
@@ -27,7 +27,9 @@ def clean_environment() -> dict[str, str]:
     }
 
 
-class Tree:
+class ProcessTree:
+    """A command and all its descendants, run under `init.py` in the given `mode`."""
+
     def __init__(
         self,
         mode: str,
@@ -37,9 +39,9 @@ class Tree:
         log: Path,
     ) -> None:
         with log.open("ab") as output:
-            self._keeper = subprocess.Popen(
-                # -E: the command's PYTHON* variables are not meant for its keeper.
-                [sys.executable, "-E", str(_KEEPER), mode, *command],
+            self._init = subprocess.Popen(
+                # -E: the command's PYTHON* variables are not meant for init.py.
+                [sys.executable, "-E", str(_INIT), mode, *command],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=output,
@@ -51,21 +53,21 @@ class Tree:
             )
 
     def terminate(self) -> None:
-        self._tell(b"T")
+        self._send(b"T")
 
     def kill(self) -> None:
-        """Returns when every process is gone."""
-        self._tell(b"K")
+        """Kill every process, and return when all are gone."""
+        self._send(b"K")
         self.wait()
 
     def wait(self) -> int:
-        code = self._keeper.wait()
-        if self._keeper.stdin:
-            self._keeper.stdin.close()
+        code = self._init.wait()
+        if self._init.stdin:
+            self._init.stdin.close()
         return code if code >= 0 else 128 - code
 
-    def _tell(self, order: bytes) -> None:
-        # The keeper may have ended, and its pipe been closed, at any moment before.
+    def _send(self, byte: bytes) -> None:
+        # init.py may have ended, and its pipe been closed, at any moment before.
         with suppress(OSError, ValueError):
-            if self._keeper.stdin:
-                self._keeper.stdin.write(order)
+            if self._init.stdin:
+                self._init.stdin.write(byte)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from accelbench_provider.emulator.core.refusals import Code, Refusal
-from accelbench_provider.emulator.registry.state import Content
+from accelbench_provider.emulator.registry.state import RegistryBlob
 from accelbench_provider.emulator.web.routes import Request, Response, Route, Service, json_response
 from accelbench_provider.emulator.world import World
 
@@ -17,9 +17,9 @@ _CODES = {
 }
 
 
-def service(world: World) -> Service:
+def service(cloud: World) -> Service:
     def manifest(request: Request, repository: str, version: str) -> Response:
-        content = world.registry.get_manifest(repository, version)
+        content = cloud.registry.get_manifest(repository, version)
         accepted = request.headers.get("accept", "*/*")
         if content.media_type not in accepted and "*/*" not in accepted:
             raise Refusal(
@@ -30,7 +30,7 @@ def service(world: World) -> Service:
         return _served(content)
 
     def blob(request: Request, repository: str, digest: str) -> Response:
-        return _served(world.registry.get_blob(repository, digest))
+        return _served(cloud.registry.get_blob(repository, digest))
 
     routes: list[Route] = []
     for verb in ("GET", "HEAD"):
@@ -39,17 +39,17 @@ def service(world: World) -> Service:
             (verb, "/v2/(.+)/manifests/([^/]+)", manifest),
             (verb, "/v2/(.+)/blobs/([^/]+)", blob),
         ]
-    return Service(routes, world.tokens, allows_password=True, error=_error)
+    return Service(routes, cloud.tokens, allows_password=True, error=_error)
 
 
-def _served(content: Content) -> Response:
+def _served(content: RegistryBlob) -> Response:
     headers = {"Content-Type": content.media_type, "Docker-Content-Digest": content.digest}
     return Response(200, content.data, headers)
 
 
-def _error(refusal: Refusal) -> Response:
-    code = _CODES.get(refusal.code) or refusal.reason or refusal.code.name
-    answer = json_response({"errors": [{"code": code, "message": refusal.message}]}, refusal.status)
-    if refusal.code is not Code.UNAUTHENTICATED:
+def _error(error: Refusal) -> Response:
+    code = _CODES.get(error.code) or error.reason or error.code.name
+    answer = json_response({"errors": [{"code": code, "message": error.message}]}, error.status)
+    if error.code is not Code.UNAUTHENTICATED:
         return answer
     return replace(answer, headers={**answer.headers, "WWW-Authenticate": 'Basic realm="registry"'})

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from accelbench_provider.emulator.core.context import Context, Json, stamp
-from accelbench_provider.emulator.core.executor import Image
+from accelbench_provider.emulator.core.context import EmulatorContext, Json, to_rfc3339
+from accelbench_provider.emulator.core.executor import RegistryImage
 from accelbench_provider.emulator.core.refusals import Code, Refusal
 
 _MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -25,7 +25,7 @@ _REFERENCE = re.compile(
 
 
 @dataclass(frozen=True)
-class Content:
+class RegistryBlob:
     media_type: str
     data: bytes
 
@@ -38,7 +38,7 @@ class Content:
 
 
 def split_reference(reference: str) -> tuple[str, str]:
-    """The repository, with its host, and the digest or else the tag."""
+    """Split an image reference into its repository, with the host, and its digest or tag."""
     match = _REFERENCE.fullmatch(reference)
     if not match:
         raise Refusal(Code.INVALID_ARGUMENT, "invalid reference format")
@@ -53,10 +53,10 @@ def denial(repository: str) -> str:
 
 
 class Registry:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: EmulatorContext) -> None:
         self._context = context
-        self._manifests: dict[tuple[str, str], tuple[Content, Image]] = {}
-        self._blobs: dict[tuple[str, str], Content] = {}
+        self._manifests: dict[tuple[str, str], tuple[RegistryBlob, RegistryImage]] = {}
+        self._blobs: dict[tuple[str, str], RegistryBlob] = {}
 
     def add(
         self,
@@ -67,10 +67,10 @@ class Registry:
         index: bool,
     ) -> str:
         repository, tag = split_reference(reference)
-        config = _content(
+        config = _json_blob(
             _CONFIG,
             **_PLATFORM,
-            created=stamp(created.timestamp()),
+            created=to_rfc3339(created.timestamp()),
             config={"Entrypoint": list(entrypoint), "Labels": dict(labels) or None},
             rootfs={"type": "layers", "diff_ids": []},
             # Two pushes are two images, as two builds would be.
@@ -82,40 +82,42 @@ class Registry:
             listed = [{**manifests[0].descriptor(), "platform": _PLATFORM}]
             manifests.append(_manifest(_INDEX, manifests=listed))
         for manifest in manifests:
-            image = Image(repository, manifest.digest, tuple(entrypoint), json.loads(config.data))
+            image = RegistryImage(
+                repository, manifest.digest, tuple(entrypoint), json.loads(config.data)
+            )
             entry = self._manifests[repository, manifest.digest] = manifest, image
         self._manifests[repository, tag] = entry
         return manifests[-1].digest
 
-    def get_manifest(self, repository: str, version: str) -> Content:
+    def get_manifest(self, repository: str, version: str) -> RegistryBlob:
         name = f"{repository}:{version}"
         with self._context.gate("registry", "get_manifest", name, denial(repository)):
             return self._find(repository, version)[0]
 
-    def get_blob(self, repository: str, digest: str) -> Content:
+    def get_blob(self, repository: str, digest: str) -> RegistryBlob:
         name = f"{repository}@{digest}"
         with self._context.gate("registry", "get_blob", name, denial(repository)):
             if (repository, digest) not in self._blobs:
                 raise Refusal(Code.NOT_FOUND, f'Failed to fetch "{digest}"', reason="BLOB_UNKNOWN")
             return self._blobs[repository, digest]
 
-    def pull(self, reference: str, zone: str) -> Image:
-        """A machine's pull."""
+    def pull(self, reference: str, zone: str) -> RegistryImage:
+        """Pull an image to a machine in a zone. The fault `unpullable_image` applies."""
         repository, version = split_reference(reference)
         with self._context.gate("registry", "pull", reference, denial(repository), zone):
-            if self._context.faults.unpullable_image.strike("registry", reference, zone, "pull"):
+            if self._context.faults.unpullable_image.fire("registry", reference, zone, "pull"):
                 raise Refusal(Code.PERMISSION_DENIED, denial(repository))
             return self._find(repository, version)[1]
 
-    def _find(self, repository: str, version: str) -> tuple[Content, Image]:
+    def _find(self, repository: str, version: str) -> tuple[RegistryBlob, RegistryImage]:
         if (repository, version) not in self._manifests:
             raise Refusal(Code.NOT_FOUND, f'Failed to fetch "{version}"', reason="MANIFEST_UNKNOWN")
         return self._manifests[repository, version]
 
 
-def _content(media_type: str, **fields: object) -> Content:
-    return Content(media_type, json.dumps(fields).encode())
+def _json_blob(media_type: str, **fields: object) -> RegistryBlob:
+    return RegistryBlob(media_type, json.dumps(fields).encode())
 
 
-def _manifest(media_type: str, **fields: object) -> Content:
-    return _content(media_type, schemaVersion=2, mediaType=media_type, **fields)
+def _manifest(media_type: str, **fields: object) -> RegistryBlob:
+    return _json_blob(media_type, schemaVersion=2, mediaType=media_type, **fields)

@@ -1,4 +1,4 @@
-"""The emulated cloud's SSH hosts, one for each connection."""
+"""The emulator backend for SSH targets: one emulated host for each Airflow connection."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-# Only the server's process uses it, but a missing extra should be said here.
+# Only the server's process uses it. Importing it here reports a missing extra early.
 import paramiko  # noqa: F401
 
 from accelbench_provider.emulator.backend import secret_value
-from accelbench_provider.emulator.core.executor import Image
+from accelbench_provider.emulator.core.executor import RegistryImage
 from accelbench_provider.emulator.registry.state import split_reference
-from accelbench_provider.emulator.ssh.host import Host
+from accelbench_provider.emulator.ssh.host import EmulatedHost
 from accelbench_provider.emulator.world import World
 from accelbench_provider.spec.targets.ssh import SshHost
 
@@ -21,7 +21,7 @@ ZONE = "on-premises"
 
 class SshBackend:
     def __init__(self, cloud: World, folder: Path) -> None:
-        self.hosts: dict[str, Host] = {}
+        self.hosts: dict[str, EmulatedHost] = {}
         self._cloud, self._folder = cloud, folder.resolve()
         self._kept_images: dict[str, list[str]] = defaultdict(list)
 
@@ -29,7 +29,9 @@ class SshBackend:
         id, cloud = target.host, self._cloud
         if id not in self.hosts:
             variables = cloud.machine_environment(ZONE)
-            self.hosts[id] = Host(self._folder / id, variables, self._pull, cloud.executor.run)
+            self.hosts[id] = EmulatedHost(
+                self._folder / id, variables, self._pull, cloud.executor.run
+            )
         host, name = self.hosts[id], f"NVIDIA {target.gpu}"
         host.add_gpus([name] * ((target.chips_per_host or 0) - host.gpus.count(name)))
         host.export({name: secret_value(name) for name in target.secret_variables})
@@ -45,7 +47,7 @@ class SshBackend:
         ]
 
     def preempt(self, name: str) -> bool:
-        """Nobody takes a team's own machine back, but it can lose power."""
+        """Reboot the attempt's host. A user's machine is never preempted, but can lose power."""
         found = [host for host in self.hosts.values() if (host.disk / name).exists()]
         for host in found:
             host.reboot()
@@ -55,5 +57,5 @@ class SshBackend:
         while self.hosts:
             self.hosts.popitem()[1].close()
 
-    def _pull(self, reference: str) -> Image:
+    def _pull(self, reference: str) -> RegistryImage:
         return self._cloud.registry.pull(reference, ZONE)

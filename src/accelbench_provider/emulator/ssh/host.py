@@ -14,14 +14,18 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from cryptography.hazmat.primitives import serialization as forms
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from accelbench_provider.emulator.core.executor import Container, Image, Running
+from accelbench_provider.emulator.core.executor import (
+    ContainerConfig,
+    RegistryImage,
+    RunningContainer,
+)
 from accelbench_provider.emulator.core.refusals import EmulatorError, raise_first_bug
 from accelbench_provider.emulator.machines.docker_daemon import DockerDaemon
 from accelbench_provider.emulator.machines.docker_hosts import SshDockerHost
-from accelbench_provider.emulator.machines.processes import Tree, clean_environment
+from accelbench_provider.emulator.machines.processes import ProcessTree, clean_environment
 from accelbench_provider.emulator.web.server import Server
 
 _HERE = Path(__file__).parent
@@ -30,35 +34,39 @@ _MACHINES = _HERE.parent / "machines"
 _PROGRAMS = {
     "docker": _MACHINES / "docker.sh",
     "podman": _MACHINES / "unavailable.sh",
-    # pip asks it for its version, and rustup's then makes a folder in the user's home.
+    # pip runs `rustc --version`, and rustup's rustc would then make a folder in the user's home.
     "rustc": _MACHINES / "unavailable.sh",
     "nvidia-smi": _HERE / "nvidia_smi.sh",
     "python3": _HERE / "python3.sh",
 }
 _START_TIMEOUT = 120.0
-# For the process that has just removed a folder or given an answer.
+# How long an agent that has just cleaned up or replied may take to exit.
 _EXIT_TIMEOUT = 5.0
 
 
 def key_pair() -> tuple[str, str]:
-    """A new private key and its public one, as OpenSSH writes them."""
+    """Generate a private key and its public key, in OpenSSH's formats."""
     key = Ed25519PrivateKey.generate()
     private = key.private_bytes(
-        forms.Encoding.PEM, forms.PrivateFormat.OpenSSH, forms.NoEncryption()
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.OpenSSH,
+        serialization.NoEncryption(),
     )
-    public = key.public_key().public_bytes(forms.Encoding.OpenSSH, forms.PublicFormat.OpenSSH)
+    public = key.public_key().public_bytes(
+        serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    )
     return private.decode(), public.decode()
 
 
-class Host:
-    """On from construction until `close`. `variables` lead its user to the emulated stores."""
+class EmulatedHost:
+    """An SSH host that runs until `close`. `variables` point its user at the emulated stores."""
 
     def __init__(
         self,
         folder: Path,
         variables: Mapping[str, str],
-        pull: Callable[[str], Image],
-        run: Callable[[Container], Running],
+        pull: Callable[[str], RegistryImage],
+        run: Callable[[ContainerConfig], RunningContainer],
     ) -> None:
         self.disk, self.home, self._etc = folder / "var-tmp", folder / "home", folder / "etc"
         self._folder, self._variables = folder, dict(variables)
@@ -66,8 +74,8 @@ class Host:
         #: Each GPU's name, by its UUID.
         self._gpus: dict[str, str] = {}
         self._bugs: list[BaseException] = []
-        self._switching = threading.RLock()
-        self._tree: Tree | None = None
+        self._power_lock = threading.RLock()
+        self._tree: ProcessTree | None = None
         self.port = self._pid = 0
         shutil.rmtree(folder, ignore_errors=True)
         for part in (self.disk, self.home, self._etc, folder / "bin"):
@@ -84,7 +92,7 @@ class Host:
         self.power_on()
 
     def connection(self) -> dict[str, Any]:
-        """The Airflow connection, which knows the key that the host had at first."""
+        """Return the host's Airflow connection, which pins the host's original key."""
         extra = {"private_key": self._private_key, "host_key": self._host_key}
         address = {"host": "127.0.0.1", "port": self.port, "login": "emulated"}
         return {"conn_type": "ssh", **address, "extra": extra | {"accelbench_emulator": {}}}
@@ -99,19 +107,19 @@ class Host:
         (self._etc / "gpus").write_text("".join(rows))
 
     def export(self, variables: Mapping[str, str]) -> None:
-        """For its user's logins from now on. That takes a reboot."""
+        """Set variables for future logins. The host reboots if any of them changes."""
         if not variables.items() <= self._variables.items():
             self._variables |= variables
             self.reboot()
 
     def change_key(self) -> str:
-        """As a reinstallation does. Gives the new public key."""
+        """Replace the host key, as a reinstallation does. Return the new public key."""
         private, public = key_pair()
         (self._etc / "host_key").write_text(private)
         return public
 
     def leftovers(self, kept_images: Sequence[str] = ()) -> list[str]:
-        """Every file, container, image and process that it did not have at first."""
+        """Name every file, container, image and process that the host did not have at first."""
         left = [f"file {path.name}" for part in (self.disk, self.home) for path in part.iterdir()]
         left += [f"container {created.name}" for created in self.docker.containers().values()]
         until = time.monotonic() + (0 if left else _EXIT_TIMEOUT)
@@ -122,7 +130,7 @@ class Host:
         return sorted([*left, *(f"process {process.pid}" for process in processes)])
 
     def processes(self) -> list[psutil.Process]:
-        with self._switching:
+        with self._power_lock:
             machine = psutil.Process(self._pid).parent() if self._tree else None
             found = []
             for process in machine.children(recursive=True) if machine else ():
@@ -133,13 +141,13 @@ class Host:
 
     def power_on(self) -> None:
         listening, log = self._etc / "listening", self._folder / "sshd.log"
-        with self._switching:
+        with self._power_lock:
             listening.unlink(missing_ok=True)
             (self._etc / "boot_id").write_text(str(uuid.uuid4()))
             self.docker.power_on(SshDockerHost(self._gpus, self._pull, self._run))
             # -I keeps the script's folder off sys.path, where our modules could shadow libraries.
             command = [sys.executable, "-I", str(_SERVER), str(self._etc), str(self.port)]
-            tree = Tree("machine", command, self._environment(), self.home, log)
+            tree = ProcessTree("machine", command, self._environment(), self.home, log)
             until = time.monotonic() + _START_TIMEOUT
             while not listening.exists():
                 if time.monotonic() >= until or "Traceback" in log.read_text():
@@ -150,15 +158,15 @@ class Host:
             self._tree = tree
 
     def power_off(self) -> None:
-        """Without notice. Its disk survives."""
-        with self._switching:
+        """Kill everything on the host without notice. Its disk survives."""
+        with self._power_lock:
             if self._tree:
                 self._tree.kill()
             self._tree = None
             self.docker.power_off()
 
     def reboot(self) -> None:
-        with self._switching:
+        with self._power_lock:
             self.power_off()
             self.power_on()
 

@@ -1,7 +1,7 @@
-"""An SSH server that runs commands for one key: server.py FOLDER PORT
+"""`server.py FOLDER PORT`: an SSH server that runs commands for one authorized key.
 
-It reads `host_key` and `authorized_key` in the folder, and writes there the port that it got and
-its process id. It is a script, so that it can be the first process of a machine.
+It reads `host_key` and `authorized_key` in the folder, and writes its port and process id to
+`listening`. It is a script, so that it can be the first process of a machine.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ import paramiko
 from paramiko import common
 
 
-class _Visit(paramiko.ServerInterface):
+class _Login(paramiko.ServerInterface):
     def __init__(self, authorized: str) -> None:
         self._authorized = authorized
 
@@ -42,7 +42,7 @@ class _Visit(paramiko.ServerInterface):
 
 
 def _run(channel: paramiko.Channel, command: bytes) -> None:
-    """As with sshd, the channel stays open for as long as any process holds its output."""
+    """Run a command. As with sshd, the channel stays open while any process holds its output."""
     with subprocess.Popen(
         [b"sh", b"-c", command],
         bufsize=0,
@@ -58,7 +58,7 @@ def _run(channel: paramiko.Channel, command: bytes) -> None:
             while part := process.stdout.read(2**16):
                 channel.sendall(part)
             channel.send_exit_status(max(process.wait(), 0))
-            # The client closes. Else this could overtake the reply to its request.
+            # Let the client close. A close from here could overtake the reply to its exec request.
             channel.shutdown_write()
 
 
@@ -79,8 +79,8 @@ def main(folder: Path, port: int) -> None:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             transport = paramiko.Transport(connection)
             transport.add_server_key(paramiko.Ed25519Key(filename=str(folder / "host_key")))
-            visit = _Visit((folder / "authorized_key").read_text().split()[1])
-            transport.start_server(threading.Event(), visit)
+            login = _Login((folder / "authorized_key").read_text().split()[1])
+            transport.start_server(threading.Event(), login)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""The Cloud Storage JSON API, over plain files."""
+"""Cloud Storage and S3, over plain files."""

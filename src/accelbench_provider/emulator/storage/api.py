@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from accelbench_provider.emulator.core.context import Json
 from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
-from accelbench_provider.emulator.storage.bucket import Stored
-from accelbench_provider.emulator.storage.state import USER, Caller, Listing, Storage
+from accelbench_provider.emulator.storage.bucket import StoredObject
+from accelbench_provider.emulator.storage.state import USER, ObjectQuery, Storage, StorageCaller
 from accelbench_provider.emulator.web.routes import (
     Request,
     Response,
@@ -17,6 +17,7 @@ from accelbench_provider.emulator.web.routes import (
     Service,
     json_object,
     json_response,
+    legacy_error,
 )
 from accelbench_provider.emulator.world import World
 
@@ -39,8 +40,8 @@ _NOT_EMULATED = {
 }
 
 
-def service(world: World, caller: Caller = USER) -> Service:
-    api = _Api(world.storage, caller)
+def service(cloud: World, caller: StorageCaller = USER) -> Service:
+    api = _Api(cloud.storage, caller)
     routes: list[Route] = [
         ("GET", _BUCKET, api.get_bucket),
         ("GET", f"{_BUCKET}/iam/testPermissions", api.test_permissions),
@@ -50,11 +51,11 @@ def service(world: World, caller: Caller = USER) -> Service:
         ("POST", f"/upload{_BUCKET}/o", api.upload),
         ("PUT", f"/upload{_BUCKET}/o", api.resume),
     ]
-    return Service(routes, world.tokens, allows_anonymous=True, error=_error)
+    return Service(routes, cloud.tokens, allows_anonymous=True, error=_error)
 
 
 @dataclass
-class _Session:
+class _ResumableUpload:
     given: Json
     match: int | None
     data: bytes = b""
@@ -62,10 +63,10 @@ class _Session:
 
 
 class _Api:
-    def __init__(self, storage: Storage, caller: Caller) -> None:
+    def __init__(self, storage: Storage, caller: StorageCaller) -> None:
         self._storage = storage
         self._caller = caller
-        self._sessions: dict[str, _Session] = {}
+        self._sessions: dict[str, _ResumableUpload] = {}
 
     def get_bucket(self, request: Request, bucket: str) -> Response:
         return json_response(self._storage.get_bucket(bucket, self._caller))
@@ -81,19 +82,25 @@ class _Api:
         _check_parameters(request)
         keys = ("prefix", "delimiter", "startOffset", "endOffset", "pageToken")
         prefix, delimiter, start, end, token = map(request.query, keys)
-        listing = Listing(prefix, delimiter, start, end, token, request.number("maxResults") or 0)
+        listing = ObjectQuery(
+            prefix, delimiter, start, end, token, request.number("maxResults") or 0
+        )
         return json_response(self._storage.list_objects(bucket, listing, self._caller))
 
     def get_object(self, request: Request, bucket: str, name: str) -> Response:
         generation = request.number("generation")
-        stored = self._storage.get_object(bucket, name, generation, _match(request), self._caller)
+        stored = self._storage.get_object(
+            bucket, name, generation, _generation_match(request), self._caller
+        )
         if request.query("alt") == "media":
             return _download(stored, request.headers.get("range", ""))
         return json_response(stored.resource)
 
     def delete_object(self, request: Request, bucket: str, name: str) -> Response:
         generation = request.number("generation")
-        self._storage.delete_object(bucket, name, generation, _match(request), self._caller)
+        self._storage.delete_object(
+            bucket, name, generation, _generation_match(request), self._caller
+        )
         return Response(204)
 
     def upload(self, request: Request, bucket: str) -> Response:
@@ -108,9 +115,11 @@ class _Api:
         if name := request.query("name"):
             given["name"] = name
         if kind != "resumable":
-            return json_response(self._create(request, bucket, given, data, _match(request)))
+            return json_response(
+                self._create(request, bucket, given, data, _generation_match(request))
+            )
         session = uuid.uuid4().hex
-        self._sessions[session] = _Session(given, _match(request))
+        self._sessions[session] = _ResumableUpload(given, _generation_match(request))
         url = f"http://{request.headers.get('host')}{request.path}"
         return Response(headers={"Location": f"{url}?uploadType=resumable&upload_id={session}"})
 
@@ -149,13 +158,13 @@ def _check_parameters(request: Request) -> None:
             raise not_emulated(key)
 
 
-def _match(request: Request) -> int | None:
+def _generation_match(request: Request) -> int | None:
     _check_parameters(request)
     return request.number("ifGenerationMatch")
 
 
 def _parts(request: Request) -> tuple[Json, bytes]:
-    """The metadata and data of a multipart upload. A mail parser would alter the line ends."""
+    """Split a multipart upload into metadata and data. A mail parser would alter line ends."""
     boundary = re.search(r'boundary="?([^";]+)', request.headers.get("content-type", ""))
     parts = (b"\r\n" + request.body).split(f"\r\n--{boundary[1]}".encode()) if boundary else []
     require(len(parts) == 4, "Invalid multipart request: expected 2 mime parts.")
@@ -165,7 +174,7 @@ def _parts(request: Request) -> tuple[Json, bytes]:
     return {"contentType": kind and kind[1], **given}, data
 
 
-def _download(stored: Stored, wanted: str) -> Response:
+def _download(stored: StoredObject, wanted: str) -> Response:
     resource, size = stored.resource, len(stored.data)
     headers = {
         "Content-Type": resource["contentType"],
@@ -189,8 +198,5 @@ def _download(stored: Stored, wanted: str) -> Response:
     return Response(206, stored.data[first : last + 1], headers)
 
 
-def _error(refusal: Refusal) -> Response:
-    reason = _REASONS.get(refusal.status, "backendError")
-    errors = [{"message": refusal.message, "domain": "global", "reason": reason}]
-    error = {"code": refusal.status, "message": refusal.message, "errors": errors}
-    return json_response({"error": error}, refusal.status)
+def _error(error: Refusal) -> Response:
+    return legacy_error(error.status, error.message, _REASONS.get(error.status, "backendError"))

@@ -21,7 +21,7 @@ _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredObject:
     data: bytes
     #: The object's resource in the JSON API.
     resource: Json
@@ -40,7 +40,7 @@ def checksums(data: bytes) -> dict[str, str]:
 
 
 class Bucket:
-    """A generation is the file's time of modification, so files put there by others have one."""
+    """A bucket in a folder. A generation is a file's mtime, so any writer's files have one."""
 
     def __init__(self, name: str, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -49,8 +49,8 @@ class Bucket:
         self._given: dict[tuple[str, int], Json] = {}
         self._latest = 0
 
-    def read(self, name: str) -> Stored | None:
-        if not _fits_a_folder(name):
+    def read(self, name: str) -> StoredObject | None:
+        if not _is_valid_path(name):
             return None
         try:
             with (self._folder / name).open("rb") as file:
@@ -58,16 +58,16 @@ class Bucket:
         except _ABSENT:
             return None
 
-    def write(self, name: str, data: bytes, given: Json, *, only_new: bool) -> Stored | None:
-        """None if `only_new` and another writer to the folder has just taken the name."""
-        require(_fits_a_folder(name), f"The emulator cannot keep {name!r} as a file.")
+    def write(self, name: str, data: bytes, given: Json, *, only_new: bool) -> StoredObject | None:
+        """Write an object atomically. Return None if `only_new` and the name is already taken."""
+        require(_is_valid_path(name), f"The emulator cannot keep {name!r} as a file.")
         try:
             return self._write(name, data, given, only_new=only_new)
         except OSError as error:
             problem = f"The folder behind the emulated bucket cannot be written: {error.strerror}."
             raise Refusal(Code.UNAVAILABLE, problem) from error
 
-    def _write(self, name: str, data: bytes, given: Json, *, only_new: bool) -> Stored | None:
+    def _write(self, name: str, data: bytes, given: Json, *, only_new: bool) -> StoredObject | None:
         path = self._folder / name
         draft = path.with_name(f".{uuid.uuid4().hex}.draft")
         self._latest = max(time.time_ns() // 1000, self._latest + 1)
@@ -98,9 +98,9 @@ class Bucket:
                 (self._folder / parent).rmdir()
 
     def names(self, prefix: str, *, one_per_folder: bool) -> Iterator[str]:
-        """The names with a prefix. `one_per_folder` stops at the first in each folder below it."""
+        """Yield the names with a prefix. With `one_per_folder`, only one from each subfolder."""
         folder = prefix[: prefix.rfind("/") + 1]
-        if folder and not _fits_a_folder(folder[:-1]):
+        if folder and not _is_valid_path(folder[:-1]):
             return
         for entry in self._entries(folder):
             name = folder + entry.name
@@ -121,7 +121,7 @@ class Bucket:
         except _ABSENT:
             return []
 
-    def _stored(self, name: str, data: bytes, generation: int) -> Stored:
+    def _stored(self, name: str, data: bytes, generation: int) -> StoredObject:
         written = moment(generation / 1e6).isoformat(timespec="milliseconds")[:-6] + "Z"
         resource = {
             "kind": "storage#object",
@@ -137,14 +137,16 @@ class Bucket:
             "timeCreated": written,
             "updated": written,
         }
-        return Stored(data, resource | self._given.get((name, generation), {}) | checksums(data))
+        return StoredObject(
+            data, resource | self._given.get((name, generation), {}) | checksums(data)
+        )
 
 
 def _is_draft(part: str) -> bool:
     return part.startswith(".") and part.endswith(".draft")
 
 
-def _fits_a_folder(name: str) -> bool:
+def _is_valid_path(name: str) -> bool:
     return "\0" not in name and all(
         part not in ("", ".", "..") and len(part.encode()) <= 255 and not _is_draft(part)
         for part in name.split("/")

@@ -1,4 +1,4 @@
-"""The same buckets through S3's protocol, as far as a store uses it."""
+"""Serves the same buckets through the part of S3's protocol that the S3 store uses."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from urllib.parse import quote
 from xml.sax.saxutils import escape
 
 from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
-from accelbench_provider.emulator.storage.bucket import Stored
-from accelbench_provider.emulator.storage.state import USER, Caller, Listing, Storage
+from accelbench_provider.emulator.storage.bucket import StoredObject
+from accelbench_provider.emulator.storage.state import USER, ObjectQuery, Storage, StorageCaller
 from accelbench_provider.emulator.web.routes import Request, Response, Service
 
 # What a machine needs to reach it, besides AWS_ENDPOINT_URL_S3.
 VARIABLES = {
     "AWS_ACCESS_KEY_ID": "emulated",
-    # No ordinary word, since the runner masks it.
+    # Not an ordinary word, because the runner masks this value wherever it is printed.
     "AWS_SECRET_ACCESS_KEY": "emulated/secret+access/key",
     "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
 }
@@ -31,7 +31,7 @@ _ERRORS = {
 }
 
 
-def service(storage: Storage, caller: Caller = USER) -> Service:
+def service(storage: Storage, caller: StorageCaller = USER) -> Service:
     routes = [
         ("PUT", "/([^/]+)/(.+)", functools.partial(_put, storage, caller)),
         ("GET", "/([^/]+)/(.+)", functools.partial(_get, storage, caller)),
@@ -40,7 +40,9 @@ def service(storage: Storage, caller: Caller = USER) -> Service:
     return Service(routes, error=_error)
 
 
-def _put(storage: Storage, caller: Caller, request: Request, bucket: str, key: str) -> Response:
+def _put(
+    storage: Storage, caller: StorageCaller, request: Request, bucket: str, key: str
+) -> Response:
     headers = request.headers
     if request.parameters or "aws-chunked" in headers.get("content-encoding", ""):
         raise not_emulated("uploads in parts")
@@ -54,7 +56,9 @@ def _put(storage: Storage, caller: Caller, request: Request, bucket: str, key: s
     return Response(200, b"", {"ETag": _etag(stored)})
 
 
-def _get(storage: Storage, caller: Caller, request: Request, bucket: str, key: str) -> Response:
+def _get(
+    storage: Storage, caller: StorageCaller, request: Request, bucket: str, key: str
+) -> Response:
     if request.parameters or "range" in request.headers:
         raise not_emulated("reading a part or a version")
     stored = storage.get_object(bucket, key, caller=caller)
@@ -62,11 +66,11 @@ def _get(storage: Storage, caller: Caller, request: Request, bucket: str, key: s
     return Response(200, stored.data, headers)
 
 
-def _list(storage: Storage, caller: Caller, request: Request, bucket: str) -> Response:
+def _list(storage: Storage, caller: StorageCaller, request: Request, bucket: str) -> Response:
     if (request.query("list-type"), request.query("encoding-type")) != ("2", "url"):
         raise not_emulated("any listing but ListObjectsV2 with encoded names")
     after = request.query("start-after")
-    listing = Listing(
+    listing = ObjectQuery(
         request.query("prefix"),
         request.query("delimiter"),
         start=after and f"{after}\0",
@@ -85,16 +89,16 @@ def _list(storage: Storage, caller: Caller, request: Request, bucket: str) -> Re
     return _xml(200, _tag("ListBucketResult", "".join(parts)))
 
 
-def _error(refusal: Refusal) -> Response:
-    status, code, message = _ERRORS.get(refusal.code, (500, "InternalError", ""))
-    if refusal.code == Code.NOT_FOUND:
-        is_object = refusal.message.startswith("No such object")
+def _error(error: Refusal) -> Response:
+    status, code, message = _ERRORS.get(error.code, (500, "InternalError", ""))
+    if error.code == Code.NOT_FOUND:
+        is_object = error.message.startswith("No such object")
         status, code = 404, "NoSuchKey" if is_object else "NoSuchBucket"
-    said = _tag("Message", escape(message or refusal.message))
+    said = _tag("Message", escape(message or error.message))
     return _xml(status, _tag("Error", _tag("Code", code) + said))
 
 
-def _etag(stored: Stored) -> str:
+def _etag(stored: StoredObject) -> str:
     return f'"{base64.b64decode(stored.resource["md5Hash"]).hex()}"'
 
 

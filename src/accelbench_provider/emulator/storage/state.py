@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelbench_provider.emulator.core.context import Context, Json
+from accelbench_provider.emulator.core.context import EmulatorContext, Json
 from accelbench_provider.emulator.core.paging import page
 from accelbench_provider.emulator.core.refusals import Code, Refusal, require
-from accelbench_provider.emulator.storage.bucket import Bucket, Stored, checksums
+from accelbench_provider.emulator.storage.bucket import Bucket, StoredObject, checksums
 
 _PERMISSIONS = {
     "get_bucket": "storage.buckets.get",
@@ -20,22 +20,28 @@ _PERMISSIONS = {
     "list_objects": "storage.objects.list",
     "delete_object": "storage.objects.delete",
 }
-_KEPT = ("contentType", "contentEncoding", "contentDisposition", "cacheControl", "metadata")
+_STORED_FIELDS = (
+    "contentType",
+    "contentEncoding",
+    "contentDisposition",
+    "cacheControl",
+    "metadata",
+)
 
 
 @dataclass(frozen=True)
-class Caller:
-    """A user, or a machine in a zone."""
+class StorageCaller:
+    """Who calls storage: a machine in `zone`, or the user if there is no zone."""
 
     zone: str = ""
     may_write: bool = True
 
 
-USER = Caller()
+USER = StorageCaller()
 
 
 @dataclass(frozen=True)
-class Listing:
+class ObjectQuery:
     prefix: str = ""
     delimiter: str = ""
     start: str = ""
@@ -45,9 +51,9 @@ class Listing:
 
 
 class Storage:
-    """Has a lock of its own, so that reading and writing files holds up no other service."""
+    """Every bucket. It has its own lock, so that file I/O holds up no other service."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: EmulatorContext) -> None:
         self._context = context
         self._buckets: dict[str, Bucket] = {}
         self._changes: dict[tuple[str, str], list[float]] = {}
@@ -56,7 +62,7 @@ class Storage:
     def add(self, name: str, folder: Path) -> None:
         self._buckets[name] = Bucket(name, folder)
 
-    def get_bucket(self, bucket: str, caller: Caller = USER) -> Json:
+    def get_bucket(self, bucket: str, caller: StorageCaller = USER) -> Json:
         with self._call("get_bucket", bucket, "", caller):
             return {
                 "kind": "storage#bucket",
@@ -70,23 +76,23 @@ class Storage:
             }
 
     def test_permissions(
-        self, bucket: str, asked: Sequence[str], caller: Caller = USER
+        self, bucket: str, asked: Sequence[str], caller: StorageCaller = USER
     ) -> list[str]:
         faults = self._context.faults
         with self._context.gate("storage", "test_permissions", bucket, "Forbidden", caller.zone):
             self._bucket(bucket)
-            if caller.zone and faults.bucket_denied.would_strike("storage", bucket, caller.zone):
+            if caller.zone and faults.bucket_denied.would_fire("storage", bucket, caller.zone):
                 return []
             denied = {
                 permission
                 for method, permission in _PERMISSIONS.items()
-                if faults.permission_denied.would_strike("storage", bucket, caller.zone, method)
+                if faults.permission_denied.would_fire("storage", bucket, caller.zone, method)
             }
             return [permission for permission in asked if permission not in denied]
 
     def create_object(
-        self, bucket: str, given: Json, data: bytes, match: int | None, caller: Caller = USER
-    ) -> Stored:
+        self, bucket: str, given: Json, data: bytes, match: int | None, caller: StorageCaller = USER
+    ) -> StoredObject:
         name = given.get("name")
         with self._call("create_object", bucket, str(name), caller) as found:
             require(name and isinstance(name, str), "Required parameter: name")
@@ -103,10 +109,10 @@ class Storage:
             if match is not None:
                 _check_generation(found.read(name), match)
             self._count_change(bucket, name)
-            kept = {key: given[key] for key in _KEPT if given.get(key)}
+            kept = {key: given[key] for key in _STORED_FIELDS if given.get(key)}
             if stored := found.write(name, data, kept, only_new=match == 0):
                 return stored
-            raise _unmet()
+            raise _precondition_failed()
 
     def get_object(
         self,
@@ -114,8 +120,8 @@ class Storage:
         name: str,
         generation: int | None = None,
         match: int | None = None,
-        caller: Caller = USER,
-    ) -> Stored:
+        caller: StorageCaller = USER,
+    ) -> StoredObject:
         with self._call("get_object", bucket, name, caller) as found:
             return _existing(found, name, generation, match)
 
@@ -125,18 +131,18 @@ class Storage:
         name: str,
         generation: int | None = None,
         match: int | None = None,
-        caller: Caller = USER,
+        caller: StorageCaller = USER,
     ) -> None:
         with self._call("delete_object", bucket, name, caller) as found:
             _existing(found, name, generation, match)
             self._count_change(bucket, name)
             found.delete(name)
 
-    def list_objects(self, bucket: str, listing: Listing, caller: Caller = USER) -> Json:
+    def list_objects(self, bucket: str, listing: ObjectQuery, caller: StorageCaller = USER) -> Json:
         with self._call("list_objects", bucket, listing.prefix, caller) as found:
             entries = _entries(found, listing)
-            most = self._context.limits.storage_page_size
-            keys, token = page(entries, listing.token, listing.size, most)
+            max_size = self._context.limits.storage_page_size
+            keys, token = page(entries, listing.token, listing.size, max_size)
             objects = (found.read(key) for key in keys if not entries[key])
             answer = {
                 "kind": "storage#objects",
@@ -148,7 +154,7 @@ class Storage:
             return {key: value for key, value in answer.items() if value}
 
     @contextmanager
-    def _call(self, method: str, bucket: str, name: str, caller: Caller) -> Iterator[Bucket]:
+    def _call(self, method: str, bucket: str, name: str, caller: StorageCaller) -> Iterator[Bucket]:
         permission, resource = _PERMISSIONS[method], f"{bucket}/{name}".rstrip("/")
         denial = (
             f"{'The service account' if caller.zone else 'The caller'} does not have {permission} "
@@ -157,7 +163,7 @@ class Storage:
         )
         denied = self._context.faults.bucket_denied
         with self._context.gate("storage", method, resource, denial, caller.zone), self._lock:
-            if caller.zone and denied.strike("storage", resource, caller.zone, method):
+            if caller.zone and denied.fire("storage", resource, caller.zone, method):
                 raise Refusal(Code.PERMISSION_DENIED, denial)
             if not caller.may_write and method in ("create_object", "delete_object"):
                 raise Refusal(Code.PERMISSION_DENIED, "Provided scope(s) are not authorized")
@@ -180,8 +186,8 @@ class Storage:
         self._changes[bucket, name] = [*recent, now]
 
 
-def _entries(bucket: Bucket, listing: Listing) -> dict[str, bool]:
-    """Each name or rolled-up prefix in a listing, and whether it is a prefix."""
+def _entries(bucket: Bucket, listing: ObjectQuery) -> dict[str, bool]:
+    """Map each name or rolled-up prefix of a listing to whether it is a prefix."""
     entries = {}
     shallow = listing.delimiter == "/" and not listing.start and not listing.end
     for name in bucket.names(listing.prefix, one_per_folder=shallow):
@@ -192,7 +198,7 @@ def _entries(bucket: Bucket, listing: Listing) -> dict[str, bool]:
     return entries
 
 
-def _existing(bucket: Bucket, name: str, generation: int | None, match: int | None) -> Stored:
+def _existing(bucket: Bucket, name: str, generation: int | None, match: int | None) -> StoredObject:
     stored = bucket.read(name)
     if stored is None or generation not in (None, stored.generation):
         raise Refusal(Code.NOT_FOUND, f"No such object: {bucket.name}/{name}")
@@ -201,11 +207,11 @@ def _existing(bucket: Bucket, name: str, generation: int | None, match: int | No
     return stored
 
 
-def _check_generation(stored: Stored | None, match: int) -> None:
+def _check_generation(stored: StoredObject | None, match: int) -> None:
     if match != (stored.generation if stored else 0):
-        raise _unmet()
+        raise _precondition_failed()
 
 
-def _unmet() -> Refusal:
+def _precondition_failed() -> Refusal:
     message = "At least one of the pre-conditions you specified did not hold."
     return Refusal(Code.FAILED_PRECONDITION, message, status=412)

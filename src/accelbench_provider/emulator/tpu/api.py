@@ -1,4 +1,4 @@
-"""The TPU API's URLs, as the client's REST transport has them."""
+"""The TPU API's routes, as the client's REST transport calls them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from accelbench_provider.emulator.world import World
 _ZONE = "projects/[^/%]+/locations/[^/%]+"
 
 
-def service(world: World) -> Service:
-    tpu = world.tpu
+def service(cloud: World) -> Service:
+    tpu = cloud.tpu
 
     def delete(request: Request, name: str) -> Response:
         message = decode(request, tpu_v2.DeleteQueuedResourceRequest, name)
@@ -47,7 +47,7 @@ def service(world: World) -> Service:
         (_one("runtimeVersions"), tpu_v2.GetRuntimeVersionRequest, tpu.get_runtime_version),
         (_all("runtimeVersions"), tpu_v2.ListRuntimeVersionsRequest, tpu.list_runtime_versions),
     ]
-    return Service([*routes, *(rpc("GET", *read) for read in reads)], world.tokens)
+    return Service([*routes, *(rpc("GET", *read) for read in reads)], cloud.tokens)
 
 
 def _all(collection: str) -> str:

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 from google.cloud import tpu_v2
 
 from accelbench_provider.emulator.core.context import moment
-from accelbench_provider.emulator.core.executor import Image, Machine, Worker
+from accelbench_provider.emulator.core.executor import Machine, RegistryImage, VmConfig
+from accelbench_provider.emulator.core.infrastructure import Infrastructure
 from accelbench_provider.emulator.core.refusals import Code, Refusal
-from accelbench_provider.emulator.core.site import Site
 from accelbench_provider.emulator.tpu.shapes import SHAPES
 
 State = tpu_v2.Node.State
 
 
-class Node:
-    def __init__(self, site: Site, name: str, asked: tpu_v2.Node, queued: str) -> None:
+class TpuNode:
+    def __init__(self, infra: Infrastructure, name: str, asked: tpu_v2.Node, queued: str) -> None:
         _, self.project, _, self.zone, _, self.id = name.split("/")
-        self.site = site
+        self.infra = infra
         self.shape = SHAPES[asked.accelerator_type]
-        serial = site.context.serial()
+        serial = infra.context.serial()
         self.message = message = tpu_v2.Node(
             asked,
             name=name,
@@ -29,10 +29,10 @@ class Node:
             queued_resource=queued,
             api_version=tpu_v2.Node.ApiVersion.V2,
         )
-        tpu_v2.Node.pb(message).create_time.FromDatetime(moment(site.context.now))
+        tpu_v2.Node.pb(message).create_time.FromDatetime(moment(infra.context.now))
         if not message.service_account.email:
             message.service_account.email = "1-compute@developer.gserviceaccount.com"
-        self.guests = [_Guest(self) for _ in range(self.shape.workers)]
+        self.workers = [_WorkerApi(self) for _ in range(self.shape.workers)]
         self._addresses = [
             f"10.{serial % 256}.{index // 250}.{index % 250 + 2}"
             for index in range(self.shape.workers)
@@ -40,9 +40,9 @@ class Node:
         self._machines: list[Machine] = []
 
     def reply(self) -> tpu_v2.Node:
-        """The node as the API returns it."""
+        """Return the node as the API shows it."""
         node = tpu_v2.Node(self.message)
-        if not self.site.context.faults.readings.tpu_labels_returned:
+        if not self.infra.context.faults.readings.tpu_labels_returned:
             del node.labels, node.metadata
         return node
 
@@ -51,7 +51,7 @@ class Node:
         self.message.health = tpu_v2.Node.Health(tpu_v2.Node.Health.HEALTHY)
         self.message.network_endpoints = [self._endpoint(address) for address in self._addresses]
         self._machines = [
-            self.site.executor.boot(self._worker(index)) for index in range(self.shape.workers)
+            self.infra.executor.boot(self._worker(index)) for index in range(self.shape.workers)
         ]
 
     def power_off(self) -> None:
@@ -59,8 +59,8 @@ class Node:
             self._machines.pop().power_off()
 
     def check_guest_attributes(self, method: str) -> None:
-        fault = self.site.context.faults.no_guest_attributes
-        if fault.strike("tpu", self.message.name, self.zone, method):
+        fault = self.infra.context.faults.no_guest_attributes
+        if fault.fire("tpu", self.message.name, self.zone, method):
             raise Refusal(Code.FAILED_PRECONDITION, "Guest attributes endpoint access is disabled.")
 
     def _endpoint(self, address: str) -> tpu_v2.NetworkEndpoint:
@@ -69,7 +69,7 @@ class Node:
             endpoint.access_config.external_ip = f"203.0.113.{address.rpartition('.')[2]}"
         return endpoint
 
-    def _worker(self, index: int) -> Worker:
+    def _worker(self, index: int) -> VmConfig:
         message = self.message
         tpu_env = {
             "ACCELERATOR_TYPE": message.accelerator_type,
@@ -87,7 +87,7 @@ class Node:
             "tpu-env": "".join(f"{key}: '{value}'\n" for key, value in tpu_env.items()),
             "worker-network-endpoints": ",".join(f"unknown:unknown:{ip}" for ip in self._addresses),
         }
-        return Worker(
+        return VmConfig(
             id=f"{self.id}-{message.id}-w-{index}",
             node=message.name,
             index=index,
@@ -95,33 +95,33 @@ class Node:
             zone=self.zone,
             service_account=message.service_account.email,
             attributes=attributes,
-            environment=self.site.wiring(self.zone, True),
-            guest=self.guests[index],
+            environment=self.infra.machine_environment(self.zone, True),
+            guest=self.workers[index],
         )
 
 
 @dataclass
-class _Guest:
-    node: Node
+class _WorkerApi:
+    node: TpuNode
     attributes: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def grant(self) -> dict[str, str | int]:
-        return self.node.site.context.tokens.grant(of_machine=True)
+        return self.node.infra.context.tokens.grant(of_machine=True)
 
     def check_token(self, token: str) -> None:
-        self.node.site.context.tokens.check(token)
+        self.node.infra.context.tokens.check(token)
 
-    def pull(self, reference: str) -> Image:
-        return self.node.site.pull(reference, self.node.zone)
+    def pull(self, reference: str) -> RegistryImage:
+        return self.node.infra.pull(reference, self.node.zone)
 
     def set_attribute(self, namespace: str, key: str, value: str) -> None:
-        with self.node.site.context.lock:
+        with self.node.infra.context.lock:
             self.node.check_guest_attributes("set_guest_attribute")
             self.attributes[namespace, key] = value
 
     def sees_device(self) -> bool:
         node = self.node
-        missing = node.site.context.faults.missing_device
-        return node.message.runtime_version == node.shape.runtime and not missing.strike(
+        missing = node.infra.context.faults.missing_device
+        return node.message.runtime_version == node.shape.runtime and not missing.fire(
             "tpu", node.message.name, node.zone
         )

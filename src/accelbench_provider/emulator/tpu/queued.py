@@ -1,4 +1,4 @@
-"""The life of one queued resource."""
+"""The state machine of one TPU queued resource."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import Any
 from google.cloud import tpu_v2
 
 from accelbench_provider.emulator.core.context import moment
-from accelbench_provider.emulator.core.faults import Rule
+from accelbench_provider.emulator.core.faults import FaultRule
+from accelbench_provider.emulator.core.infrastructure import Infrastructure
 from accelbench_provider.emulator.core.refusals import Code, Refusal
-from accelbench_provider.emulator.core.site import Site
 from accelbench_provider.emulator.tpu import rules
-from accelbench_provider.emulator.tpu.nodes import Node
+from accelbench_provider.emulator.tpu.nodes import TpuNode
 
-#: Ends an operation, with an error or without.
+#: Completes an operation. None means success.
 Finish = Callable[[Refusal | None], None]
 
 _DELETABLE = ("ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED")
@@ -22,16 +22,16 @@ _DELETABLE = ("ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED")
 _WITHDRAWAL_DELAYS = 2
 
 
-class Queued:
+class QueuedResource:
     def __init__(
         self,
-        site: Site,
+        infra: Infrastructure,
         request: tpu_v2.CreateQueuedResourceRequest,
         created: Finish,
-        removed: Callable[[Queued], None],
+        removed: Callable[[QueuedResource], None],
     ) -> None:
-        self._site = site
-        self._context = context = site.context
+        self._infra = infra
+        self._context = context = infra.context
         self.name = f"{request.parent}/queuedResources/{request.queued_resource_id}"
         self.zone = request.parent.rpartition("/")[2]
         self.message = tpu_v2.QueuedResource(request.queued_resource, name=self.name)
@@ -41,11 +41,11 @@ class Queued:
             for spec in self.message.tpu.node_spec
             for node_id in rules.node_ids(spec, request.queued_resource_id)
         }
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, TpuNode] = {}
         self._creating: Finish | None = created
         self._deleting: list[Finish] = []
         self._removed = removed
-        self._held: Rule | None = None
+        self._held: FaultRule | None = None
         self._initiator = "STATE_INITIATOR_UNSPECIFIED"
         self._changes = 0
         self._was_provisioned = False
@@ -53,7 +53,7 @@ class Queued:
         self._enter("CREATING", self._accept)
 
     def reply(self) -> tpu_v2.QueuedResource:
-        """The queued resource as the API returns it."""
+        """Return the queued resource as the API shows it."""
         queued = tpu_v2.QueuedResource(self.message)
         if self._was_provisioned and not self._context.faults.readings.tpu_labels_returned:
             for spec in queued.tpu.node_spec:
@@ -61,11 +61,11 @@ class Queued:
         return queued
 
     def check_deletable(self, force: bool) -> None:
-        readings = self._context.faults.readings
+        assumptions = self._context.faults.readings
         if self.state == "DELETING":
-            allowed = readings.delete_while_deleting
+            allowed = assumptions.delete_while_deleting
         else:
-            forcible = self.state == "ACTIVE" or readings.force_deletes_in_any_state
+            forcible = self.state == "ACTIVE" or assumptions.force_deletes_in_any_state
             allowed = self.state in _DELETABLE or (force and forcible)
         if not allowed:
             raise Refusal(
@@ -84,7 +84,7 @@ class Queued:
             self._suspend("USER", lag)
         else:
             self._initiator = "USER"
-            self._enter("DELETING", self._vanish, lag)
+            self._enter("DELETING", self._finish_deleting, lag)
 
     def preempt(self) -> None:
         for node in self.nodes.values():
@@ -97,8 +97,8 @@ class Queued:
             # The node shows it first: for a while the queued resource still reads ACTIVE.
             self._enter("ACTIVE", lambda: self._suspend("SERVICE"))
 
-    def reboot(self, node: Node) -> None:
-        """The API shows nothing of a guest's reboot."""
+    def reboot(self, node: TpuNode) -> None:
+        """Restart a node's workers. The API shows nothing of a reboot."""
 
         def start() -> None:
             if self.state == "ACTIVE" and node.message.state == tpu_v2.Node.State.READY:
@@ -109,6 +109,7 @@ class Queued:
         self._context.soon(start)
 
     def release_if_cleared(self) -> None:
+        """Leave the queue if the fault `stuck_queue`, which held it there, has been cleared."""
         if self._held and self._held.cleared:
             self._held = None
             if self.state == "WAITING_FOR_RESOURCES":
@@ -117,7 +118,7 @@ class Queued:
     def _enter(
         self, state: str, then: Callable[[], None] | None = None, lag: float = 0, **data: Any
     ) -> None:
-        """Change state, which cancels whatever the last state was going to do next."""
+        """Enter a state, and run `then` after the delay and `lag`. Cancels any earlier `then`."""
         self.state = state
         self._changes += 1
         if state != "WAITING_FOR_RESOURCES":
@@ -149,15 +150,15 @@ class Queued:
         self._unless_changed(max(context.now + context.delay, self._not_before), self._leave_queue)
 
     def _leave_queue(self) -> None:
-        self._held = self._context.faults.stuck_queue.strike("tpu", self.name, self.zone)
+        self._held = self._context.faults.stuck_queue.fire("tpu", self.name, self.zone)
         if not self._held:
             self._provision()
 
     def _provision(self) -> None:
         for name, spec in self.wanted.items():
-            node = self.nodes[name] = Node(self._site, name, spec.node, self.name)
+            node = self.nodes[name] = TpuNode(self._infra, name, spec.node, self.name)
             node.message.multislice_node = "multislice_params" in spec
-            # Only the queued resource's own tier counts.
+            # Only the queued resource says whether a node is spot. The node's own is ignored.
             node.message.scheduling_config = tpu_v2.SchedulingConfig(spot="spot" in self.message)
         self._enter("PROVISIONING", self._activate)
 
@@ -170,7 +171,7 @@ class Queued:
                 node.boot()
 
     def _fails_for_capacity(self) -> bool:
-        if not self._context.faults.stockout.strike("tpu", self.name, self.zone):
+        if not self._context.faults.stockout.fire("tpu", self.name, self.zone):
             return False
         if self.state == "PROVISIONING" and self._context.faults.readings.stockout_suspends_first:
             self._initiator = "SERVICE"
@@ -209,17 +210,17 @@ class Queued:
         self._enter("SUSPENDING", self._suspended, lag)
 
     def _suspended(self) -> None:
-        # Only now, so that a machine that deletes itself lives to read the reply.
+        # Power off this late, so that a machine that deletes itself can read the reply.
         for node in self.nodes.values():
             node.power_off()
         self.nodes.clear()
         if self._deleting and not self._context.faults.readings.delete_leaves_suspended:
-            self._enter("DELETING", self._vanish)
+            self._enter("DELETING", self._finish_deleting)
         else:
             self._enter("SUSPENDED")
             self._end_deletes()
 
-    def _vanish(self) -> None:
+    def _finish_deleting(self) -> None:
         self._removed(self)
         self._end_deletes()
 

@@ -1,4 +1,4 @@
-"""Which requests the TPU API refuses outright."""
+"""The TPU API's validation of a request."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def node_ids(spec: NodeSpec, queued_id: str) -> list[str]:
 
 
 def window(queued: tpu_v2.QueuedResource, now: float) -> tuple[float, float]:
-    """The times between which a request made now may leave the queue."""
+    """Return the earliest and latest times at which a request made now may leave the queue."""
     policy = tpu_v2.QueuedResource.pb(queued).queueing_policy
     start, end = now, float("inf")
     kind = policy.WhichOneof("start_timing_constraints")

@@ -13,24 +13,24 @@ from google.longrunning.operations_pb2 import GetOperationRequest, Operation  # 
 from google.protobuf.empty_pb2 import Empty
 
 from accelbench_provider.emulator.core.context import moment
+from accelbench_provider.emulator.core.infrastructure import Infrastructure
 from accelbench_provider.emulator.core.paging import page
 from accelbench_provider.emulator.core.refusals import Code, Refusal, require
-from accelbench_provider.emulator.core.site import Site
 from accelbench_provider.emulator.tpu import rules
-from accelbench_provider.emulator.tpu.nodes import Node
-from accelbench_provider.emulator.tpu.queued import Finish, Queued
+from accelbench_provider.emulator.tpu.nodes import TpuNode
+from accelbench_provider.emulator.tpu.queued import Finish, QueuedResource
 from accelbench_provider.emulator.tpu.shapes import RUNTIMES, SHAPES
 
 
 class Tpu:
-    def __init__(self, site: Site) -> None:
-        self.queued: dict[str, Queued] = {}
-        self._site = site
-        self._context = site.context
+    def __init__(self, infra: Infrastructure) -> None:
+        self.queued: dict[str, QueuedResource] = {}
+        self._infra = infra
+        self._context = infra.context
         self._operations: dict[str, Operation] = {}
         #: By resource and request id, the operation that a replay gets.
         self._replays: dict[str, dict[str, Operation]] = {}
-        site.context.controllers.append(self._release_cleared)
+        infra.context.controllers.append(self._release_cleared)
 
     def create_queued_resource(self, request: tpu_v2.CreateQueuedResourceRequest) -> Operation:
         name = f"{request.parent}/queuedResources/{request.queued_resource_id}"
@@ -53,7 +53,7 @@ class Tpu:
                 lambda: tpu_v2.QueuedResource.pb(self.queued[name].reply()),
             )
             zone = request.parent.rpartition("/")[2]
-            if self._context.faults.zone_refusal.strike("tpu", name, zone):
+            if self._context.faults.zone_refusal.fire("tpu", name, zone):
                 # The call succeeds, its operation fails, and nothing is ever made.
                 message = (
                     "User does not have permission to submit requests into this queue for "
@@ -61,7 +61,7 @@ class Tpu:
                 )
                 self._context.soon(lambda: finish(Refusal(Code.PERMISSION_DENIED, message)))
             else:
-                self.queued[name] = Queued(self._site, request, finish, self._forget)
+                self.queued[name] = QueuedResource(self._infra, request, finish, self._forget)
             return copy.deepcopy(operation)
 
     def delete_queued_resource(
@@ -116,14 +116,14 @@ class Tpu:
         with self._call("get_guest_attributes", request.name, "nodes.get"):
             node = self._node(request.name)
             node.check_guest_attributes("get_guest_attributes")
-            guests = {str(index): guest for index, guest in enumerate(node.guests)}
+            workers = {str(index): each for index, each in enumerate(node.workers)}
             wanted = tuple(part for part in request.query_path.split("/") if part)
             answers = []
-            for worker in request.worker_ids or guests:
-                require(worker in guests, f"Cloud TPU received a bad request. No worker {worker}")
+            for worker in request.worker_ids or workers:
+                require(worker in workers, f"Cloud TPU received a bad request. No worker {worker}")
                 items = [
                     {"namespace": path[0], "key": path[1], "value": value}
-                    for path, value in sorted(guests[worker].attributes.items())
+                    for path, value in sorted(workers[worker].attributes.items())
                     if path[: len(wanted)] == wanted
                 ]
                 answers.append({"query_path": request.query_path, "query_value": {"items": items}})
@@ -167,8 +167,8 @@ class Tpu:
                 runtime_versions=[_runtime_version(name) for name in names], next_page_token=token
             )
 
-    def running(self, name: str) -> list[tuple[Queued, Node]]:
-        """The nodes that a name, full or short, of a node or a queued resource stands for."""
+    def running(self, name: str) -> list[tuple[QueuedResource, TpuNode]]:
+        """Find the nodes of a node or a queued resource, by its full or short name."""
         return [
             (queued, node)
             for queued in self.queued.values()
@@ -184,15 +184,15 @@ class Tpu:
                 rules.check_zone(zone)
             yield
 
-    def _queued(self, name: str) -> Queued:
+    def _queued(self, name: str) -> QueuedResource:
         if name not in self.queued:
             raise _not_found(name)
         return self.queued[name]
 
-    def _nodes(self) -> dict[str, Node]:
+    def _nodes(self) -> dict[str, TpuNode]:
         return {name: node for each in self.queued.values() for name, node in each.nodes.items()}
 
-    def _node(self, name: str) -> Node:
+    def _node(self, name: str) -> TpuNode:
         if node := self._nodes().get(name):
             return node
         raise _not_found(name)
@@ -203,7 +203,7 @@ class Tpu:
     def _page_of_zones(
         self, names: Iterable[str], request: Any
     ) -> tuple[list[str], str, list[str]]:
-        """A page, its token, and the zones that a list of all zones could not reach."""
+        """Return a page, its token, and the zones that a list of all zones could not reach."""
         _, project, _, wanted = request.parent.split("/")
         zones = {
             name: parts[3]
@@ -214,7 +214,7 @@ class Tpu:
         lost = sorted(
             zone
             for zone in set(zones.values())
-            if wanted == "-" and fault.strike("tpu", request.parent, zone)
+            if wanted == "-" and fault.fire("tpu", request.parent, zone)
         )
         return *self._page((name for name in zones if zones[name] not in lost), request), lost
 
@@ -230,14 +230,14 @@ class Tpu:
                 raise Refusal(Code.ALREADY_EXISTS, f"Resource '{wanted}' already exists")
 
     def _check_quota(self, name: str, parent: str) -> None:
-        faults, most = self._context.faults, self._context.limits.queued_resources_per_zone
+        faults, maximum = self._context.faults, self._context.limits.queued_resources_per_zone
         zone = parent.rpartition("/")[2]
         where = ("tpu", name, zone, "create_queued_resource")
-        if sum(other.startswith(f"{parent}/") for other in self.queued) >= most:
-            quota, limit = "QueuedResourcePerProjectPerZone", most
-        elif faults.zero_quota.strike(*where):
+        if sum(other.startswith(f"{parent}/") for other in self.queued) >= maximum:
+            quota, limit = "QueuedResourcePerProjectPerZone", maximum
+        elif faults.zero_quota.fire(*where):
             quota, limit = "TPUPerProjectPerZoneForTPUAPI", 0
-        elif faults.quota.strike(*where):
+        elif faults.quota.fire(*where):
             quota, limit = "TPUPerProjectPerZoneForTPUAPI", 16
         else:
             return
@@ -253,10 +253,11 @@ class Tpu:
     def _begin(
         self, target: str, verb: str, request_id: str, result: Callable[[], Any]
     ) -> tuple[Operation, Finish]:
+        """Start an operation, and return it with the function that completes it."""
         context = self._context
         name = f"{target.rsplit('/', 2)[0]}/operations/operation-{context.serial()}"
         operation = self._operations[name] = Operation(name=name)
-        # Not the type of the same name that the TPU client ships.
+        # The real API packs google.cloud.common's type, not the TPU client's of the same name.
         metadata = OperationMetadata(
             create_time=moment(context.now), target=target, verb=verb, api_version="v2"
         )
@@ -276,7 +277,7 @@ class Tpu:
 
         return operation, finish
 
-    def _forget(self, queued: Queued) -> None:
+    def _forget(self, queued: QueuedResource) -> None:
         del self.queued[queued.name]
         if not self._context.faults.readings.request_id_outlives_resource:
             self._replays.pop(queued.name, None)

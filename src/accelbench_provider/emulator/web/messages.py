@@ -1,4 +1,4 @@
-"""Google's mapping between HTTP and the clients' own message types."""
+"""Converts between HTTP and the message types of Google's own clients."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from accelbench_provider.emulator.web.routes import Request, Response, Route
 def rpc(
     verb: str, pattern: str, kind: Any, method: Callable[[Any], Any], *, body: str = ""
 ) -> Route:
-    """A route to a method from message to message. The pattern's one group is the resource."""
+    """Build the route of a method that takes and returns a message.
+
+    The pattern has one group, which is the resource's name.
+    """
 
     def handle(request: Request, resource: str) -> Response:
         return encode(request, method(decode(request, kind, resource, body)))
@@ -24,7 +27,10 @@ def rpc(
 
 
 def decode(request: Request, kind: Any, resource: str, body: str = "") -> Any:
-    """A request's message. `body` is the field that the body fills, if not the whole."""
+    """Parse a request into a message of type `kind`.
+
+    `body` names the field that the request's body fills. By default it fills the whole message.
+    """
     message = kind()
     raw = _raw(message)
     fields: Json = {body: request.json()} if body else request.json()
@@ -49,5 +55,5 @@ def encode(request: Request, message: Any) -> Response:
 
 
 def _raw(message: Any) -> Any:
-    """The protobuf inside a proto-plus message. Operations are bare protobufs already."""
+    """Return the protobuf inside a proto-plus message. Operations are bare protobufs already."""
     return type(message).pb(message) if hasattr(type(message), "pb") else message

@@ -1,4 +1,4 @@
-"""Requests, responses, and the table that joins them. No sockets."""
+"""Requests, responses, and the routing between them. No sockets."""
 
 from __future__ import annotations
 
@@ -65,22 +65,30 @@ def json_response(value: Any, status: int = 200) -> Response:
     return Response(status, json.dumps(value).encode(), {"Content-Type": "application/json"})
 
 
-def google_error(refusal: Refusal) -> Response:
-    error: Json = {"code": refusal.status, "message": refusal.message, "status": refusal.code.name}
-    if refusal.reason:
+def google_error(error: Refusal) -> Response:
+    body: Json = {"code": error.status, "message": error.message, "status": error.code.name}
+    if error.reason:
         kind = "type.googleapis.com/google.rpc.ErrorInfo"
-        error["details"] = [{"@type": kind, "reason": refusal.reason, "domain": "googleapis.com"}]
-    return json_response({"error": error}, refusal.status)
+        body["details"] = [{"@type": kind, "reason": error.reason, "domain": "googleapis.com"}]
+    return json_response({"error": body}, error.status)
 
 
-#: A verb, a pattern for the whole path, and a function of the request and the decoded groups.
+def legacy_error(status: int, message: str, reason: str) -> Response:
+    """Build an error in Google's older format, which Storage and BigQuery still use."""
+    errors = [{"message": message, "domain": "global", "reason": reason}]
+    return json_response({"error": {"code": status, "message": message, "errors": errors}}, status)
+
+
+#: A verb, a regular expression for the whole path, and a handler of the request and the groups.
 Route = tuple[str, str, Callable[..., Response]]
 
 
 @dataclass(frozen=True)
 class Service:
+    """One HTTP API: its routes, its authentication, and the format of its errors."""
+
     routes: Sequence[Route]
-    #: What checks the bearer token. None leaves the service open.
+    #: Checks the bearer token. None means that the service needs no token.
     tokens: Tokens | None = None
     allows_anonymous: bool = False
     #: Whether the token may come as the password of `oauth2accesstoken`, as at a registry.
@@ -92,8 +100,8 @@ class Service:
             return self._route(self._authenticated(request))
         except GarbledReply as garbled:
             return Response(200, garbled.message.encode(), {"Content-Type": "text/html"})
-        except Refusal as refusal:
-            return self.error(refusal)
+        except Refusal as error:
+            return self.error(error)
 
     def _authenticated(self, request: Request) -> Request:
         header = request.headers.get("authorization", "")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from accelbench_provider.testing.integrity.failures import hidden_failures
+from accelbench_provider.testing.integrity.failures import check_failures
 from accelbench_provider.testing.integrity.problems import Problem
-from accelbench_provider.testing.integrity.teardowns import unsure_teardowns
-from accelbench_provider.testing.integrity.waits import endless_waits
+from accelbench_provider.testing.integrity.teardowns import check_teardowns
+from accelbench_provider.testing.integrity.waits import check_waits
 
 
 def check_dag(dag: Any) -> list[Problem]:
-    """Whether every machine is torn down, every wait has a limit, and every failure shows.
+    """Check that every machine is torn down, every wait has a limit, and every failure shows.
 
-    It reads the DAG's structure and runs nothing.
+    Returns the problems found. It reads the DAG's structure and runs nothing.
     """
-    return [*unsure_teardowns(dag), *endless_waits(dag), *hidden_failures(dag)]
+    return [*check_teardowns(dag), *check_waits(dag), *check_failures(dag)]

@@ -1,4 +1,4 @@
-"""No failure can leave a run green."""
+"""The `failure` check: finds tasks whose failure can leave a run green."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from accelbench_provider.testing.integrity.tasks import (
     ancestors,
     argument,
     class_of,
-    fellows,
     rule_of,
+    same_group,
 )
 
 
-def hidden_failures(dag: Any) -> Iterator[Problem]:
+def check_failures(dag: Any) -> Iterator[Problem]:
     simulation = Simulation(dag)
     # The trigger form's filters skip a group through its plan.
     plans = {task.task_id for task in dag.tasks if isinstance(task, PlanOperator)}
@@ -34,20 +34,20 @@ def hidden_failures(dag: Any) -> Iterator[Problem]:
                 hidden[task.task_id] = _problem(task, skipped, simulation.leaves)
                 break
     for name, problem in hidden.items():
-        # A verdict answers for its whole group, so one problem does too.
+        # A verdict stands for its whole group, so report only the verdict's problem.
         task = dag.get_task(name)
-        verdicts = fellows(task, VerdictOperator) if isinstance(task, GroupOperator) else []
+        verdicts = same_group(task, VerdictOperator) if isinstance(task, GroupOperator) else []
         if not any(verdict is not task and verdict.task_id in hidden for verdict in verdicts):
             yield problem
 
 
 def _is_a(task: Any, name: str) -> bool:
-    """By name, because these classes have no home that all versions of Airflow share."""
+    """Check a task's class by name, because Airflow versions keep these in different modules."""
     return any(base.__name__ == name for base in class_of(task).__mro__)
 
 
 def _may_skip(task: Any) -> list[str]:
-    """The tasks that this one can skip: itself, or those that it chooses between."""
+    """Return the tasks that this one can skip: itself, or those that it chooses between."""
     if _is_a(task, "BaseSensorOperator"):
         gives_up = argument(task, "soft_fail") or argument(task, "never_fail")
         return [task.task_id] if gives_up else []
@@ -57,14 +57,14 @@ def _may_skip(task: Any) -> list[str]:
 
 
 def _skips(task: Any, plans: set[str], skippers: dict[str, list[str]]) -> Iterator[set[str]]:
-    """What may be skipped in a run in which this task fails: nothing, or as much as can be."""
+    """Yield the sets of skipped tasks to simulate while this one fails: none, then all possible."""
     yield set()
     needed = {task.task_id, *ancestors(task)}
-    # These never get as far as skipping anything.
+    # The failed task and its descendants do not run, so they skip nothing.
     stopped = {task.task_id, *task.get_flat_relative_ids(upstream=False)}
     others = {name for skipper in skippers.keys() - stopped for name in skippers[skipper]} - needed
     filtered = plans - needed - stopped
-    # The filters always leave one group.
+    # The trigger form's filters always leave at least one group.
     choices = [plans - {kept} for kept in sorted(plans)] if plans == filtered else []
     for skipped in choices or [filtered]:
         if others | skipped:

@@ -1,4 +1,4 @@
-"""The checks on a DAG folder, made in a process that shares nothing with the user's Airflow."""
+"""Checks a DAG folder, in a process that shares nothing with the user's own Airflow."""
 
 from __future__ import annotations
 
@@ -63,13 +63,14 @@ def assert_dag_folder(
     timeout: float = TIMEOUT,
     environment: Mapping[str, str] | None = None,
 ) -> None:
-    """Raise `DagIntegrityError`, which lists them, if `check_dag_folder` finds problems."""
+    """Run `check_dag_folder`, and raise `DagIntegrityError` if it finds any problem."""
     __tracebackhide__ = True
     if problems := check_dag_folder(path, timeout=timeout, environment=environment):
         raise DagIntegrityError(problems)
 
 
 def _environment(home: Path, folder: Path) -> dict[str, str]:
+    """Return this process's variables without credentials or Airflow settings, in a new home."""
     variables = {key: value for key, value in os.environ.items() if not _SCRUBBED.search(key)}
     if paths := variables.get("PYTHONPATH"):
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
@@ -80,7 +81,7 @@ def _environment(home: Path, folder: Path) -> dict[str, str]:
         "AIRFLOW_HOME": str(home / "airflow"),
         "AIRFLOW__CORE__DAGS_FOLDER": str(folder),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
-        # Airflow's own limit is an exception, which a file can swallow.
+        # Airflow's own timeout raises an exception, which a file can swallow.
         "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "0",
         "AIRFLOW__CORE__DAGBAG_IMPORT_ERROR_TRACEBACK_DEPTH": "100",
         "NO_GCE_CHECK": "true",

@@ -1,7 +1,7 @@
-"""Stops a DAG file from reaching a network, a database or credentials, and notes each try.
+"""Stops a DAG file from reaching a network, a database or credentials, and reports each try.
 
-Setting them cannot be undone, so it is done in a process that imports one file and ends. They
-catch mistakes, and are no sandbox.
+The guards cannot be removed, so they are installed in a process that imports one file and ends.
+They catch mistakes, and are not a sandbox.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.testing.integrity.problems import Check
 
-Note = Callable[[Check, str], None]
+Report = Callable[[Check, str], None]
 
 _LOOKUPS = ("getaddrinfo", "gethostbyname", "gethostbyaddr", "getnameinfo")
 _CREDENTIAL_FILES = re.compile(
@@ -60,22 +60,24 @@ _CALLS: dict[str, dict[str, tuple[Check, str]]] = {
 
 
 class ForbiddenCall(AccelbenchError):
-    """Raised in place of the call."""
+    """Raised in the DAG file in place of a call that a guard blocks."""
 
 
 class ImportGuards:
-    def __init__(self, note: Note) -> None:
-        self._note = note
+    """Blocks calls with an audit hook and with patches, and passes each to `report`."""
 
-    def set(self) -> None:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+
+    def install(self) -> None:
         sys.addaudithook(self._audit)
         sys.meta_path.insert(0, self)
         for name in _CALLS.keys() & sys.modules.keys():
-            self._wire(sys.modules[name])
+            self._patch(sys.modules[name])
 
-    def _refuse(self, check: Check, deed: str) -> NoReturn:
-        self._note(check, deed)
-        raise ForbiddenCall(f"a DAG file that {deed} is refused by the integrity check")
+    def _refuse(self, check: Check, action: str) -> NoReturn:
+        self._report(check, action)
+        raise ForbiddenCall(f"a DAG file that {action} is refused by the integrity check")
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("socket.connect", "socket.sendto", "socket.sendmsg") and arguments[1]:
@@ -95,26 +97,28 @@ class ImportGuards:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        """As an import hook, it wires each library that the file goes on to import."""
+        """Act as an import hook, to patch each guarded library that the file imports later."""
         spec = importlib.machinery.PathFinder.find_spec(name, path) if name in _CALLS else None
         if spec and spec.loader:
             loader: Any = spec.loader
             execute = loader.exec_module
 
-            def execute_and_wire(module: ModuleType) -> None:
+            def execute_and_patch(module: ModuleType) -> None:
                 execute(module)
-                self._wire(module)
+                self._patch(module)
 
-            loader.exec_module = execute_and_wire
+            loader.exec_module = execute_and_patch
         return spec
 
-    def _wire(self, module: ModuleType) -> None:
-        for path, (check, deed) in _CALLS.get(module.__name__, {}).items():
+    def _patch(self, module: ModuleType) -> None:
+        for path, (check, action) in _CALLS.get(module.__name__, {}).items():
             *owners, name = path.split(".")
-            setattr(functools.reduce(getattr, owners, module), name, self._refusal(check, deed))
+            setattr(
+                functools.reduce(getattr, owners, module), name, self._replacement(check, action)
+            )
 
-    def _refusal(self, check: Check, deed: str) -> Callable[..., NoReturn]:
-        return lambda *arguments, **keywords: self._refuse(check, deed)
+    def _replacement(self, check: Check, action: str) -> Callable[..., NoReturn]:
+        return lambda *arguments, **keywords: self._refuse(check, action)
 
 
 def _text(path: Any) -> str:

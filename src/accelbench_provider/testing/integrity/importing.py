@@ -1,6 +1,6 @@
-"""The process that imports a DAG folder: Airflow once, and then each file in a fork of its own.
+"""The process that imports a DAG folder: Airflow once, and then each file in its own fork.
 
-So a file that hangs or crashes spoils no other, and none relies on what another has imported.
+A file that hangs or crashes then affects no other, and none can rely on another's imports.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from accelbench_provider.testing.integrity.import_guards import ImportGuards
 from accelbench_provider.testing.integrity.problems import Check, Problem
 from accelbench_provider.testing.integrity.reapers import DagSummary, missing_reapers, summarise
 
-# A file that Airflow passes over may be any script, so it is run only if it looks like a DAG's.
+# A file that Airflow skips may be any script, so it is run only if it looks like a DAG file.
 _MAY_BUILD_DAGS = re.compile(rb"dag|airflow|accelbench_provider", re.IGNORECASE)
 _CALLS_A_BUILDER = re.compile(rb"\b(benchmark|fleet)_dag\(")
 _IN_A_TASK = "Airflow imports the file again and again. Do this in a task, or through a template."
@@ -58,6 +58,7 @@ class _Importer:
         self._bag = _dag_bag_class()(str(folder), collect_dags=False)
 
     def findings(self, file: str, safe_mode: bool) -> _Findings:
+        """Import one file in a fork, and return its DAGs and its problems."""
         self._notes.write_text("")
         fork = multiprocessing.get_context("fork").Process(
             target=self._in_fork, args=(file, safe_mode)
@@ -80,36 +81,36 @@ class _Importer:
         return found
 
     def _write(self, note: Problem | list[dict[str, Any]]) -> None:
-        """At once, so that it is kept if the file goes on to hang. The DAGs come last."""
+        """Send the parent a problem, or finally the DAGs, at once in case the file hangs."""
         with self._notes.open("a") as notes:
             value = dataclasses.asdict(note) if isinstance(note, Problem) else note
             print(json.dumps(value), file=notes)
 
     def _in_fork(self, file: str, safe_mode: bool) -> None:
-        tripped: set[tuple[str, int | None]] = set()
+        reported: set[tuple[str, int | None]] = set()
 
-        def note(check: Check, deed: str) -> None:
+        def report(check: Check, action: str) -> None:
             place = self._place() or (file, None)
-            # One call may try several ways, of which the first says the most.
-            if place not in tripped:
-                tripped.add(place)
-                cause = f"it {deed} when it is imported."
+            # One call may hit several guards. The first is the most informative.
+            if place not in reported:
+                reported.add(place)
+                cause = f"it {action} when it is imported."
                 self._write(Problem(check, cause, _IN_A_TASK, *place))
 
-        ImportGuards(note).set()
+        ImportGuards(report).install()
         dags = self._bag.process_file(file, safe_mode=safe_mode)
-        # After a refusal, an import error is most likely that refusal again.
-        for error in () if tripped else self._bag.import_errors.values():
+        # After a guard has blocked a call, an import error is most likely the same problem.
+        for error in () if reported else self._bag.import_errors.values():
             self._write(_import_problem(file, error))
         for dag in sorted(dags, key=lambda dag: dag.dag_id):
             for problem in check_dag(dag):
                 self._write(problem)
         self._write([dataclasses.asdict(summarise(dag)) for dag in dags])
-        # Without waiting for threads that the file has started.
+        # Exit without waiting for threads that the file has started.
         os._exit(0)
 
     def _place(self) -> tuple[str, int] | None:
-        """The innermost line of the user's own that is running."""
+        """Return the file and line of the innermost running frame that is in the DAG folder."""
         for frame, line in traceback.walk_stack(sys._getframe()):
             path = Path(frame.f_code.co_filename)
             if path.is_relative_to(self._folder) and "site-packages" not in path.parts:
@@ -122,7 +123,7 @@ def _import_problem(file: str, error: str) -> Problem:
     # Frames are indented, and the exception follows the last of them.
     after_frames = re.split(r'(?m)^  File ".*\n(?:    .*\n)*', error)[-1]
     cause = f"it does not import: {' '.join(after_frames.split()).rstrip('.')}."
-    remedy = "Mend it, or list it in .airflowignore."
+    remedy = "Fix it, or list it in .airflowignore."
     return Problem("import", cause, remedy, file, int(lines[-1]) if lines else None)
 
 
@@ -134,16 +135,16 @@ def _kill_tree(root: psutil.Process) -> None:
 
 def _problems(folder: Path, importer: _Importer) -> Iterator[Problem]:
     discovered = sorted(list_py_file_paths(folder))
-    homes: dict[str, list[str]] = collections.defaultdict(list)
+    files_by_id: dict[str, list[str]] = collections.defaultdict(list)
     dags: list[DagSummary] = []
     for file in discovered:
         found = importer.findings(file, safe_mode=not file.endswith(".py"))
         yield from found.problems
         dags += found.dags
         for dag_id in found.dag_ids:
-            homes[dag_id].append(file)
+            files_by_id[dag_id].append(file)
     yield from missing_reapers(dags)
-    for dag_id, (first, *others) in homes.items():
+    for dag_id, (first, *others) in files_by_id.items():
         for file in others:
             cause = f"another DAG in {first} has this id, and Airflow keeps only one of them."
             yield Problem("id", cause, "Rename one.", file, dag_id=dag_id)
@@ -154,13 +155,13 @@ def _problems(folder: Path, importer: _Importer) -> Iterator[Problem]:
             continue
         found = importer.findings(file, safe_mode=False)
         # Its DAGs are not lost if a file that Airflow does read imports them.
-        lost = set(found.dag_ids) - set(homes)
+        lost = set(found.dag_ids) - set(files_by_id)
         if lost or (found.problems and not found.dag_ids and _CALLS_A_BUILDER.search(text)):
             cause = 'Airflow passes over it, since it lacks the word "airflow" or "dag".'
             yield Problem("discovery", cause, "Add the comment `# Airflow DAG`.", file)
             yield from found.problems
-            homes.update({dag_id: [file] for dag_id in lost})
-    if not homes:
+            files_by_id.update({dag_id: [file] for dag_id in lost})
+    if not files_by_id:
         remedy = "Give the folder that holds your DAG files, and check its .airflowignore."
         yield Problem("discovery", "Airflow finds no DAG here.", remedy, str(folder))
 

@@ -1,4 +1,4 @@
-"""What a check finds."""
+"""The problems that the integrity checks report."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Check = Literal[
 
 @dataclass(frozen=True)
 class Problem:
-    """One thing that is wrong. `check` names the check that found it, to filter by."""
+    """One thing that is wrong with a DAG or its file. `check` names the check that found it."""
 
     check: Check
     cause: str

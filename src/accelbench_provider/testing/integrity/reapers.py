@@ -1,4 +1,4 @@
-"""The check that a scheduled reaper covers every DAG that rents machines."""
+"""The `reaper` check: a scheduled reaper must cover every DAG that rents machines."""
 
 from __future__ import annotations
 

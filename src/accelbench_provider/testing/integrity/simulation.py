@@ -1,4 +1,4 @@
-"""How a run ends if one task fails: Airflow's trigger rules, and its rule for a run's colour.
+"""Simulates how a run ends if one task fails, by Airflow's trigger rules and its leaf tasks.
 
 It follows `TriggerRuleDep` and `DagRun._tis_for_dagrun_state`. Where the outcome depends on which
 task ends first, it takes the order that hides the failure.
@@ -12,10 +12,10 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from accelbench_provider.operators.outcome import VerdictOperator
-from accelbench_provider.testing.integrity.tasks import ancestors, fellows, rule_of
+from accelbench_provider.testing.integrity.tasks import ancestors, rule_of, same_group
 
 State = Literal["success", "failed", "upstream_failed", "skipped"]
-_RED = ("failed", "upstream_failed")
+_FAILED = ("failed", "upstream_failed")
 
 
 class Simulation:
@@ -31,14 +31,14 @@ class Simulation:
             if not task.is_teardown
         }
         self._judged = {
-            task.task_id: {fellow.task_id for fellow in fellows(task)} & ancestors(task)
+            task.task_id: {other.task_id for other in same_group(task)} & ancestors(task)
             for task in dag.tasks
             if isinstance(task, VerdictOperator)
         }
         self.leaves = _effective_leaves(dag)
 
     def states(self, failing: str, skipped: Collection[str] = ()) -> dict[str, State]:
-        """Each task's end, if `failing` fails when it runs and the `skipped` ones are skipped."""
+        """Return each task's final state, if `failing` fails and the `skipped` are skipped."""
         states: dict[str, State] = {}
         for name in self._order:
             if name in skipped:
@@ -46,15 +46,17 @@ class Simulation:
             elif held_back := self._held_back(name, states):
                 states[name] = held_back
             else:
-                spoilt = any(states[other] != "success" for other in self._judged.get(name, ()))
-                states[name] = "failed" if name == failing or spoilt else "success"
+                bad_verdict = any(
+                    states[other] != "success" for other in self._judged.get(name, ())
+                )
+                states[name] = "failed" if name == failing or bad_verdict else "success"
         return states
 
     def is_green(self, states: Mapping[str, State]) -> bool:
-        return not any(states[leaf] in _RED for leaf in self.leaves)
+        return not any(states[leaf] in _FAILED for leaf in self.leaves)
 
     def _held_back(self, name: str, states: Mapping[str, State]) -> State | None:
-        """The state that the scheduler gives a task in place of running it, if any."""
+        """Return the state that the scheduler gives a task in place of running it, if any."""
         task = self._tasks[name]
         rule, upstream = rule_of(task), task.upstream_task_ids
         if not upstream or rule == "always":
@@ -71,8 +73,8 @@ class Simulation:
     def _unless_all_succeed(
         self, names: Collection[str], states: Mapping[str, State]
     ) -> State | None:
-        red = {name for name in names if states[name] in _RED}
-        # The scheduler acts on the first news, so a skip wins unless it must follow a failure.
+        red = {name for name in names if states[name] in _FAILED}
+        # The scheduler acts on the first task to end, so a skip wins unless it follows a failure.
         if any(states[name] == "skipped" and not red & self._ancestors[name] for name in names):
             return "skipped"
         return "upstream_failed" if red else None
@@ -99,7 +101,7 @@ def _by_rule(rule: str, upstream: list[State]) -> State | None:
 
 
 def _effective_leaves(dag: Any) -> list[str]:
-    """The tasks whose states give a run its colour."""
+    """Return the tasks whose states decide whether the run succeeds."""
 
     def counts(task: Any) -> bool:
         return not task.is_teardown or bool(task.on_failure_fail_dagrun)

@@ -1,4 +1,4 @@
-"""Reading a task in the same way on Airflow 2 and 3, and whether or not it is mapped."""
+"""Reads a task in the same way on Airflow 2 and 3, whether or not it is mapped."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ def ancestors(task: Any) -> set[str]:
     return set(task.get_flat_relative_ids(upstream=True))
 
 
-def fellows(task: Any, kind: type[GroupOperator] = GroupOperator) -> list[Any]:
-    """The tasks of one kind that serve the same target as this one."""
+def same_group(task: Any, kind: type[GroupOperator] = GroupOperator) -> list[Any]:
+    """Return the tasks of one class that serve the same target as this task."""
     label = task.benchmark_group.target.label
     return [
         other

@@ -1,4 +1,4 @@
-"""Every wait has a limit."""
+"""The `wait` check: every task that waits has a time limit."""
 
 from __future__ import annotations
 
@@ -24,13 +24,14 @@ _AIRFLOW_DEFAULT = timedelta(days=7).total_seconds()
 _OWN_LIMITS = ("timeout", "wait_timeout", "response_timeout", "active_deadline_seconds")
 
 
-def endless_waits(dag: Any) -> Iterator[Problem]:
+def check_waits(dag: Any) -> Iterator[Problem]:
     for task in dag.tasks:
         if not issubclass(class_of(task), WaitingOperator) and (flaw := _flaw(task)):
             yield about_task(task, "wait", *flaw)
 
 
 def _flaw(task: Any) -> tuple[str, str] | None:
+    """Return a cause and a remedy if the task can wait without limit."""
     defers = _defers(task)
     # Airflow 3 stops the clock while a task is deferred; a rescheduled sensor starts it again.
     timed = task.execution_timeout is not None and argument(task, "mode") != "reschedule"
@@ -82,7 +83,7 @@ def _defers_with_timeout(task: Any) -> bool:
 
 @functools.cache
 def _defer_timeouts(operator: type) -> tuple[str, ...]:
-    """The source of `timeout` in each of an operator's calls of `self.defer`."""
+    """Return the source text of `timeout` in each of an operator's calls of `self.defer`."""
     timeouts = []
     for base in operator.__mro__:
         if base.__name__ == "BaseOperator":
