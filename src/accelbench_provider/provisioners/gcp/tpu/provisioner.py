@@ -38,7 +38,8 @@ from accelbench_provider.provisioners.labels import labels_of, listed, name_take
 from accelbench_provider.spec.targets import TpuVm
 from accelbench_provider.spec.targets.google import in_zone
 
-BOOT_SCRIPT = Path(__file__).parent / "tpu/tpu_boot.sh"
+# Read on import, so that a broken installation fails in `plan` and is not retried as an outage.
+BOOT_SCRIPT = boot_script(Path(__file__).with_name("tpu_boot.sh"))
 PAGE_SIZE = 500
 
 # A node in any other state but READY will not come back by itself.
@@ -283,7 +284,7 @@ class TpuProvisioner:
             "workers": str(attempt.workers),
         }
         return {
-            "startup-script": boot_script(BOOT_SCRIPT),
+            "startup-script": BOOT_SCRIPT,
             "enable-guest-attributes": "TRUE",
             **{f"accelbench-{key}": value for key, value in data.items()},
         }
