@@ -90,17 +90,9 @@ def build(
         raise SpecError(f"--ca-bundle: there is no file {ca_bundle}.")
 
     if fleet:
-        flags = {
-            "release": release,
-            "device": device,
-            "cuda": cuda,
-            "gpu": gpu,
-            "xla": xla,
-            "workload": workload,
-        }
-        _refuse_options(
-            "describes one image, and the fleet names its own", **flags, tag=tag, catalog=catalog
-        )
+        torch = {"release": release, "device": device, "cuda": cuda, "gpu": gpu, "xla": xla}
+        why = "describes one image, and the fleet names its own"
+        _refuse_options(why, **torch, workload=workload, tag=tag, catalog=catalog)
         loaded = load_fleet(fleet)
         settings, images = loaded.settings.over(settings), images_of(loaded)
         if not images:

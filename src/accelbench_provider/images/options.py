@@ -62,6 +62,13 @@ def _matching(pattern: str, what: str, example: str) -> Any:
     return before(check)
 
 
+_Bucket = Annotated[str, _matching(r"gs://[\w.-]+(/\S*)?", "a gs:// URL", "gs://my-bucket/builds")]
+_Region = Annotated[str, _matching(r"global|[a-z]+-[a-z]+\d+", "a region", "us-central1")]
+_Account = Annotated[
+    str, _matching(r"[\w.-]+@[\w.-]+", "an account", "builder@my-project.iam.gserviceaccount.com")
+]
+
+
 class Sources(Spec):
     """Where an image's contents come from."""
 
@@ -74,22 +81,9 @@ class Sources(Spec):
 class CloudOptions(Spec):
     """Where Cloud Build runs, as which account, and for how long."""
 
-    staging: (
-        Annotated[str, _matching(r"gs://[\w.-]+(/\S*)?", "a gs:// URL", "gs://my-bucket/builds")]
-        | None
-    ) = None
-    region: Annotated[str, _matching(r"global|[a-z]+-[a-z]+\d+", "a region", "us-central1")] = (
-        "global"
-    )
-    service_account: (
-        Annotated[
-            str,
-            _matching(
-                r"[\w.-]+@[\w.-]+", "an account", "builder@my-project.iam.gserviceaccount.com"
-            ),
-        ]
-        | None
-    ) = None
+    staging: _Bucket | None = None
+    region: _Region = "global"
+    service_account: _Account | None = None
     timeout: Duration = timedelta(hours=2)
     queue_timeout: Duration = timedelta(hours=1)
 

@@ -9,13 +9,19 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
-from airflow.providers.common.compat.sdk import BaseOperator, BaseSensorOperator, TaskGroup, conf
+from airflow.providers.common.compat.sdk import BaseOperator, BaseSensorOperator, TaskGroup
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.images.options import CloudOptions, Sources
 from accelbench_provider.images.selection import ImageRequest, images_of
-from accelbench_provider.operators.base import RETRIES, RETRY_DELAY, TaskFailed, final_errors
+from accelbench_provider.operators.base import (
+    RETRIES,
+    RETRY_DELAY,
+    TaskFailed,
+    configured_settings,
+    final_errors,
+)
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings
@@ -120,10 +126,8 @@ class BuildImageSensor(BaseSensorOperator):
         from accelbench_provider.provisioners.base import ProvisionError
 
         with final_errors():
-            configured = Settings.from_configuration(
-                lambda key: conf.get("accelbench", key, fallback=None)
-            )
-            settings, options = self.benchmark_settings.over(configured), self.cloud_options
+            settings = self.benchmark_settings.over(configured_settings())
+            options = self.cloud_options
             image = self.wanted_image.image(settings.require("image_repository"))
             project, staging = settings.require("project"), staging_of(options, settings)
             now = datetime.now(timezone.utc)

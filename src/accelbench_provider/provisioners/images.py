@@ -6,17 +6,16 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import datetime, timezone
 from typing import Any
 
 import requests
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.comparison import Layer
-from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL, Plan
+from accelbench_provider.protocol.plan import PROTOCOL, Plan
 from accelbench_provider.provisioners.base import TRANSIENT_STATUSES, FoundImage, ProvisionError
+from accelbench_provider.provisioners.ssh.agent.image_check import parse_created, why_unusable
 from accelbench_provider.spec.targets.images import ImageTarget
-from accelbench_provider.spec.values import format_duration
 
 CALL_TIMEOUT = 45.0
 
@@ -58,30 +57,20 @@ def pin_image(plan: Plan, target: ImageTarget, login: RegistryLogin) -> Plan:
 
 def usable_image(target: ImageTarget, login: RegistryLogin) -> FoundImage:
     """Look up the target's image. Raises `SpecError` if it is stale or lacks the right runner."""
-    image = find_image(str(target.image), login)
-    protocol = image.labels.get(PROTOCOL_LABEL, "")
-    if not protocol.isdigit():
-        raise SpecError(
-            f"{target.image} has no accelbench runner. "
-            f"Add it with `accelbench image build --base {target.image}`."
-        )
-    if int(protocol) != PROTOCOL:
-        raise SpecError(
-            f"{target.image} has a runner of protocol {protocol}, and this accelbench needs "
-            f"{PROTOCOL}. Rebuild the image with `accelbench image build`."
-        )
-    # A digest asks for one particular nightly, however old.
-    if target.release == "nightly" and "@" not in str(target.image):
-        age = datetime.now(timezone.utc) - image.created if image.created else None
-        if age is None or age > target.max_image_age:
-            built = (
-                f"was built {age.total_seconds() / 3600:.0f} hours ago" if age else "has no date"
-            )
-            limit = format_duration(target.max_image_age.total_seconds())
-            raise SpecError(
-                f"{target.image} is stale: it {built}, and max_image_age is {limit}. {_BUILD_IT}"
-            )
+    name = str(target.image)
+    image = find_image(name, login)
+    if problem := why_unusable(name, image.labels, image.created, PROTOCOL, max_age_of(target)):
+        raise SpecError(problem)
     return image
+
+
+def max_age_of(target: ImageTarget) -> float | None:
+    """Return the seconds after which the target's image is stale. None if it never is.
+
+    Only a nightly's tag goes stale. A digest was chosen by the user, or checked by `plan`.
+    """
+    is_tag = target.image is not None and "@" not in target.image
+    return target.max_image_age.total_seconds() if is_tag and target.release == "nightly" else None
 
 
 def find_image(image: str, login: RegistryLogin) -> FoundImage:
@@ -101,7 +90,7 @@ def find_image(image: str, login: RegistryLogin) -> FoundImage:
     labels = (config.get("config") or {}).get("Labels") or {}
     digests = (layer["digest"] for layer in manifest.get("layers") or ())
     layers = tuple(Layer(f"{registry.url}/blobs/{layer}", layer) for layer in digests)
-    return FoundImage(f"{name}@{digest}", _parse_time(config.get("created")), labels, layers)
+    return FoundImage(f"{name}@{digest}", parse_created(config.get("created")), labels, layers)
 
 
 def _linux_amd64_digest(index: dict[str, Any], image: str) -> str:
@@ -110,14 +99,6 @@ def _linux_amd64_digest(index: dict[str, Any], image: str) -> str:
         if (platform.get("os"), platform.get("architecture")) == ("linux", "amd64"):
             return str(entry["digest"])
     raise SpecError(f"{image} has no build for linux/amd64. {_BUILD_IT}")
-
-
-def _parse_time(text: str | None) -> datetime | None:
-    # Registries write nanoseconds and `Z`, neither of which Python 3.10 reads.
-    try:
-        return datetime.fromisoformat(re.sub(r"\.\d+", "", text or "").replace("Z", "+00:00"))
-    except ValueError:
-        return None
 
 
 class _Registry:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from accelbench_provider.protocol.plan import PROTOCOL, Plan
+from accelbench_provider.provisioners.images import max_age_of
 from accelbench_provider.provisioners.ssh.agent.messages import DISK_TO_RUN, HostRequirements
 from accelbench_provider.spec.software import LIBRARIES, NIGHTLY_PINS, STORE_CLIENTS, docker_folder
 from accelbench_provider.spec.targets.ssh import SshHost
@@ -17,8 +18,6 @@ _PACKAGE = Path(__file__).parents[2]
 
 
 def host_requirements(target: SshHost, plan: Plan, results: str) -> HostRequirements:
-    # A digest needs no check of its age: either the user chose it, or `plan` checked and pinned it.
-    may_be_stale = target.release == "nightly" and "@" not in (target.image or "@")
     client = STORE_CLIENTS.get(scheme_of(results))
     installs = [list(target.packages)] if target.packages else []
     if target.torch:
@@ -42,7 +41,7 @@ def host_requirements(target: SshHost, plan: Plan, results: str) -> HostRequirem
         image=target.image,
         keep_image=target.keep_image,
         protocol=PROTOCOL,
-        max_image_age=target.max_image_age.total_seconds() if may_be_stale else None,
+        max_image_age=max_age_of(target),
         python=target.python or "python3",
         system_packages=target.system_packages,
         store_packages=[client] if client else [],

@@ -6,6 +6,7 @@ counted. For disks and addresses it is counted.
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -57,25 +58,17 @@ class ProjectQuota:
         machines = min(shards, self._max_machines or shards)
         for capacity, place in choices(target):
             choice, demands = f"{capacity} in {place}", demands_of(target, capacity, place)
-            per_machine = {
-                quota: demand.amount
-                for demand in demands
-                for quota in self._limits_for(caller, demand)
-            }
-            per_machine |= self._regional_needs(caller, target, capacity, region_of(place))
-            shares = {quota: [amount] * machines for quota, amount in per_machine.items()}
-            full = [
-                quota
-                for quota, amounts_asked in shares.items()
-                if self._peak(quota, amounts_asked) > quota.limit
-            ]
+            chips = {q: d.amount for d in demands for q in self._limits_for(caller, d)}
+            disks = self._regional_needs(caller, target, capacity, region_of(place))
+            shares = {quota: [amount] * machines for quota, amount in (chips | disks).items()}
+            full = [quota for quota in shares if self._peak(quota, shares[quota]) > quota.limit]
             if full:
                 why = " and ".join(self._shortfall(quota, sum(shares[quota])) for quota in full)
                 shortfalls.append(f"{choice} {why}")
                 exceeded += full
                 continue
-            for quota, amounts_asked in shares.items():
-                self._taken[quota][target.label] = amounts_asked
+            for quota, share in shares.items():
+                self._taken[quota][target.label] = share
             fits = "fits the limits" if demands else "has its reservation's own quota"
             return ", but ".join([f"{choice} {fits}", *shortfalls])
         remedies = [f"Ask for more at {self._console_url(quota.metric)}" for quota in exceeded]
@@ -83,13 +76,10 @@ class ProjectQuota:
             remedies.append("Or lower `disk_size` on the targets, or `max_machines` on the fleet.")
         raise CheckFailed("; ".join(shortfalls), "\n".join(dict.fromkeys(remedies)))
 
-    def _peak(self, quota: QuotaLimit, amounts_asked: list[int]) -> int:
+    def _peak(self, quota: QuotaLimit, share: list[int]) -> int:
         """Return the most that can be in use at once, when the largest machines run together."""
-        amounts = [
-            *amounts_asked,
-            *(amount for taken in self._taken[quota].values() for amount in taken),
-        ]
-        return quota.used + sum(sorted(amounts, reverse=True)[: self._max_machines])
+        amounts = sorted(itertools.chain(share, *self._taken[quota].values()), reverse=True)
+        return quota.used + sum(amounts[: self._max_machines])
 
     def _shortfall(self, quota: QuotaLimit, amount: int) -> str:
         used = f", {quota.used} is in use already" if quota.used else ""
@@ -108,12 +98,8 @@ class ProjectQuota:
         if name not in self._regions:
             self._regions[name] = RegionQuotas(caller, self._project, name, self._clusters.values())
         region = self._regions[name]
-        return {
-            QuotaLimit(
-                metric, name, region.quotas[metric].limit, region.quotas[metric].used
-            ): amount
-            for metric, amount in region.needs(target, capacity, cluster).items()
-        }
+        needs = region.needs(target, capacity, cluster)
+        return {QuotaLimit(metric, name, *region.quotas[metric]): needs[metric] for metric in needs}
 
     def _limits_for(self, caller: GoogleCaller, demand: Demand) -> list[QuotaLimit]:
         """Return the limits that apply to a demand, or to its fallback if it has no quota."""
@@ -132,9 +118,7 @@ class ProjectQuota:
 
     def _metrics_of(self, caller: GoogleCaller, api: str) -> dict[str, Json]:
         if api not in self._metrics:
-            self._metrics[api] = {
-                metric["metric"]: metric for metric in self._fetch_metrics(caller, api)
-            }
+            self._metrics[api] = {one["metric"]: one for one in self._fetch_metrics(caller, api)}
         return self._metrics[api]
 
     def _fetch_metrics(self, caller: GoogleCaller, api: str) -> Iterator[Json]:

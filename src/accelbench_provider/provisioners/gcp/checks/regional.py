@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from accelbench_provider.provisioners.gcp.checks.caller import GoogleCaller
 from accelbench_provider.provisioners.gcp.gke.pools import DISK_SIZE
@@ -31,8 +30,7 @@ _DISKS = {
 _AUTOPILOT_DISK_SIZE = 100
 
 
-@dataclass(frozen=True)
-class RegionalLimit:
+class RegionalLimit(NamedTuple):
     """The limit of one quota, and how much of it is in use."""
 
     limit: float

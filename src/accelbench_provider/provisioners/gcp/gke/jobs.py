@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from accelbench_provider.protocol.layout import PLAN
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.secret_references import carrier, split
 from accelbench_provider.provisioners.base import Scope
+from accelbench_provider.provisioners.gcp.gke.api import Json
 from accelbench_provider.provisioners.gcp.gke.pools import TAINT
 from accelbench_provider.provisioners.labels import labels_of
 from accelbench_provider.spec.targets import GkePool
 from accelbench_provider.spec.targets.gke import AUTOPILOT
 from accelbench_provider.spec.targets.google import in_zone
-
-Json = dict[str, Any]
 
 # The zone of an attempt on a pool that exists, when the target names none.
 ANY_ZONE = "any-zone"

@@ -63,8 +63,7 @@ class _Commands:
                     return
                 raise HostError(f"{folder.path} exists, and this installation did not make it.")
             preflight.check_folders(parsed.requirements)
-            # If Airflow gave up on this request, it may since have seen no attempt here and moved
-            # on.
+            # Airflow may have given up on this request, seen no attempt here, and moved on.
             if _has_hung_up():
                 return
             request = dataclasses.replace(
@@ -95,9 +94,8 @@ class _Commands:
             return
         supervisors = processes.labelled(processes.SUPERVISOR_LABEL, folder.path)
         processes.send(supervisors, signal.SIGTERM)
-        if supervisors and not _wait_until(
-            RELEASE_TIMEOUT + processes.STOP_TIMEOUT, lambda: _is_leaving(folder)
-        ):
+        timeout = RELEASE_TIMEOUT + processes.STOP_TIMEOUT
+        if supervisors and not _wait_until(timeout, lambda: _is_leaving(folder)):
             processes.send(supervisors, signal.SIGKILL)
         try:
             lock = folder.lock()

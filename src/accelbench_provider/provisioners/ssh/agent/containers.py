@@ -8,11 +8,11 @@ import os
 import re
 import time
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from .folders import LeaseFolder
+from .image_check import parse_created, why_unusable
 from .messages import DISK_TO_RUN, HostError, HostJob, HostRequirements
 from .preflight import HostGpu, check_disk_space, credential_files
 from .processes import STOP_TIMEOUT, Deadline, output_of
@@ -82,13 +82,9 @@ def prepare(
         image = _pull(engine, name, deadline)
     _check_image(requirements, image)
     folder.write_note("container")
+    attempt = job.lease_request.name
     flags = [
-        *(
-            "--rm",
-            "--init",
-            f"--name={job.lease_request.name}",
-            f"--label={_LABEL}={job.lease_request.name}",
-        ),
+        *("--rm", "--init", f"--name={attempt}", f"--label={_LABEL}={attempt}"),
         # SELinux would otherwise block the GPUs and the mounts.
         *("--network=host", "--shm-size=16g", "--security-opt=label=disable"),
         f"--env=ACCELBENCH_IMAGE={_name_with_digest(name, image)}",
@@ -108,7 +104,7 @@ def clear(program: str, folder: LeaseFolder) -> None:
     until = time.monotonic() + 3 * STOP_TIMEOUT
     while folder.read_note("container") is not None and (left := output_of(listing).split()):
         if time.monotonic() >= until:
-            raise OSError(f"the container {folder.path.name} will not go")
+            raise OSError(f"the container {folder.path.name} could not be removed")
         for arguments in (["stop", "-t", f"{STOP_TIMEOUT:.0f}"], ["rm", "--force", "--volumes"]):
             # It may be removing itself.
             with contextlib.suppress(OSError):
@@ -146,28 +142,12 @@ def _pull(engine: Engine, name: str, deadline: Deadline) -> dict[str, Any]:
     )
 
 
-def _check_image(requirements: HostRequirements, image: dict[str, Any]) -> None:
-    """Make the checks of `images.usable_image`, for images that only the host can look up."""
-    protocol = ((image.get("Config") or {}).get("Labels") or {}).get("accelbench.protocol", "")
-    if not protocol.isdigit():
-        raise HostError(
-            f"{requirements.image} has no accelbench runner. "
-            f"Add it with `accelbench image build --base {requirements.image}`."
-        )
-    if int(protocol) != requirements.protocol:
-        raise HostError(
-            f"{requirements.image} has a runner of protocol {protocol}, and this accelbench needs "
-            f"{requirements.protocol}. Rebuild the image with `accelbench image build`."
-        )
-    if requirements.max_image_age is not None:
-        # Older Pythons read neither nanoseconds nor `Z`.
-        created = re.sub(r"\.\d+", "", image["Created"]).replace("Z", "+00:00")
-        age = time.time() - datetime.fromisoformat(created).timestamp()
-        if age > requirements.max_image_age:
-            raise HostError(
-                f"{requirements.image} is stale: it was built {age / 3600:.0f} hours ago, "
-                "which is over max_image_age. Build it with `accelbench image build`."
-            )
+def _check_image(needs: HostRequirements, image: dict[str, Any]) -> None:
+    labels = (image.get("Config") or {}).get("Labels") or {}
+    created = parse_created(image.get("Created"))
+    problem = why_unusable(str(needs.image), labels, created, needs.protocol, needs.max_image_age)
+    if problem:
+        raise HostError(problem)
 
 
 def _name_with_digest(name: str, image: dict[str, Any]) -> str:

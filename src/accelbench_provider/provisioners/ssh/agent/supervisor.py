@@ -84,7 +84,7 @@ def _measure(job: HostJob, folder: LeaseFolder, deadline: Deadline) -> None:
     status = deadline.run([*command, job.plan, "--attempt", str(job.attempt)], variables)
     if status == _KILLED:
         raise deadline.failure(
-            "the runner was killed on the host, perhaps for want of memory.", "lost"
+            "the runner was killed on the host, perhaps for lack of memory.", "lost"
         )
     if status == containers.ENGINE_FAILED and requirements.runtime != VENV:
         toolkit = " A GPU needs the NVIDIA Container Toolkit." if gpus else ""
