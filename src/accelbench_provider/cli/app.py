@@ -16,6 +16,7 @@ from accelbench_provider.cli import (
     image,
     importing,
     reading,
+    regressions,
     reporting,
     running,
     sending,
@@ -37,6 +38,7 @@ for module in (
     artifacts,
     importing,
     verdicts,
+    regressions,
     bisecting,
     spending,
 ):

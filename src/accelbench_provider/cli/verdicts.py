@@ -1,10 +1,9 @@
-"""`compare`, `regressions` and `accept`."""
+"""The `compare` command, and the options that it shares with `regressions`."""
 
 from __future__ import annotations
 
 import enum
 import json
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,21 +12,15 @@ import typer
 
 from accelbench_provider.cli.console import Commands, say, say_left_out
 from accelbench_provider.cli.credentials import store_at
-from accelbench_provider.cli.request import TargetsOption, configured_settings
+from accelbench_provider.cli.request import configured_settings
 from accelbench_provider.errors import SpecError
-from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.results.damage import Loss, Losses
-from accelbench_provider.results.import_layout import IMPORTED, deleted_imports, is_imported
-from accelbench_provider.spec import names
-from accelbench_provider.spec.machine_choice import label_of
 from accelbench_provider.spec.values import words
 from accelbench_provider.spec.verdicts import listed, parse_percent
-from accelbench_provider.wire.layout import GroupFiles
 from accelbench_provider.wire.stores import Store
 
 if TYPE_CHECKING:
-    from accelbench_provider.results.regressions import Change, Survey
-    from accelbench_provider.results.series import Series
+    pass
 
 
 class Format(str, enum.Enum):
@@ -41,16 +34,12 @@ class Rule(str, enum.Enum):
 
 
 _SIDE = "A result file, a folder with one for each process, or a stored run as URL@RUN."
-Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A results location, or a CSV of time,name,value.")
-]
 FormatOption = Annotated[Format, typer.Option(case_sensitive=False)]
 Threshold = Annotated[str, typer.Option(metavar="PCT", help="The least change that matters.")]
 Metrics = Annotated[
     list[str] | None,
     typer.Option(metavar="M", help="Names, globs or all. Without it, a model's step_time alone."),
 ]
-Fleet = Annotated[str | None, typer.Option(metavar="NAME", help="Only this fleet's runs.")]
 
 
 def compare(
@@ -76,67 +65,21 @@ def compare(
     from accelbench_provider.results.provenance import allowed_fields
     from accelbench_provider.results.sides import read_side
 
-    fraction, allowed = _fraction(threshold), allowed_fields(words(allow or []))
+    fraction, allowed = threshold_fraction(threshold), allowed_fields(words(allow or []))
     losses = Losses(say_left_out)
     comparison = compare_sides(
-        *(read_side(text, _open, losses, results) for text in (base, contender)),
+        *(read_side(text, open_store, losses, results) for text in (base, contender)),
         threshold=fraction,
         rule="threshold" if rule is Rule.threshold else "statistical",
-        metrics=_patterns(metrics),
+        metrics=metric_patterns(metrics),
         allow=allowed,
     )
     comparison = replace(comparison, notes=[*comparison.notes, *losses.found])
     if format is Format.json:
-        _print_json(comparisons.as_json(comparison))
+        print_json(comparisons.as_json(comparison))
     else:
         print(comparisons.as_markdown(comparison), end="")
     _exit(comparison.has_failed, losses.found)
-
-
-def regressions(
-    source: Source,
-    threshold: Threshold = "5",
-    metrics: Metrics = None,
-    fleet: Fleet = None,
-    targets: TargetsOption = None,
-    format: FormatOption = Format.markdown,
-) -> None:
-    """Find changes over time. Exits 1 until each confirmed regression is undone or accepted."""
-    from accelbench_provider.reporting import changes
-
-    found, _, lost = _survey(source, threshold, metrics, fleet, targets)
-    if format is Format.json:
-        _print_json(changes.as_json(found))
-    else:
-        print(changes.as_markdown(found), end="")
-    _exit(any(change.is_open for change in found.changes), lost)
-
-
-def accept(
-    source: Source,
-    benchmarks: Annotated[
-        list[str], typer.Argument(metavar="NAME...", help="Names, globs or all.")
-    ],
-    night: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Only the changes of this night.")
-    ] = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown beside the change.")] = "",
-    threshold: Threshold = "5",
-    metrics: Metrics = None,
-    fleet: Fleet = None,
-    targets: TargetsOption = None,
-) -> None:
-    """Accept regressions, so that they no longer count against a history."""
-    from accelbench_provider.results import regressions
-
-    found, notes, _ = _survey(source, threshold, metrics, fleet, targets)
-    chosen = _chosen(found.changes, benchmarks, night)
-    if new := [change for change in chosen if change.state != "accepted"]:
-        regressions.accept(new, notes, reason, time.time(), say_left_out)
-    for change in chosen:
-        done = "Already accepted" if change.state == "accepted" else "Accepted"
-        target = f" on {change.key.target}" if change.key.target else ""
-        print(printable(f"{done}: {change.key.name}{target}, {change.verdict} of {change.night}"))
 
 
 def _exit(has_failed: bool, lost: Sequence[Loss]) -> None:
@@ -146,106 +89,23 @@ def _exit(has_failed: bool, lost: Sequence[Loss]) -> None:
     raise typer.Exit(int(has_failed))
 
 
-def _chosen(changes: Sequence[Change], patterns: list[str], night: str | None) -> list[Change]:
-    """Without a night, the regressions that are still there."""
-    if night is None:
-        changes = [c for c in changes if c.verdict == "regression" and not c.undone]
-    elif changes:
-        night = names.choose(night[:10], sorted({c.night for c in changes}), "night with a change")
-        changes = [change for change in changes if change.night == night]
-    if not changes:
-        raise SpecError("there is no regression to accept. `accelbench regressions` lists them.")
-    known = {change.key.name for change in changes}
-    # A name such as `test_sort[large]` is not a glob.
-    globs = [pattern for pattern in patterns if pattern not in known]
-    wanted = {*patterns, *names.select(globs, sorted(known), "changed benchmark")}
-    return [change for change in changes if change.key.name in wanted]
-
-
-def _survey(
-    source: str,
-    threshold: str,
-    metrics: list[str] | None,
-    fleet: str | None,
-    targets: list[str] | None,
-) -> tuple[Survey, Store, list[Loss]]:
-    from accelbench_provider.analysis.changes import SHORTEST_HISTORY
-    from accelbench_provider.results.regressions import survey
-
-    fraction = _fraction(threshold)
-    series, notes = _series(source, _patterns(metrics), fleet, losses := Losses(say_left_out))
-    lost = losses.found
-    if not series:
-        raise SpecError(
-            f"{source} holds no history. Failures, predictions, and emulated and smoke runs are no "
-            f"part of one. Measure for {SHORTEST_HISTORY} nights first."
-        )
-    if targets:
-        known = sorted({one.key.target for one in series if one.key.target})
-        if not known:
-            raise SpecError(f"{source} names no targets. Leave out --targets.")
-        chosen = names.select(words(targets), known, "target")
-        series = [one for one in series if one.key.target in chosen]
-        lost = [loss for loss in lost if _may_be_of(loss.files, chosen)]
-    if (longest := max(len(one.values) for one in series)) < SHORTEST_HISTORY:
-        raise SpecError(
-            f"{source}: the history is too short. Telling a change from noise takes "
-            f"{SHORTEST_HISTORY} points, and the longest series has {longest}. "
-            "Wait for more, or use `accelbench compare`."
-        )
-    return survey(series, notes, say_left_out, fraction), notes, lost
-
-
-def _may_be_of(files: GroupFiles, targets: Sequence[str]) -> bool:
-    """An imported file may name any target."""
-    return is_imported(files.fleet, files.run) or files.target in map(label_of, targets)
-
-
-def _series(
-    source: str, metrics: list[str], fleet: str | None, losses: Losses
-) -> tuple[list[Series], Store]:
-    """The series, and where notes on their changes are kept."""
-    from accelbench_provider.results.history import find_groups
-    from accelbench_provider.results.sides import exists, local_path, read_bytes
-    from accelbench_provider.results.sources import file_series, stored_series
-
-    path = local_path(source)
-    if "://" not in source and not exists(path):
-        raise SpecError(
-            f"there is no file or folder {names.quoted(source)}. "
-            "Give a results location, or a CSV with the columns time,name,value."
-        )
-    if "://" not in source and not path.is_dir():
-        if fleet:
-            raise SpecError(f"{source} is a file, and has no fleets. Leave out --fleet.")
-        return file_series(read_bytes(path), source, metrics), _open(f"{path.absolute()}.notes")
-    store = _open(source)
-    groups = find_groups(store)
-    if fleet:
-        fleet = names.choose(fleet, sorted({files.fleet for files in groups}), "fleet")
-        groups = [files for files in groups if files.fleet == fleet]
-    for text in deleted_imports(store) if fleet in (None, IMPORTED) else ():
-        say_left_out(text)
-    return stored_series(groups, losses, metrics), store
-
-
-def _fraction(threshold: str) -> float:
+def threshold_fraction(threshold: str) -> float:
     try:
         return parse_percent(threshold) / 100
     except SpecError as error:
         raise SpecError(f"--threshold {error}") from None
 
 
-def _patterns(metrics: list[str] | None) -> list[str]:
+def metric_patterns(metrics: list[str] | None) -> list[str]:
     return listed(metrics or [])
 
 
-def _open(location: str) -> Store:
+def open_store(location: str) -> Store:
     return store_at(location, configured_settings())
 
 
-def _print_json(content: dict[str, Any]) -> None:
+def print_json(content: dict[str, Any]) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))
 
 
-COMMANDS: Commands = {"compare": compare, "regressions": regressions, "accept": accept}
+COMMANDS: Commands = {"compare": compare}

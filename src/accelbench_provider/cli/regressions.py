@@ -1,0 +1,182 @@
+"""The `regressions` and `accept` commands."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from accelbench_provider.cli.console import Commands, say, say_left_out
+from accelbench_provider.cli.request import TargetsOption
+from accelbench_provider.cli.verdicts import (
+    Format,
+    FormatOption,
+    Metrics,
+    Threshold,
+    metric_patterns,
+    open_store,
+    print_json,
+    threshold_fraction,
+)
+from accelbench_provider.errors import SpecError
+from accelbench_provider.reporting.terminal import printable
+from accelbench_provider.results.damage import Loss, Losses
+from accelbench_provider.results.import_layout import IMPORTED, deleted_imports, is_imported
+from accelbench_provider.spec import names
+from accelbench_provider.spec.machine_choice import label_of
+from accelbench_provider.spec.values import words
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.stores import Store
+
+if TYPE_CHECKING:
+    from accelbench_provider.results.regressions import Change, Survey
+    from accelbench_provider.results.series import Series
+
+
+Source = Annotated[
+    str, typer.Argument(metavar="SOURCE", help="A results location, or a CSV of time,name,value.")
+]
+Fleet = Annotated[str | None, typer.Option(metavar="NAME", help="Only this fleet's runs.")]
+
+
+def regressions(
+    source: Source,
+    threshold: Threshold = "5",
+    metrics: Metrics = None,
+    fleet: Fleet = None,
+    targets: TargetsOption = None,
+    format: FormatOption = Format.markdown,
+) -> None:
+    """Find changes over time. Exits 1 until each confirmed regression is undone or accepted."""
+    from accelbench_provider.reporting import changes
+
+    found, _, lost = _survey(source, threshold, metrics, fleet, targets)
+    if format is Format.json:
+        print_json(changes.as_json(found))
+    else:
+        print(changes.as_markdown(found), end="")
+    _exit(any(change.is_open for change in found.changes), lost)
+
+
+def accept(
+    source: Source,
+    benchmarks: Annotated[
+        list[str], typer.Argument(metavar="NAME...", help="Names, globs or all.")
+    ],
+    night: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Only the changes of this night.")
+    ] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown beside the change.")] = "",
+    threshold: Threshold = "5",
+    metrics: Metrics = None,
+    fleet: Fleet = None,
+    targets: TargetsOption = None,
+) -> None:
+    """Accept regressions, so that they no longer count against a history."""
+    from accelbench_provider.results import regressions
+
+    found, notes, _ = _survey(source, threshold, metrics, fleet, targets)
+    chosen = _chosen(found.changes, benchmarks, night)
+    if new := [change for change in chosen if change.state != "accepted"]:
+        regressions.accept(new, notes, reason, time.time(), say_left_out)
+    for change in chosen:
+        done = "Already accepted" if change.state == "accepted" else "Accepted"
+        target = f" on {change.key.target}" if change.key.target else ""
+        print(printable(f"{done}: {change.key.name}{target}, {change.verdict} of {change.night}"))
+
+
+def _exit(has_failed: bool, lost: Sequence[Loss]) -> None:
+    if lost:
+        say("The verdicts are incomplete, because the records named above cannot be read.")
+        raise typer.Exit(2)
+    raise typer.Exit(int(has_failed))
+
+
+def _chosen(changes: Sequence[Change], patterns: list[str], night: str | None) -> list[Change]:
+    """Without a night, the regressions that are still there."""
+    if night is None:
+        changes = [c for c in changes if c.verdict == "regression" and not c.undone]
+    elif changes:
+        night = names.choose(night[:10], sorted({c.night for c in changes}), "night with a change")
+        changes = [change for change in changes if change.night == night]
+    if not changes:
+        raise SpecError("there is no regression to accept. `accelbench regressions` lists them.")
+    known = {change.key.name for change in changes}
+    # A name such as `test_sort[large]` is not a glob.
+    globs = [pattern for pattern in patterns if pattern not in known]
+    wanted = {*patterns, *names.select(globs, sorted(known), "changed benchmark")}
+    return [change for change in changes if change.key.name in wanted]
+
+
+def _survey(
+    source: str,
+    threshold: str,
+    metrics: list[str] | None,
+    fleet: str | None,
+    targets: list[str] | None,
+) -> tuple[Survey, Store, list[Loss]]:
+    from accelbench_provider.analysis.changes import SHORTEST_HISTORY
+    from accelbench_provider.results.regressions import survey
+
+    fraction = threshold_fraction(threshold)
+    series, notes = _series(source, metric_patterns(metrics), fleet, losses := Losses(say_left_out))
+    lost = losses.found
+    if not series:
+        raise SpecError(
+            f"{source} holds no history. Failures, predictions, and emulated and smoke runs are no "
+            f"part of one. Measure for {SHORTEST_HISTORY} nights first."
+        )
+    if targets:
+        known = sorted({one.key.target for one in series if one.key.target})
+        if not known:
+            raise SpecError(f"{source} names no targets. Leave out --targets.")
+        chosen = names.select(words(targets), known, "target")
+        series = [one for one in series if one.key.target in chosen]
+        lost = [loss for loss in lost if _may_be_of(loss.files, chosen)]
+    if (longest := max(len(one.values) for one in series)) < SHORTEST_HISTORY:
+        raise SpecError(
+            f"{source}: the history is too short. Telling a change from noise takes "
+            f"{SHORTEST_HISTORY} points, and the longest series has {longest}. "
+            "Wait for more, or use `accelbench compare`."
+        )
+    return survey(series, notes, say_left_out, fraction), notes, lost
+
+
+def _may_be_of(files: GroupFiles, targets: Sequence[str]) -> bool:
+    """An imported file may name any target."""
+    return is_imported(files.fleet, files.run) or files.target in map(label_of, targets)
+
+
+def _series(
+    source: str, metrics: list[str], fleet: str | None, losses: Losses
+) -> tuple[list[Series], Store]:
+    """The series, and where notes on their changes are kept."""
+    from accelbench_provider.results.history import find_groups
+    from accelbench_provider.results.sides import exists, local_path, read_bytes
+    from accelbench_provider.results.sources import file_series, stored_series
+
+    path = local_path(source)
+    if "://" not in source and not exists(path):
+        raise SpecError(
+            f"there is no file or folder {names.quoted(source)}. "
+            "Give a results location, or a CSV with the columns time,name,value."
+        )
+    if "://" not in source and not path.is_dir():
+        if fleet:
+            raise SpecError(f"{source} is a file, and has no fleets. Leave out --fleet.")
+        return file_series(read_bytes(path), source, metrics), open_store(
+            f"{path.absolute()}.notes"
+        )
+    store = open_store(source)
+    groups = find_groups(store)
+    if fleet:
+        fleet = names.choose(fleet, sorted({files.fleet for files in groups}), "fleet")
+        groups = [files for files in groups if files.fleet == fleet]
+    for text in deleted_imports(store) if fleet in (None, IMPORTED) else ():
+        say_left_out(text)
+    return stored_series(groups, losses, metrics), store
+
+
+COMMANDS: Commands = {"regressions": regressions, "accept": accept}
