@@ -60,7 +60,11 @@ class Report:
     metrics: dict[str, float] = field(default_factory=dict)
     samples: tuple[float, ...] = ()
     matches_eager: bool | None = None
+    # When the samples began and ended, by `time.monotonic`.
+    window: tuple[float, float] | None = None
+    # The runner sets these two from what it saw of the machine during that window.
     background_load: float | None = None
+    disturbed: str | None = None
     # From a profile: the slowest first.
     operators: tuple[Operator, ...] = ()
     details: dict[str, str] = field(default_factory=dict)

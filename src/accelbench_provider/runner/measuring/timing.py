@@ -35,6 +35,8 @@ class Timer:
     recompilations: int = 0
     last_warm_up_step: float = SHORTEST_SAMPLE
     steps_per_sample: int = 1
+    # When sampling began and ended, by `time.monotonic`, which other processes share.
+    window: tuple[float, float] | None = None
 
     def warm_up(self, seconds: float, first_result: Callable[[Any], None]) -> None:
         """Step until compiling has stopped, and then for at least `seconds`."""
@@ -58,7 +60,7 @@ class Timer:
 
     def sample(self, steps: int, seconds: float) -> None:
         """Take at least `steps` samples over at least `seconds`, leaving out steps that compile."""
-        total = 0.0
+        total, began = 0.0, time.monotonic()
         length = min(SHORTEST_SAMPLE, seconds / steps)
         self.steps_per_sample = max(1, round(length / self.last_warm_up_step))
         while len(self.samples) < steps or (total < seconds and len(self.samples) < MOST_SAMPLES):
@@ -69,6 +71,7 @@ class Timer:
             else:
                 self.samples.append(elapsed / self.steps_per_sample)
                 total += elapsed
+        self.window = (began, time.monotonic())
 
     @property
     def step_time(self) -> float:
