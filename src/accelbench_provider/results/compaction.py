@@ -190,7 +190,7 @@ def records_of(table: pa.Table) -> Iterator[Record]:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_map(column.type):
             columns[name] = [dict(entries or ()) for entries in column.to_pylist()]
-        elif column.null_count < len(column):
+        elif column.null_count < len(column) or name == "better":
             columns[name] = column.to_pylist()
     if "samples" in columns:
         columns["samples"] = [None if row is None else tuple(row) for row in columns["samples"]]

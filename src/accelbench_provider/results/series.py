@@ -25,7 +25,7 @@ class SeriesKey:
     name: str
     metric: str
     unit: str = ""
-    better: Better = "lower"
+    better: Better | None = None
     fleet: str | None = None
     target: str | None = None
     device: str | None = None
@@ -48,7 +48,7 @@ _SURROUNDINGS = ("revision", "commit", "versions", "image", "driver", "environme
 _DEFINITION = ("dataset_version", "definition_hash")
 CONTEXT = (*_SURROUNDINGS, *_DEFINITION)
 _EXCLUDING = ("emulated", "smoke")
-_EXCLUDING_IF_SET = ("predicted_for", "side")
+_EXCLUDING_IF_SET = ("predicted_for", "side", "disturbed")
 COLUMNS = (*IDENTITY, *CONTEXT, *_EXCLUDING, *_EXCLUDING_IF_SET, "matches_eager", "time", "value")
 
 _ROWS_AT_ONCE = 200_000

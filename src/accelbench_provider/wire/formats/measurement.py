@@ -40,7 +40,7 @@ class Measurement:
     name: str
     metric: str
     unit: str
-    better: Better
+    better: Better | None
     status: Status
     value: float | None = None
     samples: tuple[float, ...] | None = None
@@ -62,6 +62,7 @@ class Measurement:
     smoke: bool = False
     packed: bool = False
     matches_eager: bool | None = None
+    disturbed: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     details: dict[str, str] = field(default_factory=dict)
 

@@ -15,8 +15,9 @@ from typing import Any
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.wire.formats.dates import read_times
+from accelbench_provider.wire.formats.directions import directions_of
 from accelbench_provider.wire.formats.labels import device_of
-from accelbench_provider.wire.formats.measurement import Columns, Draft, is_constant
+from accelbench_provider.wire.formats.measurement import UNNAMED, Columns, Draft, is_constant
 from accelbench_provider.wire.formats.repeats import (
     label_names,
     note_differences,
@@ -24,12 +25,13 @@ from accelbench_provider.wire.formats.repeats import (
     tell_apart,
 )
 from accelbench_provider.wire.formats.statuses import NO_VALUE, failure, status_of
-from accelbench_provider.wire.formats.units import gains_among, meaning
+from accelbench_provider.wire.formats.units import meaning
 from accelbench_provider.wire.names import quoted
 
 TEXTS = (
     *("name", "metric", "unit", "better", "status", "error", "model", "mode", "backend"),
     *("variant", "dtype", "target", "device", "device_name", "predicted_for", "commit"),
+    "disturbed",
 )
 COUNTS = ("batch_size", "process")
 FLAGS = ("emulated", "smoke", "packed", "matches_eager")
@@ -69,10 +71,12 @@ def settle(draft: Draft) -> Columns:
     number_processes(columns)
     if "process" not in draft.columns:
         note_differences(columns, draft.ignored)
-    return {key: column for key, column in columns.items() if key == "value" or _says(key, column)}
+    return {key: column for key, column in columns.items() if _says(key, column)}
 
 
 def _says(key: str, column: list[Any]) -> bool:
+    if key in ("value", "better"):
+        return True
     if key in ("unit", "matches_eager"):
         return column[0] is not None or column.count(None) < len(column)
     return any(column)
@@ -283,9 +287,11 @@ def _settle_units(columns: Columns) -> None:
         stated = _each(stated, lambda word: _BETTER[word.lower()], complaint)
         columns["better"] = [a or b for a, b in zip(stated, columns["better"], strict=True)]
     if None in columns["better"]:
-        rows = list(zip(columns["better"], columns["name"], strict=True))
-        gains = gains_among([name for better, name in rows if better is None])
-        columns["better"] = [b or ("higher" if name in gains else "lower") for b, name in rows]
+        # A benchmark's name describes its value only where there is no metric to do so.
+        rows = list(zip(columns["better"], columns["name"], columns["metric"], strict=True))
+        named = directions_of([name for b, name, metric in rows if not b and metric == UNNAMED])
+        if any(named.values()):
+            columns["better"] = [b or (named.get(n) if m == UNNAMED else None) for b, n, m in rows]
     if any(found.times != found.over for found in known.values()):
         meanings = list(map(known.__getitem__, keys))
         columns["value"] = [

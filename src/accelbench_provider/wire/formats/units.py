@@ -1,12 +1,14 @@
-"""What a metric's unit is, and whether more of it is better."""
+"""What a metric's unit is, and how to convert it to another."""
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
-from collections.abc import Collection
+from fractions import Fraction
 from typing import NamedTuple
 
+from accelbench_provider.wire.formats.directions import direction_of, is_rate
 from accelbench_provider.wire.formats.measurement import UNNAMED
 from accelbench_provider.wire.records import METRICS, Better
 
@@ -24,22 +26,25 @@ _TIMES = {
     for word in words.split()
 }
 _EACH = re.compile(r" ?(/| per ) ?(op|it|iter|iteration|step|call|loop|run|batch|epoch)$")
+_PER = re.compile(r" ?/ ?|[ _-]per[ _-]", re.IGNORECASE)
 _BRACKETED = re.compile(r"(.*\S) ?[(\[]([^()\[\]]+)[)\]]")
 # `min` and `h` at the end of a name are more often a minimum and a height.
 _SUFFIXED = re.compile(r"(.+?)(?<!per)(?:_in)?[_ ](ns|us|ms|s|secs?|[a-z]*seconds)", re.IGNORECASE)
-_RATE = re.compile(r"(/|per[-_ ]) ?(s|sec|second|ms|min|minute)(?![a-z])|hz$")
-_AMOUNT = re.compile(r"%|[kmgt]i?b|bytes", re.IGNORECASE)
-_GAINS = re.compile(
-    r"(?<![a-z])(throughput|goodput|bandwidth|speed|speedup|accuracy|acc|precision|recall|f1|auc|"
-    r"bleu|score|reward|mfu|utili[sz]ation|efficiency|[fqrti]ps|[kmgtp]?flops|iops|"
-    r"(bigger|higher) is better)(?![a-z])|per[-_ ]?sec|(/|per[-_ ])s(ec)?(?![a-z/_\d])"
+_TIME_WORD = re.compile(r"time|latenc|duration|elapsed|delay|overhead|(?<![a-z])(wall|ttft|tpot)")
+# The last word of `tok_s` or `ops_ms` is something to count, unlike that of `time_per_token_ms`.
+_COUNTED = re.compile(
+    r"(?<![a-z])(?<!per.)(?<!first.)"
+    r"([a-z]*[^s\W\d_]s|[km]?(tok|token|op)|img|image|sample|seq|req|it|item|row|frame|msg|"
+    r"byte|[kmgt]i?b|[kmgtp]?flop|rate)$"
 )
-_ONLY_LETTERS = bytes(code if 97 <= code <= 122 else 32 for code in range(256))
-_COSTS = re.compile(r"(?<![a-z])(time|latency|duration|loss|error|(smaller|lower) is better)\b")
+_SIZE = re.compile(r"([kmgtp]i?|(?:kilo|mega|giga|tera|kibi|mebi|gibi|tebi))?(b|bytes?|bits?)")
+_MULTIPLE = re.compile(r"([kKMGTP]) ?(?i:(hz|flop|op|tok|token|sample|item|elem|req))[sS]?")
+_SYNONYMS = {"tok": "token", "it": "iter", "iteration": "iter", "img": "image", "req": "request"}
+_SYNONYMS |= {"operation": "op", "percent": "%", "pct": "%"}
 
 
 class Meaning(NamedTuple):
-    """A value times `times` over `over` is in `unit`. `better` is None if nothing says."""
+    """A value times `times` over `over` is in `unit`. `better` is None if it is unknown."""
 
     metric: str
     unit: str
@@ -49,28 +54,48 @@ class Meaning(NamedTuple):
 
 
 def split_unit(label: str) -> tuple[str, str | None]:
-    """`latency (ms)` and `latency_ms` as `latency` and `ms`."""
+    """Split `latency (ms)` or `latency_ms` into `latency` and `ms`, even if it may be a rate."""
     if len(label) > 200:
         return label, None
     match = _BRACKETED.fullmatch(label) or _SUFFIXED.fullmatch(label)
     return (match[1], match[2]) if match else (label, None)
 
 
-def meaning(metric: str | None, unit: str | None) -> Meaning:
-    metric = metric or UNNAMED
+def time_unit_in(label: str) -> str | None:
+    """Return the unit of time that ends a name, unless the name could be a rate, as `tok_s` is."""
+    stem, unit = split_unit(label)
+    if not unit or not is_time(unit):
+        return None
+    label, stem = label.lower(), stem.lower()
+    if label.endswith((")", "]", "seconds", "secs", f"_in_{unit.lower()}")):
+        return unit
+    if stem.endswith("latencies"):
+        return unit
+    if _COUNTED.search(stem) or direction_of(stem) == "higher":
+        return None
+    return unit if _TIME_WORD.search(stem) or _fraction(unit) != (1, 1) else None
+
+
+def metric_stem(metric: str, unit: str) -> str:
+    """Return a time's name without its unit, so that `load_ms` and `load_us` are one metric."""
     stem, named = split_unit(metric)
-    if named and _fraction(named) and (not unit or _fraction(unit) == _fraction(named)):
-        # In seconds, `latency_ms` would be a lie.
-        metric, unit = stem, named
-    if unit and (fraction := _fraction(unit)):
+    return stem if unit == "s" and named and is_time(named) else metric
+
+
+def meaning(metric: str | None, unit: str | None) -> Meaning:
+    """Return the unit and direction of a metric, which keeps its name. Times become seconds."""
+    metric = metric or UNNAMED
+    unit = unit or time_unit_in(metric) or ""
+    if fraction := _fraction(unit):
         return Meaning(metric, "s", "lower", *fraction)
     if metric in METRICS:
         return Meaning(metric, unit or METRICS[metric][0], METRICS[metric][1])
-    unit = unit or ""
-    if _RATE.search(unit.lower()) or unit.lower() == "ops" or is_gain(unit) or is_gain(metric):
-        return Meaning(metric, unit, "higher")
-    is_cost = metric != UNNAMED or unit.lower().endswith(("b", "bytes"))
-    return Meaning(metric, unit, "lower" if is_cost else None)
+    dimension = scale_of(unit)[0]
+    if dimension.startswith("s/"):
+        return Meaning(metric, unit, "lower")
+    label = f"{metric} {'per s' if unit.lower() == 'ops' else unit}"
+    is_size = dimension in ("byte", "byte/op")
+    return Meaning(metric, unit, direction_of(label, is_size=is_size))
 
 
 def is_time(unit: str) -> bool:
@@ -78,23 +103,57 @@ def is_time(unit: str) -> bool:
 
 
 def is_unit(word: str) -> bool:
-    """Whether letters after a number are surely its unit, and no slip of the finger."""
-    return is_time(word) or bool(_RATE.search(word.lower()) or _AMOUNT.fullmatch(word))
+    """Whether letters after a number are surely its unit, and not a typing error."""
+    return is_time(word) or is_rate(word) or (len(word) > 1 and _is_size(word)) or word == "%"
 
 
-def gains_among(labels: Collection[str]) -> set[str]:
-    """Many names are made of few words, and usually none of those could say that more is better."""
-    text = " ".join(labels).lower().encode("ascii", "replace")
-    words = set(text.translate(_ONLY_LETTERS).split())
-    if words & {b"better", b"per", b"s", b"sec", b"f"} or _GAINS.search(b" ".join(words).decode()):
-        return set(filter(is_gain, labels))
-    return set()
+def time_error(metric: str, unit: str, value: float) -> str | None:
+    """Say why a value cannot be a time. Only compiling, which may not happen, can take none."""
+    if unit != "s" or value > 0 or (value == 0 and "compil" in metric.lower()):
+        return None
+    return f"the time is negative ({value} s)" if value else "the time is zero"
 
 
-def is_gain(label: str) -> bool:
-    """Whether a name says that more is better."""
-    label = label.lower()
-    return bool(_GAINS.search(label)) and not _COSTS.search(label.replace("_", " "))
+def conversion(unit: str, to: str) -> float | None:
+    """Return the factor that converts values from one unit to another, or None if none does."""
+    (dimension, size), (wanted, other) = scale_of(unit), scale_of(to)
+    return float(size / other) if dimension == wanted else None
+
+
+@functools.lru_cache(maxsize=1024)
+def scale_of(unit: str) -> tuple[str, Fraction]:
+    """Return a unit's dimension and its size in that: `MB/ms` is 10**9 of `byte/s`."""
+    unit = unicodedata.normalize("NFKC", unit).strip(" .")
+    if fraction := _fraction(unit):
+        return "s", Fraction(*fraction)
+    unit = re.sub(r"^([kKMGT]?i?[bB])ps$", r"\1/s", unit)
+    above, *below = _PER.split(unit, maxsplit=1)
+    dimension, size = _simple_scale(above)
+    if not below:
+        return dimension, size
+    divisor, divisor_size = _simple_scale(below[0])
+    return f"{dimension}/{divisor}", size / divisor_size
+
+
+def _simple_scale(unit: str) -> tuple[str, Fraction]:
+    if fraction := _fraction(unit):
+        return "s", Fraction(*fraction)
+    if size := _SIZE.fullmatch(unit.lower()):
+        prefix = size[1] or ""
+        power = "kmgtp".index(prefix[0]) + 1 if prefix else 0
+        base = 1024 if prefix[1:] == "i" or prefix.endswith("bi") else 1000
+        # `Mb` is a megabit, but `mb` is how people type megabytes.
+        is_bits = size[2].startswith("bit") or (unit[0].isupper() and unit[-1] == "b")
+        return "byte", Fraction(base**power, 8 if is_bits else 1)
+    multiple = 1
+    if prefixed := _MULTIPLE.fullmatch(unit):
+        multiple, unit = 1000 ** ("kmgtp".index(prefixed[1].lower()) + 1), prefixed[2]
+    word = unit.lower().removesuffix("s")
+    return _SYNONYMS.get(word, word), Fraction(multiple)
+
+
+def _is_size(unit: str) -> bool:
+    return scale_of(unit)[0] == "byte"
 
 
 def _fraction(unit: str) -> tuple[int, int] | None:

@@ -1,0 +1,96 @@
+"""Whether more of a metric is better: as its words say, or as the user declares."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.wire.identity import normalized
+from accelbench_provider.wire.names import matches, quoted
+from accelbench_provider.wire.records import Better
+
+_TIME_UNIT = r"(?:[nuμm]?s|[nuμm]?secs?|(?:nano|micro|milli)?seconds?|min|minute|h|hr|hour|day)"
+_RATE = re.compile(rf"(?:/ ?|\bper ?){_TIME_UNIT}(?![^\W_]|/)|\b[kmg]?hz\b|\b[kmgt]?i?bps\b")
+_STATED = re.compile(r"\b(?:(bigger|higher)|smaller|lower) is better\b")
+_GAINS = re.compile(
+    r"\b(throughput|goodput|bandwidth|speed|speedup|accuracy|acc|precision|recall|f1|auc|bleu|"
+    r"score|reward|[mh]fu|utili[sz]ation|efficiency|[fqrti]ps|[kmgtp]?flops|iops)\b"
+)
+_COSTS = re.compile(
+    r"\b(time|runtime|walltime|latency|latencies|duration|elapsed|overhead|ttft|tpot|loss|"
+    r"perplexity|errors?|failures?|faults|misses|retries|timeouts|allocs|allocations|"
+    r"graph breaks|cost|usd|(memory|mem|rss)(?! (bandwidth|throughput|speed|efficiency)))\b|\$"
+)
+# These reverse or blur the word beside them, as in `time_saved` and `accuracy_drop`.
+_MODIFIERS = re.compile(
+    r"\b(saved|savings?|reduction|compression|free|available|remaining|headroom|scale|drop|drops|"
+    r"dropped|gap|delta|diff|degradation|improvement|gain|inverse|std|stddev|variance)\b"
+)
+_WORD_BREAK = re.compile(r"[_-]|(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[a-z]{2})(?=\d)")
+_ONLY_LETTERS = bytes(code if 97 <= code <= 122 else 32 for code in range(256))
+_ANY_HINT = re.compile(
+    r"better|per|hz|bps|breaks|\b(f|s|[num]s|h|hr|min|day)\b|sec|minute|hour|"
+    + "|".join(words.pattern.replace(r"\b", "") for words in (_GAINS, _COSTS))
+)
+
+
+def direction_of(label: str, *, is_size: bool = False) -> Better | None:
+    """Return the direction that a name and unit imply. Words that disagree imply none."""
+    words = _WORD_BREAK.sub(" ", label).lower().replace("\xb5", "u")
+    if stated := _STATED.search(words):
+        return "higher" if stated[1] else "lower"
+    is_gain = bool(_GAINS.search(words) or _RATE.search(words))
+    is_cost = is_size or bool(_COSTS.search(words))
+    if is_gain == is_cost or _MODIFIERS.search(words):
+        return None
+    return "higher" if is_gain else "lower"
+
+
+def is_rate(unit: str) -> bool:
+    return bool(_RATE.search(_WORD_BREAK.sub(" ", unit).lower().replace("\xb5", "u")))
+
+
+def directions_of(names: Collection[str]) -> dict[str, Better | None]:
+    """Return `direction_of` for many names, quickly where none of their words implies one."""
+    text = " ".join(names).lower().encode("ascii", "replace")
+    words = b" ".join(set(text.translate(_ONLY_LETTERS).split())).decode()
+    return {name: direction_of(name) for name in set(names)} if _ANY_HINT.search(words) else {}
+
+
+@dataclass(frozen=True)
+class Directions:
+    """What `--better` declares: pairs of a name or glob and its direction, and a default."""
+
+    named: tuple[tuple[str, Better], ...] = ()
+    default: Better | None = None
+
+    @classmethod
+    def parse(cls, texts: Iterable[str]) -> Directions:
+        """Read values such as `tok_s=higher`, or a bare `lower` for every unknown direction."""
+        named: list[tuple[str, Better]] = []
+        default: Better | None = None
+        for text in texts:
+            pattern, equals, word = (part.strip() for part in text.rpartition("="))
+            if word.lower() not in ("higher", "lower") or (equals and not pattern):
+                raise SpecError(
+                    f"--better: {quoted(text)} is not a direction. Give METRIC=higher or "
+                    "METRIC=lower, or just higher or lower for every metric that has none."
+                )
+            better: Better = "higher" if word.lower() == "higher" else "lower"
+            if pattern:
+                named.append((normalized(pattern), better))
+            else:
+                default = better
+        return cls(tuple(named), default)
+
+    def of(self, name: str, metric: str, better: Better | None) -> Better | None:
+        """Return a record's direction. The last pattern that matches its metric or name wins."""
+        for pattern, declared in reversed(self.named):
+            if any(pattern == text or matches(pattern, text) for text in (metric, name)):
+                return declared
+        return better or self.default
+
+
+UNDECLARED = Directions()
