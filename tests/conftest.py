@@ -29,6 +29,9 @@ os.environ.update(
         "PJRT_DEVICE": "CPU",
         # Tests share the cores, and OpenMP's threads spin while they wait for one another.
         "OMP_NUM_THREADS": "1",
+        # The tests are one another's load. Their runs see an idle machine, and take no lock on it.
+        "ACCELBENCH_SYSTEM_ROOT": str(SCRATCH / "no-system"),
+        "ACCELBENCH_LOCK_FILE": "",
         "PYTHONPATH": str(Path(guard.__file__).parent),
         guard.VIOLATIONS: str(VIOLATIONS),
     }

@@ -63,6 +63,7 @@ class Sshd:
         variables = {
             "PATH": f"{self.folder}/bin:/usr/bin:/usr/sbin",
             "PIP_NO_INDEX": "1",
+            "ACCELBENCH_SYSTEM_ROOT": os.environ["ACCELBENCH_SYSTEM_ROOT"],
         } | variables
         words = " ".join(f"{key}={value}" for key, value in variables.items())
         config = self.folder / "sshd_config"

@@ -60,11 +60,7 @@ class Channel:
         self.troubled = False
         self.mask = Mask(inherited_secrets(os.environ))
         self._public = texts_in(self.plan)
-        allowed = time.time() + sum(workload.timeout for workload in self.plan.workloads)
-        # A contest's `timeout` leaves out its waits for Airflow.
-        self._retry_until = (
-            self.attempt.stop_by if self.plan.contest else min(allowed, self.attempt.stop_by)
-        )
+        self.start_clock()
         self._serials = itertools.count(1)
         # Sorts by time, so that after a reboot the new heartbeats follow the old.
         self.boot = boot or f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(2)}"
@@ -73,6 +69,14 @@ class Channel:
         self._has_written = False
         self._sending = threading.Lock()
         self._closed = threading.Event()
+
+    def start_clock(self) -> None:
+        """Count the workloads' `timeout` from now, as the limit on retrying the store."""
+        allowed = time.time() + sum(workload.timeout for workload in self.plan.workloads)
+        # A contest's `timeout` leaves out its waits for Airflow.
+        self._retry_until = (
+            self.attempt.stop_by if self.plan.contest else min(allowed, self.attempt.stop_by)
+        )
 
     @property
     def device(self) -> Device:

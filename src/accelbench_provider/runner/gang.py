@@ -187,7 +187,11 @@ def _merged(trials: list[Trial]) -> Trial:
             if metric in chosen.report.metrics
         }
         metrics = chosen.report.metrics | most
-        chosen = replace(chosen, report=replace(chosen.report, metrics=metrics))
+        reasons = (
+            f"on host {n}, {t.report.disturbed}" for n, t in enumerate(trials) if t.report.disturbed
+        )
+        report = replace(chosen.report, metrics=metrics, disturbed=next(reasons, None))
+        chosen = replace(chosen, report=report, may_remeasure=all(t.may_remeasure for t in trials))
     # A record keeps the end of the output, so the host at fault comes last.
     order = sorted(range(len(trials)), key=lambda n: [n] == failed[:1])
     share = 2**20 // len(trials)

@@ -109,8 +109,7 @@ class Launcher:
         error = report.error and self._first_line(report.error)
         report = replace(report, error=error, details=details)
         if code and report.status == "ok":
-            # The timings were saved first; only the comparison with eager is lost.
-            return replace(report, details=report.details | {"not_compared": str(death.error)})
+            return replace(death, error=f"after its steps were timed, {death.error}")
         return report
 
     def _first_line(self, message: str) -> str:
@@ -129,6 +128,8 @@ def death_of(code: int, timeout: float | None) -> Report:
         return Report("timeout", f"it was stopped at its time limit of {timeout:.4g} s")
     if code == -signal.SIGKILL:
         return Report("oom", "it got SIGKILL, as a process does when memory runs out")
+    if -code in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        return Report("failed", f"it was stopped by {signal.Signals(-code).name}")
     if code < 0:
         return Report("failed", f"it crashed: {signal.strsignal(-code)} (signal {-code})")
     return Report("failed", f"it exited with status {code} before finishing")

@@ -16,6 +16,8 @@ from accelbench_provider.runner.artifacts import UNFINISHED, store_artifacts, wi
 from accelbench_provider.runner.bench import Bench
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.chips import Lane, chips_here
+from accelbench_provider.runner.disturbance import remeasuring
+from accelbench_provider.runner.disturbance.monitor import Monitor
 from accelbench_provider.runner.gang import Gang, Hosts
 from accelbench_provider.runner.isolation import Stopped
 from accelbench_provider.runner.messages import Report
@@ -44,7 +46,11 @@ DYING_GRACE = 1.0
 class Measurer:
     """`facts` are the machine's."""
 
-    def __init__(self, channel: Channel, workshop: Workshop, facts: dict[str, str]) -> None:
+    def __init__(
+        self, channel: Channel, workshop: Workshop, facts: dict[str, str], monitor: Monitor | None
+    ) -> None:
+        self._monitor = monitor
+        self._budgets = [remeasuring.RemeasureBudget(w.timeout) for w in channel.plan.workloads]
         self._facts = facts
         self._channel = channel
         self._workshop = workshop
@@ -53,6 +59,9 @@ class Measurer:
         self.lanes = [chips_here(self._plan) if w.pack else 1 for w in self._plan.workloads]
         self._spent: dict[int, float] = defaultdict(float)
         self.deaths: Counter[str] = Counter()
+        # How many experiments of each workload this runner has to measure. A comparison leaves it
+        # empty, because it stops when its time is up.
+        self.experiment_counts: Counter[int] = Counter()
         self._counting = threading.Lock()
         # Quarantined ones aside.
         self.has_failures = False
@@ -100,9 +109,13 @@ class Measurer:
         if channel.stopping.is_set():
             raise Stopped
         began = time.monotonic()
-        trial = self._persist(bench, experiment)
+        trial = self._remeasure(bench, experiment, self._persist(bench, experiment))
         duration = time.monotonic() - began
         records = records_of(self._plan, channel.attempt, bench, experiment, trial, self._facts)
+        if reason := trial.report.disturbed:
+            records = tuple(
+                replace(r, disturbed=reason) if r.status == "ok" else r for r in records
+            )
         outcome = Outcome(experiment.workload, duration, records, experiment.name)
         if self._answers_for(experiment):
             self._record(experiment, trial, outcome)
@@ -119,6 +132,8 @@ class Measurer:
             where = f" on the {experiment.device}" if experiment.device else ""
             where += f", {experiment.role}, round {experiment.process + 1}" * bool(experiment.heat)
             channel.log(f"{finished} of {total}: {experiment.name}{where}: {_result(trial)}")
+            if trial.report.disturbed:
+                channel.log(f"    disturbed: {trial.report.disturbed}")
             if trial.failure and trial.output:
                 lines = tail(trial.output, 12).splitlines()
                 channel.log("\n".join(f"    {line}" for line in lines))
@@ -161,12 +176,8 @@ class Measurer:
         if self.deaths[experiment.key] >= MOST_DEATHS:
             error = f"{MOST_DEATHS} machines died while it ran, so it was passed over"
             return Trial(Report("failed", error))
-        attempt, work = self._channel.attempt, functools.partial(self._try, bench, experiment)
         while True:
-            if self._spans_hosts(experiment):
-                trial = self._gang.run(experiment.key, attempt.stop_by - time.time(), work)
-            else:
-                trial = work(Hosts())
+            trial = self._try_on_all_hosts(bench, experiment, is_first=True)
             if not trial.failure:
                 break
             if self._channel.stopping.wait(DYING_GRACE if trial.report.status == "oom" else 0):
@@ -178,11 +189,53 @@ class Measurer:
             self._channel.log(f"{experiment.name}: {failures[-1]}. Trying again.")
         return trial.noting(earlier_tries="; ".join(failures)) if failures else trial
 
-    def _try(self, bench: AnyBench, experiment: Experiment, hosts: Hosts) -> Trial:
-        began = time.monotonic()
-        trial = self._trial(bench, experiment, hosts)
-        self._spend(experiment.workload, time.monotonic() - began)
+    def _remeasure(self, bench: AnyBench, experiment: Experiment, trial: Trial) -> Trial:
+        """Measure again while the timing is disturbed and the limits allow, and keep the last."""
+        index, reasons = experiment.workload, list[str]()
+        notes = {k: text for k, text in trial.report.details.items() if k == "earlier_tries"}
+        for _ in range(self._plan.workloads[index].remeasure):
+            # Measuring again must not hide a failure or a wrong output.
+            if not trial.report.disturbed or trial.problem or not trial.may_remeasure:
+                break
+            self._channel.log(f"{experiment.name}: {trial.report.disturbed}. Measuring again.")
+            if self._channel.stopping.wait(remeasuring.PAUSE):
+                raise Stopped
+            self._spend(index, remeasuring.PAUSE)
+            again = self._try_on_all_hosts(bench, experiment, is_first=False)
+            if again.failure or again.report.status != "ok":
+                trial = remeasuring.after_failed_remeasure(trial, again)
+                break
+            reasons.append(trial.report.disturbed)
+            trial = again.noting(**notes, disturbed_tries="; ".join(reasons))
+        if trial.report.status == "ok":
+            budget = self._budgets[index]
+            budget.disturbed_in_a_row = (
+                budget.disturbed_in_a_row + 1 if trial.report.disturbed else 0
+            )
         return trial
+
+    def _try_on_all_hosts(self, bench: AnyBench, experiment: Experiment, is_first: bool) -> Trial:
+        work = functools.partial(self._try, bench, experiment, is_first)
+        if self._spans_hosts(experiment):
+            return self._gang.run(experiment.key, self._channel.attempt.stop_by - time.time(), work)
+        return work(Hosts())
+
+    def _try(self, bench: AnyBench, experiment: Experiment, is_first: bool, hosts: Hosts) -> Trial:
+        index, monitor = experiment.workload, self._monitor
+        began = monitor.sample() if monitor else time.monotonic()
+        trial = self._trial(bench, experiment, hosts)
+        self._spend(index, duration := time.monotonic() - began)
+        if not monitor or trial.report.status != "ok":
+            return trial
+        budget, lanes = self._budgets[index], self.lanes[index]
+        with self._counting:
+            budget.spend(duration / lanes, is_first)
+        left = max(self.experiment_counts[index] - budget.first_tries, 0)
+        return replace(
+            trial,
+            report=monitor.judged(trial.report, began, bench.device, bench.lane),
+            may_remeasure=budget.allows(duration, self.time_left(index), left),
+        )
 
     def _trial(self, bench: AnyBench, experiment: Experiment, hosts: Hosts) -> Trial:
         index, attempt = experiment.workload, self._channel.attempt

@@ -14,7 +14,9 @@ from accelbench_provider.errors import AccelbenchError, StoreError
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.contest import Heats
+from accelbench_provider.runner.disturbance.monitor import monitoring
 from accelbench_provider.runner.isolation import Stopped
+from accelbench_provider.runner.machine_lock import machine_lock
 from accelbench_provider.runner.measurer import Measurer
 from accelbench_provider.runner.roster import draw_up
 from accelbench_provider.runner.sandbox.broker import measure_in_sandbox
@@ -34,7 +36,7 @@ def run_session(channel: Channel, scratch: Path) -> int:
     """0 if the work is done, however the experiments went."""
     channel.mark("started")
     try:
-        with tuned(channel, scratch) as facts:
+        with machine_lock(channel), tuned(channel, scratch) as facts:
             workshop = (Sides if channel.plan.contest else Workshop)(channel, scratch)
             run = measure_in_sandbox if channel.plan.sandbox else measure
             has_failures = run(channel, scratch, workshop, facts)
@@ -58,11 +60,12 @@ def measure(channel: Channel, scratch: Path, workshop: Workshop, facts: dict[str
     """Run what is left of the plan. Returns whether an experiment failed."""
     if not channel.plan.is_resolved:
         channel.resolve(draw_up(channel, workshop, scratch))
-    measurer = Measurer(channel, workshop, facts)
-    if isinstance(workshop, Sides):
-        Heats(channel, scratch, workshop, measurer).run()
-    else:
-        _Session(channel, scratch, workshop, measurer).run()
+    with monitoring(channel, scratch) as monitor:
+        measurer = Measurer(channel, workshop, facts, monitor)
+        if isinstance(workshop, Sides):
+            Heats(channel, scratch, workshop, measurer).run()
+        else:
+            _Session(channel, scratch, workshop, measurer).run()
     return measurer.has_failures
 
 
@@ -83,6 +86,7 @@ class _Session:
     def run(self) -> None:
         if left := self._unfinished():
             self._workshop.prepare()
+        self._measurer.experiment_counts.update(experiment.workload for experiment in left)
         for workload, group in itertools.groupby(left, lambda e: e.workload):
             experiments = list(group)
             if (count := self._measurer.lanes[workload]) > 1:

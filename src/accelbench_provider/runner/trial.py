@@ -20,6 +20,8 @@ class Trial:
     artifacts: dict[str, str] = field(default_factory=dict)
     # By that path, the file of each that this host is to store once the record is stored.
     pending: dict[str, str] = field(default_factory=dict)
+    # Whether there is time to measure it again. The hosts of a slice must agree on that.
+    may_remeasure: bool = False
 
     @property
     def failure(self) -> str | None:
@@ -32,7 +34,8 @@ class Trial:
     @property
     def problem(self) -> str | None:
         """Its failure, or else that it ran and computed something other than eager does."""
-        if not self.failure and self.report.matches_eager is False:
+        matches = (self.report.matches_eager, *(m.matches_eager for m in self.measurements))
+        if not self.failure and False in matches:
             return "mismatch: its output does not match eager's"
         return self.failure
 

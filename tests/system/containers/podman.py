@@ -19,6 +19,8 @@ MEMORY = "6g"
 _CONTAINERS = """
 [containers]
 netns = "host"
+env = ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+       "ACCELBENCH_SYSTEM_ROOT=/no-system"]
 volumes = {volumes}
 default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
 [network]

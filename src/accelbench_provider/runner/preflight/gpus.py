@@ -29,6 +29,8 @@ _THROTTLES = {
     0x40: "hardware thermal slowdown",
     0x80: "power brake",
 }
+# Heavy work reaches the power cap on a healthy GPU every time, so that disturbs no timing.
+_POWER_CAP = 0x04
 # In a container, others' processes are not listed, and only the GPU's load gives them away.
 BUSY_PERCENT = 10
 
@@ -58,6 +60,19 @@ def inspect(variables: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
     return facts, faults
 
 
+def activity(variables: Mapping[str, str]) -> list[tuple[Row, str | None, set[int]]]:
+    """List each GPU with why it is slowed, if it is, and the ids of the processes that hold it."""
+    gpus = visible_gpus(variables, _REASONS, _NEWER_REASONS)
+    processes = query(variables, "compute-apps", ("gpu_uuid", "pid"))
+    listed = [(p["gpu_uuid"], int(pid)) for p in processes if (pid := p["pid"] or "").isdecimal()]
+    found = []
+    for gpu in gpus:
+        slowdown = _throttling(gpu, ignored=_POWER_CAP)
+        pids = {pid for uuid, pid in listed if uuid == gpu["uuid"]}
+        found.append((gpu, None if slowdown == "none" else slowdown, pids))
+    return found
+
+
 def megahertz(gpu: Row, field: str) -> int | None:
     text = gpu[field]
     return int(text) if text and text.isdigit() else None
@@ -69,9 +84,9 @@ def _listed(values: Iterable[str | None]) -> str:
     return known[0] if len(set(known)) == 1 else ", ".join(known)
 
 
-def _throttling(gpu: Row) -> str | None:
+def _throttling(gpu: Row, ignored: int = 0) -> str | None:
     try:
-        mask = int(gpu[_NEWER_REASONS] or gpu[_REASONS] or "", 16)
+        mask = int(gpu[_NEWER_REASONS] or gpu[_REASONS] or "", 16) & ~ignored
     except ValueError:
         return None
     return " and ".join(reason for bit, reason in _THROTTLES.items() if mask & bit) or "none"

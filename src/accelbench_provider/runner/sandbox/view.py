@@ -14,7 +14,8 @@ from accelbench_provider.wire.secret_names import is_secret
 _FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/sys", "/workspace")
 # Those that find programs and libraries, describe the accelerator, or tune it.
 _VARIABLES = re.compile(
-    r"PATH|PYTHONPATH|LANG|TZ|CC|CXX|ACCELBENCH_(EMULATED_DEVICE|MODEL_PATH)|NO_GCE_CHECK"
+    r"PATH|PYTHONPATH|LANG|TZ|CC|CXX|ACCELBENCH_(EMULATED_DEVICE|MODEL_PATH|SYSTEM_ROOT)"
+    r"|NO_GCE_CHECK"
     r"|AWS_EC2_METADATA_DISABLED|(CHIPS_PER_)?HOST_BOUNDS|TORCH\w*"
     r"|(LC|LD|CUDA|CUDNN|CUBLAS|NVIDIA|NCCL|TPU|LIBTPU|XLA|PJRT|PYTORCH|TRITON)_\w+"
     r"|(OMP|GOMP|KMP|MKL|DNNL|ONEDNN|OPENBLAS|MALLOC)_\w+"

@@ -1,0 +1,61 @@
+"""Deciding whether there is time to measure a disturbed experiment again, and what to keep."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from accelbench_provider.runner.artifacts import LEFT_OUT
+from accelbench_provider.runner.trial import Trial
+
+# Seconds to wait before measuring again, so that a burst of load can pass.
+PAUSE = 2.0
+# An experiment that took more seconds than this costs too much to repeat.
+MAX_DURATION = 600.0
+# Measuring again may use this share of a workload's timeout.
+MAX_TIMEOUT_SHARE = 0.25
+# After this many experiments in a row have stayed disturbed, the load is taken to be lasting.
+MAX_DISTURBED_IN_A_ROW = 3
+
+
+@dataclass
+class RemeasureBudget:
+    """What one workload has spent on first tries and on measuring again."""
+
+    timeout: float
+    first_tries: int = 0
+    first_try_seconds: float = 0.0
+    remeasure_seconds: float = 0.0
+    disturbed_in_a_row: int = 0
+
+    def spend(self, seconds: float, is_first_try: bool) -> None:
+        if is_first_try:
+            self.first_tries += 1
+            self.first_try_seconds += seconds
+        else:
+            self.remeasure_seconds += seconds
+
+    def allows(self, duration: float, time_left: float, experiments_left: float) -> bool:
+        """Whether a try of this duration can be repeated, leaving time for those still to run."""
+        cost = PAUSE + duration
+        reserved = experiments_left * self.first_try_seconds / max(self.first_tries, 1)
+        return (
+            duration <= MAX_DURATION
+            and self.disturbed_in_a_row < MAX_DISTURBED_IN_A_ROW
+            and self.remeasure_seconds + cost <= MAX_TIMEOUT_SHARE * self.timeout
+            and 1.5 * (cost + reserved) <= time_left
+        )
+
+
+def after_failed_remeasure(earlier: Trial, again: Trial) -> Trial:
+    """Keep the disturbed result, since a program may not be able to run twice."""
+    cause = again.failure or f"{again.report.status}: {again.report.error}"
+    reason = f"{earlier.report.disturbed}. Measuring it again ended with {cause}"
+    trial = replace(
+        earlier,
+        report=replace(earlier.report, disturbed=reason),
+        output=f"{earlier.output}== measuring again\n{again.output}",
+        artifacts={},
+        pending={},
+    )
+    note = {LEFT_OUT: "all, since measuring again overwrote them"} if earlier.artifacts else {}
+    return trial.noting(**note)
