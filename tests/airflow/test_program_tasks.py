@@ -23,9 +23,9 @@ def test_a_programs_parameters_are_typed_fields_of_the_form():
         job = Command("train {epochs} {lr}", params={"epochs": 5, "lr": [0.1, 1]})
         benchmark(job, on=Local())
     epochs, rates = (dag.params.get_param(key) for key in ("epochs", "lr"))
-    assert (epochs.value, epochs.schema["type"], rates.value) == (5, "integer", [0.1, 1.0])
-    assert rates.resolve([0.5]) == [0.5]
-    with pytest.raises(Exception, match="is not of type 'number'"):
+    assert (epochs.value, epochs.schema["type"], rates.value) == (5, "integer", ["0.1", "1"])
+    assert rates.resolve([0.5, "0.50"]) == [0.5, "0.50"]
+    with pytest.raises(Exception, match="does not match"):
         rates.resolve(["fast"])
 
 

@@ -122,8 +122,8 @@ def test_text_from_the_form_cannot_become_a_shells_code():
 
 
 def test_the_form_sets_parameters_in_their_types_and_resizes_a_sweep():
-    assert names([TRAIN]) == ["train[epochs=5,lr=0.1]", "train[epochs=5,lr=1.0]"]
-    assert names([TRAIN], {"epochs": "7", "lr": "1e-3"}) == ["train[epochs=7,lr=0.001]"]
+    assert names([TRAIN]) == ["train[epochs=5,lr=0.1]", "train[epochs=5,lr=1]"]
+    assert names([TRAIN], {"epochs": "7", "lr": "1e-3"}) == ["train[epochs=7,lr=1e-3]"]
     assert len(names([TRAIN], {"lr": "1, 2, 3", "repeats": "2"})) == 6
     with pytest.raises(SpecError, match="epochs should be a whole number"):
         names([TRAIN], {"epochs": "1.5"})

@@ -12,10 +12,16 @@ from accelbench_provider.spec.machine_choice import DEFAULT_MACHINE, MACHINE_TYP
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.trust import VOUCH, takes_vouch
 from accelbench_provider.spec.workloads import Workload
-from accelbench_provider.spec.workloads.parameters import type_of
+from accelbench_provider.spec.workloads.parameters import is_text_field, type_of
 from accelbench_provider.wire.plan import Backend, Dtype, Mode
+from accelbench_provider.wire.programs import spelt
 
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
+_PATTERNS = {
+    "boolean": r"^\s*([Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee])\s*$",
+    "integer": r"^\s*[-+]?\d+\s*$",
+    "number": r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$",
+}
 _VOUCH = (
     "The full hashes of commits from outside the fleet's repository that you have read. "
     "They run with no sandbox, with the workload's secrets and the machine's credentials."
@@ -91,11 +97,16 @@ def add_workload_params(params: Any, workloads: Sequence[Workload]) -> None:
     for workload in workloads:
         for key, default in workload.params.items():
             kind, is_swept = _JSON_TYPES[type_of(default)], isinstance(default, list)
+            schema: dict[str, Any] = {"type": kind}
+            if is_text_field(default):
+                # The first type picks the widget; the second lets the API send a number.
+                schema = {"type": ["string", kind], "pattern": _PATTERNS[kind]}
+                default = list(map(spelt, default)) if is_swept else spelt(default)
             if key not in params and is_swept:
-                sweep: dict[str, Any] = {"type": "array", "items": {"type": kind}, "minItems": 1}
+                sweep: dict[str, Any] = {"type": "array", "items": schema, "minItems": 1}
                 params[key] = Param(default, **sweep, section="Workload")
             elif key not in params:
-                params[key] = Param(default, type=kind, section="Workload")
+                params[key] = Param(default, **schema, section="Workload")
             elif params[key] != default:
                 # A default on the form would overwrite the other workload's own.
                 del params[key]

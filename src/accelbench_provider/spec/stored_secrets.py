@@ -11,6 +11,7 @@ from typing import Any
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.values import many
+from accelbench_provider.spec.yaml_text import Spelled
 from accelbench_provider.wire.programs import fill
 from accelbench_provider.wire.secret_names import credentials_in, marks_of, tokens_in
 from accelbench_provider.wire.spellings import MIN_SECRET_LENGTH
@@ -54,7 +55,8 @@ def check_env(env: Mapping[str, str], params: Iterable[str]) -> None:
 def check_params(params: Mapping[str, Any]) -> None:
     for key, values in params.items():
         for value in many(values):
-            if reason := isinstance(value, str) and why_secret(key, value):
+            is_text = isinstance(value, str) and not isinstance(value, Spelled)
+            if reason := is_text and why_secret(key, value):
                 raise SpecError(parameter_refusal(key, reason), ("params", key))
 
 

@@ -38,6 +38,12 @@ class Unquoted(str):
         return _TRUTH.get(self.lower(), str(self))
 
 
+class Spelled(str):
+    """A number or truth value that Python would write differently, such as `12.10` or `1e6`."""
+
+    value: bool | int | float
+
+
 @dataclass(frozen=True)
 class Document:
     source: str

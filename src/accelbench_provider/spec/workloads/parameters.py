@@ -1,4 +1,7 @@
-"""A workload's own parameters: typed by their defaults, and swept if those are lists."""
+"""A workload's own parameters: typed by their defaults, and swept if those are lists.
+
+A value keeps its spelling, since to a program `12.10` and `12.1` may be different things.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import many, typed
-from accelbench_provider.spec.yaml_text import Unquoted
+from accelbench_provider.spec.yaml_text import Spelled, Unquoted
 from accelbench_provider.wire.programs import Point, spelt
 
 MOST_POINTS = 10_000
@@ -25,11 +28,12 @@ _TYPES: dict[type, tuple[str, Callable[[Any], bool]]] = {
 
 
 def parse_params(value: Any, reserved: Collection[str]) -> Any:
-    params = typed(value)
-    if not isinstance(params, dict):
-        return params
-    for key, default in params.items():
-        with inside(key):
+    if not isinstance(value, Mapping):
+        return value
+    params = {}
+    for key, given in value.items():
+        with inside(key := str(key)):
+            default = _each(given, _read)
             if not (key.isidentifier() and key.isascii()) or key in reserved:
                 raise SpecError(f"{quoted(key)} cannot be a parameter's name. Rename it.")
             params[key] = like(default, key, default)
@@ -39,8 +43,47 @@ def parse_params(value: Any, reserved: Collection[str]) -> Any:
     return params
 
 
+def _each(given: Any, convert: Callable[[Any], Any]) -> Any:
+    return list(map(convert, given)) if isinstance(given, list | tuple) else convert(given)
+
+
+def _read(given: Any) -> Any:
+    value = typed(given)
+    is_parsed = isinstance(given, Unquoted) and not isinstance(value, str)
+    return _with_spelling(value, given) if is_parsed else value
+
+
+def _with_spelling(value: Any, spelling: str) -> Any:
+    if spelt(value) == spelling:
+        return value
+    spelled = Spelled(spelling)
+    spelled.value = value
+    return spelled
+
+
+def _value(item: Any) -> Any:
+    return item.value if isinstance(item, Spelled) else item
+
+
+def as_arguments(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert parameters for a Python function, which takes values and not their spellings."""
+    arguments = {key: _each(given, _value) for key, given in params.items()}
+    for key, values in arguments.items():
+        if len(set(many(values))) < len(many(values)):
+            raise SpecError(
+                f"{key} lists one value twice in {quoted(params[key])}. Remove one, or quote "
+                "them all as text."
+            )
+    return arguments
+
+
+def is_text_field(default: Any) -> bool:
+    """Whether the trigger form takes the parameter as text, because JSON would respell it."""
+    return type_of(default) is float or any(isinstance(item, Spelled) for item in many(default))
+
+
 def type_of(default: Any, key: str = "a parameter") -> type:
-    kinds = {str if isinstance(item, str) else type(item) for item in many(default)}
+    kinds = {str if isinstance(item, str) else type(item) for item in map(_value, many(default))}
     if kinds == {int, float}:
         return float
     if not kinds or not kinds <= _TYPES.keys():
@@ -53,24 +96,26 @@ def type_of(default: Any, key: str = "a parameter") -> type:
 
 
 def like(default: Any, key: str, given: Any) -> Any:
-    """A parameter's value, in the type of its default."""
-    kind = type_of(default, key)
+    """Check a parameter's value against the type of its default, and convert it."""
+    kind, keeps_spelling = type_of(default, key), is_text_field(default)
     if not isinstance(default, list):
-        return _as(kind, key, given)
+        return _as(kind, key, given, keeps_spelling)
     items = [item.strip() for item in given.split(",")] if isinstance(given, str) else many(given)
-    values = [_as(kind, key, item) for item in items]
+    values = [_as(kind, key, item, keeps_spelling) for item in items]
     if not values or len(set(values)) < len(values):
         raise SpecError(f"{key} should list each value once, not {quoted(given)}.")
     return values
 
 
-def _as(kind: type, key: str, given: Any) -> Any:
+def _as(kind: type, key: str, given: Any, keeps_spelling: bool) -> Any:
     is_spelt = isinstance(given, str) and kind is not str
     value = Unquoted(given.strip()).typed() if is_spelt else given
     description, fits = _TYPES[kind]
     if not fits(value):
         raise SpecError(f"{key} should be {description}, not {quoted(given)}.")
-    return kind(value)
+    if not keeps_spelling:
+        return kind(value)
+    return _with_spelling(kind(value), spelt(given).strip())
 
 
 def points(params: Mapping[str, Any], spell: Callable[[Any], str] = spelt) -> tuple[Point, ...]:
