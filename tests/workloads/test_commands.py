@@ -50,16 +50,20 @@ def test_patterns_read_metrics_in_seconds_and_never_a_nan(tmp_path):
         "step": {"pattern": r"step (\S+) ms", "unit": "ms", "summary": "median"},
         "accuracy": r"accuracy (\S+)",
         "seen": r"seen (\S+)",
+    }
+    unreadable = {
         "loss": r"loss=(\S+)",
         "total": r"of (\S+)",
         "absent": r"absent (\S+)",
     }
-    run = ran(tmp_path, python(script, metrics=metrics))
+    run = ran(
+        tmp_path, python(script, metrics=metrics), python(script, name="bad", metrics=unreadable)
+    )
     step, accuracy = run.only("step"), run.only("accuracy")
     assert (step.value, step.unit, step.samples) == (0.02, "s", (0.01, 0.04, 0.02))
     assert (accuracy.value, accuracy.better, run.only("seen").value) == (0.75, "higher", 1234567)
     assert [run.only(metric).value for metric in ("loss", "total", "absent")] == [None] * 3
-    assert run.only().status == "ok"
+    assert {r.name: r.status for r in run.all("wall_time")} == {"job": "ok", "bad": "failed"}
     assert [problem.split(": ", 3)[3] for problem in run.problems] == [
         "'nan' is not a finite number",
         "'1.2k' is not a finite number",

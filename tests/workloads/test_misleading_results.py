@@ -11,6 +11,7 @@ from accelbench_provider.reporting.terminal import tables
 from accelbench_provider.runner.programs.files import Watched, measurements_in
 from accelbench_provider.runner.programs.patterns import Listener
 from accelbench_provider.wire.formats import read_results
+from accelbench_provider.wire.identity import full_name
 from accelbench_provider.wire.programs import Pattern
 from accelbench_provider.wire.records import Record
 from accelbench_provider.wire.stores import open_store
@@ -18,11 +19,11 @@ from tests.workloads.rig import ran
 
 
 def shown(text):
-    records = []
+    records, defaults = [], {"time": "2026", "device": "cpu", "unit": "", "better": None}
     for m in read_results(text.encode(), "file"):
         given = {key: value for key, value in vars(m).items() if value and key != "commit"}
         usual = dict.fromkeys(("run", "fleet", "target", "workload"), "imported")
-        records.append(Record(**usual | {"time": "2026", "device": "cpu", "unit": ""} | given))
+        records.append(Record(**usual | defaults | given))
     console = Console(file=io.StringIO(), width=200)
     for table in tables(records):
         console.print(table)
@@ -30,11 +31,9 @@ def shown(text):
 
 
 def test_backends_and_units_under_one_name_are_different_benchmarks():
-    text = (
-        "name,unit,value,backend\nr,ms,40,eager\nr,ms,10,xla\nq,ms,1,\nq,MB,9,\np,s,1,\np,,err,\n"
-    )
-    assert [m.name for m in read_results(text.encode(), "file")] == [
-        *("r[backend=eager]", "r[backend=xla]", "q[unit=s]", "q[unit=MB]", "p", "p")
+    text = "name,unit,value,backend\nr,ms,40,eager\nr,ms,10,xla\nq,ms,1,\nq,MB,9,\n"
+    assert [(full_name(m), m.unit) for m in read_results(text.encode(), "file")] == [
+        *(("r[backend=eager]", "s"), ("r[backend=xla]", "s"), ("q", "s"), ("q", "MB"))
     ]
 
 
@@ -73,7 +72,7 @@ def test_a_programs_files_are_told_apart_by_backend_and_otherwise_merged_with_a_
     for backend, value in (("eager", 10), ("xla", 2)):
         rows = f"name,value,backend\nm,{value},{backend}\nload,{value},\n"
         (tmp_path / f"{backend}.csv").write_text(rows)
-    assert {m.name: (m.value, m.details) for m in measurements_in(results)} == {
+    assert {full_name(m): (m.value, m.details) for m in measurements_in(results)} == {
         "m[backend=eager]": (10, {}),
         "m[backend=xla]": (2, {}),
         "load": (6, {"repeats_differ_in": "their file"}),

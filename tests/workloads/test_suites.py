@@ -82,6 +82,8 @@ def test_a_test_that_failed_or_was_skipped_has_no_timing(suite):
     assert {name: (r.status, r.error) for name, r in untimed.items()} == {
         "test_wrong": ("failed", "assert 0 == 1"),
         "test_gpu": ("skipped", "no GPU"),
+        "test_plain": ("skipped", "it does not use the `benchmark` fixture"),
+        "test_crash": ("failed", "it crashed: Aborted (signal 6)"),
     }
 
 
@@ -90,7 +92,7 @@ def test_a_file_that_crashes_or_cannot_be_imported_costs_no_other_file(suite):
     broken, crashed = suite.problems
     assert broken.startswith("bench/test_broken.py: failed: ")
     assert "no_such_module" in broken
-    assert "in bench/test_crash.py::test_crash, it crashed: Aborted" in crashed
+    assert "bench/test_crash.py::test_crash: failed: it crashed: Aborted" in crashed
 
 
 def test_what_finished_before_a_suite_was_interrupted_is_kept(tmp_path):
@@ -106,10 +108,10 @@ def test_what_finished_before_a_suite_was_interrupted_is_kept(tmp_path):
     """
     run = ran(write(tmp_path, {"test_a.py": tests}), Pytest(name="mine", **QUICK))
     assert [(r.name, r.status) for r in run.records] == [
-        ("mine/test_a.py", "failed"),
+        ("mine/test_a.py::test_slow", "failed"),
         ("mine/test_a.py::test_quick", "ok"),
     ]
-    assert "in test_a.py::test_slow" in run.records[0].error
+    assert run.records[0].error == "it was stopped by KeyboardInterrupt"
 
 
 def test_a_suite_with_no_benchmark_is_red(tmp_path):

@@ -15,6 +15,8 @@ from accelbench_provider.runner.trial import Trial
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.contest import HEAT
 from accelbench_provider.wire.formats import Measurement
+from accelbench_provider.wire.formats.statuses import is_check
+from accelbench_provider.wire.identity import full_name
 from accelbench_provider.wire.markers import Attempt
 from accelbench_provider.wire.plan import Experiment, Plan
 from accelbench_provider.wire.programs import PYTEST, Program, spelt
@@ -101,6 +103,7 @@ def _headline(
         isolation=bench.isolation,
         threads=machine.threads,
         background_load=report.background_load,
+        disturbed=report.disturbed if report.status == "ok" else None,
         details=report.details | ({STAND_IN: plan.device} if is_doubled else {}),
         params={k: spelt(v) for k, v in experiment.model.recipe.get("params", {}).items()},
         dataset_version=bench.site.dataset_version,
@@ -160,8 +163,53 @@ def _of_program(
     # pytest-benchmark chooses how long to run, so how long a suite took measures nothing.
     if headline.workload != PYTEST or headline.status != "ok":
         records = [plain, *_others(plain, trial), *records]
-    first, *rest = sorted(records, key=lambda r: (r.status not in FAILURES, r.status != "ok"))
+    if headline.workload != PYTEST:
+        records = _without_timings(records, experiment.name, trial)
+    # The first record speaks for all, so failures and mismatches come first.
+    first, *rest = sorted(
+        records,
+        key=lambda r: (r.status not in FAILURES, r.matches_eager is not False, r.status != "ok"),
+    )
     return [replace(first, details=first.details | headline.details), *rest]
+
+
+def _without_timings(records: list[Record], name: str, trial: Trial) -> list[Record]:
+    """Keep a process's own figures out of history if anything that it reported has failed.
+
+    It may have done only part of its work, though it exited with status 0. Its times and memory
+    lose their values, and the other metrics that it printed are marked as doubtful. The entries of
+    a result file are benchmarks of their own, and are doubtful only if their own check failed.
+    """
+    failures = [m for m in trial.measurements if m.status in FAILURES or m.matches_eager is False]
+    if not failures:
+        return records
+    printed = next((m for m in failures if m.name == name), None)
+    cause = str(printed.error) if printed else f"{failures[0].name} failed in the same process"
+
+    def withdrawn(record: Record) -> Record:
+        if record.unit != "s" and record.metric != "peak_memory":
+            return replace(record, disturbed=cause)
+        return replace(
+            record,
+            # An entry's failure is not repeated under another name, which quarantine would miss.
+            status="failed" if printed else "skipped",
+            error=cause,
+            value=None,
+            samples=None,
+            disturbed=None,
+            details=record.details | {record.metric: f"{record.value:.10g}"},
+        )
+
+    checks = {full_name(m): m.metric for m in failures if m.status != "ok" and is_check(m.metric)}
+    kept, own = [], []
+    for record in records:
+        if record.status == "ok" and record.name == name:
+            own.append(withdrawn(record))
+        elif record.status == "ok" and (check := checks.get(full_name(record))):
+            kept.append(replace(record, disturbed=f"its check {check} failed"))
+        else:
+            kept.append(record)
+    return kept + own
 
 
 def _measured(process: Record, m: Measurement) -> Record:
@@ -184,6 +232,8 @@ def _measured(process: Record, m: Measurement) -> Record:
         dtype=m.dtype,
         batch_size=m.batch_size,
         predicted_for=m.predicted_for,
+        matches_eager=m.matches_eager,
+        disturbed=(m.disturbed or process.disturbed) if m.status == "ok" else None,
         device="cpu" if is_elsewhere else process.device,
         device_name=None if is_elsewhere else process.device_name,
         chips_used=0 if is_elsewhere else process.chips_used,

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,8 +40,16 @@ class ProgramBench:
     isolation = "fresh"
 
     def __init__(
-        self, channel: Channel, scratch: Path, first: Experiment, lane: Lane, site: Site
+        self,
+        channel: Channel,
+        scratch: Path,
+        first: Experiment,
+        lane: Lane,
+        site: Site,
+        time_left: Callable[[], float] = lambda: 0.0,
     ) -> None:
+        """`time_left` gives the seconds that remain of the workload's timeout."""
+        self._time_left = time_left
         self.lane = lane
         self.site = site
         self.device = channel.device_of(first)
@@ -54,13 +64,14 @@ class ProgramBench:
 
     def list_suite(self, experiment: Experiment, timeout: float) -> list[str]:
         """The files that hold benchmarks."""
-        call, values = self._prepare(experiment, Hosts())
+        hosts = Hosts()
+        call, values = self._prepare(experiment, hosts)
+        return self._suite(call, values, hosts).list_files(timeout)
+
+    def _suite(self, call: Call, values: dict[str, object], hosts: Hosts) -> suites.Suite:
+        run = functools.partial(run_program, self._channel, is_futile=hosts.has_lost_one)
         own = self._scratch / "own"
-        ended = run_program(
-            self._channel, suites.listing_call(self._program, call, values, own), timeout
-        )
-        is_whole = ended.timeout is None and ended.code >= 0
-        return suites.listed_files(own) if is_whole else [suites.WHOLE]
+        return suites.Suite(self._program, call, values, own, self._channel.mask, run)
 
     def run(self, experiment: Experiment, timeout: float, hosts: Hosts) -> Trial:
         call, values = self._prepare(experiment, hosts)
@@ -126,11 +137,9 @@ class ProgramBench:
         timeout: float,
         hosts: Hosts,
     ) -> Trial:
-        kind, program, own = self._workload.kind, self._program, self._scratch / "own"
+        kind, program = self._workload.kind, self._program
         wanted, declared = program.results, program.artifacts
-        if kind == PYTEST:
-            call, wanted = suites.suite_call(program, item, call, values, own), (suites.RESULTS,)
-        elif kind == USERBENCHMARK:
+        if kind == USERBENCHMARK:
             options = [fill(word, values) for word in program.options]
             call = replace(call, arguments=[*call.arguments, "run_benchmark.py", item, *options])
             folder = userbenchmarks.output_of(item)
@@ -140,12 +149,14 @@ class ProgramBench:
         listener = Listener(program.patterns, mask)
 
         before = device.state(self.device, call.variables)
-        ended = run_program(self._channel, call, timeout, listener.add, hosts.has_lost_one)
-        after = device.state(self.device, call.variables)
-
         if kind == PYTEST:
-            report, found = suites.read_suite(item, ended, results, own, mask)
+            # One host of several cannot start again on its own.
+            suite, may_restart = self._suite(call, values, hosts), hosts.count == 1
+            ended, report, found = suite.measure(item, timeout, self._time_left(), may_restart)
+            after = device.state(self.device, call.variables)
         else:
+            ended = run_program(self._channel, call, timeout, listener.add, hosts.has_lost_one)
+            after = device.state(self.device, call.variables)
             report, found = _read(ended, results, mask)
         if kind == COMMAND:
             # pandas writes NaN as an empty cell or null, which must not leave the run green.

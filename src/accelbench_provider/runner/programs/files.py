@@ -15,8 +15,9 @@ from pathlib import Path
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.wire.formats import Measurement, read_results
-from accelbench_provider.wire.formats.repeats import DIFFER_IN, LABELS, label_names
+from accelbench_provider.wire.formats.repeats import DIFFER_IN
 from accelbench_provider.wire.formats.text import decode
+from accelbench_provider.wire.identity import full_name
 from accelbench_provider.wire.masking import NO_SECRETS, Mask
 from accelbench_provider.wire.programs import fill
 
@@ -83,16 +84,16 @@ def measurements_in(results: Watched, mask: Mask = NO_SECRETS) -> list[Measureme
             if (left := left - path.stat().st_size) < 0:
                 limit = f"{MOST_RESULT_BYTES >> 20} MiB"
                 raise SpecError(f"with {name}, its results are over the limit of {limit}.")
-            found += _read_masked(path.read_bytes(), name, mask)
+            found += read_masked(path.read_bytes(), name, mask)
             files += [name] * (len(found) - len(files))
         except OSError as error:
             raise SpecError(f"cannot read {name}: {error.strerror}.") from None
-    if len(found := _one_each(_labelled(found), files)) > MOST_MEASUREMENTS:
+    if len(found := _one_each(found, files)) > MOST_MEASUREMENTS:
         raise SpecError(f"its {len(found):,} results are over the limit of {MOST_MEASUREMENTS:,}.")
     return found
 
 
-def _read_masked(data: bytes, name: str, mask: Mask) -> list[Measurement]:
+def read_masked(data: bytes, name: str, mask: Mask) -> list[Measurement]:
     """Read a file with its secrets masked first, since reading splits and shortens its text."""
     text = decode(data, name)
     if (masked := mask.text(text)) == text:
@@ -112,21 +113,12 @@ def _numbers(found: list[Measurement]) -> list[object]:
     return [(m.value, m.samples, m.unit) for m in found]
 
 
-def _labelled(found: list[Measurement]) -> list[Measurement]:
-    """As within a file: each backend, say, may have written one of its own."""
-    if not found:
-        return found
-    columns = {key: [getattr(m, key) for m in found] for key in ("name", "metric", *LABELS)}
-    label_names(columns)
-    return [replace(m, name=name) for m, name in zip(found, columns["name"], strict=True)]
-
-
 def _one_each(measurements: Iterable[Measurement], files: list[str]) -> list[Measurement]:
     """Rows that repeat a benchmark are samples of one process, and must not pass for several."""
     groups: dict[object, list[Measurement]] = defaultdict(list)
     sources: dict[object, set[str]] = defaultdict(set)
     for m, file in zip(measurements, files, strict=True):
-        key = m.name, m.metric, m.unit, m.device, m.dtype, m.batch_size, m.predicted_for
+        key = full_name(m), m.metric, m.unit, m.device, m.dtype, m.batch_size, m.predicted_for
         groups[key].append(m)
         sources[key].add(file)
     merged = []
@@ -138,5 +130,8 @@ def _one_each(measurements: Iterable[Measurement], files: list[str]) -> list[Mea
             first = replace(first, value=statistics.median(values), samples=samples)
             if len(sources[identity]) > 1:
                 first = replace(first, details={DIFFER_IN: "their file"} | first.details)
-        merged.append(first)
+        if any(m.matches_eager is False for m in group):
+            first = replace(first, matches_eager=False)
+        disturbed = next(filter(None, (m.disturbed for m in group)), None)
+        merged.append(replace(first, disturbed=disturbed))
     return merged

@@ -31,21 +31,29 @@ def main(report: int, command: list[str]) -> None:
     began = time.perf_counter()
     if (child := os.fork()) == 0:
         _become(command)
-    status = None
+    status, stopped_by = None, 0
+    changes = os.WNOHANG | os.WUNTRACED | os.WCONTINUED
     while status is None:
         received = signal.sigwait(awaited)
+        if received != signal.SIGCHLD:
+            stopped_by = received
         if received == signal.SIGTERM:
             os.kill(child, signal.SIGKILL)
         elif received == signal.SIGINT:
             with contextlib.suppress(OSError):
                 os.killpg(child, signal.SIGINT)
-        while status is None and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            status = ended[1] if ended[0] == child else None
+        while status is None and (ended := os.waitpid(-1, changes))[0]:
+            if ended[0] != child:
+                continue
+            if os.WIFSTOPPED(ended[1]) or os.WIFCONTINUED(ended[1]):
+                stopped_by = signal.SIGSTOP
+            else:
+                status = ended[1]
     seconds = time.perf_counter() - began
     left = _end_the_rest(child)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     scale = 1 if sys.platform == "darwin" else 1024
-    facts = [os.waitstatus_to_exitcode(status), seconds, peak * scale, left]
+    facts = [os.waitstatus_to_exitcode(status), seconds, peak * scale, left, int(stopped_by)]
     with contextlib.suppress(BrokenPipeError):
         os.write(report, json.dumps(facts).encode())
 

@@ -6,21 +6,31 @@ import math
 import re
 import statistics
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.runner.programs.log_numbers import captured, read_number
 from accelbench_provider.wire.formats import Measurement
-from accelbench_provider.wire.formats.numbers import read_numbers
-from accelbench_provider.wire.formats.units import meaning
+from accelbench_provider.wire.formats.statuses import is_check, status_of
+from accelbench_provider.wire.formats.units import conversion, meaning, time_error
 from accelbench_provider.wire.masking import MASK, NO_SECRETS, Mask
 from accelbench_provider.wire.names import quoted
 from accelbench_provider.wire.programs import Pattern, Summary
 
-LONGEST_LINE = 4096
-MOST_MATCHES = 100_000
+MAX_LINE_BYTES = 4096
+MAX_MATCHES = 100_000
 
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# A progress bar starts again with a carriage return, backspaces or a move of the cursor.
+_LINE_BREAKS = bytes.maketrans(b"\r\b", b"\n\n")
+_CURSOR_MOVES = re.compile(rb"\x1b\[[\d;]*[ABDEFGHf]")
+# Colours, titles, links and character sets.
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[ -/]*[0-~])")
 # With its unit or its full stop.
 _NUMBER = re.compile(r"[\d\s.,+-]+([eE][+-]?\d+)?[^\d\s]{0,3}")
+_NOT_FINITE = re.compile(r"[-+]?\b(?:nan|inf|infinity)\b", re.IGNORECASE)
+_NAN_STAND_IN = "907090709.070907"
+# tqdm turns its rate over when a step takes more than a second.
+_INVERSE_UNITS = {"it/s": "s/it", "s/it": "it/s"}
 _SUMMARIES: dict[Summary, Callable[[list[float]], float]] = {
     "last": lambda values: values[-1],
     "median": statistics.median,
@@ -33,86 +43,149 @@ _SUMMARIES: dict[Summary, Callable[[list[float]], float]] = {
 
 class Listener:
     def __init__(self, patterns: Sequence[Pattern], mask: Mask = NO_SECRETS) -> None:
-        self._mask = mask
-        self._patterns = [(p, re.compile(p.pattern), list[str]()) for p in patterns]
+        self._metrics = [_Metric(pattern, mask) for pattern in patterns]
         self._unfinished = b""
 
     def add(self, data: bytes) -> None:
-        if not self._patterns:
+        if not self._metrics:
             return
-        # A progress bar ends its lines with a carriage return.
-        whole, _, rest = (self._unfinished + data).replace(b"\r", b"\n").rpartition(b"\n")
-        self._unfinished = rest[: LONGEST_LINE + 1]
-        # A longer line is passed over whole, since a number cut short is another number.
-        if max(map(len, raw := whole.split(b"\n"))) > LONGEST_LINE:
-            whole = b"\n".join(line for line in raw if len(line) <= LONGEST_LINE)
-        # The program waits while its output is read, so nothing is done for each line in Python.
-        lines = list(filter(None, _COLOURS.sub("", whole.decode(errors="replace")).split("\n")))
-        for pattern, expression, found in self._patterns:
-            if pattern.summary == "last":
-                if line := next(filter(expression.search, reversed(lines)), None):
-                    found[:] = self._matches(expression, line)[-1:]
-            elif len(found) <= MOST_MATCHES:
-                for line in filter(expression.search, lines):
-                    found += self._matches(expression, line)
+        data = _CURSOR_MOVES.sub(b"\n", self._unfinished + data).translate(_LINE_BREAKS)
+        whole, _, rest = data.rpartition(b"\n")
+        self._unfinished = rest[: MAX_LINE_BYTES + 1]
+        # The program waits while its output is read, so few lines are handled singly in Python.
+        raw, start = whole.split(b"\n"), 0
+        if max(map(len, raw)) > MAX_LINE_BYTES:
+            for index in (n for n, line in enumerate(raw) if len(line) > MAX_LINE_BYTES):
+                self._add_lines(raw[start:index])
+                for metric in self._metrics:
+                    metric.add_long_line(_plain(raw[index][:MAX_LINE_BYTES]))
+                start = index + 1
+        self._add_lines(raw[start:])
 
     def measurements(self, name: str) -> list[Measurement]:
         self.add(b"\n")
-        return [_measurement(name, pattern, found) for pattern, _, found in self._patterns]
+        return [metric.measurement(name) for metric in self._metrics]
 
-    def _matches(self, expression: re.Pattern[str], line: str) -> list[str]:
-        """What is no number will be quoted in an error, and may be any part of a secret."""
-        found = []
-        for match in expression.finditer(line):
-            text = match[1] or ""
-            is_word = text and not _NUMBER.fullmatch(text)
-            if is_word and self._mask.touches(line, *match.span(1)):
+    def _add_lines(self, raw: list[bytes]) -> None:
+        text = _plain(b"\n".join(raw))
+        lines, lowered = list(filter(None, text.split("\n"))), text.lower()
+        may_have_nan = "nan" in lowered or "inf" in lowered
+        for metric in self._metrics:
+            metric.add(lines, may_have_nan)
+
+
+def _plain(data: bytes) -> str:
+    return _ESCAPES.sub("", data.decode(errors="replace"))
+
+
+class _Metric:
+    """One pattern's matches: the text of each, or the reason that it cannot be read."""
+
+    def __init__(self, pattern: Pattern, mask: Mask) -> None:
+        self._pattern = pattern
+        self._mask = mask
+        self._expression = re.compile(pattern.pattern)
+        self._declared = meaning(pattern.metric, pattern.unit)
+        self._found: list[str | SpecError] = []
+        units = [unit for unit in _INVERSE_UNITS if unit in pattern.pattern.replace("\\/", "/")]
+        self._rate_unit = units[0] if len(units) == 1 else None
+
+    def add(self, lines: list[str], may_have_nan: bool) -> None:
+        if self._rate_unit:
+            lines = _with_rates_in(self._rate_unit, "\n".join(lines)).split("\n")
+        search = self._expression.search
+        if may_have_nan:
+            # A pattern of digits would pass over `loss nan`, and leave the last finite value.
+            lines = [s if search(s) else _NOT_FINITE.sub(_NAN_STAND_IN, s) for s in lines]
+        if self._pattern.summary == "last":
+            latest = filter(None, map(self._matches, filter(search, reversed(lines))))
+            self._found = next(latest, self._found)[-1:]
+        elif len(self._found) <= MAX_MATCHES:
+            for line in filter(search, lines):
+                self._found += self._matches(line)
+
+    def add_long_line(self, start: str) -> None:
+        """Note a match in a line that is too long to read, so that no older value stands for it."""
+        if self._expression.search(start) and len(self._found) <= MAX_MATCHES:
+            error = SpecError(f"its line is over {MAX_LINE_BYTES:,} bytes. Print it on its own")
+            self._found = [error] if self._pattern.summary == "last" else [*self._found, error]
+
+    def _matches(self, line: str) -> list[str | SpecError]:
+        found: list[str | SpecError] = []
+        for match in self._expression.finditer(line):
+            try:
+                text = captured(match, self._declared.unit == "s")
+            except SpecError as error:
+                found.append(error)
+                continue
+            # What is no number will be quoted in an error, and may be any part of a secret.
+            if text and not _NUMBER.fullmatch(text) and self._mask.touches(line, *match.span(1)):
                 text = MASK.decode()
-            found.append(text[:100])
+            # tqdm prints a question mark until it has a rate.
+            if not text.startswith("?"):
+                found.append("nan" if _NAN_STAND_IN in text else text[:100])
         return found
 
-
-def _measurement(name: str, pattern: Pattern, found: list[str]) -> Measurement:
-    metric, unit, better, times, over = meaning(pattern.metric, pattern.unit)
-    better = pattern.better or better or "lower"
-    try:
-        values = [value * times / over for value in _numbers(pattern, found)]
-        if unit == "s" and min(values) < 0:
-            raise SpecError(f"the time is negative ({min(values)} s)")
-        value = _SUMMARIES[pattern.summary](values)
-        if not all(map(math.isfinite, [value, *values])):
-            raise SpecError("it is too large to be a measurement")
-    except SpecError as error:
-        return Measurement(
+    def measurement(self, name: str) -> Measurement:
+        pattern, declared = self._pattern, self._declared
+        result = Measurement(
             name=name,
-            metric=metric,
-            unit=unit,
-            better=better,
-            status="failed",
-            error=f"the metric {pattern.metric}: {error}",
+            metric=declared.metric,
+            unit=declared.unit,
+            better=pattern.better or declared.better,
+            status="ok",
         )
-    samples = tuple(values) if pattern.summary in ("median", "mean") else None
-    return Measurement(
-        name=name,
-        metric=metric,
-        unit=unit,
-        better=better,
-        status="ok",
-        value=value,
-        samples=samples,
-    )
+        try:
+            values, unit = self._values()
+            value = _SUMMARIES[pattern.summary](values)
+            if not all(map(math.isfinite, [value, *values])):
+                raise SpecError("it is too large to be a measurement")
+            # One sample may be rounded to zero, but none can be negative.
+            if problem := time_error(pattern.metric, unit, min(values) or value):
+                raise SpecError(problem)
+        except SpecError as error:
+            return replace(result, status="failed", error=f"the metric {pattern.metric}: {error}")
+        return replace(
+            result,
+            unit=unit,
+            better=pattern.better or meaning(declared.metric, unit).better,
+            value=value,
+            samples=tuple(values) if pattern.summary in ("median", "mean") else None,
+        )
+
+    def _values(self) -> tuple[list[float], str]:
+        """Convert every match to one unit: the declared one, or else the one that was printed."""
+        pattern, declared = self._pattern, self._declared
+        if not self._found:
+            raise SpecError(f"no line of the output matches {quoted(pattern.pattern)}")
+        if len(self._found) > MAX_MATCHES:
+            raise SpecError(f"it was printed over {MAX_MATCHES:,} times. Print it less often")
+        values: list[float] = []
+        unit = declared.unit
+        for text in self._found:
+            if isinstance(text, SpecError):
+                raise text
+            # As in a result file, a check that passes is 1.
+            is_pass = is_check(pattern.metric) and (
+                text.lower() == "true" or status_of(text) == "ok"
+            )
+            value, printed = (1.0, None) if is_pass else read_number(text)
+            own = meaning(None, printed) if printed else declared
+            if not values and not pattern.unit and unit != "s":
+                unit = own.unit
+            if (factor := conversion(own.unit, unit)) is None:
+                raise SpecError(
+                    f"{quoted(text)} cannot be converted to {quoted(unit) if unit else 'a number'}"
+                    ". Correct its `unit`, or make the pattern match only one"
+                )
+            values.append(value * own.times / own.over * factor)
+        return values, unit
 
 
-def _numbers(pattern: Pattern, found: list[str]) -> list[float]:
-    if not found:
-        raise SpecError(f"no line of the output matches {quoted(pattern.pattern)}")
-    if len(found) > MOST_MATCHES:
-        raise SpecError(f"it was printed over {MOST_MATCHES:,} times. Print it less often")
-    values, units = read_numbers([text.strip().rstrip(",.;") for text in found], ",")
-    numbers = []
-    for text, value, unit in zip(found, values, units, strict=True):
-        # `1.2k` is not 1.2, and `900ms` is not more than `1s`.
-        if isinstance(value, str) or not math.isfinite(value) or unit not in (None, pattern.unit):
-            raise SpecError(f"{quoted(text)} is not a finite number")
-        numbers.append(value)
-    return numbers
+def _with_rates_in(unit: str, text: str) -> str:
+    """Rewrite each of tqdm's rates that is in the inverse of `unit`."""
+
+    def inverted(rate: re.Match[str]) -> str:
+        return f"{1 / float(rate[1]):.9f}{unit}" if float(rate[1]) else rate[0]
+
+    return re.sub(rf"(?<![\d.])(\d+\.\d\d){_INVERSE_UNITS[unit]}\b", inverted, text)

@@ -48,13 +48,21 @@ class Exit:
     timeout: float | None = None
     # Seconds spent on output that came faster than it was read.
     held_up: float = 0.0
+    # The signal that interrupted or paused it, even if it then exited with status 0.
+    stopped_by: int = 0
 
     @property
     def report(self) -> Report:
+        if self.stopped_by and self.timeout is None:
+            return Report("failed", f"it was stopped by {signal.Signals(self.stopped_by).name}")
         if self.timeout is not None or self.code < 0:
             return death_of(self.code, self.timeout)
         if self.code == 0:
             return Report("ok")
+        # A shell reports its child's death by a signal as 128 plus the signal's number.
+        if self.code - 128 in (signal.SIGINT, signal.SIGTERM):
+            name = signal.Signals(self.code - 128).name
+            return Report("failed", f"it exited with status {self.code}, as when stopped by {name}")
         last = tail(self.output.rstrip(), 1, 300).strip()
         error = f"it exited with status {self.code}{': ' + last if last else ''}"
         return Report("oom" if _OUT_OF_MEMORY.search(tail(self.output, 10)) else "failed", error)
@@ -129,13 +137,12 @@ def run_program(
         for _ in range(32):
             if not read():
                 break
-        code, *usage = json.loads(os.read(reported, 1024) or f"[{-signal.SIGKILL}, 0, 0, 0]")
+        code, *usage = json.loads(os.read(reported, 1024) or f"[{-signal.SIGKILL}, 0, 0, 0, 0]")
     is_late |= not has_ended and elapsed > timeout
-    seconds, peak_memory, left_behind = usage
+    seconds, peak_memory, left_behind, stopped_by = usage
     limit = timeout if is_late else None
-    return Exit(
-        code, output.take(), seconds, peak_memory, left_behind, limit, min(held_up, seconds)
-    )
+    held_up = min(held_up, seconds)
+    return Exit(code, output.take(), seconds, peak_memory, left_behind, limit, held_up, stopped_by)
 
 
 def _end(keeper: subprocess.Popen[bytes]) -> None:

@@ -1,122 +1,223 @@
-"""pytest-benchmark suites. Each file that holds benchmarks is an experiment."""
+"""pytest-benchmark suites. Each file that holds benchmarks is an experiment.
+
+When a test ends its process, a new process runs the tests that are left.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
+import re
 import shutil
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Any
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.runner.messages import Report
-from accelbench_provider.runner.programs import pytest_plugin
-from accelbench_provider.runner.programs.files import Watched, measurements_in
+from accelbench_provider.runner.output import BoundedOutput, tail
+from accelbench_provider.runner.programs.files import read_masked
 from accelbench_provider.runner.programs.process import Call, Exit
 from accelbench_provider.wire.formats import Measurement
 from accelbench_provider.wire.formats.pytest_benchmark import METRIC
 from accelbench_provider.wire.masking import Mask
 from accelbench_provider.wire.programs import Program, fill
+from accelbench_provider.wire.records import Status
 
-RESULTS = "{output}/pytest-benchmark.json"
 # Stands for a suite whose files could not be listed, and which is run whole to show why.
 WHOLE = "pytest"
 MAX_ERROR_CHARACTERS = 2000
+# A file is given up after this many of its processes have reached the time limit.
+MAX_TIMEOUTS = 3
 
 _PLUGIN = "accelbench_pytest_plugin"
-_NOTES = "notes.jsonl"
+_USAGE_ERROR = re.compile(r"^(?:ERROR|.*: error): (?!usage:)(.*)", re.MULTILINE)
 # pytest's exit statuses.
-_TESTS_FAILED, _NO_TESTS = 1, 5
+_TESTS_FAILED, _USAGE, _NO_TESTS = 1, 4, 5
+
+# The plugin's notes, by their event.
+_Notes = dict[str, list[dict[str, Any]]]
 
 
-def listing_call(program: Program, base: Call, values: dict[str, object], own: Path) -> Call:
-    call = suite_call(program, WHOLE, base, values, own)
-    return replace(call, arguments=[*call.arguments, "--collect-only"])
+class Suite:
+    """Lists and runs a suite. `own` is a folder for the plugin, and `run` runs one process."""
 
+    def __init__(
+        self,
+        program: Program,
+        base: Call,
+        values: dict[str, object],
+        own: Path,
+        mask: Mask,
+        run: Callable[[Call, float], Exit],
+    ) -> None:
+        self._paths = [fill(path, values) for path in program.paths]
+        self._options = [fill(word, values) for word in program.options]
+        self._base = base
+        self._own = own
+        self._mask = mask
+        self._run = run
 
-def listed_files(own: Path) -> list[str]:
-    files = sorted({note["file"] for note in _notes(own) if "file" in note})
-    # A folder is noted if its conftest.py is broken.
-    return files if files and all(file.endswith(".py") for file in files) else [WHOLE]
+    def list_files(self, timeout: float) -> list[str]:
+        """List the files that hold benchmarks, and those that fail or skip when imported."""
+        # A mistaken test id then fails its own file, and not the listing.
+        arguments = [*(path.partition("::")[0] for path in self._paths), "--collect-only"]
+        fatal: list[str] = []
+        timeouts = 0
+        while True:
+            ended, notes = self._pytest(arguments, timeout, listing=True, excluded=fatal)
+            if notes["collected"]:
+                break
+            timeouts += ended.timeout is not None
+            culprit = notes["collecting"][-1]["path"] if notes["collecting"] else None
+            if not culprit or culprit in fatal or timeouts == MAX_TIMEOUTS:
+                return [WHOLE]
+            fatal.append(culprit)
+        uncollected = (note["path"] for note in notes["uncollected"])
+        files = {*notes["collected"][0]["files"], *uncollected, *fatal}
+        # The error of a conftest.py may be put down to a folder that holds other files too.
+        are_nested = any(str(up) in files for file in files for up in PurePath(file).parents)
+        return sorted(files) if files and not are_nested else [WHOLE]
 
+    def measure(
+        self, file: str, timeout: float, time_left: float, may_restart: bool
+    ) -> tuple[Exit, Report, list[Measurement]]:
+        """Run a file's tests. Returns how that ended, the file's report and each test's result.
 
-def suite_call(
-    program: Program, file: str, base: Call, values: dict[str, object], own: Path
-) -> Call:
-    """`own` is an empty folder for the plugin and its notes."""
-    shutil.copyfile(pytest_plugin.__file__, own / f"{_PLUGIN}.py")
-    paths = [fill(path, values) for path in program.paths]
-    if file != WHOLE:
-        absolute = os.path.normpath(base.folder / file)
-        tests = [p for p in paths if os.path.normpath(base.folder / p).startswith(f"{absolute}::")]
-        paths = tests or [file]
-    ours = ["-m", "pytest", "-p", _PLUGIN, "--benchmark-only"]
-    ours.append(f"--benchmark-json={fill(RESULTS, values)}")
-    importable = os.pathsep.join(filter(None, [base.variables.get("PYTHONPATH"), str(own)]))
-    # Inherited from a test of the DAG, these would make pytest-benchmark switch itself off.
-    variables = {k: v for k, v in base.variables.items() if not k.startswith("PYTEST_XDIST_")}
-    return Call(
-        [*base.arguments, *ours, *paths, *(fill(word, values) for word in program.options)],
-        base.folder,
-        variables | {"PYTHONPATH": importable, pytest_plugin.NOTES: str(own / _NOTES)},
-    )
+        After a test that hangs the others get `timeout` again, within the workload's `time_left`.
+        The report is `ok` if every failure is that of a test.
+        """
+        scope = None if file == WHOLE else os.path.normpath(self._base.folder.resolve() / file)
+        deadline, last_deadline = (time.monotonic() + span for span in (timeout, time_left))
+        results: dict[str, list[Measurement]] = {}
+        expected: list[str] = []
+        output, seconds, timeouts, limit = BoundedOutput(self._mask), 0.0, 0, timeout
+        while True:
+            ended, notes = self._pytest(self._paths_of(file), limit, scope=scope, done=[*results])
+            output.add(ended.output.encode())
+            seconds += ended.seconds
+            if notes["collected"] and not expected:
+                expected = list(notes["collected"][0]["tests"])
+            waiting = set(expected) - results.keys()
+            results |= self._results(notes)
+            report = _failure(ended, notes, timeout)
+            cause = self._first_line(str(report.error))
+            begun = [note["name"] for note in notes["begun"]]
+            if culprit := next((name for name in begun if name not in results), None):
+                results[culprit] = [self._untimed(culprit, report.status, cause)]
+                cause = f"in {culprit}, {cause}"
+            left = [name for name in expected if name not in results]
+            if ended.timeout is not None:
+                timeouts += 1
+                deadline = min(time.monotonic() + timeout, last_deadline)
+            limit = deadline - time.monotonic()
+            may_go_on = may_restart and limit > 0 and timeouts < MAX_TIMEOUTS
+            if not (left and may_go_on and waiting.intersection(begun)):
+                break
 
+        found = [measurement for own in results.values() for measurement in own]
+        is_explained = ended.code != _TESTS_FAILED or any(m.status == "failed" for m in found)
+        is_cut_short = bool(left) or (ended.timeout is not None and limit <= 0)
+        if whole := next((note for note in notes["uncollected"] if not note["name"]), None):
+            report = Report(whole["status"], self._first_line(whole["error"]))
+        elif not is_cut_short and (culprit or (_has_finished(ended, notes) and is_explained)):
+            report = Report("ok") if found else _without_benchmarks(file)
+        else:
+            report = replace(report, error=cause)
+        found += [self._untimed(name, "failed", f"it was not reached: {cause}") for name in left]
+        return replace(ended, output=output.take(), seconds=seconds), report, found
 
-def read_suite(
-    file: str, ended: Exit, results: Watched, own: Path, mask: Mask
-) -> tuple[Report, list[Measurement]]:
-    """A test that failed spoils no other's timings. Nor does one that ran into the time limit."""
-    report, notes = ended.report, _notes(own)
-    for note in notes:
-        # Tests' names too, so that they are the same here as in pytest-benchmark's file.
-        note.update({key: mask.text(note[key]) for key in ("test", "error") if key in note})
-        if "error" in note:
-            note["error"] = note["error"][:MAX_ERROR_CHARACTERS]
-    if report.status == "failed" and (broken := [n for n in notes if {"file", "error"} <= {*n}]):
-        report = replace(report, error=f"pytest cannot collect it: {broken[0]['error']}")
-    tests: dict[str, dict[str, str]] = {}
-    for note in (note for note in notes if "test" in note):
-        if tests.get(note["test"], {}).get("status") not in ("failed", "skipped"):
-            tests[note["test"]] = note
-    spoilt = {name: note for name, note in tests.items() if note["status"] not in ("ok", "other")}
-    found = []
-    if any(note["status"] == "ok" for note in tests.values()):
+    def _paths_of(self, file: str) -> list[str]:
+        folder = self._base.folder
+        # A folder's conftest.py can skip it only if pytest reaches it from above.
+        if file == WHOLE or (folder / file).is_dir():
+            return self._paths
+        prefix = os.path.normpath(folder / file) + "::"
+        return [p for p in self._paths if os.path.normpath(folder / p).startswith(prefix)] or [file]
+
+    def _pytest(self, paths: Sequence[str], timeout: float, **settings: Any) -> tuple[Exit, _Notes]:
+        """Run one process with these settings of the plugin, and read its notes."""
+        own, base = self._own, self._base
+        shutil.copyfile(Path(__file__).with_name("pytest_plugin.py"), own / f"{_PLUGIN}.py")
+        defaults = {"listing": False, "excluded": (), "scope": None, "done": ()}
+        (own / "settings.json").write_text(json.dumps(defaults | settings))
+        (own / "notes.jsonl").write_text("")
+        ours = ["-m", "pytest", "-p", _PLUGIN, "--benchmark-only"]
+        # Inherited from a test of the DAG, these would make pytest-benchmark switch itself off.
+        variables = {k: v for k, v in base.variables.items() if not k.startswith("PYTEST_XDIST_")}
+        importable = filter(None, [variables.get("PYTHONPATH"), str(own)])
+        variables["PYTHONPATH"] = os.pathsep.join(importable)
+        arguments = [*base.arguments, *ours, *paths, *self._options]
+        ended = self._run(Call(arguments, base.folder, variables), timeout)
+        notes: _Notes = defaultdict(list)
+        # A process that is killed may leave half a line.
+        with contextlib.suppress(OSError, ValueError), (own / "notes.jsonl").open() as lines:
+            for note in map(json.loads, lines):
+                notes[note["event"]].append(note)
+        return ended, notes
+
+    def _results(self, notes: _Notes) -> dict[str, list[Measurement]]:
+        """Read the result of each test that ended or needs no running, by the test's id."""
+        collected: dict[str, Any] = notes["collected"][0] if notes["collected"] else {"tests": {}}
+        skipped = ((name, reason) for name, reason in collected["tests"].items() if reason)
+        results = {name: [self._untimed(name, "skipped", reason)] for name, reason in skipped}
+        for note in (*notes["uncollected"], *notes["ended"]):
+            if note["status"] == "ok":
+                results[note["name"]] = self._timed(note, collected)
+            elif note["name"]:
+                results[note["name"]] = [self._untimed(note["name"], note["status"], note["error"])]
+        return results
+
+    def _timed(self, note: dict[str, Any], collected: dict[str, Any]) -> list[Measurement]:
+        document = {key: collected[key] for key in ("machine_info", "version")}
+        data = json.dumps(document | {"benchmarks": note["benchmarks"]}).encode()
         try:
-            found = [m for m in measurements_in(results, mask) if mask.text(m.name) not in spoilt]
+            return read_masked(data, "its statistics", self._mask)
         except SpecError as error:
-            if ended.code in (0, _TESTS_FAILED):
-                report = Report("failed", f"pytest-benchmark's file cannot be used: {error}")
-                return report, [_untimed(note) for note in spoilt.values() if "error" in note]
-    found += [_untimed(note) for note in spoilt.values() if "error" in note]
-    unfinished = [name for name, note in spoilt.items() if note["status"] == "begun"]
-    if unfinished and report.error:
-        return replace(report, error=f"in {unfinished[-1]}, {report.error}"), found
-    if ended.timeout is None:
-        if ended.code == _TESTS_FAILED and any(m.status == "failed" for m in found):
-            report = Report("ok")
-        elif ended.code in (0, _NO_TESTS) and not found:
-            report = Report("failed", "no test uses the `benchmark` fixture. Check `paths`.")
-            # A file that had some on the accelerator may skip itself on the CPU.
-            report = report if file == WHOLE else Report("skipped", "it has no benchmark here")
-    return report, found
+            return [self._untimed(note["name"], "failed", str(error))]
+
+    def _untimed(self, name: str, status: Status, error: str) -> Measurement:
+        return Measurement(
+            name=self._mask.text(name),
+            metric=METRIC,
+            unit="s",
+            better="lower",
+            status=status,
+            error=self._first_line(error),
+        )
+
+    def _first_line(self, error: str) -> str:
+        # An exception's message may hold half of a character, which cannot be stored.
+        storable = error.encode(errors="backslashreplace").decode()
+        return self._mask.text(storable).partition("\n")[0][:MAX_ERROR_CHARACTERS]
 
 
-def _untimed(note: dict[str, str]) -> Measurement:
-    return Measurement(
-        name=note["test"],
-        metric=METRIC,
-        unit="s",
-        better="lower",
-        status="failed" if note["status"] == "failed" else "skipped",
-        error=note["error"].partition("\n")[0],
-    )
+def _has_finished(ended: Exit, notes: _Notes) -> bool:
+    """Whether pytest collected its tests and then exited in the ordinary way."""
+    is_stopped = ended.timeout is not None or ended.stopped_by or notes["interrupted"]
+    is_usual = ended.code in (0, _TESTS_FAILED, _NO_TESTS)
+    return bool(notes["collected"]) and is_usual and not is_stopped
 
 
-def _notes(own: Path) -> list[dict[str, str]]:
-    notes = []
-    # A process that is killed may leave half a line.
-    with contextlib.suppress(OSError, ValueError), (own / _NOTES).open() as lines:
-        for line in lines:
-            notes.append(json.loads(line))
-    return notes
+def _failure(ended: Exit, notes: _Notes, timeout: float) -> Report:
+    """Describe how a process ended, in case it ended too early."""
+    if ended.timeout is not None:
+        return replace(ended, timeout=timeout).report
+    if notes["interrupted"] and not ended.stopped_by:
+        return Report("failed", f"it was stopped by {notes['interrupted'][-1]['error']}")
+    if ended.code == _USAGE and (found := _USAGE_ERROR.search(tail(ended.output))):
+        return Report("failed", f"pytest refused to run: {found[1]}")
+    if ended.report.status == "ok":
+        return Report("failed", "it exited with status 0 before finishing")
+    return ended.report
+
+
+def _without_benchmarks(file: str) -> Report:
+    if file == WHOLE:
+        return Report("failed", "no test uses the `benchmark` fixture. Check `paths`.")
+    # A file that had some on the accelerator may have none on the CPU.
+    return Report("skipped", "it has no benchmark here")

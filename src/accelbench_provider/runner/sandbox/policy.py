@@ -113,7 +113,7 @@ class Policy:
     def _record(self, record: Record) -> Record:
         """Its numbers are the code's own claim. But it cannot pass for another run's record."""
         plan = self._plan
-        if record.status not in get_args(Status) or record.better not in get_args(Better):
+        if record.status not in get_args(Status) or record.better not in (*get_args(Better), None):
             raise ValueError
         # To Python a boolean is a number, and to Parquet it is not.
         numbers = (getattr(record, f.name) for f in fields(Record) if "bool" not in str(f.type))
