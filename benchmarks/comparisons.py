@@ -5,6 +5,7 @@ Suites are drawn from each shape of noise. The seed here was not used in choosin
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.random import Generator
 from accelbench_provider.analysis import rounds
 from accelbench_provider.analysis.comparison import THRESHOLD, Pair, compare, significant
 from accelbench_provider.analysis.contrasts import Contrasts, Floats, Mask
+from accelbench_provider.analysis.suite_comparison import THRESHOLD_SHARE, suite_pair
 from benchmarks import noise
 from benchmarks.figure import Figure
 
@@ -49,6 +51,37 @@ def measure() -> Iterator[Figure]:
     yield Figure(what, f"{found:.1%}", "at least 95%", found >= 0.95)
     for name in ("normal", "two modes"):
         yield _looking_early(random, name, shapes[name])
+    yield from whole_suites(shapes)
+
+
+def whole_suites(shapes: dict[str, noise.Shape]) -> Iterator[Figure]:
+    """The test of a suite's geometric mean, alone and together with the tests of its rows."""
+    random = np.random.default_rng(SEED)
+    for name, shape in shapes.items():
+        alarms = []
+        for rows, processes, _ in itertools.product((10, 100), (3, 5, 10), range(100)):
+            values = shape(random, (rows, 2 * processes))
+            of_suite = _is_suite_slower(values, processes)
+            alarms.append((of_suite, of_suite or _regressions(values, processes).any()))
+        alone, either = np.array(alarms).mean(axis=0)
+        yield Figure(
+            f"unchanged suites that fail by their mean or a row, {name} noise",
+            f"{either:.1%} ({alone:.1%} by the mean)",
+            "at most 5%",
+            either <= 0.05,
+        )
+    found = 0
+    for _ in range(300):
+        values = random.normal(0, 0.02, (60, 10)) + random.normal(0, 0.006, 10)
+        values[:, 5:] += np.log(1.03)
+        found += _is_suite_slower(values, 5)
+    what = "a 3% slowdown of 60 rows found, 5 a side, 2% noise and 0.6% shared by a process"
+    yield Figure(what, f"{found / 300:.1%}", "at least 90%", found >= 270)
+
+
+def _is_suite_slower(values: Floats, base: int) -> bool:
+    pairs = [Pair(row[:base], row[base:]) for row in np.exp(values).tolist()]
+    return compare([suite_pair(pairs)], THRESHOLD * THRESHOLD_SHARE)[0].verdict == "regression"
 
 
 def _regressions(values: Floats, base: int, share: float = 1.0) -> Mask:

@@ -52,7 +52,7 @@ def test_a_lost_import_fails_its_verdict_until_it_is_imported_again(
     if keep is not None:
         parquet.write_bytes(before[parquet][:keep])
     report = ["report", "-o", results.with_name("report")]
-    for command, code in [(["regressions"], 2), (["results"], 0), (report, 0)]:
+    for command, code in [(["regressions"], 2), (["results"], 2), (report, 2)]:
         ran = run(*command, results)
         assert (ran.code, f"{parquet} is " in ran.err) == (code, True), command
         assert f"Import {'slowed.csv' if has_source else 'the file'} again" in ran.err

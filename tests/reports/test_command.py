@@ -35,10 +35,10 @@ def results(tmp_path):
     return tmp_path / "results"
 
 
-def report(results, *options):
+def report(results, *options, code=0):
     out = results.parent / "out"
     ran = run("report", results, "-o", out, *options)
-    assert (ran.code, ran.out) == (0, f"{out}/index.html\n"), ran.err
+    assert (ran.code, ran.out) == (code, f"{out}/index.html\n"), ran.err
     return Parsed((out / "index.html").read_text()), out, ran.err
 
 
@@ -104,7 +104,8 @@ def test_a_damaged_file_is_named_and_costs_no_result(results, damaged):
     store_group(results, 0, "sound", step("m", 1.0))
     files = store_group(results, 0, "torn", step("m", 2.0))
     files.replace(damaged, files.read(damaged)[:40])
-    index, out, err = report(results)
+    # The outcomes have a copy of the Parquet file's records, and nothing has one of the others.
+    index, out, err = report(results, code=0 if damaged == COMPACTED else 2)
     assert f"{files.url(damaged)} is damaged" in index.text
     assert err.count("is damaged") == 1
     assert [row["value"] for row in rows_of(out / "results.csv")] == ["1.0", "2.0"]

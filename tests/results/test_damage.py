@@ -61,13 +61,13 @@ def last(results):
 
 
 def readers(results):
-    """Each command that reads records, by whether it gives a verdict on them."""
+    """Each command that reads records, by whether its output is incomplete without one."""
     return [
-        (False, ["results", results]),
+        (True, ["results", results]),
         (False, ["artifacts", results]),
-        (False, ["report", results, "-o", results.with_name("report")]),
+        (True, ["report", results, "-o", results.with_name("report")]),
         (True, ["regressions", results]),
-        (True, ["compare", f"{results}@previous", f"{results}@latest"]),
+        (True, ["compare", f"{results}@previous", f"{results}@latest", "--rule", "threshold"]),
     ]
 
 
@@ -88,6 +88,13 @@ def test_a_file_whose_records_have_a_copy_is_named_and_changes_no_verdict(result
     assert run("results", results, "--format", "jsonl").out == before
 
 
+def test_logs_and_costs_print_the_rest_and_exit_2_without_a_ledger_file(results, last):
+    delete(last, path := "ledger/attempt-0001.json")
+    for command in ("logs", "costs"):
+        ran = run(command, results)
+        assert (ran.code, last.url(path) in ran.err, "a100" in ran.out) == (2, True, True), command
+
+
 @pytest.mark.parametrize("collected_again", [False, True])
 @pytest.mark.parametrize("harm", ["deleted", "cut", "emptied"])
 def test_lost_records_are_named_by_every_reader_and_fail_each_verdict(
@@ -103,9 +110,9 @@ def test_lost_records_are_named_by_every_reader_and_fail_each_verdict(
         compact(last, lambda text: None)
     named = last.url(f"outcomes/{name.key}.")
 
-    for is_verdict, command in readers(results):
+    for needs_all, command in readers(results):
         ran = run(*command)
-        assert (ran.code, named in ran.err) == (2 if is_verdict else 0, True), command
+        assert (ran.code, named in ran.err) == (2 if needs_all else 0, True), command
     assert named in (results.with_name("report") / "summary.md").read_text()
     judgement = judge(last, final=True)
     assert judgement.summary == "1 ok, 1 lost"

@@ -53,7 +53,7 @@ def test_the_threshold_is_a_percentage(tmp_path, threshold, code):
 def test_one_recorded_file_a_side_is_inconclusive_unless_the_plain_rule_is_asked_for():
     sides = [shared_file(f"data/formats/pytest-{s}-noisy.json") for s in ("baseline", "contender")]
     code, verdicts = judged(*sides)
-    assert (code, set(verdicts.values())) == (0, {"inconclusive"})
+    assert (code, set(verdicts.values())) == (3, {"inconclusive"})
     code, verdicts = judged(*sides, "--rule", "threshold")
     assert (code, verdicts["test_tiny.py::test_json"]) == (1, "regression")
 
@@ -89,9 +89,8 @@ def test_failures_are_broken_only_when_they_are_new(tmp_path):
     ]
     assert judged(*two_runs(tmp_path, base, contender)) == (
         1,
-        dict.fromkeys(["dies", "flaky", "wrong"], "broken")
-        | {"skipped": "removed", "late": "removed", "fixed": "added"}
-        | {"dead": "inconclusive", "both": "unchanged"},
+        dict.fromkeys(["dies", "flaky", "wrong", "skipped", "late"], "broken")
+        | {"fixed": "added", "dead": "inconclusive", "both": "unchanged"},
     )
 
 

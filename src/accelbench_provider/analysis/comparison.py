@@ -14,7 +14,7 @@ from scipy import special
 from accelbench_provider.analysis.contrasts import Contrasts, Floats, Mask, centre
 from accelbench_provider.wire.records import Better
 
-Verdict = Literal["regression", "improvement", "unchanged", "inconclusive"]
+Verdict = Literal["regression", "improvement", "changed", "unchanged", "inconclusive"]
 
 THRESHOLD = 0.05
 CONFIDENCE = 0.95
@@ -36,7 +36,8 @@ class Pair:
 
     base: Sequence[float]
     contender: Sequence[float]
-    better: Better = "lower"
+    # None where the direction is unknown.
+    better: Better | None = "lower"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Finding:
     # Fractions of the base, so there are none where that is zero.
     change: float | None
     interval: tuple[float, float] | None
-    # The way that the estimate leans, whatever the verdict.
+    # Whether the estimate leans the wrong way, whatever the verdict. With no direction, any does.
     is_worse: bool
 
 
@@ -152,7 +153,7 @@ class _Row:
             for value in self._centres
         )
         interval = ends if ends and all(map(math.isfinite, ends)) else None
-        is_worse = bool(change) and direction(change, self._better) == "regression"
+        is_worse = bool(change) and direction(change, self._better) != "improvement"
         fraction = change if math.isfinite(change) else None
         return Finding(verdict, base, contender, fraction, interval, is_worse)
 
@@ -169,5 +170,9 @@ def exceeds(change: float, threshold: float) -> bool:
     return abs(change) > threshold + 1e-9
 
 
-def direction(difference: float, better: Better) -> Literal["regression", "improvement"]:
+def direction(
+    difference: float, better: Better | None
+) -> Literal["regression", "improvement", "changed"]:
+    if better is None:
+        return "changed"
     return "regression" if (difference > 0) == (better == "lower") else "improvement"

@@ -61,8 +61,8 @@ def _root(
 ) -> None:
     """Benchmark PyTorch on accelerator fleets.
 
-    Exits 0 on success, 1 if a benchmark failed, and 2 on bad input or on data that could not be
-    read or written.
+    Exits 0 on success, 1 if a benchmark or a check failed, 2 on bad input or on data that could
+    not be read or written, and 3 if a comparison is undecided.
     """
 
 

@@ -6,6 +6,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterable
 
+import typer
 from rich.console import Console, RenderableType
 
 from accelbench_provider.reporting.terminal import printable
@@ -22,6 +23,13 @@ def say(text: str) -> None:
 
 def say_left_out(text: str) -> None:
     say(f"Left out: {text}")
+
+
+def exit_if_incomplete(is_incomplete: bool) -> None:
+    """Exit 2 once a command has printed or written everything that it could read."""
+    if is_incomplete:
+        say("The output is incomplete, because the files named above cannot be read.")
+        raise typer.Exit(2)
 
 
 def show(parts: Iterable[RenderableType]) -> None:

@@ -156,9 +156,10 @@ def _check_stores(fleet: Fleet, targets: Sequence[Target], settings: Settings) -
 
 def _describe_choice(selection: Selection) -> list[tuple[str, object]]:
     others = (selection.target.on_machine(name) for name in selection.target.machine_types)
+    is_apart = selection.recorded_as != selection.target.label
     return [
         ("or", ", ".join(f"{t.machine} (${t.hourly_price:,.2f} an hour)" for t in others)),
-        ("records", f"kept apart, as {selection.recorded_as}" * selection.is_moved),
+        ("records", f"kept apart, as {selection.recorded_as}" if is_apart else None),
     ]
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import enum
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 import typer
 
-from accelbench_provider.cli.console import Commands, say, say_left_out, show
+from accelbench_provider.cli.console import Commands, exit_if_incomplete, say, say_left_out, show
 from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.request import TargetsOption, configured_settings
 from accelbench_provider.cli.streams import output_failure
@@ -18,6 +18,7 @@ from accelbench_provider.errors import FormatError
 from accelbench_provider.reporting.export import write_csv, write_jsonl, write_pytorch_v3
 from accelbench_provider.reporting.terminal import printable, tables
 from accelbench_provider.results.damage import (
+    Losses,
     ledger_gaps,
     missing_plan,
     say_missing,
@@ -31,6 +32,7 @@ from accelbench_provider.wire.layout import GroupFiles, winners
 from accelbench_provider.wire.ledger import Ledger
 from accelbench_provider.wire.records import Record
 
+Warn = Callable[[str], None]
 Location = Annotated[str, typer.Argument(metavar="URL", help="A results location.")]
 
 
@@ -59,8 +61,9 @@ def results(
     groups, chosen = _on_targets(find_groups(store, run), targets)
     for text in deleted_imports(store) if run is None else ():
         say_left_out(text)
+    losses = Losses(say_left_out)
     records: Iterator[Record] = itertools.takewhile(
-        lambda _: not output_failure(), read_records(groups, say_left_out)
+        lambda _: not output_failure(), read_records(groups, losses)
     )
     if chosen:
         records = (r for r in records if {r.target, label_of(r.target)} & chosen)
@@ -68,6 +71,7 @@ def results(
         show(tables(records))
     else:
         _WRITERS[format](records, sys.stdout)
+    exit_if_incomplete(bool(losses.found))
 
 
 def logs(
@@ -87,8 +91,14 @@ def logs(
     if groups and all(is_imported(files.fleet, files.run) for files in groups):
         say(f"Run {groups[0].run} was imported from a file, and so has no logs.")
         return
-    for text in filter(None, map(missing_plan, groups)):
+    damage: list[str] = []
+
+    def warn(text: str) -> None:
+        damage.append(text)
         say_left_out(text)
+
+    for text in filter(None, map(missing_plan, groups)):
+        warn(text)
     wanted = None
     if experiment:
         known = {e.name: e.model.name for files in groups for e in files.experiments()}
@@ -97,12 +107,14 @@ def logs(
             chosen = names.select(chosen, [*known, *known.values()], "experiment")
         wanted = {name for name, model in known.items() if name in chosen or model in chosen}
     for files in groups:
-        for log in (_runner_log(files) if wanted is None else (), _experiment_logs(files, wanted)):
+        runner_log = _runner_log(files, warn) if wanted is None else ()
+        for log in (runner_log, _experiment_logs(files, wanted, warn)):
             try:
                 for text in log:
                     print(printable(text))
             except FormatError as error:
-                say_left_out(str(error))
+                warn(str(error))
+    exit_if_incomplete(bool(damage))
 
 
 def _on_targets(
@@ -119,9 +131,9 @@ def _on_targets(
     return [files for files, held in found if held & chosen], chosen
 
 
-def _runner_log(files: GroupFiles) -> Iterator[str]:
+def _runner_log(files: GroupFiles, warn: Warn) -> Iterator[str]:
     for gap in ledger_gaps(files):
-        say_left_out(gap)
+        warn(gap)
     for entry in Ledger(files).read().entries:
         attempt = entry.attempt
         yield f"== {files.target}, run {files.run}, attempt {attempt.number} in {attempt.zone}"
@@ -131,14 +143,20 @@ def _runner_log(files: GroupFiles) -> Iterator[str]:
             yield f"Ended: {entry.ending.cause}. {entry.ending.detail}".strip()
 
 
-def _experiment_logs(files: GroupFiles, wanted: set[str] | None) -> Iterator[str]:
+def _experiment_logs(files: GroupFiles, wanted: set[str] | None, warn: Warn) -> Iterator[str]:
+    from accelbench_provider.results.compaction import read_outcomes
+
     outcomes = winners([*traced_outcomes(files), *files.outcomes()])
+    # An outcome that is gone is not lost if the Parquet file has its records.
+    losses = Losses(lambda text: None)
+    if not all(name.status for name in outcomes.values()):
+        read_outcomes(files, losses)
     for experiment in files.experiments():
         name = outcomes.get(experiment.key)
         if name is None or (wanted is not None and experiment.name not in wanted):
             continue
         if not name.status:
-            say(say_missing(files, [name]))
+            (warn if name.key in losses.keys else say)(say_missing(files, [name]))
         output = files.read(name.log_path)
         if output or wanted:
             process = f"process {experiment.process}"

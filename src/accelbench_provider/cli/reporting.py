@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accelbench_provider.cli.console import Commands, say
+from accelbench_provider.cli.console import Commands, exit_if_incomplete, say
 from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.reading import Location
 from accelbench_provider.cli.request import Request, configured_settings
 from accelbench_provider.cli.verdicts import Metrics, Threshold
 from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
+from accelbench_provider.results.damage import Loss
 from accelbench_provider.spec import names
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.values import words
@@ -43,6 +44,7 @@ def report(
 ) -> None:
     """Write the HTML report, with its CSV files and a Markdown summary, and print where it is."""
     from accelbench_provider.reporting.overview.gathering import gather
+    from accelbench_provider.reporting.overview.runs import EndedRun
     from accelbench_provider.reporting.publishing import INDEX, build_site, write_site
     from accelbench_provider.spec.reports import ReportOptions
 
@@ -56,10 +58,13 @@ def report(
     runs = _chosen_runs(store, fleet, run)
     destination = store_at(output, settings)
     destination.check_writable()
-    overview = gather(store, runs, options, time.time())
+    # A run that is asked for by name is shown even if the trigger form changed it.
+    named = next((EndedRun(name, id, ()) for name, id in runs if id == run), None)
+    overview = gather(store, runs, options, time.time(), named)
     write_site(build_site(overview).files, destination)
     _warn_of(overview)
     print(f"{destination.url}/{INDEX}")
+    exit_if_incomplete(any(isinstance(warning, Loss) for warning in overview.warnings))
 
 
 def end_with_report(request: Request, run: Run, store: Store, may_publish: bool) -> bool:

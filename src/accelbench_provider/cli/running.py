@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -31,6 +31,7 @@ from accelbench_provider.cli.inputs import fetch_inputs
 from accelbench_provider.cli.reporting import end_with_report
 from accelbench_provider.cli.request import FleetFile, Request, make_request
 from accelbench_provider.cli.salvage import salvage
+from accelbench_provider.cli.verdicts import UNDECIDED
 from accelbench_provider.errors import SpecError, StoreError
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
@@ -43,6 +44,9 @@ from accelbench_provider.spec.verdicts import RegressionOptions
 from accelbench_provider.spec.workloads import ModelWorkload
 from accelbench_provider.wire.layout import PLAN, GroupFiles
 from accelbench_provider.wire.stores import Store
+
+if TYPE_CHECKING:
+    from accelbench_provider.results.judgement import Judgement
 
 INTERRUPTED = 130
 
@@ -163,7 +167,12 @@ def execute(
             print_verdicts(groups, as_json)
         else:
             show(tables(read_records(groups, say)))
-        is_explained = bool(store_error) or _summarise(groups, not as_json)
+        judgements = [] if store_error else _summarise(groups, not as_json)
+    codes = {_exit_code(judgement) for judgement in judgements} - {0}
+    is_explained = bool(store_error or codes)
+    # A target with no plan has no judgement, and failed whatever the others found.
+    if left or (not passed and (not codes or len(judgements) < len(groups))):
+        codes.add(1)
     if store_error and not cancelled.is_set():
         shutil.rmtree(folder, ignore_errors=True)
         raise typer.Exit(2)
@@ -175,12 +184,23 @@ def execute(
     if emulate:
         (say if as_json else print)("\n".join([*left, f"resources left: {len(left)}"]))
     elif request.fleet.regressions and not (cancelled.is_set() or request.form.get("smoke")):
-        passed &= _check_history(store, this_run, request.fleet.regressions)
+        codes.add(_check_history(store, this_run, request.fleet.regressions))
     if request.fleet.report and not cancelled.is_set():
         # The published report is of the fleet's own results.
-        passed &= end_with_report(request, this_run, store, not (results or emulate))
-    if left or not passed:
-        raise typer.Exit(INTERRUPTED if cancelled.is_set() else 1)
+        is_reported = end_with_report(request, this_run, store, not (results or emulate))
+        codes.add(0 if is_reported else 1)
+    # Unreadable data comes first, because it makes every other answer incomplete.
+    for code in (2, 1, UNDECIDED):
+        if code in codes:
+            raise typer.Exit(INTERRUPTED if cancelled.is_set() else code)
+
+
+def _exit_code(judgement: Judgement) -> int:
+    if judgement.has_bad_data:
+        return 2
+    if judgement.is_undecided:
+        return UNDECIDED
+    return 1 if judgement.problems else 0
 
 
 def _check_targets(request: Request, run: Run, store: Store, emulate: bool) -> list[GroupFiles]:
@@ -204,20 +224,20 @@ def _check_targets(request: Request, run: Run, store: Store, emulate: bool) -> l
     return groups
 
 
-def _check_history(store: Store, run: Run, options: RegressionOptions) -> bool:
+def _check_history(store: Store, run: Run, options: RegressionOptions) -> int:
     from accelbench_provider.reporting.changes import of_the_night
     from accelbench_provider.results.regressions import check_night
 
     night = check_night(store, run, options, time.time(), say)
     print(of_the_night(night), end="")
-    return not night.has_failed
+    return 2 if night.lost else int(night.has_failed)
 
 
-def _summarise(groups: list[GroupFiles], with_usage: bool) -> bool:
-    """Say each target's judgement. True if that explains a failure."""
+def _summarise(groups: list[GroupFiles], with_usage: bool) -> list[Judgement]:
+    """Print and return the judgement of each target that has a plan."""
     from accelbench_provider.results.judgement import judge
 
-    explained = False
+    judgements = []
     for files in groups:
         if files.read(PLAN) is None:
             continue
@@ -225,13 +245,13 @@ def _summarise(groups: list[GroupFiles], with_usage: bool) -> bool:
         say(f"{files.target}: {'FAILED' if judgement.problems else 'passed'}: {judgement.summary}")
         for line in (*judgement.problems, *judgement.notes):
             say(f"  {line}")
-        explained |= bool(judgement.problems)
+        judgements.append(judgement)
     attempts = attempts_of(groups, say)
     if with_usage and any(attempt.capacity != "local" for attempt in attempts):
         show(usage_table(attempts))
     if any(files.read(PLAN) for files in groups):
         say(f"Results: accelbench results {groups[0].store.url} --run {groups[0].run}")
-    return explained
+    return judgements
 
 
 COMMANDS: Commands = {"run": run}

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from accelbench_provider.cli.console import Commands, say, show
+from accelbench_provider.cli.console import Commands, exit_if_incomplete, say, show
 from accelbench_provider.cli.credentials import CommandLineCredentials, store_at
 from accelbench_provider.cli.request import configured_settings
 from accelbench_provider.reporting.terminal import printable
@@ -64,12 +64,16 @@ def costs(
     from accelbench_provider.results.history import find_groups
 
     store = store_at(location, configured_settings())
-    attempts = attempts_of(find_groups(store, None if run.lower() == "all" else run), say)
+    damage: list[str] = []
+    attempts = attempts_of(find_groups(store, None if run.lower() == "all" else run), damage.append)
+    for text in damage:
+        say(text)
     if format is Format.table:
         show(usage_table(attempts))
     else:
         for attempt in attempts:
             print(json.dumps(asdict(attempt)))
+    exit_if_incomplete(bool(damage))
 
 
 COMMANDS: Commands = {"reap": reap, "costs": costs}

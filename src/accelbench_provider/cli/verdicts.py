@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import enum
 import json
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from accelbench_provider.cli.console import Commands, say, say_left_out
 from accelbench_provider.cli.credentials import store_at
+from accelbench_provider.cli.importing import BetterOption
 from accelbench_provider.cli.request import configured_settings
 from accelbench_provider.errors import SpecError
-from accelbench_provider.results.damage import Loss, Losses
+from accelbench_provider.results.damage import Losses
 from accelbench_provider.spec.values import words
 from accelbench_provider.spec.verdicts import listed, parse_percent
 from accelbench_provider.wire.stores import Store
 
-if TYPE_CHECKING:
-    pass
+UNDECIDED = 3
 
 
 class Format(str, enum.Enum):
@@ -50,6 +49,7 @@ def compare(
         Rule, typer.Option(case_sensitive=False, help="threshold takes no account of noise.")
     ] = Rule.statistical,
     metrics: Metrics = None,
+    better: BetterOption = None,
     allow: Annotated[
         list[str] | None,
         typer.Option(metavar="WHAT", help="hardware, definition, environment, a field, or all."),
@@ -59,34 +59,41 @@ def compare(
     ] = None,
     format: FormatOption = Format.markdown,
 ) -> None:
-    """Say what changed between two sets of results. Exits 1 if anything regressed or broke."""
+    """Say what changed between two sets of results.
+
+    Exits 1 if anything regressed, changed or broke, and 3 if too much is inconclusive to tell.
+    """
     from accelbench_provider.reporting import comparisons
     from accelbench_provider.results.comparing import compare_sides
     from accelbench_provider.results.provenance import allowed_fields
     from accelbench_provider.results.sides import read_side
+    from accelbench_provider.wire.formats.directions import Directions
 
     fraction, allowed = threshold_fraction(threshold), allowed_fields(words(allow or []))
     losses = Losses(say_left_out)
+    old, new = (read_side(text, open_store, losses, results) for text in (base, contender))
     comparison = compare_sides(
-        *(read_side(text, open_store, losses, results) for text in (base, contender)),
+        old,
+        new,
         threshold=fraction,
         rule="threshold" if rule is Rule.threshold else "statistical",
         metrics=metric_patterns(metrics),
         allow=allowed,
+        directions=Directions.parse(better or []),
     )
+    removed = {dict(r.qualifiers).get("target") for r in comparison.rows if r.verdict == "removed"}
+    for loss in () if comparison.has_failed else new.lost_plans:
+        if removed & {None, loss.files.target}:
+            losses(loss)
     comparison = replace(comparison, notes=[*comparison.notes, *losses.found])
     if format is Format.json:
         print_json(comparisons.as_json(comparison))
     else:
         print(comparisons.as_markdown(comparison), end="")
-    _exit(comparison.has_failed, losses.found)
-
-
-def _exit(has_failed: bool, lost: Sequence[Loss]) -> None:
-    if lost:
+    if losses.found:
         say("The verdicts are incomplete, because the records named above cannot be read.")
         raise typer.Exit(2)
-    raise typer.Exit(int(has_failed))
+    raise typer.Exit(1 if comparison.has_failed else UNDECIDED if comparison.undecided else 0)
 
 
 def threshold_fraction(threshold: str) -> float:

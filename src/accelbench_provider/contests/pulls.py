@@ -57,8 +57,13 @@ def publish(github: GitHub, files: GroupFiles, plan: Plan, problems: tuple[str, 
     if newer and newer.head == plan.contest.sides[-1].commit:
         return
     if conclusion and not conclusion.error:
-        state: State = "failure" if conclusion.has_failed else "success"
-        set_status(github, plan, state, conclusion.summary)
+        if conclusion.has_failed:
+            set_status(github, plan, "failure", conclusion.summary)
+        elif problems:
+            # The comparison is undecided, or the run is red for another reason.
+            set_status(github, plan, "error", " ".join("; ".join(problems).split()))
+        else:
+            set_status(github, plan, "success", conclusion.summary)
     else:
         reason = "a newer push took its place" if newer else "; ".join(problems)
         files.replace(UNFINISHED, reason.encode())

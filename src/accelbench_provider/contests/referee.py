@@ -15,6 +15,8 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.inputs.pinning import Pinner
 from accelbench_provider.reporting import bisections, comparisons
 from accelbench_provider.reporting.markdown import code, counted
+from accelbench_provider.results.limits import check_limits
+from accelbench_provider.results.provenance import UnlikeSidesError
 from accelbench_provider.wire.contest import (
     CONCLUSION,
     FOLDER,
@@ -33,6 +35,7 @@ from accelbench_provider.wire.plan import Plan
 
 # Four targets' verdicts then fit in one comment.
 LONGEST_SHARE = 16_000
+MAX_LIMITS_SHOWN = 10
 
 _OUT_OF_TIME = "the time ran out. Raise the workload's timeout or max_cost"
 
@@ -76,9 +79,9 @@ class Referee:
         except SpecError as error:
             summary = f"no verdict: {' '.join(str(error).split())}"
             markdown = f"### Benchmarks: no verdict\n\n{code(str(error), 2000)}\n"
-            self._conclude(
-                Conclusion(summary, markdown, str(error)), markdown, {"error": str(error)}
-            )
+            is_refused = isinstance(error, UnlikeSidesError)
+            conclusion = Conclusion(summary, markdown, str(error), is_refused=is_refused)
+            self._conclude(conclusion, markdown, {"error": str(error)})
 
     def _decision(self, progress: Progress) -> Decision | None:
         done = progress.rounds
@@ -94,10 +97,14 @@ class Referee:
             return None
         try:
             # Before the first look, this is only to learn of a refusal.
-            rows = self._scorer.comparison(heat, sheet, Decision(done, share or 1.0)).rows
+            comparison = self._scorer.comparison(heat, sheet, Decision(done, share or 1.0))
         except SpecError:
             return Decision(done, 1.0)
-        is_clear = share and is_settled(row.verdict for row in rows if min(row.processes))
+        # More rounds can settle a row that both sides measured, or that was disturbed so far.
+        verdicts = [row.verdict for row in comparison.rows if min(row.processes) or row.disturbed]
+        if self._contest.kind == "comparison":
+            verdicts += (row.verdict for row in comparison.suite)
+        is_clear = share and is_settled(verdicts)
         return Decision(done, share) if is_clear else None
 
     def _is_out_of_time(self, heat: int) -> bool:
@@ -117,7 +124,15 @@ class Referee:
         comparison = self._scorer.comparison(heat, sheet, decision)
         rounds = f"{counted(decision.rounds, 'round')} on {code(self._files.target)}"
         notes = [f"{rounds}, and then {_OUT_OF_TIME}." if self._is_out_of_time(1) else f"{rounds}."]
+        plan, records = self._plan, sheet.records["contender"]
+        reports = list(check_limits(plan, plan.workloads[0], records, sheet.quarantined))
+        notes += (f"Limit: {code(report.text)}" for report in reports[:MAX_LIMITS_SHOWN])
+        missed = [report.text for report in reports if report.is_failure]
+        if missed:
+            comparison = replace(comparison, undecided=None)
         summary, contest = comparisons.summary(comparison), self._contest
+        if missed:
+            summary += f"; {counted(len(missed), 'limit')} not met"
         if sheet.set_aside:
             notes.append(bisections.not_measured(sheet.set_aside))
             summary += f"; changes to {', '.join(sheet.set_aside)} were not measured"
@@ -129,9 +144,10 @@ class Referee:
         conclusion = Conclusion(
             summary,
             comparisons.as_markdown(comparison, LONGEST_SHARE),
-            has_failed=comparison.has_failed,
+            has_failed=comparison.has_failed or bool(missed),
+            is_undecided=bool(comparison.undecided),
         )
-        content = comparisons.as_json(comparison) | {"rounds": decision.rounds}
+        content = comparisons.as_json(comparison) | {"rounds": decision.rounds, "limits": missed}
         self._conclude(conclusion, comparisons.as_markdown(comparison), content)
 
     def _go_on_searching(self, last: int) -> None:

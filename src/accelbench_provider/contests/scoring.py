@@ -10,8 +10,10 @@ from accelbench_provider.results.comparing import Comparison, compare_sides
 from accelbench_provider.results.provenance import allowed_fields
 from accelbench_provider.results.sides import Side
 from accelbench_provider.wire.contest import ROLES, SET_ASIDE, Decision, Heat, Role
+from accelbench_provider.wire.identity import base_name
 from accelbench_provider.wire.layout import GroupFiles, OutcomeName, winners
 from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.programs import PYTEST
 from accelbench_provider.wire.records import FAILURES, NOT_READY, Outcome, Record
 
 
@@ -22,6 +24,8 @@ class Sheet:
     records: dict[Role, list[Record]] = field(default_factory=lambda: {role: [] for role in ROLES})
     # The experiment that each benchmark comes from.
     cases: dict[str, str] = field(default_factory=dict)
+    # The benchmarks whose failures are expected, and so were left out of `records`.
+    quarantined: set[str] = field(default_factory=set)
 
     def why_not_ready(self, role: Role) -> str | None:
         return next((r.error for r in self.records[role] if NOT_READY in r.details), None)
@@ -57,17 +61,24 @@ class Scorer:
         for experiment in (e for pair in pairs for e in pair if e.key in names):
             if (name := names[experiment.key]) not in self._outcomes:
                 self._outcomes[name] = self._files.require(name.path, Outcome)
-            for record in self._outcomes[name].records:
+            records = self._outcomes[name].records
+            for record in records:
                 is_unready = NOT_READY in record.details
                 is_known = plan.workloads[0].quarantine_of(experiment, record.name)
                 is_wanted = not heat.benchmarks or record.name in heat.benchmarks
                 # A program that crashes does so under its own name, and not its benchmarks'.
                 is_wanted |= record.status in FAILURES and record.name == experiment.name
+                has_failed = record.status in FAILURES or record.matches_eager is False
                 if record.predicted_for or not (is_wanted or is_unready):
                     continue
-                if is_unready or not (is_known and record.status in FAILURES):
+                if is_known and not is_unready and has_failed:
+                    sheet.quarantined.add(record.name)
+                    # A program has no time of its own once one of its benchmarks has failed.
+                    if any(r.name == experiment.name and r.status == "skipped" for r in records):
+                        sheet.quarantined.add(experiment.name)
+                else:
                     sheet.records[experiment.role or "base"].append(record)
-                    sheet.cases[record.name] = experiment.name
+                    sheet.cases[base_name(record)] = experiment.name
         return sheet
 
     def comparison(self, heat: Heat, sheet: Sheet, decision: Decision) -> Comparison:
@@ -83,16 +94,24 @@ class Scorer:
             raise SpecError(
                 f"{labels['base']} measured nothing. {sheet.first_failure('base') or ''}"
             )
+        # Both sides follow one plan. Only a side that brings its own tests can remove one.
+        may_remove = self._plan.workloads[0].kind == PYTEST and not sheet.is_pinned
+        failed = {record.name for record in sheet.records["contender"] if record.status != "ok"}
+        planned = {self._files.target: failed if may_remove else None}
+        sides = (
+            Side(labels[role], sheet.records[role], sheet.cases, planned, sheet.quarantined)
+            for role in ROLES
+        )
         try:
             comparison = compare_sides(
-                *(Side(labels[role], sheet.records[role]) for role in ROLES),
+                *sides,
                 threshold=contest.threshold,
                 metrics=contest.metrics,
                 allow=allowed_fields(self._allowed()),
                 share=decision.share,
             )
         except SpecError as error:
-            raise SpecError(str(error).replace("add --allow ", "set allow: ")) from None
+            raise type(error)(str(error).replace("add --allow ", "set allow: ")) from None
         return replace(comparison, notes=[*comparison.notes, *contest.notes])
 
     def _allowed(self) -> Iterator[str]:

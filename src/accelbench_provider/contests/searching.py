@@ -17,7 +17,7 @@ from accelbench_provider.contests.planning import chosen
 from accelbench_provider.contests.scoring import Scorer
 from accelbench_provider.errors import SpecError
 from accelbench_provider.reporting.bisections import Bisection
-from accelbench_provider.results.comparing import Row
+from accelbench_provider.results.comparing import UNKNOWN_DIRECTION, Row
 from accelbench_provider.wire.contest import Contest, Decision, Heat
 
 
@@ -62,6 +62,8 @@ class Search:
             self._begin(rows)
             self._cases, self._set_aside = sheet.cases, sheet.set_aside
             self._notes = [note for note in comparison.notes if note.startswith("These records")]
+            if any(row.verdict == "changed" for row in rows.values()):
+                self._notes.append(UNKNOWN_DIRECTION)
         found = self._findings[span] = {k: _finding(r) for k, r in rows.items() if min(r.processes)}
         for key, row in self._rows.items():
             if key not in found and (not heat.benchmarks or row.name in heat.benchmarks):
@@ -89,7 +91,7 @@ class Search:
             unexplained=[
                 key
                 for key, row in self._rows.items()
-                if row.verdict == "regression" and key not in explained
+                if row.verdict in ("regression", "changed") and key not in explained
             ],
             skipped={
                 side: self._failures.get(side, "it gave no value")
@@ -123,7 +125,9 @@ def _key(row: Row) -> str:
 
 def _finding(row: Row) -> Finding:
     base, contender = row.base or 0.0, row.contender or 0.0
-    is_worse = contender != base and direction(contender - base, row.better) == "regression"
+    is_worse = contender != base and direction(contender - base, row.better) != "improvement"
     # A benchmark that fails now and then is followed if it also looks slower.
     verdict = next((known for known in get_args(Verdict) if known == row.verdict), "inconclusive")
+    # A move of unknown direction may be the slowdown, so it is followed like one.
+    verdict = "regression" if verdict == "changed" else verdict
     return Finding(cast(Verdict, verdict), base, contender, row.change, row.interval, is_worse)

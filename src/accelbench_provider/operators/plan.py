@@ -131,7 +131,11 @@ class PlanOperator(GroupOperator):
         )
         scope = Scope(run.installation, files, self.credentials)
         plan = replace(
-            plan, target=selection.recorded_as, contest=contest, sandbox=selection.sandbox
+            plan,
+            target=selection.recorded_as,
+            contest=contest,
+            sandbox=selection.sandbox,
+            is_narrowed=selection.is_narrowed,
         )
         plan = provisioner_for(target, scope).check(plan)
         return with_inputs(plan, target, settings, scope)

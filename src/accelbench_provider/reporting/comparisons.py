@@ -8,10 +8,11 @@ from typing import Any
 
 from accelbench_provider.analysis.comparison import CONFIDENCE
 from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
-from accelbench_provider.results.comparing import Comparison, Row
+from accelbench_provider.results.comparing import FAILING, Comparison, Row, SuiteRow
 from accelbench_provider.results.provenance import Difference
 
 _HEADINGS = ("Benchmark", "Verdict", "Base:", "Contender:", "Change:", "Interval:", "Processes:")
+_SUITE_HEADINGS = ("Suite (geometric mean)", "Verdict", "Benchmarks:", "Change:", "Interval:")
 _MOST_DIFFERENCES = 10
 
 
@@ -22,6 +23,8 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "rule": comparison.rule,
         "threshold": comparison.threshold,
         "results": [vars(row) | {"qualifiers": dict(row.qualifiers)} for row in comparison.rows],
+        "suite": list(map(vars, comparison.suite)),
+        "undecided": comparison.undecided,
         "differences": list(map(vars, comparison.allowed)),
         "notes": comparison.notes,
     }
@@ -30,10 +33,14 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
 def summary(comparison: Comparison) -> str:
     """One line, such as `1 regression, 12 unchanged`."""
     counts = Counter(row.verdict for row in comparison.rows)
-    return ", ".join(
+    text = ", ".join(
         counted(count, verdict, None if verdict in ("regression", "improvement") else verdict)
         for verdict, count in counts.items()
     )
+    for row in comparison.suite:
+        if row.verdict not in ("unchanged", "inconclusive"):
+            text += f"; suite {row.verdict} {percent(row.change)}"
+    return f"undecided: {text}" if comparison.undecided else text
 
 
 def as_markdown(comparison: Comparison, most_characters: int | None = None) -> str:
@@ -59,10 +66,14 @@ def _lines(comparison: Comparison, shown: int) -> Iterator[str]:
     yield f"### Benchmarks: {summary(comparison)}"
     yield ""
     yield f"{code(comparison.contender)} against {code(comparison.base)}. {_rule(comparison)}"
+    if comparison.undecided:
+        yield from ("", f"**Undecided**: {comparison.undecided}.")
     for note in comparison.notes:
         yield from ("", note)
     if comparison.allowed:
         yield from ("", f"Allowed to differ: {described(comparison.allowed)}.")
+    if comparison.suite:
+        yield from ("", *table(_SUITE_HEADINGS, map(_suite_cells, comparison.suite)))
     with_metric = len({row.metric for row in comparison.rows}) > 1
     notable = [row for row in comparison.rows[:shown] if row.verdict != "unchanged"]
     unchanged = [row for row in comparison.rows[:shown] if row.verdict == "unchanged"]
@@ -89,9 +100,20 @@ def _table(rows: Sequence[Row], with_metric: bool) -> list[str]:
     return table(_HEADINGS, (_cells(row, with_metric) for row in rows))
 
 
+def _suite_cells(row: SuiteRow) -> list[str]:
+    parts = [row.target, row.metric or row.unit]
+    return [
+        " ".join(code(part) for part in parts if part) or "all",
+        f"**{row.verdict}**" if row.verdict in FAILING else row.verdict,
+        f"{row.benchmarks:,}",
+        percent(row.change),
+        " to ".join(map(percent, row.interval or ())),
+    ]
+
+
 def _cells(row: Row, with_metric: bool) -> list[str]:
     parts = [row.name, *[row.metric] * with_metric, *(f"{k}={v}" for k, v in row.qualifiers)]
-    verdict = f"**{row.verdict}**" if row.verdict in ("regression", "broken") else row.verdict
+    verdict = f"**{row.verdict}**" if row.verdict in FAILING else row.verdict
     return [
         " ".join(map(code, parts)),
         f"{verdict} {code(row.note)}" if row.note else verdict,

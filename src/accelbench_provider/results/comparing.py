@@ -1,30 +1,44 @@
-"""Two sides, matched benchmark by benchmark and judged."""
+"""The verdicts on two sides: one for each benchmark, and one for each target's whole suite."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from accelbench_provider.analysis import comparison
 from accelbench_provider.analysis.comparison import THRESHOLD, Finding, Pair
+from accelbench_provider.analysis.suite_comparison import (
+    MIN_BENCHMARKS,
+    THRESHOLD_SHARE,
+    suite_pair,
+)
 from accelbench_provider.errors import SpecError
-from accelbench_provider.results.metrics import check_patterns, is_judged
+from accelbench_provider.results.alignment import align
+from accelbench_provider.results.matching import Match, Qualifiers, match_sides
+from accelbench_provider.results.metrics import check_patterns
 from accelbench_provider.results.provenance import Difference, differences, refuse
 from accelbench_provider.results.sides import Reading, Side
+from accelbench_provider.wire.formats.directions import UNDECLARED, Directions
+from accelbench_provider.wire.identity import full_name, labels_of
 from accelbench_provider.wire.names import quoted
-from accelbench_provider.wire.records import FAILURES, HEADLINE, OUT_OF_TIME, Better
+from accelbench_provider.wire.records import Better
 
 Verdict = comparison.Verdict | Literal["added", "removed", "broken"]
 Rule = Literal["statistical", "threshold"]
-Qualifiers = tuple[tuple[str, object], ...]
 
-# What tells apart the benchmarks of one side that have one name.
-QUALIFIERS = ("target", "device", "device_name", "dtype", "batch_size", "packed", "chips_used")
+FAILING: tuple[Verdict, ...] = ("broken", "regression", "changed")
 VERDICTS: tuple[Verdict, ...] = (
-    *("broken", "regression", "improvement", "inconclusive"),
-    *("added", "removed", "unchanged"),
+    *FAILING,
+    *("improvement", "inconclusive", "added", "removed", "unchanged"),
+)
+# An inconclusive row that looks this much worse leaves the whole comparison undecided.
+ALARMING_CHANGE = 0.5
+UNKNOWN_DIRECTION = (
+    "A metric that `changed` has no known direction, so the change may be a regression. Declare "
+    "it with `--better METRIC=higher` or `lower`, or with `better: higher` or `lower` in the "
+    "workload's `metrics` or the result file."
 )
 
 
@@ -34,14 +48,31 @@ class Row:
     metric: str
     qualifiers: Qualifiers
     unit: str
-    better: Better
+    better: Better | None
     verdict: Verdict
     processes: tuple[int, int]
+    # How many processes, of both sides, were left out because they were disturbed.
+    disturbed: int = 0
     base: float | None = None
     contender: float | None = None
     change: float | None = None
     interval: tuple[float, float] | None = None
     note: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuiteRow:
+    """The change in the geometric mean of a target's benchmarks."""
+
+    target: str | None
+    # None if the benchmarks have different metrics, which then share a unit and a direction.
+    metric: str | None
+    unit: str
+    better: Better | None
+    benchmarks: int
+    verdict: Verdict
+    change: float | None
+    interval: tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -54,10 +85,13 @@ class Comparison:
     rows: Sequence[Row]
     allowed: Sequence[Difference]
     notes: Sequence[str]
+    suite: Sequence[SuiteRow] = ()
+    # Why the comparison cannot pass although nothing failed.
+    undecided: str | None = None
 
     @property
     def has_failed(self) -> bool:
-        return any(row.verdict in ("regression", "broken") for row in self.rows)
+        return _has_failed(self.rows, self.suite)
 
 
 def compare_sides(
@@ -69,111 +103,68 @@ def compare_sides(
     metrics: Sequence[str] = (),
     allow: Collection[str] = (),
     share: float = 1.0,
+    directions: Directions = UNDECLARED,
 ) -> Comparison:
     """`allow` comes from `allowed_fields`, and `share` from `analysis.rounds`."""
-    check_patterns(metrics, {r.metric for side in (base, contender) for r in side.readings})
-    matches = list(_matches(base, contender, metrics))
+    old, new = align(base.readings, contender.readings, directions)
+    base, contender = replace(base, readings=old), replace(contender, readings=new)
+    readings = [*old, *new]
+    check_patterns(metrics, {reading.metric for reading in readings})
+    matches = list(match_sides(base, contender, metrics))
     _check_overlap(base, contender, matches)
-    paired = [match for match in matches if match.base.values and match.contender.values]
     found: dict[Difference, str] = {}
-    for match in paired:
+    for match in matches:
         for difference in differences(match.base.passed, match.contender.passed):
             found.setdefault(difference, match.example.name)
     refuse(found, allow)
 
-    pairs = [Pair(m.base.values, m.contender.values, m.example.better) for m in paired]
+    pairs = {
+        match: Pair(match.base.values, match.contender.values, match.better)
+        for match in matches
+        if match.base.values and match.contender.values
+    }
+    suites = _suites(list(pairs))
+    means = [suite_pair([pairs[match] for match in suite]) for suite in suites]
     if rule == "threshold":
-        findings = comparison.compare_plainly(pairs, threshold)
+        findings = comparison.compare_plainly(list(pairs.values()), threshold)
+        of_suites = comparison.compare_plainly(means, threshold)
     else:
-        findings = comparison.compare(pairs, threshold, share)
-    by_match = dict(zip(paired, findings, strict=True))
+        findings = comparison.compare(list(pairs.values()), threshold, share)
+        of_suites = comparison.compare(means, threshold * THRESHOLD_SHARE, share)
+    by_match = dict(zip(pairs, findings, strict=True))
+    judged = {match: _row(match, by_match.get(match)) for match in matches}
     rows = sorted(
-        (_row(match, by_match.get(match)) for match in matches),
+        judged.values(),
         key=lambda row: (VERDICTS.index(row.verdict), -abs(row.change or 0), row.name, row.metric),
     )
-    notes = list(_notes([*base.readings, *contender.readings], rows, rule))
-    return Comparison(base.label, contender.label, rule, threshold, rows, list(found), notes)
+    suite = list(map(_suite_row, suites, of_suites))
+    notes = list(_notes(readings, rows, suite, rule))
+    undecided = None if _has_failed(rows, suite) else _why_undecided(judged)
+    labels = base.label, contender.label
+    return Comparison(*labels, rule, threshold, rows, list(found), notes, suite, undecided)
 
 
-class _Processes:
-    """What one side has for one row."""
-
-    def __init__(self, benchmark: Sequence[Reading], metric: str) -> None:
-        own = [reading for reading in benchmark if reading.metric == metric]
-        # A benchmark that fails leaves one record, whatever metrics it would have had.
-        self.readings = own or [reading for reading in benchmark if reading.value is None]
-        self.failed = [reading for reading in self.readings if _has_failed(reading)]
-        self.passed = [r for r in own if r.value is not None and not _has_failed(r)]
-        self.values = [reading.value for reading in self.passed if reading.value is not None]
-
-    def failure(self) -> str:
-        first = self.failed[0]
-        cause = "its output does not match eager's" if first.status == "ok" else first.status
-        count = f"{len(self.failed)} of {len(self.readings)} processes: " * bool(self.values)
-        return count + cause + (f": {first.error}" if first.error else "")
+def _has_failed(rows: Sequence[Row], suite: Sequence[SuiteRow]) -> bool:
+    return any(r.verdict in FAILING for r in rows) or any(r.verdict in FAILING for r in suite)
 
 
-@dataclass(frozen=True, eq=False)
-class _Match:
-    example: Reading
-    qualifiers: Qualifiers
-    base: _Processes
-    contender: _Processes
-
-
-def _has_failed(reading: Reading) -> bool:
-    is_failure = reading.status in FAILURES and OUT_OF_TIME not in reading.details
-    return is_failure or reading.matches_eager is False
-
-
-def _matches(base: Side, contender: Side, metrics: Sequence[str]) -> Iterator[_Match]:
-    named: dict[str, tuple[list[Reading], list[Reading]]] = defaultdict(lambda: ([], []))
-    for index, side in enumerate((base, contender)):
-        for reading in side.readings:
-            named[reading.name][index].append(reading)
-    by_target = _varies("target", base.readings, contender.readings)
-    for sides in named.values():
-        fields = [f for f in QUALIFIERS if (by_target if f == "target" else _varies(f, *sides))]
-        both = [*sides[0], *sides[1]]
-        has_step_time = any(reading.metric == HEADLINE for reading in both)
-        rows: dict[tuple[str, Qualifiers], Reading] = {}
-        # A failure may not know its batch size or device, so it joins any row that it could be.
-        for reading in sorted(both, key=lambda reading: reading.value is None):
-            is_known = reading.value is None and any(_fits(reading, key[1]) for key in rows)
-            if not is_known and is_judged(reading.metric, has_step_time, metrics):
-                qualifiers = tuple((field, getattr(reading, field, None)) for field in fields)
-                rows.setdefault((reading.metric, qualifiers), reading)
-        for (metric, qualifiers), example in rows.items():
-            halves = (_Processes([r for r in s if _fits(r, qualifiers)], metric) for s in sides)
-            yield _Match(example, qualifiers, *halves)
-
-
-def _varies(field: str, *sides: Sequence[Reading]) -> bool:
-    return any(len({getattr(r, field, None) for r in side} - {None}) > 1 for side in sides)
-
-
-def _fits(reading: Reading, qualifiers: Qualifiers) -> bool:
-    return all(
-        (own := getattr(reading, field, None)) == value or (own is None and reading.value is None)
-        for field, value in qualifiers
-    )
-
-
-def _check_overlap(base: Side, contender: Side, matches: Sequence[_Match]) -> None:
-    if not any(match.base.values for match in matches):
+def _check_overlap(base: Side, contender: Side, matches: Sequence[Match]) -> None:
+    if any(match.is_broken and match.base.passed for match in matches):
+        return
+    if not any(match.base.passed for match in matches):
         raise SpecError(
             f"{base.label} holds no measurement to compare with, only failures, skips or other "
             "metrics. Give a base that ran."
         )
-    if not any(m.contender.values or m.contender.failed for m in matches):
+    if not any(m.contender.passed or m.contender.failed or m.is_quarantined for m in matches):
         raise SpecError(
             f"{contender.label} holds no measurement to compare, only skips or other metrics. "
             "Give a contender that ran."
         )
-    is_shared = any(m.base.values and (m.contender.values or m.contender.failed) for m in matches)
-    if not is_shared and any(match.contender.values for match in matches):
+    is_shared = any(match.base.passed and match.contender.passed for match in matches)
+    if not is_shared and any(match.contender.passed for match in matches):
         old, new = (
-            f"{quoted(first.name)} ({first.metric})"
+            f"{quoted(full_name(first))} ({first.metric})"
             for first in (base.readings[0], contender.readings[0])
         )
         raise SpecError(
@@ -182,8 +173,9 @@ def _check_overlap(base: Side, contender: Side, matches: Sequence[_Match]) -> No
         )
 
 
-def _row(match: _Match, finding: Finding | None) -> Row:
-    verdict, note = _verdict(match.base, match.contender, finding)
+def _row(match: Match, finding: Finding | None) -> Row:
+    verdict, note = _verdict(match, finding)
+    qualifiers = (*labels_of(match.example).items(), *match.qualifiers)
     base, contender = (
         comparison.typical(half.values) if half.values else None
         for half in (match.base, match.contender)
@@ -191,11 +183,12 @@ def _row(match: _Match, finding: Finding | None) -> Row:
     return Row(
         name=match.example.name,
         metric=match.example.metric,
-        qualifiers=tuple(item for item in match.qualifiers if item[1] is not None),
+        qualifiers=tuple(item for item in qualifiers if item[1] is not None),
         unit=match.example.unit,
-        better=match.example.better,
+        better=match.better,
         verdict=verdict,
         processes=(len(match.base.values), len(match.contender.values)),
+        disturbed=len(match.base.disturbed) + len(match.contender.disturbed),
         base=finding.base if finding else base,
         contender=finding.contender if finding else contender,
         change=finding.change if finding else None,
@@ -204,32 +197,91 @@ def _row(match: _Match, finding: Finding | None) -> Row:
     )
 
 
-def _verdict(
-    base: _Processes, contender: _Processes, finding: Finding | None
-) -> tuple[Verdict, str | None]:
-    # A suite that crashes fails under its own name, which a base that ran does not have.
-    was_better = not base.failed or (base.values and not contender.values)
-    if contender.failed and was_better:
-        return "broken", contender.failure()
+def _verdict(match: Match, finding: Finding | None) -> tuple[Verdict, str | None]:
+    base, contender = match.base, match.contender
+    in_the_base = f"in the base, {base.why_no_value()}"
+    if match.is_broken:
+        return "broken", contender.why_no_value()
     if finding:
-        return finding.verdict, f"in the base, {base.failure()}" if base.failed else None
-    if base.values:
-        return "removed", "skipped" if contender.readings else None
-    if not base.readings:
-        return "added", None
-    if contender.values:
-        return "added", f"in the base, {base.failure() if base.failed else 'skipped'}"
-    if not contender.readings:
+        return finding.verdict, in_the_base if base.failed else None
+    if base.passed and contender.passed:
+        return "inconclusive", in_the_base if contender.values else contender.why_no_value()
+    if contender.passed or not base.readings:
+        return "added", in_the_base if base.readings else None
+    if match.is_quarantined:
+        return "inconclusive", "it failed in quarantine"
+    if not contender.has_benchmark and not match.is_planned:
         return "removed", None
-    cause = contender.failure() if contender.failed else "skipped"
-    return "inconclusive", f"measured on neither side; {cause}"
+    return "inconclusive", f"measured on neither side; {contender.why_no_value()}"
 
 
-def _notes(readings: Sequence[Reading], rows: Sequence[Row], rule: Rule) -> Iterator[str]:
+def _suites(paired: Sequence[Match]) -> list[list[Match]]:
+    """Group each target's rows by metric. Metrics with too few rows are pooled by their unit."""
+    usable = [match for match in paired if min(*match.base.values, *match.contender.values) > 0]
+    counts = Counter((_target(match), match.example.metric) for match in usable)
+    suites = defaultdict(list)
+    for match in usable:
+        target, metric = _target(match), match.example.metric
+        own = metric if counts[target, metric] >= MIN_BENCHMARKS else None
+        suites[target, own, match.example.unit, match.better].append(match)
+    return [suite for suite in suites.values() if len(suite) >= MIN_BENCHMARKS]
+
+
+def _target(match: Match) -> str | None:
+    return match.contender.passed[0].target
+
+
+def _suite_row(suite: Sequence[Match], finding: Finding) -> SuiteRow:
+    first, metrics = suite[0], {match.example.metric for match in suite}
+    return SuiteRow(
+        target=_target(first),
+        metric=first.example.metric if len(metrics) == 1 else None,
+        unit=first.example.unit,
+        better=first.better,
+        benchmarks=len(suite),
+        verdict=finding.verdict,
+        change=finding.change,
+        interval=finding.interval,
+    )
+
+
+def _why_undecided(rows: dict[Match, Row]) -> str | None:
+    # What both sides skip, such as a backend that the device lacks, was never there to judge.
+    rows = {m: row for m, row in rows.items() if not (m.base.is_skipped and m.contender.is_skipped)}
+    unsettled = [match for match, row in rows.items() if row.verdict == "inconclusive"]
+    if any(map(_looks_much_worse, unsettled)):
+        return f"an inconclusive row looks at least {ALARMING_CHANGE:.0%} worse"
+    if 2 * len(unsettled) > len(rows):
+        return "most rows are inconclusive"
+    if not any(row.verdict in ("unchanged", "improvement") for row in rows.values()):
+        return "no benchmark was conclusive"
+    return None
+
+
+def _looks_much_worse(match: Match) -> bool:
+    """Disturbed values give no verdict, but a side that has no others is estimated from them."""
+    base, contender = (
+        half.values or [r.value for r in half.disturbed if r.value is not None]
+        for half in (match.base, match.contender)
+    )
+    if not (base and contender):
+        return False
+    (finding,) = comparison.compare_plainly([Pair(base, contender, match.better)])
+    is_large = finding.change is None or abs(finding.change) >= ALARMING_CHANGE - 1e-9
+    return finding.is_worse and is_large
+
+
+def _notes(
+    readings: Sequence[Reading], rows: Sequence[Row], suite: Sequence[SuiteRow], rule: Rule
+) -> Iterator[str]:
     if any(reading.emulated for reading in readings):
         yield "These records are emulated, and say nothing about an accelerator."
     if any(reading.smoke for reading in readings):
         yield "These records are from a smoke run, and say nothing about the fleet's own workload."
+    if "changed" in {row.verdict for row in rows} | {row.verdict for row in suite}:
+        yield UNKNOWN_DIRECTION
+    if disturbed := sum(row.disturbed for row in rows):
+        yield f"Disturbed values are left out: {disturbed:,}. Measure again on a quieter machine."
     if rule == "threshold":
         return
     fewest = {min(row.processes) for row in rows if row.verdict == "inconclusive"}

@@ -83,8 +83,9 @@ def ledger_gaps(files: GroupFiles) -> list[str]:
     """Name each file that the group's ledger has lost."""
     traced = _traced_attempts(files)
     paths = set(files.paths("ledger"))
+    consequence = "that attempt's times and cost may be left out"
     return [
-        f"{files.url(path)} is missing, so that attempt's times and cost may be left out."
+        Loss(f"{files.url(path)} is missing, so {consequence}.", files)
         for path in missing_paths(paths, traced)
     ]
 
@@ -92,7 +93,8 @@ def ledger_gaps(files: GroupFiles) -> list[str]:
 def missing_plan(files: GroupFiles) -> str | None:
     """Name the plan if it is gone. No machine is asked for before there is one."""
     was_planned = attempt_numbers(files.paths("ledger")) or _traced_attempts(files)
-    return f"{files.url(PLAN)} is missing." if was_planned and files.read(PLAN) is None else None
+    is_missing = was_planned and files.read(PLAN) is None
+    return Loss(f"{files.url(PLAN)} is missing.", files) if is_missing else None
 
 
 def _traced_attempts(files: GroupFiles) -> Collection[int]:

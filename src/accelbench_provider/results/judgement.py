@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from accelbench_provider.results.compaction import Warn, read_outcomes
 from accelbench_provider.results.damage import Losses, ledger_gaps
 from accelbench_provider.results.history import earlier_groups
+from accelbench_provider.results.limits import check_limits
 from accelbench_provider.wire.call_notes import failed_calls
 from accelbench_provider.wire.contest import CONCLUSION, Conclusion
 from accelbench_provider.wire.layout import COMPACTED, GroupFiles
@@ -34,6 +35,10 @@ class Judgement:
     mishaps: tuple[str, ...] = ()
     # The names of the failures that were expected.
     quarantined: frozenset[str] = frozenset()
+    # Whether records could not be read, or a comparison's sides could not be compared.
+    has_bad_data: bool = False
+    # Whether the only problem is a comparison that is undecided.
+    is_undecided: bool = False
 
 
 def judge(files: GroupFiles, *, final: bool) -> Judgement:
@@ -50,7 +55,8 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     problems += losses.found
     notes = [note for note in notes if note not in losses.found]
     if plan.contest:
-        return _of_contest(files, history, problems, notes, final)
+        judgement = _of_contest(files, history, problems, notes, final)
+        return replace(judgement, has_bad_data=True) if losses.found else judgement
     if final:
         # A smoke run is there to check renting and releasing, and any other to measure.
         numbers = [entry.attempt.number for entry in history.this_round]
@@ -82,22 +88,36 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
             problems.append(line)
             own.add(line)
 
+    for index, workload in enumerate(plan.workloads):
+        records = [r for e, _ in ran if e.workload == index for r in outcomes[e.key]]
+        # A workload with no records at all is reported below.
+        for report in check_limits(plan, workload, records, quarantined) if records else ():
+            (problems if report.is_failure else notes).append(report.text)
+
     cause = _cause(files, history)
     lost = len(losses.keys & {experiment.key for experiment in experiments})
-    missing = len(experiments) - len(ran) - lost
+    unfinished = [e for e in experiments if e.key not in outcomes and e.key not in losses.keys]
+    begun = {name.key for name in files.begun()} if unfinished else set()
+    stopped = [e.name for e in unfinished if e.key in begun]
+    missing = len(unfinished) - len(stopped)
+    problems += (f"{name} was stopped while it ran, and has no timing{cause}" for name in stopped)
     if not plan.is_resolved:
         problems.append(f"{_unlisted(plan)} were never listed, so nothing ran{cause}")
     elif missing:
         problems.append(f"{missing} of {len(experiments)} experiments never ran{cause}")
-    elif not lost and all(record.status == "skipped" for _, record in ran):
+    elif not (lost or stopped) and all(record.status == "skipped" for _, record in ran):
         problems.append(f"every experiment was skipped, so nothing was measured: {ran[0][1].error}")
 
     statuses = ("mismatch" if r.matches_eager is False else r.status for _, r in ran)
-    counts = Counter[str](statuses) + Counter({"lost": lost, "never ran": missing})
+    counts = Counter[str](statuses)
+    counts += Counter({"lost": lost, "stopped": len(stopped), "never ran": missing})
     summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing ran"
+    if disturbed := sum(any(r.disturbed for r in outcomes[e.key]) for e, _ in ran):
+        summary += f" ({disturbed} disturbed)"
     unique = tuple(dict.fromkeys(problems))
     mishaps = tuple(line for line in unique if line not in own)
-    return Judgement(summary, unique, tuple(dict.fromkeys(notes)), mishaps, frozenset(quarantined))
+    remarks = tuple(dict.fromkeys(notes))
+    return Judgement(summary, unique, remarks, mishaps, frozenset(quarantined), bool(losses.found))
 
 
 def _of_contest(
@@ -107,10 +127,17 @@ def _of_contest(
     conclusion = files.get(CONCLUSION, Conclusion)
     if conclusion is None:
         problems.append(f"the measuring did not finish{_cause(files, history)}")
-    elif conclusion.error or (final and conclusion.has_failed):
+    elif conclusion.error or (final and (conclusion.has_failed or conclusion.is_undecided)):
         problems.append(conclusion.error or conclusion.summary)
     summary = conclusion.summary if conclusion else "no verdict"
-    return Judgement(summary, tuple(problems), tuple(notes), mishaps=tuple(problems))
+    return Judgement(
+        summary,
+        tuple(problems),
+        tuple(notes),
+        mishaps=tuple(problems),
+        has_bad_data=bool(conclusion and conclusion.is_refused),
+        is_undecided=bool(conclusion and conclusion.is_undecided and problems == [summary]),
+    )
 
 
 def _cause(files: GroupFiles, history: History) -> str:

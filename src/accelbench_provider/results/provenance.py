@@ -30,6 +30,10 @@ _REVISION = "commit"
 _FIELDS = [field for fields in KINDS.values() for field in fields]
 
 
+class UnlikeSidesError(SpecError):
+    """The two sides differ in a way that makes their numbers incomparable."""
+
+
 @dataclass(frozen=True)
 class Difference:
     """`field` is a record's, or one of its `versions`, such as `versions.torch`."""
@@ -61,7 +65,8 @@ def differences(base: Sequence[Reading], contender: Sequence[Reading]) -> Iterat
     """What a side does not say is no difference."""
     before, after = _facts(base), _facts(contender)
     for field in before:
-        if field in after and before[field] != after[field]:
+        is_mixed = field in _MEANING and len(before[field]) > 1
+        if field in after and (before[field] != after[field] or is_mixed):
             yield Difference(field, *(" or ".join(sorted(s[field])) for s in (before, after)))
 
 
@@ -69,7 +74,8 @@ def refuse(found: dict[Difference, str], allowed: Collection[str]) -> None:
     """`found` has a benchmark in which each difference shows."""
     for difference, name in found.items():
         if difference.field in _MEANING:
-            raise SpecError(f"{_described(difference, name)}. Measure both sides the same way.")
+            remedy = "Measure both sides the same way."
+            raise UnlikeSidesError(f"{_described(difference, name)}. {remedy}")
     refused: dict[str, str] = {}
     for difference, name in found.items():
         if not {difference.field, difference.field.partition(".")[0]} & set(allowed):
@@ -77,7 +83,7 @@ def refuse(found: dict[Difference, str], allowed: Collection[str]) -> None:
     if refused:
         stems = {field.partition(".")[0] for field in refused}
         kinds = [kind for kind, fields in KINDS.items() if stems & set(fields)]
-        raise SpecError(
+        raise UnlikeSidesError(
             f"the two sides differ in {' and '.join(kinds)}:\n"
             + "".join(f"  {line}\n" for line in list(refused.values())[:10])
             + "Measure them alike or, if that is what you are comparing, "
@@ -103,6 +109,7 @@ def _facts(readings: Sequence[Reading]) -> dict[str, set[str]]:
                 continue
             # A result file has fewer fields than a record, and names its host's CPU in its details.
             value = reading.details.get(field) if field == "cpu" else getattr(reading, field, None)
-            if value not in (None, "", "unknown"):
+            # A number with no unit cannot be compared with one that has a unit.
+            if field == "unit" or value not in (None, "", "unknown"):
                 facts[field].add(str(value))
     return facts

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from accelbench_provider.errors import SpecError
-from accelbench_provider.results.compaction import Warn
+from accelbench_provider.errors import FormatError, SpecError
+from accelbench_provider.results.compaction import Warn, read_outcomes
+from accelbench_provider.results.damage import Loss, missing_plan
 from accelbench_provider.results.history import find_groups, read_records
+from accelbench_provider.results.import_layout import is_imported
+from accelbench_provider.results.unplanned import unplanned_in
 from accelbench_provider.wire.contest import ROLES, VERDICT_MARKDOWN
 from accelbench_provider.wire.formats import MOST_BYTES, Measurement, read_results
 from accelbench_provider.wire.formats.text import check_size
-from accelbench_provider.wire.layout import RUNS, GroupFiles
+from accelbench_provider.wire.identity import base_name
+from accelbench_provider.wire.layout import PLAN, RUNS, GroupFiles
 from accelbench_provider.wire.names import quoted
+from accelbench_provider.wire.plan import Plan
+from accelbench_provider.wire.programs import PYTEST
 from accelbench_provider.wire.records import Record
 from accelbench_provider.wire.stores import Store
 
@@ -32,26 +38,80 @@ _FORMS = "Give a result file, a folder of them, or a stored run as URL@RUN."
 class Side:
     label: str
     readings: Sequence[Reading]
+    # The experiment that produced each benchmark, by the benchmark's name.
+    experiments: Mapping[str, str] = field(default_factory=dict)
+    # For each target, the experiments whose benchmarks must all have a result. None stands for
+    # every experiment, on a target that failed before listing them. A result file has no plan.
+    planned: Mapping[str, Collection[str] | None] = field(default_factory=dict)
+    # The benchmarks and experiments that have no result because of a failure that is expected.
+    quarantined: Collection[str] = ()
+    # The plans that cannot be read. They matter only where a benchmark seems to be removed.
+    lost_plans: Sequence[Loss] = ()
+
+    def has_planned(self, experiment: str, target: str | None) -> bool:
+        """Tell whether the experiment was to run on the target, or on any if that is None."""
+        plans = (own for name, own in self.planned.items() if target in (None, name))
+        return any(own is None or experiment in own for own in plans)
 
 
 def read_side(text: str, opener: Opener, warn: Warn, results: str | None = None) -> Side:
     """`text` is a path, a results location, `URL@RUN`, a run's folder, or a run in `results`."""
     if groups := _stored(text, opener, results):
-        return stored_side(groups, warn)
+        return stored_side(groups, warn, is_whole_run=not _names_a_target(text))
     path = local_path(text)
     files = _result_files(path, warn) if path.is_dir() else [path]
     return _side(text, [row for file in files for row in read_results(read_bytes(file), str(file))])
 
 
-def stored_side(groups: Sequence[GroupFiles], warn: Warn) -> Side:
-    target = f" on {groups[0].target}" if len(groups) == 1 else ""
-    records = list(read_records(groups, warn))
+def stored_side(groups: Sequence[GroupFiles], warn: Warn, *, is_whole_run: bool = True) -> Side:
+    first = groups[0]
+    label = f"run {first.run} on {first.target}" if len(groups) == 1 else f"run {first.run}"
+    if is_imported(first.fleet, first.run):
+        return _side(label, list(read_records(groups, warn)))
+    unplanned = unplanned_in(first.store, first.fleet, first.run) if is_whole_run else {}
+    planned: dict[str, Collection[str] | None] = {
+        target: None for target, why in unplanned.items() if not why.is_skipped
+    }
+    records: list[Record] = []
+    lost_plans: list[Loss] = []
+    experiments: dict[str, str] = {}
+    for files in groups:
+        outcomes = {name.key: own for name, own in read_outcomes(files, warn).items()}
+        records += (record for own in outcomes.values() for record in own)
+        if plan := _plan_of(files, lost_plans.append):
+            listed = [(e, outcomes.get(e.key, ())) for e in plan.experiments()]
+            experiments |= {base_name(record): e.name for e, own in listed for record in own}
+            # A file of tests that ran has listed its own tests, so any other was deleted.
+            owed = {e.name for e, own in listed if not _has_listed_its_tests(e.name, own)}
+            planned[files.target] = owed if plan.is_resolved else None
     if any(record.side in ROLES for record in records):
         raise SpecError(
             f"run {groups[0].run} holds both sides of a comparison or a bisection. "
             f"Its verdict is in {groups[0].url(VERDICT_MARKDOWN)}."
         )
-    return _side(f"run {groups[0].run}{target}", records)
+    # A run that was planned and measured nothing has failed, which is not bad input.
+    side = Side(label, ()) if planned and not records else _side(label, records)
+    return replace(side, experiments=experiments, planned=planned, lost_plans=lost_plans)
+
+
+def _plan_of(files: GroupFiles, warn: Callable[[Loss], None]) -> Plan | None:
+    try:
+        if gone := missing_plan(files):
+            raise FormatError(gone)
+        return files.plan() if files.read(PLAN) else None
+    except FormatError as error:
+        warn(Loss(f"{error} Without it, a benchmark that never ran looks removed.", files))
+        return None
+
+
+def _has_listed_its_tests(experiment: str, records: Sequence[Record]) -> bool:
+    """A file of tests has a record under its own name only if it failed or was skipped."""
+    return bool(records) and all(r.workload == PYTEST and r.name != experiment for r in records)
+
+
+def _names_a_target(text: str) -> bool:
+    match = _RUN_FOLDER.fullmatch(text if "://" in text else str(local_path(text).resolve()))
+    return bool(match and match[4])
 
 
 def local_path(text: str) -> Path:

@@ -154,6 +154,7 @@ def _parse(document: Document, path: Path) -> Fleet:
     for index, (where, _) in enumerate(entries):
         with inside(*where):
             check_quarantined_targets(workloads[index], labels)
+            workloads[index].check_limit_targets(labels)
             workloads[index] = workloads[index].anchored(folder, is_local)
     fleet = Fleet(
         name=keys.name,

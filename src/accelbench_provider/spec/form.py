@@ -29,7 +29,7 @@ from accelbench_provider.spec.planning import (
 )
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.trust import VOUCH, Trust, takes_vouch, trust_of, with_token_at_home
-from accelbench_provider.spec.values import Hold, Release, Words
+from accelbench_provider.spec.values import Hold, Release, Words, many
 from accelbench_provider.spec.workloads import (
     FORM_FILTERS,
     FORM_OVERRIDES,
@@ -80,13 +80,17 @@ class Selection:
     skipped: str | None = None
     # Whether the form has moved the target to another machine.
     is_moved: bool = False
+    # The release, dtype and batch size that the form changed, each as `key=value`.
+    overrides: tuple[str, ...] = ()
+    # Whether the form left out or renamed some of the group's benchmarks.
+    is_narrowed: bool = False
     trust: Trust = field(default_factory=Trust)
     # Set once `plan` has found an untrusted commit.
     sandbox: Sandbox | None = None
 
     @property
     def recorded_as(self) -> str:
-        return recorded_as(self.target) if self.is_moved else self.target.label
+        return recorded_as(self.target, self.is_moved, self.overrides)
 
 
 def form_keys(groups: Sequence[Group]) -> list[str]:
@@ -135,6 +139,8 @@ def apply_form(
         if key in form and not getattr(filters, key) and str(form[key]).strip():
             raise SpecError(f"{key}: {quoted(form[key])} names nothing. Leave it empty for all.")
     labels = [group.target.label for group in groups]
+    for workload in (workload for group in groups for workload in group.workloads):
+        workload.check_limit_targets(labels)
     wanted = names.select(filters.targets, labels, "target") if filters.targets else labels
     kept = [group for group in groups if group.target.label in wanted]
     moved = {}
@@ -267,7 +273,7 @@ def _select(
             workload = workload.narrowed(share)
             taken += share
         # Not validated again: narrowing may leave an option with nothing to apply to.
-        brief = {"repeats": 1, "timeout": min(workload.timeout, SMOKE_TIMEOUT)}
+        brief = {"repeats": 1, "timeout": min(workload.timeout, SMOKE_TIMEOUT), "expect": ()}
         workload = workload.model_copy(update=narrowed | (brief if filters.smoke else {}))
         workload = without_repeats(workload, workloads) if is_stand_in else workload
         if workload.backends:
@@ -277,7 +283,28 @@ def _select(
         return Selection(target, skipped="the filters leave none of its experiments")
     if reason := why_nothing_runs(workloads, target):
         return Selection(target, skipped=reason)
-    return Selection(target, tuple(workloads), filters.smoke)
+    # The records of a smoke run or of a comparison never enter history anyway.
+    overrides = () if filters.smoke or group.contest else _overrides(group, form, filters)
+    is_narrowed = bool(models or filters.modes or filters.backends) or any(
+        _overridden(workload, form).params != workload.params for workload in group.workloads
+    )
+    return Selection(
+        target, tuple(workloads), filters.smoke, overrides=overrides, is_narrowed=is_narrowed
+    )
+
+
+def _overrides(group: Group, form: Mapping[str, Any], filters: Filters) -> tuple[str, ...]:
+    """List the release, dtype and batch size of the form, where they differ from the fleet's."""
+    found: dict[str, object] = {}
+    for workload in group.workloads:
+        if filters.release not in (None, group.target.release or workload.release):
+            found["release"] = filters.release
+        changed = _overridden(workload, form)
+        for key in ("dtype", "batch_size"):
+            old, new = (getattr(w, key, w.params.get(key)) for w in (workload, changed))
+            if new != old:
+                found[key] = "+".join(map(str, many(new)))
+    return tuple(f"{key}={value}" for key, value in sorted(found.items()))
 
 
 def _overridden(workload: Workload, form: Mapping[str, Any]) -> Workload:

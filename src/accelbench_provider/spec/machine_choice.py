@@ -11,7 +11,7 @@ from accelbench_provider.spec.targets import Target
 MACHINE_TYPE = "machine_type"
 # Stands for an empty field, which a list on Airflow 2's form cannot have.
 DEFAULT_MACHINE = "default"
-# Between a target and a picked machine, in records. No target's name has one.
+# In records, between a target and what the trigger form changed. No target's name has one.
 _AT = "@"
 
 
@@ -40,9 +40,18 @@ def pick_machine(value: object, targets: Sequence[Target]) -> dict[str, Target]:
     return {own.label: other for own, other in moved if other.machine != own.machine}
 
 
-def recorded_as(picked: Target) -> str:
-    """The `target` of its records, which keeps them out of the series of any other machine."""
-    return f"{picked.label}{_AT}{picked.machine}"
+def recorded_as(target: Target, is_moved: bool, overrides: Sequence[str]) -> str:
+    """Name the `target` of a run's records, such as `l4@g2-standard-24` or `l4@dtype=bfloat16`.
+
+    The suffix keeps a run that the form changed out of the fleet's own series.
+    """
+    changes = [str(target.machine), *overrides] if is_moved else overrides
+    return f"{target.label}{_AT}{','.join(changes)}" if changes else target.label
+
+
+def has_overrides(recorded: str) -> bool:
+    """Tell whether the form gave this target's run another release, dtype or batch size."""
+    return "=" in recorded.partition(_AT)[2]
 
 
 def label_of(recorded: str) -> str:

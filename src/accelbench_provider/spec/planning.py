@@ -114,6 +114,8 @@ def check_pairing(workloads: Sequence[Workload], target: Target) -> None:
         _check_data(workload, target)
         if isinstance(workload, ModelWorkload) and workload.data_parallel:
             _check_ranks(workload.data_parallel, target)
+        if isinstance(workload, ModelWorkload) and workload.expect:
+            _check_limits(workload, target)
     if reason := why_nothing_runs(workloads, target):
         usable = " or ".join(DEFAULT_BACKENDS[target.device])
         raise SpecError(f"nothing can run on {target.label}: {reason}. Add {usable} to backends.")
@@ -139,6 +141,24 @@ def _check_ranks(ranks: int, target: Target) -> None:
         )
     if (chips := target.chips_per_host) and ranks > chips:
         raise SpecError(f"data_parallel asks for {ranks} chips, and {target.label} has {chips}.")
+
+
+def _check_limits(workload: ModelWorkload, target: Target) -> None:
+    """Refuse a limit that matches no benchmark, if their names are known before the run."""
+    known = [
+        "/".join(filter(None, [model.identity, mode, backend, variant]))
+        for model in workload.planned_models()
+        for mode in workload.modes
+        for backend in backends_of(workload, target)
+        for variant, _ in _named_variants(workload)
+    ]
+    for limit in workload.expect:
+        if known and limit.applies_to(target.label) and not any(map(limit.planned().covers, known)):
+            raise SpecError(
+                f"expect: no benchmark on {target.label} matches {names.quoted(limit.benchmark)}. "
+                f"{names.suggest(limit.benchmark or '', known)} If the limit is meant for another "
+                "target, set its `target`."
+            )
 
 
 def _check_secrets(workload: Workload, target: Target) -> None:
@@ -292,7 +312,9 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
         ),
         fail_on=workload.fail_on,
         pack=is_packed(workload, target),
+        expect=tuple(x.planned() for x in workload.expect if x.applies_to(target.label)),
         retries=workload.retries,
+        remeasure=workload.remeasure,
         program=program,
         workspace=workload.workspace(not target.is_remote, program is not None),
         devices=tuple(None if d == target.device else d for d in devices_of(workload, target)),
@@ -301,20 +323,25 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
     return _with_models(plan, workload, target) if isinstance(workload, ModelWorkload) else plan
 
 
-def _with_models(plan: WorkloadPlan, workload: ModelWorkload, target: Target) -> WorkloadPlan:
+def _named_variants(workload: ModelWorkload) -> list[tuple[str | None, Variant]]:
     variants: list[tuple[str | None, Variant]] = [*workload.variants.items()] or [(None, Variant())]
-    ranks = None
     if asked := workload.data_parallel:
-        ranks = asked if asked is not True else CPU_RANKS if target.device == "cpu" else None
         # Its steps are another thing than one chip's, and so another series.
         label = "data-parallel" if asked is True else f"data-parallel-{asked}"
         variants = [("/".join(filter(None, [name, label])), v) for name, v in variants]
+    return variants
+
+
+def _with_models(plan: WorkloadPlan, workload: ModelWorkload, target: Target) -> WorkloadPlan:
+    ranks = None
+    if asked := workload.data_parallel:
+        ranks = asked if asked is not True else CPU_RANKS if target.device == "cpu" else None
     return replace(
         plan,
         modes=workload.modes,
         variants=tuple(
             wire.Variant(name, workload.env | v.env, workload.compile_options | v.compile_options)
-            for name, v in variants
+            for name, v in _named_variants(workload)
         ),
         method=wire.Method(
             dtype=workload.dtype,

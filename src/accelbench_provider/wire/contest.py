@@ -116,8 +116,12 @@ class Conclusion:
     markdown: str
     # Why there is no answer, or only a part of one.
     error: str | None = None
-    # Whether a comparison found something slower or broken.
+    # Whether a comparison found something slower, changed or broken, or a limit was missed.
     has_failed: bool = False
+    # Whether it found no failure, but left too much inconclusive to pass.
+    is_undecided: bool = False
+    # Whether `error` says that the two sides differ in a way that is not allowed.
+    is_refused: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from accelbench_provider.wire.checkout import NATIVE_SUFFIX, TORCHBENCH, ModelFilter
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.contest import Contest, Heat, Role
+from accelbench_provider.wire.limits import Limit
 from accelbench_provider.wire.names import matches
 from accelbench_provider.wire.programs import KINDS as PROGRAMS
 from accelbench_provider.wire.programs import Program
@@ -180,6 +181,8 @@ class WorkloadPlan:
     model_filter: ModelFilter | None = None
     pack: bool = False
     retries: int = 0
+    # How many times a disturbed timing is measured again.
+    remeasure: int = 2
     program: Program | None = None
     workspace: Workspace = field(default_factory=Workspace)
     # None is the target's own.
@@ -189,6 +192,8 @@ class WorkloadPlan:
     ranks: int | None = None
     profile: bool = False
     skips: tuple[SkipRule, ...] = ()
+    # Airflow checks these after the run. The runner ignores them.
+    expect: tuple[Limit, ...] = ()
 
     @property
     def is_resolved(self) -> bool:
@@ -257,6 +262,8 @@ class Plan:
     # What the target asks of the runner, whatever the workloads do.
     least_protocol: int = OLDEST_PROTOCOL
     sandbox: Sandbox | None = None
+    # True if the trigger form left out or renamed some of the fleet's benchmarks.
+    is_narrowed: bool = False
 
     @property
     def protocol(self) -> int:

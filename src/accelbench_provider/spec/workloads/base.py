@@ -42,6 +42,7 @@ from accelbench_provider.spec.workloads.inputs import (
     Texts,
     Workdir,
 )
+from accelbench_provider.spec.workloads.limits import Limit
 from accelbench_provider.spec.workloads.parameters import parse_params
 from accelbench_provider.wire import plan as wire
 from accelbench_provider.wire.checkout import NATIVE_SUFFIX, ModelFilter
@@ -55,6 +56,7 @@ from accelbench_provider.wire.plan import (
     Tuning,
 )
 from accelbench_provider.wire.programs import FOLDERS, PLACEHOLDERS, Program, placeholders
+from accelbench_provider.wire.records import METRICS
 from accelbench_provider.wire.skips import SkipRule
 from accelbench_provider.wire.workspace import Workspace
 
@@ -193,7 +195,9 @@ class Workload(Spec):
     experiment_timeout: Duration = timedelta(minutes=30)
     quarantine: Annotated[tuple[Quarantine, ...], before(_quarantine)] = ()
     fail_on: Annotated[FailOn, one_of(FailOn, "value")] = "any"
+    expect: Annotated[tuple[Limit, ...], before(many)] = ()
     retries: Tries = 0
+    remeasure: Annotated[Tries, Field(le=5)] = 2
     shards: Shards = 1
     pack: bool = False
     devices: Annotated[tuple[Device, ...], before(_devices)] = ()
@@ -317,6 +321,16 @@ class Workload(Spec):
         """What `accelbench plan` says of them."""
         return ", ".join(model.identity for model in self.planned_models())
 
+    def check_limit_targets(self, labels: Sequence[str]) -> None:
+        """Refuse a limit whose `target` matches none of the workload's targets."""
+        for index, limit in enumerate(self.expect):
+            if limit.target and not any(map(limit.applies_to, labels)):
+                raise SpecError(
+                    f"expect: no target matches {quoted(limit.target)}. "
+                    f"{names.suggest(limit.target, labels)}",
+                    ("expect", index, "target"),
+                )
+
     def check_remote(self, label: str) -> None:
         """Refuse what makes no sense on another machine."""
 
@@ -364,6 +378,16 @@ class ModelWorkload(Workload):
                         "Add inductor or openxla, or set XLA's flags under env.",
                         (*path, "compile_options"),
                     )
+        return self
+
+    @model_validator(mode="after")
+    @validator
+    def _limits_name_known_metrics(self) -> ModelWorkload:
+        for index, limit in enumerate(self.expect):
+            with inside("expect", index, "metric"):
+                unit = METRICS[names.choose(limit.metric, METRICS, "metric")][0]
+                if (given := limit.planned().unit) not in (None, unit):
+                    raise SpecError(f"{limit.metric} is in {unit}, not {given}. Give a number.")
         return self
 
     @property

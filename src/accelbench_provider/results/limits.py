@@ -1,0 +1,108 @@
+"""Checking a target's records against a workload's `expect`."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from accelbench_provider.wire.formats.units import conversion, time_unit_in
+from accelbench_provider.wire.identity import full_name, normalized
+from accelbench_provider.wire.limits import Limit
+from accelbench_provider.wire.names import quoted, suggest
+from accelbench_provider.wire.plan import Plan, WorkloadPlan
+from accelbench_provider.wire.records import STAND_IN, Record
+
+
+@dataclass(frozen=True)
+class LimitReport:
+    """A limit that was missed or could not be checked. One that was met has no report."""
+
+    text: str
+    is_failure: bool = True
+
+
+def check_limits(
+    plan: Plan, workload: WorkloadPlan, records: Sequence[Record], quarantined: Collection[str] = ()
+) -> Iterator[LimitReport]:
+    """Compare the median of each benchmark's processes with the workload's limits."""
+    records = [record for record in records if not record.predicted_for]
+    if len(workload.devices) > 1:
+        # The CPU is then only the reference for a speed-up.
+        records = [r for r in records if r.details.get(STAND_IN, r.device) == plan.device]
+    units = {p.metric: p.unit for p in workload.program.patterns} if workload.program else {}
+    for limit in workload.expect:
+        printed = units.get(limit.metric) or time_unit_in(limit.metric) or "s"
+        yield from _check(limit, printed, records, quarantined, plan.is_narrowed)
+
+
+def _check(
+    limit: Limit,
+    printed: str,
+    records: Sequence[Record],
+    quarantined: Collection[str],
+    is_narrowed: bool,
+) -> Iterator[LimitReport]:
+    covered = [
+        record for record in records if any(map(limit.covers, (record.name, full_name(record))))
+    ]
+    unchecked = f"the limit on {limit.metric} was not checked"
+    if not covered:
+        cause = f"no benchmark of this run matches {quoted(limit.benchmark or '*')}."
+        if records and not is_narrowed:
+            cause += f" {suggest(limit.benchmark or '', sorted({r.name for r in records}))}"
+        yield LimitReport(f"{unchecked}: {cause}", not is_narrowed)
+        return
+    benchmarks = defaultdict(list)
+    for r in covered:
+        if _folded(r.metric) == _folded(limit.metric) and r.value is not None:
+            benchmarks[full_name(r), r.device, r.dtype, r.batch_size, r.unit].append(r)
+    for processes in benchmarks.values():
+        if problem := _problem(limit, printed, processes):
+            yield LimitReport(f"{full_name(processes[0])}: {problem}")
+    measured = {processes[0].name for processes in benchmarks.values()}
+    idle = {r.name: r.status for r in covered if r.status != "ok" and r.name not in measured}
+    if not benchmarks and not {r.name for r in covered} <= set(quarantined):
+        metrics = sorted({r.metric for r in covered if r.value is not None})
+        remedy = f" {suggest(limit.metric, metrics)}" if metrics and not idle else ""
+        yield LimitReport(f"{unchecked}: no benchmark measured it.{remedy}")
+        return
+    for name, status in idle.items():
+        # A failure is reported on its own, where `quarantine` and `fail_on` apply to it.
+        yield LimitReport(f"{name}: {unchecked} ({status})", is_failure=False)
+
+
+def _problem(limit: Limit, printed: str, processes: Sequence[Record]) -> str | None:
+    """Say why a benchmark does not meet a limit. `printed` is the program's own unit for it."""
+    first = processes[0]
+    values = [r.value for r in processes if r.value is not None and not r.disturbed]
+    if not values:
+        return f"the limit on {limit.metric} was not checked: it was disturbed: {first.disturbed}"
+    if limit.unit and limit.unit != first.unit:
+        return (
+            f"the limit on {limit.metric} is in {limit.unit}, and the records are in "
+            f"{quoted(first.unit)}. Give the limit as a plain number."
+        )
+    value = statistics.median(values)
+
+    def amount(number: float) -> str:
+        return f"{number:,.10g} {first.unit}".strip()
+
+    if limit.min is not None and value < limit.min:
+        return f"{limit.metric} is {amount(value)}, below the expected min of {amount(limit.min)}"
+    if limit.max is not None and value > limit.max:
+        return f"{limit.metric} is {amount(value)}, above the expected max of {amount(limit.max)}"
+    factor = conversion("s", printed) if first.unit == "s" and not limit.unit else None
+    # `latency_ms` is stored in seconds, so 60 ms would pass a `max: 50` that was meant in ms.
+    if factor and limit.max and value * math.sqrt(factor) < limit.max < value * factor:
+        return (
+            f"{limit.metric} is {value * factor:,.10g} {printed}, and a plain max is in seconds. "
+            f"Write {limit.max:g}{printed} or {limit.max:g}s."
+        )
+    return None
+
+
+def _folded(name: str) -> str:
+    return normalized(name).lower()

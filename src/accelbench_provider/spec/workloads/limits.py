@@ -1,0 +1,78 @@
+"""A workload's `expect`: absolute floors and ceilings for its metrics."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Annotated, Any
+
+from pydantic import Field, model_validator
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.spec import names
+from accelbench_provider.spec.base import Spec, inside, validator
+from accelbench_provider.spec.values import before, parse_duration, parse_size, text
+from accelbench_provider.wire import limits as wire
+
+
+def _name(value: Any) -> str:
+    if name := text(value).strip():
+        return name
+    raise SpecError("it is blank. Give a name.")
+
+
+def parse_bound(value: Any) -> tuple[float, str | None]:
+    """Parse a number, a duration or a size. Return its value and the unit that it implies."""
+    if not isinstance(value, bool):
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
+            if math.isfinite(number := float(value)):
+                return number, None
+        # In `5m` or `5M`, the letter could mean minutes, millions or megabytes.
+        if not str(value).strip().lower().endswith("m"):
+            with contextlib.suppress(SpecError):
+                return parse_duration(value).total_seconds(), "s"
+        if str(value).strip().lower().endswith("b"):
+            with contextlib.suppress(SpecError):
+                return parse_size(value), "bytes"
+    raise SpecError(
+        f"{names.quoted(value)} is not a limit. Give a number such as 1200 or 0.4, a duration such "
+        "as 50ms or 2min, or a size such as 2GiB."
+    )
+
+
+Name = Annotated[str, before(_name)]
+
+
+class Limit(Spec):
+    """A floor, a ceiling or both for one metric. A miss turns the run red."""
+
+    metric: Name = Field(description="The metric's name in the records.")
+    benchmark: Name | None = Field(None, description="A name or glob. By default, every benchmark.")
+    target: Name | None = Field(None, description="A name or glob. By default, every target.")
+    min: Any = Field(None, description="The lowest value that passes.")
+    max: Any = Field(None, description="The highest value that passes.")
+
+    @model_validator(mode="after")
+    @validator
+    def _can_be_met(self) -> Limit:
+        limit = self.planned()
+        if limit.min is None and limit.max is None:
+            raise SpecError(f"the limit on {self.metric} checks nothing. Give min, max or both.")
+        if limit.min is not None and limit.max is not None and limit.min > limit.max:
+            raise SpecError(f"min {self.min} is above max {self.max}. Swap them.", ("min",))
+        return self
+
+    def applies_to(self, target: str) -> bool:
+        return self.target is None or names.matches(self.target, target)
+
+    def planned(self) -> wire.Limit:
+        bounds, units = {}, set()
+        for key in ("min", "max"):
+            if (given := getattr(self, key)) is not None:
+                with inside(key):
+                    bounds[key], unit = parse_bound(given)
+                units |= {unit} - {None}
+        if len(units) > 1:
+            raise SpecError("min and max have different kinds of unit. Use one.", ("max",))
+        unit = next(iter(units), None)
+        return wire.Limit(self.metric, self.benchmark, bounds.get("min"), bounds.get("max"), unit)
