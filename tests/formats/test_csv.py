@@ -12,8 +12,8 @@ def read(text, encoding="utf-8"):
 
 def test_a_plain_history_is_read_as_it_stands():
     assert [(m.time, m.name, m.value, m.better) for m in read(CLEAN)] == [
-        ("2026-01-02T00:00:00.000+00:00", "caf\xe9", 1234.5, "lower"),
-        ("2026-01-13T00:00:00.000+00:00", "b", 0.25, "lower"),
+        ("2026-01-02T00:00:00.000+00:00", "caf\xe9", 1234.5, None),
+        ("2026-01-13T00:00:00.000+00:00", "b", 0.25, None),
     ]
 
 

@@ -127,17 +127,22 @@ def test_pytorch_v3_may_be_an_object_an_array_or_lines_of_either():
     a, b = v3_row([1, 2, 6], device="cuda", arch="NVIDIA L4"), v3_row([1.5], "speedup")
     assert read([a, b]) == read(a, b) == read([a], b) == read(a) + read(b)
     latency, speedup = read(a, b)
-    assert (latency.metric, latency.value, latency.device_name) == ("latency", 0.002, "NVIDIA L4")
+    assert (latency.metric, latency.value, latency.device_name) == (
+        "latency_ms",
+        0.002,
+        "NVIDIA L4",
+    )
     assert (speedup.name, speedup.better) == ("suite/net/eval/eager", "higher")
 
 
 def test_rows_that_differ_only_in_their_details_are_not_taken_for_repeats():
-    found = read(v3_row([1], tokens=8, by="x"), *[v3_row([2], tokens=64, by="x")] * 2)
-    assert [(m.name.removeprefix("suite/net/eval/eager"), m.process) for m in found] == [
-        ("[tokens=8]", 0),
-        ("[tokens=64]", 0),
-        ("[tokens=64]", 1),
+    rows = [v3_row([1], tokens=count, run_id=n) for n, count in enumerate((8, 64, 64))]
+    assert [(m.variant, m.process) for m in read(*rows)] == [
+        ("tokens=8", 0),
+        ("tokens=64", 0),
+        ("tokens=64", 1),
     ]
+    assert read(rows[0]) == read(*rows)[:1]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +160,7 @@ def test_rows_that_differ_only_in_their_details_are_not_taken_for_repeats():
         ({"name": "squad F1"}, (200, "", "higher")),
         ({"metric": "images_per_s"}, (200, "", "higher")),
         ({"value": -3.5, "name": "reward"}, (-3.5, "", "higher")),
-        ({"value": -1, "status": "ok"}, (-1, "", "lower")),
+        ({"value": -1, "status": "ok"}, (-1, "", None)),
     ],
 )
 def test_times_become_seconds_and_the_direction_follows_the_unit_or_name(given, expected):
@@ -192,9 +197,8 @@ def test_samples_that_are_not_finite_are_left_out():
         ('[{"name": "a", "value": 1},\n7]', "f:2: .*must be a JSON object"),
         (
             '{"benchmarks": [\n{"name": "a", "stats": {"median": 1}},\n{}]}',
-            "f:3: 'stats' is missing",
+            "f:3: .*no name",
         ),
-        ('{"environ": {}, "metrics": {\n"a": 1,\n"b": {}}}', "f:3: .*not a number"),
         ('{"loss": 1}', "f:1: .*none of the known formats"),
         ("[" * 100_000, "f:1: .*nested too deeply"),
         ('{"benchmarks": []}', "f holds no results"),

@@ -93,7 +93,7 @@ def check(data):
     for found in file.measurements():
         assert (found.value is None) == (found.status != "ok")
         assert all(map(math.isfinite, [found.value or 0, *(found.samples or ())]))
-        assert found.better in ("lower", "higher")
+        assert found.better in ("lower", "higher", None)
         assert isinstance(found.unit, str)
     arrays = arrays_of(file)
     table_of(arrays, {}).validate(full=True)

@@ -236,6 +236,7 @@ def test_the_guides_queries_give_the_right_answers(rig, warehouse):
     rig.run = "2"
     for process, value in enumerate((1.0, 2.0, 6.0)):
         rig.measure("resnet50", value=value, process=process, time=now)
+    rig.measure("resnet50", value=50.0, process=3, time=now, disturbed="CPU steal", better=None)
     for model in ("mended", "broken"):
         rig.measure(model, status="failed", time=now)
     rig.send(SINK)

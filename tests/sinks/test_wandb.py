@@ -52,6 +52,8 @@ def test_offline_a_run_has_its_configuration_and_medians_once(rig, offline, monk
     given = {"emulated": True, "dataset_version": "d41d8"}
     for process, value in enumerate((1.0, 2.0, 6.0)):
         rig.measure("a", value=value, process=process, params={"lr": "0.1"}, **given)
+    rig.measure("a", value=50.0, process=3, disturbed="CPU steal", **given)
+    rig.measure("a", value=7.0, process=4, backend="xla", **given)
     rig.measure("b", status="failed", **given)
     rig.send(SINK)
     rig.measure("wrong", matches_eager=False, **given)
@@ -63,7 +65,11 @@ def test_offline_a_run_has_its_configuration_and_medians_once(rig, offline, monk
     assert (run.display_name, run.tags) == (f"[emulated] h100 {RUN}", ["accelbench", "emulated"])
     assert given.items() <= config.items()
     assert (config["params"], config["versions"]) == ({"lr": "0.1"}, {"torch": "2.9.0"})
-    assert {k: v for k, v in summary.items() if "/" in k} == {f"emulated/{STEP_TIME}": 2.0}
+    assert {k: v for k, v in summary.items() if "/" in k} == {
+        f"emulated/{STEP_TIME}": 2.0,
+        "emulated/a/eval/eager[backend=xla]/cuda-float32-batch8/step_time": 7.0,
+    }
+    assert summary["disturbed"] == 1
     assert summary["failures"] == [
         "emulated/b/eval/eager/cuda-float32-batch8: it broke",
         "emulated/wrong/eval/eager/cuda-float32-batch8: its output does not match eager's",

@@ -16,11 +16,20 @@ from accelbench_provider.errors import FormatError, SpecError
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.wire.formats import MOST_BYTES, ResultFile, read_file
 from accelbench_provider.wire.formats.dates import read_times
+from accelbench_provider.wire.formats.directions import UNDECLARED, Directions
 from accelbench_provider.wire.formats.labels import device_of
 from accelbench_provider.wire.formats.repeats import DIFFER_IN
 from accelbench_provider.wire.formats.text import check_size
 from accelbench_provider.wire.records import timestamp
 from accelbench_provider.wire.stores import Store
+
+BetterOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[METRIC=]higher|lower",
+        help="Which way is better for a metric, benchmark or glob; or for all that do not say.",
+    ),
+]
 
 
 def import_(
@@ -40,6 +49,7 @@ def import_(
     predicted_for: Annotated[
         str | None, typer.Option(metavar="DEVICE", help="They are predictions for this device.")
     ] = None,
+    better: BetterOption = None,
 ) -> None:
     """Take in other tools' result files, each as a run. Importing one again only repairs it."""
     settings = configured_settings()
@@ -61,10 +71,11 @@ def import_(
     except SpecError as error:
         raise SpecError(f"--time: {error}") from None
 
+    directions = Directions.parse(better or [])
     store, refused = store_at(location, settings), 0
     for path in files:
         try:
-            print(printable(import_path(store, path, labels, when)), flush=True)
+            print(printable(import_path(store, path, labels, when, directions)), flush=True)
         except (SpecError, FormatError) as error:
             say(str(error))
             refused += 1
@@ -72,16 +83,24 @@ def import_(
         raise typer.Exit(2)
 
 
-def import_path(store: Store, path: Path, labels: dict[str, str], time: str | None) -> str:
+def import_path(
+    store: Store,
+    path: Path,
+    labels: dict[str, str],
+    time: str | None,
+    directions: Directions = UNDECLARED,
+) -> str:
     """Imports one file, and says what became of it."""
     from accelbench_provider.results.imports import import_file
 
     file, saved = _read(path)
-    imported = import_file(store, file, printable(path.name), labels, time, saved)
+    imported = import_file(store, file, printable(path.name), labels, time, saved, directions)
     if imported.state == "repaired":
         return f"{path}: repaired run {imported.run}, whose records were damaged or missing"
     if imported.state == "unchanged":
         return f"{path}: already imported as run {imported.run}"
+    if imported.state == "updated":
+        return f"{path}: already imported as run {imported.run}, whose directions are now updated"
     statuses = file.columns["status"]
     others = Counter(statuses) if statuses.count("ok") < len(file) else Counter()
     notes = [file.format, *(f"{n:,} {status}" for status, n in others.items() if status != "ok")]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,9 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from accelbench_provider.results.compaction import SCHEMA
+from accelbench_provider.results.compaction import SCHEMA, records_of
 from accelbench_provider.wire.formats import ResultFile
 from accelbench_provider.wire.formats.measurement import is_constant
+from accelbench_provider.wire.formats.units import conversion, split_unit, time_error
+from accelbench_provider.wire.identity import base_name, normalized
 from accelbench_provider.wire.records import Record
 
 Arrays = dict[str, pa.Array]
@@ -58,12 +61,49 @@ def fingerprint(arrays: Arrays, labels: Mapping[str, str]) -> str:
 
     Stored runs are named by it, so it must not change with this release or with Arrow's.
     """
+    # Earlier releases stored an unknown direction as `lower`.
+    arrays = arrays | {"better": pc.fill_null(arrays["better"], "lower")}
     found = hashlib.sha256(repr(sorted(labels.items())).encode())
     for name in sorted(arrays):
         found.update(name.encode())
         for part in _contents(arrays[name]):
             found.update(part)
     return found.hexdigest()[:16]
+
+
+def is_same_file(stored: pa.Table, table: pa.Table) -> bool:
+    """Whether an earlier release's records came from the file that now reads as `table`.
+
+    It spelled names and metrics in another way, guessed directions, and took zero for a time.
+    """
+    respelled = ("run", "name", "metric", "unit", "better", "variant", "process", "details")
+    reread = ("value", "status", "error", "samples", "matches_eager")
+    if not all(
+        stored[c].equals(table[c]) for c in stored.column_names if c not in respelled + reread
+    ):
+        return False
+    return all(map(_is_same_record, records_of(stored), records_of(table)))
+
+
+def _is_same_record(old: Record, new: Record) -> bool:
+    stem, suffix = split_unit(new.metric)
+    # `tok_ms` was stored as `tok`, in seconds.
+    factor = (conversion("s", suffix) or 1) if suffix and old.unit != new.unit else 1
+    if old.value and new.value:
+        is_same_value = math.isclose(old.value * factor, new.value, rel_tol=1e-15)
+    else:
+        is_check = (old.status, new.value) == ("skipped", 1) and "not a number" in (old.error or "")
+        is_zero = old.value == 0 and new.error == time_error(new.metric, new.unit, 0)
+        is_same_value = (old.value, old.status) == (new.value, new.status) or is_check or is_zero
+    name, has_settings = base_name(old), old.variant is None and "=" in (new.variant or "")
+    return (
+        is_same_value
+        and (name == base_name(new) or (has_settings and name.startswith(f"{new.name}[")))
+        and (old.variant == new.variant or has_settings)
+        and (normalized(old.metric), old.unit) in ((new.metric, new.unit), (stem, "s"))
+        and old.matches_eager in (None, new.matches_eager)
+        and old.details == new.details
+    )
 
 
 def _array(column: list[Any], kind: pa.DataType) -> pa.Array:

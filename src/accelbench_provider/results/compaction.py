@@ -94,15 +94,18 @@ def read_outcomes(files: GroupFiles, warn: Warn) -> Outcomes:
     """
     if is_imported(files.fleet, files.run):
         return _imported(files, warn)
+    problem = None
     try:
         stored = _read_compacted(files)
         was_collected = not stored and files.read(COLLECTED) is not None
         # Read again, since both may have been written in between.
         if was_collected and not (stored := _read_compacted(files)):
-            warn(f"{files.url(COMPACTED)} is missing. The outcomes are read in its place.")
+            problem = f"{files.url(COMPACTED)} is missing. The outcomes are read in its place."
     except FormatError as error:
-        warn(str(error))
-        stored = None
+        problem, stored = str(error), None
+    if problem:
+        # With no outcomes to read in its place, the file held the only copy.
+        warn(problem if files.outcomes() else Loss(problem, files))
     # A file that has all the outcomes there are says itself which were lost before it was written.
     listed = files.outcomes() if stored else []
     if stored and stored.outcomes.keys() >= set(winners([*stored.outcomes, *listed]).values()):

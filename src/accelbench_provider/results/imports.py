@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import re
@@ -16,7 +18,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from accelbench_provider.errors import FormatError, NewerFormatError
-from accelbench_provider.results.columns import Arrays, arrays_of, fingerprint, table_of
+from accelbench_provider.results.columns import (
+    Arrays,
+    arrays_of,
+    fingerprint,
+    is_same_file,
+    table_of,
+)
 from accelbench_provider.results.compaction import SCHEMA, records_of
 from accelbench_provider.results.import_layout import (
     CLAIMS,
@@ -28,6 +36,7 @@ from accelbench_provider.results.import_layout import (
 )
 from accelbench_provider.wire import codec
 from accelbench_provider.wire.formats import ResultFile
+from accelbench_provider.wire.formats.directions import UNDECLARED, Directions
 from accelbench_provider.wire.layout import COMPACTED, RUNS, GroupFiles, OutcomeName
 from accelbench_provider.wire.records import Record, timestamp
 from accelbench_provider.wire.stores import Store
@@ -56,7 +65,7 @@ class Claim:
 @dataclass(frozen=True)
 class Imported:
     run: str
-    state: Literal["new", "repaired", "unchanged"]
+    state: Literal["new", "repaired", "updated", "unchanged"]
 
 
 def import_file(
@@ -66,28 +75,30 @@ def import_file(
     labels: Mapping[str, str],
     time: str | None,
     saved: str,
+    directions: Directions = UNDECLARED,
 ) -> Imported:
     """Store all of the file or none of it. If its results are there already, only repair them.
 
     `labels` fill in the fields that the file leaves out. Records with no time get `time`, or the
-    one in the file's name, or else `saved`.
+    one in the file's name, or else `saved`. `directions` also apply to results already there.
     """
     arrays = arrays_of(file)
     key = fingerprint(arrays, labels)
-    time = _agreed_time(store, key, _latest(arrays) or time or file.time_in_name, saved)
-    run = f"{re.sub('[-:]', '', time[:19]).replace('T', '-')}-{key}"
+    if directions != UNDECLARED:
+        rows = (file.columns[field] for field in ("name", "metric", "better"))
+        arrays["better"] = pa.array(map(functools.cache(directions.of), *rows), pa.string())
+    known = _latest(arrays) or time or file.time_in_name
+    if store.read(_claim_name(key)) is None and (
+        earlier := _earlier_import(store, arrays, labels, known)
+    ):
+        return _with_directions(earlier, arrays["better"])
+    time = _agreed_time(store, key, known, saved)
+    run = f"{_stamp(time)}-{key}"
     files = GroupFiles(store, IMPORTED, run, IMPORTED)
     source, stored = source_of(files), files.read(COMPACTED)
     if stored is not None and _is_sound(stored, source, len(file), files.url(COMPACTED)):
-        return Imported(run, "unchanged")
-    fallbacks = dict.fromkeys(("fleet", "target", "workload"), IMPORTED)
-    fallbacks |= {"run": run, "time": time, "device": UNKNOWN_DEVICE, **labels}
-    if "device" in arrays and (device_name := fallbacks.pop("device_name", None)):
-        # A GPU's name does not belong on what ran on the CPU.
-        is_that = pc.fill_null(pc.equal(arrays["device"], labels["device"]), True)
-        named = pc.if_else(is_that, device_name, pa.scalar(None, pa.string()))
-        arrays["device_name"] = pc.coalesce(arrays.get("device_name", named), named)
-    data = _parquet(table_of(arrays, fallbacks))
+        return _with_directions(files, arrays["better"])
+    data = _parquet(_records(arrays, labels, run, time))
     is_repair = stored is not None or source is not None
     if is_repair:
         files.replace(COMPACTED, data)
@@ -107,6 +118,59 @@ def targets_in(files: GroupFiles) -> set[str]:
     """An imported file may name targets of its own."""
     batches = _stored_batches(files, ["target"])
     return {name for batch in batches for name in batch[0].unique().to_pylist()}
+
+
+def _stamp(time: str) -> str:
+    return re.sub("[-:]", "", time[:19]).replace("T", "-")
+
+
+def _claim_name(key: str) -> str:
+    return f"{CLAIMS}/{key}.json"
+
+
+def _records(arrays: Arrays, labels: Mapping[str, str], run: str, time: str) -> pa.Table:
+    fallbacks = dict.fromkeys(("fleet", "target", "workload"), IMPORTED)
+    fallbacks |= {"run": run, "time": time, "device": UNKNOWN_DEVICE, **labels}
+    if "device" in arrays and (device_name := fallbacks.pop("device_name", None)):
+        # A GPU's name does not belong on what ran on the CPU.
+        is_that = pc.fill_null(pc.equal(arrays["device"], labels["device"]), True)
+        named = pc.if_else(is_that, device_name, pa.scalar(None, pa.string()))
+        arrays = arrays | {"device_name": pc.coalesce(arrays.get("device_name", named), named)}
+    return table_of(arrays, fallbacks)
+
+
+def _earlier_import(
+    store: Store, arrays: Arrays, labels: Mapping[str, str], time: str | None
+) -> GroupFiles | None:
+    """Find the same results among those that an earlier release imported, under another hash."""
+    for run in store.folders(f"{RUNS}/{IMPORTED}"):
+        if not is_imported(IMPORTED, run) or (time and not run.startswith(_stamp(time))):
+            continue
+        files = GroupFiles(store, IMPORTED, run, IMPORTED)
+        # A damaged run is named by whoever reads it.
+        with contextlib.suppress(pa.ArrowException, OSError, KeyError):
+            file = pq.ParquetFile(pa.BufferReader(files.read(COMPACTED) or b""))
+            is_earlier = "disturbed" not in file.schema_arrow.names
+            if is_earlier and file.metadata.num_rows == len(arrays["name"]):
+                stored = file.read(use_threads=False)
+                table = _records(arrays, labels, run, time or stored["time"][0].as_py())
+                if is_same_file(stored, table):
+                    return files
+    return None
+
+
+def _with_directions(files: GroupFiles, better: pa.Array) -> Imported:
+    """Store the directions that are known now and were not when the run was imported."""
+    stored = pa.Table.from_batches(_stored_batches(files, ["better"]))["better"]
+    if (better := pc.coalesce(pa.chunked_array([better]), stored)).equals(stored):
+        return Imported(files.run, "unchanged")
+    table = pa.Table.from_batches(_stored_batches(files, SCHEMA.names))
+    data = _parquet(table.set_column(table.column_names.index("better"), "better", better))
+    source = source_of(files)
+    files.replace(COMPACTED, data)
+    if source:
+        files.replace(SOURCE, codec.encode(Source(source.name, hashlib.sha256(data).hexdigest())))
+    return Imported(files.run, "updated")
 
 
 def _is_sound(data: bytes, source: Source | None, count: int, url: str) -> bool:
@@ -131,7 +195,7 @@ def _agreed_time(store: Store, key: str, known: str | None, saved: str) -> str:
 
     Only equal results that are both known to be from different times are different runs.
     """
-    name = f"{CLAIMS}/{key}.json"
+    name = _claim_name(key)
     if (data := store.read(name)) is None:
         store.create(name, codec.encode(_claim(store, key, known, saved)))
         data = store.read(name)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,42 +13,26 @@ from numpy.typing import NDArray
 
 from accelbench_provider.analysis.contrasts import Floats
 from accelbench_provider.results.metrics import is_judged
-from accelbench_provider.wire.codec import digest
-from accelbench_provider.wire.records import HEADLINE, Better, timestamp
+from accelbench_provider.results.series_key import IDENTITY, SeriesKey, Spelling, join
+from accelbench_provider.wire.formats.directions import UNDECLARED, Directions
+from accelbench_provider.wire.formats.units import metric_stem
+from accelbench_provider.wire.identity import normalized
+from accelbench_provider.wire.names import is_glob
+from accelbench_provider.wire.records import HEADLINE, timestamp
 
+__all__ = ["COLUMNS", "CONTEXT", "IDENTITY", "Gatherer", "Series", "SeriesKey", "as_numpy"]
 
-@dataclass(frozen=True, kw_only=True)
-class SeriesKey:
-    """What records share if they may be compared over time."""
-
-    name: str
-    metric: str
-    unit: str = ""
-    better: Better | None = None
-    fleet: str | None = None
-    target: str | None = None
-    device: str | None = None
-    device_name: str | None = None
-    dtype: str | None = None
-    batch_size: int | None = None
-    packed: bool = False
-    chips_used: int | None = None
-
-    @property
-    def id(self) -> str:
-        """Stored in notes. It leaves out what is unset, so that a new field changes no old id."""
-        return digest({field: value for field, value in vars(self).items() if value}, 20)
-
-
-IDENTITY = tuple(field.name for field in dataclasses.fields(SeriesKey))
 # What may explain a change. The first kind changes with the night and the second with the
 # benchmark, so they are numbered apart: their combinations would be as many as the points.
 _SURROUNDINGS = ("revision", "commit", "versions", "image", "driver", "environment_hash")
 _DEFINITION = ("dataset_version", "definition_hash")
 CONTEXT = (*_SURROUNDINGS, *_DEFINITION)
 _EXCLUDING = ("emulated", "smoke")
-_EXCLUDING_IF_SET = ("predicted_for", "side", "disturbed")
-COLUMNS = (*IDENTITY, *CONTEXT, *_EXCLUDING, *_EXCLUDING_IF_SET, "matches_eager", "time", "value")
+_EXCLUDING_IF_SET = ("predicted_for", "side")
+COLUMNS = (
+    *(*IDENTITY, *CONTEXT, *_EXCLUDING, *_EXCLUDING_IF_SET),
+    *("matches_eager", "disturbed", "time", "value"),
+)
 
 _ROWS_AT_ONCE = 200_000
 _POINT = np.dtype([("series", "i4"), ("context", "i4", 2), ("time", "i8"), ("value", "f8")])
@@ -65,10 +48,12 @@ class Series:
     contexts: NDArray[np.int32]
     # For each column of `contexts`, what its numbers stand for.
     known_contexts: Sequence[Sequence[dict[str, Any]]]
+    # The time of its newest disturbed record, which is no point but shows that it still runs.
+    last_disturbed: int = 0
 
     def newest(self, count: int) -> Series:
-        parts = (self.times[-count:], self.values[-count:], self.contexts[-count:])
-        return Series(self.key, *parts, self.known_contexts)
+        times, values = self.times[-count:], self.values[-count:]
+        return replace(self, times=times, values=values, contexts=self.contexts[-count:])
 
     def time(self, index: int) -> str:
         return timestamp(int(self.times[index]) / 1000)
@@ -86,11 +71,15 @@ class Series:
 class Gatherer:
     """Takes tables with any of `COLUMNS`, and at least a name, metric, time and value."""
 
-    def __init__(self, metrics: Sequence[str] = ()) -> None:
-        self._metrics = metrics
+    def __init__(self, metrics: Sequence[str] = (), directions: Directions = UNDECLARED) -> None:
+        # Asking for `latency_ms` also asks for the nights on which it was stored as `latency`.
+        stems = (metric_stem(metric, "s") for metric in metrics if not is_glob(metric))
+        self._metrics, self._spellings = metrics, [*metrics, *stems]
+        self._directions = directions
         self._keys = _Numbering(IDENTITY)
         self._contexts = [_Numbering(_SURROUNDINGS), _Numbering(_DEFINITION)]
         self._points: list[NDArray[np.void]] = []
+        self._disturbed: list[NDArray[np.void]] = []
         self.metrics_seen: set[str] = set()
 
     def add(self, table: pa.Table, *, is_whole: bool) -> None:
@@ -116,28 +105,56 @@ class Gatherer:
         points["context"] = np.column_stack([numbering.of(table) for numbering in self._contexts])
         points["time"] = as_numpy(table["time"].cast(pa.timestamp("ms", "UTC")).cast(pa.int64()))
         points["value"] = as_numpy(table["value"])
-        self._points.append(_medians(points) if is_whole else points)
+        if "disturbed" in table.column_names and table["disturbed"].null_count < len(table):
+            is_clean = as_numpy(pc.is_null(table["disturbed"]))
+            self._disturbed.append(points[~is_clean])
+            points = points[is_clean]
+        if len(points):
+            self._points.append(_medians(points) if is_whole else points)
 
     def series(self) -> Iterator[Series]:
         if not self._points:
             return
         self._points = [np.concatenate(self._points)]
-        points = _medians(self._points.pop())
-        keys = [SeriesKey(**fields) for fields in self._keys.rows]
-        stepped = {key.name for key in keys if key.metric == HEADLINE}
+        points = self._points.pop()
+        count = len(self._keys.rows)
+        firsts, lasts = (
+            np.full(count, np.iinfo(np.int64).max),
+            np.full(count, np.iinfo(np.int64).min),
+        )
+        np.minimum.at(firsts, points["series"], points["time"])
+        np.maximum.at(lasts, points["series"], points["time"])
+        stored = (SeriesKey(**fields) for fields in self._keys.rows)
+        joined = list(join(list(map(Spelling, stored, firsts, lasts)), self._directions))
+        numbers, factors = np.empty(count, np.int32), np.empty(count)
+        for number, one in enumerate(joined):
+            for spelling, factor in one.factors.items():
+                numbers[spelling], factors[spelling] = number, factor
+        points["value"] *= factors[points["series"]]
+        points["series"] = numbers[points["series"]]
+        points = _medians(points)
+        last_disturbed = np.zeros(len(joined), np.int64)
+        for part in self._disturbed:
+            np.maximum.at(last_disturbed, numbers[part["series"]], part["time"])
+        stepped = {one.key.name for one in joined if one.key.metric == HEADLINE}
         known = [numbering.rows for numbering in self._contexts]
         for own in np.split(points, np.flatnonzero(np.diff(points["series"])) + 1):
-            key = keys[own["series"][0]]
-            if is_judged(key.metric, key.name in stepped, self._metrics):
-                yield Series(key, own["time"], own["value"], own["context"], known)
+            key, last = joined[own["series"][0]].key, int(last_disturbed[own["series"][0]])
+            if _is_asked(key.metric, key.name in stepped, self._metrics, key.unit):
+                yield Series(key, own["time"], own["value"], own["context"], known, last)
 
     def _is_judged(self, table: pa.Table) -> pa.Array:
         def among(has_step_time: bool) -> pa.Array:
-            judged = [m for m in self.metrics_seen if is_judged(m, has_step_time, self._metrics)]
+            judged = [m for m in self.metrics_seen if _is_asked(m, has_step_time, self._spellings)]
             return pc.is_in(table["metric"], pa.array(judged, pa.string()))
 
         stepped = pc.unique(table["name"].filter(pc.equal(table["metric"], HEADLINE)))
         return pc.if_else(pc.is_in(table["name"], stepped), among(True), among(False))
+
+
+def _is_asked(metric: str, has_step_time: bool, patterns: Sequence[str], unit: str = "s") -> bool:
+    spellings = (metric, metric_stem(metric, unit))
+    return any(is_judged(normalized(one), has_step_time, patterns) for one in spellings)
 
 
 def as_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
@@ -154,6 +171,11 @@ def _is_history(table: pa.Table) -> pa.Array:
             keep = pc.and_(keep, pc.fill_null(table[name], True))
         elif name in _EXCLUDING_IF_SET:
             keep = pc.and_(keep, pc.is_null(table[name]))
+    if "unit" in table.column_names and (pc.min(table["value"]).as_py() or 0) <= 0:
+        # Earlier releases stored a time of zero as a measurement.
+        is_zero = pc.and_(pc.less_equal(table["value"], 0), pc.equal(table["unit"], "s"))
+        may_be_zero = pc.match_substring(table["metric"], "compil", ignore_case=True)
+        keep = pc.and_not(keep, pc.fill_null(pc.and_not(is_zero, may_be_zero), False))
     return keep
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -16,8 +17,10 @@ from accelbench_provider.results.metrics import check_patterns
 from accelbench_provider.results.series import COLUMNS, Gatherer, Series
 from accelbench_provider.results.tables import stored_table
 from accelbench_provider.wire.formats import ResultFile, read_file
+from accelbench_provider.wire.formats.directions import UNDECLARED, Directions
 from accelbench_provider.wire.formats.documents import is_json
 from accelbench_provider.wire.formats.text import decode
+from accelbench_provider.wire.formats.units import meaning, metric_stem
 from accelbench_provider.wire.layout import GroupFiles
 
 _STORED = (*COLUMNS, "attempt")
@@ -27,10 +30,13 @@ _PART_CHARACTERS = 4 * 2**20
 
 
 def stored_series(
-    groups: Sequence[GroupFiles], warn: Warn, metrics: Sequence[str] = ()
+    groups: Sequence[GroupFiles],
+    warn: Warn,
+    metrics: Sequence[str] = (),
+    directions: Directions = UNDECLARED,
 ) -> list[Series]:
     """A run is one point in each of its series: the median of its processes."""
-    gatherer = Gatherer(metrics)
+    gatherer = Gatherer(metrics, directions)
     runs = [list(own) for _, own in itertools.groupby(groups, lambda g: (g.run, g.fleet))]
     with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
         # A few runs are always being read, and no more than that are held.
@@ -43,28 +49,53 @@ def stored_series(
     return _gathered(gatherer, metrics)
 
 
-def file_series(data: bytes, source: str, metrics: Sequence[str] = ()) -> list[Series]:
+def file_series(
+    data: bytes, source: str, metrics: Sequence[str] = (), directions: Directions = UNDECLARED
+) -> list[Series]:
     """The file is read as an import would read it."""
     try:
-        gatherer = _read_parts(_parts(data, source), source, metrics)
+        gatherer = _read_parts(_parts(data, source), source, Gatherer(metrics, directions))
     except SpecError:
         # Only the whole file can settle what `01/02/2026` is, or say on which line a fault is.
-        gatherer = _read_parts(iter([data]), source, metrics)
+        gatherer = _read_parts(iter([data]), source, Gatherer(metrics, directions))
     return _gathered(gatherer, metrics)
 
 
 def _gathered(gatherer: Gatherer, metrics: Sequence[str]) -> list[Series]:
     if gatherer.metrics_seen:
-        check_patterns(metrics, gatherer.metrics_seen)
+        stems = {metric_stem(metric, "s") for metric in gatherer.metrics_seen}
+        check_patterns(metrics, gatherer.metrics_seen | (stems & set(metrics)))
     return list(gatherer.series())
 
 
 def _run(groups: Sequence[GroupFiles], warn: Warn) -> pa.Table:
-    tables = [stored_table(files, _STORED, warn) for files in groups]
+    tables = [_without_wrong_guesses(stored_table(files, _STORED, warn)) for files in groups]
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
     # What a machine measured is timed by the start of its run. Imported rows keep their own times.
     times = pc.if_else(pc.is_null(table["attempt"]), table["time"], pc.min(table["time"]))
     return table.set_column(table.column_names.index("time"), "time", times)
+
+
+def _without_wrong_guesses(table: pa.Table) -> pa.Table:
+    """Make a stored `lower` unknown where the metric's own words, such as `ops/us`, say higher.
+
+    Only the files that predate `disturbed` hold guesses, and they do not mark them.
+    """
+    if "disturbed" in table.column_names or "better" not in table.column_names:
+        return table
+    labels = pc.binary_join_element_wise(table["metric"], table["unit"], "\0")
+    gains = [label for label in pc.unique(labels).to_pylist() if _is_gain(label)]
+    if not gains:
+        return table
+    is_guess = pc.and_(pc.is_in(labels, pa.array(gains)), pc.equal(table["better"], "lower"))
+    better = pc.if_else(is_guess, pa.scalar(None, pa.string()), table["better"])
+    return table.set_column(table.column_names.index("better"), "better", better)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_gain(label: str | None) -> bool:
+    metric, _, unit = (label or "").rpartition("\0")
+    return meaning(metric, unit).better == "higher"
 
 
 def _parts(data: bytes, source: str) -> Iterator[bytes]:
@@ -85,8 +116,7 @@ def _parts(data: bytes, source: str) -> Iterator[bytes]:
         start = end
 
 
-def _read_parts(parts: Iterator[bytes], source: str, metrics: Sequence[str]) -> Gatherer:
-    gatherer = Gatherer(metrics)
+def _read_parts(parts: Iterator[bytes], source: str, gatherer: Gatherer) -> Gatherer:
     for part in parts:
         gatherer.add(_table(read_file(part, source), source), is_whole=False)
     return gatherer

@@ -37,7 +37,12 @@ def base_name(record: Named) -> str:
 def labels_of(record: Named) -> dict[str, str]:
     """Return the record's model, mode, backend and variant, except those that its name spells."""
     path = f"/{base_name(record)}/"
-    return {field: text for field, text in _given(record, LABELS) if f"/{text}/" not in path}
+    return {
+        field: text
+        for field, text in _given(record, LABELS)
+        # A model's name may be followed by its settings, as in `net[step=native]/eval/eager`.
+        if f"/{text}/" not in path and f"/{text}[" not in path
+    }
 
 
 def full_name(record: Named) -> str:

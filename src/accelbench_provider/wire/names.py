@@ -7,6 +7,7 @@ import fnmatch
 from collections.abc import Iterable
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.wire.identity import normalized
 
 MOST_LISTED = 12
 
@@ -21,8 +22,8 @@ def is_glob(pattern: str) -> bool:
 
 
 def matches(pattern: str, name: str) -> bool:
-    pattern = pattern.lower()
-    return pattern == "all" or fnmatch.fnmatchcase(name.lower(), pattern)
+    pattern = normalized(pattern.lower())
+    return pattern == "all" or fnmatch.fnmatchcase(normalized(name.lower()), pattern)
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 from accelbench_provider.results.sinks.base import Parcel
 from accelbench_provider.results.sinks.batches import Entry
 from accelbench_provider.wire.codec import digest
+from accelbench_provider.wire.identity import full_name
 from accelbench_provider.wire.records import FAILURES, Record
 
 Row = dict[str, Any]
@@ -77,10 +78,14 @@ _OF_A_METRIC = {"time", "metric", "unit", "better", "value", "samples", "log_tai
 def _jobs(parcel: Parcel) -> Iterator[tuple[str, list[Record]]]:
     """A job is what one process measured of one benchmark, with each metric once."""
     jobs: dict[object, list[Entry]] = {}
+    units: dict[object, str] = {}
     for entry in parcel.entries:
         r = entry.record
-        benchmark = (r.name, r.device, r.dtype, r.batch_size, r.process, r.side, r.predicted_for)
-        jobs.setdefault((entry.target, entry.outcome, benchmark), []).append(entry)
+        traits = (r.device, r.dtype, r.batch_size, r.process, r.side, r.predicted_for)
+        benchmark = (full_name(r), *traits)
+        job = (entry.target, entry.outcome, benchmark)
+        is_second_unit = units.setdefault((job, r.metric), r.unit) != r.unit
+        jobs.setdefault((job, r.unit) if is_second_unit else job, []).append(entry)
     for entries in jobs.values():
         yield digest(entries[0].id, 64), [entry.record for entry in entries]
 
@@ -104,7 +109,8 @@ def _job_rows(parcel: Parcel) -> Iterator[Row]:
 def _metric_rows(parcel: Parcel) -> Iterator[Row]:
     for uuid, records in _jobs(parcel):
         for record in records:
-            if record.value is not None:
+            # Dashboards would chart a disturbed value as a clean one. The metadata says why.
+            if record.value is not None and not record.disturbed:
                 yield {"job_uuid": uuid, "metric_key": record.metric, "metric_value": record.value}
 
 

@@ -30,6 +30,7 @@ from accelbench_provider.results.sinks.base import (
 from accelbench_provider.results.sinks.batches import Entry
 from accelbench_provider.spec.sinks import WandB
 from accelbench_provider.wire.codec import digest
+from accelbench_provider.wire.identity import full_name
 from accelbench_provider.wire.masking import Mask
 from accelbench_provider.wire.records import FAILURES, STAND_IN, Record
 from accelbench_provider.wire.secret_references import is_loopback
@@ -176,14 +177,15 @@ def _agreed(values: Sequence[Any]) -> Any:
 
 
 def _summary(records: Sequence[Record]) -> dict[str, Any]:
-    values: dict[str, list[float]] = {}
+    values: dict[str, dict[str, list[float]]] = {}
     failures = {}
     for record in records:
         if record.status in FAILURES or record.matches_eager is False:
             cause = record.error or "its output does not match eager's"
             failures[_benchmark(record)] = f"{_benchmark(record)}: {cause}"[:500]
-        elif record.value is not None and record.status == "ok":
-            values.setdefault(f"{_benchmark(record)}/{record.metric}", []).append(record.value)
+        elif record.value is not None and record.status == "ok" and not record.disturbed:
+            units = values.setdefault(f"{_benchmark(record)}/{record.metric}", {})
+            units.setdefault(record.unit, []).append(record.value)
     if len(values) > MOST_METRICS:
         raise SinkError(
             f"{records[0].target} has {len(values):,} metrics, and a run in Weights & Biases gets "
@@ -191,9 +193,14 @@ def _summary(records: Sequence[Record]) -> dict[str, Any]:
         )
     statuses = Counter(record.status for record in records)
     return {
-        **{key: statistics.median(each) for key, each in values.items()},
+        **{
+            f"{key}[{unit}]" if len(units) > 1 else key: statistics.median(each)
+            for key, units in values.items()
+            for unit, each in units.items()
+        },
         "records": len(records),
         "skipped": statuses["skipped"],
+        "disturbed": len({_benchmark(record) for record in records if record.disturbed}),
         "failed": len(failures),
         "failures": list(failures.values())[:MOST_FAILURES],
     }
@@ -211,4 +218,4 @@ def _benchmark(record: Record) -> str:
         record.predicted_for and f"predicted-for-{record.predicted_for}",
     ]
     marks = "emulated/" * record.emulated + "smoke/" * record.smoke
-    return f"{marks}{record.name}/{'-'.join(str(trait) for trait in traits if trait)}"
+    return f"{marks}{full_name(record)}/{'-'.join(str(trait) for trait in traits if trait)}"

@@ -12,7 +12,7 @@ from accelbench_provider.wire.names import matches, quoted
 from accelbench_provider.wire.records import Better
 
 _TIME_UNIT = r"(?:[nuμm]?s|[nuμm]?secs?|(?:nano|micro|milli)?seconds?|min|minute|h|hr|hour|day)"
-_RATE = re.compile(rf"(?:/ ?|\bper ?){_TIME_UNIT}(?![^\W_]|/)|\b[kmg]?hz\b|\b[kmgt]?i?bps\b")
+_RATE = re.compile(rf"(?:/ ?|\bper ?){_TIME_UNIT}(?![^\W_])|\b[kmg]?hz\b|\b[kmgt]?i?bps\b")
 _STATED = re.compile(r"\b(?:(bigger|higher)|smaller|lower) is better\b")
 _GAINS = re.compile(
     r"\b(throughput|goodput|bandwidth|speed|speedup|accuracy|acc|precision|recall|f1|auc|bleu|"
@@ -29,11 +29,12 @@ _MODIFIERS = re.compile(
     r"dropped|gap|delta|diff|degradation|improvement|gain|inverse|std|stddev|variance)\b"
 )
 _WORD_BREAK = re.compile(r"[_-]|(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[a-z]{2})(?=\d)")
-_ONLY_LETTERS = bytes(code if 97 <= code <= 122 else 32 for code in range(256))
+_ONLY_LETTERS = bytes(code if bytes([code]).isalpha() else 32 for code in range(256))
 _ANY_HINT = re.compile(
-    r"better|per|hz|bps|breaks|\b(f|s|[num]s|h|hr|min|day)\b|sec|minute|hour|"
+    r"better|per|hz|bps|breaks|\bf\b|"
     + "|".join(words.pattern.replace(r"\b", "") for words in (_GAINS, _COSTS))
 )
+_ANY_RATE = re.compile(rf"\b{_TIME_UNIT}\b")
 
 
 def direction_of(label: str, *, is_size: bool = False) -> Better | None:
@@ -54,9 +55,12 @@ def is_rate(unit: str) -> bool:
 
 def directions_of(names: Collection[str]) -> dict[str, Better | None]:
     """Return `direction_of` for many names, quickly where none of their words implies one."""
-    text = " ".join(names).lower().encode("ascii", "replace")
-    words = b" ".join(set(text.translate(_ONLY_LETTERS).split())).decode()
-    return {name: direction_of(name) for name in set(names)} if _ANY_HINT.search(words) else {}
+    text = " ".join(names)
+    letters = text.encode("ascii", "replace").translate(_ONLY_LETTERS)
+    words = _WORD_BREAK.sub(" ", b" ".join(set(letters.split())).decode()).lower()
+    if _ANY_HINT.search(words) or "$" in text or _ANY_RATE.search(words):
+        return {name: direction_of(name) for name in set(names)}
+    return {}
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,5 @@ def read(items: list[dict[str, Any]]) -> Draft:
     others = keys - FIELDS - {*_NOTES}
     return Draft(
         columns,
-        labels_identify=True,
         ignored=lambda: {k: [item.get(k) for item in items] for k in others},
     )

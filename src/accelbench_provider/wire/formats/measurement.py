@@ -72,23 +72,20 @@ class Draft:
     """Columns as a reader found them, unchecked. Only `name` and `value` are needed.
 
     `place` leads from a row to where the file has it. With `any_text_fails`, text in place of a
-    value is the tool's error message; without, text that is no known word is a mistake. With
-    `details_identify`, rows that differ in their details are different benchmarks, and with
-    `labels_identify` those whose backend or the like differs. `ignored` gives the columns that are
-    no field of a record.
+    value is the tool's error message; without, text that is no known word is a mistake.
+    `ignored` gives the columns that are no field of a record.
     """
 
     columns: Columns
     place: Callable[[int], KeyPath] = lambda row: (row,)
     any_text_fails: bool = False
-    details_identify: bool = False
-    labels_identify: bool = False
     ignored: Callable[[], Columns] = dict
 
     @classmethod
     def of_rows(cls, rows: Sequence[dict[str, Any]], places: Sequence[KeyPath]) -> Draft:
+        """Make a draft from the rows of a tool's file."""
         columns = {key: [row.get(key) for row in rows] for key in set().union(*rows)}
-        return cls(columns, places.__getitem__)
+        return cls(columns, places.__getitem__, any_text_fails=True)
 
 
 @dataclass(frozen=True)

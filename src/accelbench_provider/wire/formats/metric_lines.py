@@ -8,8 +8,9 @@ from typing import Any
 from accelbench_provider.wire.formats import xla
 from accelbench_provider.wire.formats.documents import need, section
 from accelbench_provider.wire.formats.labels import mode_of
-from accelbench_provider.wire.formats.measurement import Draft, values_and_samples
+from accelbench_provider.wire.formats.measurement import UNNAMED, Draft, values_and_samples
 from accelbench_provider.wire.formats.statuses import failure, status_of
+from accelbench_provider.wire.formats.variants import variant_of
 
 Row = dict[str, Any]
 
@@ -18,7 +19,7 @@ NAMELESS = "metrics"
 
 # The dimensions that are fields of ours. Of two for one field, the first counts.
 _FIELDS = {key: key for key in ("name", "mode", "backend", "dtype", "device", "device_name")}
-_FIELDS |= {key: key for key in ("predicted_for", "commit", "batch_size")}
+_FIELDS |= {key: key for key in ("predicted_for", "commit", "batch_size", "matches_eager")}
 _FIELDS |= {
     "model_name": "model",
     "model": "model",
@@ -41,7 +42,9 @@ def read(items: list[dict[str, Any]]) -> Draft:
     # For each line, or each row of one of pytorch/xla's: its item, its head and its metrics.
     lines: list[tuple[int, int, dict[str, Any]]] = []
     for index, item in enumerate(items):
-        metrics = need(item, "metrics", dict, (index,))
+        if "metrics" not in item or item["metrics"]:
+            need(item, "metrics", dict, (index,))
+        metrics = item["metrics"] or {}
         said = f"{item.get('dimensions')}{item.get('error_message')}"
         if said not in known:
             if xla.is_report(item):
@@ -51,6 +54,8 @@ def read(items: list[dict[str, Any]]) -> Draft:
                 continue
             known[said] = len(heads)
             heads.append(_head(item))
+        if metrics.keys() <= _NOT_METRICS.keys() and "status" in heads[known[said]]:
+            metrics[UNNAMED] = None
         lines.append((index, known[said], metrics))
 
     indices, chosen, all_metrics = zip(*lines, strict=True)
@@ -65,9 +70,7 @@ def read(items: list[dict[str, Any]]) -> Draft:
     columns = {key: list(map(column.__getitem__, line_of)) for key, column in by_line.items()}
     columns["metric"] = list(itertools.chain.from_iterable(all_metrics))
     columns |= values_and_samples([value for metrics in all_metrics for value in metrics.values()])
-    return Draft(
-        columns, lambda row: (indices[line_of[row]],), any_text_fails=True, details_identify=True
-    )
+    return Draft(columns, lambda row: (indices[line_of[row]],), any_text_fails=True)
 
 
 def _head(item: dict[str, Any]) -> Row:
@@ -79,6 +82,8 @@ def _head(item: dict[str, Any]) -> Row:
     head["mode"] = mode_of(head.get("mode"))
     name = "/".join(map(str, filter(None, map(head.get, ("name", "model", "mode", "backend")))))
     head["name"] = name or ",".join(f"{k}={v}" for k, v in sorted(details.items())) or NAMELESS
+    if name:
+        head["variant"] = variant_of(details)
     if "status" in head and status_of(str(stated := head.pop("status"))) != "ok":
         head |= failure(item.get("error_message") or stated)
     return head

@@ -32,13 +32,15 @@ def read(items: list[dict[str, Any]]) -> Draft:
             place = (index, "benchmarks", number)
             if not isinstance(benchmark, dict):
                 raise SpecError("this benchmark is not an object. Mend it, or remove it.", place)
-            stats = need(benchmark, "stats", dict, place)
-            if not stats.keys() & {"median", "mean", "data"}:
-                raise SpecError("'stats' has no median. Mend this entry, or remove it.", place)
+            stats = section(benchmark, "stats")
+            value, data = stats.get("median"), stats.get("data")
+            if value is None and not (isinstance(data, list) and data):
+                value = stats.get("mean")
+                value = "failed: the entry has no statistics" if value is None else value
             own = {
                 "name": benchmark.get("fullname") or benchmark.get("name"),
-                "value": stats.get("median", None if stats.get("data") else stats.get("mean")),
-                "samples": stats.get("data"),
+                "value": value,
+                "samples": data,
                 "details": section(benchmark, "extra_info")
                 | host
                 | {"group": benchmark.get("group"), "rounds": stats.get("rounds")},

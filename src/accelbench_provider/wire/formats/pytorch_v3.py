@@ -11,6 +11,8 @@ from accelbench_provider.wire.formats.documents import need, section
 from accelbench_provider.wire.formats.flat import FIELDS
 from accelbench_provider.wire.formats.labels import mode_of
 from accelbench_provider.wire.formats.measurement import Draft
+from accelbench_provider.wire.formats.statuses import status_of
+from accelbench_provider.wire.formats.variants import variant_of
 from accelbench_provider.wire.records import Record
 
 # The format has no unit, direction or status. Ours travel as JSON text under this key of the
@@ -77,19 +79,23 @@ def read(items: list[dict[str, Any]]) -> Draft:
     columns["name"] = ["/".join(map(str, filter(None, part))) for part in parts]
     for key in _EXTRAS.keys() & set().union(*extras):
         columns[_EXTRAS[key]] = [extra.pop(key, None) for extra in extras]
+    if any(extras):
+        texts = list(map(repr, extras))
+        variants = {t: variant_of(e) for t, e in dict(zip(texts, extras, strict=True)).items()}
+        columns["variant"] = list(map(variants.__getitem__, texts))
     if "runners" in set().union(*items):
         named = columns.get("device_name", [None] * len(items))
         columns["device_name"] = [a or _gpu(item) for a, item in zip(named, items, strict=True)]
     lists = [metric.get("benchmark_values") for metric in metrics]
-    if set(map(type, lists)) != {list}:
-        lists = [_values(metric, row) for row, metric in enumerate(metrics)]
+    if set(map(type, lists)) != {list} or [] in lists:
+        lists = list(map(_values, metrics))
     columns["value"] = [values[0] if len(values) == 1 else None for values in lists]
     columns["samples"] = [values if len(values) > 1 else None for values in lists]
     if "extra_info" in set().union(*metrics):
         for row, metric in enumerate(metrics):
             if OURS in section(metric, "extra_info"):
                 _restore(columns, row, metric["extra_info"][OURS], lists[row])
-    return Draft(columns, any_text_fails=True, details_identify=True)
+    return Draft(columns, any_text_fails=True)
 
 
 def _part(parents: list[Any], key: str, kind: type = dict, *above: str) -> list[Any]:
@@ -106,11 +112,17 @@ def _gpu(item: dict[str, Any]) -> Any:
     return first.get("gpu_info") if isinstance(first, dict) else None
 
 
-def _values(metric: dict[str, Any], row: int) -> list[Any]:
+def _values(metric: dict[str, Any]) -> list[Any]:
     """PyTorch's own scripts put words, such as an accuracy check's, in `extra_info`."""
-    holder = metric if "benchmark_values" in metric else section(metric, "extra_info")
-    values = need(holder, "benchmark_values", list, (row, "metric"))
-    return values if holder is metric else values[:1]
+    values = metric.get("benchmark_values")
+    if values in (None, []):
+        values = section(metric, "extra_info").get("benchmark_values")
+        if isinstance(values, list):
+            # A check has failed if any of its repeats has.
+            values = [word for word in values if status_of(str(word)) != "ok"][:1] or values[:1]
+    if values in (None, []):
+        return ["failed: the entry has no benchmark_values"]
+    return values if isinstance(values, list) else [values]
 
 
 def _restore(columns: dict[str, list[Any]], row: int, text: Any, values: list[Any]) -> None:

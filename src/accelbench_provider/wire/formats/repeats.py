@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 
+from accelbench_provider.wire import identity
 from accelbench_provider.wire.formats.measurement import Columns, is_constant
 
 _IDENTITY = (
     *("metric", "time", "target", "device", "device_name", "predicted_for"),
-    *("dtype", "batch_size", "packed", "commit", "process"),
+    *("dtype", "batch_size", "packed", "commit", "process", "unit", *identity.LABELS),
 )
 LABELS = ("model", "mode", "backend", "variant", "unit")
 # In the `details` of rows that were taken for repeats, and may be different benchmarks.
@@ -73,24 +74,3 @@ def label_names(columns: Columns) -> None:
         keys = [key for key in varied if key in differing.get(name, ()) and columns[key][row]]
         if keys:
             names[row] = f"{name}[{','.join(f'{key}={columns[key][row]}' for key in keys)}]"
-
-
-def tell_apart(columns: Columns) -> None:
-    """Where rows have one identity but other details, adds the details that differ to the names.
-
-    Otherwise two configurations of one model would pass for repeats of one benchmark.
-    """
-    names, details = columns["name"], columns["details"]
-    if is_constant(details) or len(set(names)) == len(names):
-        return
-    groups = defaultdict(list)
-    for row, key in enumerate(_identities(columns)):
-        groups[key].append(row)
-    differing: dict[str, set[str]] = defaultdict(set)
-    for rows in groups.values():
-        if len(rows) > 1 and any(details[row] != details[rows[0]] for row in rows):
-            seen = Counter(item for row in rows for item in details[row].items())
-            differing[names[rows[0]]].update(k for (k, _), n in seen.items() if n < len(rows))
-    for row, name in enumerate(names if differing else ()):
-        if keys := sorted(details[row].keys() & differing.get(name, ())):
-            names[row] = f"{name}[{','.join(f'{key}={details[row][key]}' for key in keys)}]"

@@ -6,7 +6,6 @@ Each step first asks of the whole column whether anything is unusual, and visits
 from __future__ import annotations
 
 import itertools
-import json
 import math
 import re
 import statistics
@@ -19,13 +18,13 @@ from accelbench_provider.wire.formats.directions import directions_of
 from accelbench_provider.wire.formats.labels import device_of
 from accelbench_provider.wire.formats.measurement import UNNAMED, Columns, Draft, is_constant
 from accelbench_provider.wire.formats.repeats import (
-    label_names,
     note_differences,
     number_processes,
-    tell_apart,
 )
-from accelbench_provider.wire.formats.statuses import NO_VALUE, failure, status_of
-from accelbench_provider.wire.formats.units import meaning
+from accelbench_provider.wire.formats.statuses import NO_VALUE, failure, is_check, status_of
+from accelbench_provider.wire.formats.units import meaning, time_error
+from accelbench_provider.wire.formats.variants import spelled
+from accelbench_provider.wire.identity import normalized
 from accelbench_provider.wire.names import quoted
 
 TEXTS = (
@@ -61,13 +60,9 @@ def settle(draft: Draft) -> Columns:
         _check_types("time", columns["time"], {str, int, float, _NONE}, "a date")
         columns["time"] = read_times(columns["time"])
     _settle_devices(columns)
-    _settle_samples(columns)
+    _settle_samples(columns, draft.any_text_fails)
     _settle_values(columns, draft.any_text_fails)
     _settle_units(columns)
-    if draft.details_identify and "details" in columns:
-        tell_apart(columns)
-    if draft.labels_identify:
-        label_names(columns)
     number_processes(columns)
     if "process" not in draft.columns:
         note_differences(columns, draft.ignored)
@@ -116,9 +111,9 @@ def _texts(key: str, column: list[Any]) -> list[str | None]:
     if len(column) > 1 and is_constant(column):
         return _texts(key, column[:1]) * len(column)
     types = _check_types(key, column, {str, int, float, _NONE}, "text")
-    if types <= {str, _NONE} and "" not in column and _is_storable("".join(filter(None, column))):
+    if types <= {str, _NONE} and "" not in column and "".join(filter(None, column)).isascii():
         return column
-    return [None if cell is None else _storable(str(cell)) or None for cell in column]
+    return [None if cell is None else normalized(_storable(str(cell))) or None for cell in column]
 
 
 def _counts(key: str, column: list[Any]) -> list[int | None]:
@@ -149,19 +144,13 @@ def _maps(key: str, column: list[Any]) -> list[dict[str, str]]:
     values = list(itertools.chain.from_iterable(map(dict.values, column)))
     if set(map(type, values)) - {str}:
         column = [
-            {k: v if type(v) is str else _spelled(v) for k, v in cell.items() if v is not None}
+            {k: v if type(v) is str else spelled(v) for k, v in cell.items() if v is not None}
             for cell in column
         ]
         values = list(itertools.chain.from_iterable(map(dict.values, column)))
     if _is_storable("".join(values)) and _is_storable("".join(set().union(*column))):
         return column
     return [{_storable(k): _storable(v) for k, v in cell.items()} for cell in column]
-
-
-def _spelled(value: object) -> str:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return json.dumps(value) if isinstance(value, list | dict) else str(value)
 
 
 def _settle_devices(columns: Columns) -> None:
@@ -191,24 +180,43 @@ def _is_plain(numbers: list[Any]) -> bool:
         return False
 
 
-def _settle_samples(columns: Columns) -> None:
-    """Leaves out those that are no measurement. Their median stands in for a missing value."""
+def _settle_samples(columns: Columns, any_text_fails: bool) -> None:
+    """Leave out the samples that are no measurement. Their median stands in for a missing value.
+
+    A list that cannot be read is dropped if the row has a value of its own.
+    """
     if "samples" not in columns:
         return
-    _check_types("samples", columns["samples"], {list, _NONE}, "a list of numbers")
     lists, values = list(columns["samples"]), list(columns["value"])
-    if not _is_plain(list(itertools.chain.from_iterable(filter(None, lists)))):
+    are_lists = set(map(type, lists)) <= {list, _NONE}
+    if not (are_lists and _is_plain(list(itertools.chain.from_iterable(filter(None, lists))))):
         for row, samples in enumerate(lists):
-            if samples and not _is_plain(samples):
-                numbers = [_number(sample, row, any_text_fails=False) for sample in samples]
-                lists[row] = [n for n in numbers if isinstance(n, float) and n != -1]
-                if not lists[row] and values[row] is None:
-                    values[row] = samples[0]
+            if samples is None or (type(samples) is list and _is_plain(samples)):
+                continue
+            try:
+                lists[row] = _measured_samples(samples, row)
+            except SpecError as error:
+                if values[row] is None and not any_text_fails:
+                    raise
+                lists[row] = None
+                if values[row] is None:
+                    values[row] = f"failed: {str(error).partition('. ')[0]}"
+            if not lists[row] and values[row] is None:
+                values[row] = "failed: no sample is a number" if samples[0] is None else samples[0]
     lists = columns["samples"] = [list(map(float, row)) if row else None for row in lists]
     columns["value"] = [
         statistics.median(samples) if value is None and samples else value
         for value, samples in zip(values, lists, strict=True)
     ]
+
+
+def _measured_samples(samples: Any, row: int) -> list[float]:
+    if type(samples) is not list:
+        raise SpecError(
+            f"samples must be a list of numbers, not {quoted(samples)}. Mend it.", (row,)
+        )
+    numbers = (_number(sample, row, any_text_fails=False) for sample in samples)
+    return [number for number in numbers if isinstance(number, float) and number != -1]
 
 
 def _number(cell: Any, row: int, any_text_fails: bool) -> float | dict[str, str]:
@@ -230,6 +238,8 @@ def _number(cell: Any, row: int, any_text_fails: bool) -> float | dict[str, str]
         if number is not None:
             finite = abs(number) < _LARGEST
             return number if finite else {"status": "failed", "error": f"the value is {number}"}
+    if any_text_fails:
+        return {"status": "failed", "error": f"the value {quoted(cell)} is not a number"}
     remedy = "Give a number, or one of failed, timeout, oom and skipped."
     raise SpecError(f"the value {quoted(cell)} is not a number. {remedy}", (row,))
 
@@ -243,11 +253,12 @@ def _settle_values(columns: Columns, any_text_fails: bool) -> None:
     statuses = ["ok"] * count
     if set(stated) - {None, "ok"} or not _is_plain(values):
         errors = columns["error"] = list(columns.get("error", [None] * count))
+        metrics = columns.get("metric", [None] * count)
         for row, (cell, status) in enumerate(zip(values, stated, strict=True)):
             if status is None or status == "ok":
                 if type(cell) is float and 0 <= cell < _LARGEST:
                     continue
-                number = _number(cell, row, any_text_fails)
+                number = _check_result(cell, metrics[row]) or _number(cell, row, any_text_fails)
                 if number == -1 and status is None:
                     number = {"status": "failed", "error": "the value is -1"}
                 if isinstance(number, float):
@@ -260,6 +271,16 @@ def _settle_values(columns: Columns, any_text_fails: bool) -> None:
     else:
         values = list(map(float, values))
     columns["value"], columns["status"] = values, statuses
+
+
+def _check_result(cell: Any, metric: str | None) -> float | dict[str, str] | None:
+    """Read the result of a check, such as `accuracy`. A pass is 1, so that it can break."""
+    if type(cell) not in (bool, str) or not is_check(metric or ""):
+        return None
+    word = str(cell).lower()
+    if word == "false":
+        return {"status": "failed", "error": f"the check {metric} failed"}
+    return 1.0 if word == "true" or status_of(word) == "ok" else None
 
 
 def _known_status(word: str) -> str:
@@ -303,16 +324,16 @@ def _settle_units(columns: Columns) -> None:
                 samples and [sample * found.times / found.over for sample in samples]
                 for samples, found in zip(columns["samples"], meanings, strict=True)
             ]
-    _fail_negative_times(columns)
+    _fail_impossible_times(columns)
 
 
-def _fail_negative_times(columns: Columns) -> None:
+def _fail_impossible_times(columns: Columns) -> None:
     values = columns["value"]
-    if min(filter(None, values), default=0) < 0:
+    if 0 in values or min(filter(None, values), default=0) < 0:
         errors = columns.setdefault("error", [None] * len(values))
-        for row, (value, unit) in enumerate(zip(values, columns["unit"], strict=True)):
-            if value is not None and value < 0 and unit == "s":
-                values[row], columns["status"][row] = None, "failed"
-                errors[row] = f"the time is negative ({value} s)"
+        rows = zip(columns["metric"], columns["unit"], values, strict=True)
+        for row, (metric, unit, value) in enumerate(rows):
+            if value is not None and (error := time_error(metric, unit, value)):
+                values[row], columns["status"][row], errors[row] = None, "failed", error
                 if "samples" in columns:
                     columns["samples"][row] = None

@@ -52,7 +52,7 @@ def read(text: str, source: str) -> tuple[Draft, list[int]]:
     others.pop("", None)
     try:
         columns = _columns(grid, positions)
-        return Draft(columns, labels_identify=True, ignored=others.copy), grid.lines
+        return Draft(columns, ignored=others.copy), grid.lines
     except SpecError as error:
         raise refusal(source, grid.lines[int(error.path[0])], str(error)) from None
 
@@ -121,4 +121,7 @@ def _nested(key: str, cell: str, row: int) -> Any:
     try:
         return json.loads(cell)
     except (ValueError, RecursionError):
+        if key == "samples":
+            # It is refused later, unless the row has a value.
+            return cell
         raise SpecError(f"{key} is broken JSON: {quoted(cell)}. Mend it.", (row,)) from None

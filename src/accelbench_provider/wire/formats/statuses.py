@@ -10,11 +10,13 @@ MOST_ERROR_CHARACTERS = 500
 NO_VALUE = "the file gives no value"
 
 _PASSED = {"ok", "pass", "passed", "success", "succeeded", "successful"}
+_CHECK = re.compile(r"accura|correct|verif|check|status|match|valid|pass", re.IGNORECASE)
 _WORDS: dict[Status, re.Pattern[str]] = {
     "timeout": re.compile(r"time[d_ -]*out|deadline.exceeded"),
     "oom": re.compile(r"(?<![a-z])oom(?![a-z])|out.?of.?memory|resource.exhausted"),
     "skipped": re.compile(
-        r"^skip|not.?implemented|^(un|not.)supported|^(|-+|[\u2013\u2014]|#?n/?a|none|null|missed)$"
+        r"^skip|due.to.skip|"
+        r"not.?implemented|^(un|not.)supported|^(|-+|[\u2013\u2014]|#?n/?a|none|null|missed)$"
     ),
     "failed": re.compile(r"^err|error|fail|crash|exception|^#[a-z/0]+[!?]$"),
 }
@@ -26,6 +28,11 @@ def status_of(text: str) -> Status | None:
     if text in _PASSED:
         return "ok"
     return next((status for status, words in _WORDS.items() if words.search(text)), None)
+
+
+def is_check(metric: str) -> bool:
+    """Whether a metric's name says that it holds the result of a check, and not a quantity."""
+    return bool(_CHECK.search(metric)) and not re.search("time|latency|_[num]?s$", metric.lower())
 
 
 def failure(message: object) -> dict[str, str]:

@@ -10,7 +10,7 @@ from accelbench_provider.wire.checkout import TORCHBENCH
 from accelbench_provider.wire.formats.dates import read_times
 from accelbench_provider.wire.formats.documents import need, section
 from accelbench_provider.wire.formats.measurement import Columns, Draft, values_and_samples
-from accelbench_provider.wire.formats.units import is_time, split_unit
+from accelbench_provider.wire.formats.units import split_unit, time_unit_in
 from accelbench_provider.wire.records import HEADLINE
 
 GIGABYTE = 10**9
@@ -76,8 +76,7 @@ def time_in(source: str) -> str | None:
 
 
 def _free(key: str) -> tuple[str | None, ...]:
-    stem, unit = split_unit(key)
-    return None, None, None, None, None, stem if unit and is_time(unit) else key
+    return None, None, None, None, None, split_unit(key)[0] if time_unit_in(key) else key
 
 
 def _variant(arguments: str | None) -> str | None:

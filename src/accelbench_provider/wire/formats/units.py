@@ -95,7 +95,9 @@ def meaning(metric: str | None, unit: str | None) -> Meaning:
         return Meaning(metric, unit, "lower")
     label = f"{metric} {'per s' if unit.lower() == 'ops' else unit}"
     is_size = dimension in ("byte", "byte/op")
-    return Meaning(metric, unit, direction_of(label, is_size=is_size))
+    better = direction_of(label, is_size=is_size)
+    may_be_rate = not unit and is_time(split_unit(metric)[1] or "")
+    return Meaning(metric, unit, None if may_be_rate and better == "lower" else better)
 
 
 def is_time(unit: str) -> bool:
@@ -127,6 +129,7 @@ def scale_of(unit: str) -> tuple[str, Fraction]:
     if fraction := _fraction(unit):
         return "s", Fraction(*fraction)
     unit = re.sub(r"^([kKMGT]?i?[bB])ps$", r"\1/s", unit)
+    unit = re.sub(r"^([KMGTP]?FLOP)S$", r"\1/s", unit)
     above, *below = _PER.split(unit, maxsplit=1)
     dimension, size = _simple_scale(above)
     if not below:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from typing import Any
 
-from accelbench_provider.errors import KeyPath, SpecError
+from accelbench_provider.errors import KeyPath
 from accelbench_provider.wire.formats.documents import need, section
 from accelbench_provider.wire.formats.measurement import Draft
 from accelbench_provider.wire.formats.statuses import failure
@@ -22,17 +22,11 @@ def read(items: list[dict[str, Any]]) -> Draft:
     for index, item in enumerate(items):
         place = (index,)
         experiment = need(item, "experiment", dict, place)
-        metrics = need(item, "metrics", dict, place)
+        metrics = section(item, "metrics")
         shared = _identity(need(item, "model", dict, place) | experiment, place)
         shared["time"] = item.get("timestamp")
-        if "error" in metrics:
-            found = [failure(metrics["error"])]
-        else:
-            found = _timings(metrics, shared, place)
-        verdict = item.get("verification_code")
-        shared["matches_eager"] = (
-            True if verdict == "PASS" else False if verdict == "FAIL" else None
-        )
+        found = [failure(metrics["error"])] if "error" in metrics else _timings(metrics, shared)
+        shared["matches_eager"] = _matches_eager(item)
         rows += [shared | row for row in found]
         places += [place] * len(found)
     return Draft.of_rows(rows, places)
@@ -44,17 +38,23 @@ def is_report(item: dict[str, Any]) -> bool:
 
 def report_rows(item: dict[str, Any], place: KeyPath) -> list[Row]:
     """The analyser's line for one experiment. Its mean holds compile steps: use its median."""
-    metrics = need(item, "metrics", dict, place)
+    metrics = section(item, "metrics")
     facts = {key: value for key, value in item["dimensions"].items() if value != "None"}
     shared = _identity(facts, place)
     shared |= {"time": metrics.get("timestamp"), "batch_size": metrics.get("batch_size")}
+    shared["matches_eager"] = _matches_eager(facts)
     if facts.get("run_status", "success") != "success":
         return [shared | failure(item.get("error_message") or facts["run_status"])]
-    rows = [shared | {"value": metrics.get("median_per_iter_time")}]
+    rows = [shared | {"value": metrics.get("median_per_iter_time", "failed: it has no median")}]
     for key in ("dynamo_compile_time", "xla_compile_time"):
         if _is_time(metrics.get(key)):
             return [*rows, shared | {"metric": "compile_time", "value": metrics[key]}]
     return rows
+
+
+def _matches_eager(facts: dict[str, Any]) -> bool | None:
+    """The verifier's other codes mean that it could not tell."""
+    return {"PASS": True, "FAIL": False}.get(str(facts.get("verification_code")))
 
 
 def _identity(facts: dict[str, Any], place: KeyPath) -> Row:
@@ -77,10 +77,10 @@ def _identity(facts: dict[str, Any], place: KeyPath) -> Row:
     }
 
 
-def _timings(metrics: dict[str, Any], shared: Row, place: KeyPath) -> list[Row]:
-    steps = need(metrics, "per_iter_time", list, (*place, "metrics"))
-    if not steps or set(map(type, steps)) - {int, float}:
-        raise SpecError("'per_iter_time' must list numbers. Mend this entry, or remove it.", place)
+def _timings(metrics: dict[str, Any], shared: Row) -> list[Row]:
+    steps = metrics.get("per_iter_time")
+    if not steps or not isinstance(steps, list):
+        return [{"status": "failed", "error": "the entry has no list of times in per_iter_time"}]
     compiled = _compiled(metrics, shared, len(steps))
     # The runner does not warm up, so even an eager model's first step is unlike the others.
     cold = compiled | ({0} if len(steps) > 1 else set())
