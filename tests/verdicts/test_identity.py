@@ -141,13 +141,14 @@ def test_a_direction_that_is_declared_later_continues_the_series(results):
     assert [(s.key.better, len(s.values)) for s in results.series()] == [("higher", 2)]
 
 
-def test_a_stored_guess_that_the_unit_contradicts_is_unknown(results):
-    results.add_as_released(nights([1], unit="ops/us"), better="lower")
-    results.add(nights([1], name="declared", unit="ops/us", better="lower"))
-    assert {s.key.name: s.key.better for s in results.series()} == {
-        "net": None,
-        "declared": "lower",
-    }
+def test_a_stored_guess_is_unknown_until_the_direction_is_declared(results):
+    for name, unit in (("rate", "ops/us"), ("bare", ""), ("time", "ms"), ("p99 latency", "")):
+        results.add_as_released(nights([1], name=name, unit=unit), better="lower")
+    found = {s.key.name: s.key.better for s in results.series()}
+    assert found == {"rate": None, "bare": None, "time": "lower", "p99 latency": "lower"}
+    assert "updated" in results.add(nights([1], name="bare"), "--better", "lower")
+    assert "already imported" in results.add(nights([1], name="bare"))
+    assert {s.key.name: s.key.better for s in results.series()} == found | {"bare": "lower"}
 
 
 def test_an_undated_file_that_an_earlier_release_imported_does_not_count_twice(results):

@@ -26,6 +26,7 @@ from accelbench_provider.results.columns import (
     table_of,
 )
 from accelbench_provider.results.compaction import SCHEMA, records_of
+from accelbench_provider.results.guesses import without_guesses
 from accelbench_provider.results.import_layout import (
     CLAIMS,
     IMPORTED,
@@ -44,6 +45,8 @@ from accelbench_provider.wire.stores import Store
 UNKNOWN_DEVICE = "unknown"
 
 _METADATA = b"accelbench"
+# Marks a file that was rewritten after an earlier release had imported it.
+_EARLIER = b"accelbench.earlier"
 # Their values hardly repeat, and a dictionary of them would be built only to be thrown away.
 _UNREPEATED = ("value", "samples")
 _REQUIRED = {
@@ -150,8 +153,7 @@ def _earlier_import(
         # A damaged run is named by whoever reads it.
         with contextlib.suppress(pa.ArrowException, OSError, KeyError):
             file = pq.ParquetFile(pa.BufferReader(files.read(COMPACTED) or b""))
-            is_earlier = "disturbed" not in file.schema_arrow.names
-            if is_earlier and file.metadata.num_rows == len(arrays["name"]):
+            if _is_earlier(file.schema_arrow) and file.metadata.num_rows == len(arrays["name"]):
                 stored = file.read(use_threads=False)
                 table = _records(arrays, labels, run, time or stored["time"][0].as_py())
                 if is_same_file(stored, table):
@@ -159,13 +161,21 @@ def _earlier_import(
     return None
 
 
+def _is_earlier(schema: pa.Schema) -> bool:
+    return "disturbed" not in schema.names or _EARLIER in schema.metadata
+
+
 def _with_directions(files: GroupFiles, better: pa.Array) -> Imported:
     """Store the directions that are known now and were not when the run was imported."""
-    stored = pa.Table.from_batches(_stored_batches(files, ["better"]))["better"]
+    table = pa.Table.from_batches(_stored_batches(files, SCHEMA.names))
+    stored = without_guesses(table)["better"]
     if (better := pc.coalesce(pa.chunked_array([better]), stored)).equals(stored):
         return Imported(files.run, "unchanged")
-    table = pa.Table.from_batches(_stored_batches(files, SCHEMA.names))
-    data = _parquet(table.set_column(table.column_names.index("better"), "better", better))
+    is_earlier = _is_earlier(pq.read_schema(pa.BufferReader(files.read(COMPACTED))))
+    table = table.set_column(table.column_names.index("better"), "better", better)
+    if "disturbed" not in table.column_names:
+        table = table.append_column("disturbed", pa.nulls(len(table), pa.string()))
+    data = _parquet(table, is_earlier)
     source = source_of(files)
     files.replace(COMPACTED, data)
     if source:
@@ -220,10 +230,12 @@ def _claim(store: Store, key: str, known: str | None, saved: str) -> Claim:
     return Claim(saved, is_known=False)
 
 
-def _parquet(table: pa.Table) -> bytes:
+def _parquet(table: pa.Table, is_earlier: bool = False) -> bytes:
     # As one outcome, so that whatever reads a compacted group reads this too.
     source = [*dataclasses.astuple(OutcomeName(IMPORTED, 1, 1, IMPORTED, "ok")), len(table)]
     metadata = {_METADATA: json.dumps({"format": codec.FORMAT, "sources": [source]})}
+    if is_earlier:
+        metadata[_EARLIER] = "true"
     paths = [name for name in SCHEMA.names if name not in _UNREPEATED]
     paths += [f"{name}.key_value.{part}" for name in paths for part in ("key", "value")]
     sink = pa.BufferOutputStream()

@@ -130,7 +130,8 @@ def join(spellings: Sequence[Spelling], directions: Directions) -> Iterator[Join
 
 def _canonical(key: SeriesKey) -> SeriesKey:
     texts: dict[str, Any] = {f: normalized(v) for f, v in vars(key).items() if isinstance(v, str)}
-    return replace(key, **texts | dict.fromkeys(LABELS) | labels_of(key) | {"name": base_name(key)})
+    texts |= dict.fromkeys(LABELS) | labels_of(key) | {"name": base_name(key)}
+    return replace(key, **texts)
 
 
 def _earlier_spellings(key: SeriesKey) -> Iterator[tuple[SeriesKey, float]]:

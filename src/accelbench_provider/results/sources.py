@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.results.compaction import SCHEMA, Warn
+from accelbench_provider.results.guesses import without_guesses
 from accelbench_provider.results.metrics import check_patterns
 from accelbench_provider.results.series import COLUMNS, Gatherer, Series
 from accelbench_provider.results.tables import stored_table
@@ -20,7 +20,7 @@ from accelbench_provider.wire.formats import ResultFile, read_file
 from accelbench_provider.wire.formats.directions import UNDECLARED, Directions
 from accelbench_provider.wire.formats.documents import is_json
 from accelbench_provider.wire.formats.text import decode
-from accelbench_provider.wire.formats.units import meaning, metric_stem
+from accelbench_provider.wire.formats.units import metric_stem
 from accelbench_provider.wire.layout import GroupFiles
 
 _STORED = (*COLUMNS, "attempt")
@@ -69,33 +69,11 @@ def _gathered(gatherer: Gatherer, metrics: Sequence[str]) -> list[Series]:
 
 
 def _run(groups: Sequence[GroupFiles], warn: Warn) -> pa.Table:
-    tables = [_without_wrong_guesses(stored_table(files, _STORED, warn)) for files in groups]
+    tables = [without_guesses(stored_table(files, _STORED, warn)) for files in groups]
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
     # What a machine measured is timed by the start of its run. Imported rows keep their own times.
     times = pc.if_else(pc.is_null(table["attempt"]), table["time"], pc.min(table["time"]))
     return table.set_column(table.column_names.index("time"), "time", times)
-
-
-def _without_wrong_guesses(table: pa.Table) -> pa.Table:
-    """Make a stored `lower` unknown where the metric's own words, such as `ops/us`, say higher.
-
-    Only the files that predate `disturbed` hold guesses, and they do not mark them.
-    """
-    if "disturbed" in table.column_names or "better" not in table.column_names:
-        return table
-    labels = pc.binary_join_element_wise(table["metric"], table["unit"], "\0")
-    gains = [label for label in pc.unique(labels).to_pylist() if _is_gain(label)]
-    if not gains:
-        return table
-    is_guess = pc.and_(pc.is_in(labels, pa.array(gains)), pc.equal(table["better"], "lower"))
-    better = pc.if_else(is_guess, pa.scalar(None, pa.string()), table["better"])
-    return table.set_column(table.column_names.index("better"), "better", better)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_gain(label: str | None) -> bool:
-    metric, _, unit = (label or "").rpartition("\0")
-    return meaning(metric, unit).better == "higher"
 
 
 def _parts(data: bytes, source: str) -> Iterator[bytes]:

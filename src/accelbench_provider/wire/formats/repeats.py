@@ -6,14 +6,13 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable
 
-from accelbench_provider.wire import identity
 from accelbench_provider.wire.formats.measurement import Columns, is_constant
+from accelbench_provider.wire.identity import LABELS
 
 _IDENTITY = (
     *("metric", "time", "target", "device", "device_name", "predicted_for"),
-    *("dtype", "batch_size", "packed", "commit", "process", "unit", *identity.LABELS),
+    *("dtype", "batch_size", "packed", "commit", "process", "unit", *LABELS),
 )
-LABELS = ("model", "mode", "backend", "variant", "unit")
 # In the `details` of rows that were taken for repeats, and may be different benchmarks.
 DIFFER_IN = "repeats_differ_in"
 
@@ -51,26 +50,3 @@ def note_differences(columns: Columns, ignored: Callable[[], Columns]) -> None:
     if notes:
         details = columns.get("details", [{}] * len(keys))
         columns["details"] = [d | notes.get(key, {}) for d, key in zip(details, keys, strict=True)]
-
-
-def label_names(columns: Columns) -> None:
-    """Where one name and metric has several backends, say, or units, these join the name."""
-    names = columns["name"]
-    varied = [key for key in LABELS if key in columns and not is_constant(columns[key])]
-    if not varied or len(set(names)) == len(names):
-        return
-    groups = defaultdict(list)
-    for name, metric, *labels in set(
-        zip(names, columns["metric"], *(columns[key] for key in varied), strict=True)
-    ):
-        groups[name, metric].append(labels)
-    differing: dict[str, set[str]] = defaultdict(set)
-    for (name, _), rows in groups.items():
-        for key, cells in zip(varied, zip(*rows, strict=True), strict=True) if rows[1:] else ():
-            # A row that failed often has no unit.
-            if len(set(cells) - {""}) > 1:
-                differing[name].add(key)
-    for row, name in enumerate(names if differing else ()):
-        keys = [key for key in varied if key in differing.get(name, ()) and columns[key][row]]
-        if keys:
-            names[row] = f"{name}[{','.join(f'{key}={columns[key][row]}' for key in keys)}]"
