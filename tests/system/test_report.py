@@ -110,6 +110,20 @@ def test_the_grid_is_searched_sorted_and_downloaded(browser, site):
         assert download.value.path().read_bytes() == served
 
 
+def test_a_disturbed_timing_and_an_unknown_direction_are_never_the_best(browser, tmp_path):
+    score = {"metric": "score", "unit": "", "better": None, "workload": "command"}
+    store_group(tmp_path, 0, "a", step("net", 1, disturbed=HOSTILE), step("job", 1, **score))
+    store_group(tmp_path, 0, "b", step("net", 2), step("job", 2, **score))
+    with browser.page(write(tmp_path, tmp_path / "out").as_uri()) as page:
+        grid = view(page, "results")
+        expect(grid.locator("tr", has_text="score").locator(".best")).to_have_count(0)
+        grid.get_by_label("Show").select_option("Disturbed")
+        expect(grid.locator("td.number")).to_have_text(["disturbed 1.00 s", "2.00 s"])
+        expect(grid.locator(".best")).to_have_count(0)
+        page.click("#slower button")
+        expect(page.locator("dialog")).to_contain_text(HOSTILE)
+
+
 def test_speed_ups_predictions_and_costs_open_what_lies_behind_them(browser, site):
     with browser.page(site, dark=True) as page:
         backends, dialog = view(page, "backends"), page.locator("dialog")

@@ -14,6 +14,11 @@ from accelbench_provider.reporting.overview.speedups import SpeedUp
 # With each text cut short too, this keeps it far below GitHub's limit of 1 MiB.
 MOST_ROWS = 30
 EMULATED = "EMULATED: results so marked were measured on a CPU, and say nothing of an accelerator."
+DISTURBED = "These timings are doubtful, and are left out of history and verdicts."
+UNKNOWN_DIRECTION = (
+    "A metric that has changed has no known direction. Declare one with `better: lower` or "
+    "`better: higher`, on the metric or as a column of its result file."
+)
 
 _PLAIN_URL = re.compile(r"https?://[\w.:/~%+=&?#-]+", re.ASCII)
 
@@ -33,6 +38,8 @@ def _lines(overview: Overview) -> Iterator[str]:
     parts = (_runs, _failures, _slower, _costs, _buys)
     for answer, part in zip(answers.answers(overview), parts, strict=True):
         yield from ("", f"### {answer.question} {answer.line}", "", *part(overview))
+    if overview.disturbed:
+        yield from ("", "### Disturbed timings", "", DISTURBED, "", *_disturbed(overview))
     for title, found in (("Backends", overview.backends), ("Over the CPU", overview.over_cpu)):
         if found:
             yield from ("", f"### {title}", "", *_speed_ups(overview, found))
@@ -84,12 +91,25 @@ def _failures(overview: Overview) -> list[str]:
     return _table(("Benchmark", "Target", "Status", "Cause"), rows)
 
 
+def _disturbed(overview: Overview) -> list[str]:
+    rows = [
+        [
+            f"{code(cell.row.name)} {code(cell.row.metric)}",
+            _marked(overview.grid.labels[cell.column], cell.column.emulated),
+            code(cell.record.disturbed or ""),
+        ]
+        for cell in overview.disturbed
+    ]
+    return _table(("Benchmark", "Target", "Cause"), rows)
+
+
 def _slower(overview: Overview) -> list[str]:
     rows = [
         [
-            f"{code(change.key.name)} {code(change.key.metric)}",
+            f"{code(change.key.full_name)} {code(change.key.metric)}",
             code(answers.where(change)),
-            f"{change.night}, {change.state}",
+            f"{change.night}, {change.state}"
+            + (", changed" if change.verdict == "changed" else ""),
             amount(change.before, change.key.unit),
             amount(change.after, change.key.unit),
             percent(change.change),
@@ -98,7 +118,11 @@ def _slower(overview: Overview) -> list[str]:
         for change in overview.slower
     ]
     headings = ("Benchmark", "Target", "Since", "Before:", "After:", "Change:", "What differed")
-    return _table(headings, rows)
+    changes = (*overview.slower, *overview.survey.suite)
+    is_unknown = any(change.key.better is None and change.is_harmful for change in changes)
+    others = [f"- {code(line)}" for line, _ in answers.other_findings(overview)[:MOST_ROWS]]
+    lines = [*others, ""] if others else []
+    return lines + _table(headings, rows) + (["", UNKNOWN_DIRECTION] if is_unknown else [])
 
 
 def _costs(overview: Overview) -> list[str]:

@@ -15,9 +15,10 @@ from rich.text import Text
 
 from accelbench_provider.wire.contest import HEAT
 from accelbench_provider.wire.formats.repeats import DIFFER_IN
+from accelbench_provider.wire.identity import full_name
 from accelbench_provider.wire.records import HEADLINE, METRICS, STAND_IN, WALL_TIME, Record
 
-# Cores that other processes may keep busy before a CPU timing is marked as disturbed.
+# Cores that other processes may keep busy before a note says so under a CPU timing.
 QUIET_LOAD = 0.5
 
 # By name, dtype, batch size, packing and the device that a prediction is for.
@@ -34,17 +35,24 @@ def printable(text: str) -> str:
     return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
+def shown_values(records: Iterable[Record]) -> list[float]:
+    """Return the values of the undisturbed processes or, if there are none, of the disturbed."""
+    measured = [(record.value, record.disturbed) for record in records if record.value is not None]
+    return [value for value, disturbed in measured if not disturbed] or [v for v, _ in measured]
+
+
 def tables(records: Iterable[Record]) -> Iterator[RenderableType]:
     targets: dict[object, dict[str, _Rows]] = defaultdict(dict)
     for r in records:
         # Each side of a contest has tables of its own.
         side = r.side and (r.details.get(HEAT), r.side)
         rows = targets[r.run, r.fleet, r.target, side].setdefault(_device(r), {})
-        rows.setdefault((r.name, r.dtype, r.batch_size, r.packed, r.predicted_for), []).append(r)
+        key = (full_name(r), r.dtype, r.batch_size, r.packed, r.predicted_for)
+        rows.setdefault(key, []).append(r)
     for devices in targets.values():
         for rows in devices.values():
             earlier = [note for row in rows.values() for note in _drop_earlier(row)]
-            ordered = sorted(rows.values(), key=lambda row: row[0].name)
+            ordered = sorted(rows.values(), key=lambda row: full_name(row[0]))
             yield _title([record for row in ordered for record in row])
             if models := [row for row in ordered if _is_a_model(row)]:
                 yield _table(models)
@@ -73,7 +81,7 @@ def _drop_earlier(row: list[Record]) -> list[str]:
             pairs = enumerate(itertools.pairwise(records), 1)
             starts = [number for number, (a, b) in pairs if b.process <= a.process]
             notes.append(
-                f"{row[0].name}: the latest of {len(starts) + 1:,} results, from "
+                f"{full_name(row[0])}: the latest of {len(starts) + 1:,} results, from "
                 f"{records[-1].time[:10]}. `--format csv` has them all"
             )
             records = records[starts[-1] :]
@@ -97,7 +105,7 @@ def _new_table(*headings: str) -> Table:
 
 def _label(record: Record) -> str:
     prediction = f" (predicted for {record.predicted_for})" if record.predicted_for else ""
-    return record.name + " (packed)" * record.packed + prediction
+    return full_name(record) + " (packed)" * record.packed + prediction
 
 
 def _full_label(record: Record) -> str:
@@ -107,19 +115,21 @@ def _full_label(record: Record) -> str:
     return _label(record) + f" ({facts})" * bool(facts)
 
 
-def _by_metric(row: Sequence[Record]) -> dict[str, list[Record]]:
+def _by_metric(row: Sequence[Record]) -> dict[tuple[str, str], list[Record]]:
+    """Group records by their metric and its unit."""
     metrics = defaultdict(list)
     for record in row:
-        metrics[record.metric].append(record)
+        metrics[record.metric, record.unit].append(record)
     return metrics
 
 
 def _metrics_table(rows: Sequence[Sequence[Record]]) -> Table:
     table = _new_table("metric", "value", "samples", "status")
     for row in rows:
-        for metric, records in _by_metric(row).items():
-            samples = sum(len(record.samples or ()) for record in records)
-            value = _amount(_median(records, metric), records[0].unit)
+        for (metric, unit), records in _by_metric(row).items():
+            shown = [record for record in records if not record.disturbed] or records
+            samples = sum(len(record.samples or ()) for record in shown)
+            value = _amount(_median(records, metric), unit)
             cells = (_full_label(row[0]), metric, value, f"{samples:,}" if samples else "")
             table.add_row(*(Text(printable(cell)) for cell in cells), _status(records))
     return table
@@ -145,6 +155,7 @@ def _ratios(row: Sequence[Record], on_cpu: Sequence[Record]) -> Iterator[tuple[s
     if "ranks" in row[0].details:
         # A step across several chips takes in more samples than one on the CPU.
         units = {"throughput": METRICS["throughput"][0]}
+    row, on_cpu = ([record for record in side if not record.disturbed] for side in (row, on_cpu))
     for metric, unit in units.items():
         if (slow := _median(on_cpu, metric)) and (fast := _median(row, metric)):
             ratio = slow / fast if unit == "s" else fast / slow
@@ -200,7 +211,7 @@ def _table(rows: Sequence[Sequence[Record]]) -> Table:
 
 
 def _median(row: Sequence[Record], metric: str) -> float | None:
-    values = [r.value for r in row if r.metric == metric and r.value is not None]
+    values = shown_values(record for record in row if record.metric == metric)
     if metric == "throughput" and values and all(values):
         # Half-way between two times is not half-way between their rates.
         return 1 / statistics.median(1 / value for value in values)
@@ -219,15 +230,22 @@ def _status(row: Sequence[Record]) -> Text:
     status = next((record.status for record in row if record.status != "ok"), "ok")
     if status == "ok" and any(record.matches_eager is False for record in row):
         return Text("mismatch", "red")
+    if status == "ok" and all(record.disturbed for record in row):
+        return Text("disturbed", "yellow")
     return Text(status, _COLOURS.get(status, "red"))
 
 
 def notes_on(row: Sequence[Record]) -> list[str]:
     notes = []
     metrics = _by_metric(row)
-    processes = metrics.get(HEADLINE) or metrics.get(WALL_TIME) or metrics[row[0].metric]
-    if 0 < (passed := sum(record.status == "ok" for record in processes)) < len(processes):
-        notes.append(f"the figures are from {passed} of {len(processes)} processes")
+    timings = metrics.get((HEADLINE, "s")) or metrics.get((WALL_TIME, "s"))
+    processes = timings or metrics[row[0].metric, row[0].unit]
+    if 0 < (shown := len(shown_values(processes))) < len(processes):
+        notes.append(f"the figures are from {shown} of {len(processes)} processes")
+    if reason := next((record.disturbed for record in row if record.disturbed), None):
+        some, total = sum(bool(record.disturbed) for record in processes), len(processes)
+        which = f" in {some} of {total} processes" if 0 < some < total else ""
+        notes.append(f"disturbed{which}, and left out of history and verdicts: {reason}")
     for record in row:
         if record.error:
             notes.append(record.error)
@@ -253,11 +271,15 @@ def notes_on(row: Sequence[Record]) -> list[str]:
             notes.append(f"not compared with eager: {reason}")
         if operations := record.details.get("cpu_fallbacks"):
             notes.append(f"fell back to the CPU for {operations}")
+        if reasons := record.details.get("disturbed_tries"):
+            notes.append(f"measured again, after: {reasons}")
         if "not_finite" in record.details:
             notes.append(record.details["not_finite"])
         if record.metric == "recompilations" and record.value:
             notes.append("compiled again after warming up; those steps are left out")
-    load = max((record.background_load or 0 for record in row if record.device == "cpu"), default=0)
+    load = max(
+        (r.background_load or 0 for r in row if r.device == "cpu" and not r.disturbed), default=0
+    )
     if load > QUIET_LOAD:
         notes.append(f"other processes kept {load:.1f} cores busy while this was timed")
-    return [f"{row[0].name}: {note}" for note in dict.fromkeys(notes)]
+    return [f"{full_name(row[0])}: {note}" for note in dict.fromkeys(notes)]

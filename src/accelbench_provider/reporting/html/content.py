@@ -37,7 +37,7 @@ class Content:
         slower = {_series_of(change.key): change for change in reversed(overview.slower)}
         cells = []
         for cell in self.cells:
-            change = None if cell.row.smoke else slower.get((cell.row, cell.column))
+            change = slower.get((cell.row._replace(better=""), cell.column))
             is_current = overview.is_fresh(cell) or not overview.latest
             cells.append(
                 {
@@ -101,11 +101,12 @@ class Content:
         command += ["--targets", files.target]
         command += ["--experiment", record.name] * (record.workload in ("models", "torchbench"))
         log = next((r.log_tail for r in cell.processes if r.log_tail), "")
-        notes = (note.removeprefix(f"{record.name}: ") for note in notes_on(cell.processes))
+        notes = (note.removeprefix(f"{cell.row.name}: ") for note in notes_on(cell.processes))
+        values = [[rounded(r.value), bool(r.disturbed)] for r in cell.processes]
         return {
             "notes": list(map(printable, notes)),
             "log": printable(log),
-            "values": [rounded(r.value) for r in cell.processes] if len(cell.processes) > 1 else [],
+            "values": values if len(values) > 1 else [],
             "facts": [[key, str(value)] for key, value in facts.items() if value is not None],
             "commit": commit_page(repository, record.revision),
             "command": None if files.fleet == IMPORTED else shlex.join(command),
@@ -171,9 +172,10 @@ class Content:
 
 
 def _series_of(key: SeriesKey) -> tuple[Row, Column]:
-    kind = (key.unit, key.better, key.dtype or "", key.batch_size or 0, key.packed, False)
+    """Return a series' place in the grid, without its direction, which may be declared later."""
+    kind = (key.unit, "", key.dtype or "", key.batch_size or 0, key.packed, False)
     place = (key.fleet or "", key.target or "", key.device or "", key.device_name or "")
-    return Row(key.name, key.metric, *kind), Column(False, *place)
+    return Row(key.full_name, key.metric, *kind), Column(False, *place)
 
 
 def _rounded_items(values: dict[str, float]) -> list[tuple[str, float | None]]:

@@ -39,7 +39,7 @@ class History:
     def __init__(self, overview: Overview) -> None:
         self._overview = overview
         # A benchmark's series are drawn together, so they are sent together.
-        ordered = sorted(overview.series, key=lambda one: (one.key.name, one.key.target or ""))
+        ordered = sorted(overview.series, key=lambda one: (one.key.full_name, one.key.target or ""))
         self._series = [one.newest(LONGEST_HISTORY) for one in ordered]
         self.numbers = {one.key: number for number, one in enumerate(self._series)}
         lengths = np.cumsum([len(one.values) for one in self._series])
@@ -52,7 +52,8 @@ class History:
             for target in run.targets
         }
         series = [
-            vars(one.key) | {"part": f"history-{home}", "noise": noise_of(one)}
+            vars(one.key)
+            | {"name": one.key.full_name, "part": f"history-{home}", "noise": noise_of(one)}
             for one, home in zip(self._series, self._homes, strict=True)
         ]
         changes = [

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.reporting.overview.buys import Ranking, rankings_of
-from accelbench_provider.reporting.overview.grid import Cell, Column, Grid, Row, grid_of
+from accelbench_provider.reporting.overview.grid import DISTURBED, Cell, Column, Grid, Row, grid_of
 from accelbench_provider.reporting.overview.matrices import (
     Matrix,
     chosen_pairs,
@@ -75,9 +75,12 @@ class Overview:
 
     @functools.cached_property
     def recoveries(self) -> list[Cell]:
-        return [
-            c for c in self.grid.cells if c.status == "ok" and c.failed_before and self.is_fresh(c)
-        ]
+        return [c for c in self.grid.cells if c.has_passed and c.failed_before and self.is_fresh(c)]
+
+    @functools.cached_property
+    def disturbed(self) -> list[Cell]:
+        """The benchmarks whose newest result has no timing that can be judged."""
+        return [c for c in self.grid.cells if c.status == DISTURBED and self._is_news(c)]
 
     @functools.cached_property
     def live_series(self) -> list[Series]:
@@ -93,9 +96,12 @@ class Overview:
 
     @functools.cached_property
     def slower(self) -> list[Change]:
-        """Regressions that nobody has accepted and that are still there, the newest first."""
+        """List the regressions, and the moves in an unknown direction, with the newest first.
+
+        Those that somebody has accepted, or that were undone, are left out.
+        """
         live = {one.key for one in self.live_series}
-        found = (c for c in self.survey.changes if c.verdict == "regression" and not c.undone)
+        found = (c for c in self.survey.changes if c.is_harmful)
         unsettled = sorted(
             (change for change in found if change.state != "accepted" and change.key in live),
             key=lambda change: (change.is_open, change.night, abs(change.change or 0)),
@@ -115,7 +121,7 @@ class Overview:
     def is_quarantined(self, cell: Cell) -> bool:
         targets = (t for run in self.latest if run.fleet == cell.files.fleet for t in run.targets)
         return any(
-            t.folder == cell.files.target and cell.row.name in t.quarantined for t in targets
+            t.folder == cell.files.target and cell.record.name in t.quarantined for t in targets
         )
 
 

@@ -11,16 +11,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from accelbench_provider.reporting.terminal import shown_values
 from accelbench_provider.results.import_layout import IMPORTED
 from accelbench_provider.results.imports import UNKNOWN_DEVICE
 from accelbench_provider.results.metrics import is_judged
 from accelbench_provider.results.newest import Newest
+from accelbench_provider.wire.identity import base_name, full_name
 from accelbench_provider.wire.layout import GroupFiles
-from accelbench_provider.wire.records import FAILURES, HEADLINE, METRICS, STAND_IN, Better, Record
+from accelbench_provider.wire.records import FAILURES, HEADLINE, METRICS, STAND_IN, Record
 
 # A benchmark named `resnet50/op/conv2d` is one operator of `resnet50`.
 OPERATOR = "/op/"
 MISMATCH = "mismatch"
+DISTURBED = "disturbed"
 THROUGHPUT = "throughput"
 
 
@@ -44,7 +47,8 @@ class Row(NamedTuple):
     name: str
     metric: str
     unit: str
-    better: Better
+    # Empty where the direction is unknown.
+    better: str
     dtype: str
     batch_size: int
     packed: bool
@@ -56,7 +60,7 @@ class Cell:
     row: Row
     column: Column
     files: GroupFiles
-    # One for each process. The first speaks for all: it is a failure if any is.
+    # One for each process. The first is a failure if any is, and disturbed only if all are.
     processes: tuple[Record, ...]
     # The median of each metric, the row's own among them.
     metrics: Mapping[str, float]
@@ -70,6 +74,10 @@ class Cell:
     @property
     def status(self) -> str:
         return _status(self.record)
+
+    @property
+    def has_passed(self) -> bool:
+        return self.status in ("ok", DISTURBED)
 
     @property
     def has_failed(self) -> bool:
@@ -112,9 +120,11 @@ class Cell:
         record = self.record
         parts = (record.mode, record.backend, record.variant)
         tail = "".join(f"/{part}" for part in parts if part)
-        if record.name.endswith(tail):
-            return record.name.removesuffix(tail)
-        return (record.model if record.backend else None) or record.name
+        if self.row.name.endswith(tail):
+            return self.row.name.removesuffix(tail)
+        if record.model and record.backend:
+            return record.model
+        return full_name(replace(record, name=base_name(record), mode=None, backend=None))
 
     @property
     def engine(self) -> str:
@@ -196,8 +206,9 @@ def _column(record: Record, hardware: Mapping[Column, str]) -> Column:
 
 
 def _row(r: Record) -> Row:
-    batch_size = r.batch_size or 0
-    return Row(r.name, r.metric, r.unit, r.better, r.dtype or "", batch_size, r.packed, r.smoke)
+    better, batch_size = r.better or "", r.batch_size or 0
+    name, dtype = full_name(r), r.dtype or ""
+    return Row(name, r.metric, r.unit, better, dtype, batch_size, r.packed, r.smoke)
 
 
 def _with_unbuilt(
@@ -232,7 +243,7 @@ def _in_their_rows(cells: Sequence[Cell]) -> Iterable[Cell]:
     """A failure that knows no batch size is shown in the row of the other devices' results."""
     sized = {c.row._replace(batch_size=0): c.row for c in cells if c.row.batch_size}
     for cell in cells:
-        is_unbuilt = cell.status != "ok" and cell.row in sized
+        is_unbuilt = not cell.has_passed and cell.row in sized
         yield replace(cell, row=sized[cell.row]) if is_unbuilt else cell
 
 
@@ -242,15 +253,17 @@ def _is_sane(time_or_rate: float) -> bool:
 
 
 def _status(record: Record) -> str:
-    return MISMATCH if record.status == "ok" and record.matches_eager is False else record.status
+    if record.status != "ok":
+        return record.status
+    return MISMATCH if record.matches_eager is False else DISTURBED if record.disturbed else "ok"
 
 
 def _gravity(record: Record) -> int:
-    return {MISMATCH: 1, "ok": 2, "skipped": 3}.get(_status(record), 0)
+    return {MISMATCH: 1, "ok": 2, DISTURBED: 3, "skipped": 4}.get(_status(record), 0)
 
 
 def _median(records: Sequence[Record]) -> float | None:
-    values = [r.value for r in records if r.value is not None and math.isfinite(r.value)]
+    values = [value for value in shown_values(records) if math.isfinite(value)]
     if len(values) > 1 and records[0].metric == THROUGHPUT and min(values) > 0:
         # Half-way between two times is not half-way between their rates.
         return 1 / statistics.median(1 / value for value in values)

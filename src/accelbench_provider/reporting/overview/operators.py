@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from accelbench_provider.results.compaction import Warn
 
 MOST_OPERATORS = 40
 
+_LABELS = re.compile(r"\[(model|mode|backend|variant)=[^\]]*\]$")
 _PROFILE = "operators.json"
 
 
@@ -49,7 +51,9 @@ def operators_of(
 
 def _split(row: Row) -> tuple[Row, str]:
     benchmark, _, operator = row.name.partition(OPERATOR)
-    return row._replace(name=benchmark), operator
+    # The labels at the end of a full name belong to the benchmark.
+    labels = found[0] if (found := _LABELS.search(operator)) else ""
+    return row._replace(name=benchmark + labels), operator.removesuffix(labels)
 
 
 def _profile(cell: Cell, warn: Warn) -> dict[str, float]:

@@ -10,9 +10,10 @@ from typing import Literal
 from accelbench_provider.errors import FormatError
 from accelbench_provider.reporting.overview.links import Link, links_of, repositories_of
 from accelbench_provider.results.compaction import Warn
-from accelbench_provider.results.damage import ledger_gaps, missing_plan
+from accelbench_provider.results.damage import Loss, ledger_gaps, missing_plan
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.results.unplanned import Unplanned
+from accelbench_provider.spec.machine_choice import has_overrides
 from accelbench_provider.wire.layout import PLAN, GroupFiles
 from accelbench_provider.wire.ledger import Entry, History, Ledger
 from accelbench_provider.wire.plan import Plan
@@ -90,6 +91,11 @@ class RunReport:
     def smoke(self) -> bool:
         return any(target.smoke for target in self.targets)
 
+    @property
+    def has_overrides(self) -> bool:
+        """Whether the trigger form gave the run another release, dtype or batch size."""
+        return any(has_overrides(target.name) for target in self.targets)
+
     def machines(self, *fates: Fate) -> list[tuple[TargetRun, Machine]]:
         return [(t, m) for t in self.targets for m in t.machines if m.fate in fates]
 
@@ -137,7 +143,7 @@ def read_run(
                 warn(gap)
                 found[files.target] = replace(target, is_cost_known=False)
         except FormatError as error:
-            warn(str(error))
+            warn(Loss(str(error), files))
             cause = "its plan or its ledger cannot be read, so a machine may still be running"
             found[files.target] = TargetRun(
                 files.target, files.target, "unknown", mishaps=(cause,), is_cost_known=False

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from accelbench_provider.reporting.overview.runs import EndedRun, RunReport, read_run
 from accelbench_provider.results.compaction import Warn
 from accelbench_provider.results.unplanned import unplanned_in
+from accelbench_provider.spec.machine_choice import has_overrides
 from accelbench_provider.wire.layout import GroupFiles
 from accelbench_provider.wire.stores import Store
 
@@ -32,7 +33,7 @@ class Standing:
 
     @property
     def time(self) -> float:
-        return self.recent[0].time
+        return self.latest[0].time
 
     @property
     def tonight(self) -> list[RunReport]:
@@ -54,11 +55,19 @@ def standing_of(
 
     ids = sorted(runs, reverse=True)[:RECENT_RUNS]
     with ThreadPoolExecutor(8) as pool:
-        last, *earlier = recent = list(pool.map(lambda run: read(run, run == ids[0]), ids))
+        recent = list(pool.map(lambda run: read(run, run == ids[0]), ids))
+    # A run with another release, dtype or batch size is shown only in its own report.
+    shown = [run for run in recent if not run.has_overrides or (ended and ended.id == run.id)]
+    last, *earlier = shown or recent
+    if last is not recent[0]:
+        last = read(last.id, True)
     # The run before the last counts however long ago it was, so that a monthly fleet has news.
     real = [run for run in earlier if not run.smoke]
     current = [last, *real[:1], *(r for r in real[1:] if last.time - r.time <= OLDEST_NEWS)]
-    latest, waiting = [last], {t.folder for t in last.targets if t.state == "skipped" or t.smoke}
+    latest = [last]
+    waiting = {
+        t.folder for t in last.targets if t.state == "skipped" or t.smoke or has_overrides(t.name)
+    }
     for run in current[1:]:
         if own := waiting & {t.folder for t in run.targets if t.state != "skipped"}:
             targets = (t for t in read(run.id, True).targets if t.folder in own)

@@ -7,7 +7,7 @@ const showPair = aloud(async (found, [origin, destination, speedUp, predicted, e
   const forecasts = new Map(operators[`${to.row},${origin}`]?.predicted[destination]);
   const [start, end] = [from, to].map((cell) => new Map(cell && operators[`${cell.row},${cell.column}`]?.measured));
   const names = [...new Set([...end.keys(), ...start.keys(), ...forecasts.keys()])];
-  const ratioOf = (name) => (start.get(name) && end.get(name) && origin !== destination ? (start.get(name) / end.get(name)) ** (row.better === "lower" ? 1 : -1) : null);
+  const ratioOf = (name) => (start.get(name) && end.get(name) && origin !== destination && row.better ? (start.get(name) / end.get(name)) ** SIGNS[row.better] : null);
   const errorOf = (name) => (forecasts.has(name) && end.get(name) ? forecasts.get(name) / end.get(name) - 1 : null);
   const amounts = (title, values) => ({ title, class: "number", key: (name) => values.get(name), cell: (name) => amount(values.get(name), row.unit) });
   const columns = [

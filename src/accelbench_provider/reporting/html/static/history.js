@@ -6,7 +6,7 @@ const BAND = 2;
 
 const benchmarkOf = (one) => `${one.name} ${qualifiers(one)}`.trim();
 const placeOf = (one) => [one.target, one.device_name ?? one.device].filter((name) => name && !["imported", "unknown"].includes(name)).join(" · ") || "imported";
-const isOpen = (change) => change.verdict === "regression" && !change.undone && change.state !== "accepted";
+const isOpen = (change) => change.verdict !== "improvement" && !change.undone && change.state !== "accepted";
 const toneOf = (change) => (change.verdict === "improvement" ? "good" : !isOpen(change) ? "quiet" : change.state === "confirmed" ? "bad" : "wary");
 const stateOf = (change) => [change.state, change.gradual && "gradual", change.undone && `undone ${change.undone}`, change.reason].filter(Boolean).join(", ");
 
@@ -32,7 +32,7 @@ function differed(change) {
 
 async function historyView(view) {
   const { series, changes } = await part("catalog");
-  if (!series.length) return fill(view, quiet("There is no history yet. Failures, predictions, and emulated and smoke runs are no part of one."));
+  if (!series.length) return fill(view, quiet("There is no history yet. Failures, predictions, disturbed timings, and emulated and smoke runs are no part of one."));
   series.forEach((one, number) => Object.assign(one, { number, changes: [] }));
   changes.forEach((change) => series[change.series].changes.push(change));
   const benchmarks = groupBy(series, benchmarkOf);
@@ -82,7 +82,7 @@ async function historyView(view) {
     el("div.controls", null, search, picker),
     charts,
     quiet(`The band is the level ± ${BAND} standard deviations of the series' own noise. Drag to zoom, and double-click to see it all.`),
-    el("div.controls", null, el("h2", null, "Changes, open regressions first"), downloadButton("changes.csv")),
+    el("div.controls", null, el("h2", null, "Changes, open ones first"), downloadButton("changes.csv")),
     changes.length ? listing : quiet("None has been found."),
   );
   return () => chooseBenchmark(benchmarkOf(series[ordered[0]?.series ?? 0]));
@@ -119,7 +119,7 @@ async function drawSeries(card, one) {
   const holder = el("div.chart", { role: "img", "aria-label": `${one.name} on ${placeOf(one)} over time` });
   fill(
     card,
-    el("h3", null, placeOf(one), " ", el("small.quiet", null, `${one.fleet} · ${one.better} is better`, noise, " · ", el("button", { onclick: csv }, "CSV"))),
+    el("h3", null, placeOf(one), " ", el("small.quiet", null, `${one.fleet} · ${one.better ? `${one.better} is better` : "direction unknown: declare it with better: lower or higher"}`, noise, " · ", el("button", { onclick: csv }, "CSV"))),
     holder,
     isCut && el("p.wary", null, el("small", null, `Only the last ${manifest.recent} points: the rest are in files that this page cannot reach.`)),
     el("ul.events", null, changes.map((c) => el("li", null, el("b", { class: toneOf(c) }, `${c.time.slice(0, 10)} ${percent(c.change)}`), ` ${c.verdict}, ${stateOf(c)}. Differed: `, differed(c)))),
@@ -133,7 +133,7 @@ async function drawSeries(card, one) {
   // Bokeh would set text between dollar signs or backslashed brackets as mathematics.
   await chart(holder, { ...ranges, y_axis_label: unit.replace(/[$\\]/g, "") }, (figure) => {
     if (one.noise) {
-      const cuts = changes.filter((c) => c.state !== "suspected" && !c.gradual).map((c) => when.findIndex((time) => time >= Date.parse(c.time)));
+      const cuts = changes.filter((c) => c.state !== "suspected" && !c.gradual && c.before != null).map((c) => when.findIndex((time) => time >= Date.parse(c.time)));
       const levels = levelsOf(scaled, cuts);
       const edge = (sign) => levels.map((level) => (one.noise[1] ? level * Math.exp(sign * BAND * one.noise[0]) : level + (sign * BAND * one.noise[0]) / scale));
       figure.varea({ x: when, y1: edge(-1), y2: edge(1), fill_color: colour("run"), fill_alpha: 0.18 });

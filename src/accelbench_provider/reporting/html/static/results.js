@@ -8,7 +8,10 @@ const MEASURES = [
   ["Peak memory", "peak_memory", "bytes", "lower"],
 ];
 const UNITS = { throughput: "samples/s", compile_time: "s", peak_memory: "bytes", peak_buffer_memory: "bytes", recompilations: "count", cpu_fallbacks: "count" };
+// A metric whose direction is unknown has no sign, and so no best result and no speed-up.
+const SIGNS = { lower: 1, higher: -1 };
 const hasFailed = (cell) => FAILED.includes(cell.status);
+const isDisturbed = (cell) => cell.status === "disturbed";
 
 main.rows.forEach((row) => (row.cells = []));
 main.cells.forEach((cell, index) => {
@@ -18,12 +21,13 @@ main.cells.forEach((cell, index) => {
 
 function resultsView(view) {
   if (!main.rows.length) return fill(view, quiet("There are no results yet."));
-  const FILTERS = { Everything: () => true, Failures: hasFailed, Slower: (cell) => cell.slower };
+  const FILTERS = { Everything: () => true, Failures: hasFailed, Slower: (cell) => cell.slower, Disturbed: isDisturbed };
   let [measure, filter, matches] = [MEASURES[0], FILTERS.Everything, () => true];
   const valueOf = (row, cell) => cell?.metrics[measure[1] ?? row.metric];
 
   function isBest(row, cell) {
-    const sign = (measure[3] ?? row.better) === "lower" ? 1 : -1;
+    const sign = SIGNS[measure[3] ?? row.better];
+    if (!sign) return false;
     const real = row.cells.filter((c) => c.status === "ok" && !main.columns[c.column].emulated && valueOf(row, c) != null);
     return real.length > 1 && real.includes(cell) && real.every((c) => sign * valueOf(row, c) >= sign * valueOf(row, cell));
   }
@@ -33,10 +37,10 @@ function resultsView(view) {
     if (!cell) return "";
     const classes = [hasFailed(cell) && "failure", cell.status === "skipped" && "quiet", cell.stale && "stale"];
     classes.push(isBest(row, cell) && "best", main.columns[index].emulated && "hatched");
-    const text = cell.status === "ok" ? amount(valueOf(row, cell), measure[2] ?? row.unit) || "–" : cell.status;
-    const slower = cell.slower && !measure[1] && el("small", { class: cell.slower[1] === "confirmed" ? "bad" : "wary" }, percent(cell.slower[0]) || "worse", " ");
+    const text = cell.status === "ok" || isDisturbed(cell) ? amount(valueOf(row, cell), measure[2] ?? row.unit) || "–" : cell.status;
+    const slower = cell.slower && !measure[1] && el("small", { class: cell.slower[1] === "confirmed" ? "bad" : "wary" }, percent(cell.slower[0]) || (row.better ? "worse" : "changed"), " ");
     const title = [cell.note, cell.stale && `Not measured last night. From ${cell.stale}`].filter(Boolean).join(". ") || null;
-    const button = el("button", { title, onclick: () => showCell(cell.index) }, slower, text);
+    const button = el("button", { title, onclick: () => showCell(cell.index) }, slower, isDisturbed(cell) && el("small.wary", null, "disturbed "), text);
     return el("td.number", { class: classes.filter(Boolean).join(" ") }, button);
   }
 
@@ -72,7 +76,7 @@ function resultsView(view) {
       downloadButton("results.csv"),
     ),
     grid,
-    quiet("Each benchmark's newest result: the median of its processes. Bold is the best in its row, and italics are from before the last night. Click a cell for its log and provenance."),
+    quiet("Each benchmark's newest result: the median of its undisturbed processes. Bold is the best in its row, and italics are from before the last night. Click a cell for its log and provenance."),
   );
 }
 
@@ -80,14 +84,14 @@ const showCell = aloud(async (index) => {
   const cell = main.cells[index];
   const [row, column, details] = [main.rows[cell.row], main.columns[cell.column], (await part("details"))[index]];
   const metrics = Object.entries(cell.metrics).map(([name, value]) => [name, amount(value, name === row.metric ? row.unit : (UNITS[name] ?? ""))]);
-  if (details.values.length) metrics.push(["each process", details.values.map((value) => amount(value, row.unit) || "no value").join(", ")]);
+  if (details.values.length) metrics.push(["each process", details.values.map(([value, disturbed]) => (amount(value, row.unit) || "no value") + (disturbed ? " (disturbed)" : "")).join(", ")]);
   const hasHistory = !column.emulated && !row.smoke;
   const operators = isInside("operators") || manifest.beside.operators ? await part("operators").catch(() => ({})) : {};
   const own = operators[`${cell.row},${cell.column}`]?.measured ?? [];
   openDialog(
     row.name,
     quiet(deviceName(cell.column), " · ", qualifiers(row), row.smoke && tag("smoke"), cell.stale && tag(`from ${cell.stale}`)),
-    el("p", null, el("b", { class: hasFailed(cell) ? "bad" : "" }, cell.status), cell.note && `, ${cell.note}`, hasHistory && [" · ", el("button", { onclick: () => showHistoryOf(row) }, "History")]),
+    el("p", null, el("b", { class: hasFailed(cell) ? "bad" : isDisturbed(cell) ? "wary" : "" }, cell.status), cell.note && `, ${cell.note}`, hasHistory && [" · ", el("button", { onclick: () => showHistoryOf(row) }, "History")]),
     details.notes.map((note) => el("p", null, note)),
     details.log && [el("h3", null, "The end of its log"), el("pre", null, details.log)],
     metrics.length > 0 && [el("h3", null, "Measured"), facts(metrics)],
