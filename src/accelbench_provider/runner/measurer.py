@@ -93,7 +93,8 @@ class Measurer:
             ranks = self._plan.workloads[first.workload].ranks
             lane = Lane(is_whole=True, chips=ranks or chips_here(self._plan))
         if first.is_program:
-            return ProgramBench(self._channel, scratch, first, lane, site)
+            time_left = functools.partial(self.time_left, first.workload)
+            return ProgramBench(self._channel, scratch, first, lane, site, time_left)
         return Bench(self._channel, scratch, experiments, lane, site)
 
     def _allowed(self, workload: int) -> float:
@@ -194,10 +195,11 @@ class Measurer:
         index, reasons = experiment.workload, list[str]()
         notes = {k: text for k, text in trial.report.details.items() if k == "earlier_tries"}
         for _ in range(self._plan.workloads[index].remeasure):
+            reason = trial.report.disturbed
             # Measuring again must not hide a failure or a wrong output.
-            if not trial.report.disturbed or trial.problem or not trial.may_remeasure:
+            if not reason or trial.problem or not trial.may_remeasure:
                 break
-            self._channel.log(f"{experiment.name}: {trial.report.disturbed}. Measuring again.")
+            self._channel.log(f"{experiment.name}: {reason}. Measuring again.")
             if self._channel.stopping.wait(remeasuring.PAUSE):
                 raise Stopped
             self._spend(index, remeasuring.PAUSE)
@@ -205,7 +207,7 @@ class Measurer:
             if again.failure or again.report.status != "ok":
                 trial = remeasuring.after_failed_remeasure(trial, again)
                 break
-            reasons.append(trial.report.disturbed)
+            reasons.append(reason)
             trial = again.noting(**notes, disturbed_tries="; ".join(reasons))
         if trial.report.status == "ok":
             budget = self._budgets[index]

@@ -1,13 +1,11 @@
-"""What the operating system knows: the processor, this process's memory, and others' load."""
+"""What the operating system knows: the processor, and this process's memory."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import platform
 import re
 import subprocess
-import time
 from pathlib import Path
 
 
@@ -42,30 +40,6 @@ class MemoryGauge:
         if high is None or code is None or self._before is None or high - code <= self._before:
             return None
         return high - code - self._before
-
-
-class LoadGauge:
-    """How many cores other processes have kept busy since the gauge was made. Linux only."""
-
-    def __init__(self) -> None:
-        self._began = time.monotonic()
-        self._before = _others_seconds()
-
-    def read(self) -> float | None:
-        now, elapsed = _others_seconds(), time.monotonic() - self._began
-        # The kernel counts in hundredths of a second.
-        if now is None or self._before is None or elapsed < 0.2:
-            return None
-        return round(max(now - self._before, 0.0) / elapsed, 2)
-
-
-def _others_seconds() -> float | None:
-    ticks = _read("/proc/stat").split()[1:9]
-    if not ticks:
-        return None
-    user, nice, system, _, _, hard, soft, stolen = map(int, ticks)
-    busy = (user + nice + system + hard + soft + stolen) / os.sysconf("SC_CLK_TCK")
-    return busy - time.process_time()
 
 
 def _status(key: str) -> int | None:
