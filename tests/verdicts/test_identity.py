@@ -79,6 +79,12 @@ def test_a_label_separates_series_whether_or_not_it_varies_within_a_file(results
     assert points(results.series()) == {f"net[{field}=a]": [1] * 3, f"net[{field}=b]": [5] * 3}
 
 
+def test_a_files_fleets_are_separate_series():
+    series = of_file(nights([1], 1, fleet="a"), nights([1], 5, fleet="b"))
+    assert {one.key.fleet: one.values.tolist() for one in series} == {"a": [1], "b": [5]}
+    assert SeriesKey(name="net", metric="value").id in series[0].key.ids
+
+
 def test_where_a_large_file_is_cut_into_parts_changes_no_series(monkeypatch):
     monkeypatch.setattr(sources, "_PART_CHARACTERS", 100)
     rows = (f"2026-01-{d:02},net,{b},{v}\n" for b, v in ("a1", "b5") for d in range(1, 21))

@@ -71,7 +71,9 @@ class SeriesKey:
         """Every id under which a note on this series may have been stored."""
         names = (self.full_name, *(self.name + suffix for suffix in ("", *stored_suffixes(self))))
         units = {self.unit, scale_of(self.unit)[0]}
-        spellings = [(replace(self, unit=unit), name) for unit in units for name in names]
+        # Earlier releases did not read a file's `fleet` column.
+        keys = [replace(self, unit=u, fleet=f) for u in units for f in {self.fleet, None}]
+        spellings = list(itertools.product(keys, names))
         spellings += [(key, key.name) for key, _ in _earlier_spellings(self)]
         return frozenset(
             _id(key, form, better)

@@ -107,6 +107,8 @@ def _table(file: ResultFile, source: str) -> pa.Table:
             "Give a CSV with the columns time,name,value, or a results location."
         )
     columns = {name: column for name, column in file.columns.items() if name in COLUMNS}
+    if fleets := file.ignored().get("fleet"):
+        columns["fleet"] = [str(fleet) if fleet else None for fleet in fleets]
     if "details" in file.columns and "device_name" not in columns:
         columns["device_name"] = [details.get("cpu") for details in file.columns["details"]]
     return pa.table({name: pa.array(column, _TYPES[name]) for name, column in columns.items()})

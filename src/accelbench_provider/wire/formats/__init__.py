@@ -92,7 +92,7 @@ def _settled(kind: str, draft: Draft, source: str) -> ResultFile:
         raise SpecError(f"{source} holds no results. Check the run that wrote it.")
     check_count(len(draft.columns["name"]), source)
     try:
-        return ResultFile(kind, settle(draft))
+        return ResultFile(kind, settle(draft), ignored=draft.ignored)
     except SpecError as error:
         raise SpecError(str(error), draft.place(int(error.path[0]))) from None
 

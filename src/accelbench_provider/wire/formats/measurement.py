@@ -95,6 +95,8 @@ class ResultFile:
     format: str
     columns: Columns
     time_in_name: str | None = None
+    # Gives the columns that are no field of a measurement.
+    ignored: Callable[[], Columns] = field(default=dict, compare=False)
 
     def __len__(self) -> int:
         return len(self.columns["name"])

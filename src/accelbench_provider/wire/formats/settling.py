@@ -307,7 +307,7 @@ def _settle_units(columns: Columns) -> None:
         complaint = "better must be lower or higher, not {}. Mend it."
         stated = _each(stated, lambda word: _BETTER[word.lower()], complaint)
         columns["better"] = [a or b for a, b in zip(stated, columns["better"], strict=True)]
-    if None in columns["better"]:
+    if any(found.better is None for found in known.values()):
         # A benchmark's name describes its value only where there is no metric to do so.
         rows = list(zip(columns["better"], columns["name"], columns["metric"], strict=True))
         named = directions_of([name for b, name, metric in rows if not b and metric == UNNAMED])
@@ -329,7 +329,7 @@ def _settle_units(columns: Columns) -> None:
 
 def _fail_impossible_times(columns: Columns) -> None:
     values = columns["value"]
-    if 0 in values or min(filter(None, values), default=0) < 0:
+    if 0.0 in values or min(filter(None, values), default=0) < 0:
         errors = columns.setdefault("error", [None] * len(values))
         rows = zip(columns["metric"], columns["unit"], values, strict=True)
         for row, (metric, unit, value) in enumerate(rows):
