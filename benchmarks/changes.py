@@ -14,7 +14,7 @@ from numpy.random import Generator
 
 from accelbench_provider.analysis.changes import find_shifts
 from accelbench_provider.analysis.contrasts import Floats
-from accelbench_provider.results.regressions import SAME_WITHIN
+from accelbench_provider.results.findings import SAME_WITHIN
 from benchmarks import noise
 from benchmarks.figure import Figure
 from benchmarks.peer import otava
@@ -57,8 +57,7 @@ def measure() -> Iterator[Figure]:
         measured += f" ({confirmed:.1f} of them confirmed)"
         what = f"steps in series, {name} noise"
         if shape is noise.sticky_modes:
-            # Here a step cannot be told from a change of mode until the modes are known.
-            print(f"       {what}: {measured}")
+            yield Figure(what, measured, "F1 0.90, at most 6.5 alarms", f1 >= 0.9 and alarms <= 6.5)
         else:
             yield Figure(what, measured, "F1 0.90, at most 5 alarms", f1 >= 0.9 and alarms <= 5)
         if shape in (noise.correlated, noise.two_modes):

@@ -73,10 +73,10 @@ def _run(source: Path) -> tuple[float, float, int]:
 
 def _write_csv(folder: Path, values: Floats) -> Path:
     with (folder / "series.csv").open("w") as file:
-        file.write("time,name,value\n")
+        file.write("time,name,value,unit\n")
         for time, night in zip(map(datetime.isoformat, _TIMES), values.T, strict=True):
             rows = zip(_NAMES, night.tolist(), strict=True)
-            file.writelines(f"{time},{name},{value}\n" for name, value in rows)
+            file.writelines(f"{time},{name},{value},s\n" for name, value in rows)
     return folder / "series.csv"
 
 

@@ -100,11 +100,11 @@ def write_processes(folder, **values):
 
 def write_csv(path, **series):
     rows = (
-        f"{day(night)},{name},{value}\n"
+        f"{day(night)},{name},{value},s\n"
         for name, values in series.items()
         for night, value in enumerate(values)
     )
-    path.write_text("time,name,value\n" + "".join(rows))
+    path.write_text("time,name,value,unit\n" + "".join(rows))
     return path
 
 

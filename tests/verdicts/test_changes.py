@@ -19,11 +19,53 @@ def places(values, **options):
 
 @pytest.mark.parametrize("spread", [0, 0.01])
 def test_a_change_is_suspected_on_its_first_night_and_confirmed_on_its_third(spread):
-    values = levels((1, 30), (1.2, 10), spread=spread)
+    values = levels((1, 30), (1.08, 10), spread=spread)
     assert places(values[:30]) == []
     assert places(values[:31]) == places(values[:32]) == [(30, False)]
     assert places(values[:33]) == places(values) == [(30, True)]
-    assert find_shifts(values)[0].change == pytest.approx(0.2, abs=0.015)
+    assert find_shifts(values)[0].change == pytest.approx(0.08, abs=0.015)
+
+
+@pytest.mark.parametrize("spread", [0, 0.01, 0.03])
+@pytest.mark.parametrize("factor", [0.02, 0.5, 1.6, 40])
+@pytest.mark.parametrize("history", [6, 38, 400])
+def test_a_jump_far_outside_the_noise_is_confirmed_on_its_second_night(spread, factor, history):
+    values = levels((1, history), (factor, 4), spread=spread)
+    for nights in (2, 3, 4):
+        assert places(values[: history + nights]) == [(history, True)]
+    assert (history, True) not in places(values[: history + 1])
+    values[history + 1 :] /= factor
+    assert places(values[: history + 2]) == []
+
+
+def test_two_outliers_in_a_row_are_a_jump_only_if_they_agree_or_are_huge():
+    assert (40, True) not in places(levels((1, 40), (1.6, 1), (2.8, 1)))
+    assert places(levels((1, 40), (10, 1), (60, 1))) == [(40, True)]
+
+
+@pytest.mark.parametrize("strength", [0.25, 1])
+def test_steps_are_found_in_noise_whose_modes_last(strength):
+    random = np.random.default_rng(7)
+    stable, _ = noise.nights(random, noise.sticky_modes(random, (30, 120)) * strength, steps=0)
+    assert sum(len(find_shifts(values)) for values in stable) <= 2
+    stepped, planted = noise.nights(random, noise.sticky_modes(random, (30, 120)) * strength, 1)
+    found = ([shift.index for shift in find_shifts(values)] for values in stepped)
+    hits = sum(len(a) == 1 and abs(a[0] - b[0]) <= 2 for a, b in zip(found, planted, strict=True))
+    assert hits >= 26
+
+
+def test_a_series_that_stays_in_its_slow_mode_has_changed():
+    (shift,) = find_shifts(levels(*[(1, 6), (1.2, 4)] * 12, (1, 5), (1.2, 80)))
+    assert (shift.index, shift.is_confirmed) == (125, True)
+    assert shift.change == pytest.approx(0.12, abs=0.02)
+
+
+def test_a_step_no_larger_than_the_noise_is_found_in_a_long_series():
+    found = (
+        places(levels((1, 500), (1.03, 60), (1, 440), spread=0.025, seed=seed), threshold=0.02)
+        for seed in range(20)
+    )
+    assert sum(any(abs(index - 500) <= 10 for index, _ in own) for own in found) >= 17
 
 
 def test_the_shortest_history_can_show_a_change():

@@ -221,12 +221,19 @@ def test_a_very_long_series_is_judged_by_its_newest_points_and_says_so(tmp_path)
 
 def test_a_csv_as_a_spreadsheet_saves_it_gives_the_same_changes(tmp_path):
     rows = [
-        f"{night + 1:02}.01.2026;a;{value * factor}".replace(f"{value * factor}", cell)
+        f"{night + 1:02}.01.2026;a;{value * factor};s".replace(f"{value * factor}", cell)
         for night, value in enumerate(STEPPED)
         for factor in (0.99, 1, 5)
         for cell in [f"{value * factor}".replace(".", ",")]
     ]
-    lines = ["Nightly results", "", "Date;NAME;Value", *rows[::-1], ";;", "21.01.2026;a;NaN"]
+    lines = [
+        "Nightly results",
+        "",
+        "Date;NAME;Value;Unit",
+        *rows[::-1],
+        ";;;",
+        "21.01.2026;a;NaN;s",
+    ]
     (tmp_path / "saved.csv").write_text("\r\n".join(lines), encoding="utf-16")
     assert found(tmp_path / "saved.csv") == found(write_csv(tmp_path / "clean.csv", a=STEPPED))
 
@@ -238,7 +245,7 @@ def test_a_large_csv_is_read_in_parts_with_the_same_result_and_true_line_numbers
     whole = run("regressions", path, "--format", "json").json
     monkeypatch.setattr(sources, "_PART_CHARACTERS", 200)
     assert run("regressions", path, "--format", "json").json == whole
-    path.write_text(path.read_text() + "2026-03-01,a,fast\n")
+    path.write_text(path.read_text() + "2026-03-01,a,fast,s\n")
     assert "s.csv:62: the value 'fast'" in refused("regressions", path)
 
 

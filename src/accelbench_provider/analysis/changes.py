@@ -12,6 +12,7 @@ import numpy as np
 from accelbench_provider.analysis.comparison import THRESHOLD, exceeds
 from accelbench_provider.analysis.contrasts import Floats
 from accelbench_provider.analysis.drift import SHORTEST_SLIDE, Stretch, stretches
+from accelbench_provider.analysis.modes import without_modes
 from accelbench_provider.analysis.segments import SHORTEST, correlation_of, noise_of, segment
 
 # The fewest points in which noise can be told from change.
@@ -24,6 +25,13 @@ _LONGEST_SUSPICION = 6
 _SUSPICIOUS = 4.5
 # How often the series' earlier stray points would make such a run.
 _STRAY_CHANCE = 0.005
+
+# A jump is confirmed on its second night if it is this many standard deviations from the level.
+# The noise is taken to be at least 1%, since a series may repeat its values exactly.
+_JUMP, _MIN_JUMP_NOISE = 10.0, 0.01
+# A smaller jump than the first may be a mode of the noise, unless this many points have shown no
+# such mode. Two points beyond the second need not agree with each other.
+_LARGE_JUMP, _HUGE_JUMP, _QUIET_POINTS = math.log(1.4), math.log(4), 20
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,11 @@ class Shift:
     undone_at: int | None = None
 
     @property
+    def span(self) -> range:
+        """The points over which the level moved."""
+        return self.build_up or range(self.index, self.index + 1)
+
+    @property
     def change(self) -> float:
         """As a fraction of the old level."""
         if not self.before:
@@ -52,15 +65,20 @@ def find_shifts(values: Floats, threshold: float = THRESHOLD) -> list[Shift]:
         return []
     scale = _Scale(values)
     found = segment(scale.values)
+    if flattened := without_modes(scale.values, found):
+        scale.replace(flattened[0])
+        found = flattened[1]
     parts = stretches(found)
     levels = _levels(parts, scale, threshold)
     shifts = [_with_undoing(shift, levels) for shift in _lasting(levels, threshold)]
     fitted = np.concatenate([part.fitted for part in parts])
-    if count := _suspicious(scale.values - fitted, found.tamed - fitted, parts):
+    left, tamed = scale.values - fitted, found.tamed - fitted
+    jumped = _jumped(left, tamed, parts)
+    if count := jumped or _suspicious(left, tamed, parts):
         last, start = parts[-1], len(values) - count
         before = levels[-1].value if last.slide else scale.level(last.start, start)
         if start > levels[-1].start:
-            shifts.append(Shift(start, before, scale.level(start, len(values)), is_confirmed=False))
+            shifts.append(Shift(start, before, scale.level(start, len(values)), bool(jumped)))
     return [shift for shift in shifts if exceeds(shift.change, threshold)]
 
 
@@ -81,6 +99,10 @@ class _Scale:
             sizes = np.abs(values[values != 0])
             self._unit = float(max(np.median(sizes), sizes.max() * 1e-100))
         self.values = np.arcsinh(values / self._unit) if self._unit else np.log(values)
+
+    def replace(self, scaled: Floats) -> None:
+        self.values = np.clip(scaled, self.values.min(), self.values.max())
+        self._raw = np.sinh(self.values) * self._unit if self._unit else np.exp(self.values)
 
     def unscaled(self, value: float) -> float:
         value = min(max(value, self.values.min()), self.values.max())
@@ -135,6 +157,30 @@ def _with_undoing(shift: Shift, levels: list[_Level]) -> Shift:
             break
         shift = replace(shift, undone_at=level.start)
     return shift
+
+
+def _jumped(left: Floats, tamed: Floats, parts: list[Stretch]) -> int:
+    """Count the newest points that are far outside the noise, if there are at least two.
+
+    Two outliers can fall on consecutive nights. So the points must agree with each other, and the
+    series must not have a habit of going so far.
+    """
+    least = _JUMP * _MIN_JUMP_NOISE
+    if min(abs(left[-1]), abs(left[-2])) < least / 2:
+        return 0
+    start = parts[-1].start
+    for count in range(min(_LONGEST_SUSPICION, len(left) - start - SHORTEST), 1, -1):
+        away = (left - np.median(left[start:-count])) * math.copysign(1, left[-1])
+        nearest, spread = float(away[-count:].min()), float(np.ptp(away[-count:]))
+        noise = noise_of(tamed[:-count] - tamed[:-count].mean(), len(parts))
+        if nearest < max(_JUMP * noise, least):
+            continue
+        strays = int((away[:-count] > nearest / 2).sum())
+        is_quiet = not strays and len(left) - count >= _QUIET_POINTS
+        is_new = is_quiet or (nearest > _LARGE_JUMP and strays <= 1)
+        if is_new and (spread <= max(4 * noise, nearest / 10) or nearest > _HUGE_JUMP):
+            return count
+    return 0
 
 
 def _suspicious(left: Floats, tamed: Floats, parts: list[Stretch]) -> int:

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from accelbench_provider.analysis.contrasts import Floats
-from accelbench_provider.analysis.segments import Segments, misfit, penalty
+from accelbench_provider.analysis.segments import Places, Segments, misfit, penalty
 
 # Anything quicker is a step.
 SHORTEST_SLIDE = 10
 # How many places are tried for each end of a slide.
 _PLACES = 11
+# With more points than this between places, a slide fits too roughly to be joined to the next.
+_FAR_APART = 12
 # A slide must fit this many variances better than a step, whose time is worth more to know.
 _STEP_FAVOURED = 6.0
 
@@ -54,15 +56,28 @@ def _stretch(series: Floats, start: int, end: int, price: float) -> Stretch:
     if len(values) <= SHORTEST_SLIDE or flat.cost <= price:
         return flat
     places = np.arange(_PLACES) * (len(values) - 1) // (_PLACES - 1)
-    begins, ends = (places[own] for own in np.nonzero(places - places[:, None] >= SHORTEST_SLIDE))
-    shapes = np.clip((np.arange(len(values)) - begins[:, None]) / (ends - begins)[:, None], 0, 1)
-    shapes -= shapes.mean(axis=1, keepdims=True)
-    products, squares = shapes @ left, (shapes**2).sum(axis=1)
-    best = int((products**2 / squares).argmax())
-    rest = left - shapes[best] * products[best] / squares[best]
+    begin, last, rest = _best_slide(left, places, places)
     # Noise that is correlated wanders too, so the slide must do better than that explanation.
     gain = misfit(left, 1) - misfit(rest, 3)
     if gain < penalty(len(series)) or rest @ rest + price >= flat.cost:
         return flat
-    slide = range(start + int(begins[best]), start + int(ends[best]) + 1)
+    if places[1] > _FAR_APART and last - begin > 2 * places[1]:
+        # The places are far apart, so each end of a long slide is looked for again nearby.
+        spacing = places[1]
+        while spacing := spacing // 3:
+            nearby = np.arange(-2, 3) * spacing
+            begins, lasts = (np.clip(place + nearby, 0, places[-1]) for place in (begin, last))
+            begin, last, rest = _best_slide(left, begins, lasts)
+    slide = range(start + begin, start + last + 1)
     return Stretch(start, end, slide, values - rest, float(rest @ rest) + price)
+
+
+def _best_slide(left: Floats, begins: Places, lasts: Places) -> tuple[int, int, Floats]:
+    """Return the first and last point of the slide that fits best, and what it leaves."""
+    pairs = np.nonzero(lasts - begins[:, None] >= SHORTEST_SLIDE)
+    begins, lasts = begins[pairs[0]], lasts[pairs[1]]
+    shapes = np.clip((np.arange(len(left)) - begins[:, None]) / (lasts - begins)[:, None], 0, 1)
+    shapes -= shapes.mean(axis=1, keepdims=True)
+    products, squares = shapes @ left, (shapes**2).sum(axis=1)
+    best = int((products**2 / squares).argmax())
+    return int(begins[best]), int(lasts[best]), left - shapes[best] * products[best] / squares[best]

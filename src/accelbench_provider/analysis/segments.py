@@ -27,12 +27,16 @@ _CANDIDATE = 3.0
 _PENALTY = 3.5
 # A series shorter than this shows little of its noise's habits, so its cuts come no cheaper.
 _SETTLED = 40
+# Beyond this length the noise is well known, and the penalty grows only with the places for a cut.
+_LONG, _LONG_PENALTY = 120, 1.0
 _MOST_CORRELATION = 0.9
 # How often the series' own stray points may line up into a level by chance.
 _STRAY_CHANCE = 0.01
+# The mean of this many points is close to normal, so the likelihood alone can judge it.
+_MAX_STRAYS = 30
 # With this many moves between the same two levels, within this many points of one of them, the
 # levels are two modes of the noise. Further apart, they are regressions and their fixes.
-_FLAPS, _FLAP_REACH = 5, 30
+MIN_SWITCHES, SWITCH_REACH = 5, 30
 # A bound on the work for one series.
 _MOST_CUTS = 200
 
@@ -68,8 +72,14 @@ def segment(values: Floats) -> Segments:
     return series.fit(edges)
 
 
+def without_outliers(values: Floats) -> Floats:
+    """Pull each outlier in towards its neighbours. There must be at least five values."""
+    return _tamed(values, _noise_between_points(values))
+
+
 def penalty(length: int) -> float:
-    return _PENALTY * math.log(max(length, _SETTLED))
+    beyond = math.log(max(length / _LONG, 1))
+    return _PENALTY * math.log(min(max(length, _SETTLED), _LONG)) + _LONG_PENALTY * beyond
 
 
 def noise_of(left: Floats, levels: int) -> float:
@@ -192,14 +202,14 @@ class _Series:
     def flapping(self, edges: list[int]) -> set[int]:
         """The cuts at which the series only goes back and forth between two levels."""
         cuts = np.array(edges[1:-1])
-        if len(cuts) < _FLAPS:
+        if len(cuts) < MIN_SWITCHES:
             return set()
         levels = self.fit(edges).levels
         low, high = np.minimum(levels[:-1], levels[1:]), np.maximum(levels[:-1], levels[1:])
         near = (high - low)[:, None] / 3
         alike = (np.abs(low - low[:, None]) <= near) & (np.abs(high - high[:, None]) <= near)
-        is_close = np.abs(cuts - cuts[:, None]) <= _FLAP_REACH
-        flaps = alike[(alike & is_close).sum(axis=1) >= _FLAPS].any(axis=0)
+        is_close = np.abs(cuts - cuts[:, None]) <= SWITCH_REACH
+        flaps = alike[(alike & is_close).sum(axis=1) >= MIN_SWITCHES].any(axis=0)
         return set(cuts[flaps].tolist())
 
     def stray(self, edges: list[int]) -> set[int]:
@@ -217,6 +227,7 @@ class _Series:
             strays = beyond > abs(step) / 2
             rate = max((strays.sum() + 0.5) / (len(left) + 1), strays[long].mean())
             size = short.stop - short.start
-            chances[cut] = float(special.bdtrc(size - stayed - 1, size, rate)) * len(left)
+            chance = float(special.bdtrc(size - stayed - 1, size, rate)) * len(left)
+            chances[cut] = chance if size < _MAX_STRAYS else 0.0
         worst = max(chances, key=chances.__getitem__)
         return {worst} if chances[worst] > _STRAY_CHANCE else set()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from accelbench_provider.cli.console import Commands, say, say_left_out
+from accelbench_provider.cli.importing import BetterOption
 from accelbench_provider.cli.request import TargetsOption
 from accelbench_provider.cli.verdicts import (
     Format,
@@ -27,6 +28,8 @@ from accelbench_provider.results.import_layout import IMPORTED, deleted_imports,
 from accelbench_provider.spec import names
 from accelbench_provider.spec.machine_choice import label_of
 from accelbench_provider.spec.values import words
+from accelbench_provider.wire.formats.directions import Directions
+from accelbench_provider.wire.identity import normalized
 from accelbench_provider.wire.layout import GroupFiles
 from accelbench_provider.wire.stores import Store
 
@@ -47,23 +50,24 @@ def regressions(
     metrics: Metrics = None,
     fleet: Fleet = None,
     targets: TargetsOption = None,
+    better: BetterOption = None,
     format: FormatOption = Format.markdown,
 ) -> None:
     """Find changes over time. Exits 1 until each confirmed regression is undone or accepted."""
     from accelbench_provider.reporting import changes
 
-    found, _, lost = _survey(source, threshold, metrics, fleet, targets)
+    found, _, lost = _survey(source, threshold, metrics, fleet, targets, better)
     if format is Format.json:
         print_json(changes.as_json(found))
     else:
         print(changes.as_markdown(found), end="")
-    _exit(any(change.is_open for change in found.changes), lost)
+    _exit(any(change.is_open for change in found.findings), lost)
 
 
 def accept(
     source: Source,
     benchmarks: Annotated[
-        list[str], typer.Argument(metavar="NAME...", help="Names, globs or all.")
+        list[str], typer.Argument(metavar="NAME...", help="Names, globs, suite or all.")
     ],
     night: Annotated[
         str | None, typer.Option(metavar="DATE", help="Only the changes of this night.")
@@ -73,18 +77,20 @@ def accept(
     metrics: Metrics = None,
     fleet: Fleet = None,
     targets: TargetsOption = None,
+    better: BetterOption = None,
 ) -> None:
     """Accept regressions, so that they no longer count against a history."""
     from accelbench_provider.results import regressions
 
-    found, notes, _ = _survey(source, threshold, metrics, fleet, targets)
-    chosen = _chosen(found.changes, benchmarks, night)
+    found, notes, _ = _survey(source, threshold, metrics, fleet, targets, better)
+    chosen = _chosen(found.findings, benchmarks, night)
     if new := [change for change in chosen if change.state != "accepted"]:
         regressions.accept(new, notes, reason, time.time(), say_left_out)
     for change in chosen:
         done = "Already accepted" if change.state == "accepted" else "Accepted"
         target = f" on {change.key.target}" if change.key.target else ""
-        print(printable(f"{done}: {change.key.name}{target}, {change.verdict} of {change.night}"))
+        what = "stopped after" if change.verdict == "stopped" else f"{change.verdict} of"
+        print(printable(f"{done}: {change.key.full_name}{target}, {what} {change.night}"))
 
 
 def _exit(has_failed: bool, lost: Sequence[Loss]) -> None:
@@ -95,19 +101,20 @@ def _exit(has_failed: bool, lost: Sequence[Loss]) -> None:
 
 
 def _chosen(changes: Sequence[Change], patterns: list[str], night: str | None) -> list[Change]:
-    """Without a night, the regressions that are still there."""
+    """Without a night, the harmful changes that are still there, and the stopped series."""
     if night is None:
-        changes = [c for c in changes if c.verdict == "regression" and not c.undone]
+        changes = [c for c in changes if c.is_harmful or c.verdict == "stopped"]
     elif changes:
         night = names.choose(night[:10], sorted({c.night for c in changes}), "night with a change")
         changes = [change for change in changes if change.night == night]
     if not changes:
         raise SpecError("there is no regression to accept. `accelbench regressions` lists them.")
-    known = {change.key.name for change in changes}
+    known = {name for change in changes for name in (change.key.name, change.key.full_name)}
+    patterns = list(map(normalized, patterns))
     # A name such as `test_sort[large]` is not a glob.
     globs = [pattern for pattern in patterns if pattern not in known]
     wanted = {*patterns, *names.select(globs, sorted(known), "changed benchmark")}
-    return [change for change in changes if change.key.name in wanted]
+    return [change for change in changes if wanted & {change.key.name, change.key.full_name}]
 
 
 def _survey(
@@ -116,12 +123,14 @@ def _survey(
     metrics: list[str] | None,
     fleet: str | None,
     targets: list[str] | None,
+    better: list[str] | None,
 ) -> tuple[Survey, Store, list[Loss]]:
     from accelbench_provider.analysis.changes import SHORTEST_HISTORY
     from accelbench_provider.results.regressions import survey
 
     fraction = threshold_fraction(threshold)
-    series, notes = _series(source, metric_patterns(metrics), fleet, losses := Losses(say_left_out))
+    directions, losses = Directions.parse(better or []), Losses(say_left_out)
+    series, notes = _series(source, metric_patterns(metrics), directions, fleet, losses)
     lost = losses.found
     if not series:
         raise SpecError(
@@ -135,13 +144,15 @@ def _survey(
         chosen = names.select(words(targets), known, "target")
         series = [one for one in series if one.key.target in chosen]
         lost = [loss for loss in lost if _may_be_of(loss.files, chosen)]
-    if (longest := max(len(one.values) for one in series)) < SHORTEST_HISTORY:
+    found = survey(series, notes, say_left_out, fraction)
+    if not found.judged and not any(change.is_of_unit for change in found.findings):
+        longest = max(len(one.values) for one in series)
         raise SpecError(
             f"{source}: the history is too short. Telling a change from noise takes "
             f"{SHORTEST_HISTORY} points, and the longest series has {longest}. "
             "Wait for more, or use `accelbench compare`."
         )
-    return survey(series, notes, say_left_out, fraction), notes, lost
+    return found, notes, lost
 
 
 def _may_be_of(files: GroupFiles, targets: Sequence[str]) -> bool:
@@ -150,7 +161,7 @@ def _may_be_of(files: GroupFiles, targets: Sequence[str]) -> bool:
 
 
 def _series(
-    source: str, metrics: list[str], fleet: str | None, losses: Losses
+    source: str, metrics: list[str], directions: Directions, fleet: str | None, losses: Losses
 ) -> tuple[list[Series], Store]:
     """The series, and where notes on their changes are kept."""
     from accelbench_provider.results.history import find_groups
@@ -166,9 +177,8 @@ def _series(
     if "://" not in source and not path.is_dir():
         if fleet:
             raise SpecError(f"{source} is a file, and has no fleets. Leave out --fleet.")
-        return file_series(read_bytes(path), source, metrics), open_store(
-            f"{path.absolute()}.notes"
-        )
+        series = file_series(read_bytes(path), source, metrics, directions)
+        return series, open_store(f"{path.absolute()}.notes")
     store = open_store(source)
     groups = find_groups(store)
     if fleet:
@@ -176,7 +186,7 @@ def _series(
         groups = [files for files in groups if files.fleet == fleet]
     for text in deleted_imports(store) if fleet in (None, IMPORTED) else ():
         say_left_out(text)
-    return stored_series(groups, losses, metrics), store
+    return stored_series(groups, losses, metrics, directions), store
 
 
 COMMANDS: Commands = {"regressions": regressions, "accept": accept}

@@ -12,7 +12,8 @@ from accelbench_provider.spec.verdicts import RegressionOptions
 class RegressionsOperator(StoreOperator):
     """Fails in the one run that first confirms a regression, and while recent records are lost.
 
-    The XCom `changes` has what this run announces, as `accelbench regressions` prints it in JSON.
+    The XComs `changes`, `suite` and `stopped` have what this run announces, as
+    `accelbench regressions` prints it in JSON.
     """
 
     def __init__(self, *, options: RegressionOptions, **kwargs: Any) -> None:
@@ -29,6 +30,8 @@ class RegressionsOperator(StoreOperator):
                 lambda: check_night(store, run, self.options, time.time(), self.warn), self.warn
             )
         self.log.info("%s", changes.of_the_night(night))
-        context["ti"].xcom_push("changes", changes.as_json(night.announced)["changes"])
+        announced = changes.as_json(night.announced)
+        for key in ("changes", "suite", "stopped"):
+            context["ti"].xcom_push(key, announced[key])
         if night.has_failed:
             raise TaskFailed("\n".join([*night.lost, changes.as_markdown(night.announced)]))

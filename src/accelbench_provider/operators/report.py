@@ -77,7 +77,7 @@ class WriteReportOperator(StoreOperator):
         if options.publish and not run.emulated:
             address = address_of(self.open_store(options.publish, settings), INDEX)
         # Otherwise a rehearsal would use up the news of a real regression.
-        changes = () if run.emulated else overview.survey.changes
+        changes = () if run.emulated else overview.survey.findings
         confirmed = announce(changes, Log(store, REPORTED, self.warn), run.id, now)
         return digest_of(overview, run, confirmed, [address])
 

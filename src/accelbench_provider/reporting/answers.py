@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from accelbench_provider.analysis.changes import SHORTEST_HISTORY
-from accelbench_provider.reporting.markdown import counted
+from accelbench_provider.reporting.markdown import counted, percent
 from accelbench_provider.reporting.overview.buys import Ranking
 from accelbench_provider.reporting.overview.gathering import Overview
 from accelbench_provider.reporting.overview.grid import Cell
 from accelbench_provider.reporting.overview.runs import Machine, run_time
 from accelbench_provider.reporting.overview.standing import OLDEST_NEWS
-from accelbench_provider.results.regressions import Change
+from accelbench_provider.results.damage import Loss
+from accelbench_provider.results.findings import Change
 from accelbench_provider.wire.records import timestamp
 
 Tone = Literal["good", "bad", "wary", "plain"]
@@ -59,7 +60,7 @@ def what_broke(overview: Overview) -> Answer:
         return Answer(
             question, line + recovered, _tone(all(map(overview.is_quarantined, failures)))
         )
-    passed = (cell for cell in overview.grid.cells if cell.status == "ok")
+    passed = (cell for cell in overview.grid.cells if cell.has_passed)
     if not any(not overview.latest or overview.is_fresh(cell) for cell in passed):
         return Answer(question, "Nothing was measured", "plain")
     if any(target.mishaps for run in overview.latest for target in run.targets):
@@ -68,22 +69,65 @@ def what_broke(overview: Overview) -> Answer:
 
 
 def what_got_slower(overview: Overview) -> Answer:
-    question, slower, series = "What got slower?", overview.slower, overview.live_series
+    question, series = "What got slower?", overview.live_series
+    slower = [*_open_suites(overview), *overview.slower]
     young = sum(len(one.values) < SHORTEST_HISTORY for one in series)
-    if young == len(series):
+    if young == len(series) and not slower:
         line = f"Unknown before {SHORTEST_HISTORY} real runs"
         return Answer(question, line, "plain")
-    unjudged = f"; {young:,} too new to tell" * bool(young)
+    unread = sum(isinstance(warning, Loss) for warning in overview.warnings)
+    live = {one.key for one in series}
+    caveats = {
+        "too new to tell": young,
+        "disturbed": len(overview.disturbed),
+        "stopped": sum(change.key in live for change in overview.survey.stopped),
+        "unreadable": unread,
+    }
+    unjudged = "".join(f"; {count:,} {what}" for what, count in caveats.items() if count)
     if not slower:
         line = f"None of {len(series) - young:,}, by more than {overview.survey.threshold * 100:g}%"
-        return Answer(question, line + unjudged, "plain" if young else "good")
+        is_wary = sum(caveats.values()) > young
+        return Answer(
+            question, line + unjudged, "wary" if is_wary else "plain" if young else "good"
+        )
     confirmed = [change for change in slower if change.is_open]
-    recent = sum(change.time >= timestamp(overview.time - 7 * _DAY) for change in confirmed)
-    old, doubts = len(confirmed) - recent, len(slower) - len(confirmed)
-    parts = [f"{counted(recent, 'regression')} this week"] * bool(recent)
-    parts += [f"{old:,} older" if recent else counted(old, "older regression")] * bool(old)
-    parts += [f"{doubts:,} suspected"] * bool(doubts)
+    worse = [change for change in confirmed if change.verdict == "regression"]
+    recent = sum(change.time >= timestamp(overview.time - 7 * _DAY) for change in worse)
+    old, units = len(worse) - recent, sum(change.is_of_unit for change in confirmed)
+    others = {
+        "changed in an unknown direction": len(confirmed) - len(worse) - units,
+        "changed unit": units,
+        "suspected": len(slower) - len(confirmed),
+    }
+    parts = [f"{counted(recent, 'regression')} this week"] if recent else []
+    if old:
+        parts.append(f"{old:,} older" if recent else counted(old, "older regression"))
+    parts += (f"{count:,} {what}" for what, count in others.items() if count)
     return Answer(question, ", ".join(parts) + unjudged, _tone(not confirmed))
+
+
+def other_findings(overview: Overview) -> list[tuple[str, Change]]:
+    """Describe the open changes of suites and the stopped series. The lines are not escaped."""
+    live = {one.key for one in overview.live_series}
+    stopped = [change for change in overview.survey.stopped if change.key in live]
+    return [(change_line(change), change) for change in (*_open_suites(overview), *stopped)]
+
+
+def change_line(change: Change) -> str:
+    name = f"The suite of {change.benchmarks:,}" if change.benchmarks else change.key.full_name
+    what = percent(change.change)
+    if change.verdict == "stopped":
+        what = "has not been measured"
+    elif change.is_of_unit:
+        what = "has had another unit"
+    elif change.verdict == "changed":
+        what += " (its direction is unknown: declare `better`)"
+    return f"{name} on {where(change)}: {change.key.metric} {what} since {change.night}"
+
+
+def _open_suites(overview: Overview) -> list[Change]:
+    live = {(one.key.fleet, one.key.target) for one in overview.live_series}
+    return [c for c in overview.survey.suite if c.is_open and (c.key.fleet, c.key.target) in live]
 
 
 def what_did_it_cost(overview: Overview) -> Answer:

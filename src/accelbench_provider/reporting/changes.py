@@ -10,12 +10,23 @@ from typing import Any
 from accelbench_provider.analysis.changes import SHORTEST_HISTORY
 from accelbench_provider.reporting.comparisons import described
 from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
+from accelbench_provider.results.findings import Change
 from accelbench_provider.results.provenance import Difference
-from accelbench_provider.results.regressions import Change, Night, Survey, by_night
+from accelbench_provider.results.regressions import Night, Survey, by_night
 
 _HEADINGS = ("Benchmark", "Verdict", "State", "Before:", "After:", "Change:")
 # Shown beside a name where the changes differ in it.
 _QUALIFIERS = ("metric", "fleet", "device", "device_name", "dtype", "batch_size", "packed")
+
+_DIRECTION_UNKNOWN = (
+    "A `changed` series of unknown direction may have become better or worse. Declare its "
+    "direction with `--better METRIC=higher` or `lower`, or with `better` in the fleet's metrics "
+    "or the result file."
+)
+_UNIT_CHANGED = (
+    "A series whose unit changed cannot be compared with its past. Go back to the old unit, "
+    "or check the values and run `accelbench accept`."
+)
 
 
 def as_json(survey: Survey) -> dict[str, Any]:
@@ -23,11 +34,20 @@ def as_json(survey: Survey) -> dict[str, Any]:
         "threshold": survey.threshold,
         "series": survey.judged,
         "too_short": survey.too_short,
+        "disturbed": survey.disturbed,
         "changes": list(map(_fields, survey.changes)),
+        "suite": [
+            _fields(change) | {"benchmarks": change.benchmarks, "explained": change.is_explained}
+            for change in survey.suite
+        ],
+        "stopped": [
+            vars(change.key) | {"last": change.time, "missed_runs": change.missed_runs}
+            for change in survey.stopped
+        ],
         "nights": [
             {
                 "night": night,
-                "names": list(dict.fromkeys(change.key.name for change in changes)),
+                "names": list(dict.fromkeys(change.key.full_name for change in changes)),
                 "differences": list(map(vars, _differences(changes))),
             }
             for night, changes in by_night(survey.changes).items()
@@ -40,30 +60,51 @@ def as_markdown(survey: Survey) -> str:
 
 
 def of_the_night(night: Night) -> str:
-    """What is new, and what may become so."""
-    if not night.history.judged:
-        return (
-            f"No series has the {SHORTEST_HISTORY} points that telling a change from noise takes.\n"
-        )
-    suspected = [change for change in night.history.changes if change.state == "suspected"]
-    text = as_markdown(replace(night.history, changes=[*night.announced.changes, *suspected]))
-    older = sum(c.is_open for c in night.history.changes if c not in night.announced.changes)
-    return text + f"\nAnnounced earlier, and still open: {counted(older, 'regression')}.\n" * bool(
-        older
+    """Say what is new, what may become so, and what could not be read."""
+    history, new = night.history, night.announced.findings
+    unread = (
+        "Some records could not be read, so a regression may be hidden.\n" if night.lost else ""
     )
+    if not history.judged and not history.findings:
+        return (
+            f"{unread}No series has the {SHORTEST_HISTORY} points that telling a change from noise "
+            "takes.\n"
+        )
+    suspected = [change for change in history.findings if change.state == "suspected"]
+    stopped = [change for change in history.stopped if change not in new]
+    text = unread + as_markdown(replace(history, findings=[*new, *suspected, *stopped]))
+    if older := [change for change in history.findings if change.is_open and change not in new]:
+        kinds = Counter(_kind(change).removeprefix("open ") for change in older)
+        text += f"\nAnnounced earlier, and still open: {_counts(kinds)}.\n"
+    return text
 
 
 def summary(survey: Survey) -> str:
     """One line, such as `1 open regression, 2 suspected changes`."""
-    counts = Counter(map(_kind, survey.changes))
-    kinds = sorted(counts, key=lambda kind: (kind != "open regression", kind))
-    return ", ".join(counted(counts[kind], kind) for kind in kinds) or "no changes"
+    shown = [*survey.changes, *survey.suite, *survey.stopped]
+    return _counts(Counter(map(_kind, shown))) or "no changes"
+
+
+def _counts(kinds: Counter[str]) -> str:
+    ordered = sorted(kinds, key=lambda kind: (not kind.startswith("open"), kind))
+    return ", ".join(counted(kinds[kind], kind) for kind in ordered)
 
 
 def _kind(change: Change) -> str:
+    if change.verdict == "stopped":
+        return "stopped benchmark"
+    noun = "change" if change.verdict == "changed" else change.verdict
+    suite = "suite " if change.benchmarks else ""
     if change.state != "confirmed":
-        return f"{change.state} change"
-    return "open regression" if change.is_open else "undone " * bool(change.undone) + change.verdict
+        return f"{change.state} {suite}change"
+    state = "open " if change.is_open else "undone " if change.undone else ""
+    return state + suite + noun
+
+
+def _remedy(change: Change) -> str | None:
+    if change.verdict != "changed":
+        return None
+    return _UNIT_CHANGED if change.is_of_unit else _DIRECTION_UNKNOWN
 
 
 def _fields(change: Change) -> dict[str, Any]:
@@ -78,6 +119,7 @@ def _fields(change: Change) -> dict[str, Any]:
         "gradual": change.is_gradual,
         "undone": change.undone,
         "reason": change.reason,
+        "note": _remedy(change),
         "differences": list(map(vars, change.differences)),
     }
 
@@ -94,29 +136,46 @@ def _lines(survey: Survey) -> Iterator[str]:
     yield f"Changes over {survey.threshold * 100:g}%, in {survey.judged:,} series."
     if survey.too_short:
         yield f"Not judged: {survey.too_short:,} with fewer than {SHORTEST_HISTORY} points."
-    keys = {change.key for change in survey.changes}
-    fields = [field for field in _QUALIFIERS if len({getattr(key, field) for key in keys}) > 1]
-    for night, changes in by_night(survey.changes).items():
+    if survey.disturbed:
+        yield f"Not judged: the newest timing of {survey.disturbed:,} series, which was disturbed."
+    keys = {change.key for change in [*survey.changes, *survey.stopped]}
+    qualifiers = [field for field in _QUALIFIERS if len({getattr(key, field) for key in keys}) > 1]
+    changes = [*survey.suite, *survey.changes]
+    for remedy in sorted(filter(None, {_remedy(c) for c in changes if c.is_harmful})):
+        yield from ("", remedy)
+    for night, own in by_night(changes).items():
         yield from ("", f"#### {night}", "")
-        if differences := _differences(changes):
+        if differences := _differences(own):
             yield from (f"What differed: {described(differences)}.", "")
-        yield from table(_HEADINGS, (_cells(change, fields) for change in changes))
+        yield from table(_HEADINGS, (_cells(change, qualifiers) for change in own))
+    if survey.stopped:
+        yield from ("", "#### Stopped", "")
+        rows = ([_name(c, qualifiers), c.night, f"{c.missed_runs:,}"] for c in survey.stopped)
+        yield from table(("Benchmark", "Last measured", "Runs since:"), rows)
 
 
-def _cells(change: Change, fields: Sequence[str]) -> list[str]:
-    key = change.key
-    values = ((field, getattr(key, field)) for field in ("target", *fields))
+def _name(change: Change, qualifiers: Sequence[str]) -> str:
+    if change.benchmarks:
+        qualifiers = ("metric", "fleet", "device")
+    values = ((field, getattr(change.key, field)) for field in ("target", *qualifiers))
+    labels = (f"{field}={value}" for field, value in values if value)
+    return " ".join(map(code, [change.key.full_name, *labels]))
+
+
+def _cells(change: Change, qualifiers: Sequence[str]) -> list[str]:
     remarks = [
         change.state,
-        "built up gradually" * change.is_gradual,
+        f"the geometric mean of {change.benchmarks:,} benchmarks" if change.benchmarks else "",
+        "explained by their own changes" if change.is_explained else "",
+        "built up gradually" if change.is_gradual else "",
         f"undone on {change.undone[:10]}" if change.undone else "",
         code(change.reason) if change.reason else "",
     ]
     return [
-        " ".join(map(code, [key.name, *(f"{field}={value}" for field, value in values if value)])),
+        _name(change, qualifiers),
         f"**{change.verdict}**" if change.is_open else change.verdict,
         ", ".join(filter(None, remarks)),
-        amount(change.before, key.unit),
-        amount(change.after, key.unit),
+        amount(change.before, change.key.unit),
+        amount(change.after, change.key.unit),
         percent(change.change),
     ]

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from accelbench_provider.reporting import answers
-from accelbench_provider.reporting.markdown import code, counted, percent
+from accelbench_provider.reporting.markdown import code, counted
 from accelbench_provider.reporting.overview.gathering import Overview
 from accelbench_provider.reporting.overview.grid import Cell
 from accelbench_provider.reporting.overview.runs import RunReport
 from accelbench_provider.reporting.summary import is_plain_url
-from accelbench_provider.results.regressions import Change
+from accelbench_provider.results.findings import Change
 
 # Of each kind. Slack folds a message of more than a few dozen lines.
 MOST_LINES = 8
@@ -102,7 +102,11 @@ def digest_of(
     fresh = [cell for cell in overview.failures if cell.files.run == run.id]
     new = [cell for cell in fresh if answers.is_new_failure(overview, cell)]
     unsent = (d for d in overview.deliveries if d.has_failed)
-    regressions = sorted((c for c in confirmed if c.is_open), key=lambda c: -abs(c.change or 0))
+    # A suite's change is small, but must not be among the lines that are cut.
+    regressions = sorted(
+        (change for change in confirmed if change.is_open),
+        key=lambda change: (not change.benchmarks, -abs(change.change or 0)),
+    )
     lists = (
         [
             f"{target.name}: {answers.machine_note(machine)}" + f" (run {r.id})" * (r.id != run.id)
@@ -113,13 +117,10 @@ def digest_of(
         [
             *(f"{target.name}: {line}" for target in run.targets for line in target.mishaps),
             *(f"{delivery.sink} was not sent: {delivery.detail}" for delivery in unsent),
+            *(answers.change_line(change) for change in confirmed if change.verdict == "stopped"),
         ],
         [f"{named(cell)}: {cell.status}: {cell.error}" for cell in new],
-        [
-            f"{c.key.name} on {answers.where(c)}: "
-            f"{c.key.metric} {percent(c.change)} since {c.night}"
-            for c in regressions
-        ],
+        list(map(answers.change_line, regressions)),
         [
             *_recovered_targets(overview, run),
             *(named(c) for c in overview.recoveries if c.files.run == run.id),

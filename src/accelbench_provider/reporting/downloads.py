@@ -47,10 +47,10 @@ def _changes(overview: Overview) -> Table:
         *("name", "fleet", "target", "device", "metric", "unit", "time", "verdict", "state"),
         *("before", "after", "change", "undone", "what_differed"),
     )
-    for c in overview.survey.changes:
+    for c in overview.survey.findings:
         differed = "; ".join(f"{d.field}: {d.before} to {d.after}" for d in c.differences)
         yield (
-            *(c.key.name, c.key.fleet, c.key.target, c.key.device, c.key.metric, c.key.unit),
+            *(c.key.full_name, c.key.fleet, c.key.target, c.key.device, c.key.metric, c.key.unit),
             *(c.time, c.verdict, c.state, c.before, c.after, c.change, c.undone, differed),
         )
 

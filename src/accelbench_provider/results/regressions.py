@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal
 
-from accelbench_provider.analysis.changes import (
-    LONGEST_HISTORY,
-    SHORTEST_HISTORY,
-    Shift,
-    find_shifts,
-)
-from accelbench_provider.analysis.comparison import THRESHOLD, direction
+from accelbench_provider.analysis.changes import LONGEST_HISTORY, SHORTEST_HISTORY, find_shifts
+from accelbench_provider.analysis.comparison import THRESHOLD
 from accelbench_provider.results.change_notes import ACCEPTED, ANNOUNCED, Log, Note, Page
 from accelbench_provider.results.compaction import Warn
 from accelbench_provider.results.damage import Losses
-from accelbench_provider.results.provenance import Difference
-from accelbench_provider.results.series import Series, SeriesKey
+from accelbench_provider.results.findings import (
+    Change,
+    change_of,
+    stopped_series,
+    suite_changes,
+    unit_changes,
+)
+from accelbench_provider.results.series import Series
 from accelbench_provider.results.sources import stored_series
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.verdicts import RegressionOptions
@@ -28,39 +28,7 @@ from accelbench_provider.wire.layout import RUNS, GroupFiles
 from accelbench_provider.wire.records import timestamp
 from accelbench_provider.wire.stores import Store
 
-State = Literal["suspected", "confirmed", "accepted"]
-
-# In noise, later points can move a change's estimated start. Within this many it is the same one.
-SAME_WITHIN = 10
-
-
-@dataclass(frozen=True, kw_only=True)
-class Change:
-    key: SeriesKey
-    # Of the first point at the new level.
-    time: str
-    verdict: Literal["regression", "improvement"]
-    state: State
-    before: float
-    after: float
-    # A fraction of the old level, so there is none where that is zero.
-    change: float | None
-    is_gradual: bool
-    undone: str | None
-    # Between the last point at the old level and the first at the new.
-    differences: tuple[Difference, ...]
-    # The times between which a note can be about this change.
-    window: tuple[str, str]
-    reason: str | None = None
-
-    @property
-    def night(self) -> str:
-        return self.time[:10]
-
-    @property
-    def is_open(self) -> bool:
-        """A confirmed regression that is still there, and that nobody has accepted."""
-        return self.verdict == "regression" and self.state == "confirmed" and not self.undone
+__all__ = ["Change", "Night", "Survey", "accept", "announce", "by_night", "check_night", "survey"]
 
 
 @dataclass(frozen=True)
@@ -70,7 +38,23 @@ class Survey:
     judged: int
     too_short: int
     # The oldest first.
-    changes: Sequence[Change]
+    findings: Sequence[Change]
+    # How many series' newest timing was disturbed, and so was not judged.
+    disturbed: int = 0
+
+    @property
+    def changes(self) -> list[Change]:
+        """The changes of single series."""
+        return [c for c in self.findings if not c.benchmarks and c.verdict != "stopped"]
+
+    @property
+    def suite(self) -> list[Change]:
+        return [change for change in self.findings if change.benchmarks]
+
+    @property
+    def stopped(self) -> list[Change]:
+        """The series that have stopped, unless someone has accepted that."""
+        return [c for c in self.findings if c.verdict == "stopped" and c.state != "accepted"]
 
 
 @dataclass(frozen=True)
@@ -83,20 +67,25 @@ class Night:
 
     @property
     def has_failed(self) -> bool:
-        return bool(self.lost) or any(change.is_open for change in self.announced.changes)
+        return bool(self.lost) or any(change.is_open for change in self.announced.findings)
 
 
 def survey(
     series: Sequence[Series], notes: Store, warn: Warn, threshold: float = THRESHOLD
 ) -> Survey:
-    judged = [one.newest(LONGEST_HISTORY) for one in series if len(one.values) >= SHORTEST_HISTORY]
     if cut := sum(len(one.values) > LONGEST_HISTORY for one in series):
         warn(f"all but the newest {LONGEST_HISTORY:,} points of {cut:,} series.")
-    changes = [_change(one, s) for one in judged for s in find_shifts(one.values, threshold)]
-    changes.sort(key=lambda change: (change.time, change.key.name, change.key.metric))
+    series = [one.newest(LONGEST_HISTORY) for one in series]
+    judged = [one for one in series if len(one.values) >= SHORTEST_HISTORY]
+    shifts = {one.key: find_shifts(one.values, threshold) for one in judged}
+    changes = [change_of(one, shift) for one in judged for shift in shifts[one.key]]
+    changes += *unit_changes(series), *stopped_series(series)
+    changes += suite_changes(series, shifts, threshold)
+    changes.sort(key=lambda change: (change.time, change.key.full_name, change.key.metric))
     for index, page in _noted(changes, Log(notes, ACCEPTED, warn).pages).items():
         changes[index] = replace(changes[index], state="accepted", reason=page.remark or None)
-    return Survey(threshold, len(judged), len(series) - len(judged), changes)
+    disturbed = sum(one.last_disturbed > max(int(one.times[-1]), 0) for one in series)
+    return Survey(threshold, len(judged), len(series) - len(judged), changes, disturbed)
 
 
 def accept(changes: Sequence[Change], notes: Store, reason: str, now: float, warn: Warn) -> None:
@@ -115,10 +104,10 @@ def check_night(
     ]
     series = stored_series(groups, losses := Losses(warn), options.metrics)
     found = survey(series, store, warn, options.threshold / 100)
-    due = announce(found.changes, Log(store, ANNOUNCED, warn), run.id, now)
+    due = announce(found.findings, Log(store, ANNOUNCED, warn), run.id, now)
     # An older loss is still named, but would turn every night red for good.
     lost = sorted(loss for loss in losses.found if loss.files.run in runs[-SHORTEST_HISTORY:])
-    return Night(found, replace(found, changes=due), lost)
+    return Night(found, replace(found, findings=due), lost)
 
 
 def announce(changes: Sequence[Change], log: Log, occasion: str, now: float) -> list[Change]:
@@ -142,40 +131,13 @@ def announce(changes: Sequence[Change], log: Log, occasion: str, now: float) -> 
 def by_night(changes: Iterable[Change]) -> dict[str, list[Change]]:
     """The newest night first, and in each the regressions first, by size."""
     nights = defaultdict(list)
-    for change in sorted(changes, key=lambda c: (c.verdict != "regression", -abs(c.change or 0))):
+    for change in sorted(changes, key=lambda c: (c.verdict == "improvement", -abs(c.change or 0))):
         nights[change.night].append(change)
     return dict(sorted(nights.items(), reverse=True))
 
 
-def _change(series: Series, shift: Shift) -> Change:
-    points = shift.build_up or [shift.index]
-    first, last = points[0] - SAME_WITHIN, points[-1] + SAME_WITHIN
-    return Change(
-        key=series.key,
-        time=series.time(shift.index),
-        verdict=direction(shift.after - shift.before, series.key.better),
-        state="confirmed" if shift.is_confirmed else "suspected",
-        before=shift.before,
-        after=shift.after,
-        change=shift.change if math.isfinite(shift.change) else None,
-        is_gradual=bool(shift.build_up),
-        undone=None if shift.undone_at is None else series.time(shift.undone_at),
-        differences=tuple(_differences(series, max(points[0] - 1, 0), points[-1])),
-        window=(series.time(max(first, 0)), series.time(min(last, len(series.times) - 1))),
-    )
-
-
-def _differences(series: Series, old: int, new: int) -> Iterator[Difference]:
-    before, after = series.context(old), series.context(new)
-    fields = [field for field in before | after if before.get(field) != after.get(field)]
-    if any(field == "image" or field.startswith("versions.") for field in fields):
-        # It follows from those.
-        fields = [field for field in fields if field != "environment_hash"]
-    return (Difference(field, before.get(field), after.get(field)) for field in fields)
-
-
 def _page(changes: Iterable[Change], remark: str, now: float) -> Page:
-    notes = tuple(Note(c.key.id, c.key.name, c.time, c.verdict) for c in changes)
+    notes = tuple(Note(c.key.id, c.key.full_name, c.time, c.verdict) for c in changes)
     return Page(timestamp(now), remark, notes)
 
 
@@ -183,7 +145,12 @@ def _noted(changes: Sequence[Change], pages: Sequence[Page]) -> dict[int, Page]:
     """The first page that notes each change. A note is about the nearest change like it."""
     alike = defaultdict(list)
     for index, change in enumerate(changes if pages else ()):
-        alike[change.key.id, str(change.verdict)].append(index)
+        # A note still applies after the direction was declared, or found to be unknown.
+        verdicts = {"changed": ("changed", "regression"), "stopped": ("stopped",)}.get(
+            change.verdict, (change.verdict, "changed")
+        )
+        for label in itertools.product(change.key.ids, verdicts):
+            alike[label].append(index)
     noted: dict[int, Page] = {}
     for page in pages:
         for note in page.notes:

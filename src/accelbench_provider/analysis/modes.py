@@ -1,0 +1,141 @@
+"""Removing noise that switches between two modes, each of which lasts for several points.
+
+To a search for steps, every such switch looks like a change. So the series is first fitted as a
+level plus a hidden Markov chain of two modes, and the modes are subtracted if that fits best.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from accelbench_provider.analysis.contrasts import Floats, Mask
+from accelbench_provider.analysis.segments import (
+    LEAST_NOISE,
+    MIN_SWITCHES,
+    SWITCH_REACH,
+    Places,
+    Segments,
+    correlation_of,
+    misfit,
+    penalty,
+    segment,
+)
+
+# The chance of a switch at each point that the fit assumes.
+_SWITCH_CHANCE = 0.2
+# Modes that do not last leave less correlation than this, and their mean stay is shorter.
+_MIN_CORRELATION, _MIN_STAY = 0.25, 2.0
+# In standard deviations: the smallest gap between modes, and the distance of an outlier.
+_MIN_GAP, _OUTLIER = 3.0, 3.5
+# A stay in one mode is a new level if the chance of any stay so long is less than this.
+_STAY_CHANCE = 0.01
+# Bounds on the work for one series.
+_MAX_LEVELS, _MAX_MOVES = 200, 500
+
+
+def without_modes(values: Floats, plain: Segments) -> tuple[Floats, Segments] | None:
+    """Move both modes to their mean, and return that series and its segments.
+
+    `plain` are the segments of the series as it is. Returns None if it has no lasting modes.
+    """
+    # Lasting modes either pass for many levels or leave correlated noise.
+    correlation = correlation_of(plain.tamed - plain.fitted(), len(plain.levels))
+    if len(plain.levels) < MIN_SWITCHES - 1 and correlation < _MIN_CORRELATION:
+        return None
+    moves = np.abs(np.diff(values))
+    # Switches are among the larger moves. A third of normal moves are under 0.61 deviations.
+    noise = max(float(np.sort(moves)[len(moves) // 3]) / 0.61, LEAST_NOISE)
+    gap = _repeated_move(values, noise)
+    if gap is None:
+        return None
+    for _ in range(2):
+        noise = max(noise, gap / 30)
+        levels, is_high = _fit(values, gap, noise)
+        left = values - levels - gap * is_high
+        is_usual = np.abs(left) < _OUTLIER * noise
+        if not (is_usual & is_high).any() or not (is_usual & ~is_high).any():
+            return None
+        gap += float(left[is_usual & is_high].mean() - left[is_usual & ~is_high].mean())
+        noise = float(left[is_usual].std())
+        if gap <= _MIN_GAP * noise:
+            return None
+    switches = np.flatnonzero(np.diff(is_high)) + 1
+    shorter = min(is_high.sum(), (~is_high).sum())
+    if not _are_frequent(switches) or shorter < _MIN_STAY * len(switches) / 2:
+        return None
+    is_noise = ~_is_long_stay(is_high, switches)
+    if not is_noise.any():
+        return None
+    flattened = values - gap * (is_high - is_high[is_noise].mean()) * is_noise
+    rate = len(switches) / len(values)
+    switch_cost = -2 * len(values) * (rate * math.log(rate) + (1 - rate) * math.log1p(-rate))
+    found = segment(flattened)
+    is_better = _cost(flattened, found, is_usual) + switch_cost < _cost(values, plain, is_usual)
+    return (flattened, found) if is_better else None
+
+
+def _repeated_move(values: Floats, noise: float) -> float | None:
+    """Return the size of a large, lasting move that the series makes often, if there is one."""
+    before, here, after = values[:-2], values[1:-1], values[2:]
+    medians = np.maximum(np.minimum(before, here), np.minimum(np.maximum(before, here), after))
+    moves = np.abs(np.diff(medians))
+    places = np.flatnonzero(moves > _MIN_GAP * noise)[-_MAX_MOVES:]
+    if len(places) < MIN_SWITCHES - 1:
+        return None
+    sizes = moves[places]
+    alike = np.abs(sizes - sizes[:, None]) <= np.minimum(sizes[:, None] / 3, 3 * noise)
+    common = alike[alike.sum(axis=1).argmax()]
+    # The medians hide short stays, so one switch fewer is enough here.
+    if not _are_frequent(places[common], MIN_SWITCHES - 1):
+        return None
+    return float(np.median(np.abs(np.diff(values))[places[common] + 1]))
+
+
+def _are_frequent(places: Places, count: int = MIN_SWITCHES) -> bool:
+    return bool((places[count - 1 :] - places[: 1 - count] <= 2 * SWITCH_REACH).any())
+
+
+def _fit(values: Floats, gap: float, noise: float) -> tuple[Floats, Mask]:
+    """Find each point's likeliest level and mode, by Viterbi's algorithm on a grid of levels."""
+    ticks, counts = np.unique(np.round(np.append(values, values - gap) / noise), return_counts=True)
+    grid = ticks[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]] * noise
+    means = np.array([grid, grid + gap])
+    costs = np.minimum(((values[:, None, None] - means) / noise) ** 2, _OUTLIER**2)
+    switch = 2 * math.log((1 - _SWITCH_CHANCE) / _SWITCH_CHANCE)
+    step = penalty(len(values)) + switch
+    for before, here in itertools.pairwise(costs):
+        here += np.minimum(np.minimum(before, before[::-1] + switch), before.min() + step)
+    path = [divmod(int(costs[-1].argmin()), len(grid))]
+    for cost in costs[-2::-1]:
+        mode, level = path[-1]
+        best = divmod(int(cost.argmin()), len(grid))
+        ways = (
+            (cost[mode, level], (mode, level)),
+            (cost[1 - mode, level] + switch, (1 - mode, level)),
+            (cost[best] + step, best),
+        )
+        path.append(min(ways)[1])
+    modes, levels = np.array(path[::-1]).T
+    return grid[levels], modes == 1
+
+
+def _is_long_stay(is_high: Mask, switches: Places) -> Mask:
+    """Mark the stays that are far longer than the other stays in the same mode."""
+    lengths = np.diff([0, *switches, len(is_high)])
+    is_long = np.zeros(len(lengths), bool)
+    for first in (0, 1):
+        own = lengths[first::2]
+        others = own.sum() - own
+        # The chance of so long a stay, given only the other stays' estimate of their mean.
+        chances = (others / (others + own - 1)) ** (len(own) - 1)
+        is_long[first::2] = chances * len(own) < _STAY_CHANCE
+    return np.repeat(is_long, lengths)
+
+
+def _cost(values: Floats, found: Segments, is_usual: Mask) -> float:
+    """Return the penalised misfit of steps alone. Outliers are left out."""
+    left = (values - found.fitted())[is_usual]
+    return misfit(left, len(found.levels)) + penalty(len(values)) * len(found.levels)
