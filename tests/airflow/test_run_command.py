@@ -122,5 +122,5 @@ def test_the_command_tears_down_itself_if_its_airflow_dies(tmp_path):
     os.killpg(airflow.pid, signal.SIGKILL)
     result = finish(process)
     assert (result.returncode, runners(results)) == (1, [])
-    assert "1 ok, 1 never ran" in result.stderr
+    assert "1 ok, 1 stopped" in result.stderr
     assert "may still be running" not in result.stderr

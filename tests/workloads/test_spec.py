@@ -60,6 +60,7 @@ def test_a_command_may_be_spelt_in_the_ordinary_ways(spelling):
         ("command: train $HOME", "no shell reads this"),
         ('command: "a\\nb"', "no shell reads this"),
         ("command: echo 'a", "Check its quotes"),
+        ("command: python\xa0train.py", "no-break spaces"),
         ("command: []", "the command is empty"),
         ("command: [a, '--out={ouptut}/x']", "Did you mean {output}?"),
         ("command: [a, '{data}']", "the folder of `data`, and there is none"),

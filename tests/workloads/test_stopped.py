@@ -5,8 +5,8 @@ import pytest
 from accelbench_provider import Command
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.wire.layout import PLAN
-from tests.support.runs import add_attempt, eventually, start_runner
-from tests.workloads.rig import plan_for, ran
+from tests.support.runs import add_attempt, eventually, measured, quick, start_runner
+from tests.workloads.rig import plan_for, ran, write
 
 PRINTED = {
     "loss": r"loss (\S+)",
@@ -86,6 +86,21 @@ def test_a_commands_own_mismatch_is_kept_and_turns_the_run_red(run):
     assert [of(run, f"wrong/{name}")["value"].matches_eager for name in "ab"] == [True, False]
     assert "wrong/b: its output does not match eager's" in run.problems
     assert of(run, "wrong")["wall_time"].value is None
+
+
+@pytest.mark.slow
+def test_a_model_whose_process_is_stopped_after_its_steps_has_no_timing(tmp_path):
+    model = """
+        import os, signal, torch
+        def model():
+            os._exit = lambda status: signal.raise_signal(signal.SIGTERM)
+            return torch.nn.Linear(2, 2), torch.ones(1, 2)
+    """
+    folder = write(tmp_path / "models", {"late.py": model})
+    run = measured(tmp_path / "out", quick("late:model"), ACCELBENCH_MODEL_PATH=str(folder))
+    record = run.one("late:model")
+    assert (record.status, record.value, record.samples) == ("failed", None, None)
+    assert record.error == "after its steps were timed, it was stopped by SIGTERM"
 
 
 @pytest.mark.parametrize("ending", ["kill", "terminate"])

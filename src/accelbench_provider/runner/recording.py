@@ -103,7 +103,6 @@ def _headline(
         isolation=bench.isolation,
         threads=machine.threads,
         background_load=report.background_load,
-        disturbed=report.disturbed if report.status == "ok" else None,
         details=report.details | ({STAND_IN: plan.device} if is_doubled else {}),
         params={k: spelt(v) for k, v in experiment.model.recipe.get("params", {}).items()},
         dataset_version=bench.site.dataset_version,
@@ -196,7 +195,6 @@ def _without_timings(records: list[Record], name: str, trial: Trial) -> list[Rec
             error=cause,
             value=None,
             samples=None,
-            disturbed=None,
             details=record.details | {record.metric: f"{record.value:.10g}"},
         )
 
@@ -233,7 +231,7 @@ def _measured(process: Record, m: Measurement) -> Record:
         batch_size=m.batch_size,
         predicted_for=m.predicted_for,
         matches_eager=m.matches_eager,
-        disturbed=(m.disturbed or process.disturbed) if m.status == "ok" else None,
+        disturbed=m.disturbed if m.status == "ok" else None,
         device="cpu" if is_elsewhere else process.device,
         device_name=None if is_elsewhere else process.device_name,
         chips_used=0 if is_elsewhere else process.chips_used,

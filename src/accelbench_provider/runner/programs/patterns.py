@@ -68,8 +68,10 @@ class Listener:
 
     def _add_lines(self, raw: list[bytes]) -> None:
         text = _plain(b"\n".join(raw))
-        lines, lowered = list(filter(None, text.split("\n"))), text.lower()
-        may_have_nan = "nan" in lowered or "inf" in lowered
+        lines = list(filter(None, text.split("\n")))
+        # This is much quicker than a search for `_NOT_FINITE`.
+        lowered = text.lower()
+        may_have_nan = "nan" in lowered or lowered.count("inf") > lowered.count("info")
         for metric in self._metrics:
             metric.add(lines, may_have_nan)
 
@@ -91,8 +93,8 @@ class _Metric:
         self._rate_unit = units[0] if len(units) == 1 else None
 
     def add(self, lines: list[str], may_have_nan: bool) -> None:
-        if self._rate_unit:
-            lines = _with_rates_in(self._rate_unit, "\n".join(lines)).split("\n")
+        if self._rate_unit and _INVERSE_UNITS[self._rate_unit] in (text := "\n".join(lines)):
+            lines = _with_rates_in(self._rate_unit, text).split("\n")
         search = self._expression.search
         if may_have_nan:
             # A pattern of digits would pass over `loss nan`, and leave the last finite value.

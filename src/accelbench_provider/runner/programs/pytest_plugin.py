@@ -61,7 +61,7 @@ class _Recorder:
     def __init__(self, config: Any, folder: Path) -> None:
         self._config = config
         self._settings = json.loads((folder / "settings.json").read_text())
-        self._scope = self._settings["scope"]
+        self._scope = self._settings["scope"] and os.path.abspath(self._settings["scope"])
         # Opened now, because a test may replace `open`.
         self._notes = (folder / "notes.jsonl").open("a")
         self._folder = os.getcwd()

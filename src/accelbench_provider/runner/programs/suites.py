@@ -18,6 +18,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.runner.isolation import death_of
 from accelbench_provider.runner.messages import Report
 from accelbench_provider.runner.output import BoundedOutput, tail
 from accelbench_provider.runner.programs.files import read_masked
@@ -91,7 +92,7 @@ class Suite:
         After a test that hangs the others get `timeout` again, within the workload's `time_left`.
         The report is `ok` if every failure is that of a test.
         """
-        scope = None if file == WHOLE else os.path.normpath(self._base.folder.resolve() / file)
+        scope = None if file == WHOLE else file
         deadline, last_deadline = (time.monotonic() + span for span in (timeout, time_left))
         results: dict[str, list[Measurement]] = {}
         expected: list[str] = []
@@ -211,8 +212,10 @@ def _failure(ended: Exit, notes: _Notes, timeout: float) -> Report:
         return Report("failed", f"it was stopped by {notes['interrupted'][-1]['error']}")
     if ended.code == _USAGE and (found := _USAGE_ERROR.search(tail(ended.output))):
         return Report("failed", f"pytest refused to run: {found[1]}")
-    if ended.report.status == "ok":
-        return Report("failed", "it exited with status 0 before finishing")
+    # The last line of the output is then only pytest's progress.
+    is_in_test = len(notes["begun"]) > len(notes["ended"]) and ended.code == _TESTS_FAILED
+    if ended.report.status == "ok" or is_in_test:
+        return death_of(ended.code, None)
     return ended.report
 
 

@@ -226,6 +226,8 @@ class Command(ProgramWorkload):
     def _can_be_run(self) -> Command:
         if not self.command or not self.command[0].strip():
             raise SpecError("the command is empty. Give one like [python, train.py].", ("command",))
+        if "\xa0" in self.command[0]:
+            raise SpecError("its words are joined by no-break spaces. Retype them.", ("command",))
         check_lines("command", self.command)
         with inside("command"):
             self._keep_parameters_out_of_code(self.command)
