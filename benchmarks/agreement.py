@@ -55,7 +55,7 @@ def _compare(case: str) -> tuple[float, int, int]:
     device = open_device("cpu", experiment.uses_xla("cpu"))
     _, step = prepare(device, experiment, Alone())
     warm = Timer(step, device.compilations)
-    warm.warm_up(SECONDS, lambda result: None)
+    warm.warm_up(SECONDS)
     reference = benchmark.Timer(
         "step()", globals={"step": step}, num_threads=torch.get_num_threads()
     )

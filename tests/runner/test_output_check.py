@@ -1,6 +1,8 @@
 """The comparison with eager can fail, whatever the model and whatever holds its output."""
 
+import gc
 import itertools
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,16 +10,18 @@ import pytest
 import torch
 
 from accelbench_provider import Models
-from accelbench_provider.runner.measuring.accuracy import Imprint, compare_with_eager
+from accelbench_provider.runner.measuring.accuracy import Reference, StepResult, compare_with_eager
 from accelbench_provider.runner.measuring.loading import load_subject
 from accelbench_provider.runner.measuring.nests import map_tensors
 from accelbench_provider.runner.measuring.steps import make_step
 from accelbench_provider.runner.measuring.subjects import Subject
 from accelbench_provider.spec import catalog
 from accelbench_provider.wire.plan import Experiment, Method, Variant
+from tests.support.rounding import rounded_differently
 
 CPU = torch.device("cpu")
 BUILDS = itertools.count(10)
+ending = None
 # Their library's random weights hide the input.
 ADJUSTED = [
     ("shufflenet_v2_x1_0", "eval", "float32"),
@@ -34,6 +38,14 @@ EVERY = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _frozen_heap():
+    """As in an experiment, the collection before each of eager's runs leaves out the libraries."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def experiment_of(name, mode, dtype):
     (model,) = Models(name, batch_size=1).planned_models()
     return Experiment(0, model, mode, "xla", Variant(), Method(dtype))
@@ -44,14 +56,14 @@ def test_a_backend_that_loses_a_built_in_models_input_is_a_mismatch(name, mode, 
     experiment = experiment_of(name, mode, dtype)
     subject = load_subject(experiment, CPU, dtype)
     subject.args, subject.kwargs = map_tensors(torch.zeros_like, (subject.args, subject.kwargs))
-    found = Imprint.of(subject, make_step(subject, mode, lambda: None)())
+    found = StepResult.of(subject, make_step(subject, mode, lambda: None)())
     assert compare_with_eager(found, experiment, CPU).matches is False
 
 
 def test_weights_are_adjusted_only_where_needed_and_alike_in_each_copy():
     experiment = experiment_of("shufflenet_v2_x1_0", "eval", "float32")
     subject = load_subject(experiment, CPU, "float32")
-    found = Imprint.of(subject, make_step(subject, "eval", lambda: None)())
+    found = StepResult.of(subject, make_step(subject, "eval", lambda: None)())
     assert compare_with_eager(found, experiment, CPU).error == 0
     assert subject.source
     assert load_subject(replace(experiment, mode="train"), CPU, "float32").source is None
@@ -60,7 +72,7 @@ def test_weights_are_adjusted_only_where_needed_and_alike_in_each_copy():
 
 
 def varies():
-    return torch.nn.Identity(), torch.tensor([float(next(BUILDS))])
+    return torch.nn.Identity(), torch.tensor([float(next(BUILDS))]) ** 4
 
 
 def lacks_float64():
@@ -86,7 +98,7 @@ def compared_with_a_wrong_answer(function):
     (model,) = Models(f"{__name__}:{function}").planned_models()
     experiment = Experiment(0, model, "eval", "xla", Variant(), Method())
     subject = load_subject(experiment, CPU, "float32")
-    found = Imprint.of(subject, 2 * make_step(subject, "eval", lambda: None)())
+    found = StepResult.of(subject, 2 * make_step(subject, "eval", lambda: None)())
     return compare_with_eager(found, experiment, CPU)
 
 
@@ -104,7 +116,7 @@ def test_a_model_that_amplifies_rounding_and_has_no_finer_dtype_matches_only_if_
     experiment = Experiment(0, model, "eval", "xla", Variant(), Method())
     subject = load_subject(experiment, CPU, "float32")
     subject.args = map_tensors(lambda tensor: tensor.nextafter(2 * tensor), subject.args)
-    found = Imprint.of(subject, make_step(subject, "eval", lambda: None)())
+    found = StepResult.of(subject, make_step(subject, "eval", lambda: None)())
     comparison = compare_with_eager(found, experiment, CPU)
     assert (comparison.matches, comparison.error > 1e-3) == (True, True)
     assert compared_with_a_wrong_answer("amplifies").matches is False
@@ -112,7 +124,7 @@ def test_a_model_that_amplifies_rounding_and_has_no_finer_dtype_matches_only_if_
 
 class Plain:
     def __init__(self, value):
-        self.value, self.itself, self.module = value, self, torch.nn.Linear(1, 1)
+        self.value, self.itself, self.module = value, self, torch.nn.BatchNorm1d(1)
 
 
 class Slotted:
@@ -135,8 +147,101 @@ class Slotted:
     ],
 )
 def test_a_wrong_value_shows_whatever_holds_it(holding):
-    def imprint(number):
-        return Imprint.of(Subject(torch.nn.Identity(), 1), holding(number))
+    reference = Reference(experiment_for(lambda y: holding(1.0)), CPU)
+    subject = Subject(torch.nn.Identity(), 1)
+    assert reference.compare(StepResult.of(subject, holding(1.0))).matches is True
+    assert reference.compare(StepResult.of(subject, holding(2.0))).matches is False
 
-    assert imprint(1.0).error_from(imprint(1.0)) == 0
-    assert imprint(2.0).error_from(imprint(1.0)) > 1e-3
+
+class Head(torch.nn.Sequential):
+    def forward(self, features):
+        return ending(super().forward(features))
+
+
+def with_ending():
+    layers = [torch.nn.Linear(32, 64), torch.nn.ReLU(), torch.nn.Linear(64, 100)]
+    return Head(*layers), torch.randn(16, 32)
+
+
+def experiment_for(function, mode="eval", dtype="float32", seed=0):
+    global ending
+    ending = function
+    (model,) = Models(f"{__name__}:with_ending").planned_models()
+    return Experiment(0, model, mode, "xla", Variant(), replace(Method(dtype), seed=seed))
+
+
+COLUMNS = torch.arange(100)
+DTYPES = ["float32", "float16", "bfloat16"]
+# Each puts a small tensor beside something that would hide it in a norm.
+HIDING = {
+    "one_masked": lambda y: y.masked_fill(COLUMNS == 0, -1e4),
+    "most_masked": lambda y: y.masked_fill(COLUMNS > 2, torch.finfo(y.dtype).min),
+    "minus_infinity": lambda y: y.masked_fill(COLUMNS > 50, -math.inf),
+    "mask_added": lambda y: y - 1e4 * (COLUMNS > 50).to(y.dtype),
+    "large_columns": lambda y: y * torch.where(COLUMNS < 10, 1e-2, 1e3).to(y.dtype),
+    "large_tensor": lambda y: (y * 1e-3, Plain(y * 1e3)),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", HIDING)
+def test_a_wrong_sign_or_a_zero_cannot_hide_beside_large_values(name, dtype):
+    experiment = experiment_for(HIDING[name], dtype=dtype)
+    reference = Reference(experiment, CPU)
+    assert reference.compare(rounded_differently(experiment)).matches is True
+    for factor in (-1, 0):
+        subject = load_subject(experiment, CPU, dtype)
+        scale = torch.where(COLUMNS < 10, factor, 1)
+        subject.module[2].register_forward_hook(lambda _, args, y, scale=scale: y * scale)
+        found = StepResult.of(subject, make_step(subject, "eval", lambda: None)())
+        assert reference.compare(found).matches is False
+
+
+@pytest.mark.parametrize("mode", ["eval", "train"])
+def test_one_wrong_element_is_a_mismatch_that_names_it(mode):
+    experiment = experiment_for(lambda y: y, mode)
+    found = rounded_differently(experiment)
+    found.tensors["output"][0, 7] *= -1
+    details = compare_with_eager(found, experiment, CPU).details
+    assert details["mismatch"].startswith("output is ")
+    assert "at element 7," in details["mismatch"]
+
+
+def _detect(y):
+    scores, boxes = y.view(-1, 5)[:, 0].sigmoid(), 500 * y.view(-1, 5)[:, 1:]
+    scores, boxes = scores[scores > 0.55], boxes[scores > 0.55]
+    order = scores.argsort(descending=True)
+    return {"scores": scores[order], "boxes": boxes[order], "labels": order % 7}
+
+
+SELECTING = {
+    "top_k": lambda y: y.topk(5),
+    "sort": lambda y: y.sort(),
+    "argmax": lambda y: y.argmax(1),
+    "gathered": lambda y: y.gather(1, y.flip(1).topk(10).indices),
+    "threshold": lambda y: y > 0,
+    "detector": _detect,
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", SELECTING)
+@pytest.mark.parametrize(
+    "seeds", [range(2), pytest.param(range(2, 100), marks=pytest.mark.slow)], ids=["few", "many"]
+)
+def test_a_sound_model_that_selects_or_sorts_is_no_mismatch(name, dtype, seeds):
+    for seed in seeds:
+        experiment = experiment_for(SELECTING[name], dtype=dtype, seed=seed)
+        comparison = compare_with_eager(rounded_differently(experiment), experiment, CPU)
+        # In 16 bits, rounding changes how many boxes a detector finds.
+        allowed = (True, None) if name == "detector" and dtype != "float32" else (True,)
+        assert comparison.matches in allowed, (seed, comparison.details)
+
+
+def test_ties_may_be_broken_either_way_but_other_indices_must_be_right():
+    experiment = experiment_for(lambda y: y.masked_fill(COLUMNS > 7, -1e4).topk(10))
+    reference, found = Reference(experiment, CPU), rounded_differently(experiment)
+    found.tensors["output[1]"][:, 8:] = torch.tensor([41, 42])
+    assert reference.compare(found).matches is True
+    found.tensors["output[1]"] += 1
+    assert reference.compare(found).matches is False

@@ -23,7 +23,7 @@ class Device:
 
     def timed(self, steps):
         timer = Timer(self.step, lambda: self.compiled, lambda: self.now)
-        timer.warm_up(0, lambda result: None)
+        timer.warm_up(0)
         timer.sample(steps, 0)
         return timer
 
@@ -40,7 +40,7 @@ def test_short_steps_are_timed_in_blocks_and_so_pay_for_their_stalls():
     times = itertools.accumulate(itertools.cycle([1, 1, 1, 1, 6]))
     now = [0]
     timer = Timer(lambda: now.append(next(times)), lambda: 0, lambda: now[-1] / 1000)
-    timer.warm_up(0, lambda result: None)
+    timer.warm_up(0)
     timer.sample(5, 1)
     assert (timer.steps_per_sample, timer.step_time) == (10, pytest.approx(0.002))
 
@@ -54,3 +54,19 @@ def test_compiling_in_the_second_step_too_is_compile_time():
 def test_a_step_that_always_compiles_has_no_step_time(first):
     with pytest.raises(Unmeasurable, match="has not settled"):
         Device(lambda step: step >= first).timed(10)
+
+
+def test_what_is_done_after_each_step_is_neither_timed_nor_counted_as_compiling():
+    device, seen = Device(lambda step: False), []
+
+    def restore(result):
+        seen.append(device.steps)
+        device.now += 50
+        device.compiled += 1
+
+    timer = Timer(device.step, lambda: device.compiled, lambda: device.now / 1000)
+    timer.after_step = restore
+    timer.warm_up(0)
+    timer.sample(2, 0.02)
+    assert (timer.steps_per_sample, timer.step_time) == (10, pytest.approx(0.001))
+    assert (timer.recompilations, seen) == (0, list(range(1, device.steps + 1)))

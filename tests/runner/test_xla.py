@@ -6,6 +6,7 @@ from tests.support.runs import measured, quick
 
 pytestmark = pytest.mark.xla
 
+SOUND = ["mlp", "zoo:tied", "zoo:stateful"]
 ODD = ["wrong_on_xla", "falls_back", "moves_to_the_cpu", "random_dropout", "never_settles"]
 
 
@@ -15,16 +16,18 @@ def run(tmp_path_factory):
     odd = [f"zoo:{name}" for name in [*ODD, "recompiles_now_and_then"]]
     return measured(
         tmp_path_factory.mktemp("results"),
-        quick("mlp", "zoo:tied", modes=["eval", "train"], backends=["xla", "openxla"]),
+        quick(*SOUND, modes=["eval", "train"], backends=["xla", "openxla"]),
         quick(*odd, "bert_tiny", backends="xla", steps=25, dtype="bfloat16", batch_size=3),
-        quick("zoo:tells_its_shards", modes="train", backends="xla", data_parallel=2),
+        quick(
+            "zoo:tells_its_shards", "zoo:labelled", modes="train", backends="xla", data_parallel=2
+        ),
         quick("zoo:tiny", backends="xla", variants={"bad": {"env": {"XLA_FLAGS": "--no_such"}}}),
     )
 
 
 @pytest.mark.parametrize("backend", ["xla", "openxla"])
 @pytest.mark.parametrize("mode", ["eval", "train"])
-@pytest.mark.parametrize("model", ["mlp", "zoo:tied"])
+@pytest.mark.parametrize("model", SOUND)
 def test_xla_computes_what_eager_does_and_has_stopped_compiling(run, model, mode, backend):
     name = f"{model}/{mode}/{backend}"
     assert (run.one(name).status, run.one(name).matches_eager) == ("ok", True)
@@ -86,4 +89,5 @@ def test_data_parallel_splits_one_batch_for_each_chip_over_all_of_them(run):
     record = run.one("zoo:tells_its_shards")
     assert (record.status, record.matches_eager) == ("ok", True)
     assert (record.batch_size, record.details["global_batch_size"]) == (3, "6")
+    assert run.one("zoo:labelled").matches_eager is True
     assert "6 rows as {devices=[2,1]" in run.logs("zoo:tells_its_shards")[0]

@@ -7,5 +7,4 @@ def test_every_built_in_model_trains_with_nothing_downloaded(tmp_path):
     assert {r.model: (r.status, r.error) for r in run.all()} == dict.fromkeys(
         catalog.models(), ("ok", None)
     )
-    assert not any("not_finite" in record.details for record in run.all())
     assert len(catalog.models()) >= 20

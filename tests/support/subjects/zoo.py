@@ -138,23 +138,49 @@ def moves_to_the_cpu():
     return doing(lambda _, y: y.cpu())
 
 
-def _growing(module, y, every):
+def _growing(module, y):
     module.calls += 1
-    return y.repeat(1 + module.calls // every, 1).sum()
+    return y.repeat(module.calls, 1).sum()
+
+
+def _switching(module, y):
+    module.calls += 1
+    return (torch.sin, torch.cos, torch.tanh)[module.calls // 12 % 3](y)
 
 
 def recompiles_now_and_then():
-    return doing(lambda module, y: _growing(module, y, every=12))
+    return doing(_switching)
 
 
 def never_settles():
-    return doing(lambda module, y: _growing(module, y, every=1))
+    return doing(_growing)
 
 
 def tied():
     module = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
     module[1].weight = module[0].weight
     return module, torch.randn(2, 4)
+
+
+class Decoder(nn.Linear):
+    """Changes its inputs in place, and appends to a cache."""
+
+    def forward(self, x, same, first_half, cache):
+        assert x is same
+        assert len(cache.x) == 1
+        cache.x.append(x.mul_(2))
+        return super().forward(torch.cat(cache.x)).topk(2).values[:4] + first_half
+
+
+def stateful():
+    x, labels = torch.randn(4, 4), torch.randint(2, (4,))
+    inputs = (x, x, x[:, :2], Batch([torch.randn(4, 4)]))
+    return Decoder(4, 4), inputs, lambda output: nn.functional.cross_entropy(output, labels)
+
+
+def labelled():
+    labels = torch.randint(4, (3,))
+    return *tiny(), lambda output: nn.functional.cross_entropy(output, labels)
 
 
 def no_forward():

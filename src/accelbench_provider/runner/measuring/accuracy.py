@@ -3,67 +3,106 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from accelbench_provider.runner.measuring.loading import load_subject
-from accelbench_provider.runner.measuring.nests import leaves_of
-from accelbench_provider.runner.measuring.steps import make_step
+from accelbench_provider.runner.measuring.nests import leaves_of, tensors_of
+from accelbench_provider.runner.measuring.steps import TrainingResult, make_step
 from accelbench_provider.runner.measuring.subjects import Subject
+from accelbench_provider.runner.measuring.tolerance import Tolerance
 from accelbench_provider.wire.plan import Experiment
 
-# The largest relative error, in the L2 norm, that still counts as a match.
+# The error, relative to its own value, that any element may have.
 TOLERANCES = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 4e-2}
-# Errors grow on their way back through the layers.
-GRADIENT_ALLOWANCE = 10
-# A model that amplifies rounding may be off by this many times eager's own error.
-ROUNDING_ALLOWANCE = 3
-# An output of zeros is off by 1. Near that, a tolerance would let any answer pass.
-MAX_TOLERANCE = 0.5
-# Rounding flips the elements of a mask that lie at its threshold.
-MASK_ALLOWANCE = 10
-# A quantized model's distance varies tenfold from one nudge of its weights to the next.
-NUDGES = 8
+# The relative changes of weights and inputs that stand for another backend's rounding. In 16 bits
+# that is the last bit. In float32, long sums and approximated functions lose several bits more.
+NUDGES = {
+    "float32": (1e-6, 1e-5, 1e-5, 3e-5),
+    "float16": (2**-10,) * 4,
+    "bfloat16": (2**-7,) * 4,
+}
+_GRADIENT = "the gradient of "
+
+
+def random_state() -> Tensor:
+    on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+    return torch.cat([torch.get_rng_state(), *on_gpu])
+
+
+def _on_cpu(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach().cpu()
+    if tensor.is_nested:
+        return torch.cat([part.flatten() for part in tensor.unbind()])
+    if tensor.is_quantized or (tensor.is_floating_point() and tensor.element_size() == 1):
+        return tensor.dequantize() if tensor.is_quantized else tensor.bfloat16()
+    return tensor.to_dense()
+
+
+def _leaves(result: Any) -> dict[str, Any]:
+    if isinstance(result, TrainingResult):
+        return leaves_of(result.output) | {"loss": result.loss}
+    return leaves_of(result)
+
+
+def numbers_of(result: Any) -> dict[str, Tensor]:
+    """Return a step's tensors, arrays and numbers as tensors on the CPU, by name."""
+    leaves = _leaves(result)
+    has_tensors = any(isinstance(leaf, Tensor) for leaf in leaves.values())
+    found = {}
+    for name, leaf in leaves.items():
+        if isinstance(leaf, Tensor):
+            found[name] = _on_cpu(leaf)
+        # A number beside tensors may be anything, such as a limit or the time that the step took.
+        elif not has_tensors or not isinstance(leaf, int | float) or math.isnan(leaf):
+            with contextlib.suppress(TypeError, ValueError, RuntimeError):
+                values = leaf.copy() if hasattr(leaf, "copy") else leaf
+                found[name] = torch.tensor(values, device="cpu")
+    return found
+
+
+def gradients_of(subject: Subject) -> Iterator[tuple[str, Tensor]]:
+    """Yield the gradients of the parameters and inputs on the CPU, one at a time."""
+    inputs = leaves_of(subject.arguments, "inputs").items()
+    for name, value in [*subject.module.named_parameters(), *inputs]:
+        if isinstance(value, Tensor) and value.is_leaf and value.grad is not None:
+            yield _GRADIENT + name, _on_cpu(value.grad)
 
 
 @dataclass(frozen=True)
-class Imprint:
-    """A first step's result, on the CPU: its outputs, and the norm of each gradient."""
+class StepResult:
+    """A copy on the CPU of what a first step computed: outputs, loss and gradients, by name."""
 
-    outputs: list[Tensor]
-    gradients: list[Tensor]
+    tensors: dict[str, Tensor]
     texts: list[str]
+    # How many times the batch was repeated, once for each chip.
+    repeats: int = 1
 
     @classmethod
-    def of(cls, subject: Subject, result: Any) -> Imprint:
-        grads = [p.grad for p in subject.module.parameters() if p.grad is not None]
-        norms = [torch.linalg.vector_norm(_on_cpu(grad).to_dense().float()) for grad in grads]
-        leaves = list(leaves_of(result))
-        if any(isinstance(leaf, Tensor) for leaf in leaves):
-            # Text and numbers beside tensors may be anything, such as the time that the step took.
-            leaves = [leaf for leaf in leaves if not isinstance(leaf, str | int | float)]
-        outputs = [tensor for leaf in leaves if (tensor := _as_tensor(leaf)) is not None]
-        texts = [leaf for leaf in leaves if isinstance(leaf, str)]
-        return cls(outputs, [torch.stack(norms)] if norms else [], texts)
+    def of(cls, subject: Subject, result: Any, repeats: int = 1) -> StepResult:
+        # The next step may write over outputs and gradients, so they are copied.
+        tensors = {name: tensor.clone() for name, tensor in numbers_of(result).items()}
+        tensors |= {name: tensor.clone() for name, tensor in gradients_of(subject)}
+        leaves = _leaves(result).values()
+        texts = [] if tensors_of(result) else [leaf for leaf in leaves if isinstance(leaf, str)]
+        return cls(tensors, texts, repeats)
 
-    def is_empty(self) -> bool:
-        return not (self.outputs or self.gradients or self.texts)
-
-    def is_finite(self) -> bool:
-        return all(bool(tensor.isfinite().all()) for tensor in [*self.outputs, *self.gradients])
-
-    def error_from(self, expected: Imprint) -> float:
-        if self.texts != expected.texts:
-            return math.inf
-        outputs = _relative_error(self.outputs, expected.outputs)
-        return max(
-            outputs, _relative_error(self.gradients, expected.gradients) / GRADIENT_ALLOWANCE
-        )
+    def like(self, name: str, expected: Tensor) -> Tensor | None:
+        """Return the tensor to compare with eager's. A gradient that is missing is zero."""
+        found = self.tensors.get(name)
+        if found is None:
+            return torch.zeros_like(expected) if name.startswith(_GRADIENT) else None
+        if expected.dim() and found.shape[:1] == (self.repeats * len(expected),):
+            return found[: len(expected)]
+        return found
 
 
 @dataclass(frozen=True)
@@ -73,107 +112,176 @@ class Comparison:
     details: dict[str, str]
 
 
-def compare_with_eager(found: Imprint, experiment: Experiment, device: torch.device) -> Comparison:
-    method = experiment.method
-    expected, is_random = _eager(experiment, device, method.dtype)
-    if is_random:
-        return Comparison(None, None, {"not_compared": "the step draws random numbers"})
-    if expected.is_empty():
-        return Comparison(None, None, {"not_compared": "the step leaves no output or gradient"})
-    if not expected.is_finite():
-        return Comparison(None, None, {"not_compared": "eager's own output is not finite"})
-
-    is_reduced = method.dtype == "float32" and method.matmul_precision != "highest"
-    tolerance = TOLERANCES["bfloat16" if is_reduced else method.dtype]
-    error = found.error_from(expected)
-    if error > tolerance:
-        if _eager(experiment, device, method.dtype)[0].error_from(expected) > tolerance:
-            return Comparison(None, None, {"not_compared": "eager's own output varies"})
-        tolerance = max(tolerance, ROUNDING_ALLOWANCE * _rounding(expected, experiment, device))
-    if error <= tolerance and tolerance > MAX_TOLERANCE:
-        reason = f"in {method.dtype}, rounding alone changes much of eager's output"
-        return Comparison(None, None, {"not_compared": reason})
-    known = error if math.isfinite(error) else None
-    return Comparison(error <= tolerance, known, {"tolerance": f"{tolerance:.3g}"})
+def compare_with_eager(
+    found: StepResult, experiment: Experiment, device: torch.device
+) -> Comparison:
+    return Reference(experiment, device).compare(found)
 
 
-def _rounding(expected: Imprint, experiment: Experiment, device: torch.device) -> float:
-    """Eager's distance from itself in a finer dtype or, failing that, with nudged weights."""
-    dtype = "float64" if experiment.method.dtype == "float32" else "float32"
+class Reference:
+    """Eager's first step, and how far rounding can move each of its elements.
+
+    That takes further eager runs. They are made one at a time, and only while a difference is
+    unexplained, so the host holds at most three results and the bounds.
+    """
+
+    def __init__(self, experiment: Experiment, device: torch.device) -> None:
+        self._experiment, self._device = experiment, device
+        method = experiment.method
+        is_reduced = method.dtype == "float32" and method.matmul_precision != "highest"
+        # `high` multiplies with at least float16's digits, and `medium` with bfloat16's.
+        reduced = "float16" if method.matmul_precision == "high" else "bfloat16"
+        self._precision = reduced if is_reduced else method.dtype
+        self.expected, self._is_random = self._run()
+        self._tolerances = {
+            name: Tolerance(tensor, TOLERANCES[self._precision])
+            for name, tensor in self.expected.tensors.items()
+        }
+        self._varies = False
+        self._calibration = self._calibrate()
+
+    def compare(self, found: StepResult) -> Comparison:
+        if reason := self._why_not_comparable():
+            return Comparison(None, None, {"not_compared": reason})
+        for name in found.tensors.keys() - self._tolerances.keys():
+            if not name.startswith(_GRADIENT) or bool(found.tensors[name].any()):
+                return Comparison(False, None, {"mismatch": f"{name} is absent in eager"})
+
+        suspects = list(self._tolerances)
+        while suspects or found.texts != self.expected.texts:
+            # One unexplained difference is enough to need another run, and tolerances only widen.
+            if suspects and not (fault := self._fault(found, suspects[-1])):
+                suspects.pop()
+            elif not next(self._calibration, False):
+                if self._varies:
+                    return Comparison(None, None, {"not_compared": "eager's own output varies"})
+                if not suspects:
+                    return Comparison(False, None, {"mismatch": "its text is not eager's"})
+                error = self._error(found, suspects[-1], only_differing=True)
+                known = error if math.isfinite(error) else None
+                return Comparison(False, known, {"mismatch": f"{suspects[-1]} {fault}"})
+        return self._match(found)
+
+    def _why_not_comparable(self) -> str | None:
+        if self._is_random:
+            return "the step draws random numbers"
+        if not (self.expected.tensors or self.expected.texts):
+            return "the step leaves no output or gradient"
+        if any(bool(tensor.isnan().any()) for tensor in self.expected.tensors.values()):
+            return "eager's own output holds NaN"
+        return None
+
+    def _match(self, found: StepResult) -> Comparison:
+        names = [name for name, each in self._tolerances.items() if not each.is_residue]
+        checked = [name for name in names if self._tolerances[name].can_fail()]
+        if 2 * len(checked) < len(names):
+            reason = f"eager's own result varies too much with rounding in {self._precision}"
+            return Comparison(None, None, {"not_compared": reason})
+        details = {}
+        if unchecked := [name for name in names if name not in checked]:
+            count = f"{len(unchecked)} of {len(names)} tensors"
+            details["unchecked"] = f"rounding alone changes much of {count}, such as {unchecked[0]}"
+        error = max((self._error(found, name) for name in checked), default=0.0)
+        return Comparison(True, error, details)
+
+    def _fault(self, found: StepResult, name: str) -> str | None:
+        tolerance = self._tolerances[name]
+        ours = found.like(name, tolerance.expected)
+        if ours is None:
+            return "is missing"
+        negligible = 0.0
+        if tolerance.is_residue and name.startswith(_GRADIENT):
+            gradients = (t for n, t in self.expected.tensors.items() if n.startswith(_GRADIENT))
+            largest = max(float(t.abs().max()) for t in gradients if t.numel())
+            negligible = NUDGES[self._precision][0] * largest
+        return tolerance.fault(ours, negligible)
+
+    def _error(self, found: StepResult, name: str, only_differing: bool = False) -> float:
+        tolerance = self._tolerances[name]
+        ours = found.like(name, tolerance.expected)
+        return math.inf if ours is None else tolerance.error(ours, only_differing)
+
+    def _calibrate(self) -> Iterator[bool]:
+        """Widen the tolerances by one more eager run at each `next`."""
+        for seed, size in enumerate(NUDGES[self._precision]):
+            # A value at a threshold, such as a ReLU's or a top-k's, crosses it in one direction.
+            for sign in (1, -1):
+                self._widen(self._run(nudge=(seed, sign * size))[0])
+                yield True
+                if (seed, sign) == (0, 1):
+                    yield from self._calibrate_with_finer_dtype()
+        with _logging_errors():
+            self._widen(self._run(reverse_ties=True)[0])
+        for tolerance in self._tolerances.values():
+            tolerance.allow_constant_error()
+        yield True
+        # Nudged runs cannot explain a difference in text, which has no tolerance.
+        if self.expected.texts:
+            self._varies = self._run()[0].texts != self.expected.texts
+
+    def _calibrate_with_finer_dtype(self) -> Iterator[bool]:
+        dtype = "float64" if self._experiment.method.dtype == "float32" else "float32"
+        # Many models cannot run in it, or do not fit. The nudged runs then have to do.
+        with _logging_errors():
+            self._widen(self._run(dtype)[0], is_finer=True)
+        yield True
+
+    def _widen(self, result: StepResult, is_finer: bool = False) -> None:
+        for name, tolerance in self._tolerances.items():
+            if (other := result.like(name, tolerance.expected)) is not None:
+                tolerance.widen(other, is_finer)
+
+    def _run(
+        self,
+        dtype: str | None = None,
+        nudge: tuple[int, float] | None = None,
+        reverse_ties: bool = False,
+    ) -> tuple[StepResult, bool]:
+        """Return eager's first step on a new copy of the model, and whether it was random."""
+        # Hooks can tie the last copy into a cycle, which would keep it in memory.
+        gc.collect()
+        experiment = self._experiment
+        subject = load_subject(experiment, self._device, dtype or experiment.method.dtype)
+        if nudge:
+            _nudge(subject, *nudge)
+        step = make_step(subject, experiment.mode, synchronise=lambda: None)
+        before = random_state()
+        with _ReversingTies() if reverse_ties else contextlib.nullcontext():  # type: ignore[no-untyped-call]
+            result = step()
+        return StepResult.of(subject, result), not torch.equal(before, random_state())
+
+
+@contextlib.contextmanager
+def _logging_errors() -> Iterator[None]:
     try:
-        distance = expected.error_from(_eager(experiment, device, dtype)[0])
+        yield
     except Exception:
         traceback.print_exc()
-    else:
-        return distance if math.isfinite(distance) else 0.0
-    # Outside the handler, which keeps the copy that failed in memory.
-    return _sensitivity(expected, experiment, device)
 
 
-def _sensitivity(expected: Imprint, experiment: Experiment, device: torch.device) -> float:
-    """The furthest that eager moves when its weights change in their last bit."""
-    dtype, furthest = experiment.method.dtype, 0.0
-    for seed in range(NUDGES):
-        nudged, _ = _eager(experiment, device, dtype, nudge_seed=seed)
-        furthest = max(furthest, nudged.error_from(expected))
-        # Each try builds the model again, and most models hardly move.
-        if furthest < TOLERANCES[dtype] / 10:
-            break
-    return furthest
+def _nudge(subject: Subject, seed: int, size: float) -> None:
+    """Change each weight and input by a random share of its value, up to `size`."""
+    generator = torch.Generator().manual_seed(seed)
+    inputs = tensors_of([subject.arguments, subject.own_inputs])
+    # Whole numbers among the inputs may be indices or masks, which any backend holds exactly.
+    inexact = [t for t in inputs if t.is_floating_point() and bool(_on_cpu(t).frac().any())]
+    for tensor in [*subject.module.parameters(), *inexact]:
+        is_dense = tensor.layout == torch.strided and not tensor.is_nested
+        if is_dense and tensor.is_floating_point() and 0 not in tensor.stride():
+            share = torch.empty(tensor.shape, device="cpu").uniform_(-1, 1, generator=generator)
+            with torch.inference_mode():
+                tensor.data.mul_(share.mul_(size).add_(1).to(tensor.device))
 
 
-@torch.no_grad()
-def _nudge(subject: Subject, seed: int) -> None:
-    dice = torch.Generator().manual_seed(seed)
-    for weight in subject.module.parameters():
-        if weight.is_floating_point():
-            noise = 2 * torch.rand(weight.shape, generator=dice, device="cpu") - 1
-            weight.add_(weight * noise.to(weight) * torch.finfo(weight.dtype).eps)
+class _ReversingTies(TorchDispatchMode):
+    """Makes top-k and unstable sorts choose differently among equal values, as a backend may."""
 
-
-def _eager(
-    experiment: Experiment, device: torch.device, dtype: str, nudge_seed: int | None = None
-) -> tuple[Imprint, bool]:
-    """Eager's first step on a new copy of the model, and whether it drew random numbers."""
-
-    def random_state() -> Tensor:
-        on_gpu = [torch.cuda.get_rng_state()] if device.type == "cuda" else []
-        return torch.cat([torch.get_rng_state(), *on_gpu])
-
-    subject = load_subject(experiment, device, dtype)
-    if nudge_seed is not None:
-        _nudge(subject, nudge_seed)
-    step = make_step(subject, experiment.mode, synchronise=lambda: None)
-    before = random_state()
-    imprint = Imprint.of(subject, step())
-    return imprint, not torch.equal(before, random_state())
-
-
-def _on_cpu(tensor: Tensor) -> Tensor:
-    return tensor.detach().cpu()
-
-
-def _as_tensor(leaf: Any) -> Tensor | None:
-    """A copy on the CPU of a tensor, a number or a NumPy array of numbers, or else None."""
-    if isinstance(leaf, Tensor):
-        return _on_cpu(leaf).clone()
-    with contextlib.suppress(TypeError, ValueError, RuntimeError):
-        return torch.tensor(leaf.copy() if hasattr(leaf, "copy") else leaf, device="cpu")
-    return None
-
-
-def _relative_error(found: list[Tensor], expected: list[Tensor]) -> float:
-    """The worst of the tensors' errors. Infinite if they differ in number or shape, or hold NaN."""
-    if [tensor.shape for tensor in found] != [tensor.shape for tensor in expected]:
-        return math.inf
-    errors = [0.0]
-    for ours, theirs in zip(found, expected, strict=True):
-        if ours.dtype == theirs.dtype == torch.bool:
-            flipped = int((ours ^ theirs).sum()) / (int((ours | theirs).sum()) or 1)
-            errors.append(flipped / MASK_ALLOWANCE)
-            continue
-        wide = torch.complex128 if theirs.is_complex() else torch.float64
-        difference = float(torch.linalg.vector_norm(ours.to(wide) - theirs.to(wide)))
-        error = difference / (float(torch.linalg.vector_norm(theirs.to(wide))) or 1.0)
-        errors.append(math.inf if math.isnan(error) else error)
-    return max(errors)
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        is_sort = func.name() in ("aten::sort", "aten::sort.stable") and not kwargs.get("stable")
+        if not (is_sort or func.name() == "aten::topk") or not args[0].dim():
+            return func(*args, **kwargs)
+        names = (argument.name for argument in func._schema.arguments)
+        dim = (dict(zip(names, args, strict=False)) | kwargs).get("dim", -1)
+        values, indices = func(args[0].flip(dim), *args[1:], **kwargs)
+        return values, args[0].shape[dim] - 1 - indices

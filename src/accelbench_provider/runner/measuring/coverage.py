@@ -29,11 +29,12 @@ def compiled_share(compiled: Callable[[], Any], eager: Callable[[], Any]) -> flo
     outside.
     """
     with _marking_graphs():
-        left = _uncompiled_work(compiled)
-    return 1 - left / max(_uncompiled_work(eager), left) if left else 1.0
+        left = uncompiled_work(compiled)
+    return 1 - left / max(uncompiled_work(eager), left) if left else 1.0
 
 
-def _uncompiled_work(run: Callable[[], Any]) -> int:
+def uncompiled_work(run: Callable[[], Any]) -> int:
+    """Return the number of elements that the forward operators outside compiled graphs take."""
     activities = [profiler.ProfilerActivity.CPU]
     with profiler.profile(activities=activities, record_shapes=True) as profile:
         run()

@@ -14,19 +14,26 @@ from typing import Any
 import torch
 
 import accelbench_provider
-from accelbench_provider.runner.measuring.accuracy import Imprint, compare_with_eager
+from accelbench_provider.runner.measuring.accuracy import StepResult, compare_with_eager
+from accelbench_provider.runner.measuring.batches import check_batch_size, observed_batch_size
 from accelbench_provider.runner.measuring.coverage import compiled_share
 from accelbench_provider.runner.measuring.devices import Cpu, open_device
-from accelbench_provider.runner.measuring.host import LoadGauge
 from accelbench_provider.runner.measuring.loading import load_subject
-from accelbench_provider.runner.measuring.nests import leaves_of, output_tensors
+from accelbench_provider.runner.measuring.nests import leaves_of, tensors_of
 from accelbench_provider.runner.measuring.problems import (
     Unmeasurable,
     Unsupported,
     WrongDevice,
     report_of,
 )
-from accelbench_provider.runner.measuring.steps import COMPILERS, Step, compiler_for, make_step
+from accelbench_provider.runner.measuring.step_checks import StepChecks
+from accelbench_provider.runner.measuring.steps import (
+    COMPILERS,
+    Step,
+    TrainingResult,
+    compiler_for,
+    make_step,
+)
 from accelbench_provider.runner.measuring.subjects import Subject
 from accelbench_provider.runner.measuring.teams import Alone
 from accelbench_provider.runner.measuring.timing import Timer
@@ -66,13 +73,18 @@ def probe(kind: Device, xla: bool) -> Report:
 def measure(kind: Device, experiment: Experiment, team: Alone) -> Iterator[Report]:
     """The timings, and then the same with the comparison, whose failure must not lose them."""
     device = open_for(kind, experiment)
-    report, imprint = _time(device, experiment, team)
+    report, first = _time(device, experiment, team)
     yield report
-    if team.rank or (experiment.backend == "eager" and device.handle == device.reference):
+    if first is None:
         return
+    # Eager's copy needs the memory that the measured model and its compiled graphs still hold.
     gc.unfreeze()
+    torch._dynamo.reset()
+    gc.collect()
+    # What remains is the libraries, which need not be scanned again after each of eager's runs.
+    gc.freeze()
     try:
-        comparison = compare_with_eager(imprint, experiment, device.reference)
+        comparison = compare_with_eager(first, experiment, device.reference)
     except Exception as error:
         traceback.print_exc()
         yield replace(
@@ -86,6 +98,10 @@ def measure(kind: Device, experiment: Experiment, team: Alone) -> Iterator[Repor
         metrics=report.metrics | error_metric,
         details=report.details | comparison.details,
     )
+
+
+def _is_compared(device: Cpu, experiment: Experiment, team: Alone) -> bool:
+    return not team.rank and (experiment.backend != "eager" or device.handle != device.reference)
 
 
 def open_for(kind: Device, experiment: Experiment) -> Cpu:
@@ -113,18 +129,23 @@ def prepare(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Subject, 
     return subject, make_step(subject, experiment.mode, device.synchronise, wrap)
 
 
-def _time(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Report, Imprint]:
+def _time(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Report, StepResult | None]:
     subject, step = prepare(device, experiment, team)
-    imprints: list[Imprint] = []
+    checks = StepChecks(subject, experiment.mode, device.synchronise)
+    first: list[StepResult] = []
 
-    def inspect(result: Any) -> None:
-        _check_result(result, subject, experiment, device)
-        imprints.append(Imprint.of(subject, result))
+    def after_warm_up_step(result: Any) -> None:
+        if not timer.warm_up_steps:
+            _check_result(result, subject, experiment, device)
+            if _is_compared(device, experiment, team):
+                first.append(StepResult.of(subject, result, team.size if team.repeats_batch else 1))
+        checks.after(result)
 
     method = experiment.method
-    timer = Timer(step, device.compilations, largest=team.largest)
+    timer = Timer(step, device.compilations, largest=team.largest, after_step=after_warm_up_step)
     device.begin_warm_up()
-    timer.warm_up(WARM_UP_SHARE * method.min_time, inspect)
+    timer.warm_up(WARM_UP_SHARE * method.min_time)
+    timer.after_step = checks.after if checks.end_warm_up() else None
     if (
         experiment.backend in COMPILERS
         and not torch._dynamo.utils.counters["stats"]["unique_graphs"]
@@ -132,11 +153,14 @@ def _time(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Report, Imp
         raise Unmeasurable(f"{experiment.backend} compiled nothing, so this would be eager's time.")
 
     device.reset_peak_memory()
-    fallbacks_before, load = device.fallbacks(), LoadGauge()
+    fallbacks_before = device.fallbacks()
     timer.sample(method.steps, method.min_time)
-    # The other ranks are no background, and cannot be told from it.
-    background_load = load.read() if team.size == 1 else None
+    fallbacks_after = device.fallbacks() or {}
     (peak_memory,) = team.largest(device.peak_memory() or 0)
+    checks.finish(step)
+    if experiment.backend == "inductor":
+        share = _check_compiled(subject, checks)
+    subject.batch_size = _checked_batch_size(subject, experiment, checks, team)
     batch_size = subject.batch_size and subject.batch_size * team.size
     samples_per_step = batch_size if subject.has_whole_batch else None
 
@@ -156,37 +180,56 @@ def _time(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Report, Imp
     if team.size > 1:
         details |= {"ranks": str(team.size), "global_batch_size": str(batch_size or "unknown")}
     if fallbacks_before is not None:
-        after = device.fallbacks() or {}
-        counts = {op: count - fallbacks_before.get(op, 0) for op, count in after.items()}
+        counts = {op: count - fallbacks_before.get(op, 0) for op, count in fallbacks_after.items()}
         steps = (len(timer.samples) + timer.recompilations) * timer.steps_per_sample
         metrics["cpu_fallbacks"] = sum(counts.values()) / steps
         if operations := sorted(op for op, count in counts.items() if count):
             details["cpu_fallbacks"] = ", ".join(operations)
-    if not all(bool(tensor.cpu().isfinite().all()) for tensor in output_tensors(step())):
-        details["not_finite"] = "the last step's output holds NaN or infinity"
+    if checks.restored:
+        details["restored_inputs"] = checks.restored
     if experiment.backend == "inductor":
-        details["compiled_share"] = _check_compiled(subject, experiment)
+        details["compiled_share"] = share
     report = Report(
         "ok",
         batch_size=subject.batch_size,
         source=subject.source,
         metrics={name: float(value) for name, value in metrics.items() if value is not None},
         samples=tuple(timer.samples),
-        background_load=background_load,
+        window=timer.window,
         details=details,
     )
-    return report, imprints[0]
+    return report, next(iter(first), None)
 
 
-def _check_compiled(subject: Subject, experiment: Experiment) -> str:
+def _checked_batch_size(
+    subject: Subject, experiment: Experiment, checks: StepChecks, team: Alone
+) -> int | None:
+    """Return the batch size of one chip. Raise if it is not the one that was asked for."""
+    model, size = experiment.model, subject.batch_size
+    if not subject.is_users or size is None:
+        return size
+    if subject.rebuild_inputs:
+        # Under SPMD the inputs have been repeated for every chip, so they are built again.
+        arguments = subject.rebuild_inputs(size) if team.repeats_batch else subject.arguments
+        check_batch_size(model.name, size, arguments, subject.rebuild_inputs)
+        return size
+    observed = observed_batch_size(subject.module, subject.arguments, checks.forward)
+    if not team.repeats_batch:
+        size = observed or size
+    elif observed not in (None, size * team.size):
+        raise Unsupported("the batch is not the inputs' first dimension, so it cannot be split.")
+    if model.batch_size not in (None, size):
+        raise Unsupported(
+            f"batch_size is {model.batch_size}, but {model.name} has no batch_size argument "
+            f"and makes a batch of {size}."
+        )
+    return size
+
+
+def _check_compiled(subject: Subject, checks: StepChecks) -> str:
     """Raise if inductor left most of the work to eager. Returns its share, for the record."""
-    inputs = (subject.args, subject.kwargs)
     try:
-        with torch.set_grad_enabled(experiment.mode == "train" or subject.evaluates_with_grad):
-            share = compiled_share(
-                lambda: subject.compiled(*inputs[0], **inputs[1]),
-                lambda: subject.entry_point(*inputs[0], **inputs[1]),
-            )
+        share = compiled_share(lambda: checks.forward(subject.compiled), checks.forward)
     except Exception as error:
         # Eager may need more memory than there is. That does not make the timings wrong.
         traceback.print_exc()
@@ -201,8 +244,10 @@ def _check_compiled(subject: Subject, experiment: Experiment) -> str:
 
 def _check_result(result: Any, subject: Subject, experiment: Experiment, device: Cpu) -> None:
     """Raise unless a step's work was all done, and done on the device."""
-    places = {tensor.device.type for tensor in output_tensors(result)}
-    has_output = bool(places) or (subject.may_return_to_host and bool(list(leaves_of(result))))
+    if isinstance(result, TrainingResult):
+        result = result.loss
+    places = {tensor.device.type for tensor in tensors_of(result)}
+    has_output = bool(places) or (subject.may_return_to_host and bool(leaves_of(result)))
     if not has_output and not subject.own_method:
         raise Unmeasurable("the model returned no tensor, so there is no work to wait for.")
     if not has_output and experiment.mode == "eval" and experiment.backend != "eager":

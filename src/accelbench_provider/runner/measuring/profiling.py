@@ -9,10 +9,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import profiler
 
 from accelbench_provider.runner.measuring.experiment import open_for, prepare
 from accelbench_provider.runner.measuring.problems import Unsupported
+from accelbench_provider.runner.measuring.step_checks import StepChecks
 from accelbench_provider.runner.measuring.steps import Step
 from accelbench_provider.runner.measuring.teams import Alone
 from accelbench_provider.runner.measuring.timing import Timer
@@ -37,8 +39,17 @@ def profile(kind: Device, experiment: Experiment, team: Alone, folder: Path) -> 
 
         # Otherwise generated kernels have no names, and their time is that of the whole graph.
         config.cpp.enable_kernel_profile = config.triton.unique_kernel_names = True
-    subject, step = prepare(device, experiment, team)
-    Timer(step, device.compilations, largest=team.largest).warm_up(0, lambda result: None)
+    subject, bare_step = prepare(device, experiment, team)
+    checks = StepChecks(subject, experiment.mode, device.synchronise)
+    Timer(bare_step, device.compilations, largest=team.largest, after_step=checks.after).warm_up(0)
+
+    def step() -> None:
+        bare_step()
+        # Restoring the inputs is no part of a step, so the profiler is not to see it.
+        torch.autograd._enable_record_function(False)  # type: ignore[attr-defined]
+        checks.restore_inputs()
+        torch.autograd._enable_record_function(True)  # type: ignore[attr-defined]
+
     if team.rank:
         for _ in range(STEPS + 1):
             step()

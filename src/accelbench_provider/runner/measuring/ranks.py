@@ -76,7 +76,6 @@ def _lead(job: Job, experiment: Experiment, may_fork: bool) -> Iterator[Report]:
 
 def _follow(ranks: dict[Connection, BaseProcess]) -> Iterator[Report]:
     """Rank 0's reports, until it has finished or any rank has failed."""
-    timed: Report | None = None
     while True:
         pipe = next(iter(filter(Connection.poll, ranks)), None)
         if pipe is None:
@@ -89,7 +88,6 @@ def _follow(ranks: dict[Connection, BaseProcess]) -> Iterator[Report]:
         if report is None:
             return
         if report.status == "ok":
-            timed = report
             yield report
             continue
         dead = wait([process.sentinel for process in ranks.values()], _GRACE)
@@ -97,9 +95,7 @@ def _follow(ranks: dict[Connection, BaseProcess]) -> Iterator[Report]:
             report = _death(culprits[0])
         elif report.status != "skipped":
             report = replace(report, error=f"{ranks[pipe].name}: {report.error}")
-        # The timings came first; only the comparison with eager is lost.
-        lost = {"not_compared": str(report.error)}
-        yield replace(timed, details=timed.details | lost) if timed else report
+        yield report
         return
 
 

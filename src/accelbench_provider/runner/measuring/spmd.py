@@ -8,6 +8,7 @@ import torch
 from torch_xla import runtime
 from torch_xla.distributed import spmd
 
+from accelbench_provider.runner.measuring.moving import map_captured, with_attributes_of
 from accelbench_provider.runner.measuring.nests import map_tensors
 from accelbench_provider.runner.measuring.problems import Unmeasurable, Unsupported
 from accelbench_provider.runner.measuring.subjects import Subject
@@ -17,6 +18,8 @@ from accelbench_provider.wire.plan import Device
 
 class Mesh(Alone):
     """Must be made before the device is opened. XLA adds the exchange of gradients itself."""
+
+    repeats_batch = True
 
     def __init__(self, device: Device, size: int) -> None:
         self.size = size
@@ -28,16 +31,20 @@ class Mesh(Alone):
         if (found := runtime.global_runtime_device_count()) != self.size:
             raise Unmeasurable(f"{self.size} chips are to train together, and XLA sees {found}.")
         mesh, batch = spmd.Mesh(list(range(self.size)), (self.size,), ("data",)), subject.batch_size
-        split: list[torch.Tensor] = []
+        split: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
         def for_every_chip(tensor: torch.Tensor) -> torch.Tensor:
             if tensor.shape[:1] != (batch,):
                 return tensor
-            split.append(torch.cat([tensor.cpu()] * self.size).to(tensor.device))
-            spmd.mark_sharding(split[-1], mesh, ("data", *[None] * (tensor.dim() - 1)))
-            return split[-1]
+            if id(tensor) not in split:
+                whole = torch.cat([tensor.detach().cpu()] * self.size).to(tensor.device)
+                spmd.mark_sharding(whole, mesh, ("data", *[None] * (tensor.dim() - 1)))
+                split[id(tensor)] = (tensor, with_attributes_of(tensor, whole))
+            return split[id(tensor)][1]
 
+        keep = [*subject.module.modules(), *subject.module.parameters()]
         inputs = (subject.args, subject.kwargs, subject.labels)
-        subject.args, subject.kwargs, subject.labels = map_tensors(for_every_chip, inputs)
+        subject.args, subject.kwargs, subject.labels = map_tensors(for_every_chip, inputs, keep)
         if not split:
             raise Unsupported("no input has the batch as its first dimension, to be split.")
+        subject.own_losses = [map_captured(for_every_chip, f, keep) for f in subject.own_losses]

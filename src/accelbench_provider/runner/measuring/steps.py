@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from accelbench_provider.runner.measuring.devices import Cpu
+from accelbench_provider.runner.measuring.nests import tensors_of
 from accelbench_provider.runner.measuring.problems import Unsupported
 from accelbench_provider.runner.measuring.subjects import Subject
 from accelbench_provider.wire.plan import COMPILE_ARGUMENTS, Backend, Mode
 
-LEARNING_RATE = 1e-4
+# Thousands of updates on one batch would make many a sound model diverge. At this rate an update
+# costs the same and leaves the weights as they are. XLA would optimize a rate of 0 away.
+LEARNING_RATE = 1e-20
+# A user's model first takes a few real updates, to show that it can be trained on its inputs.
+TRIAL_LEARNING_RATE = 1e-4
+TRIAL_STEPS = 3
 
 Step = Callable[[], Any]
+
+
+class TrainingResult(NamedTuple):
+    loss: torch.Tensor
+    output: Any
+
 
 # Backends that go through torch.compile, by the name that it knows them by.
 COMPILERS: dict[Backend, str] = {"inductor": "inductor", "openxla": "openxla"}
@@ -28,8 +41,9 @@ def make_step(
     synchronise: Callable[[], None],
     wrap: Callable[[Any], Any] = lambda module: module,
 ) -> Step:
-    """A function that does one whole step, waits for the device, and returns the output or loss.
+    """A function that does one whole step, waits for the device, and returns the result.
 
+    That is the output in `eval`. In `train` it is the loss, and in the first step the output too.
     XLA computes only what is still referred to, so the result is held while synchronising.
     """
     if subject.own_method:
@@ -53,13 +67,24 @@ def make_step(
     clears_more = type(subject.module).zero_grad is not torch.nn.Module.zero_grad
     zero_grad = subject.module.zero_grad if clears_more else optimiser.zero_grad
 
+    inputs = [each for each in tensors_of(subject.arguments) if each.requires_grad and each.is_leaf]
+    counter = itertools.count()
+
     def train() -> Any:
+        index = next(counter)
+        is_trial = subject.is_users and index < TRIAL_STEPS
+        optimiser.param_groups[0]["lr"] = TRIAL_LEARNING_RATE if is_trial else LEARNING_RATE
         zero_grad(set_to_none=True)
-        loss = subject.loss(module(*subject.args, **subject.kwargs), subject.labels)
+        for tensor in inputs:
+            tensor.grad = None
+        output = module(*subject.args, **subject.kwargs)
+        loss = subject.loss(output)
+        if index:
+            output = None
         loss.backward()  # type: ignore[no-untyped-call]
         optimiser.step()
         synchronise()
-        return loss.detach()
+        return TrainingResult(loss.detach(), output)
 
     return train
 

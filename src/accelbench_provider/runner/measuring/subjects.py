@@ -8,6 +8,7 @@ import importlib
 import inspect
 import itertools
 import random
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,20 +17,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from accelbench_provider.runner.measuring.nests import map_tensors, output_tensors, tensors_of
-from accelbench_provider.runner.measuring.problems import Unmeasurable, Unsupported
+from accelbench_provider.runner.measuring.batches import first_shape
+from accelbench_provider.runner.measuring.moving import Mover, map_captured
+from accelbench_provider.runner.measuring.nests import plain_tensors, tensors_of
+from accelbench_provider.runner.measuring.problems import Unmeasurable
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.plan import Model
 
 # For a model function that needs a batch size when the workload sets none.
 FALLBACK_BATCH_SIZE = 8
 _CLASSES = 10
-_CASTS = {
-    torch.float16: "half",
-    torch.bfloat16: "bfloat16",
-    torch.float32: "float",
-    torch.float64: "double",
-}
+_WRONG_DEVICE = re.compile("same device|XLA tensor|device type|different devices")
 
 
 def _default_loss(output: Any, labels: Tensor | None) -> Tensor:
@@ -40,7 +38,7 @@ def _default_loss(output: Any, labels: Tensor | None) -> Tensor:
     if isinstance(loss, Tensor):
         return loss
     # An object beside the tensors, such as a language model's cache, is no part of the loss.
-    tensors = tensors_of(output) or output_tensors(output)
+    tensors = plain_tensors(output) or tensors_of(output)
     outputs = (t.abs() if t.is_complex() else t for t in tensors)
     terms = [t.float().square().mean() for t in outputs if t.is_floating_point()]
     if not terms:
@@ -62,7 +60,12 @@ class Subject:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     labels: Tensor | None = None
-    loss: Callable[[Any, Tensor | None], Tensor] = _default_loss
+    # The user's loss, if there is one. Later entries are the same loss with its labels cast.
+    own_losses: list[Callable[[Any], Tensor]] = field(default_factory=list)
+    # Whether it comes from a user's function, and not from the catalog or TorchBench.
+    is_users: bool = False
+    # Makes the arguments for another batch size, if that function takes one.
+    rebuild_inputs: Callable[[int], list[Any]] | None = None
     # Some models, such as MAML, take gradients as a part of inference.
     evaluates_with_grad: bool = False
     # What its definition has beyond the recipe: a hash of a user's file, or a change of weights.
@@ -74,6 +77,8 @@ class Subject:
     # The model's own step, if that is measured in place of ours, and what calls it once compiled.
     own_method: Callable[[], Any] | None = None
     run_own_method: Callable[[Callable[[], Any]], Any] = field(default=lambda method: method())
+    # The inputs that the model's own step is known to read.
+    own_inputs: Any = None
     # `entry_point` as the backend runs it.
     compiled: Any = None
 
@@ -82,12 +87,18 @@ class Subject:
         """What a step calls with the inputs, and a compiler wraps."""
         return self.own_method or self.module
 
+    @property
+    def arguments(self) -> list[Any]:
+        return [*self.args, *self.kwargs.values()]
+
     def feed(self, inputs: Any) -> None:
         """Take a mapping of keyword arguments, a sequence of arguments, or the only one."""
         if isinstance(inputs, Mapping):
             self.kwargs = dict(inputs)
         else:
-            self.args = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
+            is_packed = isinstance(inputs, nn.utils.rnn.PackedSequence)
+            is_many = isinstance(inputs, list | tuple) and not is_packed
+            self.args = tuple(inputs) if is_many else (inputs,)
 
     def switch_off_dropout(self) -> None:
         """So that a training step can be compared with eager's."""
@@ -97,22 +108,35 @@ class Subject:
             if type(module) is nn.Dropout:
                 module.__class__ = _NoDropout
 
-    def move(self, device: torch.device, dtype: torch.dtype) -> None:
-        def move(tensor: Tensor) -> Tensor:
-            return (tensor.to(dtype) if tensor.is_floating_point() else tensor).to(device)
+    def move(self, device: torch.device, dtype: torch.dtype) -> Mover:
+        mover, modules = Mover(device, dtype), list(self.module.modules())
+        mover.module(self.module)
+        inputs = (self.args, self.kwargs, self.labels)
+        self.args, self.kwargs, self.labels = mover.inputs(inputs, modules)
+        # Labels keep their dtype, as in mixed-precision training, unless the loss refuses that.
+        self.own_losses = [
+            map_captured(functools.partial(mover.tensor, cast=cast), loss, modules)
+            for loss in self.own_losses
+            for cast in (False, True)
+        ]
+        return mover
 
-        # Moving to XLA unties shared weights, such as a language model's embedding and head.
-        names: dict[int, list[str]] = {}
-        for name, parameter in self.module.named_parameters(remove_duplicate=False):
-            names.setdefault(id(parameter), []).append(name)
-        # `to(dtype)` would also make complex weights real.
-        getattr(self.module, _CASTS[dtype])().to(device)
-        for first, *others in names.values():
-            for other in others:
-                owner, _, name = other.rpartition(".")
-                setattr(self.module.get_submodule(owner), name, self.module.get_parameter(first))
-        moving = (self.args, self.kwargs, self.labels)
-        self.args, self.kwargs, self.labels = map_tensors(move, moving)
+    def loss(self, output: Any) -> Tensor:
+        if not self.own_losses:
+            return _default_loss(output, self.labels)
+        try:
+            return self.own_losses[0](output)
+        except RuntimeError as error:
+            if len(self.own_losses) > 1:
+                del self.own_losses[0]
+                return self.loss(output)
+            if not _WRONG_DEVICE.search(str(error)):
+                raise
+            raise Unmeasurable(
+                "the loss uses a tensor that is not on the device. Labels are moved there if the "
+                "loss function holds them, in its closure, defaults or attributes. Move any other "
+                f"with `.to(output.device)`. torch said: {error}"
+            ) from error
 
 
 def build_subject(model: Model, seed: int) -> Subject:
@@ -207,17 +231,18 @@ def _from_function(model: Model, seed: int) -> Subject:
             "(module, inputs, loss)."
         )
     module, inputs, *loss = made
-    if batch_size is None:
-        batch_size = next((len(tensor) for tensor in tensors_of(inputs) if tensor.dim()), None)
-        if model.batch_size not in (None, batch_size):
-            raise Unsupported(
-                f"batch_size is {model.batch_size}, but {model.name} has no batch_size argument "
-                f"and makes a batch of {batch_size}."
-            )
-    subject = Subject(module, batch_size)
+    subject = Subject(module, batch_size, own_losses=loss, is_users=True)
     with contextlib.suppress(OSError, TypeError):
         subject.source = digest(inspect.getsource(home))
     subject.feed(inputs)
-    if loss:
-        subject.loss = lambda output, labels: loss[0](output)
+
+    def rebuild(size: int) -> list[Any]:
+        other = Subject(module, size)
+        other.feed(function(**arguments | {"batch_size": size})[1])
+        return other.arguments
+
+    if batch_size is None:
+        subject.batch_size = next(iter(first_shape(subject.arguments)), None)
+    else:
+        subject.rebuild_inputs = rebuild
     return subject

@@ -19,6 +19,8 @@ from accelbench_provider.wire.plan import Device
 class Alone:
     rank = 0
     size = 1
+    # Whether `spread` repeats the batch, once for each chip.
+    repeats_batch = False
 
     def spread(self, subject: Subject) -> None:
         """Give each chip its batch, if this one process drives them all."""

@@ -28,6 +28,8 @@ class Timer:
     clock: Callable[[], float] = time.perf_counter
     # Processes that step together must decide alike, so each takes the largest of all their values.
     largest: Callable[..., Sequence[float]] = lambda *values: values
+    # Called with each step's result, outside the timing.
+    after_step: Callable[[Any], None] | None = None
     samples: list[float] = field(default_factory=list)
     # The whole time of each step that compiled.
     compiling: list[float] = field(default_factory=list)
@@ -38,16 +40,13 @@ class Timer:
     # When sampling began and ended, by `time.monotonic`, which other processes share.
     window: tuple[float, float] | None = None
 
-    def warm_up(self, seconds: float, first_result: Callable[[Any], None]) -> None:
+    def warm_up(self, seconds: float) -> None:
         """Step until compiling has stopped, and then for at least `seconds`."""
         quiet, quiet_time = 0, 0.0
         while (
             quiet < QUIET_STEPS or self.warm_up_steps < LEAST_WARM_UP_STEPS or quiet_time < seconds
         ):
-            elapsed, compiled, result = self._once()
-            if self.warm_up_steps == 0:
-                first_result(result)
-            del result
+            elapsed, compiled = self._once()
             self.last_warm_up_step = elapsed
             self.warm_up_steps += 1
             quiet, quiet_time = (0, 0.0) if compiled else (quiet + 1, quiet_time + elapsed)
@@ -64,7 +63,7 @@ class Timer:
         length = min(SHORTEST_SAMPLE, seconds / steps)
         self.steps_per_sample = max(1, round(length / self.last_warm_up_step))
         while len(self.samples) < steps or (total < seconds and len(self.samples) < MOST_SAMPLES):
-            elapsed, compiled = self._once(self.steps_per_sample)[:2]
+            elapsed, compiled = self._once(self.steps_per_sample)
             if compiled:
                 self.recompilations += 1
                 self._refuse_endless_compiling(self.recompilations)
@@ -83,15 +82,24 @@ class Timer:
         extra = sum(self.compiling) - len(self.compiling) * self.step_time
         return extra if extra > 0 else None
 
-    def _once(self, steps: int = 1) -> tuple[float, bool, Any]:
+    def _once(self, steps: int = 1) -> tuple[float, bool]:
+        """Return the time of some steps, and whether any of them compiled."""
+        blocks = [self._block(1) for _ in range(steps)] if self.after_step else [self._block(steps)]
+        times, compiling = zip(*blocks, strict=True)
+        elapsed, compiled = self.largest(sum(times), any(compiling))
+        return elapsed, bool(compiled)
+
+    def _block(self, steps: int) -> tuple[float, bool]:
         before = self.compilations()
         began = self.clock()
         for _ in range(steps - 1):
             self.step()
         result = self.step()
         elapsed = self.clock() - began
-        elapsed, compiled = self.largest(elapsed, self.compilations() != before)
-        return elapsed, bool(compiled), result
+        compiled = self.compilations() != before
+        if self.after_step:
+            self.after_step(result)
+        return elapsed, compiled
 
     @staticmethod
     def _refuse_endless_compiling(count: int) -> None:

@@ -86,6 +86,7 @@ def build(experiment: Experiment, device: torch.device, dtype: str) -> Subject:
     if is_native:
         _check_dtype(model, module, inputs, getattr(torch, dtype))
         subject = native_subject(benchmark, module, mode)
+        subject.own_inputs = inputs
     else:
         subject = ModuleSubject(module, benchmark.batch_size)
         subject.take_inputs(inputs, benchmark, mode)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from accelbench_provider.runner.measuring.moving import Mover
 from accelbench_provider.runner.measuring.nests import map_tensors, tensors_of
 from accelbench_provider.runner.measuring.subjects import Subject
 from accelbench_provider.wire.plan import Mode
@@ -41,16 +42,16 @@ class ModuleSubject(Subject):
         names = list(inspect.signature(self.module.forward).parameters)
         return argument in names[len(self.args) :] and argument not in self.kwargs
 
-    def move(self, device: torch.device, dtype: torch.dtype) -> None:
+    def move(self, device: torch.device, dtype: torch.dtype) -> Mover:
         """Many of these models keep tensors, or their device, where `Module.to` does not look."""
-        super().move(device, dtype)
+        mover = super().move(device, dtype)
         for module in self.module.modules():
             for name, value in list(vars(module).items()):
                 if isinstance(value, Tensor):
-                    cast = value.to(dtype) if value.is_floating_point() else value
-                    vars(module)[name] = cast.to(device)
+                    vars(module)[name] = mover.tensor(value)
                 elif name == "device" and str(value) == "cpu":
                     vars(module)[name] = type(value)(device)
+        return mover
 
 
 def _first_batch(loader: DataLoader[Any], module: nn.Module) -> Any:

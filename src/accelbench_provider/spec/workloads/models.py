@@ -18,7 +18,7 @@ from accelbench_provider.spec.values import (
     some_words,
 )
 from accelbench_provider.spec.workloads.base import ModelWorkload, Offer, Workload
-from accelbench_provider.spec.workloads.parameters import points
+from accelbench_provider.spec.workloads.parameters import as_arguments, points
 from accelbench_provider.wire import plan as wire
 from accelbench_provider.wire.checkout import TORCHBENCH
 from accelbench_provider.wire.programs import placeholders
@@ -90,7 +90,7 @@ class Models(ModelWorkload):
         if ":" in name:
             recipes = [
                 ({"function": name, "params": point.params}, point.suffix)
-                for point in points(self._arguments(), str)
+                for point in points(as_arguments(self._arguments()), str)
             ]
             return [wire.Model(name, "function", r, self.batch_size, end) for r, end in recipes]
         recipe = dict(catalog.models()[name])

@@ -1,0 +1,184 @@
+"""Keeping every step's work the same, and refusing a step that computes NaN or infinity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from accelbench_provider.runner.measuring.accuracy import gradients_of, numbers_of, random_state
+from accelbench_provider.runner.measuring.coverage import uncompiled_work
+from accelbench_provider.runner.measuring.problems import Unmeasurable
+from accelbench_provider.runner.measuring.snapshots import Snapshot
+from accelbench_provider.runner.measuring.steps import (
+    TRIAL_LEARNING_RATE,
+    TRIAL_STEPS,
+    Step,
+    TrainingResult,
+)
+from accelbench_provider.runner.measuring.subjects import Subject, seed_everything
+from accelbench_provider.wire.plan import Mode
+
+# The share by which a module's own state may change the work of a step.
+MAX_DRIFT = 0.01
+MAX_NAMES_SHOWN = 3
+
+
+class StepChecks:
+    """What is done between steps, outside the timing. Make it before the first step."""
+
+    def __init__(self, subject: Subject, mode: Mode, synchronise: Callable[[], None]) -> None:
+        self._subject, self._mode, self._synchronise = subject, mode, synchronise
+        own = {id(each) for each in (*subject.module.modules(), *subject.module.parameters())}
+        inputs = dict(enumerate(subject.args)) | subject.kwargs or subject.own_inputs
+        self._inputs = Snapshot(inputs, "inputs", lambda node: id(node) not in own)
+        self._state: Snapshot | None = None
+        self._random_state = random_state()
+        self._steps, self._is_warm, self._varies, self._has_mask = 0, False, False, False
+
+    @property
+    def restored(self) -> str:
+        """The names of the inputs that a step changes."""
+        return _listed(self._inputs.changed)
+
+    def after(self, result: Any) -> None:
+        """Check a step's result where it may differ from the last one, and restore the inputs."""
+        self._steps += 1
+        if self._steps <= TRIAL_STEPS + 1 or self._varies:
+            self._check_finite(result, with_gradients=self._steps == 1)
+        if not self._is_warm:
+            self._inputs.find_changes()
+        self.restore_inputs()
+        # After the first step, which may fill caches that then stay as they are.
+        if self._steps == 1 and not self._subject.own_method:
+            self._state = Snapshot(self._subject.module, "module", _may_drift(self._subject))
+
+    def end_warm_up(self) -> bool:
+        """Return whether `after` must also be called between the timed steps."""
+        self._is_warm = True
+        self._inputs.release_unchanged()
+        has_state = bool(self._state and self._state.find_changes())
+        if self._state:
+            self._state.release_unchanged()
+        is_random = not torch.equal(self._random_state, random_state())
+        # In training a NaN stays in the weights, where the last step finds it.
+        self._varies = self._mode == "eval" and (has_state or is_random)
+        return self._varies or bool(self._inputs.changed)
+
+    def restore_inputs(self) -> None:
+        if self._inputs.changed:
+            self._inputs.restore()
+            self._synchronise()
+
+    def forward(self, function: Any = None) -> None:
+        """Run one forward pass, by default in eager, on the inputs as they first were."""
+        subject = self._subject
+        with torch.set_grad_enabled(self._mode == "train" or subject.evaluates_with_grad):
+            (subject.entry_point if function is None else function)(*subject.args, **subject.kwargs)
+        self._inputs.restore()
+
+    def finish(self, step: Step) -> None:
+        """Take one more step. Raise unless it was finite, and did the work of the early ones."""
+        self._steps += 1
+        self._check_finite(step(), with_gradients=True)
+        if late := self._inputs.find_changes():
+            raise Unmeasurable(
+                f"a step changed {_listed(late)} only after the warm-up, so the steps did not all "
+                "have the same inputs. Have the model work on a copy."
+            )
+        self.restore_inputs()
+        if self._has_mask:
+            with _RefusingComputedInfinity():  # type: ignore[no-untyped-call]
+                self.forward()
+        if self._state:
+            self._state.find_changes()
+            if self._state.changed:
+                self._check_drift(self._state)
+
+    def _check_drift(self, state: Snapshot) -> None:
+        def work() -> int:
+            seed_everything(0)
+            return uncompiled_work(self.forward)
+
+        late = work()
+        state.restore()
+        early = work()
+        if abs(late - early) > MAX_DRIFT * early:
+            raise Unmeasurable(
+                f"the module keeps state in {_listed(state.changed)}, and its last step worked on "
+                f"{late:,} elements where its second worked on {early:,}. Pass that state as an "
+                "input, which is restored before every step, or reset it in forward()."
+            )
+
+    def _check_finite(self, result: Any, with_gradients: bool) -> None:
+        for name, tensor in numbers_of(result).items():
+            if bool(tensor.isfinite().all()):
+                continue
+            is_loss = name == "loss" or (self._mode == "train" and self._subject.own_method)
+            # Masked logits are -inf on purpose. `finish` checks that no operator computed it.
+            if is_loss or not _may_be_masked(tensor):
+                raise self._not_finite(name, tensor, result)
+            self._has_mask = True
+        if with_gradients:
+            for name, tensor in gradients_of(self._subject):
+                if not bool(tensor.isfinite().all()):
+                    raise self._not_finite(name, tensor, result)
+
+    def _not_finite(self, name: str, tensor: Tensor, result: Any) -> Unmeasurable:
+        what = "NaN" if bool(tensor.isnan().any()) else "infinity"
+        subject, remedy = self._subject, "Check the model, its inputs and the dtype."
+        if isinstance(result, TrainingResult) and subject.is_users:
+            if self._has_mask and not subject.own_losses:
+                remedy = "The default loss cannot take an output with -inf. Return your own loss."
+            elif self._steps > 1:
+                remedy = (
+                    f"Its first step was finite, so {TRIAL_STEPS} SGD updates at a learning rate "
+                    f"of {TRIAL_LEARNING_RATE:g} may have made it diverge. Scale down its inputs "
+                    "or its loss."
+                )
+        return Unmeasurable(f"a step computed {what} in {name}, so it has no timing. {remedy}")
+
+
+def _may_drift(subject: Subject) -> Callable[[Any], bool]:
+    """Weights and batch-norm statistics change in training, and do not decide the work."""
+    norms = (m for m in subject.module.modules() if isinstance(m, nn.modules.batchnorm._NormBase))
+    statistics = {id(buffer) for norm in norms for buffer in norm.buffers()}
+    return lambda node: not isinstance(node, nn.Parameter) and id(node) not in statistics
+
+
+def _may_be_masked(tensor: Tensor) -> bool:
+    finite = tensor.isfinite()
+    return bool(finite.any()) and bool((finite | (tensor == -math.inf)).all())
+
+
+class _RefusingComputedInfinity(TorchDispatchMode):
+    """Raises when an operator makes an infinity from finite operands, as an overflow does."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Checked first, since the operator may work in place.
+        was_given = _has_infinity((args, kwargs))
+        result = func(*args, **kwargs or {})
+        if not was_given and "empty" not in func.name() and _has_infinity(result):
+            raise Unmeasurable(
+                f"a step computed infinity in {func.name()}, so it has no timing. If the output "
+                "is meant to be masked, write the -inf with masked_fill."
+            )
+        return result
+
+
+def _has_infinity(value: Any) -> bool:
+    return any(
+        bool(leaf.cpu().isinf().any()) if isinstance(leaf, Tensor) else math.isinf(leaf)
+        for leaf in tree_leaves(value)
+        if isinstance(leaf, Tensor | float)
+    )
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - MAX_NAMES_SHOWN
+    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

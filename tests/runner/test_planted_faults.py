@@ -1,0 +1,71 @@
+"""In every built-in model and dtype, a sound backend matches and each planted fault is caught."""
+
+import gc
+from dataclasses import replace
+
+import pytest
+import torch
+
+from accelbench_provider import Models
+from accelbench_provider.runner.measuring.accuracy import Reference
+from accelbench_provider.spec import catalog
+from accelbench_provider.wire.plan import Experiment, Method, Variant
+from tests.support.rounding import rounded_differently
+
+CASES = [
+    pytest.param(name, mode, dtype, marks=[] if name == "mlp" else pytest.mark.slow)
+    for name in catalog.models()
+    for mode in ("eval", "train")
+    for dtype in ("float32", "bfloat16", "float16")
+]
+FAULTS = {
+    "sign": torch.neg,
+    "zero": torch.zeros_like,
+    "doubled": lambda tensor: 2 * tensor,
+    "shifted": lambda tensor: tensor.flatten().roll(1).view(tensor.shape),
+    "missing": None,
+}
+
+
+def small(name):
+    """The model with its own layers and a small input, where its architecture allows one."""
+    (model,) = Models(name, batch_size=2).planned_models()
+    smaller = {"tokens": 16} if "tokens" in model.recipe else {}
+    if "image" in model.recipe and not name.startswith(("vit", "swin", "mixer")):
+        smaller = {"image": 96}
+    return replace(model, recipe=model.recipe | smaller)
+
+
+def targets(tensors):
+    """The output, the loss, and the first, middle, last and smallest of the weights' gradients."""
+    names = [name for name in tensors if not name.startswith("the gradient")]
+    weights = [name for name in tensors if name not in names and tensors[name].dim() > 1]
+    if weights:
+        names += [weights[0], weights[len(weights) // 2], weights[-1]]
+        names.append(min(weights, key=lambda name: float(tensors[name].float().norm())))
+    return dict.fromkeys(names)
+
+
+@pytest.mark.parametrize(("name", "mode", "dtype"), CASES)
+def test_a_sound_backend_passes_and_no_planted_fault_does(name, mode, dtype, request):
+    gc.freeze()
+    request.addfinalizer(gc.unfreeze)
+    experiment = Experiment(0, small(name), mode, "xla", Variant(), Method(dtype))
+    reference, sound = Reference(experiment, torch.device("cpu")), rounded_differently(experiment)
+    comparison = reference.compare(sound)
+    print(comparison)
+    assert comparison.matches is True
+
+    missed = []
+    for target in targets(sound.tensors):
+        for fault, plant in FAULTS.items():
+            if fault == "shifted" and target == "loss":
+                continue
+            # The others are eager's own, which saves comparing them again for each fault.
+            tensors = {key: t for key, t in reference.expected.tensors.items() if key != target}
+            if plant:
+                tensors[target] = plant(sound.tensors[target])
+            found = reference.compare(replace(sound, tensors=tensors))
+            if found.matches is not False or target not in found.details["mismatch"]:
+                missed.append((target, fault, found.matches))
+    assert missed == []
