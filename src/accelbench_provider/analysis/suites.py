@@ -63,21 +63,21 @@ def find_suite_shifts(
     members: Sequence[Member], runs: int, threshold: float
 ) -> tuple[Places, list[SuiteShift]]:
     """Return the runs that had enough benchmarks, and the confirmed shifts, which index those."""
-    logs = np.full((runs, len(members)), np.nan)
+    measured, active = np.zeros((2, runs), int)
+    for member in members:
+        measured[member.runs] += 1
+        active[member.runs[0] : member.runs[-1] + 1] += 1
+    kept = np.flatnonzero(measured >= np.maximum(MIN_BENCHMARKS, active / 4))[-LONGEST_HISTORY:]
+    logs = np.full((len(kept), len(members)), np.nan)
     own_steps = np.zeros_like(logs)
     for column, member in enumerate(members):
-        steps = _steps(member)
-        logs[member.runs, column] = without_outliers(np.log(member.values)) - steps.cumsum()
-        np.add.at(own_steps[:, column], member.runs, steps)
-    # A benchmark's own shifts count once, when they happen. Left in its values, they would move
-    # the mean again on each night that it is missing.
-    numbers = np.arange(runs)[:, None]
-    firsts, lasts = np.array([member.runs[[0, -1]] for member in members]).T
-    active = np.maximum(((firsts <= numbers) & (numbers <= lasts)).sum(axis=1), 1)
-    measured = (~np.isnan(logs)).sum(axis=1)
-    kept = np.flatnonzero(measured >= np.maximum(MIN_BENCHMARKS, active / 4))
-    kept = kept[-LONGEST_HISTORY:]
-    logs, own_steps = logs[kept], own_steps.cumsum(axis=0)[kept]
+        # A benchmark's own shifts count once, when they happen. Left in its values, they would
+        # move the mean again on each night that it is missing.
+        steps = _steps(member).cumsum()
+        rest = without_outliers(np.log(member.values)) - steps
+        newest = np.maximum(np.searchsorted(member.runs, kept, side="right") - 1, 0)
+        logs[:, column] = np.where(member.runs[newest] == kept, rest[newest], np.nan)
+        own_steps[:, column] = steps[newest]
     explained = (np.diff(own_steps, axis=0, prepend=0).sum(axis=1) / active[kept]).cumsum()
     least = threshold / MIN_BENCHMARKS
     index = np.exp(np.clip(_shared_level(logs) + explained, -700, 700))

@@ -61,7 +61,7 @@ def as_markdown(survey: Survey) -> str:
 
 def of_the_night(night: Night) -> str:
     """Say what is new, what may become so, and what could not be read."""
-    history, new = night.history, night.announced.findings
+    history, new = night.history, dict.fromkeys(night.announced.findings)
     unread = (
         "Some records could not be read, so a regression may be hidden.\n" if night.lost else ""
     )
