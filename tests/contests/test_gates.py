@@ -25,14 +25,6 @@ def test_a_comparison_checks_the_contenders_limits(tmp_path):
     assert "below the expected min of 0.5 s" in run.markdown
 
 
-def test_an_undecided_comparison_is_red(tmp_path):
-    base, _ = history(tmp_path / "project", speeds(a=1.2, b=1.2))
-    dag = dag_of(tmp_path / "results", job(tmp_path / "project"), rounds=2)
-    run = Run(dag, base=base, head="main").whole()
-    assert run.errors == {"verdict": "undecided: 2 inconclusive"}
-    assert judge(run.files, final=True).is_undecided
-
-
 def test_a_limit_on_a_benchmark_that_the_form_left_out_is_only_noted(tmp_path):
     limit = {"metric": "wall_time", "benchmark": "true[size=1]", "min": 100}
     dag = nightly(tmp_path, Command("true {size}", params={"size": 1}, expect=limit))

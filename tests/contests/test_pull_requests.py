@@ -3,6 +3,7 @@ import json
 import pytest
 
 from accelbench_provider import AccelbenchError, GkePool
+from accelbench_provider.results.judgement import judge
 from accelbench_provider.wire.ledger import Ledger
 from accelbench_provider.wire.plan import PROTOCOL, PROTOCOL_LABEL
 from tests.contests.rig import REPOSITORY, Run, dag_of, here, history, job, speeds
@@ -57,6 +58,13 @@ def test_a_number_is_enough_and_two_targets_share_one_comment(server, project):
     assert {s["context"] for s in server.statuses} == {
         f"accelbench/contest/{r.target}" for r in runs
     }
+
+
+def test_an_undecided_comparison_is_red_and_its_status_is_no_success(server, project):
+    run = Run(on_github(server, project, speeds(a=1.2, b=1.2), rounds=2), pull_request=7).whole()
+    assert run.errors == {"verdict": "undecided: 2 inconclusive"}
+    assert states(server) == [(1, "pending"), (1, "error")]
+    assert judge(run.files, final=True).is_undecided
 
 
 def test_a_newer_push_cancels_the_older_run_and_alone_writes_the_comment(server, project):

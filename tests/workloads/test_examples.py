@@ -114,6 +114,8 @@ def test_the_pull_request_fleet_compares_a_head_with_its_base(cloud, github, mon
     run = on_cloud(
         cloud, monkeypatch, workload, fleet.targets[0], pull_request=12, base=base
     ).whole()
+    # Two rounds seldom settle a verdict.
+    assert run.errors.pop("verdict", "undecided").startswith("undecided")
     assert run.errors == {}
     assert sorted((r.revision, r.chips_used, r.process) for r in run.records("time")) == sorted(
         itertools.product((base, head), (0, 1), (0, 1))
