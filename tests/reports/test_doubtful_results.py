@@ -34,7 +34,7 @@ def test_the_table_marks_a_disturbed_timing_and_takes_no_median_or_speed_up_from
         record("noisy", 40.0, device="cpu"),
         record("mixed", 1.0),
         record("mixed", 9.0, disturbed=BUSY, process=1),
-        record("wrong", 1.0, disturbed=BUSY, matches_eager=False),
+        record("wrong", 1.0, disturbed=BUSY, matches_eager=False, details={"mismatch": "at [0]"}),
         record("job", 7.0, metric="score", unit="", better=None, disturbed=BUSY),
     ]
     lines = printed(records)
@@ -43,6 +43,7 @@ def test_the_table_marks_a_disturbed_timing_and_takes_no_median_or_speed_up_from
         *lines
     }
     assert f"noisy: disturbed, and left out of history and verdicts: {BUSY}" in lines
+    assert "wrong: its output does not match eager's: at [0]" in lines
     assert "Speed-up over the CPU" not in lines
 
 

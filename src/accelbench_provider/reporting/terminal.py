@@ -250,7 +250,8 @@ def notes_on(row: Sequence[Record]) -> list[str]:
         if record.error:
             notes.append(record.error)
         if record.matches_eager is False:
-            notes.append("its output does not match eager's")
+            where = f": {record.details['mismatch']}" if "mismatch" in record.details else ""
+            notes.append(f"its output does not match eager's{where}")
         if earlier := record.details.get("earlier_tries"):
             notes.append(f"earlier tries: {earlier}")
         if operators := record.details.get("slowest_operators"):
