@@ -157,6 +157,14 @@ def test_a_stored_guess_is_unknown_until_the_direction_is_declared(results):
     assert {s.key.name: s.key.better for s in results.series()} == found | {"bare": "lower"}
 
 
+def test_a_halved_rate_in_runs_with_a_stored_guess_is_no_improvement(results):
+    for day, value in ((1, 10), (2, 5)):
+        results.add_as_released(nights([day], value, metric="its"), better="lower")
+    sides = (f"{results.folder}@previous", f"{results.folder}@latest")
+    ran = run("compare", *sides, "--rule", "threshold")
+    assert (ran.code, "changed" in ran.out) == (1, True)
+
+
 def test_an_undated_file_that_an_earlier_release_imported_does_not_count_twice(results):
     rows = [{"name": "net", "backend": "a", "metric": "load_ms", "value": 2}]
     results.add_as_released(rows, name="net[backend=a]", metric="load")

@@ -35,6 +35,17 @@ def read(log, pattern, metric="x", chunk=2**20, **options):
         ("took 900ms\ntook 1.5s", r"took (\S+)", {"summary": "sum"}, 2.4, "s"),
         ("took 900ms\ntook 1.5s", r"took ([\d.]+)", {"unit": "ms"}, 1.5, "s"),
         ("mem 2GB\nmem 900MB", r"mem (\S+)", {"summary": "min"}, 0.9, "GB"),
+        ("took 900 ms\ntook 1.5 s", r"took ([\d.]+)", {"unit": "s", "summary": "sum"}, 2.4, "s"),
+        ("mean 5 min 3 max 7", r"mean (\S+)", {"unit": "s"}, 5, "s"),
+        ("mem 900MB\nmem 1.5GB", r"mem ([\d.]+)", {"unit": "MB"}, 1500, "MB"),
+        ("real\t1m30.5s", r"real\s+([\d.]+)", {}, 90.5, "s"),
+        ("elapsed 1:02:03.5", r"elapsed (\S+)", {}, 3723.5, "s"),
+        ("top1:56.5", r"([\d.]+)$", {}, 56.5, ""),
+        ("speedup 1.5x", r"speedup (\S+)", {}, 1.5, ""),
+        ("{'loss': '0.5', 'epoch': '1'}", r"'loss': (\S+)", {}, 0.5, ""),
+        ("tps 12_345", r"tps (\d+)", {}, 12345, ""),
+        (TQDM.replace("it", "batch"), r"([\d.]+)batch/s", {}, 0.5, ""),
+        ("41.2tok/s, 0.02s/tok", r"([\d.]+)tok/s", {}, 41.2, ""),
         ("lr 1.5e-3", r"lr ([\d.]+)", {}, 0.0015, ""),
         ("at 3.19 steps", r"(\d+) steps", {}, 3.19, ""),
         ("gain=-3.5 dB", r"([\d.]+) dB", {}, -3.5, ""),
@@ -103,3 +114,17 @@ def test_any_spelling_is_read_however_the_output_is_split(numbers, form, around,
 def test_any_output_gives_a_value_or_a_reason(log, pattern):
     found = read(log, pattern, summary="mean")
     assert (found.value is None) == bool(found.error) == (found.status == "failed")
+
+
+@pytest.mark.parametrize(
+    ("log", "pattern", "metric"),
+    [
+        ("tps 900\ntps 1.2K", r"tps ([\d.]+)", "tps"),
+        ("loss 1.0000\nloss nan", r"loss (\d\.\d{4})", "loss"),
+        ("at 5 steps\nat nan steps", r"at (\d+) steps", "x"),
+        ("latency 0.000", r"latency (\S+)", "latency"),
+    ],
+)
+def test_a_figure_that_would_look_like_a_large_change_is_a_failure(log, pattern, metric):
+    found = read(log, pattern, metric)
+    assert (found.status, found.value) == ("failed", None)

@@ -116,3 +116,11 @@ def test_a_missing_workdir_is_named_as_the_cause(tmp_path):
     (tmp_path / "code" / "file").touch()
     run = ran(tmp_path, Command(["true"], source=str(tmp_path / "code"), workdir="nowhere"))
     assert run.only().error.endswith("nowhere: there is no such folder. Check `workdir`.")
+
+
+def test_a_fleet_declares_the_directions_that_a_result_file_does_not(tmp_path):
+    script = r"printf 'name,metric,value\na,tok_s,9\na,drift,2\na,other,1\n' > out.csv"
+    better = {"tok_*": "higher", "drift": "lower"}
+    run = ran(tmp_path, Command(["sh", "-c", script], name="c", results="out.csv", better=better))
+    found = {record.metric: record.better for record in run.records if record.name == "c/a"}
+    assert found == {"tok_s": "higher", "drift": "lower", "other": None}

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from accelbench_provider.wire.formats.directions import directions_of
+from accelbench_provider.results.tables import stored_table
+from accelbench_provider.wire.formats.directions import direction_of, directions_of
 from accelbench_provider.wire.formats.measurement import UNNAMED
 from accelbench_provider.wire.formats.units import meaning
+from accelbench_provider.wire.layout import GroupFiles
+from accelbench_provider.wire.records import Record
 
 
 def without_guesses(table: pa.Table) -> pa.Table:
@@ -33,6 +38,24 @@ def without_guesses(table: pa.Table) -> pa.Table:
     is_guess = pc.and_not(is_guess, pc.and_(is_unnamed, pc.is_in(table["name"], costs)))
     better = pc.if_else(is_guess, pa.scalar(None, pa.string()), table["better"])
     return table.set_column(table.column_names.index("better"), "better", better)
+
+
+def records_without_guesses(files: GroupFiles, records: Iterable[Record]) -> list[Record]:
+    """Do for a group's records what `without_guesses` does for its table."""
+    records = list(records)
+    if not any(map(_may_be_guess, records)):
+        return records
+    # Whoever read the records has already reported any damage.
+    table = stored_table(files, ("attempt", "device_name", "disturbed"), lambda warning: None)
+    if "disturbed" in table.column_names:
+        return records
+    return [replace(r, better=None) if _may_be_guess(r) else r for r in records]
+
+
+def _may_be_guess(record: Record) -> bool:
+    if record.better != "lower" or _is_cost(f"{record.metric}\0{record.unit}"):
+        return False
+    return record.metric != UNNAMED or direction_of(record.name) != "lower"
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,6 +10,7 @@ from pathlib import Path
 from accelbench_provider.errors import FormatError, SpecError
 from accelbench_provider.results.compaction import Warn, read_outcomes
 from accelbench_provider.results.damage import Loss, missing_plan
+from accelbench_provider.results.guesses import records_without_guesses
 from accelbench_provider.results.history import find_groups, read_records
 from accelbench_provider.results.import_layout import is_imported
 from accelbench_provider.results.unplanned import unplanned_in
@@ -67,7 +68,8 @@ def stored_side(groups: Sequence[GroupFiles], warn: Warn, *, is_whole_run: bool 
     first = groups[0]
     label = f"run {first.run} on {first.target}" if len(groups) == 1 else f"run {first.run}"
     if is_imported(first.fleet, first.run):
-        return _side(label, list(read_records(groups, warn)))
+        each = (records_without_guesses(files, read_records([files], warn)) for files in groups)
+        return _side(label, [record for own in each for record in own])
     unplanned = unplanned_in(first.store, first.fleet, first.run) if is_whole_run else {}
     planned: dict[str, Collection[str] | None] = {
         target: None for target, why in unplanned.items() if not why.is_skipped
@@ -77,7 +79,7 @@ def stored_side(groups: Sequence[GroupFiles], warn: Warn, *, is_whole_run: bool 
     experiments: dict[str, str] = {}
     for files in groups:
         outcomes = {name.key: own for name, own in read_outcomes(files, warn).items()}
-        records += (record for own in outcomes.values() for record in own)
+        records += records_without_guesses(files, (r for own in outcomes.values() for r in own))
         if plan := _plan_of(files, lost_plans.append):
             listed = [(e, outcomes.get(e.key, ())) for e in plan.experiments()]
             experiments |= {base_name(record): e.name for e, own in listed for record in own}

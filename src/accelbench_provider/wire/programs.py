@@ -58,6 +58,8 @@ class Program:
     # What the machine is to list: the files under pytest's paths, or a platform's userbenchmarks.
     paths: tuple[str, ...] = ()
     platform: str | None = None
+    # Globs of metrics or benchmarks, each with the direction that the fleet declares for it.
+    better: tuple[tuple[str, Better], ...] = ()
 
 
 def spelt(value: object) -> str:

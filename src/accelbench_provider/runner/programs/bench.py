@@ -26,6 +26,7 @@ from accelbench_provider.runner.programs.process import Call, Exit, run_program
 from accelbench_provider.runner.trial import Trial
 from accelbench_provider.runner.workshop import Site
 from accelbench_provider.wire.formats import Measurement
+from accelbench_provider.wire.formats.directions import Directions
 from accelbench_provider.wire.formats.statuses import NO_VALUE
 from accelbench_provider.wire.masking import Mask
 from accelbench_provider.wire.plan import Experiment
@@ -164,6 +165,8 @@ class ProgramBench:
         found = [replace(m, name=self._name_of(experiment, m.name)) for m in found]
         if report.status == "ok":
             found += listener.measurements(experiment.name)
+        declared_of = Directions(program.better).of
+        found = [replace(m, better=declared_of(m.name, m.metric, m.better)) for m in found]
         trial = Trial(_with_usage(report, ended), ended.output, tuple(found))
         trial = trial.noting(device_before=before, device_after=after)
         # A result file that could not be used is kept, for what can be saved from it.

@@ -28,9 +28,11 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[
 # With its unit or its full stop.
 _NUMBER = re.compile(r"[\d\s.,+-]+([eE][+-]?\d+)?[^\d\s]{0,3}")
 _NOT_FINITE = re.compile(r"[-+]?\b(?:nan|inf|infinity)\b", re.IGNORECASE)
-_NAN_STAND_IN = "907090709.070907"
+_NAN_DIGITS = "907090709070907"
+# Between them these match `\d+`, `[\d.]+` and `\d\.\d{4}`.
+_NAN_STAND_INS = (f"0.{_NAN_DIGITS}", _NAN_DIGITS)
 # tqdm turns its rate over when a step takes more than a second.
-_INVERSE_UNITS = {"it/s": "s/it", "s/it": "it/s"}
+_RATE_UNIT = re.compile(r"(?<![\\a-z])(?:([a-z]{2,})/s|s/([a-z]{2,}))(?![a-z])")
 _SUMMARIES: dict[Summary, Callable[[list[float]], float]] = {
     "last": lambda values: values[-1],
     "median": statistics.median,
@@ -89,22 +91,27 @@ class _Metric:
         self._expression = re.compile(pattern.pattern)
         self._declared = meaning(pattern.metric, pattern.unit)
         self._found: list[str | SpecError] = []
-        units = [unit for unit in _INVERSE_UNITS if unit in pattern.pattern.replace("\\/", "/")]
+        units = [unit[0] for unit in _RATE_UNIT.finditer(pattern.pattern.replace("\\/", "/"))]
         self._rate_unit = units[0] if len(units) == 1 else None
 
     def add(self, lines: list[str], may_have_nan: bool) -> None:
-        if self._rate_unit and _INVERSE_UNITS[self._rate_unit] in (text := "\n".join(lines)):
+        if self._rate_unit and _inverse(self._rate_unit) in (text := "\n".join(lines)):
             lines = _with_rates_in(self._rate_unit, text).split("\n")
         search = self._expression.search
         if may_have_nan:
             # A pattern of digits would pass over `loss nan`, and leave the last finite value.
-            lines = [s if search(s) else _NOT_FINITE.sub(_NAN_STAND_IN, s) for s in lines]
+            lines = [s if search(s) else self._with_stand_in(s) for s in lines]
         if self._pattern.summary == "last":
             latest = filter(None, map(self._matches, filter(search, reversed(lines))))
             self._found = next(latest, self._found)[-1:]
         elif len(self._found) <= MAX_MATCHES:
             for line in filter(search, lines):
                 self._found += self._matches(line)
+
+    def _with_stand_in(self, line: str) -> str:
+        """Replace the line's NaN or infinity with a number that the pattern matches, if any."""
+        rewritten = (_NOT_FINITE.sub(number, line) for number in _NAN_STAND_INS)
+        return next(filter(self._expression.search, rewritten), line)
 
     def add_long_line(self, start: str) -> None:
         """Note a match in a line that is too long to read, so that no older value stands for it."""
@@ -116,7 +123,7 @@ class _Metric:
         found: list[str | SpecError] = []
         for match in self._expression.finditer(line):
             try:
-                text = captured(match, self._declared.unit == "s")
+                text = captured(match, self._pattern.unit or self._declared.unit)
             except SpecError as error:
                 found.append(error)
                 continue
@@ -125,7 +132,7 @@ class _Metric:
                 text = MASK.decode()
             # tqdm prints a question mark until it has a rate.
             if not text.startswith("?"):
-                found.append("nan" if _NAN_STAND_IN in text else text[:100])
+                found.append("nan" if _NAN_DIGITS in text else text[:100])
         return found
 
     def measurement(self, name: str) -> Measurement:
@@ -184,10 +191,16 @@ class _Metric:
         return values, unit
 
 
+def _inverse(unit: str) -> str:
+    return "/".join(reversed(unit.split("/")))
+
+
 def _with_rates_in(unit: str, text: str) -> str:
     """Rewrite each of tqdm's rates that is in the inverse of `unit`."""
 
     def inverted(rate: re.Match[str]) -> str:
-        return f"{1 / float(rate[1]):.9f}{unit}" if float(rate[1]) else rate[0]
+        return f"{rate[1]}{1 / float(rate[2]):.9f}{unit}" if float(rate[2]) else rate[0]
 
-    return re.sub(rf"(?<![\d.])(\d+\.\d\d){_INVERSE_UNITS[unit]}\b", inverted, text)
+    # Outside a bar, a unit such as `s/token` may be another figure that the program prints too.
+    before = r"(?<![\d.])" if "it" in unit.split("/") else r"\[[\d:<?]+, +"
+    return re.sub(rf"({before})(\d+\.\d\d){_inverse(unit)}\b", inverted, text)

@@ -112,6 +112,8 @@ class ProgramWorkload(Workload):
     )
     quarantine: Annotated[tuple[Quarantine, ...], before(_quarantine)] = ()
     artifacts: Texts = ()
+    # By a metric's or a benchmark's name or glob. Most result files cannot state a direction.
+    better: dict[str, Annotated[Better, one_of(Better, "direction")]] = Field(default_factory=dict)
 
     # The keys in whose text a parameter is filled in on the machine.
     templates: ClassVar[tuple[str, ...]] = ("env", "artifacts")
@@ -259,6 +261,7 @@ class Command(ProgramWorkload):
             results=self.results,
             patterns=tuple(wire.Pattern(name, **dict(m)) for name, m in self.metrics.items()),
             artifacts=self.artifacts,
+            better=tuple(self.better.items()),
         )
 
     def describe_models(self, is_local: bool) -> str:
@@ -284,7 +287,8 @@ class _InPython(ProgramWorkload):
 
     def program(self) -> wire.Program:
         options, points = self._words(), self._points()
-        return wire.Program(self.python, self.name, options, points, artifacts=self.artifacts)
+        program = wire.Program(self.python, self.name, options, points, artifacts=self.artifacts)
+        return replace(program, better=tuple(self.better.items()))
 
     def _words(self) -> tuple[str, ...]:
         """Options that are just one parameter are split into words, for the trigger form's sake."""

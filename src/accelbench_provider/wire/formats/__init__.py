@@ -33,10 +33,15 @@ _JSON_FORMATS = (
     ("pytest-benchmark", {"benchmarks"}, pytest_benchmark.read),
     ("pytorch-v3", {"benchmark", "model", "metric"}, pytorch_v3.read),
     ("pytorch-xla", {"experiment", "metrics"}, xla.read),
+    ("pytorch-xla", {"experiment", "model"}, xla.read),
     ("torchbench", {"environ", "metrics"}, torchbench.read),
     ("torchbench", {"name", "metrics"}, torchbench.read),
     ("metric-lines", {"metrics"}, metric_lines.read),
     ("name-unit-value", {"name", "value"}, flat.read),
+    # The first entry may be a failure, which has no values.
+    ("metric-lines", {"dimensions"}, metric_lines.read),
+    ("name-unit-value", {"name", "status"}, flat.read),
+    ("name-unit-value", {"name", "error"}, flat.read),
 )
 
 

@@ -11,8 +11,12 @@ from accelbench_provider.wire.identity import normalized
 from accelbench_provider.wire.names import matches, quoted
 from accelbench_provider.wire.records import Better
 
-_TIME_UNIT = r"(?:[nuμm]?s|[nuμm]?secs?|(?:nano|micro|milli)?seconds?|min|minute|h|hr|hour|day)"
-_RATE = re.compile(rf"(?:/ ?|\bper ?){_TIME_UNIT}(?![^\W_])|\b[kmg]?hz\b|\b[kmgt]?i?bps\b")
+_TIME_UNIT = r"(?:[nuμm]?s|h|(?:[nuμm]?sec|(?:nano|micro|milli)?second|min|minute|hr|hour|day)s?)"
+_RATE = re.compile(
+    rf"(?:/ ?|\bper ?)(?:\d+ ?)?{_TIME_UNIT}(?![^\W_])|\b[kmg]?hz\b|\b[kmgt]?i?bps\b"
+)
+# A time for each of something, such as `ms_per_token`.
+_PACE = re.compile(r"(?<![\w/'])(?<!per )(?:[nuμm]?s|[nuμm]?secs?|seconds)(?: ?/| per )")
 _STATED = re.compile(r"\b(?:(bigger|higher)|smaller|lower) is better\b")
 _GAINS = re.compile(
     r"\b(throughput|goodput|bandwidth|speed|speedup|accuracy|acc|precision|recall|f1|auc|bleu|"
@@ -20,13 +24,15 @@ _GAINS = re.compile(
 )
 _COSTS = re.compile(
     r"\b(time|runtime|walltime|latency|latencies|duration|elapsed|overhead|ttft|tpot|loss|"
-    r"perplexity|errors?|failures?|faults|misses|retries|timeouts|allocs|allocations|"
+    r"perplexity|ppl|[wc]er|fid|brier|"
+    r"errors?|failures?|faults|misses|retries|timeouts|allocs|allocations|"
     r"graph breaks|cost|usd|(memory|mem|rss)(?! (bandwidth|throughput|speed|efficiency)))\b|\$"
 )
 # These reverse or blur the word beside them, as in `time_saved` and `accuracy_drop`.
 _MODIFIERS = re.compile(
     r"\b(saved|savings?|reduction|compression|free|available|remaining|headroom|scale|drop|drops|"
-    r"dropped|gap|delta|diff|degradation|improvement|gain|inverse|std|stddev|variance)\b"
+    r"dropped|gap|delta|diff|degradation|improvement|gain|inverse|std|stddev|variance|"
+    r"cpu utili[sz]ation|speed [num]s)\b"
 )
 _WORD_BREAK = re.compile(r"[_-]|(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[a-z]{2})(?=\d)")
 _ONLY_LETTERS = bytes(code if bytes([code]).isalpha() else 32 for code in range(256))
@@ -43,7 +49,7 @@ def direction_of(label: str, *, is_size: bool = False) -> Better | None:
     if stated := _STATED.search(words):
         return "higher" if stated[1] else "lower"
     is_gain = bool(_GAINS.search(words) or _RATE.search(words))
-    is_cost = is_size or bool(_COSTS.search(words))
+    is_cost = is_size or bool(_COSTS.search(words) or (not is_gain and _PACE.search(words)))
     if is_gain == is_cost or _MODIFIERS.search(words):
         return None
     return "higher" if is_gain else "lower"

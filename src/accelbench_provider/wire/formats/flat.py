@@ -16,9 +16,9 @@ _NOTES = ("range", "extra")
 def read(items: list[dict[str, Any]]) -> Draft:
     keys = set().union(*items)
     columns: Columns = {key: [item.get(key) for item in items] for key in keys & FIELDS}
-    if None in columns["value"]:
+    if None in columns.setdefault("value", [None] * len(items)):
         for row, item in enumerate(items):
-            if not item.keys() & {"value", "samples", "status"}:
+            if not item.keys() & {"value", "samples", "status", "error"}:
                 raise SpecError("'value' is missing. Mend this entry, or remove it.", (row,))
     for alias in ("timestamp", "date"):
         if alias in keys:

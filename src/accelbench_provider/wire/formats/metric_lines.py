@@ -42,9 +42,9 @@ def read(items: list[dict[str, Any]]) -> Draft:
     # For each line, or each row of one of pytorch/xla's: its item, its head and its metrics.
     lines: list[tuple[int, int, dict[str, Any]]] = []
     for index, item in enumerate(items):
-        if "metrics" not in item or item["metrics"]:
+        if item.get("metrics") or not item.keys() & {"metrics", "dimensions"}:
             need(item, "metrics", dict, (index,))
-        metrics = item["metrics"] or {}
+        metrics = item.get("metrics") or {}
         said = f"{item.get('dimensions')}{item.get('error_message')}"
         if said not in known:
             if xla.is_report(item):
@@ -54,8 +54,8 @@ def read(items: list[dict[str, Any]]) -> Draft:
                 continue
             known[said] = len(heads)
             heads.append(_head(item))
-        if metrics.keys() <= _NOT_METRICS.keys() and "status" in heads[known[said]]:
-            metrics[UNNAMED] = None
+        if metrics.keys() <= _NOT_METRICS.keys() and item.get("dimensions"):
+            metrics[UNNAMED] = item.get("error_message") or "failed: the entry has no metrics"
         lines.append((index, known[said], metrics))
 
     indices, chosen, all_metrics = zip(*lines, strict=True)

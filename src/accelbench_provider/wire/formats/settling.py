@@ -261,6 +261,8 @@ def _settle_values(columns: Columns, any_text_fails: bool) -> None:
                 number = _check_result(cell, metrics[row]) or _number(cell, row, any_text_fails)
                 if number == -1 and status is None:
                     number = {"status": "failed", "error": "the value is -1"}
+                if cell in (None, "") and errors[row] and status is None:
+                    number = failure(errors[row])
                 if isinstance(number, float):
                     values[row] = number
                     continue
@@ -331,9 +333,10 @@ def _fail_impossible_times(columns: Columns) -> None:
     values = columns["value"]
     if 0.0 in values or min(filter(None, values), default=0) < 0:
         errors = columns.setdefault("error", [None] * len(values))
-        rows = zip(columns["metric"], columns["unit"], values, strict=True)
-        for row, (metric, unit, value) in enumerate(rows):
-            if value is not None and (error := time_error(metric, unit, value)):
+        rows = zip(columns["name"], columns["metric"], columns["unit"], values, strict=True)
+        for row, (name, metric, unit, value) in enumerate(rows):
+            label = name if metric == UNNAMED and not unit else metric
+            if value is not None and (error := time_error(label, unit, value)):
                 values[row], columns["status"][row], errors[row] = None, "failed", error
                 if "samples" in columns:
                     columns["samples"][row] = None

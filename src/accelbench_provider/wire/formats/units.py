@@ -34,11 +34,17 @@ _TIME_WORD = re.compile(r"time|latenc|duration|elapsed|delay|overhead|(?<![a-z])
 # The last word of `tok_s` or `ops_ms` is something to count, unlike that of `time_per_token_ms`.
 _COUNTED = re.compile(
     r"(?<![a-z])(?<!per.)(?<!first.)"
-    r"([a-z]*[^s\W\d_]s|[km]?(tok|token|op)|img|image|sample|seq|req|it|item|row|frame|msg|"
-    r"byte|[kmgt]i?b|[kmgtp]?flop|rate)$"
+    r"([km]?(tok|token|op)|img|image|sample|seq|req|it|item|row|frame|msg|"
+    r"byte|[kmgt]i?b|[kmgtp]?flop|rate)s?$"
+)
+_PLURAL = re.compile(r"(?<![a-z])(?<!per.)(?<!first.)[a-z]*[^s\W\d_]s$")
+# The names of times that no work can make zero, unlike `idle_time` or `queue_delay`.
+_WORK_TIME = re.compile(
+    r"(.*[_ /-])?(latency|latencies|duration|elapsed|runtime|walltime|ttft|tpot)([_ ]p?\d+)?|"
+    r"((step|iter|epoch|batch|train|eval|inference|total|run|elapsed|mean|median|avg)[_ ])?time"
 )
 _SIZE = re.compile(r"([kmgtp]i?|(?:kilo|mega|giga|tera|kibi|mebi|gibi|tebi))?(b|bytes?|bits?)")
-_MULTIPLE = re.compile(r"([kKMGTP]) ?(?i:(hz|flop|op|tok|token|sample|item|elem|req))[sS]?")
+_MULTIPLE = re.compile(r"([kKMGTP]) ?(?i:(hz|flop|op|tok|token|sample|item|elem|req|img|j|w))[sS]?")
 _SYNONYMS = {"tok": "token", "it": "iter", "iteration": "iter", "img": "image", "req": "request"}
 _SYNONYMS |= {"operation": "op", "percent": "%", "pct": "%"}
 
@@ -67,11 +73,13 @@ def time_unit_in(label: str) -> str | None:
     if not unit or not is_time(unit):
         return None
     label, stem = label.lower(), stem.lower()
-    if label.endswith((")", "]", "seconds", "secs", f"_in_{unit.lower()}")):
+    if label.endswith((")", "]", f"_in_{unit.lower()}")) or stem.endswith("latencies"):
         return unit
-    if stem.endswith("latencies"):
+    if _COUNTED.search(stem):
+        return None
+    if label.endswith(("seconds", "secs")):
         return unit
-    if _COUNTED.search(stem) or direction_of(stem) == "higher":
+    if _PLURAL.search(stem) or direction_of(stem) == "higher":
         return None
     return unit if _TIME_WORD.search(stem) or _fraction(unit) != (1, 1) else None
 
@@ -111,9 +119,13 @@ def is_unit(word: str) -> bool:
 
 def time_error(metric: str, unit: str, value: float) -> str | None:
     """Say why a value cannot be a time. Only compiling, which may not happen, can take none."""
-    if unit != "s" or value > 0 or (value == 0 and "compil" in metric.lower()):
+    if value > 0 or (value == 0 and "compil" in metric.lower()):
         return None
-    return f"the time is negative ({value} s)" if value else "the time is zero"
+    if unit and scale_of(unit)[0].partition("/")[0] != "s":
+        return None
+    if not unit and not _WORK_TIME.fullmatch(metric_stem(metric, "s").lower()):
+        return None
+    return f"the time is negative ({f'{value} {unit}'.strip()})" if value else "the time is zero"
 
 
 def conversion(unit: str, to: str) -> float | None:
@@ -129,13 +141,12 @@ def scale_of(unit: str) -> tuple[str, Fraction]:
     if fraction := _fraction(unit):
         return "s", Fraction(*fraction)
     unit = re.sub(r"^([kKMGT]?i?[bB])ps$", r"\1/s", unit)
-    unit = re.sub(r"^([KMGTP]?FLOP)S$", r"\1/s", unit)
-    above, *below = _PER.split(unit, maxsplit=1)
+    unit = re.sub(r"^([KMGTP]?FLOP)S$|^([kmgtp]flop)s$", lambda m: f"{m[0][:-1].upper()}/s", unit)
+    above, *below = _PER.split(unit)
     dimension, size = _simple_scale(above)
-    if not below:
-        return dimension, size
-    divisor, divisor_size = _simple_scale(below[0])
-    return f"{dimension}/{divisor}", size / divisor_size
+    for divisor, divisor_size in map(_simple_scale, below):
+        dimension, size = f"{dimension}/{divisor}", size / divisor_size
+    return dimension, size
 
 
 def _simple_scale(unit: str) -> tuple[str, Fraction]:

@@ -15,6 +15,13 @@ _PROVENANCE = re.compile(
     r"owner|description|comment|note|notes|message|status|error|driver|docker)(?![a-z])"
     r"|^(torch|pytorch|torch_xla|jax|python|cuda|libtpu|image|node|tag|seed)$"
 )
+# These name what was measured, although they have such a word: `model_id` or `build_type`.
+_SETTING = re.compile(
+    r"^(model|dataset|config|test|case|benchmark|kernel|op)[_ .-](id|path|file)$|"
+    r"[_ .-](mode|type|size|length|len|steps|limit|level|flags)$"
+)
+# Under any key, a date, a nightly's version, a UUID or a commit's hash is no setting.
+_STAMP = re.compile(r"^20\d\d-\d\d-\d\d|dev20\d{6}|^[\da-f]{8}(-[\da-f]{4}){3}-|^[\da-f]{40}$")
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -30,6 +37,10 @@ def variant_of(details: dict[str, Any]) -> str | None:
     settings = (
         f"{key}={spelled(value)}"
         for key, value in sorted(details.items())
-        if value not in (None, "") and not _PROVENANCE.search(_CAPITAL.sub("_", key).lower())
+        if value not in (None, "") and _is_setting(_CAPITAL.sub("_", key).lower(), spelled(value))
     )
     return ",".join(settings) or None
+
+
+def _is_setting(key: str, value: str) -> bool:
+    return bool(_SETTING.search(key)) or not (_PROVENANCE.search(key) or _STAMP.search(value))
