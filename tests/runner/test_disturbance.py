@@ -11,15 +11,16 @@ from pathlib import Path
 
 import pytest
 
-from accelbench_provider import Command, Local
+from accelbench_provider import Command, Local, Pytest
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.disturbance import rules
 from accelbench_provider.runner.disturbance.counters import Counters, Interval
 from accelbench_provider.runner.disturbance.monitor import SYSTEM_ROOT, Monitor
-from accelbench_provider.runner.disturbance.remeasuring import RemeasureBudget
+from accelbench_provider.runner.disturbance.remeasuring import RemeasureBudget, after_remeasure
 from accelbench_provider.runner.gang import _merged
 from accelbench_provider.runner.messages import Report
 from accelbench_provider.runner.trial import Trial
+from accelbench_provider.wire.formats import Measurement
 from accelbench_provider.wire.layout import PLAN
 from tests.support.nvidia_smi import StandIn
 from tests.support.runs import add_attempt, start_runner
@@ -235,6 +236,50 @@ def test_a_timing_that_is_quiet_the_second_time_is_an_ordinary_record(tmp_path):
     record = ran(tmp_path, job, target=Local("cuda"), **gpus.variables).only()
     assert (record.disturbed, runs(tmp_path)) == (None, {"job": 2})
     assert "throttled" in record.details["disturbed_tries"]
+
+
+def test_a_burst_in_a_long_file_disturbs_only_the_test_that_it_hit():
+    monitor = Monitor("no plan")
+    gpu = {"index": "0", "uuid": "GPU-0"}
+    now = monitor.sample()
+    for ago in range(100, 0, -1):
+        monitor._gpu_readings.append((now - ago, [(gpu, ["hot"] if 50 <= ago < 54 else [])]))
+    windows = {"first": (now - 99, now - 56), "hit": (now - 55, now - 49), "last": (now - 48, now)}
+    report = monitor.judged(Report("ok", test_windows=windows), now - 100, "cuda", Lane())
+    assert (report.disturbed, report.disturbed_tests) == (None, {"hit": "hot in 4 of 7 readings"})
+
+
+@pytest.mark.parametrize(("second", "reason"), [({"a": "x"}, None), ({"b": "y"}, "y")])
+def test_only_the_disturbed_tests_of_a_file_take_a_new_result(second, reason):
+    def trial(value, disturbed):
+        kind = {"metric": "time", "unit": "s", "better": "lower", "status": "ok", "value": value}
+        found = tuple(Measurement(name=name, **kind) for name in "ab")
+        return Trial(Report("ok", disturbed_tests=disturbed), measurements=found)
+
+    kept = after_remeasure(trial(1, {"b": "x"}), trial(2, second)).with_disturbed_tests()
+    assert [(m.value, m.disturbed) for m in kept.measurements] == [(1, None), (2, reason)]
+
+
+@pytest.mark.slow
+def test_a_test_that_is_throttled_in_a_long_file_is_the_only_one_marked(tmp_path):
+    gpus, state = StandIn(tmp_path, HOT), tmp_path / "gpus.json"
+    hot = state.read_text()
+    state.write_text(cool := hot.replace(HOT[REASONS], "0x0"))
+    tests = f"""
+import pathlib, time
+def sleep(benchmark, seconds): benchmark.pedantic(time.sleep, [seconds])
+def test_quiet(benchmark): sleep(benchmark, 35)
+def test_between(benchmark): sleep(benchmark, 2)
+def test_hit(benchmark):
+    pathlib.Path({str(state)!r}).write_text({hot!r})
+    sleep(benchmark, 2.5)
+    pathlib.Path({str(state)!r}).write_text({cool!r})
+"""
+    quick = {"env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, "remeasure": 0}
+    folder = write(tmp_path, {"test_long.py": tests})
+    run = ran(folder, Pytest(**quick), target=Local("cuda"), **gpus.variables)
+    found = {r.name.rpartition("::")[2]: bool(r.disturbed) for r in run.records}
+    assert (found["test_quiet"], found["test_hit"]) == (False, True)
 
 
 @pytest.mark.parametrize("kind", ["smoke", "emulated"])

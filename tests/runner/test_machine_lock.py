@@ -1,5 +1,6 @@
 """Local runs take turns on the machine. Each test has a lock file of its own."""
 
+import os
 import sys
 import time
 from dataclasses import replace
@@ -83,6 +84,16 @@ def test_a_run_that_a_workload_starts_does_not_wait_for_its_parent(tmp_path, sta
     outer, runner = start("outer", *inner, timeout="1m")
     runner.wait()
     assert (outer.only().status, Ran(files).only().status) == ("ok", "ok")
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_lock_file_that_is_a_link_is_refused_and_its_target_is_kept(tmp_path, start, link):
+    (tmp_path / "notes").write_text("mine")
+    link(tmp_path / "notes", tmp_path / "lock")
+    run, runner = start("run", "true")
+    runner.wait()
+    assert "it is a link" in run.marker("failed").detail
+    assert (tmp_path / "notes").read_text() == "mine"
 
 
 def test_a_lock_file_that_cannot_be_opened_fails_the_run_with_the_remedy(tmp_path, start):

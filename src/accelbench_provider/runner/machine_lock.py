@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import stat
 import time
 from collections.abc import Iterator
 
@@ -59,13 +60,18 @@ def _open(path: str) -> int:
             descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL)
             os.fchmod(descriptor, 0o666)
             return descriptor
-        # Linux refuses O_CREAT for another user's file in /tmp.
-        return os.open(path, flags)
+        # Its content is replaced, so it must not be another name for someone's file.
+        found = os.lstat(path)
+        if stat.S_ISREG(found.st_mode) and found.st_nlink == 1:
+            # Linux refuses O_CREAT for another user's file in /tmp.
+            return os.open(path, flags)
+        cause = "it is a link, or not a plain file"
     except OSError as error:
-        raise MachineBusy(
-            f"{path}, which keeps local runs from measuring at once, cannot be opened: "
-            f"{error.strerror}. Set {LOCK_FILE} to a file that every user can write."
-        ) from None
+        cause = str(error.strerror)
+    raise MachineBusy(
+        f"{path}, which keeps local runs from measuring at once, cannot be opened: {cause}. "
+        f"Set {LOCK_FILE} to a file that every user can write."
+    )
 
 
 def _wait(channel: Channel, descriptor: int, name: bytes) -> None:

@@ -111,7 +111,7 @@ class Measurer:
             raise Stopped
         began = time.monotonic()
         trial = self._remeasure(bench, experiment, self._persist(bench, experiment))
-        duration = time.monotonic() - began
+        trial, duration = trial.with_disturbed_tests(), time.monotonic() - began
         records = records_of(self._plan, channel.attempt, bench, experiment, trial, self._facts)
         if reason := trial.report.disturbed:
             records = tuple(
@@ -133,8 +133,8 @@ class Measurer:
             where = f" on the {experiment.device}" if experiment.device else ""
             where += f", {experiment.role}, round {experiment.process + 1}" * bool(experiment.heat)
             channel.log(f"{finished} of {total}: {experiment.name}{where}: {_result(trial)}")
-            if trial.report.disturbed:
-                channel.log(f"    disturbed: {trial.report.disturbed}")
+            if trial.disturbance:
+                channel.log(f"    disturbed: {trial.disturbance}")
             if trial.failure and trial.output:
                 lines = tail(trial.output, 12).splitlines()
                 channel.log("\n".join(f"    {line}" for line in lines))
@@ -195,7 +195,7 @@ class Measurer:
         index, reasons = experiment.workload, list[str]()
         notes = {k: text for k, text in trial.report.details.items() if k == "earlier_tries"}
         for _ in range(self._plan.workloads[index].remeasure):
-            reason = trial.report.disturbed
+            reason = trial.disturbance
             # Measuring again must not hide a failure or a wrong output.
             if not reason or trial.problem or not trial.may_remeasure:
                 break
@@ -208,12 +208,11 @@ class Measurer:
                 trial = remeasuring.after_failed_remeasure(trial, again)
                 break
             reasons.append(reason)
+            again = remeasuring.after_remeasure(trial, again)
             trial = again.noting(**notes, disturbed_tries="; ".join(reasons))
         if trial.report.status == "ok":
             budget = self._budgets[index]
-            budget.disturbed_in_a_row = (
-                budget.disturbed_in_a_row + 1 if trial.report.disturbed else 0
-            )
+            budget.disturbed_in_a_row = budget.disturbed_in_a_row + 1 if trial.disturbance else 0
         return trial
 
     def _try_on_all_hosts(self, bench: AnyBench, experiment: Experiment, is_first: bool) -> Trial:

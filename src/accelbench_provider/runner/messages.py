@@ -65,6 +65,9 @@ class Report:
     # The runner sets these two from what it saw of the machine during that window.
     background_load: float | None = None
     disturbed: str | None = None
+    # For a suite, by test: when each ran, and why any is doubtful although the whole file is not.
+    test_windows: dict[str, tuple[float, float]] = field(default_factory=dict)
+    disturbed_tests: dict[str, str] = field(default_factory=dict)
     # From a profile: the slowest first.
     operators: tuple[Operator, ...] = ()
     details: dict[str, str] = field(default_factory=dict)

@@ -39,6 +39,18 @@ class Trial:
             return "mismatch: its output does not match eager's"
         return self.failure
 
+    @property
+    def disturbance(self) -> str | None:
+        """Why its timing is doubtful, or else why that of the first of its disturbed tests is."""
+        of_tests = (f"in {name}, {why}" for name, why in self.report.disturbed_tests.items())
+        return self.report.disturbed or next(of_tests, None)
+
+    def with_disturbed_tests(self) -> Trial:
+        """Copy the reason of each disturbed test to its measurement."""
+        reasons = self.report.disturbed_tests
+        marked = (replace(m, disturbed=reasons.get(m.name, m.disturbed)) for m in self.measurements)
+        return replace(self, measurements=tuple(marked)) if reasons else self
+
     def skipped(self, reason: str) -> Trial:
         """The same trial as a skip, which has no numbers."""
         report = replace(self.report, metrics={}, samples=(), matches_eager=None)

@@ -86,8 +86,23 @@ class Monitor:
         elif WALL_TIME in report.metrics:
             # What came before the program, such as a userbenchmark's installer, was not timed.
             began = max(began, ended - report.metrics[WALL_TIME] - CPU_INTERVAL)
+        load, reason = self._judge(began, ended, device, lane)
+        of_tests = {}
+        for name, (start, end) in () if reason else report.test_windows.items():
+            # A short test is judged with the time around it, as load is averaged everywhere.
+            margin = max(rules.AVERAGING_TIME - (end - start), 0) / 2
+            start, end = max(start - margin, began), min(end + margin, ended)
+            if own := self._judge(start, end, device, lane)[1]:
+                of_tests[name] = own
+        return replace(report, background_load=load, disturbed=reason, disturbed_tests=of_tests)
+
+    def _judge(
+        self, began: float, ended: float, device: Device, lane: Lane
+    ) -> tuple[float | None, str | None]:
+        """Return the background load between two times, and any disturbance."""
         first = bisect.bisect_right(self._intervals, began, key=lambda interval: interval.ended)
-        intervals = [interval for interval in self._intervals[first:] if interval.began < ended]
+        last = bisect.bisect_left(self._intervals, ended, key=lambda interval: interval.began)
+        intervals = self._intervals[first:last]
         counters, load, reasons = self._counters, None, []
         if counters.is_available and intervals:
             limit = rules.crowding_limit(len(counters.cpus), counters.has_hyper_threading)
@@ -95,7 +110,7 @@ class Monitor:
             reasons += rules.cpu_reasons(intervals, limit if device == "cpu" else math.inf)
         if device == "cuda":
             reasons += rules.gpu_reasons(self._gpu_problems(began, ended, lane))
-        return replace(report, background_load=load, disturbed="; ".join(reasons) or None)
+        return load, "; ".join(reasons) or None
 
     def _gpu_problems(self, began: float, ended: float, lane: Lane) -> list[list[str]]:
         """List the problems of the lane's GPUs in each reading, or in the last one before."""

@@ -46,13 +46,33 @@ class RemeasureBudget:
         )
 
 
+def after_remeasure(earlier: Trial, again: Trial) -> Trial:
+    """Keep the new result. If only some tests were disturbed, the others keep their first."""
+    if earlier.report.disturbed:
+        return again
+    retried, report = earlier.report.disturbed_tests, again.report
+    reasons = {
+        name: reason
+        for name in retried
+        if (reason := report.disturbed or report.disturbed_tests.get(name))
+    }
+    measurements = (
+        *(m for m in earlier.measurements if m.name not in retried),
+        *(m for m in again.measurements if m.name in retried),
+    )
+    report = replace(report, disturbed=None, disturbed_tests=reasons)
+    return replace(again, report=report, measurements=measurements)
+
+
 def after_failed_remeasure(earlier: Trial, again: Trial) -> Trial:
     """Keep the disturbed result, since a program may not be able to run twice."""
     cause = again.failure or f"{again.report.status}: {again.report.error}"
-    reason = f"{earlier.report.disturbed}. Measuring it again ended with {cause}"
+    report, ending = earlier.report, f". Measuring it again ended with {cause}"
+    of_tests = {name: reason + ending for name, reason in report.disturbed_tests.items()}
+    whole = report.disturbed and report.disturbed + ending
     trial = replace(
         earlier,
-        report=replace(earlier.report, disturbed=reason),
+        report=replace(report, disturbed=whole, disturbed_tests=of_tests),
         output=f"{earlier.output}== measuring again\n{again.output}",
         artifacts={},
         pending={},

@@ -12,6 +12,7 @@ import os
 import platform
 import re
 import sys
+import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -64,13 +65,15 @@ class _Recorder:
         self._scope = self._settings["scope"] and os.path.abspath(self._settings["scope"])
         # Opened now, because a test may replace `open`.
         self._notes = (folder / "notes.jsonl").open("a")
+        self._clock = time.monotonic
         self._folder = os.getcwd()
         self._deselected: list[Any] = []
         self._failure: dict[str, str] = {}
         self._timed_before = 0
 
     def _note(self, event: str, **fields: Any) -> None:
-        line = json.dumps({"event": event, **fields}, default=str, skipkeys=True)
+        note = {"event": event, "time": self._clock(), **fields}
+        line = json.dumps(note, default=str, skipkeys=True)
         print(line, file=self._notes, flush=True)
 
     def _path(self, node: Any) -> str:

@@ -96,6 +96,7 @@ class Suite:
         deadline, last_deadline = (time.monotonic() + span for span in (timeout, time_left))
         results: dict[str, list[Measurement]] = {}
         expected: list[str] = []
+        windows: dict[str, tuple[float, float]] = {}
         output, seconds, timeouts, limit = BoundedOutput(self._mask), 0.0, 0, timeout
         while True:
             ended, notes = self._pytest(self._paths_of(file), limit, scope=scope, done=[*results])
@@ -107,7 +108,10 @@ class Suite:
             results |= self._results(notes)
             report = _failure(ended, notes, timeout)
             cause = self._first_line(str(report.error))
-            begun = [note["name"] for note in notes["begun"]]
+            begun = {note["name"]: note["time"] for note in notes["begun"]}
+            for note in notes["ended"]:
+                timed = (m.name for m in results.get(note["name"], ()) if m.status == "ok")
+                windows |= dict.fromkeys(timed, (begun[note["name"]], note["time"]))
             if culprit := next((name for name in begun if name not in results), None):
                 results[culprit] = [self._untimed(culprit, report.status, cause)]
                 cause = f"in {culprit}, {cause}"
@@ -130,6 +134,7 @@ class Suite:
         else:
             report = replace(report, error=cause)
         found += [self._untimed(name, "failed", f"it was not reached: {cause}") for name in left]
+        report = replace(report, test_windows=windows)
         return replace(ended, output=output.take(), seconds=seconds), report, found
 
     def _paths_of(self, file: str) -> list[str]:
