@@ -54,6 +54,19 @@ def test_only_the_experiments_that_slowed_are_measured_again(tmp_path):
     assert {r.name for r in run.records() if r.details["heat"] != "1"} == {"bench[size=2]"}
 
 
+def test_a_metric_that_comes_in_two_units_is_followed_under_its_own_name(tmp_path):
+    bench = """
+        import speeds
+        rows = f"name,unit,value\\ncafe\\u0301,s,{speeds.SPEEDS['a']}\\ncafe\\u0301,MB,5\\n"
+        open("out.csv", "w", encoding="utf-8").write(rows)
+    """
+    commits = history(tmp_path / "project", {"bench.py": bench}, {}, speeds(a=2))
+    workload = job(tmp_path / "project", metrics={}, results="out.csv")
+    dag = dag_of(tmp_path / "results", workload, bisect_revisions, rounds=5, metrics="value")
+    run = Run(dag, good=commits[1], bad="main").whole()
+    assert (run.errors, culprits(run, commits)) == ({}, [([3], ["value"])])
+
+
 def test_with_no_slowdown_it_says_so_after_one_comparison(tmp_path):
     run, _ = bisection(tmp_path, {}, speeds(a=0.5))
     assert (run.whole().errors, run.verdict["culprits"], run.verdict["heats"]) == ({}, [], 1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from accelbench_provider import Command, Models, benchmark, benchmark_dag
+from accelbench_provider import AccelbenchError, Command, Models, benchmark, benchmark_dag
 from accelbench_provider.reporting.overview.gathering import gather, list_runs
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.results.sources import stored_series
@@ -23,6 +23,12 @@ def test_a_comparison_checks_the_contenders_limits(tmp_path):
     run = Run(dag_of(tmp_path / "results", workload, rounds=2), base=base, head="main").whole()
     assert "1 limit not met" in run.errors["verdict"]
     assert "below the expected min of 0.5 s" in run.markdown
+
+
+def test_a_limit_on_an_unknown_target_is_refused_before_anything_runs(tmp_path):
+    limit = {"metric": "wall_time", "target": "heer", "max": 1}
+    with pytest.raises(AccelbenchError, match="no target matches 'heer'"):
+        Run(nightly(tmp_path, Command("true", expect=limit))).do("plan")
 
 
 def test_a_limit_on_a_benchmark_that_the_form_left_out_is_only_noted(tmp_path):

@@ -31,7 +31,7 @@ class Sheet:
         return next((r.error for r in self.records[role] if NOT_READY in r.details), None)
 
     def measured(self, role: Role) -> set[str]:
-        return {record.name for record in self.records[role] if record.value is not None}
+        return {base_name(record) for record in self.records[role] if record.value is not None}
 
     def first_failure(self, role: Role) -> str | None:
         return next((f"{r.name}: {r.error}" for r in self.records[role] if r.error), None)
@@ -65,7 +65,7 @@ class Scorer:
             for record in records:
                 is_unready = NOT_READY in record.details
                 is_known = plan.workloads[0].quarantine_of(experiment, record.name)
-                is_wanted = not heat.benchmarks or record.name in heat.benchmarks
+                is_wanted = not heat.benchmarks or base_name(record) in heat.benchmarks
                 # A program that crashes does so under its own name, and not its benchmarks'.
                 is_wanted |= record.status in FAILURES and record.name == experiment.name
                 has_failed = record.status in FAILURES or record.matches_eager is False

@@ -59,17 +59,16 @@ class Search:
             comparison = self._scorer.comparison(heat, sheet, decision)
             rows = {_key(row): row for row in comparison.rows}
         if heat.number == 1:
-            self._begin(rows)
             self._cases, self._set_aside = sheet.cases, sheet.set_aside
+            self._begin(rows)
             self._notes = [note for note in comparison.notes if note.startswith("These records")]
             if any(row.verdict == "changed" for row in rows.values()):
                 self._notes.append(UNKNOWN_DIRECTION)
         found = self._findings[span] = {k: _finding(r) for k, r in rows.items() if min(r.processes)}
         for key, row in self._rows.items():
-            if key not in found and (not heat.benchmarks or row.name in heat.benchmarks):
-                idle = [
-                    e.side for r, e in heat.entrants.items() if row.name not in sheet.measured(r)
-                ]
+            name = self._benchmark(row)
+            if key not in found and (not heat.benchmarks or name in heat.benchmarks):
+                idle = [e.side for r, e in heat.entrants.items() if name not in sheet.measured(r)]
                 # If both ran and one lacks this metric, it is the one that is new to the search.
                 self._failed |= {(side, key) for side in idle or [self._newest(span)]}
 
@@ -78,7 +77,7 @@ class Search:
 
     def scope(self, probe: Probe) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The experiments that a probe takes, and the benchmarks that it is about."""
-        names = sorted({self._rows[key].name for key in probe.benchmarks})
+        names = sorted({self._benchmark(self._rows[key]) for key in probe.benchmarks})
         return tuple(sorted({self._cases[name] for name in names})), tuple(names)
 
     def result(self, error: str | None) -> Bisection:
@@ -111,9 +110,13 @@ class Search:
         paired = {key: row for key, row in rows.items() if min(row.processes)}
         if not paired:
             raise SpecError("no benchmark ran at both ends, so there is no slowdown to look for.")
-        known = sorted({row.name for row in paired.values()})
+        known = sorted(set(map(self._benchmark, paired.values())))
         wanted = chosen(self._contest.benchmarks, known) if self._contest.benchmarks else known
-        self._rows = {key: row for key, row in paired.items() if row.name in wanted}
+        self._rows = {key: row for key, row in paired.items() if self._benchmark(row) in wanted}
+
+    def _benchmark(self, row: Row) -> str:
+        """Return the name in the records. A row adds the unit, if its metric comes in two."""
+        return row.name if row.name in self._cases else row.name.removesuffix(f" ({row.unit})")
 
     def _newest(self, span: Span) -> int:
         return min(span, key=lambda side: sum(side in other for other in self._findings))
