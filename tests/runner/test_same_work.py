@@ -160,6 +160,19 @@ def test_work_that_drifts_has_no_timing(forward, cause):
         timed(lambda: (Calling(forward, past=torch.ones(4, 8)), torch.randn(4, 8)))
 
 
+def test_an_output_that_grows_from_state_outside_the_module_has_no_timing():
+    past = []
+
+    def remember(module, inputs):
+        past.extend(inputs)
+        return torch.cat(past)
+
+    module = nn.Linear(8, 8)
+    module.register_forward_pre_hook(remember)
+    with pytest.raises(Unmeasurable, match="64 elements in the second step"):
+        timed(lambda: (module, torch.randn(4, 8)))
+
+
 def test_state_that_does_not_change_the_work_is_measured():
     def forward(module, x):
         return module.norm(module.layer(x + module.mean.lerp_(x, 0.1)))

@@ -17,6 +17,7 @@ def run(tmp_path_factory):
     return measured(
         tmp_path_factory.mktemp("results"),
         quick(*SOUND, modes=["eval", "train"], backends=["xla", "openxla"]),
+        quick("zoo:stateful_with_view", backends="xla"),
         quick(*odd, "bert_tiny", backends="xla", steps=25, dtype="bfloat16", batch_size=3),
         quick(
             "zoo:tells_its_shards", "zoo:labelled", modes="train", backends="xla", data_parallel=2
@@ -33,6 +34,10 @@ def test_xla_computes_what_eager_does_and_has_stopped_compiling(run, model, mode
     assert (run.one(name).status, run.one(name).matches_eager) == ("ok", True)
     assert run.one(name, "compile_time").value > 0
     assert run.one(name, "recompilations").value == run.one(name, "cpu_fallbacks").value == 0
+
+
+def test_an_input_that_is_a_view_of_another_still_is_on_xla(run):
+    assert run.one("zoo:stateful_with_view").matches_eager is True
 
 
 def test_bfloat16s_rounding_is_not_a_mismatch_but_a_wrong_answer_is(run):

@@ -172,10 +172,15 @@ class Decoder(nn.Linear):
         return super().forward(torch.cat(cache.x)).topk(2).values[:4] + first_half
 
 
-def stateful():
+def stateful(first_half=lambda x: x[:, :2].clone()):
     x, labels = torch.randn(4, 4), torch.randint(2, (4,))
-    inputs = (x, x, x[:, :2], Batch([torch.randn(4, 4)]))
+    inputs = (x, x, first_half(x), Batch([torch.randn(4, 4)]))
     return Decoder(4, 4), inputs, lambda output: nn.functional.cross_entropy(output, labels)
+
+
+def stateful_with_view():
+    """Not for openxla, which reads a stale view after its base has changed."""
+    return stateful(lambda x: x[:, :2])
 
 
 def labelled():

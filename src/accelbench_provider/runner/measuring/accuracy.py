@@ -31,6 +31,7 @@ NUDGES = {
     "bfloat16": (2**-7,) * 4,
 }
 _GRADIENT = "the gradient of "
+_SELECTIONS = ("aten::topk", "aten::sort", "aten::sort.stable")
 
 
 def random_state() -> Tensor:
@@ -210,8 +211,9 @@ class Reference:
                 yield True
                 if (seed, sign) == (0, 1):
                     yield from self._calibrate_with_finer_dtype()
-        with _logging_errors():
-            self._widen(self._run(reverse_ties=True)[0])
+        for sign in (1, -1):
+            with _logging_errors():
+                self._widen(self._run(ties=sign)[0])
         for tolerance in self._tolerances.values():
             tolerance.allow_constant_error()
         yield True
@@ -235,7 +237,7 @@ class Reference:
         self,
         dtype: str | None = None,
         nudge: tuple[int, float] | None = None,
-        reverse_ties: bool = False,
+        ties: int = 0,
     ) -> tuple[StepResult, bool]:
         """Return eager's first step on a new copy of the model, and whether it was random."""
         # Hooks can tie the last copy into a cycle, which would keep it in memory.
@@ -246,7 +248,7 @@ class Reference:
             _nudge(subject, *nudge)
         step = make_step(subject, experiment.mode, synchronise=lambda: None)
         before = random_state()
-        with _ReversingTies() if reverse_ties else contextlib.nullcontext():  # type: ignore[no-untyped-call]
+        with _BreakingTies(ties) if ties else contextlib.nullcontext():
             result = step()
         return StepResult.of(subject, result), not torch.equal(before, random_state())
 
@@ -268,20 +270,36 @@ def _nudge(subject: Subject, seed: int, size: float) -> None:
     for tensor in [*subject.module.parameters(), *inexact]:
         is_dense = tensor.layout == torch.strided and not tensor.is_nested
         if is_dense and tensor.is_floating_point() and 0 not in tensor.stride():
-            share = torch.empty(tensor.shape, device="cpu").uniform_(-1, 1, generator=generator)
             with torch.inference_mode():
-                tensor.data.mul_(share.mul_(size).add_(1).to(tensor.device))
+                tensor.data.mul_(_factors(tensor, size, generator))
 
 
-class _ReversingTies(TorchDispatchMode):
-    """Makes top-k and unstable sorts choose differently among equal values, as a backend may."""
+def _factors(tensor: Tensor, size: float, generator: torch.Generator) -> Tensor:
+    """Return a random factor within `size` of 1 for each of the tensor's elements."""
+    share = torch.empty(tensor.shape, device="cpu").uniform_(-1, 1, generator=generator)
+    return share.mul_(size).add_(1).to(tensor.device)
+
+
+class _BreakingTies(TorchDispatchMode):
+    """Makes top-k and sorts choose differently among values that differ only in their last bits."""
+
+    def __init__(self, sign: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._sign, self._generator = sign, torch.Generator().manual_seed(0)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        is_sort = func.name() in ("aten::sort", "aten::sort.stable") and not kwargs.get("stable")
-        if not (is_sort or func.name() == "aten::topk") or not args[0].dim():
+        if func.name() not in _SELECTIONS or not args[0].dim():
             return func(*args, **kwargs)
         names = (argument.name for argument in func._schema.arguments)
         dim = (dict(zip(names, args, strict=False)) | kwargs).get("dim", -1)
-        values, indices = func(args[0].flip(dim), *args[1:], **kwargs)
-        return values, args[0].shape[dim] - 1 - indices
+        values = keys = args[0]
+        if values.is_floating_point():
+            size = 2 * self._sign * torch.finfo(values.dtype).eps
+            keys = values.double() * _factors(values, size, self._generator)
+        # Zeros and whole numbers stay tied, and only a stable sort must keep those in order.
+        if self._sign > 0 and not kwargs.get("stable"):
+            indices = values.shape[dim] - 1 - func(keys.flip(dim), *args[1:], **kwargs)[1]
+        else:
+            indices = func(keys, *args[1:], **kwargs)[1]
+        return values.gather(dim, indices), indices

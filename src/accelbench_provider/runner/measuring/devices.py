@@ -20,6 +20,7 @@ class Cpu:
 
     # The metric that `peak_memory` is recorded as.
     memory_metric = "peak_memory"
+    uses_host_memory = True
 
     def __init__(self) -> None:
         self.handle = torch.device("cpu")
@@ -67,6 +68,8 @@ class Cpu:
 
 
 class Cuda(Cpu):
+    uses_host_memory = False
+
     def __init__(self) -> None:
         super().__init__()
         if not torch.cuda.is_available():

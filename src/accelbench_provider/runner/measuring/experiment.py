@@ -156,7 +156,12 @@ def _time(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Report, Ste
     fallbacks_before = device.fallbacks()
     timer.sample(method.steps, method.min_time)
     fallbacks_after = device.fallbacks() or {}
-    (peak_memory,) = team.largest(device.peak_memory() or 0)
+    held = device.peak_memory() or 0
+    if device.uses_host_memory:
+        # The copies that are kept for the checks are no part of the model's memory.
+        copies = sum(tensor.nbytes for result in first for tensor in result.tensors.values())
+        held = max(held - copies - checks.size, 0)
+    (peak_memory,) = team.largest(held)
     checks.finish(step)
     if experiment.backend == "inductor":
         share = _check_compiled(subject, checks)

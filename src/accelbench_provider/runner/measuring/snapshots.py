@@ -39,6 +39,11 @@ class _SavedTensor:
     def release(self) -> None:
         self._values = None
 
+    @property
+    def size(self) -> int:
+        values = self._values
+        return values.nbytes if values is not None and values.layout == torch.strided else 0
+
     def restore(self) -> None:
         if self._values is None:
             return
@@ -91,7 +96,12 @@ class _SavedObject:
             object.__setattr__(value, name, item)
         if self._items is not None:
             value.clear()
-            (value.update if hasattr(value, "update") else value.extend)(self._items)
+        if isinstance(value, MutableMapping):
+            # Hugging Face outputs refuse `update`.
+            for key, item in self._items.items():
+                value[key] = item
+        elif self._items is not None:
+            (value.update if isinstance(value, set) else value.extend)(self._items)
 
 
 class Snapshot:
@@ -104,7 +114,7 @@ class Snapshot:
         for path, node in nodes.values():
             if isinstance(node, Tensor):
                 self._unchanged[path] = _SavedTensor(node)
-            elif is_array(node) and getattr(node, "ndim", 0):
+            elif is_array(node) and getattr(node, "shape", None):
                 self._unchanged[path] = _SavedArray(node)
             elif isinstance(node, (dict, *_MUTABLE)) or hasattr(node, "__dict__") or children(node):
                 self._unchanged[path] = _SavedObject(node)
@@ -113,6 +123,11 @@ class Snapshot:
     def changed(self) -> list[str]:
         """The paths of all the changes that have been found."""
         return list(self._changed)
+
+    @property
+    def size(self) -> int:
+        """The bytes that the copies of changed tensors take on the host."""
+        return sum(each.size for each in self._changed.values() if isinstance(each, _SavedTensor))
 
     def find_changes(self) -> list[str]:
         """Look for further changes, and return their paths."""

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from accelbench_provider.runner.measuring.accuracy import gradients_of, numbers_of, random_state
 from accelbench_provider.runner.measuring.coverage import uncompiled_work
+from accelbench_provider.runner.measuring.nests import tensors_of
 from accelbench_provider.runner.measuring.problems import Unmeasurable
 from accelbench_provider.runner.measuring.snapshots import Snapshot
 from accelbench_provider.runner.measuring.steps import (
@@ -38,19 +39,38 @@ class StepChecks:
         inputs = dict(enumerate(subject.args)) | subject.kwargs or subject.own_inputs
         self._inputs = Snapshot(inputs, "inputs", lambda node: id(node) not in own)
         self._state: Snapshot | None = None
+        self._weights: Snapshot | None = None
+        if subject.is_users and mode == "train":
+            trained = [weight for weight in subject.module.parameters() if weight.requires_grad]
+            self._weights = Snapshot(trained, "weights", lambda node: True)
         self._random_state = random_state()
-        self._steps, self._is_warm, self._varies, self._has_mask = 0, False, False, False
+        self._steps = 0
+        self._is_warm = self._is_random = self._varies = self._has_mask = False
+        self._output_size = 0
 
     @property
     def restored(self) -> str:
         """The names of the inputs that a step changes."""
         return _listed(self._inputs.changed)
 
+    @property
+    def size(self) -> int:
+        """The bytes that the copies of inputs and state take on the host."""
+        return self._inputs.size + (self._state.size if self._state else 0)
+
     def after(self, result: Any) -> None:
         """Check a step's result where it may differ from the last one, and restore the inputs."""
         self._steps += 1
-        if self._steps <= TRIAL_STEPS + 1 or self._varies:
+        if self._steps <= TRIAL_STEPS or self._varies:
             self._check_finite(result, with_gradients=self._steps == 1)
+        if self._steps == 2:
+            self._output_size = _elements(result)
+        if self._weights and self._steps == TRIAL_STEPS:
+            # The real updates may have left them on their way to infinity.
+            self._weights.find_changes()
+            self._weights.restore()
+            self._weights = None
+            self._synchronise()
         if not self._is_warm:
             self._inputs.find_changes()
         self.restore_inputs()
@@ -65,9 +85,9 @@ class StepChecks:
         has_state = bool(self._state and self._state.find_changes())
         if self._state:
             self._state.release_unchanged()
-        is_random = not torch.equal(self._random_state, random_state())
+        self._is_random = not torch.equal(self._random_state, random_state())
         # In training a NaN stays in the weights, where the last step finds it.
-        self._varies = self._mode == "eval" and (has_state or is_random)
+        self._varies = self._mode == "eval" and (has_state or self._is_random)
         return self._varies or bool(self._inputs.changed)
 
     def restore_inputs(self) -> None:
@@ -85,7 +105,10 @@ class StepChecks:
     def finish(self, step: Step) -> None:
         """Take one more step. Raise unless it was finite, and did the work of the early ones."""
         self._steps += 1
-        self._check_finite(step(), with_gradients=True)
+        result = step()
+        self._check_finite(result, with_gradients=True)
+        size, early = _elements(result), self._output_size
+        del result
         if late := self._inputs.find_changes():
             raise Unmeasurable(
                 f"a step changed {_listed(late)} only after the warm-up, so the steps did not all "
@@ -99,6 +122,13 @@ class StepChecks:
             self._state.find_changes()
             if self._state.changed:
                 self._check_drift(self._state)
+        # This also shows state that is kept elsewhere, such as in a global variable.
+        if not (self._is_random or self._subject.own_method) and _has_drifted(early, size):
+            raise Unmeasurable(
+                f"its output had {early:,} elements in the second step and {size:,} in the last, "
+                "so the steps did not do the same work. Pass the model's state as an input, which "
+                "is restored before every step."
+            )
 
     def _check_drift(self, state: Snapshot) -> None:
         def work() -> int:
@@ -108,7 +138,7 @@ class StepChecks:
         late = work()
         state.restore()
         early = work()
-        if abs(late - early) > MAX_DRIFT * early:
+        if _has_drifted(early, late):
             raise Unmeasurable(
                 f"the module keeps state in {_listed(state.changed)}, and its last step worked on "
                 f"{late:,} elements where its second worked on {early:,}. Pass that state as an "
@@ -135,13 +165,20 @@ class StepChecks:
         if isinstance(result, TrainingResult) and subject.is_users:
             if self._has_mask and not subject.own_losses:
                 remedy = "The default loss cannot take an output with -inf. Return your own loss."
-            elif self._steps > 1:
+            elif 1 < self._steps <= TRIAL_STEPS:
                 remedy = (
-                    f"Its first step was finite, so {TRIAL_STEPS} SGD updates at a learning rate "
-                    f"of {TRIAL_LEARNING_RATE:g} may have made it diverge. Scale down its inputs "
-                    "or its loss."
+                    "Its first step was finite, and it diverged at once under SGD with a learning "
+                    f"rate of {TRIAL_LEARNING_RATE:g}. Scale down its inputs or its loss."
                 )
         return Unmeasurable(f"a step computed {what} in {name}, so it has no timing. {remedy}")
+
+
+def _elements(result: Any) -> int:
+    return sum(tensor.numel() for tensor in tensors_of(result))
+
+
+def _has_drifted(early: int, late: int) -> bool:
+    return abs(late - early) > MAX_DRIFT * early
 
 
 def _may_drift(subject: Subject) -> Callable[[Any], bool]:

@@ -20,6 +20,7 @@ from accelbench_provider.wire.plan import COMPILE_ARGUMENTS, Backend, Mode
 # costs the same and leaves the weights as they are. XLA would optimize a rate of 0 away.
 LEARNING_RATE = 1e-20
 # A user's model first takes a few real updates, to show that it can be trained on its inputs.
+# They are a part of the warm-up, and are undone afterwards.
 TRIAL_LEARNING_RATE = 1e-4
 TRIAL_STEPS = 3
 

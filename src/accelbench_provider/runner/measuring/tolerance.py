@@ -69,7 +69,7 @@ class Tolerance:
     def allow_constant_error(self) -> None:
         """Give a table that no weight affects, such as of sines, a tolerance near its zeros."""
         if not (self._is_discrete or self._seen.norm or self._seen.slope):
-            values = self._flat(self.expected).abs().unique()
+            values = torch.unique(self._flat(self.expected).abs())
             self._floor = self._relative * float(values.median()) / 10 if len(values) else 0.0
 
     def fault(self, found: Tensor, negligible: float = 0.0) -> str | None:

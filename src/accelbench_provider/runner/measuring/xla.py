@@ -26,6 +26,7 @@ class Xla(Cpu):
         if reason := why_unsupported(device, "xla", torch_xla.__version__):
             raise Unsupported(reason)
         self._device = device
+        self.uses_host_memory = device == "cpu"
         if device == "tpu":
             # A TPU counts a running program's activations as reserved, which torch_xla cannot read.
             self.memory_metric = "peak_buffer_memory"
