@@ -54,6 +54,13 @@ def test_steps_are_found_in_noise_whose_modes_last(strength):
     assert hits >= 26
 
 
+def test_the_unit_of_a_series_with_modes_does_not_change_what_is_found():
+    random = np.random.default_rng(3)
+    modes = noise.sticky_modes(random, (20, 120)) / 2 + noise.normal(random, (20, 120)) / 5
+    for values in noise.nights(random, modes, steps=2)[0]:
+        assert places(values) == places(values / 1000)
+
+
 def test_a_series_that_stays_in_its_slow_mode_has_changed():
     (shift,) = find_shifts(levels(*[(1, 6), (1.2, 4)] * 12, (1, 5), (1.2, 80)))
     assert (shift.index, shift.is_confirmed) == (125, True)

@@ -26,8 +26,8 @@ from accelbench_provider.analysis.segments import (
 
 # The chance of a switch at each point that the fit assumes.
 _SWITCH_CHANCE = 0.2
-# Modes that do not last leave less correlation than this, and their mean stay is shorter.
-_MIN_CORRELATION, _MIN_STAY = 0.25, 2.0
+# Modes that do not last leave less correlation than this.
+_MIN_CORRELATION = 0.25
 # In standard deviations: the smallest gap between modes, and the distance of an outlier.
 _MIN_GAP, _OUTLIER = 3.0, 3.5
 # A stay in one mode is a new level if the chance of any stay so long is less than this.
@@ -63,10 +63,11 @@ def without_modes(values: Floats, plain: Segments) -> tuple[Floats, Segments] | 
         if gap <= _MIN_GAP * noise:
             return None
     switches = np.flatnonzero(np.diff(is_high)) + 1
-    shorter = min(is_high.sum(), (~is_high).sum())
-    if not _are_frequent(switches) or shorter < _MIN_STAY * len(switches) / 2:
+    stays = np.diff([0, *switches, len(values)])
+    # A mode whose usual stay is one point does not last.
+    if not _are_frequent(switches) or min(np.median(stays[::2]), np.median(stays[1::2])) == 1:
         return None
-    is_noise = ~_is_long_stay(is_high, switches)
+    is_noise = ~np.repeat(_are_long(stays), stays)
     if not is_noise.any():
         return None
     flattened = values - gap * (is_high - is_high[is_noise].mean()) * is_noise
@@ -100,8 +101,10 @@ def _are_frequent(places: Places, count: int = MIN_SWITCHES) -> bool:
 
 def _fit(values: Floats, gap: float, noise: float) -> tuple[Floats, Mask]:
     """Find each point's likeliest level and mode, by Viterbi's algorithm on a grid of levels."""
-    ticks, counts = np.unique(np.round(np.append(values, values - gap) / noise), return_counts=True)
-    grid = ticks[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]] * noise
+    # The grid starts from a point of the series, so that the unit of the values does not matter.
+    offsets = np.append(values, values - gap) - values[0]
+    ticks, counts = np.unique(np.round(offsets / noise), return_counts=True)
+    grid = values[0] + ticks[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]] * noise
     means = np.array([grid, grid + gap])
     costs = np.minimum(((values[:, None, None] - means) / noise) ** 2, _OUTLIER**2)
     switch = 2 * math.log((1 - _SWITCH_CHANCE) / _SWITCH_CHANCE)
@@ -122,17 +125,16 @@ def _fit(values: Floats, gap: float, noise: float) -> tuple[Floats, Mask]:
     return grid[levels], modes == 1
 
 
-def _is_long_stay(is_high: Mask, switches: Places) -> Mask:
+def _are_long(stays: Places) -> Mask:
     """Mark the stays that are far longer than the other stays in the same mode."""
-    lengths = np.diff([0, *switches, len(is_high)])
-    is_long = np.zeros(len(lengths), bool)
+    is_long = np.zeros(len(stays), bool)
     for first in (0, 1):
-        own = lengths[first::2]
+        own = stays[first::2]
         others = own.sum() - own
         # The chance of so long a stay, given only the other stays' estimate of their mean.
         chances = (others / (others + own - 1)) ** (len(own) - 1)
         is_long[first::2] = chances * len(own) < _STAY_CHANCE
-    return np.repeat(is_long, lengths)
+    return is_long
 
 
 def _cost(values: Floats, found: Segments, is_usual: Mask) -> float:
