@@ -14,7 +14,6 @@ from accelbench_provider.reporting.overview.gathering import Overview
 from accelbench_provider.reporting.overview.grid import Cell
 from accelbench_provider.reporting.overview.runs import Machine, run_time
 from accelbench_provider.reporting.overview.standing import OLDEST_NEWS
-from accelbench_provider.results.damage import Loss
 from accelbench_provider.results.findings import Change
 from accelbench_provider.wire.records import timestamp
 
@@ -75,13 +74,12 @@ def what_got_slower(overview: Overview) -> Answer:
     if young == len(series) and not slower:
         line = f"Unknown before {SHORTEST_HISTORY} real runs"
         return Answer(question, line, "plain")
-    unread = sum(isinstance(warning, Loss) for warning in overview.warnings)
     live = {one.key for one in series}
     caveats = {
         "too new to tell": young,
         "disturbed": len(overview.disturbed),
         "stopped": sum(change.key in live for change in overview.survey.stopped),
-        "unreadable": unread,
+        "unreadable": overview.unreadable,
     }
     unjudged = "".join(f"; {count:,} {what}" for what, count in caveats.items() if count)
     if not slower:

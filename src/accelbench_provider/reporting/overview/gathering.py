@@ -22,6 +22,7 @@ from accelbench_provider.reporting.overview.runs import EndedRun, RunReport
 from accelbench_provider.reporting.overview.speedups import SpeedUp, between_backends, over_the_cpu
 from accelbench_provider.reporting.overview.standing import OLDEST_NEWS, standing_of
 from accelbench_provider.results.compaction import Warn
+from accelbench_provider.results.damage import Losses
 from accelbench_provider.results.import_layout import IMPORTED, deleted_imports, is_imported
 from accelbench_provider.results.newest import newest_imported, newest_measured
 from accelbench_provider.results.regressions import Change, Survey, survey
@@ -52,6 +53,8 @@ class Overview:
     grid: Grid
     series: Sequence[Series]
     survey: Survey
+    # How many losses of records leave a gap in those series.
+    unreadable: int
     backends: Sequence[SpeedUp]
     over_cpu: Sequence[SpeedUp]
     matrices: Sequence[Matrix]
@@ -165,7 +168,8 @@ def gather(
     # A fleet's own report, which has `ended`, shows no imports.
     warnings += () if ended else deleted_imports(store)
     grid = grid_of(newest)
-    series = _series([files for own in runs.values() for files in own], options, warn)
+    losses = Losses(warn)
+    series = _series([files for own in runs.values() for files in own], options, losses)
     forecasts = forecasts_of(grid, warn)
     return Overview(
         location=store.url,
@@ -180,6 +184,7 @@ def gather(
         grid=grid,
         series=series,
         survey=survey(series, store, warn, options.threshold / 100),
+        unreadable=len(set(losses.found)),
         backends=between_backends(grid),
         over_cpu=over_the_cpu(grid),
         matrices=matrices_of(grid, forecasts, chosen_pairs(grid, options.device_pairs, warn)),
