@@ -38,6 +38,12 @@ def test_a_jump_far_outside_the_noise_is_confirmed_on_its_second_night(spread, f
     assert places(values[: history + 2]) == []
 
 
+def test_a_huge_jump_is_confirmed_on_its_second_night_despite_a_few_earlier_spikes():
+    values = levels((1, 60), (40, 2))
+    values[[10, 22]] *= 30
+    assert places(values) == [(60, True)]
+
+
 def test_two_outliers_in_a_row_are_a_jump_only_if_they_agree_or_are_huge():
     assert (40, True) not in places(levels((1, 40), (1.6, 1), (2.8, 1)))
     assert places(levels((1, 40), (10, 1), (60, 1))) == [(40, True)]

@@ -109,6 +109,7 @@ def test_a_benchmark_that_is_disturbed_or_has_a_new_dtype_has_not_stopped(tmp_pa
         store_run(tmp_path, night, busy, recast, measured("failing", 1.0 if night < 8 else None))
     found = judged(tmp_path)[1]
     assert ([one["name"] for one in found["stopped"]], found["disturbed"]) == (["failing"], 1)
+    assert "1 disturbed and not judged" in run("regressions", tmp_path).out.splitlines()[0]
 
 
 @pytest.mark.parametrize("factor", [0.5, 2])

@@ -32,6 +32,8 @@ _JUMP, _MIN_JUMP_NOISE = 10.0, 0.01
 # A smaller jump than the first may be a mode of the noise, unless this many points have shown no
 # such mode. Two points beyond the second need not agree with each other.
 _LARGE_JUMP, _HUGE_JUMP, _QUIET_POINTS = math.log(1.4), math.log(4), 20
+# Earlier spikes in up to this share of the points do not hide a huge jump.
+_MAX_SPIKE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,8 @@ def _jumped(left: Floats, tamed: Floats, parts: list[Stretch]) -> int:
             continue
         strays = int((away[:-count] > nearest / 2).sum())
         is_quiet = not strays and len(left) - count >= _QUIET_POINTS
-        is_new = is_quiet or (nearest > _LARGE_JUMP and strays <= 1)
+        is_rare = nearest > _HUGE_JUMP and strays <= _MAX_SPIKE_SHARE * len(left)
+        is_new = is_quiet or is_rare or (nearest > _LARGE_JUMP and strays <= 1)
         if is_new and (spread <= max(4 * noise, nearest / 10) or nearest > _HUGE_JUMP):
             return count
     return 0

@@ -134,8 +134,8 @@ def _survey(
     lost = losses.found
     if not series:
         raise SpecError(
-            f"{source} holds no history. Failures, predictions, and emulated and smoke runs are no "
-            f"part of one. Measure for {SHORTEST_HISTORY} nights first."
+            f"{source} holds no history. Failures, predictions, disturbed timings, and emulated "
+            f"and smoke runs are no part of one. Measure for {SHORTEST_HISTORY} nights first."
         )
     if targets:
         known = sorted({one.key.target for one in series if one.key.target})

@@ -82,7 +82,8 @@ def of_the_night(night: Night) -> str:
 def summary(survey: Survey) -> str:
     """One line, such as `1 open regression, 2 suspected changes`."""
     shown = [*survey.changes, *survey.suite, *survey.stopped]
-    return _counts(Counter(map(_kind, shown))) or "no changes"
+    text = _counts(Counter(map(_kind, shown))) or "no changes"
+    return f"{text}; {survey.disturbed:,} disturbed and not judged" if survey.disturbed else text
 
 
 def _counts(kinds: Counter[str]) -> str:
