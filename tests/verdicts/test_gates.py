@@ -63,6 +63,14 @@ def test_a_program_that_crashes_in_one_process_is_broken_whatever_metrics_are_ju
     assert found == (1, {"job a": "unchanged", "job wall_time": "broken"})
 
 
+@pytest.mark.parametrize(("failures", "verdict"), [(2, "unchanged"), (7, "broken")])
+def test_a_flaky_benchmark_is_broken_once_it_fails_far_more_often(tmp_path, failures, verdict):
+    base = measured("a", *noisy(1, 7), None)
+    head = measured("a", *noisy(1, 8 - failures, seed=1), *[None] * failures)
+    found = by_metric(*two_runs(tmp_path, [base], [head]))
+    assert found == (int(verdict == "broken"), {"a step_time": verdict})
+
+
 def test_a_new_mismatch_is_one_broken_row_even_if_the_base_was_flaky(tmp_path):
     wrong = measured("a", 1, matches_eager=False)
     wrong += measured("a", 8, metric="throughput", matches_eager=False)

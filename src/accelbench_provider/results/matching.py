@@ -16,6 +16,8 @@ Qualifiers = tuple[tuple[str, object], ...]
 
 # What tells apart the benchmarks of one side that have the same full name.
 QUALIFIERS = ("target", "device", "device_name", "dtype", "batch_size", "packed", "chips_used")
+# A benchmark that was already flaky is broken if this much more of its processes fail.
+MIN_FAILURE_RISE = 0.5
 
 
 class Processes:
@@ -35,6 +37,10 @@ class Processes:
     @property
     def is_skipped(self) -> bool:
         return {reading.status for reading in self.readings} == {"skipped"}
+
+    @property
+    def failed_share(self) -> float:
+        return len(self.failed) / max(len(self.readings), 1)
 
     @property
     def has_mismatch(self) -> bool:
@@ -77,6 +83,8 @@ class Match:
             return False
         # A suite that crashes fails under its own name, which a base that ran does not have.
         if contender.failed and not base.failed:
+            return True
+        if base.passed and contender.failed_share - base.failed_share >= MIN_FAILURE_RISE:
             return True
         if base.passed and not contender.passed:
             return contender.has_benchmark or self.is_planned
