@@ -316,6 +316,7 @@ def test_a_listing_gives_no_url_of_a_missing_artifact(tmp_path, with_artifacts):
     delete(files, path)
     ran = run("artifacts", tmp_path / "r")
     assert (path in ran.out, path in ran.err, "deep/trace" in ran.out) == (False, True, True)
+    assert ran.code == 2
 
 
 @pytest.mark.parametrize("checksums", [None, b"{"])

@@ -75,7 +75,7 @@ def test_the_command_backfills_one_sink_though_another_fails(rig, receiver, flee
         rig.run = f"night-{night}"
         rig.measure(f"m{night}")
     done = accelbench("send", fleet, "--run", "all", AIRFLOW_CONN_HOOK=uri(receiver))
-    assert done.returncode == 1, done.stderr
+    assert done.returncode == 2, done.stderr
     assert [record["model"] for record in receiver.records()] == [f"m{n}" for n in range(5)]
     assert done.stdout.count("webhook-absent: FAILED: there is no Airflow connection") == 3
     assert done.stdout.endswith("night-4 webhook-hook: has 1 record.\n")

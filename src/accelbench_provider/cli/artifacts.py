@@ -63,7 +63,7 @@ def artifacts(
         where = facts.get("path", facts["url"])
         line = f"{artifact.files.target}\t{artifact.experiment}\t{artifact.process}\t{where}"
         print(json.dumps(facts) if as_json else printable(line))
-    if output and not is_whole:
+    if not is_whole:
         raise typer.Exit(2)
 
 

@@ -13,7 +13,7 @@ from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.reading import Location
 from accelbench_provider.cli.request import Request, configured_settings
 from accelbench_provider.cli.verdicts import Metrics, Threshold
-from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
+from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.results.damage import Loss
 from accelbench_provider.spec import names
 from accelbench_provider.spec.planning import Run
@@ -68,10 +68,7 @@ def report(
 
 
 def end_with_report(request: Request, run: Run, store: Store, may_publish: bool) -> bool:
-    """What the tasks of a fleet's `report` do in Airflow. False if any of it failed.
-
-    Exits 2 if the report cannot be written or published.
-    """
+    """What the tasks of a fleet's `report` do in Airflow. False if any of it failed."""
     from accelbench_provider.cli.sending import send_stored
     from accelbench_provider.reporting.overview.runs import EndedRun
     from accelbench_provider.reporting.publishing import INDEX, publish, store_report
@@ -89,8 +86,6 @@ def end_with_report(request: Request, run: Run, store: Store, may_publish: bool)
             say(f"Published: {options.publish}/{INDEX}")
     except AccelbenchError as error:
         say(f"The report failed, and the records are safe: {error}")
-        if isinstance(error, StoreError):
-            raise typer.Exit(2) from None
         return False
     return is_sent
 

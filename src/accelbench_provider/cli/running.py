@@ -188,7 +188,7 @@ def execute(
     if request.fleet.report and not cancelled.is_set():
         # The published report is of the fleet's own results.
         is_reported = end_with_report(request, this_run, store, not (results or emulate))
-        codes.add(0 if is_reported else 1)
+        codes.add(0 if is_reported else 2)
     # Unreadable data comes first, because it makes every other answer incomplete.
     for code in (2, 1, UNDECIDED):
         if code in codes:

@@ -58,7 +58,7 @@ def send(
         bool, typer.Option("--again", help="Also offer what was sent, to a sink that has lost it.")
     ] = False,
 ) -> None:
-    """Send stored runs to the fleet's sinks: by default the latest. Exits 1 if a sink failed."""
+    """Send stored runs to the fleet's sinks: by default the latest. Exits 2 if a sink failed."""
     fleet = load_fleet(path)
     sinks = {each.label: each for each in (fleet.report.sinks if fleet.report else ())}
     if not sinks:
@@ -78,7 +78,7 @@ def send(
         print(printable(f"{id} {delivery}"), flush=True)
         has_failed |= delivery.has_failed
     if has_failed:
-        raise typer.Exit(1)
+        raise typer.Exit(2)
 
 
 def send_stored(
