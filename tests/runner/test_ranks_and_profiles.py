@@ -58,7 +58,9 @@ def test_the_step_time_is_the_slowest_ranks_and_throughput_counts_every_rank(tra
 def test_ranks_with_different_inputs_learn_the_same_weights(trained):
     first, *others = (re.findall(rf"rank {rank} has (\S+)", trained[1]) for rank in range(3))
     assert others == [first, first]
-    assert len(set(first)) > 3
+    # The first three steps make real updates, which are then undone.
+    assert len(set(first[:3])) == 3
+    assert set(first[3:]) == {first[0]}
 
 
 @pytest.mark.parametrize(
