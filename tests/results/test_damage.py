@@ -61,18 +61,18 @@ def last(results):
 
 
 def readers(results):
-    """Each command that reads records, by whether its output is incomplete without one."""
+    """Each command that reads records."""
     return [
-        (True, ["results", results]),
-        (False, ["artifacts", results]),
-        (True, ["report", results, "-o", results.with_name("report")]),
-        (True, ["regressions", results]),
-        (True, ["compare", f"{results}@previous", f"{results}@latest", "--rule", "threshold"]),
+        ["results", results],
+        ["artifacts", results],
+        ["report", results, "-o", results.with_name("report")],
+        ["regressions", results],
+        ["compare", f"{results}@previous", f"{results}@latest", "--rule", "threshold"],
     ]
 
 
 def test_a_whole_location_draws_no_warning(results):
-    for _, command in [*readers(results), (0, ["costs", results]), (0, ["logs", results])]:
+    for command in [*readers(results), ["costs", results], ["logs", results]]:
         ran = run(*command)
         assert (ran.code, "missing" in ran.err) == (0, False), command
 
@@ -82,7 +82,7 @@ def test_a_file_whose_records_have_a_copy_is_named_and_changes_no_verdict(result
     path = COMPACTED if gone == "parquet" else last.outcomes()[0].path
     before = run("results", results, "--format", "jsonl").out
     delete(last, path)
-    for _, command in readers(results):
+    for command in readers(results):
         ran = run(*command)
         assert (ran.code, f"{last.url(path)} is missing" in ran.err) == (0, True), command
     assert run("results", results, "--format", "jsonl").out == before
@@ -110,9 +110,9 @@ def test_lost_records_are_named_by_every_reader_and_fail_each_verdict(
         compact(last, lambda text: None)
     named = last.url(f"outcomes/{name.key}.")
 
-    for needs_all, command in readers(results):
+    for command in readers(results):
         ran = run(*command)
-        assert (ran.code, named in ran.err) == (2 if needs_all else 0, True), command
+        assert (ran.code, named in ran.err) == (2, True), command
     assert named in (results.with_name("report") / "summary.md").read_text()
     judgement = judge(last, final=True)
     assert judgement.summary == "1 ok, 1 lost"
