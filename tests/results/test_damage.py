@@ -61,18 +61,18 @@ def last(results):
 
 
 def readers(results):
-    """Each command that reads records, by whether it gives a verdict on them."""
+    """Each command that reads records."""
     return [
-        (False, ["results", results]),
-        (False, ["artifacts", results]),
-        (False, ["report", results, "-o", results.with_name("report")]),
-        (True, ["regressions", results]),
-        (True, ["compare", f"{results}@previous", f"{results}@latest"]),
+        ["results", results],
+        ["artifacts", results],
+        ["report", results, "-o", results.with_name("report")],
+        ["regressions", results],
+        ["compare", f"{results}@previous", f"{results}@latest", "--rule", "threshold"],
     ]
 
 
 def test_a_whole_location_draws_no_warning(results):
-    for _, command in [*readers(results), (0, ["costs", results]), (0, ["logs", results])]:
+    for command in [*readers(results), ["costs", results], ["logs", results]]:
         ran = run(*command)
         assert (ran.code, "missing" in ran.err) == (0, False), command
 
@@ -82,10 +82,17 @@ def test_a_file_whose_records_have_a_copy_is_named_and_changes_no_verdict(result
     path = COMPACTED if gone == "parquet" else last.outcomes()[0].path
     before = run("results", results, "--format", "jsonl").out
     delete(last, path)
-    for _, command in readers(results):
+    for command in readers(results):
         ran = run(*command)
         assert (ran.code, f"{last.url(path)} is missing" in ran.err) == (0, True), command
     assert run("results", results, "--format", "jsonl").out == before
+
+
+def test_logs_and_costs_print_the_rest_and_exit_2_without_a_ledger_file(results, last):
+    delete(last, path := "ledger/attempt-0001.json")
+    for command in ("logs", "costs"):
+        ran = run(command, results)
+        assert (ran.code, last.url(path) in ran.err, "a100" in ran.out) == (2, True, True), command
 
 
 @pytest.mark.parametrize("collected_again", [False, True])
@@ -103,9 +110,9 @@ def test_lost_records_are_named_by_every_reader_and_fail_each_verdict(
         compact(last, lambda text: None)
     named = last.url(f"outcomes/{name.key}.")
 
-    for is_verdict, command in readers(results):
+    for command in readers(results):
         ran = run(*command)
-        assert (ran.code, named in ran.err) == (2 if is_verdict else 0, True), command
+        assert (ran.code, named in ran.err) == (2, True), command
     assert named in (results.with_name("report") / "summary.md").read_text()
     judgement = judge(last, final=True)
     assert judgement.summary == "1 ok, 1 lost"
@@ -309,6 +316,7 @@ def test_a_listing_gives_no_url_of_a_missing_artifact(tmp_path, with_artifacts):
     delete(files, path)
     ran = run("artifacts", tmp_path / "r")
     assert (path in ran.out, path in ran.err, "deep/trace" in ran.out) == (False, True, True)
+    assert ran.code == 2
 
 
 @pytest.mark.parametrize("checksums", [None, b"{"])

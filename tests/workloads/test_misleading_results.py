@@ -8,6 +8,7 @@ from rich.console import Console
 from accelbench_provider import Command
 from accelbench_provider.cli.importing import import_path
 from accelbench_provider.formats import read_results
+from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.protocol.programs import Pattern
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.reporting.terminal import tables
@@ -18,11 +19,11 @@ from tests.workloads.rig import ran
 
 
 def shown(text):
-    records = []
+    records, defaults = [], {"time": "2026", "device": "cpu", "unit": "", "better": None}
     for m in read_results(text.encode(), "file"):
         given = {key: value for key, value in vars(m).items() if value and key != "commit"}
         usual = dict.fromkeys(("run", "fleet", "target", "workload"), "imported")
-        records.append(Record(**usual | {"time": "2026", "device": "cpu", "unit": ""} | given))
+        records.append(Record(**usual | defaults | given))
     console = Console(file=io.StringIO(), width=200)
     for table in tables(records):
         console.print(table)
@@ -30,11 +31,9 @@ def shown(text):
 
 
 def test_backends_and_units_under_one_name_are_different_benchmarks():
-    text = (
-        "name,unit,value,backend\nr,ms,40,eager\nr,ms,10,xla\nq,ms,1,\nq,MB,9,\np,s,1,\np,,err,\n"
-    )
-    assert [m.name for m in read_results(text.encode(), "file")] == [
-        *("r[backend=eager]", "r[backend=xla]", "q[unit=s]", "q[unit=MB]", "p", "p")
+    text = "name,unit,value,backend\nr,ms,40,eager\nr,ms,10,xla\nq,ms,1,\nq,MB,9,\n"
+    assert [(full_name(m), m.unit) for m in read_results(text.encode(), "file")] == [
+        *(("r[backend=eager]", "s"), ("r[backend=xla]", "s"), ("q", "s"), ("q", "MB"))
     ]
 
 
@@ -73,7 +72,7 @@ def test_a_programs_files_are_told_apart_by_backend_and_otherwise_merged_with_a_
     for backend, value in (("eager", 10), ("xla", 2)):
         rows = f"name,value,backend\nm,{value},{backend}\nload,{value},\n"
         (tmp_path / f"{backend}.csv").write_text(rows)
-    assert {m.name: (m.value, m.details) for m in measurements_in(results)} == {
+    assert {full_name(m): (m.value, m.details) for m in measurements_in(results)} == {
         "m[backend=eager]": (10, {}),
         "m[backend=xla]": (2, {}),
         "load": (6, {"repeats_differ_in": "their file"}),
@@ -117,3 +116,11 @@ def test_a_missing_workdir_is_named_as_the_cause(tmp_path):
     (tmp_path / "code" / "file").touch()
     run = ran(tmp_path, Command(["true"], source=str(tmp_path / "code"), workdir="nowhere"))
     assert run.only().error.endswith("nowhere: there is no such folder. Check `workdir`.")
+
+
+def test_a_fleet_declares_the_directions_that_a_result_file_does_not(tmp_path):
+    script = r"printf 'name,metric,value\na,tok_s,9\na,drift,2\na,other,1\n' > out.csv"
+    better = {"tok_*": "higher", "drift": "lower"}
+    run = ran(tmp_path, Command(["sh", "-c", script], name="c", results="out.csv", better=better))
+    found = {record.metric: record.better for record in run.records if record.name == "c/a"}
+    assert found == {"tok_s": "higher", "drift": "lower", "other": None}

@@ -61,6 +61,7 @@ def test_a_command_may_be_spelt_in_the_ordinary_ways(spelling):
         ("command: train $HOME", "no shell reads this"),
         ('command: "a\\nb"', "no shell reads this"),
         ("command: echo 'a", "Check its quotes"),
+        ("command: python\xa0train.py", "no-break spaces"),
         ("command: []", "the command is empty"),
         ("command: [a, '--out={ouptut}/x']", "Did you mean {output}?"),
         ("command: [a, '{data}']", "the folder of `data`, and there is none"),
@@ -123,8 +124,8 @@ def test_text_from_the_form_cannot_become_a_shells_code():
 
 
 def test_the_form_sets_parameters_in_their_types_and_resizes_a_sweep():
-    assert names([TRAIN]) == ["train[epochs=5,lr=0.1]", "train[epochs=5,lr=1.0]"]
-    assert names([TRAIN], {"epochs": "7", "lr": "1e-3"}) == ["train[epochs=7,lr=0.001]"]
+    assert names([TRAIN]) == ["train[epochs=5,lr=0.1]", "train[epochs=5,lr=1]"]
+    assert names([TRAIN], {"epochs": "7", "lr": "1e-3"}) == ["train[epochs=7,lr=1e-3]"]
     assert len(names([TRAIN], {"lr": "1, 2, 3", "repeats": "2"})) == 6
     with pytest.raises(SpecError, match="epochs should be a whole number"):
         names([TRAIN], {"epochs": "1.5"})

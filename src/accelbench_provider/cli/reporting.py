@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accelbench_provider.cli.console import Commands, say
+from accelbench_provider.cli.console import Commands, exit_if_incomplete, say
 from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.reading import Location
 from accelbench_provider.cli.request import FleetRequest, configured_settings
 from accelbench_provider.cli.verdicts import Metrics, Threshold
-from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
+from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.protocol.layout import ReportFiles
+from accelbench_provider.results.damage import Loss
 from accelbench_provider.spec import names
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.values import words
@@ -43,6 +44,7 @@ def report(
 ) -> None:
     """Write the HTML report, with its CSV files and a Markdown summary, and print where it is."""
     from accelbench_provider.reporting.overview.loader import load_overview
+    from accelbench_provider.reporting.overview.runs import EndedRun
     from accelbench_provider.reporting.publishing import INDEX, build_site, write_site
     from accelbench_provider.spec.reports import ReportOptions
 
@@ -56,17 +58,17 @@ def report(
     runs = _chosen_runs(store, fleet, run)
     destination = store_at(output, settings)
     destination.check_writable()
-    overview = load_overview(store, runs, options, time.time())
+    # A run that is asked for by name is shown even if the trigger form changed it.
+    named = next((EndedRun(name, id, ()) for name, id in runs if id == run), None)
+    overview = load_overview(store, runs, options, time.time(), named)
     write_site(build_site(overview).files, destination)
     _warn_of(overview)
     print(f"{destination.url}/{INDEX}")
+    exit_if_incomplete(any(isinstance(warning, Loss) for warning in overview.warnings))
 
 
 def end_with_report(request: FleetRequest, run: Run, store: Store, may_publish: bool) -> bool:
-    """What the tasks of a fleet's `report` do in Airflow. False if any of it failed.
-
-    Exits 2 if the report cannot be written or published.
-    """
+    """What the tasks of a fleet's `report` do in Airflow. False if any of it failed."""
     from accelbench_provider.cli.sending import send_stored
     from accelbench_provider.reporting.overview.runs import EndedRun
     from accelbench_provider.reporting.publishing import INDEX, publish, store_report
@@ -84,8 +86,6 @@ def end_with_report(request: FleetRequest, run: Run, store: Store, may_publish: 
             say(f"Published: {options.publish}/{INDEX}")
     except AccelbenchError as error:
         say(f"The report failed, and the records are safe: {error}")
-        if isinstance(error, StoreError):
-            raise typer.Exit(2) from None
         return False
     return is_sent
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from accelbench_provider.protocol.checkout import NATIVE_SUFFIX, TORCHBENCH, ModelFilter
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.comparison import ComparisonPlan, RevisionPair, Role
+from accelbench_provider.protocol.limits import Limit
 from accelbench_provider.protocol.names import matches
 from accelbench_provider.protocol.programs import KINDS as PROGRAMS
 from accelbench_provider.protocol.programs import Program
@@ -179,6 +180,8 @@ class WorkloadPlan:
     model_filter: ModelFilter | None = None
     pack: bool = False
     retries: int = 0
+    # How many times a disturbed timing is measured again.
+    remeasure: int = 2
     program: Program | None = None
     workspace: Workspace = field(default_factory=Workspace)
     # None is the target's own.
@@ -188,6 +191,8 @@ class WorkloadPlan:
     ranks: int | None = None
     profile: bool = False
     skips: tuple[SkipRule, ...] = ()
+    # Airflow checks these after the run. The runner ignores them.
+    expect: tuple[Limit, ...] = ()
 
     @property
     def is_resolved(self) -> bool:
@@ -248,6 +253,8 @@ class Plan:
     tuning: tuple[Tuning, ...] = ()
     contest: ComparisonPlan | None = None
     sandbox: Sandbox | None = None
+    # True if the trigger form left out or renamed some of the fleet's benchmarks.
+    is_narrowed: bool = False
 
     @property
     def is_resolved(self) -> bool:

@@ -94,15 +94,18 @@ def read_outcomes(files: GroupFiles, warn: Warn) -> Outcomes:
     """
     if is_imported(files.fleet, files.run):
         return _imported(files, warn)
+    problem = None
     try:
         stored = _read_compacted(files)
         was_collected = not stored and files.read(COLLECTED) is not None
         # Read again, since both may have been written in between.
         if was_collected and not (stored := _read_compacted(files)):
-            warn(f"{files.url(COMPACTED)} is missing. The outcomes are read in its place.")
+            problem = f"{files.url(COMPACTED)} is missing. The outcomes are read in its place."
     except FormatError as error:
-        warn(str(error))
-        stored = None
+        problem, stored = str(error), None
+    if problem:
+        # With no outcomes to read in its place, the file held the only copy.
+        warn(problem if files.outcomes() else Loss(problem, files))
     # A file that has all the outcomes there are says itself which were lost before it was written.
     listed = files.outcomes() if stored else []
     if stored and stored.outcomes.keys() >= set(winners([*stored.outcomes, *listed]).values()):
@@ -190,7 +193,7 @@ def records_of(table: pa.Table) -> Iterator[Record]:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_map(column.type):
             columns[name] = [dict(entries or ()) for entries in column.to_pylist()]
-        elif column.null_count < len(column):
+        elif column.null_count < len(column) or name == "better":
             columns[name] = column.to_pylist()
     if "samples" in columns:
         columns["samples"] = [None if row is None else tuple(row) for row in columns["samples"]]

@@ -12,10 +12,13 @@ import pyarrow.compute as pc
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.formats import ResultFile, read_file
+from accelbench_provider.formats.directions import UNDECLARED, Directions
 from accelbench_provider.formats.documents import is_json
 from accelbench_provider.formats.text import decode
+from accelbench_provider.formats.units import metric_stem
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.results.compaction import SCHEMA, Warn
+from accelbench_provider.results.guesses import without_guesses
 from accelbench_provider.results.metrics import check_patterns
 from accelbench_provider.results.series import COLUMNS, Series, SeriesBuilder
 from accelbench_provider.results.tables import stored_table
@@ -27,10 +30,13 @@ _PART_CHARACTERS = 4 * 2**20
 
 
 def stored_series(
-    groups: Sequence[GroupFiles], warn: Warn, metrics: Sequence[str] = ()
+    groups: Sequence[GroupFiles],
+    warn: Warn,
+    metrics: Sequence[str] = (),
+    directions: Directions = UNDECLARED,
 ) -> list[Series]:
     """A run is one point in each of its series: the median of its processes."""
-    gatherer = SeriesBuilder(metrics)
+    gatherer = SeriesBuilder(metrics, directions)
     runs = [list(own) for _, own in itertools.groupby(groups, lambda g: (g.run, g.fleet))]
     with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
         # A few runs are always being read, and no more than that are held.
@@ -43,24 +49,27 @@ def stored_series(
     return _gathered(gatherer, metrics)
 
 
-def file_series(data: bytes, source: str, metrics: Sequence[str] = ()) -> list[Series]:
+def file_series(
+    data: bytes, source: str, metrics: Sequence[str] = (), directions: Directions = UNDECLARED
+) -> list[Series]:
     """The file is read as an import would read it."""
     try:
-        gatherer = _read_parts(_parts(data, source), source, metrics)
+        gatherer = _read_parts(_parts(data, source), source, SeriesBuilder(metrics, directions))
     except SpecError:
         # Only the whole file can settle what `01/02/2026` is, or say on which line a fault is.
-        gatherer = _read_parts(iter([data]), source, metrics)
+        gatherer = _read_parts(iter([data]), source, SeriesBuilder(metrics, directions))
     return _gathered(gatherer, metrics)
 
 
 def _gathered(gatherer: SeriesBuilder, metrics: Sequence[str]) -> list[Series]:
     if gatherer.metrics_seen:
-        check_patterns(metrics, gatherer.metrics_seen)
+        stems = {metric_stem(metric, "s") for metric in gatherer.metrics_seen}
+        check_patterns(metrics, gatherer.metrics_seen | (stems & set(metrics)))
     return list(gatherer.series())
 
 
 def _run(groups: Sequence[GroupFiles], warn: Warn) -> pa.Table:
-    tables = [stored_table(files, _STORED, warn) for files in groups]
+    tables = [without_guesses(stored_table(files, _STORED, warn)) for files in groups]
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
     # What a machine measured is timed by the start of its run. Imported rows keep their own times.
     times = pc.if_else(pc.is_null(table["attempt"]), table["time"], pc.min(table["time"]))
@@ -85,8 +94,7 @@ def _parts(data: bytes, source: str) -> Iterator[bytes]:
         start = end
 
 
-def _read_parts(parts: Iterator[bytes], source: str, metrics: Sequence[str]) -> SeriesBuilder:
-    gatherer = SeriesBuilder(metrics)
+def _read_parts(parts: Iterator[bytes], source: str, gatherer: SeriesBuilder) -> SeriesBuilder:
     for part in parts:
         gatherer.add(_table(read_file(part, source), source), is_whole=False)
     return gatherer
@@ -99,6 +107,8 @@ def _table(file: ResultFile, source: str) -> pa.Table:
             "Give a CSV with the columns time,name,value, or a results location."
         )
     columns = {name: column for name, column in file.columns.items() if name in COLUMNS}
+    if fleets := file.ignored().get("fleet"):
+        columns["fleet"] = [str(fleet) if fleet else None for fleet in fleets]
     if "details" in file.columns and "device_name" not in columns:
         columns["device_name"] = [details.get("cpu") for details in file.columns["details"]]
     return pa.table({name: pa.array(column, _TYPES[name]) for name, column in columns.items()})

@@ -20,6 +20,8 @@ class Trial:
     artifacts: dict[str, str] = field(default_factory=dict)
     # By that path, the file of each that this host is to store once the record is stored.
     pending: dict[str, str] = field(default_factory=dict)
+    # Whether there is time to measure it again. The hosts of a slice must agree on that.
+    may_remeasure: bool = False
 
     @property
     def failure(self) -> str | None:
@@ -32,9 +34,22 @@ class Trial:
     @property
     def problem(self) -> str | None:
         """Its failure, or else that it ran and computed something other than eager does."""
-        if not self.failure and self.report.matches_eager is False:
+        matches = (self.report.matches_eager, *(m.matches_eager for m in self.measurements))
+        if not self.failure and False in matches:
             return "mismatch: its output does not match eager's"
         return self.failure
+
+    @property
+    def disturbance(self) -> str | None:
+        """Why its timing is doubtful, or else why that of the first of its disturbed tests is."""
+        of_tests = (f"in {name}, {why}" for name, why in self.report.disturbed_tests.items())
+        return self.report.disturbed or next(of_tests, None)
+
+    def with_disturbed_tests(self) -> Trial:
+        """Copy the reason of each disturbed test to its measurement."""
+        reasons = self.report.disturbed_tests
+        marked = (replace(m, disturbed=reasons.get(m.name, m.disturbed)) for m in self.measurements)
+        return replace(self, measurements=tuple(marked)) if reasons else self
 
     def skipped(self, reason: str) -> Trial:
         """The same trial as a skip, which has no numbers."""

@@ -14,6 +14,7 @@ from accelbench_provider.protocol.programs import fill
 from accelbench_provider.protocol.secret_encodings import MIN_SECRET_LENGTH
 from accelbench_provider.protocol.secret_names import credentials_in, marks_of, tokens_in
 from accelbench_provider.spec.values import many
+from accelbench_provider.spec.yaml_text import Spelled
 
 # Marks that benchmarks' own settings have too, as in LOSS_KEY, FILE_PAT and TOKEN_MIXER.
 _AMBIGUOUS_MARK = re.compile(r"KEYS?|PAT|TOKEN_\w+")
@@ -54,7 +55,8 @@ def check_env(env: Mapping[str, str], params: Iterable[str]) -> None:
 def check_params(params: Mapping[str, Any]) -> None:
     for key, values in params.items():
         for value in many(values):
-            if reason := isinstance(value, str) and why_secret(key, value):
+            is_text = isinstance(value, str) and not isinstance(value, Spelled)
+            if reason := is_text and why_secret(key, value):
                 raise SpecError(parameter_refusal(key, reason), ("params", key))
 
 

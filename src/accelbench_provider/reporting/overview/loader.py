@@ -12,7 +12,14 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.layout import RUNS, GroupFiles
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.reporting.overview.current_runs import OLDEST_NEWS, current_runs_of
-from accelbench_provider.reporting.overview.grid import Cell, Column, Grid, GridRow, grid_of
+from accelbench_provider.reporting.overview.grid import (
+    DISTURBED,
+    Cell,
+    Column,
+    Grid,
+    GridRow,
+    grid_of,
+)
 from accelbench_provider.reporting.overview.matrices import (
     Matrix,
     chosen_pairs,
@@ -24,6 +31,7 @@ from accelbench_provider.reporting.overview.price_performance import Ranking, ra
 from accelbench_provider.reporting.overview.runs import EndedRun, RunReport
 from accelbench_provider.reporting.overview.speedups import SpeedUp, between_backends, over_the_cpu
 from accelbench_provider.results.compaction import Warn
+from accelbench_provider.results.damage import Losses
 from accelbench_provider.results.import_layout import IMPORTED, deleted_imports, is_imported
 from accelbench_provider.results.newest import newest_imported, newest_measured
 from accelbench_provider.results.regressions import Change, Survey, survey
@@ -52,6 +60,8 @@ class Overview:
     grid: Grid
     series: Sequence[Series]
     survey: Survey
+    # How many losses of records leave a gap in those series.
+    unreadable: int
     backends: Sequence[SpeedUp]
     over_cpu: Sequence[SpeedUp]
     matrices: Sequence[Matrix]
@@ -75,9 +85,12 @@ class Overview:
 
     @functools.cached_property
     def recoveries(self) -> list[Cell]:
-        return [
-            c for c in self.grid.cells if c.status == "ok" and c.failed_before and self.is_fresh(c)
-        ]
+        return [c for c in self.grid.cells if c.has_passed and c.failed_before and self.is_fresh(c)]
+
+    @functools.cached_property
+    def disturbed(self) -> list[Cell]:
+        """The benchmarks whose newest result has no timing that can be judged."""
+        return [c for c in self.grid.cells if c.status == DISTURBED and self._is_news(c)]
 
     @functools.cached_property
     def live_series(self) -> list[Series]:
@@ -93,9 +106,12 @@ class Overview:
 
     @functools.cached_property
     def slower(self) -> list[Change]:
-        """Regressions that nobody has accepted and that are still there, the newest first."""
+        """List the regressions, and the moves in an unknown direction, with the newest first.
+
+        Those that somebody has accepted, or that were undone, are left out.
+        """
         live = {one.key for one in self.live_series}
-        found = (c for c in self.survey.changes if c.verdict == "regression" and not c.undone)
+        found = (c for c in self.survey.changes if c.is_harmful)
         unsettled = sorted(
             (change for change in found if change.state != "accepted" and change.key in live),
             key=lambda change: (change.is_open, change.night, abs(change.change or 0)),
@@ -115,7 +131,7 @@ class Overview:
     def is_quarantined(self, cell: Cell) -> bool:
         targets = (t for run in self.latest if run.fleet == cell.files.fleet for t in run.targets)
         return any(
-            t.folder == cell.files.target and cell.row.name in t.quarantined for t in targets
+            t.folder == cell.files.target and cell.record.name in t.quarantined for t in targets
         )
 
 
@@ -161,7 +177,8 @@ def load_overview(
     # A fleet's own report, which has `ended`, shows no imports.
     warnings += () if ended else deleted_imports(store)
     grid = grid_of(newest)
-    series = _series([files for own in runs.values() for files in own], options, warn)
+    losses = Losses(warn)
+    series = _series([files for own in runs.values() for files in own], options, losses)
     forecasts = forecasts_of(grid, warn)
     return Overview(
         location=store.url,
@@ -176,6 +193,7 @@ def load_overview(
         grid=grid,
         series=series,
         survey=survey(series, store, warn, options.threshold / 100),
+        unreadable=len(set(losses.found)),
         backends=between_backends(grid),
         over_cpu=over_the_cpu(grid),
         matrices=matrices_of(grid, forecasts, chosen_pairs(grid, options.device_pairs, warn)),

@@ -14,9 +14,10 @@ from accelbench_provider.protocol.ledger import Ledger, LedgerEntry, LedgerHisto
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.reporting.overview.links import Link, links_of, repositories_of
 from accelbench_provider.results.compaction import Warn
-from accelbench_provider.results.damage import ledger_gaps, missing_plan
+from accelbench_provider.results.damage import Loss, ledger_gaps, missing_plan
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.results.unplanned import Unplanned
+from accelbench_provider.spec.machine_choice import has_overrides
 
 State = Literal["passed", "failed", "running", "skipped", "unknown"]
 Fate = Literal["gone", "alive", "held", "leaked"]
@@ -91,6 +92,11 @@ class RunReport:
     def smoke(self) -> bool:
         return any(target.smoke for target in self.targets)
 
+    @property
+    def has_overrides(self) -> bool:
+        """Whether the trigger form gave the run another release, dtype or batch size."""
+        return any(has_overrides(target.name) for target in self.targets)
+
     def machines(self, *fates: Fate) -> list[tuple[TargetRun, MachineReport]]:
         return [(t, m) for t in self.targets for m in t.machines if m.fate in fates]
 
@@ -138,7 +144,7 @@ def read_run(
                 warn(gap)
                 found[files.target] = replace(target, is_cost_known=False)
         except FormatError as error:
-            warn(str(error))
+            warn(Loss(str(error), files))
             cause = "its plan or its ledger cannot be read, so a machine may still be running"
             found[files.target] = TargetRun(
                 files.target, files.target, "unknown", mishaps=(cause,), is_cost_known=False

@@ -21,6 +21,7 @@ from typing import Any
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.protocol.masking import Mask
 from accelbench_provider.protocol.records import FAILURES, STAND_IN, Record
 from accelbench_provider.protocol.secret_references import is_loopback
@@ -178,14 +179,15 @@ def _agreed(values: Sequence[Any]) -> Any:
 
 
 def _summary(records: Sequence[Record]) -> dict[str, Any]:
-    values: dict[str, list[float]] = {}
+    values: dict[str, dict[str, list[float]]] = {}
     failures = {}
     for record in records:
         if record.status in FAILURES or record.matches_eager is False:
             cause = record.error or "its output does not match eager's"
             failures[_benchmark(record)] = f"{_benchmark(record)}: {cause}"[:500]
-        elif record.value is not None and record.status == "ok":
-            values.setdefault(f"{_benchmark(record)}/{record.metric}", []).append(record.value)
+        elif record.value is not None and record.status == "ok" and not record.disturbed:
+            units = values.setdefault(f"{_benchmark(record)}/{record.metric}", {})
+            units.setdefault(record.unit, []).append(record.value)
     if len(values) > MAX_METRICS:
         raise SinkError(
             f"{records[0].target} has {len(values):,} metrics, and a run in Weights & Biases gets "
@@ -193,9 +195,14 @@ def _summary(records: Sequence[Record]) -> dict[str, Any]:
         )
     statuses = Counter(record.status for record in records)
     return {
-        **{key: statistics.median(each) for key, each in values.items()},
+        **{
+            f"{key}[{unit}]" if len(units) > 1 else key: statistics.median(each)
+            for key, units in values.items()
+            for unit, each in units.items()
+        },
         "records": len(records),
         "skipped": statuses["skipped"],
+        "disturbed": len({_benchmark(record) for record in records if record.disturbed}),
         "failed": len(failures),
         "failures": list(failures.values())[:MAX_FAILURES],
     }
@@ -213,4 +220,4 @@ def _benchmark(record: Record) -> str:
         record.predicted_for and f"predicted-for-{record.predicted_for}",
     ]
     marks = "emulated/" * record.emulated + "smoke/" * record.smoke
-    return f"{marks}{record.name}/{'-'.join(str(trait) for trait in traits if trait)}"
+    return f"{marks}{full_name(record)}/{'-'.join(str(trait) for trait in traits if trait)}"

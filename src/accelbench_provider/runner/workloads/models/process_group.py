@@ -19,6 +19,8 @@ from accelbench_provider.runner.workloads.models.errors import Unmeasurable
 class SingleProcess:
     rank = 0
     size = 1
+    # Whether `spread` repeats the batch, once for each chip.
+    repeats_batch = False
 
     def spread(self, subject: ModelUnderTest) -> None:
         """Give each chip its batch, if this one process drives them all."""

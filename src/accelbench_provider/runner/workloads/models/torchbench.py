@@ -86,6 +86,7 @@ def build(experiment: Experiment, device: torch.device, dtype: str) -> ModelUnde
     if is_native:
         _check_dtype(model, module, inputs, getattr(torch, dtype))
         subject = native_model(benchmark, module, mode)
+        subject.own_inputs = inputs
     else:
         subject = TorchBenchModule(module, benchmark.batch_size)
         subject.take_inputs(inputs, benchmark, mode)

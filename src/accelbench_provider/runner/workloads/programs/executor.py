@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.formats import Measurement
+from accelbench_provider.formats.directions import Directions
 from accelbench_provider.formats.statuses import NO_VALUE
 from accelbench_provider.protocol.masking import Mask
 from accelbench_provider.protocol.plan import Experiment
@@ -44,7 +47,10 @@ class ProgramExecutor:
         first: Experiment,
         lane: Lane,
         site: PreparedWorkspace,
+        time_left: Callable[[], float] = lambda: 0.0,
     ) -> None:
+        """`time_left` gives the seconds that remain of the workload's timeout."""
+        self._time_left = time_left
         self.lane = lane
         self.site = site
         self.device = channel.device_of(first)
@@ -59,13 +65,14 @@ class ProgramExecutor:
 
     def list_suite(self, experiment: Experiment, timeout: float) -> list[str]:
         """The files that hold benchmarks."""
-        call, values = self._prepare(experiment, Hosts())
+        hosts = Hosts()
+        call, values = self._prepare(experiment, hosts)
+        return self._suite(call, values, hosts).list_files(timeout)
+
+    def _suite(self, call: ProgramCall, values: dict[str, object], hosts: Hosts) -> suites.Suite:
+        run = functools.partial(run_program, self._channel, is_futile=hosts.has_lost_one)
         own = self._scratch / "own"
-        ended = run_program(
-            self._channel, suites.listing_call(self._program, call, values, own), timeout
-        )
-        is_whole = ended.timeout is None and ended.code >= 0
-        return suites.listed_files(own) if is_whole else [suites.WHOLE]
+        return suites.Suite(self._program, call, values, own, self._channel.mask, run)
 
     def run(self, experiment: Experiment, timeout: float, hosts: Hosts) -> Trial:
         call, values = self._prepare(experiment, hosts)
@@ -133,11 +140,9 @@ class ProgramExecutor:
         timeout: float,
         hosts: Hosts,
     ) -> Trial:
-        kind, program, own = self._workload.kind, self._program, self._scratch / "own"
+        kind, program = self._workload.kind, self._program
         wanted, declared = program.results, program.artifacts
-        if kind == PYTEST:
-            call, wanted = suites.suite_call(program, item, call, values, own), (suites.RESULTS,)
-        elif kind == USERBENCHMARK:
+        if kind == USERBENCHMARK:
             options = [fill(word, values) for word in program.options]
             call = replace(call, arguments=[*call.arguments, "run_benchmark.py", item, *options])
             folder = userbenchmarks.output_of(item)
@@ -147,12 +152,14 @@ class ProgramExecutor:
         listener = Listener(program.patterns, mask)
 
         before = device.state(self.device, call.variables)
-        ended = run_program(self._channel, call, timeout, listener.add, hosts.has_lost_one)
-        after = device.state(self.device, call.variables)
-
         if kind == PYTEST:
-            report, found = suites.read_suite(item, ended, results, own, mask)
+            # One host of several cannot start again on its own.
+            suite, may_restart = self._suite(call, values, hosts), hosts.count == 1
+            ended, report, found = suite.measure(item, timeout, self._time_left(), may_restart)
+            after = device.state(self.device, call.variables)
         else:
+            ended = run_program(self._channel, call, timeout, listener.add, hosts.has_lost_one)
+            after = device.state(self.device, call.variables)
             report, found = _read(ended, results, mask)
         if kind == COMMAND:
             # pandas writes NaN as an empty cell or null, which must not leave the run green.
@@ -160,6 +167,8 @@ class ProgramExecutor:
         found = [replace(m, name=self._name_of(experiment, m.name)) for m in found]
         if report.status == "ok":
             found += listener.measurements(experiment.name)
+        declared_of = Directions(program.better).of
+        found = [replace(m, better=declared_of(m.name, m.metric, m.better)) for m in found]
         trial = Trial(_with_usage(report, ended), ended.output, tuple(found))
         trial = trial.noting(device_before=before, device_after=after)
         # A result file that could not be used is kept, for what can be saved from it.
