@@ -32,7 +32,7 @@ def in_repository():
         files = (file for pattern in patterns for file in sorted(ROOT.glob(pattern)))
         return [text for file in files if "gcloud " in (text := file.read_text())]
 
-    pages = read("*.md", "docs/*.md", "deploy/github/*.yml")
+    pages = read("*.md", "docs/**/*.md", "deploy/github/*.yml")
     messages = re.findall(r'(fail "[^"]*)"', (ROOT / "deploy/setup.sh").read_text())
     return [
         *(command for source in read("src/**/*.py") for command in in_source(source)),
