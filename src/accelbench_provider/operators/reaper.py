@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import DAG, BaseOperator
 
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.operators.base import TaskFailed, configured_settings, final_errors
+from accelbench_provider.operators.dags import SAFE_DEFAULTS, DagArguments, StrPath, calling_file
 from accelbench_provider.spec.settings import Settings
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class ReapOperator(BaseOperator):
@@ -38,20 +40,25 @@ class ReapOperator(BaseOperator):
 
 
 def reaper_dag(
-    *fleet_paths: str | os.PathLike[str],
-    results: str | os.PathLike[str] | None = None,
+    *fleet_paths: StrPath,
+    results: StrPath | None = None,
     installation: str | None = None,
     connection: str | None = None,
     impersonation_chain: str | Sequence[str] | None = None,
-    **dag_arguments: Any,
+    **dag_arguments: Unpack[DagArguments],
 ) -> DAG:
     """Return a DAG that deletes expired, failed and abandoned machines every 15 minutes.
 
-    Each path is a fleet file or a folder of them, relative to the calling file. `results`,
-    `installation`, `connection` and `impersonation_chain` cover DAGs that have no fleet file, and
-    fleets that leave them out. Other arguments go to `DAG`.
+    The four settings apply to DAGs that have no fleet file, and to fleets that leave them out.
+
+    - `fleet_paths`: Fleet files, or folders of them, relative to the calling file.
+    - `results`: The results location, which records where past runs rented machines.
+    - `installation`: The installation whose machines may be deleted.
+    - `connection`: The Airflow connection for a results location in Google Cloud Storage.
+    - `impersonation_chain`: The service accounts to impersonate with that connection.
+    - `dag_arguments`: Passed to Airflow's `DAG`.
     """
-    file = Path(sys._getframe(1).f_code.co_filename).absolute()
+    file = calling_file()
     settings = Settings(
         results=results,
         installation=installation,
@@ -59,16 +66,14 @@ def reaper_dag(
         impersonation_chain=impersonation_chain,
     ).anchored(file.parent)
     arguments: dict[str, Any] = {
+        **SAFE_DEFAULTS,
         "dag_id": "accelbench-reaper",
         "schedule": "*/15 * * * *",
-        "start_date": datetime(2024, 1, 1, tzinfo=timezone.utc),
-        "catchup": False,
-        "max_active_runs": 1,
         # Machines must be reaped even if nobody remembers to unpause this DAG.
         "is_paused_upon_creation": False,
-        "tags": ["accelbench"],
+        **dag_arguments,
     }
-    dag = DAG(**arguments | dag_arguments)
+    dag = DAG(**arguments)
     dag.fileloc = str(file)
     ReapOperator(
         dag=dag,

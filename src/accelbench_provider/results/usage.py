@@ -14,6 +14,7 @@ from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.records import OUT_OF_TIME, UNTRUSTED, Outcome, timestamp
 from accelbench_provider.results.damage import ledger_gaps
+from accelbench_provider.results.history import earlier_groups
 
 # How many earlier runs are searched for durations.
 MAX_EARLIER_RUNS = 10
@@ -65,8 +66,6 @@ def attempts_of(groups: Iterable[GroupFiles], warn: Callable[[str], None]) -> li
 
 def earlier_durations(files: GroupFiles, plan: Plan) -> dict[str, float]:
     """Return each experiment's last duration on this target, if the plan shards or packs."""
-    from accelbench_provider.results.history import earlier_groups
-
     if plan.shards == 1 and not any(workload.pack for workload in plan.workloads):
         return {}
     wanted, durations = {e.name for e in plan.experiments()}, dict[str, float]()
