@@ -107,7 +107,7 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals.update(answers=headlines, version=__version__, EMULATED=EMULATED)
+    environment.globals.update(headlines=headlines, version=__version__, EMULATED=EMULATED)
     environment.tests["plain_url"] = is_plain_url
     environment.filters.update(
         counted=counted,
