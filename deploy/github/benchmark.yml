@@ -69,7 +69,7 @@ jobs:
          contains(github.event.pull_request.labels.*.name, 'benchmark')))))
     runs-on: ubuntu-latest
     timeout-minutes: 10
-    # In order, since the DAG takes the run that started last for the newest push.
+    # One at a time, because the DAG treats the run that started last as the newest push.
     concurrency: benchmark-${{ github.event.pull_request.number || github.event.issue.number }}
     permissions:
       id-token: write

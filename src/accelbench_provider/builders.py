@@ -1,11 +1,9 @@
-"""The builder functions."""
+"""The public functions that build DAGs and task groups."""
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +16,14 @@ from accelbench_provider.operators.base import (
     RETRY_DELAY,
     WAITING_RETRIES,
 )
-from accelbench_provider.operators.doctor import DoctorOperator
+from accelbench_provider.operators.dags import (
+    SAFE_DEFAULTS,
+    DagArguments,
+    DagOptions,
+    FleetArguments,
+    StrPath,
+    calling_file,
+)
 from accelbench_provider.operators.machines import ProvisionOperator, RunOperator, TeardownOperator
 from accelbench_provider.operators.outcome import CollectOperator, VerdictOperator
 from accelbench_provider.operators.plan import PlanOperator
@@ -38,20 +43,14 @@ from accelbench_provider.spec.values import many
 from accelbench_provider.spec.workloads import Workload
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from accelbench_provider.spec.verdicts import ComparisonOptions
 
-COMPARISONS_AT_ONCE = 16
+MAX_ACTIVE_COMPARISONS = 16
 
-# Where `benchmark_dag` leaves its settings for `benchmark`: a key of the DAG's default_args.
-_SETTINGS = "accelbench"
-_SAFE_DEFAULTS: dict[str, Any] = {
-    "start_date": datetime(2024, 1, 1, tzinfo=timezone.utc),
-    "catchup": False,
-    "max_active_runs": 1,
-    "is_paused_upon_creation": True,
-}
-
-StrPath = str | os.PathLike[str]
+# The key of a DAG's default_args under which `benchmark_dag` leaves its settings for `benchmark`.
+_SETTINGS_KEY = "accelbench"
 
 
 def benchmark_dag(
@@ -72,40 +71,37 @@ def benchmark_dag(
     max_cost: float | str | None = None,
     max_machines: int | None = None,
     hold: timedelta | str | None = None,
-    **dag_arguments: Any,
+    **dag_arguments: Unpack[DagOptions],
 ) -> DAG:
-    """A `DAG` with the trigger form: paused when created, one run at a time, and no catch-up.
+    """Return a `DAG` with the trigger form, to which `benchmark` adds task groups.
 
-    Settings left out come from `[accelbench]` when a task runs. Other arguments go to `DAG`.
+    The DAG is paused when created, allows one run at a time, and does not catch up. Raises
+    `SpecError` if an argument is wrong.
+
+    - `name`: the DAG's id, and the fleet's name in the results location.
+    - `schedule`: anything that `DAG` takes as a schedule. By default the DAG runs only when
+      triggered.
+    - `results`, `project`, `image_repository`, `cluster`, `machine_account`, `connection`,
+      `aws_connection`, `impersonation_chain`, `default_models`, `installation`, `deferrable`,
+      `max_cost`, `max_machines`, `hold`: the settings of the same names in a fleet file. One that
+      is left out is read from `[accelbench]` in Airflow's configuration when a task runs. A
+      relative `results` starts at the calling file's folder.
+    - `dag_arguments`: passed to `DAG`. `dagrun_timeout` is refused, because it skips teardown.
     """
+    given = locals()
     if dag_arguments.get("dagrun_timeout") is not None:
         raise SpecError(
             "dagrun_timeout ends a run without running its teardown tasks. Limit the run with "
             "queue_timeout and boot_timeout on its targets, and timeout on its workloads."
         )
-    file = _calling_file()
-    settings = Settings(
-        results=results,
-        project=project,
-        image_repository=image_repository,
-        cluster=cluster,
-        machine_account=machine_account,
-        connection=connection,
-        aws_connection=aws_connection,
-        impersonation_chain=impersonation_chain,
-        default_models=default_models,
-        installation=installation,
-        deferrable=deferrable,
-        max_cost=max_cost,
-        max_machines=max_machines,
-        hold=hold,
-    ).anchored(file.parent)
-    arguments = {**_SAFE_DEFAULTS, **dag_arguments}
+    file = calling_file()
+    settings = Settings(**{key: given[key] for key in Settings.model_fields}).anchored(file.parent)
+    arguments: dict[str, Any] = {**SAFE_DEFAULTS, **dag_arguments}
     arguments["tags"] = sorted({"accelbench", *(arguments.get("tags") or ())})
     arguments["params"] = {**standard_params(), **(arguments.get("params") or {})}
     arguments["default_args"] = {
         **(arguments.get("default_args") or {}),
-        _SETTINGS: settings.model_dump(mode="json", exclude_none=True),
+        _SETTINGS_KEY: settings.model_dump(mode="json", exclude_none=True),
     }
     dag = DAG(parse_fleet_name(name), schedule=schedule, **arguments)
     dag.fileloc = str(file)
@@ -119,9 +115,15 @@ def benchmark(
     results: StrPath | None = None,
     deferrable: bool | None = None,
 ) -> TaskGroup:
-    """A task group that measures one or more workloads on one rental of a target.
+    """Return a task group that rents a target, measures workloads on it, and releases it.
 
-    Call it inside any DAG's `with` block. The group's id is the target's name.
+    Call it inside the `with` block of any DAG. The group's id is the target's name, and its tasks
+    are `plan`, `provision`, `run`, `teardown`, `collect` and `verdict`. Raises `SpecError` if the
+    target cannot run a workload, or if the DAG already has a target of that name.
+
+    - `workload`: what to measure. The workloads of a list share one rental.
+    - `on`: the target to measure it on.
+    - `results`, `deferrable`: these settings for this group, in place of the DAG's.
     """
     return _group(workload, on, Settings(results=results, deferrable=deferrable))
 
@@ -140,9 +142,26 @@ def compare_revisions(
     results: StrPath | None = None,
     deferrable: bool | None = None,
 ) -> TaskGroup:
-    """A task group that measures the trigger form's `base` and `head` in turns on one machine.
+    """Return a task group that compares the trigger form's `base` and `head` on one machine.
 
-    A DAG that allows one run at a time is given more, so that a newer push can cancel an older.
+    The two sides run in alternating rounds. The group has the tasks of `benchmark`, and fails
+    unless the comparison passes. A DAG that allows one run at a time is raised to 16, so that the
+    run for a newer push can cancel an older one; limit its machines with `max_machines`.
+
+    - `workload`: the one workload to measure.
+    - `on`: the target, which must be a single host.
+    - `rounds`: the most processes for each side of each experiment, from 2 to 200. Default 20.
+    - `threshold`: the smallest change that matters, in percent. Default 5.
+    - `metrics`: the metrics to judge, as names, globs or `all`. By default a model is judged on its
+      `step_time`, and any other benchmark on all its metrics.
+    - `definitions`: paths in the repository that every side takes from the base, so that a change
+      cannot pass by making a benchmark do less. Default: the files that the workload names.
+    - `between`: what the sides are: `commits`, `releases`, `images` or `pythons`. By default this
+      follows from the workload and the target. The trigger form can change it.
+    - `allow`: differences between the sides that are not refused, as in `accelbench compare`.
+    - `github`: a reference to a token, such as `connection:github`, for the commit status and the
+      comment. For GitHub Enterprise, give a mapping with `token` and `api`.
+    - `results`, `deferrable`: these settings for this group, in place of the DAG's.
     """
     from accelbench_provider.spec.verdicts import CompareOptions
 
@@ -170,7 +189,14 @@ def bisect_revisions(
     results: StrPath | None = None,
     deferrable: bool | None = None,
 ) -> TaskGroup:
-    """A task group that finds what slowed a workload between the form's `good` and `bad`."""
+    """Return a task group that finds what slowed a workload between two revisions.
+
+    The trigger form names the revisions, as `good` and `bad`. The group has the tasks of
+    `benchmark`, and passes if the search finished, whatever it found.
+
+    `workload`, `on`, `rounds`, `threshold`, `metrics`, `definitions`, `between`, `results` and
+    `deferrable` mean what they do in `compare_revisions`.
+    """
     from accelbench_provider.spec.verdicts import BisectOptions
 
     options = BisectOptions(
@@ -188,9 +214,15 @@ def check_regressions(
     threshold: float | str | None = None,
     metrics: str | Sequence[str] | None = None,
 ) -> BaseOperator:
-    """A task that looks for changes in the DAG's history once these groups have been collected.
+    """Return a task, `regressions`, that looks for changes in the DAG's history.
 
-    It runs however they ended, and fails in the one run that first confirms a regression.
+    It runs once the groups have been collected, however they ended. It fails in the one run that
+    first confirms a regression, and while records of the last 8 runs are lost. Its XComs `changes`,
+    `suite` and `stopped` list what this run announces.
+
+    - `groups`: one or more groups that `benchmark` made, with the same results location.
+    - `threshold`: the smallest change that matters, in percent. Default 5.
+    - `metrics`: the metrics to judge, as in `compare_revisions`.
     """
     from accelbench_provider.operators.regressions import RegressionsOperator
     from accelbench_provider.spec.verdicts import RegressionOptions
@@ -210,7 +242,7 @@ def check_regressions(
         retry_delay=RETRY_DELAY,
         execution_timeout=2 * QUICK_TASK_TIMEOUT,
     )
-    # Not after `verdict`, which must stay a last task to give the run its colour.
+    # Not after `verdict`: Airflow takes a run's state from its leaf tasks, so that must stay one.
     check.set_upstream(collectors)
     return check
 
@@ -219,8 +251,9 @@ def _group(
     workload: Workload | Sequence[Workload],
     on: Target,
     settings: Settings,
-    contest: ComparisonOptions | None = None,
+    comparison: ComparisonOptions | None = None,
 ) -> TaskGroup:
+    """Check a target and its workloads, and add their form fields and tasks to the current DAG."""
     workloads = tuple(many(workload))
     if not workloads or not all(isinstance(item, Workload) for item in workloads):
         raise SpecError(f"benchmark takes a workload, such as Models(...), not {workload!r}.")
@@ -233,47 +266,58 @@ def _group(
     tasks = _empty_group(on.label)
     dag = tasks.dag
     folder = Path(dag.fileloc).absolute().parent
-    has_form = _SETTINGS in dag.default_args
+    has_form = _SETTINGS_KEY in dag.default_args
     settings = settings.anchored(folder)
     if has_form:
-        settings = settings.over(Settings.parse(dag.default_args[_SETTINGS]))
+        settings = settings.over(Settings.parse(dag.default_args[_SETTINGS_KEY]))
         add_workload_params(dag.params, workloads)
         add_machine_param(dag.params, on)
-    if contest:
+    if comparison:
         from accelbench_provider.spec.comparison import check_comparison
 
-        check_comparison(contest, workloads, on)
-        add_comparison_params(dag.params, contest.fields)
-        if contest.kind == "comparison" and dag.max_active_runs == 1:
-            dag.max_active_runs = COMPARISONS_AT_ONCE
+        check_comparison(comparison, workloads, on)
+        add_comparison_params(dag.params, comparison.fields)
+        if comparison.kind == "comparison" and dag.max_active_runs == 1:
+            dag.max_active_runs = MAX_ACTIVE_COMPARISONS
     workloads = tuple(item.anchored(folder, not on.is_remote) for item in workloads)
-    _add_tasks(tasks, Group(workloads, on.anchored(folder), contest), settings, has_form)
+    _add_tasks(tasks, Group(workloads, on.anchored(folder), comparison), settings, has_form)
     return tasks
 
 
-def fleet_dag(path: StrPath, *, notify: Notifiers = (), **dag_arguments: Any) -> DAG:
-    """The DAG that a fleet file describes. A relative path is taken from the calling file.
+def fleet_dag(
+    path: StrPath, *, notify: Notifiers = (), **dag_arguments: Unpack[FleetArguments]
+) -> DAG:
+    """Return the DAG that a fleet file describes. Raises `SpecError` if the file is wrong.
 
-    `notify` is that of `report`. The rest are `benchmark_dag`'s, and override the file's.
+    - `path`: the fleet file. A relative path is tried beside the calling file, and then in the
+      working folder.
+    - `notify`: notifiers that get each run's digest, as in `report`.
+    - `dag_arguments`: any arguments of `benchmark_dag`. They override the file's values.
     """
-    beside = _calling_file().parent / path
+    beside = calling_file().parent / path
     fleet = load_fleet(beside if beside.exists() else Path(path))
     return build_dag(fleet, notify=notify, **dag_arguments)
 
 
-def doctor_dag(*fleet_paths: StrPath, **dag_arguments: Any) -> DAG:
-    """A DAG that runs `accelbench doctor` as Airflow's own identity, one task for each fleet.
+def doctor_dag(*fleet_paths: StrPath, **dag_arguments: Unpack[DagArguments]) -> DAG:
+    """Return a DAG that runs the checks of `accelbench doctor` as Airflow's own identity.
 
-    A relative path is taken from the calling file. Other arguments go to `DAG`.
+    It has one task for each fleet, runs only when triggered, and rents nothing.
+
+    - `fleet_paths`: fleet files with different names. A relative path starts at the calling file's
+      folder.
+    - `dag_arguments`: passed to `DAG`. The default `dag_id` is `accelbench-doctor`.
     """
-    file = _calling_file()
+    from accelbench_provider.operators.doctor import DoctorOperator
+
+    file = calling_file()
     paths = [file.parent / path for path in fleet_paths]
     fleets = {load_fleet(path).name: str(path) for path in paths}
     if not fleets or len(fleets) < len(paths):
         raise SpecError("doctor_dag takes one or more fleet files, each with a name of its own.")
-    arguments = {"dag_id": "accelbench-doctor", "schedule": None, "tags": ["accelbench"]}
-    dag = DAG(**{**_SAFE_DEFAULTS, **arguments, **dag_arguments})
-    # Before `with` registers the DAG in a set: this is part of its hash.
+    arguments: dict[str, Any] = {"dag_id": "accelbench-doctor", "schedule": None, **dag_arguments}
+    dag = DAG(**SAFE_DEFAULTS | arguments)
+    # `fileloc` is part of the DAG's hash, so set it before `with` adds the DAG to a set.
     dag.fileloc = str(file)
     with dag:
         for name, fleet in fleets.items():
@@ -282,6 +326,7 @@ def doctor_dag(*fleet_paths: StrPath, **dag_arguments: Any) -> DAG:
 
 
 def build_dag(fleet: Fleet, *, notify: Notifiers = (), **dag_arguments: Any) -> DAG:
+    """Return the DAG of a parsed fleet. `dag_arguments` override the fleet's values."""
     arguments: dict[str, Any] = {
         "schedule": fleet.schedule,
         "description": fleet.description,
@@ -299,7 +344,7 @@ def build_dag(fleet: Fleet, *, notify: Notifiers = (), **dag_arguments: Any) -> 
 
 
 def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: bool) -> None:
-    # Given outright, so that a DAG's default_args cannot hold back or cut short a teardown.
+    # These are explicit, so that a DAG's default_args cannot delay a teardown or cut it short.
     waiting: dict[str, Any] = {
         "benchmark_group": group,
         "benchmark_settings": settings,
@@ -310,20 +355,21 @@ def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: boo
         "execution_timeout": None,
     }
     quick: dict[str, Any] = waiting | {"execution_timeout": QUICK_TASK_TIMEOUT, "retries": RETRIES}
-    planner, judge = PlanOperator, VerdictOperator
+    plan_class, verdict_class = PlanOperator, VerdictOperator
     if group.contest:
         from accelbench_provider.operators import comparison
 
-        planner, judge = comparison.ComparisonPlanOperator, comparison.ComparisonVerdictOperator
+        plan_class = comparison.ComparisonPlanOperator
+        verdict_class = comparison.ComparisonVerdictOperator
     with tasks:
-        plan = planner(task_id="plan", has_form=has_form, **quick)
+        plan = plan_class(task_id="plan", has_form=has_form, **quick)
         provision = ProvisionOperator(task_id="provision", trigger_rule="all_success", **waiting)
         run = RunOperator(task_id="run", trigger_rule="all_success", **waiting)
         teardown = TeardownOperator(
             task_id="teardown", priority_weight=10_000, weight_rule="absolute", **waiting
         )
         collect = CollectOperator(task_id="collect", **quick)
-        verdict = judge(task_id="verdict", **quick)
+        verdict = verdict_class(task_id="verdict", **quick)
     plan >> provision >> run >> [teardown, collect] >> verdict
     # If `run` is marked failed early, teardown must not overtake the task that rents.
     provision >> teardown
@@ -333,6 +379,7 @@ def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: boo
 
 
 def _empty_group(label: str) -> TaskGroup:
+    """Add a task group to the current DAG. Raises `SpecError` if the label is taken."""
     repeated = SpecError(
         f"two targets are named {label!r}. Give one of them a different `name`, or pass both "
         "workloads in one list so that they share a rental."
@@ -348,11 +395,3 @@ def _empty_group(label: str) -> TaskGroup:
     if any(plan.benchmark_group.target.label.lower() == label.lower() for plan in plans):
         raise repeated
     return tasks
-
-
-def _calling_file() -> Path:
-    """The nearest caller outside this module, which Airflow should show as the DAG's source."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals["__name__"] == __name__:
-        frame = frame.f_back
-    return Path(frame.f_code.co_filename).absolute()

@@ -1,3 +1,4 @@
+import inspect
 import json
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from accelbench_provider import (
     benchmark_dag,
     fleet_dag,
 )
+from accelbench_provider.operators.dags import DagOptions, FleetArguments
+from accelbench_provider.provider_info import SETTINGS
 from accelbench_provider.testing import check_dag
 from tests.support.command import local, write_fleet
 
@@ -113,3 +116,11 @@ def test_parsing_a_dag_imports_nothing_heavy(tmp_path):
     added = {name.partition(".")[0] for name in json.loads(output.splitlines()[-1])}
     assert "accelbench_provider" in added
     assert not added & {"torch", "pyarrow", "numpy", "google", "kubernetes", "grpc", "typer"}
+
+
+def test_the_typed_keyword_arguments_are_those_that_the_builders_take():
+    named = set(inspect.signature(benchmark_dag).parameters) - {"dag_arguments"}
+    assert named == FleetArguments.__optional_keys__ - DagOptions.__optional_keys__
+    assert named == {"name", "schedule", *SETTINGS}
+    # Airflow 2 has no deadline.
+    assert DagOptions.__optional_keys__ - {"deadline"} <= set(inspect.signature(DAG).parameters)

@@ -36,10 +36,10 @@ def test_plan_shows_the_most_that_a_run_can_cost():
 
 
 @pytest.mark.parametrize(("line", "most"), [("", "$823.97"), ("max_cost: none\n", "$4,943.8")])
-def test_the_readmes_fleet_costs_one_machine_for_each_target_unless_that_is_lifted(
+def test_the_fleet_guides_example_costs_one_machine_for_each_target_unless_that_is_lifted(
     tmp_path, line, most
 ):
-    fleet = (ROOT / "README.md").read_text().split("```yaml\n")[1].split("```")[0]
+    fleet = (ROOT / "docs/fleets.md").read_text().split("```yaml\n")[1].split("```")[0]
     (tmp_path / "fleet.yaml").write_text(line + fleet)
     shown = accelbench("plan", tmp_path / "fleet.yaml").stdout
     assert f"The most that a run can cost: {most}" in shown

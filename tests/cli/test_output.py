@@ -15,7 +15,7 @@ from tests.verdicts.histories import run, write_csv
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Its results have a regression, so that a verdict which is written exits 1."""
+    """A folder whose results have a regression, so that a verdict exits 1 if it can be printed."""
     folder, path = tmp_path_factory.mktemp("output"), "artifacts/a.a1.boot.1/trace"
     for night in range(16):
         measured = step("a", 1.0 if night < 10 else 2.0, artifacts={"trace": path})
@@ -73,7 +73,7 @@ def test_a_full_disk_is_not_a_regression(folder, arguments):
         assert_one_line(command(folder, arguments, stdout=full), "No space left")
 
 
-def test_output_that_only_partly_fits_is_not_taken_for_whole(folder, tmp_path):
+def test_output_that_only_partly_fits_is_reported_as_incomplete(folder, tmp_path):
     with (tmp_path / "out").open("w") as file:
         assert_one_line(command(folder, "regressions r", stdout=file, limit=20), "too large")
 
@@ -88,7 +88,7 @@ def test_losing_standard_error_changes_no_exit_code(folder, arguments, code):
         assert command(folder, arguments, stderr=pipe).returncode == code
 
 
-def test_a_command_finishes_its_work_though_nobody_reads_of_it(tmp_path):
+def test_a_command_finishes_its_work_even_if_its_output_is_closed(tmp_path):
     for name in "ab":
         write_csv(tmp_path / name, **{name: [1.0]})
     with closed_pipe() as pipe:
@@ -110,7 +110,7 @@ WRITERS = ["init {to}/fleet.yaml", "artifacts {r} -o {to}", "report {r} -o {to}"
 
 
 @pytest.mark.parametrize("arguments", WRITERS[:2])
-def test_a_file_that_does_not_fit_is_not_left_cut(folder, tmp_path, arguments):
+def test_a_file_that_does_not_fit_leaves_no_partial_file(folder, tmp_path, arguments):
     done = command(folder, arguments.format(r="r", to=tmp_path), limit=100)
     assert_one_line(done, "too large")
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []

@@ -1,4 +1,4 @@
-"""A repository whose speed is written in it, and a DAG's tasks run one by one in this process."""
+"""Helpers: a git repository whose files set its speed, and a DAG run executed task by task."""
 
 import json
 from datetime import datetime, timezone
@@ -22,12 +22,13 @@ def speeds(a=1.0, b=1.0):
 
 
 def history(folder, *changes):
-    """The first commit has the benchmark, and each later one some changes."""
+    """Commit the benchmark and then each of the changes, and return the commits' hashes."""
     first = commit(folder, {"bench.py": BENCH, **speeds()})
     return [first, *(commit(folder, {"log": str(n)} | c) for n, c in enumerate(changes))]
 
 
 def job(repository, **keys):
+    """Return a workload that runs the repository's benchmark."""
     metrics = {name: {"pattern": rf"^{name} (\S+)", "unit": "s"} for name in "ab"}
     keys = {"source": {"git": str(repository)}, "metrics": metrics} | keys
     return Command(**{"command": ["python", "bench.py"]} | keys)
@@ -38,13 +39,15 @@ def here(name="here"):
 
 
 def dag_of(results, workload, builder=compare_revisions, on=(), **options):
-    with benchmark_dag("contest", results=results, deferrable=False) as dag:
+    with benchmark_dag("comparison", results=results, deferrable=False) as dag:
         for target in on or [here()]:
             builder(workload, on=target, **{"metrics": "a, b", "rounds": 8} | options)
     return dag
 
 
 class Run:
+    """One target of a DAG run. `errors` has the message of each task that `finish` saw fail."""
+
     def __init__(self, dag, minute=0, target="here", **conf):
         time = datetime(2026, 1, 1, 0, minute, tzinfo=timezone.utc)
         run = SimpleNamespace(conf=conf, run_id=f"run-{minute}", run_after=time)

@@ -50,8 +50,8 @@ def test_a_slowdown_is_found_early_from_sides_that_took_turns_on_one_machine(rep
     assert {record.attempt for record in records} == {1}
     assert {(r.side, round(r.value, 1)) for r in records} == {("base", 1), ("contender", 1.3)}
     assert [r.process for r in records] == sorted(r.process for r in records)
-    plan, (heat,) = run.files.plan(), run.files.heats()
-    assert len(plan.pairs(heat, 0)) == 1
+    plan, (pair,) = run.files.plan(), run.files.heats()
+    assert len(plan.pairs(pair, 0)) == 1
 
     assert stored_series([run.files], pytest.fail) == []
     assert "holds both sides" in refused("compare", *[run.files.store.url] * 2)
@@ -82,10 +82,10 @@ def test_with_no_definitions_each_side_runs_its_own_script(repository):
 
 def test_each_side_installs_its_own_build_and_setup_runs_once(repository, tmp_path):
     library = [{"src/library.py": speeds(a=a)["speeds.py"]} for a in (1, 2)]
-    keys = {"setup": f"echo once >> {tmp_path}/diary", "build": INSTALL}
+    keys = {"setup": f"echo once >> {tmp_path}/setup.log", "build": INSTALL}
     run = compared(repository, PACKAGE | library[0], library[1], workload=keys)
     assert run.verdicts == {"a": "regression", "b": "unchanged"}
-    assert (tmp_path / "diary").read_text() == "once\n"
+    assert (tmp_path / "setup.log").read_text() == "once\n"
     assert subprocess.run([TORCH_PYTHON, "-c", "import library"], capture_output=True).returncode
 
 
@@ -155,8 +155,8 @@ def test_two_interpreters_are_compared_on_the_same_checkout(repository, tmp_path
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / name], check=True)
         (packages,) = tmp_path.glob(f"{name}/lib/*/site-packages")
         (packages / "library.py").write_text(speeds(a=a)["speeds.py"])
-    ends = {"base": f"{tmp_path}/old/bin/python", "head": f"{tmp_path}/new/bin/python"}
-    run = Run(dag_of(tmp_path / "results", job(repository)), between="pythons", **ends).whole()
+    sides = {"base": f"{tmp_path}/old/bin/python", "head": f"{tmp_path}/new/bin/python"}
+    run = Run(dag_of(tmp_path / "results", job(repository)), between="pythons", **sides).whole()
     assert (run.errors, run.verdicts) == ({}, {"a": "improvement", "b": "unchanged"})
 
 

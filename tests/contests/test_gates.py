@@ -1,4 +1,4 @@
-"""The colour of a DAG run, through its real tasks."""
+"""Whether a DAG run passes or fails, checked through its real tasks."""
 
 import pytest
 
@@ -54,7 +54,7 @@ def test_a_run_is_kept_apart_only_if_the_form_differs_from_the_fleet(form, recor
     assert apply_form([group], form)["here"].recorded_as == recorded
 
 
-def test_a_run_with_another_batch_size_is_no_part_of_the_nightlys_past(tmp_path):
+def test_a_run_with_another_batch_size_stays_out_of_the_nightlys_history(tmp_path):
     script = 'test "$SIZE" = 1'
     keys = {"params": {"batch_size": 1}, "env": {"SIZE": "{batch_size}"}, "fail_on": "new"}
     dag = nightly(tmp_path, Command(["sh", "-c", script], **keys))

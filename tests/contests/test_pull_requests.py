@@ -44,7 +44,7 @@ def states(server):
     return [(server.commits.index(s["commit"]), s["state"]) for s in server.statuses]
 
 
-def test_a_number_is_enough_and_two_targets_share_one_comment(server, project):
+def test_a_pull_requests_number_is_enough_and_two_targets_share_one_comment(server, project):
     dag = on_github(server, project, speeds(a=1.3), on=[here("one"), here("two")])
     runs = [Run(dag, target=target, pull_request=7).do("plan") for target in ("one", "two")]
     runs[0].finish()
@@ -56,7 +56,7 @@ def test_a_number_is_enough_and_two_targets_share_one_comment(server, project):
     assert comment["body"].count("1 regression, 1 unchanged") == 2
     assert states(server) == [(1, "pending")] * 2 + [(1, "failure")] * 2
     assert {s["context"] for s in server.statuses} == {
-        f"accelbench/contest/{r.target}" for r in runs
+        f"accelbench/comparison/{r.target}" for r in runs
     }
 
 
@@ -82,7 +82,7 @@ def test_a_newer_push_cancels_the_older_run_and_alone_writes_the_comment(server,
     assert Ledger(late.files).read().entries == ()
 
 
-def test_a_fork_never_runs_beside_airflow(server, project):
+def test_a_fork_never_runs_on_airflows_own_machine(server, project):
     dag = on_github(server, project, {})
     leave_to_a_fork(project)
     with pytest.raises(AccelbenchError, match="a machine that you keep"):

@@ -78,7 +78,7 @@ def test_every_dag_but_the_reaper_starts_paused_and_none_catches_up(dags):
         assert (dag.max_active_runs > 1, dag.catchup) == (name == "pull-request", False)
 
 
-def test_only_the_nightly_its_images_and_the_reaper_run_unasked(dags):
+def test_only_the_nightly_its_images_and_the_reaper_run_without_a_trigger(dags):
     scheduled = {name for name, dag in dags.items() if "Null" not in type(dag.timetable).__name__}
     assert scheduled == {"nightly", "nightly-images", "accelbench-reaper"}
 
@@ -104,7 +104,7 @@ def test_each_fleet_has_the_seven_targets(dags, name):
 
 
 @pytest.mark.parametrize("name", FLEETS)
-def test_every_image_that_a_fleet_runs_is_built_and_the_fleet_is_examined(dags, name):
+def test_every_image_that_a_fleet_runs_is_built_and_the_doctor_checks_the_fleet(dags, name):
     builds = [task for task in dags[f"{name}-images"].tasks if hasattr(task, "wanted_image")]
     built = {task.wanted_image.image(SETTINGS.image_repository) for task in builds}
     assert built == {target.image for target, _ in planned(dags[name])}
@@ -149,6 +149,6 @@ def test_the_nightly_looks_for_regressions_however_its_targets_ended(dags):
     assert check.trigger_rule == "all_done"
 
 
-def test_the_forms_of_a_comparison_and_a_bisection_name_their_ends(dags):
+def test_the_forms_of_a_comparison_and_a_bisection_name_their_sides(dags):
     assert {"repository", "base", "head", "pull_request"} <= set(dags["pull-request"].params)
     assert {"good", "bad", "benchmarks"} <= set(dags["bisection"].params)

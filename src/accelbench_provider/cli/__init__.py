@@ -1,1 +1,1 @@
-"""The `accelbench` command. It imports Airflow only in the processes that `run` starts."""
+"""The `accelbench` command. Airflow is imported only where it is needed, as by `run`."""

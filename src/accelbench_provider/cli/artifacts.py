@@ -1,4 +1,4 @@
-"""`artifacts`."""
+"""The `artifacts` command."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accelbench_provider.cli.console import Commands, say, say_left_out
-from accelbench_provider.cli.credentials import store_at
-from accelbench_provider.cli.request import TargetsOption, configured_settings
+from accelbench_provider.cli import options
+from accelbench_provider.cli.console import say, say_left_out
+from accelbench_provider.cli.reading import select_experiments
+from accelbench_provider.cli.request import open_location
 from accelbench_provider.errors import FormatError, SpecError, StoreError
 from accelbench_provider.reporting.terminal import printable
+from accelbench_provider.results.damage import Losses
+from accelbench_provider.results.history import find_groups
 from accelbench_provider.spec import names
 from accelbench_provider.spec.values import words
 from accelbench_provider.stores.folder import FolderStore
@@ -22,23 +25,25 @@ if TYPE_CHECKING:
 
 
 def artifacts(
-    location: Annotated[str, typer.Argument(metavar="URL", help="A results location.")],
-    run: Annotated[str, typer.Option(metavar="ID", help="A run's id.")] = "latest",
-    targets: TargetsOption = None,
+    location: options.Location,
+    run: options.RunId = "latest",
+    targets: options.Targets = None,
     experiment: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only those of these: a name or glob.")
+        str | None, typer.Option(metavar="NAME", help="Only this experiment, sweep or glob.")
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Download them to here.")
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Download them here.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON lines.")] = False,
 ) -> None:
-    """List a run's artifacts with their URLs, or download them."""
-    from accelbench_provider.results.artifacts import artifacts_of, missing_among
-    from accelbench_provider.results.damage import Losses
-    from accelbench_provider.results.history import find_groups
+    """List a run's artifacts with their URLs, or download them.
 
-    groups = find_groups(store_at(location, configured_settings()), run)
+    Each line has the target, the experiment, the process, and the URL or the downloaded path. Exits
+    2 if an artifact is missing or cannot be read.
+    """
+    from accelbench_provider.results.artifacts import artifacts_of, missing_among
+
+    groups = find_groups(open_location(location), run)
     if targets:
         chosen = names.select(words(targets), {files.target for files in groups}, "target")
         groups = [files for files in groups if files.target in chosen]
@@ -47,8 +52,10 @@ def artifacts(
     if not found and not losses.found:
         say("This run has no artifacts. Declare some with `artifacts` on its workload.")
     elif found and experiment:
-        found = _of_experiment(found, experiment)
-    missing, is_whole = missing_among(found), not losses.found
+        sweeps = {artifact.experiment: artifact.experiment.partition("[")[0] for artifact in found}
+        wanted = select_experiments(experiment, sweeps, "experiment with artifacts")
+        found = [artifact for artifact in found if artifact.experiment in wanted]
+    missing, is_complete = missing_among(found), not losses.found
     for artifact in found:
         facts = artifact.described()
         try:
@@ -58,22 +65,13 @@ def artifacts(
                 facts["path"] = str(_download(artifact, output))
         except FormatError as error:
             say_left_out(str(error))
-            is_whole = False
+            is_complete = False
             continue
         where = facts.get("path", facts["url"])
         line = f"{artifact.files.target}\t{artifact.experiment}\t{artifact.process}\t{where}"
         print(json.dumps(facts) if as_json else printable(line))
-    if not is_whole:
+    if not is_complete:
         raise typer.Exit(2)
-
-
-def _of_experiment(found: list[Artifact], pattern: str) -> list[Artifact]:
-    """A name's brackets are its own. Without them, it means every point of its sweep."""
-    stems = {artifact.experiment: artifact.experiment.partition("[")[0] for artifact in found}
-    chosen = [pattern]
-    if pattern not in stems:
-        chosen = names.select(chosen, [*stems, *stems.values()], "experiment with artifacts")
-    return [a for a in found if a.experiment in chosen or stems[a.experiment] in chosen]
 
 
 def _download(artifact: Artifact, folder: Path) -> Path:
@@ -84,11 +82,8 @@ def _download(artifact: Artifact, folder: Path) -> Path:
         raise FormatError(f"{artifact.files.url(artifact.path)} is misnamed.")
     data = read_artifact(artifact.files, artifact.path, say)
     try:
-        # Whole or not at all, so that a full disk leaves no cut file.
+        # The store writes atomically, so a full disk leaves no partial file.
         FolderStore(folder).replace(name, data)
     except StoreError as error:
         raise SpecError(f"{error} Choose another folder.") from None
     return folder / name
-
-
-COMMANDS: Commands = {"artifacts": artifacts}

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from accelbench_provider.cli.comparison import with_other_images
+from accelbench_provider.cli.checks import comparisons
 from accelbench_provider.cli.console import say
 from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.embedded import home
@@ -20,6 +20,7 @@ from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.targets import Target
 from accelbench_provider.stores import open_store, scheme_of
 
 _BUCKET = "emulated-results"
@@ -114,7 +115,7 @@ def emulating(
         inject(cloud, bucket) if inject else contextlib.nullcontext(),
     ):
         cloud.add_bucket(_BUCKET, results)
-        staged = [*targets, *with_other_images(request)]
+        staged = [*targets, *_side_targets(request)]
         stage(cloud, staged)
         connections = connect(cloud, staged, request.settings)
         for target, selection in zip(targets, chosen, strict=True):
@@ -122,3 +123,14 @@ def emulating(
         variables = {home.connection_variable(id): json.dumps(c) for id, c in connections.items()}
         yield variables | local_variables(cloud, bucket)
         left += cloud.resources()
+
+
+def _side_targets(request: FleetRequest) -> Iterator[Target]:
+    """Yield a target for each image that is compared, so that the emulated registry gets it."""
+    from accelbench_provider.comparison.planning import images_of
+
+    for selection, refs in comparisons(request):
+        if request.fleet.contest and refs.between in ("images", "releases"):
+            for _, image in images_of(request.fleet.contest, refs, selection, request.settings):
+                target = selection.target.changed(image=image)
+                yield target.resolved(request.settings, selection.workloads)

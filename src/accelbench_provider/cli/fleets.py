@@ -1,4 +1,4 @@
-"""`init`, `validate` and `plan`. All three work offline, and start nothing."""
+"""The `init`, `validate` and `plan` commands. They work offline, and start nothing."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from accelbench_provider.cli import request as options
-from accelbench_provider.cli.console import Commands, say, show
-from accelbench_provider.cli.request import FleetFile, make_request
+from accelbench_provider.cli import options
+from accelbench_provider.cli.console import say, show
+from accelbench_provider.cli.request import make_request
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.budget import FleetLimits, attempt_limits, cost_shares
 from accelbench_provider.protocol.plan import Plan, why_unsupported
@@ -27,26 +27,26 @@ from accelbench_provider.spec.values import format_duration
 from accelbench_provider.spec.verdicts import CompareOptions
 from accelbench_provider.stores.folder import FolderStore
 
-MAX_POINTS = 12
+MAX_LISTED_POINTS = 12
 
 
 def init(
     path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("fleet.yaml"),
 ) -> None:
-    """Write a fleet file to start from."""
+    """Write a fleet file to start from. An existing file is never overwritten."""
     if path.is_dir():
         path /= "fleet.yaml"
     if path.exists():
         raise SpecError(f"{path} already exists. Name another file.")
-    # Whole or not at all, so that a full disk leaves no cut file in the way.
+    # The store writes atomically, so a full disk leaves no partial file in the way.
     FolderStore(path.parent).create(
         path.name, Path(__file__).with_name("starter.yaml").read_bytes()
     )
     say(f"Wrote {path}. Run it with: accelbench run {path}")
 
 
-def validate(fleet: FleetFile) -> None:
-    """Check a fleet file."""
+def validate(fleet: options.FleetFile) -> None:
+    """Check a fleet file, offline. Exits 2, naming the line, if something is wrong."""
     loaded = load_fleet(fleet)
     with loaded.blaming("max_cost"):
         selections = {t.label: Selection(t, loaded.workloads) for t in loaded.targets}
@@ -61,17 +61,20 @@ def validate(fleet: FleetFile) -> None:
 
 
 def plan(
-    fleet: FleetFile,
-    models: options.ModelsOption = None,
-    targets: options.TargetsOption = None,
-    modes: options.ModesOption = None,
-    backends: options.BackendsOption = None,
-    release: options.ReleaseOption = None,
-    machine_type: options.MachineTypeOption = None,
-    smoke: options.SmokeOption = False,
-    param: options.ParamOption = None,
+    fleet: options.FleetFile,
+    models: options.Models = None,
+    targets: options.Targets = None,
+    modes: options.Modes = None,
+    backends: options.Backends = None,
+    release: options.Release = None,
+    machine_type: options.MachineType = None,
+    smoke: options.Smoke = False,
+    param: options.Params = None,
 ) -> None:
-    """Show what would run, where, and the most that it could cost."""
+    """Show what would run, where, and the most that it could cost.
+
+    It works offline and rents nothing. Its options are the fields of the trigger form, as in `run`.
+    """
     request = make_request(
         fleet,
         params=param,
@@ -90,15 +93,12 @@ def plan(
         f"{run.fleet}: schedule {request.fleet.schedule or 'none'}, "
         f"results {request.settings.results or 'not set'}"
     ]
-    if contest := request.fleet.contest:
-        ends = " and ".join(
-            request.form.get(key, f"the form's {key}") for key in contest.fields[:2]
-        )
+    if comparison := request.fleet.contest:
+        sides = (request.form.get(key, f"the form's {key}") for key in comparison.fields[:2])
+        per_step = " in each step" if comparison.kind == "bisection" else ""
         lines.append(
-            f"A {contest.kind} of {ends}. Each experiment below runs on both sides, on one "
-            f"machine, for up to {contest.rounds} rounds"
-            + " in each step"
-            * (contest.kind == "bisection")
+            f"A {comparison.kind} of {' and '.join(sides)}. Each experiment below runs on both "
+            f"sides, on one machine, for up to {comparison.rounds} rounds{per_step}"
         )
     total = worst = 0.0
     limits = FleetLimits.of(request.settings)
@@ -109,52 +109,64 @@ def plan(
             continue
         with request.fleet.blaming("targets", index):
             selection.target.check(selection.workloads)
-        target, lack = selection.target, None
+        target, missing = selection.target, None
         try:
             target = target.resolved(request.settings, selection.workloads)
         except SpecError as error:
-            lack = str(error)
+            missing = str(error)
         planned = make_plan(run, selection.workloads, target, selection.smoke)
-        terms, count = attempt_limits(selection, request.settings), planned.shards
-        total += count * terms.worst_cost
-        worst += count * terms.worst_cost * (1 + target.replacements)
-        cost = terms.worst_cost
+        attempt, count = attempt_limits(selection, request.settings), planned.shards
+        cost = attempt.worst_cost
+        total += count * cost
+        worst += count * cost * (1 + target.replacements)
         machines = f"each of {count} machines" if count > 1 else "a machine"
-        held = format_duration(terms.work + terms.overhead)
+        held = format_duration(attempt.work + attempt.overhead)
         limit = f"at most ${cost:,.2f} for {machines} that is held {held}"
         size = describe_size(selection.workloads, target)
-        lines += ["", f"{label}: {size}" + f", {limit}" * bool(cost)]
+        lines += ["", f"{label}: {size}, {limit}" if cost else f"{label}: {size}"]
         models = [w.describe_models(not target.is_remote) for w in selection.workloads]
-        facts: list[tuple[str, object]] = [*target.describe().items(), *_describe_choice(selection)]
-        facts += [*_describe(planned, models, request.settings.results or ""), ("needs", lack)]
-        if cap and (work := terms.work_for(cap * shares[label] / count) or 0) < terms.work - 1:
+        facts: list[tuple[str, object]] = [
+            *target.describe().items(),
+            *_describe_machine_choice(selection),
+        ]
+        facts += [
+            *_describe_workloads(planned, models, request.settings.results or ""),
+            ("needs", missing),
+        ]
+        if cap and (work := attempt.work_for(cap * shares[label] / count) or 0) < attempt.work - 1:
             allowed = format_duration(work // 60 * 60)
             facts.append(("budget", f"max_cost leaves {allowed} to queue, boot and measure"))
         lines += [f"  {key:<9}{value}" for key, value in facts if value]
-    most = f"The most that a run can cost: ${min(worst, cap or worst):,.2f}"
-    if limits.has_default_cost:
-        most = f"The most that a run can cost: ${total:,.2f}"
-        if worst > total:
-            most += ". Replacements spend from what is left of that, unless you set max_cost"
-    elif cap and cap < worst:
-        most += ", which is max_cost"
-        if cap < total:
-            most += f". It may stop machines before their timeout, which could take ${total:,.2f}"
-    elif worst > total:
-        most += f", if every machine and replacement is lost at its end; else ${total:,.2f}"
+    most = f"The most that a run can cost: {_describe_max_cost(limits, total, worst)}"
     if unpriced := [t.label for t in chosen if t.is_remote and not t.hourly_price]:
         most += f". That leaves out what has no price: {', '.join(unpriced)}"
     show(map(Text, [*lines, "", most]))
 
 
+def _describe_max_cost(limits: FleetLimits, total: float, worst: float) -> str:
+    """Explain a run's highest cost, which is `total` without replacements and `worst` with."""
+    cap = limits.max_cost
+    if limits.has_default_cost:
+        rest = ". Replacements spend from what is left of that, unless you set max_cost"
+        return f"${total:,.2f}{rest if worst > total else ''}"
+    if cap and cap < worst:
+        early = f". It may stop machines before their timeout, which could take ${total:,.2f}"
+        return f"${cap:,.2f}, which is max_cost{early if cap < total else ''}"
+    lost = f", if every machine and replacement is lost at its end; else ${total:,.2f}"
+    return f"${worst:,.2f}{lost if worst > total else ''}"
+
+
 def _check_stores(fleet: Fleet, targets: Sequence[Target], settings: Settings) -> None:
-    """Not as the DAG is built, since `results` may then be overridden."""
+    """Check that each target can write to the results location.
+
+    Building a DAG does not check this, because `results` may still be overridden then.
+    """
     with fleet.blaming("results"):
         for target in targets:
             target.check_store(settings)
 
 
-def _describe_choice(selection: Selection) -> list[tuple[str, object]]:
+def _describe_machine_choice(selection: Selection) -> list[tuple[str, object]]:
     others = (selection.target.on_machine(name) for name in selection.target.machine_types)
     is_apart = selection.recorded_as != selection.target.label
     return [
@@ -163,7 +175,10 @@ def _describe_choice(selection: Selection) -> list[tuple[str, object]]:
     ]
 
 
-def _describe(plan: Plan, models: list[str], results: str) -> Iterator[tuple[str, object]]:
+def _describe_workloads(
+    plan: Plan, models: list[str], results: str
+) -> Iterator[tuple[str, object]]:
+    """Yield a label and a value for each fact about a plan's workloads. Some values are empty."""
     for workload, its_models in zip(plan.workloads, models, strict=True):
         if workload is not plan.workloads[0]:
             yield "and", "on the same machine:"
@@ -182,15 +197,16 @@ def _describe(plan: Plan, models: list[str], results: str) -> Iterator[tuple[str
         }
         if workload.program:
             points = [point.suffix for point in workload.program.points]
-            more = f" and {len(points) - MAX_POINTS:,} more" * (len(points) > MAX_POINTS)
-            facts = {"runs": its_models, "params": " ".join(points[:MAX_POINTS]) + more}
+            if (more := len(points) - MAX_LISTED_POINTS) > 0:
+                points[MAX_LISTED_POINTS:] = [f"and {more:,} more"]
+            facts = {"runs": its_models, "params": " ".join(points)}
         facts |= _describe_inputs(workload.workspace, results)
+        devices = ", ".join(device or plan.device for device in workload.devices)
         facts |= {
-            "devices": ", ".join(d or plan.device for d in workload.devices)
-            * any(workload.devices),
+            "devices": devices if any(workload.devices) else "",
             "release": workload.release,
             "repeats": workload.repeats,
-            "pack": "one experiment on each chip at once" * workload.pack,
+            "pack": "one experiment on each chip at once" if workload.pack else "",
             "timeout": f"{format_duration(workload.timeout)}, "
             f"{format_duration(workload.experiment_timeout)} for each experiment",
         }
@@ -213,6 +229,3 @@ def _describe_inputs(workspace: Workspace, results: str) -> dict[str, object]:
         "build": "; ".join(workspace.build),
         "secrets": ", ".join(workspace.secrets),
     }
-
-
-COMMANDS: Commands = {"init": init, "validate": validate, "plan": plan}

@@ -1,4 +1,4 @@
-"""Following an embedded Airflow: showing its progress, and cancelling it on a signal."""
+"""Follows an embedded Airflow: prints its progress, and cancels the run on a signal."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ STORE_TIMEOUT = 10.0
 
 @contextlib.contextmanager
 def catching_signals() -> Iterator[threading.Event]:
+    """Yield an event that SIGINT, SIGTERM and SIGHUP set, instead of ending the process."""
     cancelled = threading.Event()
 
     def cancel(number: int, frame: object) -> None:
@@ -45,39 +46,39 @@ def catching_signals() -> Iterator[threading.Event]:
 def follow(
     airflow: subprocess.Popen[str], groups: Sequence[GroupFiles], cancelled: threading.Event
 ) -> bool:
-    """Show tasks as they end, and runners' logs as they reach the store. True if all went well.
+    """Print tasks as they end and runners' logs as they arrive. Return whether Airflow succeeded.
 
     Airflow learns of a cancellation through the store. If the store fails then, this kills Airflow
     and raises `StoreError`, and the caller must delete the machines.
     """
-    news: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
     def listen() -> None:
         for line in airflow.stdout or ():
-            news.put(line.rstrip("\n"))
-        news.put(None)
+            lines.put(line.rstrip("\n"))
+        lines.put(None)
 
     threading.Thread(target=listen, daemon=True).start()
-    relays = [_Relay(files) for files in groups]
-    # A bucket's listings are billed, and a run can last for many hours.
+    logs = [_ProgressLog(files) for files in groups]
+    # Poll a bucket less often, because its listings are billed and a run can last many hours.
     interval = 5 if "://" in groups[0].store.url else 0.5
     cancellation = _Cancellation(airflow, groups, cancelled)
 
-    def relay_all() -> None:
-        for relay in relays:
+    def print_logs() -> None:
+        for log in logs:
             with contextlib.suppress(StoreError):
-                relay.catch_up()
+                log.print_new()
 
     while True:
         try:
-            line = news.get(timeout=interval)
+            line = lines.get(timeout=interval)
         except queue.Empty:
             line = ""
         # In a thread, so that a store that does not answer cannot delay a cancellation.
-        (relaying := threading.Thread(target=relay_all, daemon=True)).start()
+        (printing := threading.Thread(target=print_logs, daemon=True)).start()
         cancellation.check()
-        while relaying.is_alive():
-            relaying.join(0.5)
+        while printing.is_alive():
+            printing.join(0.5)
             cancellation.check()
         if line is None:
             return airflow.wait() == 0
@@ -86,7 +87,7 @@ def follow(
 
 
 class _Cancellation:
-    """Notes in each ledger that the run is cancelled. The DAG's own tasks do the rest."""
+    """Records a cancellation in each ledger. The DAG's own tasks then tear down."""
 
     def __init__(
         self, airflow: subprocess.Popen[str], groups: Sequence[GroupFiles], asked: threading.Event
@@ -97,7 +98,7 @@ class _Cancellation:
         self._checked_at: float | None = None
 
     def check(self) -> None:
-        """Once a signal has come, pass it on, and keep checking that the tasks can act on it."""
+        """After a signal, record the cancellation, and then keep checking that the store works."""
         if not self._asked.is_set():
             return
         if self._checked_at is None:
@@ -133,6 +134,7 @@ def _note_cancelled(files: GroupFiles) -> None:
 
 
 def _within_timeout(use_store: Callable[[], None]) -> None:
+    """Call a function, and raise `StoreError` if it takes longer than `STORE_TIMEOUT`."""
     outcome: futures.Future[None] = futures.Future()
 
     def work() -> None:
@@ -142,8 +144,8 @@ def _within_timeout(use_store: Callable[[], None]) -> None:
         except Exception as error:
             outcome.set_exception(error)
 
-    # Not an executor's thread, which the interpreter would wait for at exit. Nor a ThreadPool's,
-    # which needs a file for its semaphore.
+    # A plain daemon thread: Python would wait for an executor's thread at exit, and a ThreadPool
+    # needs a file for its semaphore.
     threading.Thread(target=work, daemon=True).start()
     try:
         outcome.result(STORE_TIMEOUT)
@@ -152,8 +154,8 @@ def _within_timeout(use_store: Callable[[], None]) -> None:
         raise StoreError(message) from None
 
 
-class _Relay:
-    """Says what is new in one group's ledger and heartbeats."""
+class _ProgressLog:
+    """Prints what is new in one group's ledger and heartbeats."""
 
     def __init__(self, files: GroupFiles) -> None:
         self._files = files
@@ -163,7 +165,7 @@ class _Relay:
         self._ended: set[int] = set()
         self._has_waited = False
 
-    def catch_up(self) -> None:
+    def print_new(self) -> None:
         history = self._ledger.read()
         if "waiting" in history.notes and not self._has_waited:
             self._say(f"Waiting: {self._ledger.detail_of(history.round, 'waiting')}")

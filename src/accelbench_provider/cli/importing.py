@@ -1,4 +1,4 @@
-"""`import`."""
+"""The `import` command."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from accelbench_provider.cli.console import Commands, say
+from accelbench_provider.cli import options
+from accelbench_provider.cli.console import say
 from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.request import configured_settings
 from accelbench_provider.errors import FormatError, SpecError
@@ -23,14 +24,6 @@ from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.stores import Store
 
-BetterOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="[METRIC=]higher|lower",
-        help="Which way is better for a metric, benchmark or glob; or for all that do not say.",
-    ),
-]
-
 
 def import_(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Result files.")],
@@ -38,29 +31,40 @@ def import_(
         str | None, typer.Option(metavar="URL", help="The results location to add them to.")
     ] = None,
     target: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Where they ran, if a file does not say.")
+        str | None, typer.Option(metavar="NAME", help="The target. Default: `imported`.")
     ] = None,
     device: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Likewise: cpu, cuda, tpu, or a GPU's name.")
+        str | None, typer.Option(metavar="NAME", help="`cpu`, `cuda`, `tpu` or a GPU's name.")
     ] = None,
     time: Annotated[
-        str | None, typer.Option(metavar="DATE", help="When they ran, if a file does not say.")
+        str | None,
+        typer.Option(
+            metavar="DATE",
+            help="When they ran. Default: the time in a TorchBench file's name, or else when the "
+            "file was last changed.",
+        ),
     ] = None,
     predicted_for: Annotated[
-        str | None, typer.Option(metavar="DEVICE", help="They are predictions for this device.")
+        str | None, typer.Option(metavar="DEVICE", help="The device that the values predict.")
     ] = None,
-    better: BetterOption = None,
+    better: options.Better = None,
 ) -> None:
-    """Take in other tools' result files, each as a run. Importing one again only repairs it."""
+    """Import other tools' result files, each as one run of the fleet `imported`.
+
+    The format is detected from the contents: pytest-benchmark, TorchBench, pytorch/xla,
+    ml-auto-solutions' metric lines, PyTorch v3, name/unit/value JSON, or CSV. A file may have 512
+    MiB and 3,000,000 records. `--target`, `--device`, `--time` and `--predicted-for` apply only to
+    records whose file does not say.
+
+    Importing a file again changes nothing, except that it repairs damaged records and adds
+    directions from `--better`. If a file is refused, nothing of it is stored, the others are still
+    imported, and the command exits 2.
+    """
     settings = configured_settings()
     location = settings.results if results is None else results
     if location is None:
         raise SpecError("there is nowhere to import to. Give --results, a folder or a bucket.")
-    for option, text in {
-        "target": target,
-        "device": device,
-        "predicted-for": predicted_for,
-    }.items():
+    for option, text in (("target", target), ("device", device), ("predicted-for", predicted_for)):
         if text is not None and not (text.strip() and text.isprintable()):
             raise SpecError(f"--{option}: {text!r} is not a name. Give one, or leave it out.")
     kind, name = device_of(device) if device else (None, None)
@@ -90,20 +94,19 @@ def import_path(
     time: str | None,
     directions: Directions = UNDECLARED,
 ) -> str:
-    """Imports one file, and says what became of it."""
+    """Import one file, and return a line that says what became of it."""
     from accelbench_provider.results.imports import import_file
 
-    file, saved = _read(path)
-    imported = import_file(store, file, printable(path.name), labels, time, saved, directions)
+    file, modified = _read(path)
+    imported = import_file(store, file, printable(path.name), labels, time, modified, directions)
     if imported.state == "repaired":
         return f"{path}: repaired run {imported.run}, whose records were damaged or missing"
     if imported.state == "unchanged":
         return f"{path}: already imported as run {imported.run}"
     if imported.state == "updated":
         return f"{path}: already imported as run {imported.run}, whose directions are now updated"
-    statuses = file.columns["status"]
-    others = Counter(statuses) if statuses.count("ok") < len(file) else Counter()
-    notes = [file.format, *(f"{n:,} {status}" for status, n in others.items() if status != "ok")]
+    statuses = Counter(file.columns["status"])
+    notes = [file.format, *(f"{n:,} {status}" for status, n in statuses.items() if status != "ok")]
     if not (time or file.time_in_name or "time" in file.columns):
         notes.append("dated by the file, which gives no time")
     if "process" in file.columns:
@@ -111,11 +114,12 @@ def import_path(
         notes += sorted(
             f"rows that differ in {keys} are taken as repeats" for keys in found if keys
         )
-    records = f"{len(file):,} record{'s' * (len(file) != 1)}"
+    records = f"{len(file):,} record{'' if len(file) == 1 else 's'}"
     return f"{path}: {records} ({', '.join(notes)}) imported as run {imported.run}"
 
 
 def _read(path: Path) -> tuple[ResultFile, str]:
+    """Return a file's parsed contents, and the time when it was last changed."""
     try:
         with path.open("rb") as stream:
             status = os.fstat(stream.fileno())
@@ -125,7 +129,4 @@ def _read(path: Path) -> tuple[ResultFile, str]:
     except OSError as error:
         remedy = "Name the files in it." if path.is_dir() else "Check the path."
         raise SpecError(f"{path} cannot be read: {error.strerror}. {remedy}") from None
-    return read_file(data, str(path)), timestamp(status.st_mtime)
-
-
-COMMANDS: Commands = {"import": import_}
+    return read_file(data, str(path), read_times), timestamp(status.st_mtime)

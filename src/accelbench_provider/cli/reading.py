@@ -1,18 +1,18 @@
-"""`results` and `logs`."""
+"""The `results` and `logs` commands."""
 
 from __future__ import annotations
 
 import enum
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
-from accelbench_provider.cli.console import Commands, exit_if_incomplete, say, say_left_out, show
-from accelbench_provider.cli.credentials import store_at
-from accelbench_provider.cli.request import TargetsOption, configured_settings
+from accelbench_provider.cli import options
+from accelbench_provider.cli.console import exit_if_incomplete, say, say_left_out, show
+from accelbench_provider.cli.request import open_location
 from accelbench_provider.cli.streams import output_failure
 from accelbench_provider.errors import FormatError
 from accelbench_provider.protocol.layout import GroupFiles, winners
@@ -22,43 +22,54 @@ from accelbench_provider.reporting.export import write_csv, write_jsonl, write_p
 from accelbench_provider.reporting.terminal import printable, tables
 from accelbench_provider.results.damage import (
     Losses,
+    Warn,
     ledger_gaps,
     missing_plan,
     say_missing,
     traced_outcomes,
 )
-from accelbench_provider.results.import_layout import deleted_imports, is_imported
+from accelbench_provider.results.history import (
+    deleted_imports,
+    find_groups,
+    read_records,
+    targets_of,
+)
+from accelbench_provider.results.import_layout import is_imported
 from accelbench_provider.spec import names
 from accelbench_provider.spec.machine_choice import label_of
 from accelbench_provider.spec.values import words
 
-Warn = Callable[[str], None]
-Location = Annotated[str, typer.Argument(metavar="URL", help="A results location.")]
 
-
-class Format(str, enum.Enum):
+class RecordFormat(str, enum.Enum):
     table = "table"
     csv = "csv"
     jsonl = "jsonl"
     pytorch_v3 = "pytorch-v3"
 
 
-_WRITERS = {Format.csv: write_csv, Format.jsonl: write_jsonl, Format.pytorch_v3: write_pytorch_v3}
+_WRITERS = {
+    RecordFormat.csv: write_csv,
+    RecordFormat.jsonl: write_jsonl,
+    RecordFormat.pytorch_v3: write_pytorch_v3,
+}
 
 
 def results(
-    location: Location,
+    location: options.Location,
     run: Annotated[
-        str | None, typer.Option(metavar="ID", help="One run, or latest. Without it, all of them.")
+        str | None, typer.Option(metavar="ID", help="A run's id, or `latest`. Default: all.")
     ] = None,
-    targets: TargetsOption = None,
-    format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.table,
+    targets: options.Targets = None,
+    format: Annotated[
+        RecordFormat, typer.Option(case_sensitive=False, help="How to print them.")
+    ] = RecordFormat.table,
 ) -> None:
-    """Print records."""
-    from accelbench_provider.results.history import find_groups, read_records
+    """Print the records of a results location.
 
-    store = store_at(location, configured_settings())
-    groups, chosen = _on_targets(find_groups(store, run), targets)
+    The formats `csv`, `jsonl` and `pytorch-v3` can be imported again.
+    """
+    store = open_location(location)
+    groups, chosen = _filter_by_target(find_groups(store, run), targets)
     for text in deleted_imports(store) if run is None else ():
         say_left_out(text)
     losses = Losses(say_left_out)
@@ -67,7 +78,7 @@ def results(
     )
     if chosen:
         records = (r for r in records if {r.target, label_of(r.target)} & chosen)
-    if format is Format.table:
+    if format is RecordFormat.table:
         show(tables(records))
     else:
         _WRITERS[format](records, sys.stdout)
@@ -75,19 +86,17 @@ def results(
 
 
 def logs(
-    location: Location,
-    run: Annotated[str, typer.Option(metavar="ID", help="A run's id.")] = "latest",
-    targets: TargetsOption = None,
+    location: options.Location,
+    run: options.RunId = "latest",
+    targets: options.Targets = None,
     experiment: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Only the output of these: a name, model or glob."),
+        typer.Option(metavar="NAME", help="Only this experiment, model or glob."),
     ] = None,
 ) -> None:
-    """Print a run's log, and what each experiment printed."""
-    from accelbench_provider.results.history import find_groups
-
-    store = store_at(location, configured_settings())
-    groups, _ = _on_targets(find_groups(store, run, own_latest=True), targets)
+    """Print the runner's log of a run, and what each experiment printed."""
+    store = open_location(location)
+    groups, _ = _filter_by_target(find_groups(store, run, own_latest=True), targets)
     if groups and all(is_imported(files.fleet, files.run) for files in groups):
         say(f"Run {groups[0].run} was imported from a file, and so has no logs.")
         return
@@ -102,10 +111,7 @@ def logs(
     wanted = None
     if experiment:
         known = {e.name: e.model.name for files in groups for e in files.experiments()}
-        chosen = [experiment]
-        if experiment not in known:
-            chosen = names.select(chosen, [*known, *known.values()], "experiment")
-        wanted = {name for name, model in known.items() if name in chosen or model in chosen}
+        wanted = select_experiments(experiment, known, "experiment")
     for files in groups:
         runner_log = _runner_log(files, warn) if wanted is None else ()
         for log in (runner_log, _experiment_logs(files, wanted, warn)):
@@ -117,12 +123,21 @@ def logs(
     exit_if_incomplete(bool(damage))
 
 
-def _on_targets(
+def select_experiments(pattern: str, families: dict[str, str], noun: str) -> set[str]:
+    """Return the experiments whose own name, or whose family's name, matches a pattern.
+
+    `families` maps each experiment to its model or sweep. An exact name is not treated as a glob.
+    """
+    chosen = [pattern]
+    if pattern not in families:
+        chosen = names.select(chosen, [*families, *families.values()], noun)
+    return {name for name, family in families.items() if name in chosen or family in chosen}
+
+
+def _filter_by_target(
     groups: list[GroupFiles], targets: list[str] | None
 ) -> tuple[list[GroupFiles], set[str]]:
-    """The groups that have any of the targets, and the names of those targets."""
-    from accelbench_provider.results.history import targets_of
-
+    """Return the groups that hold any of the targets, and those targets' names."""
     if not targets:
         return groups, set()
     found = [(files, targets_of(files)) for files in groups]
@@ -147,7 +162,7 @@ def _experiment_logs(files: GroupFiles, wanted: set[str] | None, warn: Warn) -> 
     from accelbench_provider.results.compaction import read_outcomes
 
     outcomes = winners([*traced_outcomes(files), *files.outcomes()])
-    # An outcome that is gone is not lost if the Parquet file has its records.
+    # A missing outcome file is no loss if the Parquet file has its records.
     losses = Losses(lambda text: None)
     if not all(name.status for name in outcomes.values()):
         read_outcomes(files, losses)
@@ -162,10 +177,7 @@ def _experiment_logs(files: GroupFiles, wanted: set[str] | None, warn: Warn) -> 
             process = f"process {experiment.process}"
             if experiment.role:
                 process = (
-                    f"heat {experiment.heat}, {experiment.role}, round {experiment.process + 1}"
+                    f"pair {experiment.heat}, {experiment.role}, round {experiment.process + 1}"
                 )
             yield f"== {files.target}, {experiment.name}, {process}: {name.status or 'unknown'}"
             yield output.decode(errors="replace").rstrip() if output else "(It printed nothing.)"
-
-
-COMMANDS: Commands = {"results": results, "logs": logs}

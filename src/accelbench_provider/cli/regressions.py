@@ -8,82 +8,87 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accelbench_provider.cli.console import Commands, say, say_left_out
-from accelbench_provider.cli.importing import BetterOption
-from accelbench_provider.cli.request import TargetsOption
-from accelbench_provider.cli.verdicts import (
-    Format,
-    FormatOption,
-    Metrics,
-    Threshold,
-    metric_patterns,
-    open_store,
-    print_json,
-    threshold_fraction,
-)
+from accelbench_provider.cli import options
+from accelbench_provider.cli.console import exit_if_incomplete, print_json, say_left_out
+from accelbench_provider.cli.request import open_location
 from accelbench_provider.errors import SpecError
 from accelbench_provider.formats.directions import Directions
 from accelbench_provider.protocol.identity import normalized
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.results.damage import Loss, Losses
-from accelbench_provider.results.import_layout import IMPORTED, deleted_imports, is_imported
+from accelbench_provider.results.history import deleted_imports, find_groups
+from accelbench_provider.results.import_layout import IMPORTED, is_imported
 from accelbench_provider.spec import names
 from accelbench_provider.spec.machine_choice import label_of
 from accelbench_provider.spec.values import words
+from accelbench_provider.spec.verdicts import listed
 from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
-    from accelbench_provider.results.regressions import Change, Survey
+    from accelbench_provider.results.findings import Change
+    from accelbench_provider.results.regressions import Survey
     from accelbench_provider.results.series import Series
 
 
-Source = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A results location, or a CSV of time,name,value.")
-]
+Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A results location, or a CSV file.")]
 Fleet = Annotated[str | None, typer.Option(metavar="NAME", help="Only this fleet's runs.")]
 
 
 def regressions(
     source: Source,
-    threshold: Threshold = "5",
-    metrics: Metrics = None,
+    threshold: options.Threshold = "5",
+    metrics: options.Metrics = None,
     fleet: Fleet = None,
-    targets: TargetsOption = None,
-    better: BetterOption = None,
-    format: FormatOption = Format.markdown,
+    targets: options.Targets = None,
+    better: options.Better = None,
+    format: options.Format = options.VerdictFormat.markdown,
 ) -> None:
-    """Find changes over time. Exits 1 until each confirmed regression is undone or accepted."""
+    """Find changes over time in a results location or a CSV file.
+
+    A CSV needs the columns `time`, `name` and `value`, and may have `unit`, `better`, `target` and
+    `fleet`. It is read as `import` reads it. A series needs 8 points, and its newest 5,000 are
+    judged.
+
+    Exits 1 while a confirmed regression, or a change of unknown direction, is neither undone nor
+    accepted. Exits 2 if the history is too short, or some of its records cannot be read.
+    """
     from accelbench_provider.reporting import changes
 
     found, _, lost = _survey(source, threshold, metrics, fleet, targets, better)
-    if format is Format.json:
+    if format is options.VerdictFormat.json:
         print_json(changes.as_json(found))
     else:
         print(changes.as_markdown(found), end="")
-    _exit(any(change.is_open for change in found.findings), lost)
+    exit_if_incomplete(bool(lost))
+    raise typer.Exit(int(any(change.is_open for change in found.findings)))
 
 
 def accept(
     source: Source,
     benchmarks: Annotated[
-        list[str], typer.Argument(metavar="NAME...", help="Names, globs, suite or all.")
+        list[str], typer.Argument(metavar="NAME...", help="Benchmarks, globs, `suite` or `all`.")
     ],
     night: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Only the changes of this night.")
+        str | None, typer.Option(metavar="DATE", help="Accept the changes of this night.")
     ] = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown beside the change.")] = "",
-    threshold: Threshold = "5",
-    metrics: Metrics = None,
+    threshold: options.Threshold = "5",
+    metrics: options.Metrics = None,
     fleet: Fleet = None,
-    targets: TargetsOption = None,
-    better: BetterOption = None,
+    targets: options.Targets = None,
+    better: options.Better = None,
 ) -> None:
-    """Accept regressions, so that they no longer count against a history."""
+    """Accept regressions and stopped series, so that they no longer count against a history.
+
+    Give it the options that `regressions` had. A later change is judged from the new level, and
+    needs accepting in its turn. Notes go under `changes/` in the results location, or for a CSV in
+    the folder `FILE.notes`. To withdraw one, delete its file in `changes/accepted/`.
+    """
     from accelbench_provider.results import regressions
 
     found, notes, _ = _survey(source, threshold, metrics, fleet, targets, better)
-    chosen = _chosen(found.findings, benchmarks, night)
+    chosen = _changes_to_accept(found.findings, benchmarks, night)
     if new := [change for change in chosen if change.state != "accepted"]:
         regressions.accept(new, notes, reason, time.time(), say_left_out)
     for change in chosen:
@@ -93,15 +98,10 @@ def accept(
         print(printable(f"{done}: {change.key.full_name}{target}, {what} {change.night}"))
 
 
-def _exit(has_failed: bool, lost: Sequence[Loss]) -> None:
-    if lost:
-        say("The verdicts are incomplete, because the records named above cannot be read.")
-        raise typer.Exit(2)
-    raise typer.Exit(int(has_failed))
-
-
-def _chosen(changes: Sequence[Change], patterns: list[str], night: str | None) -> list[Change]:
-    """Without a night, the harmful changes that are still there, and the stopped series."""
+def _changes_to_accept(
+    changes: Sequence[Change], patterns: list[str], night: str | None
+) -> list[Change]:
+    """Select from one night's changes, or by default from lasting harm and stopped series."""
     if night is None:
         changes = [c for c in changes if c.is_harmful or c.verdict == "stopped"]
     elif changes:
@@ -125,17 +125,18 @@ def _survey(
     targets: list[str] | None,
     better: list[str] | None,
 ) -> tuple[Survey, Store, list[Loss]]:
+    """Judge a history. Return the findings, the store of notes on them, and what was lost."""
     from accelbench_provider.analysis.changes import MIN_HISTORY
     from accelbench_provider.results.regressions import survey
 
-    fraction = threshold_fraction(threshold)
+    fraction = options.threshold_fraction(threshold)
     directions, losses = Directions.parse(better or []), Losses(say_left_out)
-    series, notes = _series(source, metric_patterns(metrics), directions, fleet, losses)
+    series, notes = _series(source, listed(metrics or []), directions, fleet, losses)
     lost = losses.found
     if not series:
         raise SpecError(
             f"{source} holds no history. Failures, predictions, disturbed timings, and emulated "
-            f"and smoke runs are no part of one. Measure for {MIN_HISTORY} nights first."
+            f"and smoke runs do not count. Measure for {MIN_HISTORY} nights first."
         )
     if targets:
         known = sorted({one.key.target for one in series if one.key.target})
@@ -143,7 +144,7 @@ def _survey(
             raise SpecError(f"{source} names no targets. Leave out --targets.")
         chosen = names.select(words(targets), known, "target")
         series = [one for one in series if one.key.target in chosen]
-        lost = [loss for loss in lost if _may_be_of(loss.files, chosen)]
+        lost = [loss for loss in lost if _may_hold_any(loss.files, chosen)]
     found = survey(series, notes, say_left_out, fraction)
     if not found.judged and not any(change.is_of_unit for change in found.findings):
         longest = max(len(one.values) for one in series)
@@ -155,16 +156,15 @@ def _survey(
     return found, notes, lost
 
 
-def _may_be_of(files: GroupFiles, targets: Sequence[str]) -> bool:
-    """An imported file may name any target."""
+def _may_hold_any(files: GroupFiles, targets: Sequence[str]) -> bool:
+    """Whether a group may hold records of these targets. An imported file may hold any."""
     return is_imported(files.fleet, files.run) or files.target in map(label_of, targets)
 
 
 def _series(
     source: str, metrics: list[str], directions: Directions, fleet: str | None, losses: Losses
 ) -> tuple[list[Series], Store]:
-    """The series, and where notes on their changes are kept."""
-    from accelbench_provider.results.history import find_groups
+    """Return a source's series, and the store that keeps the notes on their changes."""
     from accelbench_provider.results.sides import exists, local_path, read_bytes
     from accelbench_provider.results.sources import file_series, stored_series
 
@@ -178,8 +178,8 @@ def _series(
         if fleet:
             raise SpecError(f"{source} is a file, and has no fleets. Leave out --fleet.")
         series = file_series(read_bytes(path), source, metrics, directions)
-        return series, open_store(f"{path.absolute()}.notes")
-    store = open_store(source)
+        return series, open_location(f"{path.absolute()}.notes")
+    store = open_location(source)
     groups = find_groups(store)
     if fleet:
         fleet = names.choose(fleet, sorted({files.fleet for files in groups}), "fleet")
@@ -187,6 +187,3 @@ def _series(
     for text in deleted_imports(store) if fleet in (None, IMPORTED) else ():
         say_left_out(text)
     return stored_series(groups, losses, metrics, directions), store
-
-
-COMMANDS: Commands = {"regressions": regressions, "accept": accept}

@@ -1,4 +1,4 @@
-"""`report`, and the report with which `run` ends."""
+"""The `report` command, and the report that `run` writes at its end."""
 
 from __future__ import annotations
 
@@ -8,48 +8,54 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from accelbench_provider.cli.console import Commands, exit_if_incomplete, say
+from accelbench_provider.cli import options
+from accelbench_provider.cli.console import exit_if_incomplete, say, say_left_out
 from accelbench_provider.cli.credentials import store_at
-from accelbench_provider.cli.reading import Location
 from accelbench_provider.cli.request import FleetRequest, configured_settings
-from accelbench_provider.cli.verdicts import Metrics, Threshold
+from accelbench_provider.cli.sending import send_runs
 from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.protocol.layout import ReportFiles
 from accelbench_provider.results.damage import Loss
+from accelbench_provider.results.history import Runs, list_fleets, open_runs
 from accelbench_provider.spec import names
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.values import words
 from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
-    from accelbench_provider.reporting.overview.loader import Overview, Runs
+    from accelbench_provider.reporting.overview.loader import Overview
 
 
 def report(
-    location: Location,
+    location: options.Location,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="DIR", help="A folder, gs://... or s3://...")
+        str, typer.Option("--output", "-o", metavar="DIR", help="A folder or a bucket to write to.")
     ],
     fleet: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only these fleets, by name or glob.")
     ] = None,
     run: Annotated[
-        str | None, typer.Option(metavar="ID", help="As things stood after this run of its fleet.")
+        str | None, typer.Option(metavar="ID", help="Only this run's fleet, up to this run.")
     ] = None,
     device_pairs: Annotated[
-        list[str] | None, typer.Option(metavar="A,B;...", help="Only these, as L4,A100;T4,A100.")
+        list[str] | None,
+        typer.Option(metavar="A,B;...", help="Compare only these devices, as `L4,A100;T4,A100`."),
     ] = None,
-    threshold: Threshold = "5",
-    metrics: Metrics = None,
+    threshold: options.Threshold = "5",
+    metrics: options.Metrics = None,
 ) -> None:
-    """Write the HTML report, with its CSV files and a Markdown summary, and print where it is."""
+    """Write the HTML report, its CSV files and `summary.md`, and print where `index.html` is.
+
+    By default the report covers every fleet at the location, and imported results. Viewing it needs
+    no network, but a browser from 2023 or later.
+    """
     from accelbench_provider.reporting.overview.loader import load_overview
     from accelbench_provider.reporting.overview.runs import EndedRun
     from accelbench_provider.reporting.publishing import INDEX, build_site, write_site
     from accelbench_provider.spec.reports import ReportOptions
 
     given = {"device_pairs": device_pairs, "threshold": threshold, "metrics": metrics}
-    options, settings = ReportOptions.parse(given), configured_settings()
+    report_options, settings = ReportOptions.parse(given), configured_settings()
     store = store_at(location, settings)
     if "://" not in store.url and not Path(store.url).is_dir():
         raise SpecError(
@@ -60,30 +66,32 @@ def report(
     destination.check_writable()
     # A run that is asked for by name is shown even if the trigger form changed it.
     named = next((EndedRun(name, id, ()) for name, id in runs if id == run), None)
-    overview = load_overview(store, runs, options, time.time(), named)
+    overview = load_overview(store, runs, report_options, time.time(), named)
     write_site(build_site(overview).files, destination)
-    _warn_of(overview)
+    _print_warnings(overview)
     print(f"{destination.url}/{INDEX}")
     exit_if_incomplete(any(isinstance(warning, Loss) for warning in overview.warnings))
 
 
 def end_with_report(request: FleetRequest, run: Run, store: Store, may_publish: bool) -> bool:
-    """What the tasks of a fleet's `report` do in Airflow. False if any of it failed."""
-    from accelbench_provider.cli.sending import send_stored
+    """Do what the DAG's `report` tasks do, except notify. Return False if any step failed."""
     from accelbench_provider.reporting.overview.runs import EndedRun
     from accelbench_provider.reporting.publishing import INDEX, publish, store_report
 
     fleet, reports = request.fleet, ReportFiles(store, run.fleet)
     assert fleet.report
-    options = fleet.report.over(fleet.regressions)
+    report_options = fleet.report.over(fleet.regressions)
     ended = EndedRun(run.fleet, run.id, list(request.selections))
+    sinks, is_sent = report_options.sinks, True
     try:
-        is_sent = send_stored(store, run.fleet, run.id, options.sinks, request.settings)
-        _warn_of(store_report(store, ended, options, time.time()))
+        for _, delivery in send_runs(store, run.fleet, [run.id], sinks, request.settings):
+            say(str(delivery))
+            is_sent &= not delivery.has_failed
+        _print_warnings(store_report(store, ended, report_options, time.time()))
         say(f"Report: {store.url}/{reports.index}")
-        if options.publish and may_publish:
-            publish(reports, store_at(options.publish, request.settings))
-            say(f"Published: {options.publish}/{INDEX}")
+        if report_options.publish and may_publish:
+            publish(reports, store_at(report_options.publish, request.settings))
+            say(f"Published: {report_options.publish}/{INDEX}")
     except AccelbenchError as error:
         say(f"The report failed, and the records are safe: {error}")
         return False
@@ -91,21 +99,19 @@ def end_with_report(request: FleetRequest, run: Run, store: Store, may_publish: 
 
 
 def _chosen_runs(store: Store, fleets: list[str] | None, run: str | None) -> Runs:
-    from accelbench_provider.reporting.overview.loader import fleets_in, list_runs
-
-    chosen = names.select(words(fleets), fleets_in(store), "fleet") if fleets else []
+    """Open the runs of these fleets. With `run`, open only its fleet's, up to that run."""
+    chosen = []
+    if fleets:
+        chosen = names.select(words(fleets), list_fleets(store, with_unplanned=True), "fleet")
+    runs = open_runs(store, chosen, with_unplanned=True)
     if run is None or run.lower() == "latest":
-        return list_runs(store, chosen)
-    runs = list_runs(store, chosen)
+        return runs
     if not (owners := {fleet for fleet, id in runs if id == run}):
         remedy = names.suggest(run, ["latest", *(id for _, id in reversed(runs))])
         raise SpecError(f"{store.url} holds no run {names.quoted(run)}. {remedy}")
     return {key: groups for key, groups in runs.items() if key[0] in owners and key[1] <= run}
 
 
-def _warn_of(overview: Overview) -> None:
+def _print_warnings(overview: Overview) -> None:
     for warning in overview.warnings:
-        say(f"Left out: {warning}")
-
-
-COMMANDS: Commands = {"report": report}
+        say_left_out(warning)

@@ -1,14 +1,15 @@
-"""A fleet file with the command line's options, checked as the `plan` task would check them."""
+"""Combines a fleet file with the command line's options, and checks them as `plan` would."""
 
 from __future__ import annotations
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
+from accelbench_provider.cli import options
+from accelbench_provider.cli.credentials import store_at
+from accelbench_provider.cli.options import FleetFile as FleetFile
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.budget import cost_shares
 from accelbench_provider.protocol.secret_names import inherited_secrets
@@ -25,35 +26,18 @@ from accelbench_provider.spec.form import (
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.stored_secrets import parameter_refusal
 from accelbench_provider.spec.values import words
+from accelbench_provider.stores import Store
 
-# A shorter secret may well be a word that a parameter has by chance.
-MIN_RECOGNISED_LENGTH = 10
-
-
-def _filter(name: str, help: str) -> Any:
-    return typer.Option(f"--{name}", metavar="NAMES", help=help, show_default=False)
-
-
-FleetFile = Annotated[Path, typer.Argument(metavar="FLEET", help="A fleet file.")]
-ModelsOption = Annotated[list[str] | None, _filter("models", "Names, globs or all.")]
-TargetsOption = Annotated[
-    list[str] | None, _filter("targets", "Only these targets, by name or glob.")
-]
-ModesOption = Annotated[list[str] | None, _filter("modes", "eval, train.")]
-BackendsOption = Annotated[list[str] | None, _filter("backends", "eager, inductor, xla, openxla.")]
-ReleaseOption = Annotated[str | None, typer.Option(help="A torch release, such as 2.9.")]
-MachineTypeOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="One of a target's machine_types.")
-]
-SmokeOption = Annotated[bool, typer.Option("--smoke", help="Run one tiny model as a check.")]
-ParamOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="KEY=VALUE", help="Any other field of the trigger form."),
-]
+# A shorter secret could appear in a parameter by chance.
+MIN_SECRET_LENGTH = 10
+TargetsOption, ReleaseOption = options.Targets, options.Release
+MachineTypeOption = options.MachineType
 
 
 @dataclass(frozen=True)
 class FleetRequest:
+    """A fleet with its settings, its trigger form, and what that form selects on each target."""
+
     fleet: Fleet
     settings: Settings
     form: dict[str, Any]
@@ -61,18 +45,29 @@ class FleetRequest:
 
 
 def configured_settings() -> Settings:
-    # The user's airflow.cfg is not read: importing Airflow would create their Airflow home.
+    """Return the environment's settings. Reading airflow.cfg would create an Airflow home."""
     return Settings.from_configuration(
         lambda key: os.environ.get(f"AIRFLOW__ACCELBENCH__{key.upper()}")
     )
 
 
+def fleet_settings(fleet: Fleet, results: str | None) -> Settings:
+    """Return the settings for a command: `--results`, else the fleet's, else the environment's."""
+    given = Settings(results=results).anchored(Path.cwd())
+    return given.over(fleet.settings.over(configured_settings()))
+
+
+def open_location(location: str) -> Store:
+    """Open a folder or a bucket with the connections that the environment configures."""
+    return store_at(location, configured_settings())
+
+
 def _secrets_in_environment(fleet: Fleet) -> list[str]:
-    """The values of this process's variables that the runner would mask."""
+    """List the values of this process's variables that the runner would mask."""
     references = (split(r) for workload in fleet.workloads for r in workload.secrets.values())
-    declared = [os.environ.get(name, "") for keeper, name in references if keeper == ENVIRONMENT]
+    declared = [os.environ.get(name, "") for kind, name in references if kind == ENVIRONMENT]
     values = (value.strip() for value in [*declared, *inherited_secrets(os.environ)])
-    return [value for value in values if len(value) >= MIN_RECOGNISED_LENGTH]
+    return [value for value in values if len(value) >= MIN_SECRET_LENGTH]
 
 
 def make_request(
@@ -82,10 +77,12 @@ def make_request(
     is_bisecting: bool = False,
     **filters: Any,
 ) -> FleetRequest:
-    fleet = load_fleet(path).bisecting() if is_bisecting else load_fleet(path)
-    configured = configured_settings()
-    settings = Settings(results=results).anchored(Path.cwd()).over(fleet.settings.over(configured))
+    """Load a fleet, and apply `--results`, each `--param`, and `filters` as its trigger form.
 
+    Raises `SpecError` if any of them is wrong.
+    """
+    fleet = load_fleet(path).bisecting() if is_bisecting else load_fleet(path)
+    settings = fleet_settings(fleet, results)
     form = {key: value for key, value in filters.items() if value}
     for key, value in form.items():
         # On the trigger form, empty means all. Here it is more likely an unset shell variable.

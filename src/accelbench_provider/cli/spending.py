@@ -1,4 +1,4 @@
-"""The commands `reap` and `costs`."""
+"""The `reap` and `costs` commands."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from typing import Annotated
 
 import typer
 
-from accelbench_provider.cli.console import Commands, exit_if_incomplete, say, show
-from accelbench_provider.cli.credentials import CommandLineCredentials, store_at
-from accelbench_provider.cli.request import configured_settings
+from accelbench_provider.cli import options
+from accelbench_provider.cli.console import exit_if_incomplete, say, show
+from accelbench_provider.cli.credentials import CommandLineCredentials
+from accelbench_provider.cli.request import configured_settings, fleet_settings, open_location
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.reporting.usage import usage_table
+from accelbench_provider.results.history import find_groups
 from accelbench_provider.results.usage import attempts_of
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings
@@ -24,21 +26,22 @@ def reap(
     fleets: Annotated[
         list[Path], typer.Argument(metavar="FLEET...", help="Fleet files, or folders of them.")
     ],
-    results: Annotated[
-        str | None, typer.Option(metavar="URL", help="The results location, if not the fleet's.")
-    ] = None,
+    results: options.Results = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what to delete.")] = False,
     held: Annotated[
-        bool, typer.Option("--held", help="Also delete these fleets' held machines.")
+        bool, typer.Option("--held", help="Also delete machines that `hold` is keeping.")
     ] = False,
 ) -> None:
-    """Delete expired, failed and abandoned machines. Exits 1 if any may have been missed."""
+    """Delete these fleets' expired, failed and abandoned machines, as the reaper's DAG does.
+
+    Another installation's machines are never touched. Exits 1 if any machine may have been missed.
+    """
     from accelbench_provider.lifecycle.fleet_reaper import describe, reap_fleets
 
     override, fallback = Settings(results=results).anchored(Path.cwd()), configured_settings()
     # A single fleet that is wrong is bad input. Among several, it must not stop the others.
     if len(fleets) == 1 and not fleets[0].is_dir():
-        override.over(load_fleet(fleets[0]).settings.over(fallback)).require("results")
+        fleet_settings(load_fleet(fleets[0]), results).require("results")
     result = reap_fleets(
         fleets, fallback, CommandLineCredentials(), override=override, dry_run=dry_run, held=held
     )
@@ -50,30 +53,39 @@ def reap(
         raise typer.Exit(1)
 
 
-class Format(str, enum.Enum):
+class CostFormat(str, enum.Enum):
     table = "table"
     jsonl = "jsonl"
 
 
 def costs(
-    location: Annotated[str, typer.Argument(metavar="URL", help="A results location.")],
-    run: Annotated[str, typer.Option(metavar="ID", help="A run's id, or all.")] = "latest",
-    format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.table,
+    location: options.Location,
+    run: Annotated[
+        str, typer.Option(metavar="ID", help="A run's id, `latest` or `all`.")
+    ] = "latest",
+    format: Annotated[
+        CostFormat, typer.Option(case_sensitive=False, help="How to print them.")
+    ] = CostFormat.table,
 ) -> None:
-    """Print each attempt's queue, boot, run and idle time, and its estimated cost."""
-    from accelbench_provider.results.history import find_groups
+    """Print how long each attempt took, and its estimated cost.
 
-    store = store_at(location, configured_settings())
+    - queue: from the request until the machine was last seen waiting.
+    - boot: from then until the runner started.
+    - run: from then until the runner's last message.
+    - idle: from then until the machine was first seen to be gone. One that stopped while Airflow
+      was down is given 10 minutes.
+
+    The cost is the boot, run and idle time at the list price of the machine's kind of capacity. It
+    is an estimate, not an invoice.
+    """
+    store = open_location(location)
     damage: list[str] = []
     attempts = attempts_of(find_groups(store, None if run.lower() == "all" else run), damage.append)
     for text in damage:
         say(text)
-    if format is Format.table:
+    if format is CostFormat.table:
         show(usage_table(attempts))
     else:
         for attempt in attempts:
             print(json.dumps(asdict(attempt)))
     exit_if_incomplete(bool(damage))
-
-
-COMMANDS: Commands = {"reap": reap, "costs": costs}

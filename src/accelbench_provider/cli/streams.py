@@ -1,7 +1,7 @@
-"""Standard output and error that never raise, so that a command finishes what it has begun.
+"""Wraps stdout and stderr so that writes never raise, and a command always finishes its work.
 
 A failed write must not interrupt a teardown or an import. It must not reach click or rich either,
-which turn a closed pipe into exit 1, the code of a regression.
+because they turn a closed pipe into exit 1, which here means a regression.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 
 
 class _Descriptor(io.RawIOBase):
-    """Keeps the first error of a file descriptor, and drops all that is written after it."""
+    """A file descriptor that remembers its first write error, and discards all later writes."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -53,7 +53,7 @@ class _Guarded(io.TextIOWrapper):
 
 @contextlib.contextmanager
 def guarded_streams() -> Iterator[None]:
-    """Guard the process's own streams. One that a caller has put in their place is the caller's."""
+    """Guard the process's own streams, but not one that the caller has replaced, as tests do."""
     out = _Guarded(sys.__stdout__) if sys.stdout is sys.__stdout__ else sys.stdout
     err = _Guarded(sys.__stderr__) if sys.stderr is sys.__stderr__ else sys.stderr
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
@@ -65,5 +65,5 @@ def guarded_streams() -> Iterator[None]:
 
 
 def output_failure() -> OSError | None:
-    """The error that cut standard output short, if any has so far."""
+    """Return the error that has cut stdout short, if there has been one."""
     return sys.stdout.descriptor.failure if isinstance(sys.stdout, _Guarded) else None

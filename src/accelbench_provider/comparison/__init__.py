@@ -1,1 +1,1 @@
-"""Comparisons and bisections, from Airflow's side: planning, refereeing and publishing."""
+"""Airflow's side of comparisons and bisections: planning, control, and reporting to GitHub."""

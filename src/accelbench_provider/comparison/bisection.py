@@ -1,4 +1,4 @@
-"""A bisection's heats, as evidence for the search."""
+"""Turns the results of a bisection's revision pairs into evidence for the search."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ from accelbench_provider.results.comparing import UNKNOWN_DIRECTION, Row
 
 
 class Search:
-    """Its benchmarks are the rows of the first heat, which compares the good with the bad."""
+    """The state of a bisection. It follows the rows of the first pair, `good` against `bad`."""
 
-    def __init__(self, contest: ComparisonPlan, scorer: PairResultsReader) -> None:
-        self._contest = contest
-        self._scorer = scorer
+    def __init__(self, plan: ComparisonPlan, reader: PairResultsReader) -> None:
+        self._plan = plan
+        self._reader = reader
         self._rows: dict[str, Row] = {}
         self._cases: dict[str, str] = {}
         self._notes: list[str] = []
@@ -35,56 +35,57 @@ class Search:
         self._unbuildable: dict[int, str] = {}
         self._failed: set[tuple[int, str]] = set()
         self._failures: dict[int, str] = {}
-        self._heats = 0
+        self._pair_count = 0
 
-    def add(self, heat: RevisionPair, decision: Decision) -> None:
-        self._heats += 1
-        if not decision.rounds and heat.number == 1:
+    def add(self, pair: RevisionPair, decision: Decision) -> None:
+        """Take in a finished pair. Raises `SpecError` if the first gives nothing to search for."""
+        self._pair_count += 1
+        if not decision.rounds and pair.number == 1:
             raise SpecError("no round finished in time. Raise the workload's timeout or max_cost.")
         if not decision.rounds:
             return
-        sheet, span = (
-            self._scorer.sheet(heat, decision.rounds),
-            (heat.base.side, heat.contender.side),
-        )
-        reasons = {e.side: sheet.why_not_ready(role) for role, e in heat.entrants.items()}
-        if heat.number > 1 and any(reasons.values()):
+        results = self._reader.read(pair, decision.rounds)
+        span = (pair.base.side, pair.contender.side)
+        reasons = {s.side: results.why_not_ready(role) for role, s in pair.entrants.items()}
+        if pair.number > 1 and any(reasons.values()):
             self._unbuildable |= {side: reason for side, reason in reasons.items() if reason}
             return
-        for role, entrant in heat.entrants.items():
-            if failure := sheet.first_failure(role):
-                self._failures.setdefault(entrant.side, failure)
+        for role, side in pair.entrants.items():
+            if failure := results.first_failure(role):
+                self._failures.setdefault(side.side, failure)
         rows: dict[str, Row] = {}
-        if heat.number == 1 or sheet.measured("base") & sheet.measured("contender"):
-            comparison = self._scorer.comparison(heat, sheet, decision)
+        if pair.number == 1 or results.measured("base") & results.measured("contender"):
+            comparison = self._reader.compare(pair, results, decision)
             rows = {_key(row): row for row in comparison.rows}
-        if heat.number == 1:
-            self._cases, self._set_aside = sheet.cases, sheet.set_aside
-            self._begin(rows)
+        if pair.number == 1:
+            self._cases, self._set_aside = results.cases, results.set_aside
+            self._choose_rows(rows)
             self._notes = [note for note in comparison.notes if note.startswith("These records")]
             if any(row.verdict == "changed" for row in rows.values()):
                 self._notes.append(UNKNOWN_DIRECTION)
         found = self._findings[span] = {k: _finding(r) for k, r in rows.items() if min(r.processes)}
         for key, row in self._rows.items():
             name = self._benchmark(row)
-            if key not in found and (not heat.benchmarks or name in heat.benchmarks):
-                idle = [e.side for r, e in heat.entrants.items() if name not in sheet.measured(r)]
-                # If both ran and one lacks this metric, it is the one that is new to the search.
-                self._failed |= {(side, key) for side in idle or [self._newest(span)]}
+            if key not in found and (not pair.benchmarks or name in pair.benchmarks):
+                idle = [s.side for r, s in pair.entrants.items() if name not in results.measured(r)]
+                # If both sides ran but one lacks this metric, blame the one new to the search.
+                self._failed |= {(side, key) for side in idle or [self._least_measured(span)]}
 
     def next(self) -> Probe | list[Culprit]:
-        return search(*self._question())
+        """Return the next pair of revisions to measure, or the culprits if the search is over."""
+        return search(*self._search_arguments())
 
     def scope(self, probe: Probe) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The experiments that a probe takes, and the benchmarks that it is about."""
+        """Return the experiments that a probe must run, and the benchmarks that it judges."""
         names = sorted({self._benchmark(self._rows[key]) for key in probe.benchmarks})
         return tuple(sorted({self._cases[name] for name in names})), tuple(names)
 
     def result(self, error: str | None) -> Bisection:
-        culprits = suspects(*self._question())
+        """Return what has been found so far. `error` says why the search ended early, if it did."""
+        culprits = suspects(*self._search_arguments())
         explained = {key for culprit in culprits for key in culprit.findings}
         return Bisection(
-            sides=self._contest.sides,
+            sides=self._plan.sides,
             culprits=culprits,
             rows=self._rows,
             unexplained=[
@@ -98,27 +99,27 @@ class Search:
             }
             | self._unbuildable,
             set_aside=self._set_aside,
-            heats=self._heats,
+            heats=self._pair_count,
             notes=[*filter(None, [error and error[0].upper() + error[1:]]), *self._notes],
         )
 
-    def _question(self) -> tuple[int, list[str], Evidence, float]:
+    def _search_arguments(self) -> tuple[int, list[str], Evidence, float]:
         evidence = Evidence(self._findings, self._unbuildable, self._failed)
-        return len(self._contest.sides), list(self._rows), evidence, self._contest.threshold
+        return len(self._plan.sides), list(self._rows), evidence, self._plan.threshold
 
-    def _begin(self, rows: dict[str, Row]) -> None:
+    def _choose_rows(self, rows: dict[str, Row]) -> None:
         paired = {key: row for key, row in rows.items() if min(row.processes)}
         if not paired:
             raise SpecError("no benchmark ran at both ends, so there is no slowdown to look for.")
         known = sorted(set(map(self._benchmark, paired.values())))
-        wanted = chosen(self._contest.benchmarks, known) if self._contest.benchmarks else known
+        wanted = chosen(self._plan.benchmarks, known) if self._plan.benchmarks else known
         self._rows = {key: row for key, row in paired.items() if self._benchmark(row) in wanted}
 
     def _benchmark(self, row: Row) -> str:
-        """Return the name in the records. A row adds the unit, if its metric comes in two."""
+        """Return a row's name in the records, without the unit that a row's name may add."""
         return row.name if row.name in self._cases else row.name.removesuffix(f" ({row.unit})")
 
-    def _newest(self, span: Span) -> int:
+    def _least_measured(self, span: Span) -> int:
         return min(span, key=lambda side: sum(side in other for other in self._findings))
 
 

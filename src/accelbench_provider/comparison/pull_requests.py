@@ -1,4 +1,4 @@
-"""A pull request's runs: the newest cancels the others, and alone writes the comment."""
+"""Reports a pull request's runs to GitHub. The newest cancels the others and owns the comment."""
 
 from __future__ import annotations
 
@@ -6,21 +6,25 @@ from dataclasses import dataclass, replace
 
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.comparison import CONCLUSION, Conclusion, PullRequest
-from accelbench_provider.protocol.layout import PLAN, RUNS, GroupFiles
+from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.reporting.github import MAX_COMMENT_LENGTH, GitHub, State
 from accelbench_provider.reporting.markdown import code
+from accelbench_provider.results.history import open_run
 
 PULLS = "pulls"
-# In a group's folder: why it ended with no conclusion.
+# The file, in a group's folder, that says why it ended with no conclusion.
 UNFINISHED = "unfinished.txt"
 
-_MARKER_ROOM = 100
+# Space left in a comment for the hidden marker by which it is found again.
+_MARKER_LENGTH = 100
 
 
 @dataclass(frozen=True)
 class PullRequestClaim:
+    """A stored note that one target of a run is measuring a pull request."""
+
     time: str
     run: str
     target: str
@@ -28,7 +32,11 @@ class PullRequestClaim:
 
 
 def claim(files: GroupFiles, plan: Plan, now: float) -> None:
-    """Each run writes before it looks, so of two that start together one sees the other."""
+    """Register this run for its pull request, and cancel all but the newest run.
+
+    A run writes its claim before it lists the others, so of two that start together at least one
+    sees the other.
+    """
     assert plan.contest
     own = PullRequestClaim(plan.time, files.run, files.target, plan.contest.sides[-1].commit)
     files.store.create(f"{_folder(plan)}/{files.run}.{files.target}.json", codec.encode(own))
@@ -40,6 +48,7 @@ def claim(files: GroupFiles, plan: Plan, now: float) -> None:
 
 
 def successor(files: GroupFiles, plan: Plan) -> PullRequestClaim | None:
+    """Return the claim of a newer run for the same pull request, if there is one."""
     claims = _claims(files, plan) if plan.contest and plan.contest.pull_request else []
     return claims[-1] if claims and claims[-1].run != files.run else None
 
@@ -51,7 +60,7 @@ def set_status(github: GitHub, plan: Plan, state: State, description: str) -> No
 
 
 def publish(github: GitHub, files: GroupFiles, plan: Plan, problems: tuple[str, ...]) -> None:
-    """The status goes first, since a merge may be waiting for it."""
+    """Set the commit's status, which a merge may be waiting for, and then update the comment."""
     assert plan.contest
     conclusion, newer = files.get(CONCLUSION, Conclusion), successor(files, plan)
     if newer and newer.head == plan.contest.sides[-1].commit:
@@ -73,29 +82,34 @@ def publish(github: GitHub, files: GroupFiles, plan: Plan, problems: tuple[str, 
 
 
 def comment(github: GitHub, files: GroupFiles, plan: Plan) -> None:
-    """For all the run's targets. Another may finish, and write, while this one is writing."""
+    """Write the one comment that covers all the run's targets.
+
+    Another target may finish meanwhile, so this repeats until the text stops changing.
+    """
     written = None
-    while (text := _comment(files)) != written and not successor(files, plan):
+    while (text := _comment_text(files)) != written and not successor(files, plan):
         github.comment(_pull(plan).number, f"accelbench/{plan.fleet}", written := text)
 
 
-def _comment(files: GroupFiles) -> str:
+def _comment_text(files: GroupFiles) -> str:
     text = ""
-    for target in files.store.folders(f"{RUNS}/{files.fleet}/{files.run}"):
-        group = replace(files, target=target)
+    for group in open_run(files.store, files.fleet, files.run):
         if (plan := group.get(PLAN, Plan)) is None or plan.contest is None:
             continue
-        head, heading = code(plan.contest.sides[-1].label), f"### Benchmarks on {code(target)}"
+        head, heading = (
+            code(plan.contest.sides[-1].label),
+            f"### Benchmarks on {code(group.target)}",
+        )
         if conclusion := group.get(CONCLUSION, Conclusion):
-            is_roomy = len(text) + len(conclusion.markdown) < MAX_COMMENT_LENGTH * 0.98
-            text += conclusion.markdown if is_roomy else f"{heading}: {code(conclusion.summary)}\n"
+            fits = len(text) + len(conclusion.markdown) < MAX_COMMENT_LENGTH * 0.98
+            text += conclusion.markdown if fits else f"{heading}: {code(conclusion.summary)}\n"
         elif reason := group.read(UNFINISHED):
             text += f"{heading}: no verdict on {head}\n\n{code(reason.decode())}\n"
         else:
             text += f"{heading}: measuring {head}\n"
         text += "\n"
     footer = f"Run {code(files.run)}"
-    return text[: MAX_COMMENT_LENGTH - _MARKER_ROOM - len(footer)] + footer
+    return text[: MAX_COMMENT_LENGTH - _MARKER_LENGTH - len(footer)] + footer
 
 
 def _pull(plan: Plan) -> PullRequest:
@@ -110,7 +124,7 @@ def _folder(plan: Plan) -> str:
 
 
 def _claims(files: GroupFiles, plan: Plan) -> list[PullRequestClaim]:
-    """The newest last."""
+    """List the claims on a plan's pull request, oldest first."""
     names = files.store.names(_folder(plan))
     found = (codec.decode(PullRequestClaim, files.store.read(name) or b"", name) for name in names)
     return sorted(found, key=lambda claim: (claim.time, claim.run))

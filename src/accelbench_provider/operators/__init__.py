@@ -1,1 +1,1 @@
-"""The six tasks of a group. They are thin: the deciding is done elsewhere."""
+"""Airflow operators. They read the task's context and call the packages that do the work."""

@@ -1,4 +1,4 @@
-"""The buttons on a task's page. The same addresses are in its log while it runs."""
+"""Operator links: the buttons on a task's page. Their URLs are also in the task's log."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from accelbench_provider.protocol.layout import GroupFiles
 
 
 class _StoredLink(BaseOperatorLink):
+    """A link whose URL the task has stored in the XCom `key`."""
+
     key: ClassVar[str]
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
@@ -32,6 +34,8 @@ class ConsoleLink(_StoredLink):
 
 
 class ResultsLink(_StoredLink):
+    """Opens the group's folder in its bucket's console. A local folder gets no link."""
+
     name = "Results"
     key = "results_url"
 

@@ -1,4 +1,4 @@
-"""Giving a run's digest to an Airflow notifier, once."""
+"""The `notify-N` tasks, which give a run's digest to an Airflow notifier."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Notifier = Callable[[Any], object]
 
-# What goes into a notifier's fields, by their usual names, if its maker left them alone.
+# Templates for the usual fields of a notifier, used where the user has left the default.
 _TEMPLATES = {
     **dict.fromkeys(("text", "message", "body", "content"), "{{ digest.text }}"),
     **dict.fromkeys(("subject", "title", "summary"), "{{ digest.title }}"),
@@ -31,7 +31,10 @@ _TEMPLATES = {
 
 
 class NotifyOperator(StoreOperator):
-    """Clearing it sends nothing again. If the report was not written, it says that instead."""
+    """Sends the run's digest once. Clearing the task does not send it again.
+
+    `writer` is the id of the task that writes the report. If that failed, the message says so.
+    """
 
     def __init__(self, *, notifier: Notifier, writer: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -48,28 +51,29 @@ class NotifyOperator(StoreOperator):
             _notify(self.notifier, context, Digest(fleet=self.dag_id, run=run, problems=(cause,)))
             return
         digest, store = codec.build(Digest, fields), None
-        # Better twice than not at all, so a store that is out of reach holds nothing back.
+        # A duplicate message is better than none, so an unreachable store does not stop this.
         with contextlib.suppress(AccelbenchError):
             store = self.open_results(context, self.resolve_settings())[1]
-            if store.read(self._note(store, digest)):
+            if store.read(self._sent_marker(store, digest)):
                 self.log.info("This run's digest has been sent already.")
                 return
         _notify(self.notifier, context, digest)
         with contextlib.suppress(AccelbenchError):
             if store:
-                store.create(self._note(store, digest), codec.encode(Marker(time.time())))
+                store.create(self._sent_marker(store, digest), codec.encode(Marker(time.time())))
 
-    def _note(self, store: Store, digest: Digest) -> str:
+    def _sent_marker(self, store: Store, digest: Digest) -> str:
         return f"{ReportFiles(store, digest.fleet).folder}/digests/{digest.run}.{self.task_id}.json"
 
 
 def _notify(notifier: Any, context: Any, digest: Digest) -> None:
+    """Call a plain function with the context, or render and send an Airflow notifier."""
     context = copy.copy(context)
     context["digest"] = digest
     if not hasattr(notifier, "render_template_fields"):
         notifier(context)
         return
-    # Rendering is in place, and rendered twice a benchmark's name would be run as a template.
+    # Rendering changes the notifier. A second pass would treat a benchmark's name as a template.
     notifier = copy.deepcopy(notifier)
     parameters = inspect.signature(type(notifier)).parameters
     for field in _TEMPLATES.keys() & set(notifier.template_fields):
@@ -78,5 +82,5 @@ def _notify(notifier: Any, context: Any, digest: Digest) -> None:
             setattr(notifier, field, _TEMPLATES[field])
     context.update({field: getattr(notifier, field) for field in notifier.template_fields})
     notifier.render_template_fields(context)
-    # Not by calling it, which on Airflow 2 would swallow its failure.
+    # On Airflow 2, calling the notifier itself would swallow its errors.
     notifier.notify(context)

@@ -1,4 +1,4 @@
-"""`collect` and `verdict`: the tasks that keep a group's records and give it its colour."""
+"""The `collect` and `verdict` tasks, which store a group's records and decide its state."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_
 from accelbench_provider.operators.links import ResultsLink
 from accelbench_provider.protocol.layout import COMPACTED, GroupFiles
 
-MAX_NAMED = 20
-# XCom lives in Airflow's database. The records name them all.
-MAX_PUSHED = 1000
+MAX_LISTED_PROBLEMS = 20
+# XComs are kept in Airflow's database, so they must be small. The records list every artifact.
+MAX_XCOM_ARTIFACTS = 1000
 
 
 def judge_and_log(task: GroupOperator, files: GroupFiles, *, final: bool) -> None:
@@ -22,8 +22,8 @@ def judge_and_log(task: GroupOperator, files: GroupFiles, *, final: bool) -> Non
     for note in judgement.notes:
         task.log.warning("%s", note)
     if problems := judgement.problems:
-        more = len(problems) - MAX_NAMED
-        lines = [*problems[:MAX_NAMED], *([f"and {more} more"] if more > 0 else [])]
+        more = len(problems) - MAX_LISTED_PROBLEMS
+        lines = [*problems[:MAX_LISTED_PROBLEMS], *([f"and {more} more"] if more > 0 else [])]
         raise TaskFailed("\n".join([judgement.summary, *lines]))
 
 
@@ -45,16 +45,20 @@ class CollectOperator(GroupOperator):
         self.log.info("%d records are in %s", count, files.url(COMPACTED))
         ResultsLink.persist(context, files)
         if found := artifacts_of(files, lambda message: None):
-            if len(found) > MAX_PUSHED:
-                self.log.warning("XCom has the first %d of %d artifacts.", MAX_PUSHED, len(found))
-            context["ti"].xcom_push("artifacts", [a.described() for a in found[:MAX_PUSHED]])
+            if len(found) > MAX_XCOM_ARTIFACTS:
+                self.log.warning(
+                    "XCom has the first %d of %d artifacts.", MAX_XCOM_ARTIFACTS, len(found)
+                )
+            context["ti"].xcom_push(
+                "artifacts", [a.described() for a in found[:MAX_XCOM_ARTIFACTS]]
+            )
         return files.url(COMPACTED)
 
 
 class VerdictOperator(GroupOperator):
     """Fails unless the benchmarks ran, passed, were collected and were torn down.
 
-    Airflow colours a run by its last tasks alone, so this one answers for the whole group.
+    Airflow takes a run's state from its leaf tasks alone, so this task stands for the whole group.
     """
 
     def execute(self, context: Any) -> str | None:

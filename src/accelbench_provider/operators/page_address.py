@@ -1,4 +1,4 @@
-"""Where the page inside Airflow shows a report, for links that are read outside Airflow."""
+"""The URL of a report on accelbench's page in Airflow, for messages that are read elsewhere."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _UNSET = "http://localhost:8080"
 
 
 def report_url(fleet: str, run: str) -> str | None:
-    """None unless Airflow's base URL has been set, with its host."""
+    """Return the URL of a run's report, or None if Airflow's base URL does not name a host."""
     section = "webserver" if airflow_version.startswith("2.") else "api"
     base = (conf.get(section, "base_url", fallback="") or "").rstrip("/")
     if not base.startswith(("http://", "https://")) or (section, base) == ("webserver", _UNSET):

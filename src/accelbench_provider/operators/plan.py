@@ -1,20 +1,20 @@
-"""`plan`: the setup task. It rents nothing, so it is where mistakes should be found."""
+"""The `plan` task. It rents nothing, so it is where mistakes should be found."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException
 
 from accelbench_provider.errors import AccelbenchError, SpecError, StoreDenied, StoreError
 from accelbench_provider.operators.base import GroupOperator, final_errors
 from accelbench_provider.operators.links import ResultsLink
-from accelbench_provider.protocol.comparison import ComparedRevision, ComparisonPlan
+from accelbench_provider.protocol.comparison import ComparisonPlan
 from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.spec.form import (
@@ -26,9 +26,12 @@ from accelbench_provider.spec.form import (
 )
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.spec.targets import parse_target
+from accelbench_provider.spec.targets import Target, parse_target
 
-# Seconds after which `plan` starts no further call about other runs' machines.
+if TYPE_CHECKING:
+    from accelbench_provider.inputs.pinning import Pinner
+
+# After this many seconds, `plan` stops looking for other runs' expired machines.
 SWEEP_TIMEOUT = 120.0
 
 
@@ -40,7 +43,7 @@ class PlanOperator(GroupOperator):
     def __init__(self, *, has_form: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.has_form = has_form
-        # Airflow stores no field of an operator's own, and the page must find the group's results.
+        # Airflow does not serialize custom fields, and the plugin's page needs these settings.
         given = self.benchmark_settings.model_dump(mode="json", exclude_none=True)
         self.doc_json = json.dumps({"accelbench": given})
 
@@ -51,12 +54,12 @@ class PlanOperator(GroupOperator):
             try:
                 files.store.check_writable()
             except StoreDenied as error:
-                raise SpecError(f"{error} Mend that, or choose another results location.") from None
+                raise SpecError(f"{error} Fix that, or choose another results location.") from None
             if files.get(PLAN, Plan) is None:
-                with _noting_why_not(files):
+                with _recording_why_unplanned(files):
                     files.put(PLAN, self._plan(context, settings, run, files))
-            self.planned(files, plan := files.plan())
-        count = len(plan.experiments()) if plan.is_resolved else "its machine's list of"
+            self.after_storing(files, plan := files.plan())
+        count = len(plan.experiments()) if plan.is_resolved else "a yet unknown number of"
         self.log.info("Run %s has %s experiments on this target: %s", run.id, count, files.url())
         ResultsLink.persist(context, files)
         try:
@@ -65,7 +68,7 @@ class PlanOperator(GroupOperator):
             self.warn(f"Could not look for expired machines: {error}")
 
     def _sweep(self, context: Any, settings: Settings, files: GroupFiles, plan: Plan) -> None:
-        """Delete this installation's expired resources. The run's first target does it for all."""
+        """Delete this installation's expired resources. Only the run's first target does this."""
         from accelbench_provider.lifecycle.fleet_reaper import describe
         from accelbench_provider.lifecycle.reaper import Reaper, Sweep
 
@@ -74,15 +77,15 @@ class PlanOperator(GroupOperator):
             return
         sweep = Sweep(plan.emulated, time.time() + SWEEP_TIMEOUT)
         targets = [parse_target(plan.target_spec)]
-        reaping = Reaper(
+        result = Reaper(
             files.store, plan.installation, targets, self.credentials, sweep=sweep
         ).reap()
-        for line in describe(reaping) if reaping.catches else ():
+        for line in describe(result) if result.catches else ():
             self.log.info("%s", line)
-        for problem in reaping.problems:
+        for problem in result.problems:
             self.warn(f"Other runs' machines may be left: {problem}")
 
-    def make(
+    def build_plan(
         self,
         selection: Selection,
         form: dict[str, Any],
@@ -90,55 +93,44 @@ class PlanOperator(GroupOperator):
         run: Run,
         files: GroupFiles,
     ) -> Plan:
-        return self.checked(self.screened(selection, settings, files), settings, run, files)
+        """Return the target's plan. Untrusted code is given a sandbox, or else refused."""
+        from accelbench_provider.inputs.screening import screened
 
-    def screened(
-        self,
-        selection: Selection,
-        settings: Settings,
-        files: GroupFiles,
-        sides: Sequence[ComparedRevision] | None = None,
-    ) -> Selection:
-        """The selection, in a sandbox if it has untrusted code. Raises if it cannot have one."""
-        from accelbench_provider.hooks.pinning import pinner_for
-        from accelbench_provider.inputs.screening import describe, screened
+        pinner = replace(task_pinner(self, files, selection.target), trust=selection.trust)
+        selection = screened(selection, pinner, self.credentials.emulated)
+        return self.check_and_pin(selection, settings, run, files)
 
-        pinner = pinner_for(files, settings.model_dump(), selection.target, self.credentials)
-        pinner = replace(pinner, trust=selection.trust)
-        selection = screened(selection, pinner, self.credentials.emulated, sides)
-        if selection.sandbox:
-            self.log.info("This runs in a sandbox: %s.", describe(selection.sandbox.commits))
-        return selection
+    def after_storing(self, files: GroupFiles, plan: Plan) -> None:
+        """Do nothing. A subclass acts here once the plan is stored, and again on each retry."""
 
-    def planned(self, files: GroupFiles, plan: Plan) -> None:
-        """Called once the plan is stored, and again on each retry."""
-
-    def checked(
+    def check_and_pin(
         self,
         selection: Selection,
         settings: Settings,
         run: Run,
         files: GroupFiles,
-        contest: ComparisonPlan | None = None,
+        comparison: ComparisonPlan | None = None,
     ) -> Plan:
-        from accelbench_provider.operators.inputs import with_inputs
+        """Make the plan, have the provisioner check it, and fetch and pin its inputs."""
+        from accelbench_provider.inputs.screening import describe
         from accelbench_provider.provisioners import provisioner_for
         from accelbench_provider.provisioners.base import Scope
 
+        if selection.sandbox:
+            self.log.info("This runs in a sandbox: %s.", describe(selection.sandbox.commits))
         target = selection.target.resolved(settings, selection.workloads)
         plan = make_plan(
             run, selection.workloads, target, selection.smoke, self.credentials.emulated
         )
-        scope = Scope(run.installation, files, self.credentials)
         plan = replace(
             plan,
             target=selection.recorded_as,
-            contest=contest,
+            contest=comparison,
             sandbox=selection.sandbox,
             is_narrowed=selection.is_narrowed,
         )
-        plan = provisioner_for(target, scope).check(plan)
-        return with_inputs(plan, target, settings, scope)
+        plan = provisioner_for(target, Scope(run.installation, files, self.credentials)).check(plan)
+        return task_pinner(self, files, target).pinned(plan, target.is_remote)
 
     def _plan(self, context: Any, settings: Settings, run: Run, files: GroupFiles) -> Plan:
         from accelbench_provider.lifecycle.budget import cost_shares
@@ -151,7 +143,7 @@ class PlanOperator(GroupOperator):
             raise AirflowSkipException(f"{files.target} is skipped: {selection.skipped}.")
         share = cost_shares(selections, settings)[files.target]
         try:
-            plan = self.make(selection, _form(context), settings, run, files)
+            plan = self.build_plan(selection, _form(context), settings, run, files)
         except ProvisionError as error:
             if error.cause == "fatal":
                 raise SpecError(str(error)) from None
@@ -159,7 +151,7 @@ class PlanOperator(GroupOperator):
         return replace(plan, cost_share=share, durations=earlier_durations(files, plan))
 
     def _selections(self, context: Any, settings: Settings) -> dict[str, Selection]:
-        """What this run's form leaves of each of the DAG's targets. Raises if the form is wrong."""
+        """Apply this run's form to each of the DAG's targets. Raises `SpecError` if it is wrong."""
         groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]
         given = dict(context["dag_run"].conf or {})
         refuse = refuse_unknown_keys if self.has_form else refuse_near_misses
@@ -175,8 +167,16 @@ class PlanOperator(GroupOperator):
         return selections
 
     def _skipped_with_it(self) -> list[str]:
+        """List the later targets that Airflow skips whenever it skips this one."""
         later = (task for task in self.get_flat_relatives() if isinstance(task, PlanOperator))
         return [t.benchmark_group.target.label for t in later if t.trigger_rule == "all_success"]
+
+
+def task_pinner(task: GroupOperator, files: GroupFiles, target: Target) -> Pinner:
+    """Return a `Pinner` that fetches inputs through Airflow's connections."""
+    from accelbench_provider.hooks.pinning import pinner_for
+
+    return pinner_for(files, task.resolve_settings().model_dump(), target, task.credentials)
 
 
 def _form(context: Any) -> dict[str, Any]:
@@ -184,8 +184,8 @@ def _form(context: Any) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _noting_why_not(files: GroupFiles) -> Iterator[None]:
-    """Otherwise a report could not tell a target that failed here from one that never was."""
+def _recording_why_unplanned(files: GroupFiles) -> Iterator[None]:
+    """Store why planning failed or was skipped, so that the report can show this target."""
     from accelbench_provider.results.unplanned import Unplanned, note_unplanned
 
     try:

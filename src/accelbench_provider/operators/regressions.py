@@ -1,4 +1,4 @@
-"""`regressions`: the nightly look at a fleet's history."""
+"""The `regressions` task, which looks for changes in a fleet's history after each run."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from accelbench_provider.spec.verdicts import RegressionOptions
 class RegressionsOperator(StoreOperator):
     """Fails in the one run that first confirms a regression, and while recent records are lost.
 
-    The XComs `changes`, `suite` and `stopped` have what this run announces, as
-    `accelbench regressions` prints it in JSON.
+    The XComs `changes`, `suite` and `stopped` list what this run announces, in the form that
+    `accelbench regressions --format json` prints.
     """
 
     def __init__(self, *, options: RegressionOptions, **kwargs: Any) -> None:

@@ -1,8 +1,9 @@
-"""The tasks that write a run's report, publish it, and answer for both."""
+"""The `write`, `publish` and `done` tasks of the `report` group."""
 
 from __future__ import annotations
 
 import dataclasses
+import json
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,9 +26,9 @@ DIGEST = "digest"
 
 
 class WriteReportOperator(StoreOperator):
-    """Stores the fleet's report, and returns its address. The XCom `digest` is for notifiers.
+    """Stores the fleet's report and returns its URL. The XCom `digest` is for the notify tasks.
 
-    It succeeds however the benchmarks went, since only a task that succeeds updates its Asset.
+    It succeeds even if benchmarks failed, because only a task that succeeds updates its Asset.
     """
 
     operator_extra_links = (ReportLink(),)
@@ -51,9 +52,8 @@ class WriteReportOperator(StoreOperator):
             address = report_url(run.fleet, run.id) or stored
             digest = outlasting(lambda: self._write(store, ended, settings, address), self.warn)
         self.log.info("%s", digest)
-        context["ti"].xcom_push(
-            DIGEST, {k: _plain(v) for k, v in dataclasses.asdict(digest).items()}
-        )
+        # Through JSON, so that the XCom holds plain lists and no tuples.
+        context["ti"].xcom_push(DIGEST, json.loads(json.dumps(dataclasses.asdict(digest))))
         ReportLink.persist(context, address)
         facts = {key: getattr(digest, key) for key in ("run", "passed", "emulated", "smoke")}
         for asset in self.outlets:
@@ -76,12 +76,13 @@ class WriteReportOperator(StoreOperator):
         run = overview.latest[0]
         if options.publish and not run.emulated:
             address = address_of(self.open_store(options.publish, settings), INDEX)
-        # Otherwise a rehearsal would use up the news of a real regression.
+        # A change is announced only once, so an emulated run must leave that to a real one.
         changes = () if run.emulated else overview.survey.findings
         confirmed = announce(changes, NoteLog(store, REPORTED, self.warn), run.id, now)
         return digest_of(overview, run, confirmed, [address])
 
     def _options(self) -> ReportOptions:
+        """Return the report's options, with gaps filled from the DAG's `regressions` task."""
         from accelbench_provider.operators.regressions import RegressionsOperator
         from accelbench_provider.spec.reports import ReportOptions
 
@@ -90,7 +91,7 @@ class WriteReportOperator(StoreOperator):
 
 
 class PublishReportOperator(StoreOperator):
-    """Copies the fleet's newest report to where its readers are, and returns its address there."""
+    """Copies the fleet's newest report to `destination`, and returns its URL there."""
 
     operator_extra_links = (ReportLink(),)
 
@@ -111,11 +112,11 @@ class PublishReportOperator(StoreOperator):
 
 
 class ReportDoneOperator(BaseOperator):
-    """Airflow overlooks the failure of the tasks before it, but not its own being held back."""
+    """Turns the DAG run red if another task of the report failed.
+
+    Those are teardown tasks, whose failures Airflow ignores. It does not ignore this task's
+    `upstream_failed` state.
+    """
 
     def execute(self, context: Any) -> None:
-        self.log.info("The report is written, and has gone wherever it should.")
-
-
-def _plain(value: object) -> object:
-    return list(value) if isinstance(value, tuple) else value
+        self.log.info("Every task of the report has succeeded.")

@@ -1,9 +1,8 @@
-"""The `report` builder."""
+"""The `report` builder, and the task group that it makes."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,9 @@ from airflow.providers.common.compat.sdk import Asset, BaseOperator, TaskGroup
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, RETRIES, RETRY_DELAY
+from accelbench_provider.operators.dags import StrPath
 from accelbench_provider.operators.machines import TeardownOperator
+from accelbench_provider.operators.notifying import Notifier, NotifyOperator
 from accelbench_provider.operators.outcome import VerdictOperator
 from accelbench_provider.operators.report import (
     PublishReportOperator,
@@ -26,22 +27,46 @@ if TYPE_CHECKING:
 
 GROUP = "report"
 
-Notifiers = Callable[[Any], object] | Sequence[Callable[[Any], object]]
+Notifiers = Notifier | Sequence[Notifier]
 
 
 def report(
     *groups: TaskGroup | Sequence[TaskGroup],
-    publish: str | os.PathLike[str] | None = None,
+    publish: StrPath | None = None,
     device_pairs: str | Sequence[str | Sequence[str]] | None = None,
     sinks: Sink | Sequence[Sink] | None = None,
     notify: Notifiers = (),
     threshold: float | str | None = None,
     metrics: str | Sequence[str] | None = None,
 ) -> TaskGroup:
-    """A task group that follows these groups however they ended, and hides none of their failures.
+    """Return a task group, `report`, that reports on these groups however they ended.
 
-    It sends the run to `sinks`, writes the DAG's report, updates the Asset
-    `accelbench-DAG_ID-results`, copies the report to `publish`, and gives `notify` one digest.
+    Its tasks run in this order: `to-SINK` for each sink, `write`, `publish`, `notify-N` for each
+    notifier, and `done`. They run even in a run that was marked failed, and hide no failure. Clear
+    one to repeat it. A DAG has one report.
+
+    `write` stores the report under `reports/FLEET/` in the results location. It also updates the
+    Asset `accelbench-DAG_ID-results`, for a failed run too. The event's extra has `run`, `passed`,
+    `emulated`, `smoke`, `results` and `report`.
+
+    - `groups`: groups that `benchmark` made, or lists of them, with the same results location.
+    - `publish`: a folder or bucket that gets a copy of the newest report. Its readers can see the
+      last_by_group of failed benchmarks' logs.
+    - `device_pairs`: the only pairs of devices to compare, as `L4,A100; T4,A100` or a list. A
+      device is a target's name, or words from that name and the device's own.
+    - `sinks`: where to send the run's records: `BigQuery`, `WandB` or `Webhook` objects.
+    - `notify`: Airflow notifiers, or functions of the task's context. Each gets one digest a run. A
+      notifier's `text`, `message`, `body`, `content`, `subject`, `title`, `summary` and
+      `html_content` are filled in unless you set them.
+    - `threshold`, `metrics`: which changes count. Default: as in the DAG's `check_regressions`, or
+      else 5% in step time.
+
+    A notifier's templates, and a function's context, have `digest`, with these attributes:
+
+    - `title`, `text`, `html`: the message. Names in it cannot mention anyone or become markup.
+    - `passed`, `emulated`, `smoke`, `cost`, `fleet`, `run`, `links`: facts about the run.
+    - `leaks`, `problems`, `new_failures`, `regressions`, `recoveries`: up to 8 lines each, which
+      are not escaped.
     """
     from accelbench_provider.spec.reports import ReportOptions
 
@@ -58,12 +83,13 @@ def report(
 def add_report(
     groups: Sequence[TaskGroup], options: ReportOptions | None, notify: Notifiers = ()
 ) -> TaskGroup:
-    ends = [_ends_of(group) for group in groups]
-    if not ends or not all(ends):
+    """Add the `report` group after the last tasks of these groups, and return it."""
+    last_by_group = [_last_tasks(group) for group in groups]
+    if not last_by_group or not all(last_by_group):
         raise SpecError("report takes one or more groups that `benchmark` made.")
     if not all(map(callable, notifiers := many(notify))):
         raise SpecError("notify takes Airflow notifiers, such as SlackNotifier(channel='#perf').")
-    last = [task for tasks in ends for task in tasks]
+    last = [task for tasks in last_by_group for task in tasks]
     if len({task.benchmark_settings.results for task in last}) > 1:
         raise SpecError("report takes groups that have one results location.")
     dag = last[0].dag
@@ -92,43 +118,32 @@ def add_report(
         outlets=[Asset(f"accelbench-{dag.dag_id}-results")],
         **shared,
     )
-    before, after = _senders(options, shared), list[BaseOperator]([write])
+    senders: list[BaseOperator] = []
+    for sink in options.sinks if options else ():
+        from accelbench_provider.operators.sinks import SendOperator
+
+        senders.append(SendOperator(task_id=f"to-{sink.label}", sink=sink, **shared))
+    writers: list[BaseOperator] = [write]
     if options and options.publish:
-        after.append(
+        writers.append(
             PublishReportOperator(task_id="publish", destination=options.publish, **shared)
         )
-        write.set_downstream(after[-1])
-    for task in (*before, write):
+        write.set_downstream(writers[-1])
+    for task in (*senders, write):
         task.set_upstream(last)
-    write.set_upstream(before)
-    notifying = _notifiers(notifiers, write.task_id, shared)
-    after[-1].set_downstream(notifying)
-    # As teardown tasks they run even in a run that was marked failed. Airflow also looks past
-    # them when it colours a run, so each `verdict` keeps its say, and `done` has theirs.
-    work = [task.as_teardown() for task in (*before, *after, *notifying)]
+    write.set_upstream(senders)
+    notifying = [
+        NotifyOperator(task_id=f"notify-{n}", notifier=notifier, writer=write.task_id, **shared)
+        for n, notifier in enumerate(notifiers, 1)
+    ]
+    writers[-1].set_downstream(notifying)
+    # Teardown tasks run even in a run that was marked failed. Airflow also ignores them when it
+    # picks a run's leaf tasks, so each `verdict` still counts. `done` stands for their failures.
+    work = [task.as_teardown() for task in (*senders, *writers, *notifying)]
     ReportDoneOperator(task_id="done", trigger_rule="none_failed", **plain).set_upstream(work)
     return tasks
 
 
-def _ends_of(group: object) -> list[TeardownOperator | VerdictOperator]:
+def _last_tasks(group: object) -> list[TeardownOperator | VerdictOperator]:
     tasks = list(group) if isinstance(group, TaskGroup) else []
     return [task for task in tasks if isinstance(task, TeardownOperator | VerdictOperator)]
-
-
-def _senders(options: ReportOptions | None, shared: dict[str, Any]) -> list[BaseOperator]:
-    if not (options and options.sinks):
-        return []
-    from accelbench_provider.operators.sinks import SendOperator
-
-    return [SendOperator(task_id=f"to-{sink.label}", sink=sink, **shared) for sink in options.sinks]
-
-
-def _notifiers(notifiers: Sequence[Any], writer: str, shared: dict[str, Any]) -> list[BaseOperator]:
-    if not notifiers:
-        return []
-    from accelbench_provider.operators.notifying import NotifyOperator
-
-    return [
-        NotifyOperator(task_id=f"notify-{number}", notifier=notifier, writer=writer, **shared)
-        for number, notifier in enumerate(notifiers, 1)
-    ]

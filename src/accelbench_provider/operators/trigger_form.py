@@ -1,4 +1,4 @@
-"""The trigger form, as Airflow's params. An empty field leaves the fleet as it is."""
+"""The fields of the trigger form, as Airflow params. An empty field leaves the fleet as it is."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ from accelbench_provider.spec.trust import VOUCH, takes_vouch
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.spec.workloads.parameters import is_text_field, type_of
 
+_TEXT = ("string",)
+# The first type picks the form's widget. The second lets the REST API send a list.
+_NAMES = ("string", "array")
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 _PATTERNS = {
     "boolean": r"^\s*([Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee])\s*$",
@@ -28,31 +31,35 @@ _VOUCH = (
 )
 
 
+def _optional(types: Sequence[str], description: str | None = None, **schema: Any) -> Any:
+    return Param(None, type=[*types, "null"], description=description, **schema)
+
+
 def standard_params() -> dict[str, Any]:
-    def names(description: str) -> Any:
-        # The first type picks the widget; the second lets the API send a list.
-        return Param(None, type=["string", "array", "null"], description=description)
-
-    def count(description: str) -> Any:
-        return Param(None, type=["integer", "null"], minimum=1, description=description)
-
+    """Return the fields that every DAG from `benchmark_dag` has."""
+    apart = "A value that differs from the fleet's keeps the run out of the fleet's history."
     return {
-        "models": names("Names, globs or all, separated by commas or spaces."),
-        "targets": names("Names or globs. The other targets are skipped and rent nothing."),
-        "modes": names(f"Any of {', '.join(get_args(Mode))}."),
-        "backends": names(f"Any of {', '.join(get_args(Backend))}."),
-        "release": Param(None, type=["string", "null"], description="Such as 2.9, or nightly."),
-        "smoke": Param(False, type="boolean", description="Run one tiny model as a check."),
-        "hold": Param(None, type=["string", "null"], description="Keep a failed machine: 30m."),
-        "batch_size": count("For every model, in place of its own."),
-        "dtype": Param(None, type=["string", "null"], description=" or ".join(get_args(Dtype))),
-        "repeats": count("Processes for each experiment."),
-        "devices": names("Such as cuda, cpu: both on one machine, for the speed-up."),
+        "models": _optional(_NAMES, "Names, globs or all, separated by commas or spaces."),
+        "targets": _optional(_NAMES, "Names or globs. The others are skipped and rent nothing."),
+        "modes": _optional(_NAMES, f"Any of {', '.join(get_args(Mode))}."),
+        "backends": _optional(_NAMES, f"Any of {', '.join(get_args(Backend))}."),
+        "release": _optional(_TEXT, f"Torch for every target, such as 2.9 or nightly. {apart}"),
+        "smoke": Param(
+            False,
+            type="boolean",
+            description="A quick check: run only the tiny model mlp, in every mode, backend and "
+            "variant, with no repeats or shards and a timeout of at most 30 minutes.",
+        ),
+        "hold": _optional(_TEXT, "How long to keep a failed machine, such as 30m."),
+        "batch_size": _optional(["integer"], f"Replaces each model's own. {apart}", minimum=1),
+        "dtype": _optional(_TEXT, f"One of {', '.join(get_args(Dtype))}. {apart}"),
+        "repeats": _optional(["integer"], "Processes for each experiment.", minimum=1),
+        "devices": _optional(_NAMES, "Such as cuda, cpu, to measure both on one machine."),
     }
 
 
 def add_machine_param(params: Any, target: Target) -> None:
-    """One list for the whole DAG, to which each target adds what it allows."""
+    """Add a target's `machine_types` to the one list that the DAG's targets share."""
     if not (offered := offered_machines([target])):
         return
     listed = [DEFAULT_MACHINE]
@@ -66,34 +73,36 @@ def add_machine_param(params: Any, target: Target) -> None:
         DEFAULT_MACHINE,
         type="string",
         enum=list(dict.fromkeys([*listed, *offered])),
-        description="For the targets that allow it. The others keep their own machine.",
+        description="One of a target's machine_types. Targets that lack it keep their own machine.",
     )
 
 
 def add_comparison_params(params: Any, fields: Sequence[str]) -> None:
-    end = "A branch, tag or commit; a release; an image or a nightly's date."
-    descriptions = {
-        "base": f"{end} Empty is where the pull request branched off.",
-        "head": "Likewise. Empty is the pull request's newest commit.",
-        "good": "A branch, tag or commit, or a nightly image's date.",
-        "bad": "A later one, which is slower.",
-        "repository": "A URL or owner/name, in place of the workload's source.",
-        "pull_request": "Its number. It gets the comment, and its older runs are cancelled.",
-        "benchmarks": "Names or globs, separated by commas. Empty is all that got slower.",
-        "between": "commits, releases, images or pythons. Empty goes by the workload and the ends.",
-        VOUCH: _VOUCH,
+    """Add the fields that name the sides of a comparison or a bisection."""
+    side = "A branch, tag or commit; a release; an image, or a nightly image's date."
+    known = {
+        "base": (_TEXT, f"{side} Empty means where the pull request branched off."),
+        "head": (_TEXT, f"{side} Empty means the pull request's newest commit."),
+        "good": (_TEXT, "The last fast branch, tag or commit, or a nightly image's date."),
+        "bad": (_TEXT, "A later revision, which is slower."),
+        "repository": (_TEXT, "A URL or owner/name, in place of the workload's source."),
+        "pull_request": (
+            ["integer", "string"],
+            "The pull request's number. It gets a comment, and its older runs are cancelled.",
+        ),
+        "benchmarks": (_NAMES, "Names or globs, between commas. Empty means all that got slower."),
+        "between": (_TEXT, "commits, releases, images or pythons. Empty infers it from the sides."),
+        VOUCH: (_NAMES, _VOUCH),
     }
-    others = {"pull_request": ["integer", "string"], "benchmarks": ["string", "array"]}
-    others[VOUCH] = ["string", "array"]
     for key in fields:
-        kinds = [*others.get(key, ["string"]), "null"]
         if key not in params:
-            params[key] = Param(None, type=kinds, description=descriptions[key], section="Sides")
+            params[key] = _optional(*known[key], section="Sides")
 
 
 def add_workload_params(params: Any, workloads: Sequence[Workload]) -> None:
+    """Add a field for each of the workloads' `params`, and `vouch` if one has a git source."""
     if takes_vouch(workloads) and VOUCH not in params:
-        params[VOUCH] = Param(None, type=["string", "array", "null"], description=_VOUCH)
+        params[VOUCH] = _optional(_NAMES, _VOUCH)
     for workload in workloads:
         for key, default in workload.params.items():
             kind, is_swept = _JSON_TYPES[type_of(default)], isinstance(default, list)
@@ -108,7 +117,7 @@ def add_workload_params(params: Any, workloads: Sequence[Workload]) -> None:
             elif key not in params:
                 params[key] = Param(default, **schema, section="Workload")
             elif params[key] != default:
-                # A default on the form would overwrite the other workload's own.
+                # Two workloads have different defaults, and one on the form would override both.
                 del params[key]
-                kinds = dict.fromkeys([*["array"] * is_swept, kind, "string", "null"])
-                params[key] = Param(None, type=list(kinds), section="Workload")
+                kinds = ["array", kind, "string"] if is_swept else [kind, "string"]
+                params[key] = _optional(list(dict.fromkeys(kinds)), section="Workload")

@@ -1,7 +1,8 @@
-"""A comparison or a bisection: sides that take turns on one machine, a heat at a time.
+"""The messages of a comparison or a bisection, which measures pairs of revisions on one machine.
 
-Airflow posts a heat, the machine marks each round that it finishes, and Airflow decides when there
-have been enough. Then it posts the next heat, or the conclusion.
+Airflow posts a pair. The machine marks each round that it finishes, and Airflow decides when there
+have been enough. Airflow then posts the next pair, or the conclusion. In stored names, a comparison
+is a `contest` and a pair is a `heat`.
 """
 
 from __future__ import annotations
@@ -22,7 +23,8 @@ CONCLUSION = f"{FOLDER}/conclusion.json"
 VERDICT_MARKDOWN = "verdict.md"
 VERDICT_JSON = "verdict.json"
 
-# In a record's `details`: its heat; the definitions whose changes on its side were set aside.
+# Keys of a record's `details`: its pair's number, and the definition files whose changes on its
+# side were ignored.
 HEAT = "heat"
 SET_ASIDE = "set_aside"
 
@@ -37,7 +39,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class ComparedRevision:
-    """A commit, an image or an interpreter."""
+    """One side of a comparison: a commit, an image or an interpreter."""
 
     label: str
     # A commit's subject.
@@ -57,35 +59,41 @@ class PullRequest:
 
 @dataclass(frozen=True)
 class ComparisonPlan:
+    """What is compared and how it is judged. It is stored in the target's plan."""
+
     kind: Kind
     between: Between
-    # The base first, or the good one.
+    # In order, starting with the base or the good revision.
     sides: tuple[ComparedRevision, ...]
     rounds: int
     threshold: float
     metrics: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
-    # Paths in the repository. None is those that the workload names.
+    # Paths in the repository. None means those that the workload names.
     definitions: tuple[str, ...] | None = None
     benchmarks: tuple[str, ...] = ()
     pull_request: PullRequest | None = None
     notes: tuple[str, ...] = ()
-    # A reference to a secret that is Airflow's, and that a local runner may have inherited.
+    # A reference to Airflow's token. A local runner may have inherited it, and must hide it.
     github_token: str | None = None
 
 
 @dataclass(frozen=True)
 class PairSide:
+    """One side of a pair: its index in `ComparisonPlan.sides`, and its fetched source."""
+
     side: int
     revision: Revision | None = None
 
 
 @dataclass(frozen=True)
 class RevisionPair:
+    """Two sides for the machine to measure against each other. Pairs are numbered from 1."""
+
     number: int
     base: PairSide
     contender: PairSide
-    # The names of its experiments, and of the benchmarks that it is about. Empty is all.
+    # The names of its experiments, and of the benchmarks that it judges. Empty means all.
     cases: tuple[str, ...] = ()
     benchmarks: tuple[str, ...] = ()
 
@@ -96,14 +104,14 @@ class RevisionPair:
 
 @dataclass(frozen=True)
 class PairFinished:
-    """The machine will run no more of a heat."""
+    """The machine's note that it will run no more rounds of a pair."""
 
     is_out_of_time: bool = False
 
 
 @dataclass(frozen=True)
 class Decision:
-    """A heat is judged on its first `rounds`, with this share of the error rates."""
+    """Says to judge a pair on its first `rounds`, with this `share` of the allowed error rates."""
 
     rounds: int
     share: float
@@ -111,8 +119,10 @@ class Decision:
 
 @dataclass(frozen=True)
 class Conclusion:
+    """The outcome of the whole comparison. The machine stops once this is stored."""
+
     summary: str
-    # Short enough to share a comment with other targets'.
+    # Short enough to share a pull request's comment with other targets.
     markdown: str
     # Why there is no answer, or only a part of one.
     error: str | None = None
@@ -126,7 +136,7 @@ class Conclusion:
 
 @dataclass(frozen=True)
 class PairProgress:
-    """What a listing of `FOLDER` says of the last heat."""
+    """The state of the newest pair, as a listing of `FOLDER` shows it. `heat` is its number."""
 
     heat: int
     rounds: int
@@ -137,16 +147,16 @@ class PairProgress:
     @classmethod
     def of(cls, paths: list[str]) -> PairProgress:
         found = list(filter(None, map(_NAME.fullmatch, paths)))
-        heat = max((int(match[1]) for match in found), default=0)
-        own = [match for match in found if int(match[1]) == heat]
+        newest = max((int(match[1]) for match in found), default=0)
+        own = [match for match in found if int(match[1]) == newest]
         notes = {match[2] for match in own}
         rounds = max((int(match[3] or 0) for match in own), default=0)
-        return cls(heat, rounds, "ran" in notes, "decided" in notes, CONCLUSION in paths)
+        return cls(newest, rounds, "ran" in notes, "decided" in notes, CONCLUSION in paths)
 
 
 def pair_path(number: int, note: Literal["ran", "decided"] | None = None) -> str:
     return f"{FOLDER}/heat-{number:04}{'.' + note if note else ''}.json"
 
 
-def round_path(heat: int, done: int) -> str:
-    return f"{FOLDER}/heat-{heat:04}.round-{done:04}.json"
+def round_path(pair: int, done: int) -> str:
+    return f"{FOLDER}/heat-{pair:04}.round-{done:04}.json"

@@ -101,7 +101,7 @@ class WatchSession:
         def advance(reconciler: Reconciler) -> Pause:
             pause = reconciler.advance()
             while not isinstance(pause, GiveUp) and (controller := self._due_controller()):
-                controller.rule()
+                controller.advance()
                 pause = reconciler.advance()
             return pause
 

@@ -14,7 +14,7 @@ from typing import Any
 from accelbench_provider.protocol import codec
 from accelbench_provider.spec.settings import DEFAULT_CONNECTION
 
-ORDER = "order.json"
+ORDER = "request.json"
 FLEET = "fleet.yaml"
 LOGS = "logs"
 DATABASE = "airflow.db"
@@ -28,6 +28,8 @@ dag = load_dag()
 
 @dataclass(frozen=True)
 class RunRequest:
+    """What the command asks the embedded Airflow to run. It is passed as a file in the home."""
+
     fleet: str
     settings: dict[str, Any]
     form: dict[str, Any]
@@ -40,7 +42,7 @@ class RunRequest:
 
 
 def run_id(time: datetime) -> str:
-    """What Airflow calls a run that is triggered at this time."""
+    """Return the id that Airflow gives a run that is triggered at this time."""
     return f"manual__{time.isoformat()}"
 
 
@@ -49,13 +51,13 @@ def connection_variable(connection: str) -> str:
 
 
 def start(
-    folder: Path, order: RunRequest, fleet: bytes, variables: dict[str, str]
+    folder: Path, request: RunRequest, fleet: bytes, variables: dict[str, str]
 ) -> subprocess.Popen[str]:
-    """Start Airflow, whose output is the progress to show. Ctrl-C does not reach it."""
+    """Start Airflow out of the reach of Ctrl-C. Its stdout carries the progress to print."""
     for name in ("dags", LOGS):
         (folder / name).mkdir()
     (folder / "dags" / "fleet.py").write_text(_DAG_FILE)
-    (folder / ORDER).write_bytes(codec.encode(order))
+    (folder / ORDER).write_bytes(codec.encode(request))
     # A copy, because the DAG is parsed again and the user may be editing the original.
     (folder / FLEET).write_bytes(fleet)
     with (folder / LOGS / "airflow.log").open("wb") as log:
@@ -73,13 +75,14 @@ def start(
 
 
 def crashes(folder: Path) -> list[str]:
-    """The last Python error in each of its logs."""
+    """List the last Python exception in each of the embedded Airflow's logs."""
     logs = (path.read_text(errors="replace") for path in (folder / LOGS).glob("*.log"))
     found = (re.findall(r"^[\w.]+(?:Error|Exception): .*", log, re.MULTILINE) for log in logs)
     return sorted({errors[-1] for errors in found if errors})
 
 
 def environment(folder: Path) -> dict[str, str]:
+    """Return this process's variables, with Airflow's replaced except for its connections."""
     variables = {
         key: value
         for key, value in os.environ.items()
