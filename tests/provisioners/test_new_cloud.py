@@ -63,11 +63,15 @@ def test_a_fleet_on_a_new_cloud_becomes_a_dag(fleet_file):
     assert tasks <= set(fleet_dag(fleet_file).task_ids)
 
 
-def test_a_new_cloud_is_planned_provisioned_run_and_torn_down(rental):
+def test_a_new_cloud_is_planned_provisioned_run_and_torn_down(rental, tmp_path, monkeypatch):
+    # The runner waits while this file exists.
+    (hold := tmp_path / "hold").touch()
+    monkeypatch.setenv("ACCELBENCH_TEST_HOLD", str(hold))
     assert rental.plan().emulated
     assert rental.cloud.resources() == []
     assert rental.until("started") == Reached()
     assert rental.cloud.resources() == [rental.scope.attempt_name(1)]
+    hold.unlink()
     assert rental.until("finished") == Reached()
     assert rental.until("gone") == Reached()
     assert rental.cloud.resources() == []

@@ -11,22 +11,43 @@ from typing import Annotated
 
 import typer
 
-from accelbench_provider.cli import request as options
-from accelbench_provider.cli.console import Commands
+from accelbench_provider.cli import options
 from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.emulation import emulated, emulating
-from accelbench_provider.cli.request import FleetFile, FleetRequest, make_request
+from accelbench_provider.cli.request import FleetRequest, make_request
 from accelbench_provider.reporting.terminal import printable
 
 
 def doctor(
-    fleet: FleetFile,
-    targets: options.TargetsOption = None,
-    release: options.ReleaseOption = None,
-    machine_type: options.MachineTypeOption = None,
-    emulate: Annotated[bool, typer.Option("--emulate", help="Ask an emulated cloud.")] = False,
+    fleet: options.FleetFile,
+    targets: options.Targets = None,
+    release: options.Release = None,
+    machine_type: options.MachineType = None,
+    emulate: Annotated[bool, typer.Option("--emulate", help="Check an emulated cloud.")] = False,
 ) -> None:
-    """Check a fleet's access, quota and images. Exits 1 unless every check was made and passed."""
+    """Check a fleet's access, quota and images, without renting anything.
+
+    Exits 1 unless every check was made and passed. The checks are:
+
+    - `settings`: shown only if a setting that a target needs is missing or wrong.
+    - `credentials`: the connection gives a token. The line says whose it is.
+    - `bucket`, `folder`: the results location may be listed, read and written.
+    - `apis`, `permissions`: the project and the caller have those that the targets need.
+    - `account`: the machines' service account exists, and the caller may act as it.
+    - `image`: it exists, has this release's runner, and is not a stale nightly.
+    - `cluster`: it answers, and has the target's namespace, service account and pool.
+    - `kubernetes`: the caller may run Jobs, list pods and events, and for a slice create a Service.
+    - `accelerator`, `runtime`: each named zone has it. With no zones, one of the cluster's has.
+    - `subnet`: a TPU's subnet exists, with Private Google Access if `external_ips` is false.
+    - `quota`: the limits hold all the targets at once.
+    - `torch`: a local target's Python has the release, and for `cuda` sees a GPU.
+    - `target`, `teardown`: an EC2 or SSH target passes `plan`'s checks, and can be listed.
+    - `reaper`: only in `doctor_dag`. A reaper has visited the results in the last 2 hours.
+
+    `quota` covers Google's TPUs, GPUs, N1 CPUs, node disks and external addresses, and nothing on
+    AWS. It counts every shard, up to `max_machines`. For disks and addresses it also counts what
+    the project already uses. For chips and CPUs it does not.
+    """
     request = make_request(fleet, targets=targets, release=release, machine_type=machine_type)
     from accelbench_provider.doctor.checks import check_fleet, passed, summary
 
@@ -48,6 +69,3 @@ def _emulated(request: FleetRequest) -> Iterator[FleetRequest]:
         with emulating(request, results, []) as variables:
             os.environ.update(variables)
             yield request
-
-
-COMMANDS: Commands = {"doctor": doctor}

@@ -49,7 +49,9 @@ def build(
         str | None, _option("docker, podman or cloud-build. Default: the engine that answers.")
     ] = None,
     repository: Annotated[str | None, _option("Default: the image_repository setting.")] = None,
-    push: Annotated[bool, _option("Cloud Build always does.", None, "--push")] = False,
+    push: Annotated[
+        bool, _option("Push the images. Cloud Build always does.", None, "--push")
+    ] = False,
     dry_run: Annotated[
         bool, _option("Show the commands, and run none.", None, "--dry-run")
     ] = False,
@@ -72,7 +74,25 @@ def build(
     region: Annotated[str | None, _option("Default: global.", _CLOUD)] = None,
     service_account: Annotated[str | None, _option("The account that builds.", _CLOUD)] = None,
 ) -> None:
-    """Build a fleet's images, or one that the options describe. Prints each image that is built."""
+    """Build a fleet's images, or one that the options describe. Prints each image that is built.
+
+    `--tag` and the other options under "Without a fleet" cannot be given with a fleet. With no
+    repository, an image is named under `localhost/accelbench`.
+
+    **Release candidates.** With `--index-url` or a torch `--wheel`, the release need not be in the
+    catalog. Name the result as a target's `image`. torch_xla has no release after 2.9, so a later
+    or nightly TPU image takes its wheel as `--wheel`. With your own torch wheel, give a matching
+    torchvision wheel: the build then does not check that the model libraries import. A URL with a
+    login, token or signature is refused, because build arguments stay in the image's history.
+
+    **Cloud Build.** The source goes to `image-sources/` under the results location or `--staging`,
+    and is deleted when the build ends. The caller needs `roles/cloudbuild.builds.editor`,
+    `roles/storage.objectUser` on that bucket, and `roles/iam.serviceAccountUser` on the build's
+    account. That account must be able to read the bucket, write logs and push to the repository.
+    A build runs on `E2_HIGHCPU_8`, or on the default machine if the project may not use that. A
+    request that gets no clear reply is repeated only after five minutes without a build.
+    Interrupting the command cancels its builds.
+    """
     builder = builder and choose(builder, (*engines.ENGINES, CLOUD_BUILD), "builder")
     settings = Settings.from_configuration(
         lambda key: os.environ.get(f"AIRFLOW__ACCELBENCH__{key.upper()}")

@@ -44,8 +44,20 @@ def build_images(
 ) -> TaskGroup:
     """Add a task group that builds the images that a fleet's targets need.
 
-    Call it inside a DAG's `with` block. A relative path is taken from the DAG's file. `outlets` are
-    emitted once every build has ended, whether or not it succeeded.
+    Call it inside a DAG's `with` block. Each image gets a task that builds it with Cloud Build.
+
+    - `fleet_path`: the fleet file. A relative path is taken from the DAG's file.
+    - `outlets`: assets to emit once every build has ended, whether or not it succeeded.
+    - `group_id`: the task group's id.
+    - `force`: rebuild a numbered release that the registry already has. A nightly always is.
+    - `base`: the base image.
+    - `python`: the base image's interpreter, if it is not on `PATH`.
+    - `staging`: a gs:// URL for the build's source. Default: the results location.
+    - `region`: where Cloud Build runs. Default: global.
+    - `service_account`: the account that builds.
+    - `timeout`: the limit for each build. Default: 2 hours.
+    - `queue_timeout`: the limit for its wait in Cloud Build's queue. Default: 1 hour.
+    - `poke_interval`: seconds between two polls of a build.
     """
     try:
         tasks = TaskGroup(group_id)
