@@ -1,13 +1,14 @@
 import pytest
 
 from accelbench_provider import SpecError
-from accelbench_provider.formats import read_results
+from accelbench_provider.formats import read_file, read_results
+from accelbench_provider.formats.dates import read_times
 
 CLEAN = "time,name,value\n2026-01-02,caf\xe9,1234.5\n2026-01-13,b,0.25\n"
 
 
 def read(text, encoding="utf-8"):
-    return read_results(text.encode(encoding), "f")
+    return read_file(text.encode(encoding), "f", read_times).measurements()
 
 
 def test_a_plain_history_is_read_as_it_stands():
@@ -42,12 +43,15 @@ def test_a_file_as_people_save_it_gives_the_same_as_a_clean_one(text):
     [
         "2026-03-14T15:09:00Z",
         "2026-03-14 17:09+02:00",
+        "2026-03-14 17:09 UTC+2",
         "2026/03/14 15:09",
+        "20260314_150900",
         "14.03.2026 15:09:00",
         "3/14/2026 3:09 PM",
         "Sat, 14 Mar 2026 10:09:00 -0500",
         "Sat Mar 14 15:09:00 UTC 2026",
         "March 14th, 2026 at 3:09pm",
+        "14 Mar 2026 3:09 p.m.",
         "14-Mar-26 15:09",
         "20260314150900",
         "1773500940",
@@ -57,6 +61,33 @@ def test_a_file_as_people_save_it_gives_the_same_as_a_clean_one(text):
 )
 def test_each_spelling_of_a_time_means_the_same(spelling):
     assert read(f'time,name,value\n"{spelling}",a,1')[0].time == "2026-03-14T15:09:00.000+00:00"
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "14 Mar",
+        "March 2026",
+        "15:09",
+        "260314",
+        "01 02 2026",
+        "2026-03-14 15:09 CST",
+        "2026-03-14 15-09-07",
+    ],
+)
+def test_a_date_that_would_need_a_guess_is_refused(cell):
+    with pytest.raises(SpecError, match=r"^f:2: .*is not a date"):
+        read(f"time,name,value\n{cell},a,1\n")
+
+
+def test_a_day_first_column_does_not_reorder_dates_that_start_with_the_year():
+    found = read("time,name,value\n13/01/2026,a,1\n2026/03/04,a,1\nSun 01/02/2026,a,1\n")
+    assert [m.time[:10] for m in found] == ["2026-01-13", "2026-03-04", "2026-02-01"]
+
+
+def test_the_runner_reads_no_dates_but_still_tells_their_rows_apart():
+    found = read_results(b"time,name,value\n01/02/2026,a,1\n02/02/2026,a,2\n", "f")
+    assert [(m.time, m.process, m.value) for m in found] == [(None, 0, 1), (None, 0, 2)]
 
 
 def test_a_unit_may_be_in_the_heading_a_column_or_the_cell():
@@ -80,6 +111,7 @@ def test_words_in_place_of_a_value_become_statuses():
     ("text", "message"),
     [
         ("time,name,value\n1/1/2026,a,1\n01/02/2026,a,1\n", "3: '01/02/2026' is ambiguous"),
+        ("time,name,value\nSun 01/02/2026,a,1\n", "2: 'Sun 01/02/2026' is ambiguous"),
         ("time,name,value\n13/1/2026,a,1\n1/13/2026,a,1\n", "3: .*day and month differently"),
         ("time,name,value\n2026-02-30,a,1\n", "2: '2026-02-30' is not a date"),
         ("time,name,value\n2026-02-03,a,1\n,a,1\n", "3: .*has no time"),

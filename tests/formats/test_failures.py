@@ -1,4 +1,4 @@
-"""A failed entry is a failure, and costs its neighbours nothing."""
+"""A failed entry becomes a failure record, and the file's other entries are still read."""
 
 import pytest
 

@@ -4,17 +4,19 @@ import math
 import pytest
 
 from accelbench_provider import SpecError
-from accelbench_provider.formats import read_results
+from accelbench_provider.formats import read_file
+from accelbench_provider.formats.dates import read_times
 from tests.support.needs import shared_file
 
 
 def read(*documents, source="results.json"):
-    return read_results("\n".join(map(json.dumps, documents)).encode(), source)
+    data = "\n".join(map(json.dumps, documents)).encode()
+    return read_file(data, source, read_times).measurements()
 
 
 def recorded(name):
     path = shared_file(f"data/formats/{name}")
-    return read_results(path.read_bytes(), path.name)
+    return read_file(path.read_bytes(), path.name, read_times).measurements()
 
 
 def xla_line(metrics, **experiment):
@@ -89,7 +91,7 @@ def test_an_experiment_that_never_stopped_compiling_has_no_step_time():
     assert (found.status, found.value, found.error) == ("failed", None, "every step compiled")
 
 
-def test_both_of_pytorch_xlas_recorded_files_tell_the_same_story():
+def test_both_of_pytorch_xlas_recorded_files_give_the_same_results():
     raw, report = recorded("xla-results.jsonl"), recorded("xla-metric_report.jsonl")
     stories = [[(m.name, m.metric, m.status, m.device) for m in file] for file in (raw, report)]
     assert stories[0] == stories[1]
@@ -169,7 +171,7 @@ def test_times_become_seconds_and_the_direction_follows_the_unit_or_name(given, 
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, "NaN", "1e999", 10**400, -1, -2])
-def test_what_is_no_time_becomes_a_failure_and_spares_its_neighbours(value):
+def test_an_impossible_time_fails_only_its_own_row(value):
     bad, good = read([{"name": n, "unit": "s", "value": v} for n, v in (("a", value), ("b", 1))])
     assert (bad.status, bad.value, good.status, good.value) == ("failed", None, "ok", 1)
 
@@ -210,4 +212,4 @@ def test_samples_that_are_not_finite_are_left_out():
 )
 def test_a_broken_file_is_refused_with_its_line(text, message):
     with pytest.raises(SpecError, match=f"^{message}"):
-        read_results(text.encode(), "f")
+        read_file(text.encode(), "f", read_times)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from accelbench_provider import SpecError
 from accelbench_provider.formats import read_file, read_results
+from accelbench_provider.formats.dates import read_times
 from accelbench_provider.results.columns import arrays_of, fingerprint, table_of
 from tests.formats.test_formats import v3_row, xla_line
 
@@ -87,7 +88,7 @@ ODD += [{}, {"\ud800": [math.inf]}, [1e308, 1e308], [-5, 10**30], "0001-01-01T00
 
 def check(data):
     try:
-        file = read_file(data, "f")
+        file = read_file(data, "f", read_times)
     except SpecError as error:
         return str(error)
     for found in file.measurements():

@@ -79,7 +79,7 @@ def test_one_unreadable_outcome_is_named_and_the_rest_are_read(files, damage, sa
     assert said in warnings[0]
 
 
-def test_a_field_from_a_later_release_is_passed_over(files):
+def test_a_field_from_a_later_release_is_ignored(files):
     name, record = write(files, 0)
     stored = json.loads(files.read(name.path))
     stored["records"][0]["colour"] = "red"

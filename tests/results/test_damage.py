@@ -1,4 +1,4 @@
-"""Files that a results location has lost, as each command and the report tell of them."""
+"""Files that a results location has lost, and how each command and the report say so."""
 
 import json
 import random
@@ -71,7 +71,7 @@ def readers(results):
     ]
 
 
-def test_a_whole_location_draws_no_warning(results):
+def test_an_undamaged_location_gives_no_warning(results):
     for command in [*readers(results), ["costs", results], ["logs", results]]:
         ran = run(*command)
         assert (ran.code, "missing" in ran.err) == (0, False), command
@@ -294,7 +294,7 @@ def with_artifacts(tmp_path):
         (PROFILE.replace(b"0.5", b"0.7"), "is damaged"),
     ],
 )
-def test_a_harmed_artifact_is_named_and_the_rest_are_downloaded(
+def test_a_damaged_artifact_is_named_and_the_rest_are_downloaded(
     tmp_path, with_artifacts, data, said
 ):
     files, path = with_artifacts

@@ -1,4 +1,4 @@
-"""The far ends: a webhook's receiver, and as much of Weights & Biases as its client needs."""
+"""Loopback servers: a webhook's receiver, and as much of Weights & Biases as its client needs."""
 
 import base64
 import gzip
@@ -56,7 +56,7 @@ class _Server(ThreadingHTTPServer):
 
 
 class Receiver(_Server):
-    """Gives the statuses of `script`, and then 200. It keeps what it hangs up on."""
+    """Answers with the statuses of `script`, then 200. It also keeps posts that it hangs up on."""
 
     def __init__(self):
         super().__init__()

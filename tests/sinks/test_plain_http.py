@@ -1,4 +1,4 @@
-"""These only make a sink's client, and send nothing."""
+"""When a sink may use plain HTTP. These tests only construct a writer, and send nothing."""
 
 from types import SimpleNamespace
 

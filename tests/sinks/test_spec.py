@@ -44,7 +44,7 @@ def test_a_url_in_place_of_a_connection_is_refused_and_not_repeated():
     assert "1234" not in str(error.value)
 
 
-def test_long_names_keep_apart():
+def test_long_names_get_different_labels():
     labels = {WandB(f"team/{'x' * 100}{end}").label for end in "ab"}
     assert [len(label) for label in labels] == [63, 63]
 

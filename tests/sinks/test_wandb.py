@@ -1,4 +1,4 @@
-"""The real client: offline, and against a stand-in for the server."""
+"""The real client: offline, and against a fake server."""
 
 import json
 import struct
@@ -136,7 +136,7 @@ def test_a_wrong_key_fails_and_is_not_shown(rig, server):
 
 def test_an_emulated_run_is_withheld_from_a_server_that_is_not_known_as_loopback(rig, server):
     rig.measure("a", emulated=True)
-    # It does lead to the stand-in, which so would see a post.
+    # This address does reach the fake server, so a post would be seen.
     rig.connect("wandb", host=server.url.replace("127.0.0.1", "127.1"), password=KEY)
     assert rig.send(SINK).is_withheld
     assert not server.posts

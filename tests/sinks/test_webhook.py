@@ -64,7 +64,7 @@ def test_after_a_crash_the_same_body_has_the_same_key_though_the_run_has_changed
     assert [r["status"] for r in receiver.records()] == ["failed", "ok"]
 
 
-def test_passing_trouble_is_outlasted_at_the_pace_that_the_receiver_asks_for(rig, receiver):
+def test_transient_errors_are_retried_at_the_pace_that_the_receiver_asks_for(rig, receiver):
     rig.measure("a")
     receiver.script, receiver.headers = [HANG_UP, 429, 503], {"Retry-After": "7"}
     assert rig.send(HOOK).is_sent
@@ -146,7 +146,7 @@ def test_an_emulated_run_is_marked_and_takes_no_proxy(rig, receiver, monkeypatch
 
 def test_an_emulated_run_is_withheld_from_a_webhook_that_is_not_known_as_loopback(rig, receiver):
     rig.measure("a", emulated=True)
-    # It does lead to the receiver, which so would see a post.
+    # This address does reach the receiver, so a post would be seen.
     rig.connect("hook", host=receiver.url.replace("127.0.0.1", "127.1"), password="x")
     delivery = rig.send(HOOK)
     assert (delivery.is_withheld, delivery.is_sent, delivery.has_failed) == (True, False, False)

@@ -1,7 +1,8 @@
-"""Other tools' result files. docs/importing.md says what each format's fields become.
+"""Parses other tools' result files. docs/reference/formats.md lists the formats.
 
-A reader turns one format into a `RawColumns`, and `settling` makes every draft's values mean the same.
-Both work a column at a time, since an object for each row would cost more than parsing the file.
+Each format's reader returns `RawColumns`, and `normalize` gives them the same meaning whatever the
+format. Both work a column at a time, because an object for each row would cost more than the
+parsing.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from accelbench_provider.formats import (
     xla,
 )
 from accelbench_provider.formats.documents import Documents, is_json
-from accelbench_provider.formats.measurement import Measurement, RawColumns, ResultFile
+from accelbench_provider.formats.measurement import Measurement, RawColumns, ResultFile, TimeReader
 from accelbench_provider.formats.normalize import normalize
 from accelbench_provider.formats.text import MAX_BYTES, check_count, decode, refusal
 
@@ -46,38 +47,39 @@ _JSON_FORMATS = (
 
 
 def read_results(data: bytes, source: str) -> list[Measurement]:
-    """What a result file of any known format holds, in its order. Never empty.
+    """Read a result file as the runner does: by row, and without its dates. See `read_file`."""
+    return read_file(data, source, None).measurements()
+
+
+def read_file(data: bytes, source: str, read_times: TimeReader | None) -> ResultFile:
+    """Read a result file of any known format. The result is in the file's order, and never empty.
 
     `source` is the file's name or path: errors start with it, and TorchBench's time is in it.
-    A file that cannot be read whole raises `SpecError`, with its line.
+    Dates need a library that the runner lacks, so the result has times only with `read_times`.
+    Raises `SpecError`, with the line, if any part of the file cannot be read.
     """
-    return read_file(data, source).measurements()
-
-
-def read_file(data: bytes, source: str) -> ResultFile:
-    """As `read_results`, but by column, which is many times quicker for a large file."""
     text = decode(data, source)
-    with _collector_paused():
+    with _gc_paused():
         if is_json(text):
-            return _read_json(text, source)
+            return _read_json(text, source, read_times)
         check_count(text.count("\n") - 1, source)
-        draft, lines = spreadsheet.read(text, source)
+        raw, lines = spreadsheet.read(text, source)
         try:
-            return _settled("csv", draft, source)
+            return _normalized("csv", raw, source, read_times)
         except SpecError as error:
             if not error.path:
                 raise
             raise refusal(source, lines[int(error.path[0])], str(error)) from None
 
 
-def _read_json(text: str, source: str) -> ResultFile:
+def _read_json(text: str, source: str, read_times: TimeReader | None) -> ResultFile:
     documents = Documents(text, source)
     if not documents.items:
         raise SpecError(f"{source} holds no results. Check the run that wrote it.")
     try:
         for kind, keys, read in _JSON_FORMATS:
             if keys <= documents.items[0].keys():
-                file = _settled(kind, read(documents.items), source)
+                file = _normalized(kind, read(documents.items), source, read_times)
                 break
         else:
             known = ", ".join(dict.fromkeys(kind for kind, _, _ in _JSON_FORMATS))
@@ -87,24 +89,26 @@ def _read_json(text: str, source: str) -> ResultFile:
         if not error.path:
             raise
         raise refusal(source, documents.line(error.path), str(error)) from None
-    if kind == "torchbench" and (time := torchbench.time_in(source)):
+    if kind == "torchbench" and read_times and (time := torchbench.time_in(source, read_times)):
         return dataclasses.replace(file, time_in_name=time)
     return file
 
 
-def _settled(kind: str, draft: RawColumns, source: str) -> ResultFile:
-    if not draft.columns.get("name"):
+def _normalized(
+    kind: str, raw: RawColumns, source: str, read_times: TimeReader | None
+) -> ResultFile:
+    if not raw.columns.get("name"):
         raise SpecError(f"{source} holds no results. Check the run that wrote it.")
-    check_count(len(draft.columns["name"]), source)
+    check_count(len(raw.columns["name"]), source)
     try:
-        return ResultFile(kind, normalize(draft), ignored=draft.ignored)
+        return ResultFile(kind, normalize(raw, read_times), ignored=raw.ignored)
     except SpecError as error:
-        raise SpecError(str(error), draft.place(int(error.path[0]))) from None
+        raise SpecError(str(error), raw.place(int(error.path[0]))) from None
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsed files hold no cycles, and searching millions of new objects for some is slow."""
+def _gc_paused() -> Iterator[None]:
+    """Pause garbage collection: parsed files hold no cycles, and scanning them is slow."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,8 @@
-"""Delimited text as people and spreadsheets save it: the header, and the cells under it."""
+"""Splits delimited text into a header and cells, as people and spreadsheets save it.
+
+Commas, semicolons, tabs or bars may delimit. Title lines, blank rows, comments and repeated headers
+are skipped.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from dataclasses import dataclass
 from accelbench_provider.formats.text import refusal
 
 DELIMITERS = ",;\t|"
-# How far down the header may be.
+# The header must be within this many lines of the start.
 MAX_TITLE_LINES = 50
 # Enough for a cell that holds a million samples.
 MAX_CELL_CHARACTERS = 32 * 2**20
@@ -20,7 +24,7 @@ MAX_CELL_CHARACTERS = 32 * 2**20
 
 @dataclass(frozen=True)
 class DelimitedTable:
-    """`columns` has the cells under each of `header`, and `lines` the line of each row."""
+    """`columns` has the cells under each heading, and `lines` the line number of each row."""
 
     delimiter: str
     header: list[str]
@@ -32,7 +36,7 @@ class DelimitedTable:
 def read_delimited(
     text: str, source: str, is_header: Callable[[list[str]], bool]
 ) -> DelimitedTable | None:
-    """The table that starts at the first line that is a header, if any line is."""
+    """Read the table under the first line that `is_header` accepts. None if there is none."""
     stream = io.StringIO(text.replace("\xa0", " "))
     for number, line in enumerate(itertools.islice(stream, MAX_TITLE_LINES), 1):
         for delimiter in DELIMITERS:
@@ -67,17 +71,17 @@ def _rows(
             is_filler = not "".join(row).strip() or row[:width] == header
             if not is_filler and not (row[0].startswith("#") and not any(row[1:])):
                 if len(row) < width or "".join(row[width:]).strip():
-                    raise refusal(source, line, _misfit(len(row), width, delimiter))
+                    raise refusal(source, line, _wrong_width_message(len(row), width, delimiter))
                 yield line, row
             line = above + reader.line_num + 1
     except csv.Error as error:
-        message = f"a quoted cell is broken or cut off ({error}). Mend it, or copy the file again."
+        message = f"a quoted cell is broken or cut off ({error}). Fix it, or copy the file again."
         raise refusal(source, line, message) from None
 
 
-def _misfit(cells: int, width: int, delimiter: str) -> str:
-    cause = f"this row has {cells} cell{'s' * (cells != 1)}, and the header has {width}."
+def _wrong_width_message(cells: int, width: int, delimiter: str) -> str:
+    cause = f"this row has {cells} cell{'' if cells == 1 else 's'}, and the header has {width}."
     if cells < width:
         return f"{cause} If the file is cut off, copy it again; else fill the row or remove it."
-    also = ", such as a number with a decimal comma" * (delimiter == ",")
+    also = ", such as a number with a decimal comma" if delimiter == "," else ""
     return f"{cause} Put quotes around a cell that holds {delimiter!r}{also}."

@@ -1,4 +1,4 @@
-"""Whether more of a metric is better: as its words say, or as the user declares."""
+"""Decides whether higher or lower is better for a metric, from its words or the user's choice."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ _TIME_UNIT = r"(?:[nuμm]?s|h|(?:[nuμm]?sec|(?:nano|micro|milli)?second|min|min
 _RATE = re.compile(
     rf"(?:/ ?|\bper ?)(?:\d+ ?)?{_TIME_UNIT}(?![^\W_])|\b[kmg]?hz\b|\b[kmgt]?i?bps\b"
 )
-# A time for each of something, such as `ms_per_token`.
-_PACE = re.compile(r"(?<![\w/'])(?<!per )(?:[nuμm]?s|[nuμm]?secs?|seconds)(?: ?/| per )")
+# A time per item, such as `ms_per_token`.
+_TIME_PER_ITEM = re.compile(r"(?<![\w/'])(?<!per )(?:[nuμm]?s|[nuμm]?secs?|seconds)(?: ?/| per )")
 _STATED = re.compile(r"\b(?:(bigger|higher)|smaller|lower) is better\b")
-_GAINS = re.compile(
+_HIGHER_WORDS = re.compile(
     r"\b(throughput|goodput|bandwidth|speed|speedup|accuracy|acc|precision|recall|f1|auc|bleu|"
     r"score|reward|[mh]fu|utili[sz]ation|efficiency|[fqrti]ps|[kmgtp]?flops|iops)\b"
 )
-_COSTS = re.compile(
+_LOWER_WORDS = re.compile(
     r"\b(time|runtime|walltime|latency|latencies|duration|elapsed|overhead|ttft|tpot|loss|"
     r"perplexity|ppl|[wc]er|fid|brier|"
     r"errors?|failures?|faults|misses|retries|timeouts|allocs|allocations|"
@@ -38,7 +38,7 @@ _WORD_BREAK = re.compile(r"[_-]|(?<=[a-z]{2})(?=[A-Z][a-z])|(?<=[a-z]{2})(?=\d)"
 _ONLY_LETTERS = bytes(code if bytes([code]).isalpha() else 32 for code in range(256))
 _ANY_HINT = re.compile(
     r"better|per|hz|bps|breaks|\bf\b|"
-    + "|".join(words.pattern.replace(r"\b", "") for words in (_GAINS, _COSTS))
+    + "|".join(words.pattern.replace(r"\b", "") for words in (_HIGHER_WORDS, _LOWER_WORDS))
 )
 _ANY_RATE = re.compile(rf"\b{_TIME_UNIT}\b")
 
@@ -48,11 +48,13 @@ def direction_of(label: str, *, is_size: bool = False) -> Better | None:
     words = _WORD_BREAK.sub(" ", label).lower().replace("\xb5", "u")
     if stated := _STATED.search(words):
         return "higher" if stated[1] else "lower"
-    is_gain = bool(_GAINS.search(words) or _RATE.search(words))
-    is_cost = is_size or bool(_COSTS.search(words) or (not is_gain and _PACE.search(words)))
-    if is_gain == is_cost or _MODIFIERS.search(words):
+    says_higher = bool(_HIGHER_WORDS.search(words) or _RATE.search(words))
+    says_lower = is_size or bool(
+        _LOWER_WORDS.search(words) or (not says_higher and _TIME_PER_ITEM.search(words))
+    )
+    if says_higher == says_lower or _MODIFIERS.search(words):
         return None
-    return "higher" if is_gain else "lower"
+    return "higher" if says_higher else "lower"
 
 
 def is_rate(unit: str) -> bool:
@@ -60,7 +62,7 @@ def is_rate(unit: str) -> bool:
 
 
 def directions_of(names: Collection[str]) -> dict[str, Better | None]:
-    """Return `direction_of` for many names, quickly where none of their words implies one."""
+    """Return `direction_of` for many names, or quickly an empty dict if none has a hint."""
     text = " ".join(names)
     letters = text.encode("ascii", "replace").translate(_ONLY_LETTERS)
     words = _WORD_BREAK.sub(" ", b" ".join(set(letters.split())).decode()).lower()

@@ -1,4 +1,4 @@
-"""JSON as one object, an array of objects, or lines of either; and the line of any part of it."""
+"""Parses JSON as one object, an array or lines of either, and finds the line of any part of it."""
 
 from __future__ import annotations
 
@@ -25,23 +25,23 @@ def is_json(text: str) -> bool:
     return _START.match(text) is not None
 
 
-def need(parent: dict[str, Any], key: str, kind: type[T], place: KeyPath) -> T:
-    """A member that the format cannot do without."""
+def required_member(parent: dict[str, Any], key: str, kind: type[T], place: KeyPath) -> T:
+    """Return a required member. Raises `SpecError`, with `place`, if it is missing or mistyped."""
     value = parent.get(key)
     if not isinstance(value, kind):
         state = "is missing" if value is None else f"is not {_KINDS[kind]}"
-        raise SpecError(f"{key!r} {state}. Mend this entry, or remove it.", (*place, key))
+        raise SpecError(f"{key!r} {state}. Fix this entry, or remove it.", (*place, key))
     return value
 
 
-def section(parent: dict[str, Any], key: str) -> dict[str, Any]:
-    """An object that only adds provenance, so that its absence is no fault."""
+def optional_object(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return an optional object, or an empty one if it is missing or mistyped."""
     value = parent.get(key)
     return value if isinstance(value, dict) else {}
 
 
 class Documents:
-    """`items` holds the objects, with the outermost arrays opened."""
+    """A file's JSON objects, in `items`. Top-level arrays are flattened into it."""
 
     def __init__(self, text: str, source: str) -> None:
         self._text = text
@@ -62,11 +62,11 @@ class Documents:
             raise refusal(source, self._line_at(position), f"{message} Remove it.") from None
         if set(map(type, self.items)) - {dict}:
             index = next(n for n, item in enumerate(self.items) if not isinstance(item, dict))
-            message = "a result must be a JSON object, and this is not. Mend it, or remove it."
+            message = "a result must be a JSON object, and this is not. Fix it, or remove it."
             raise refusal(source, self.line((index,)), message)
 
     def line(self, path: KeyPath) -> int:
-        """Where an item, or a part of one, starts; or else the nearest part that exists."""
+        """Return the line on which an item, or the nearest existing part of it, starts."""
         position = next(itertools.islice(self._starts(), int(path[0]), None))
         for step in path[1:]:
             found = (start for key, start in self._members(position) if key == step)
@@ -103,7 +103,7 @@ class Documents:
             message = "the file ends in the middle of its JSON: it is cut off. Copy it again."
             return refusal(source, self._line_at(end), message)
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        message = f"the JSON is broken or cut off ({cause}). Mend it, or copy the file again."
+        message = f"the JSON is broken or cut off ({cause}). Fix it, or copy the file again."
         return refusal(source, error.lineno, message)
 
     def _line_at(self, position: int) -> int:

@@ -1,4 +1,4 @@
-"""Rows of one file that have the same name."""
+"""Numbers the rows of a file that repeat a benchmark, and flags repeats that look different."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _IDENTITY = (
     *("metric", "time", "target", "device", "device_name", "predicted_for"),
     *("dtype", "batch_size", "packed", "commit", "process", "unit", *LABELS),
 )
-# In the `details` of rows that were taken for repeats, and may be different benchmarks.
+# The key in `details` that marks rows which were taken as repeats but may be different benchmarks.
 DIFFER_IN = "repeats_differ_in"
 
 
@@ -23,7 +23,7 @@ def _identities(columns: Columns) -> list[tuple[object, ...]]:
 
 
 def number_processes(columns: Columns) -> None:
-    """Rows that measure the same thing at the same time are its processes."""
+    """Set `process` to 0, 1 and so on for rows that measure the same thing at the same time."""
     names = columns["name"]
     if "process" in columns:
         columns["process"] = [process or 0 for process in columns["process"]]
@@ -35,7 +35,7 @@ def number_processes(columns: Columns) -> None:
 
 
 def note_differences(columns: Columns, ignored: Callable[[], Columns]) -> None:
-    """A column that is not read may number the trials, or may hold what was varied."""
+    """Flag repeats that differ in an unread column, which may hold a setting that was varied."""
     if not any(columns.get("process", ())) or not (others := ignored()):
         return
     keys = _identities({key: column for key, column in columns.items() if key != "process"})

@@ -1,4 +1,4 @@
-"""Flat objects with a name and a value: github-action-benchmark's, and our own JSON lines."""
+"""Reads JSON objects with a name and a value: github-action-benchmark's, and our own export."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def read(items: list[dict[str, Any]]) -> RawColumns:
     if None in columns.setdefault("value", [None] * len(items)):
         for row, item in enumerate(items):
             if not item.keys() & {"value", "samples", "status", "error"}:
-                raise SpecError("'value' is missing. Mend this entry, or remove it.", (row,))
+                raise SpecError("'value' is missing. Fix this entry, or remove it.", (row,))
     for alias in ("timestamp", "date"):
         if alias in keys:
             columns.setdefault("time", [item.get(alias) for item in items])

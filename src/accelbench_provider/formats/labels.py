@@ -1,4 +1,4 @@
-"""Other tools' words for modes and devices, as ours."""
+"""Translates other tools' words for modes and devices into ours."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def mode_of(word: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def device_of(label: str) -> tuple[str, str | None]:
-    """`device` and `device_name`, from a label that may be either."""
+    """Return `device` and `device_name` for a label such as `cuda` or `H100`."""
     lowered = label.lower()
     kind = next((kind for kind, words in _DEVICES.items() if words.search(lowered)), lowered)
     return kind, None if lowered in (kind, "gpu") else label

@@ -1,4 +1,4 @@
-"""What a result file holds: as its reader found it, by column, and by row."""
+"""Defines a result file's contents: as a reader found them, normalized by column, and by row."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from typing import Any
 from accelbench_provider.errors import KeyPath
 from accelbench_provider.protocol.records import Better, Status
 
-# Lists of one length, under the names of `Measurement`'s fields.
+# Lists of equal length, keyed by the names of `Measurement`'s fields.
 Columns = dict[str, list[Any]]
+# Converts a column of dates to records' times. Raises `SpecError` with the row as its path.
+TimeReader = Callable[[Sequence[Any]], list[str | None]]
 
 # The metric of a file that gives each benchmark one number and does not say what it is.
 UNNAMED = "value"
@@ -21,7 +23,7 @@ def is_constant(column: list[Any]) -> bool:
 
 
 def values_and_samples(cells: list[Any]) -> Columns:
-    """For formats that may have a list of samples in a value's place."""
+    """Split a column in which each cell is either a value or a list of samples."""
     if list not in set(map(type, cells)):
         return {"value": cells}
     return {
@@ -32,9 +34,9 @@ def values_and_samples(cells: list[Any]) -> Columns:
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """The part of a `Record` that a file can know. Each field means what it does there.
+    """The fields of a `Record` that a result file can give, with the same meanings.
 
-    `value` is finite if `status` is `ok`, and else None. Times are in seconds.
+    `value` is finite if `status` is `ok`, and otherwise None. Times are in seconds.
     """
 
     name: str
@@ -69,11 +71,11 @@ class Measurement:
 
 @dataclass(frozen=True)
 class RawColumns:
-    """Columns as a reader found them, unchecked. Only `name` and `value` are needed.
+    """Columns as a reader found them, unchecked. Only `name` and `value` are required.
 
-    `place` leads from a row to where the file has it. With `any_text_fails`, text in place of a
-    value is the tool's error message; without, text that is no known word is a mistake.
-    `ignored` gives the columns that are no field of a record.
+    `place` maps a row to its position in the file, for errors. With `any_text_fails`, unknown text
+    in place of a value is the tool's error message; without it, the file is refused. `ignored`
+    returns the file's other columns.
     """
 
     columns: Columns
@@ -83,19 +85,19 @@ class RawColumns:
 
     @classmethod
     def of_rows(cls, rows: Sequence[dict[str, Any]], places: Sequence[KeyPath]) -> RawColumns:
-        """Make a draft from the rows of a tool's file."""
+        """Transpose the rows of a tool's file. `places` has each row's position in it."""
         columns = {key: [row.get(key) for row in rows] for key in set().union(*rows)}
         return cls(columns, places.__getitem__, any_text_fails=True)
 
 
 @dataclass(frozen=True)
 class ResultFile:
-    """A file's measurements by column. A column in which every row has the default is absent."""
+    """A file's measurements by column. A column that holds only the default is left out."""
 
     format: str
     columns: Columns
     time_in_name: str | None = None
-    # Gives the columns that are no field of a measurement.
+    # Returns the file's other columns, which are not fields of `Measurement`.
     ignored: Callable[[], Columns] = field(default=dict, compare=False)
 
     def __len__(self) -> int:

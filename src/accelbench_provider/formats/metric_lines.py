@@ -1,4 +1,8 @@
-"""ml-auto-solutions' lines of `{"metrics": {...}, "dimensions": {...}}`."""
+"""Reads ml-auto-solutions' lines of `{"metrics": {...}, "dimensions": {...}}`.
+
+Each key of `metrics` is a metric. The name joins the name, model, mode and backend dimensions, or
+else all the dimensions. Other dimensions that are settings become the variant.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import itertools
 from typing import Any
 
 from accelbench_provider.formats import xla
-from accelbench_provider.formats.documents import need, section
+from accelbench_provider.formats.documents import optional_object, required_member
 from accelbench_provider.formats.labels import mode_of
 from accelbench_provider.formats.measurement import UNNAMED, RawColumns, values_and_samples
 from accelbench_provider.formats.statuses import failure, status_of
@@ -14,10 +18,10 @@ from accelbench_provider.formats.variants import variant_of
 
 Row = dict[str, Any]
 
-# A line with no dimensions still needs a name, and the file's own may change.
+# The name of a line with no dimensions. The file's name will not do, because it may change.
 NAMELESS = "metrics"
 
-# The dimensions that are fields of ours. Of two for one field, the first counts.
+# Maps dimensions to a record's fields. If two map to one field, the first here is used.
 _FIELDS = {key: key for key in ("name", "mode", "backend", "dtype", "device", "device_name")}
 _FIELDS |= {key: key for key in ("predicted_for", "commit", "batch_size", "matches_eager")}
 _FIELDS |= {
@@ -36,32 +40,32 @@ _NOT_METRICS = {"timestamp": "time", "batch_size": "batch_size"}
 
 
 def read(items: list[dict[str, Any]]) -> RawColumns:
-    """What a line says of all its metrics is worked out once, and is the head of their rows."""
-    heads: list[Row] = []
+    """Make a row for each metric. The fields that a line's rows share are worked out only once."""
+    labels: list[Row] = []
     known: dict[str, int] = {}
-    # For each line, or each row of one of pytorch/xla's: its item, its head and its metrics.
+    # Each line's item index, index in `labels` and metrics. A pytorch/xla line may add two.
     lines: list[tuple[int, int, dict[str, Any]]] = []
     for index, item in enumerate(items):
         if item.get("metrics") or not item.keys() & {"metrics", "dimensions"}:
-            need(item, "metrics", dict, (index,))
+            required_member(item, "metrics", dict, (index,))
         metrics = item.get("metrics") or {}
-        said = f"{item.get('dimensions')}{item.get('error_message')}"
-        if said not in known:
+        dimensions = f"{item.get('dimensions')}{item.get('error_message')}"
+        if dimensions not in known:
             if xla.is_report(item):
                 for row in xla.report_rows(item, (index,)):
-                    lines.append((index, len(heads), {row["metric"]: row["value"]}))
-                    heads.append(row)
+                    lines.append((index, len(labels), {row["metric"]: row["value"]}))
+                    labels.append(row)
                 continue
-            known[said] = len(heads)
-            heads.append(_head(item))
+            known[dimensions] = len(labels)
+            labels.append(_shared_fields(item))
         if metrics.keys() <= _NOT_METRICS.keys() and item.get("dimensions"):
             metrics[UNNAMED] = item.get("error_message") or "failed: the entry has no metrics"
-        lines.append((index, known[said], metrics))
+        lines.append((index, known[dimensions], metrics))
 
     indices, chosen, all_metrics = zip(*lines, strict=True)
     by_line = {
-        key: list(map([head.get(key) for head in heads].__getitem__, chosen))
-        for key in set().union(*heads) - {"metric", "value"}
+        key: list(map([shared.get(key) for shared in labels].__getitem__, chosen))
+        for key in set().union(*labels) - {"metric", "value"}
     }
     for key in _NOT_METRICS.keys() & set().union(*all_metrics):
         given = zip(all_metrics, by_line.get(_NOT_METRICS[key], [None] * len(lines)), strict=True)
@@ -73,17 +77,19 @@ def read(items: list[dict[str, Any]]) -> RawColumns:
     return RawColumns(columns, lambda row: (indices[line_of[row]],), any_text_fails=True)
 
 
-def _head(item: dict[str, Any]) -> Row:
-    details = {key: value for key, value in section(item, "dimensions").items() if value != "None"}
-    head: Row = {"details": details}
+def _shared_fields(item: dict[str, Any]) -> Row:
+    details = {
+        key: value for key, value in optional_object(item, "dimensions").items() if value != "None"
+    }
+    shared: Row = {"details": details}
     for key in sorted(details.keys() & _FIELDS.keys(), key=list(_FIELDS).index):
-        if _FIELDS[key] not in head:
-            head[_FIELDS[key]] = details.pop(key)
-    head["mode"] = mode_of(head.get("mode"))
-    name = "/".join(map(str, filter(None, map(head.get, ("name", "model", "mode", "backend")))))
-    head["name"] = name or ",".join(f"{k}={v}" for k, v in sorted(details.items())) or NAMELESS
+        if _FIELDS[key] not in shared:
+            shared[_FIELDS[key]] = details.pop(key)
+    shared["mode"] = mode_of(shared.get("mode"))
+    name = "/".join(map(str, filter(None, map(shared.get, ("name", "model", "mode", "backend")))))
+    shared["name"] = name or ",".join(f"{k}={v}" for k, v in sorted(details.items())) or NAMELESS
     if name:
-        head["variant"] = variant_of(details)
-    if "status" in head and status_of(str(stated := head.pop("status"))) != "ok":
-        head |= failure(item.get("error_message") or stated)
-    return head
+        shared["variant"] = variant_of(details)
+    if "status" in shared and status_of(str(stated := shared.pop("status"))) != "ok":
+        shared |= failure(item.get("error_message") or stated)
+    return shared

@@ -1,6 +1,13 @@
-"""From a draft to columns that mean the same whatever the format. An error's path is the row.
+"""Normalizes raw columns, so that they mean the same whatever the file's format.
 
-Each step first asks of the whole column whether anything is unusual, and visits rows only if so.
+- A time in any unit becomes seconds. Other units stay as they are.
+- NaN, infinity, a negative or zero time and words such as `err` become `failed`. So does -1, unless
+  the row's status is `ok`.
+- An empty value becomes `skipped`. `statuses` has the other words.
+- A sample that is NaN, infinite or -1 is left out.
+
+For speed, each step checks the whole column first, and visits rows only if any is unusual. An
+error's path is the row.
 """
 
 from __future__ import annotations
@@ -13,14 +20,16 @@ from collections.abc import Callable
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.formats.dates import read_times
 from accelbench_provider.formats.directions import directions_of
-from accelbench_provider.formats.duplicates import (
-    note_differences,
-    number_processes,
-)
+from accelbench_provider.formats.duplicates import note_differences, number_processes
 from accelbench_provider.formats.labels import device_of
-from accelbench_provider.formats.measurement import UNNAMED, Columns, RawColumns, is_constant
+from accelbench_provider.formats.measurement import (
+    UNNAMED,
+    Columns,
+    RawColumns,
+    TimeReader,
+    is_constant,
+)
 from accelbench_provider.formats.statuses import NO_VALUE, failure, is_check, status_of
 from accelbench_provider.formats.units import meaning, time_error
 from accelbench_provider.formats.variants import spelled
@@ -40,15 +49,15 @@ _NONE = type(None)
 _BETTER = {"lower": "lower", "smaller": "lower", "higher": "higher", "bigger": "higher"}
 _GROUPING = re.compile(r"(?<=\d)[.,\s](?=\d{3}(?!\d))")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-# Past this, sums and changes of unit would overflow.
-_LARGEST = 1e300
+# Above this, sums and changes of unit would overflow.
+_MAX_VALUE = 1e300
 
 
-def normalize(draft: RawColumns) -> Columns:
-    count = len(draft.columns["name"])
+def normalize(raw: RawColumns, read_times: TimeReader | None) -> Columns:
+    count = len(raw.columns["name"])
     columns = {
         key: column
-        for key, column in draft.columns.items()
+        for key, column in raw.columns.items()
         if key in ("name", "value") or column[0] is not None or column.count(None) < count
     }
     for keys, read in ((TEXTS, _texts), (COUNTS, _counts), (FLAGS, _flags), (MAPS, _maps)):
@@ -58,18 +67,22 @@ def normalize(draft: RawColumns) -> Columns:
         raise SpecError("this result has no name. Give it one, or remove it.", (row,))
     if "time" in columns:
         _check_types("time", columns["time"], {str, int, float, _NONE}, "a date")
-        columns["time"] = read_times(columns["time"])
-    _settle_devices(columns)
-    _settle_samples(columns, draft.any_text_fails)
-    _settle_values(columns, draft.any_text_fails)
-    _settle_units(columns)
+        if read_times:
+            columns["time"] = read_times(columns["time"])
+    _normalize_devices(columns)
+    _normalize_samples(columns, raw.any_text_fails)
+    _normalize_values(columns, raw.any_text_fails)
+    _normalize_units(columns)
     number_processes(columns)
-    if "process" not in draft.columns:
-        note_differences(columns, draft.ignored)
-    return {key: column for key, column in columns.items() if _says(key, column)}
+    if "process" not in raw.columns:
+        note_differences(columns, raw.ignored)
+    if not read_times:
+        # The unread dates have served to tell repeats apart.
+        columns.pop("time", None)
+    return {key: column for key, column in columns.items() if _is_worth_keeping(key, column)}
 
 
-def _says(key: str, column: list[Any]) -> bool:
+def _is_worth_keeping(key: str, column: list[Any]) -> bool:
     if key in ("value", "better"):
         return True
     if key in ("unit", "matches_eager"):
@@ -81,25 +94,25 @@ def _check_types(key: str, column: list[Any], allowed: set[type], what: str) -> 
     types = set(map(type, column))
     if types - allowed:
         row = next(row for row, cell in enumerate(column) if type(cell) not in allowed)
-        raise SpecError(f"{key} must be {what}, not {quoted(column[row])}. Mend it.", (row,))
+        raise SpecError(f"{key} must be {what}, not {quoted(column[row])}. Fix it.", (row,))
     return types
 
 
-def _each(column: list[Any], read: Callable[[Any], Any], complaint: str) -> list[Any]:
-    """Reads each distinct cell once. None stays None."""
+def _map_distinct(column: list[Any], read: Callable[[Any], Any], message: str) -> list[Any]:
+    """Apply `read` once to each distinct cell. An empty cell becomes None."""
     if len(column) > 1 and is_constant(column):
-        return _each(column[:1], read, complaint) * len(column)
+        return _map_distinct(column[:1], read, message) * len(column)
     known = {}
     for cell in dict.fromkeys(column):
         try:
             known[cell] = None if cell is None or cell == "" else read(cell)
         except (KeyError, ValueError, OverflowError):
-            raise SpecError(complaint.format(quoted(cell)), (column.index(cell),)) from None
+            raise SpecError(message.format(quoted(cell)), (column.index(cell),)) from None
     return list(map(known.__getitem__, column))
 
 
 def _is_storable(text: str) -> bool:
-    """JSON can spell half of a character, which UTF-8 cannot hold."""
+    """Tell whether UTF-8 can hold the text. JSON can spell a lone surrogate, which it cannot."""
     return text.isascii() or text.encode(errors="replace").decode() == text
 
 
@@ -123,16 +136,16 @@ def _counts(key: str, column: list[Any]) -> list[int | None]:
         number = float(cell)
         if number != int(number) or number >= 2**53:
             raise ValueError(cell)
-        return int(number) if number >= (key == "batch_size") else None
+        return int(number) if number >= (1 if key == "batch_size" else 0) else None
 
     _check_types(key, column, {str, int, float, _NONE}, "a whole number")
-    return _each(column, read, f"{key} must be a whole number, not {{}}. Mend it.")
+    return _map_distinct(column, read, f"{key} must be a whole number, not {{}}. Fix it.")
 
 
 def _flags(key: str, column: list[Any]) -> list[bool | None]:
     _check_types(key, column, {str, bool, _NONE}, "true or false")
-    complaint = f"{key} must be true or false, not {{}}. Mend it."
-    flags = _each(column, lambda cell: _FLAGS[str(cell).lower()], complaint)
+    message = f"{key} must be true or false, not {{}}. Fix it."
+    flags = _map_distinct(column, lambda cell: _FLAGS[str(cell).lower()], message)
     return flags if key == "matches_eager" else list(map(bool, flags))
 
 
@@ -153,7 +166,7 @@ def _maps(key: str, column: list[Any]) -> list[dict[str, str]]:
     return [{_storable(k): _storable(v) for k, v in cell.items()} for cell in column]
 
 
-def _settle_devices(columns: Columns) -> None:
+def _normalize_devices(columns: Columns) -> None:
     if "device" not in columns and "device_name" not in columns:
         return
     count = len(columns["name"])
@@ -170,18 +183,18 @@ def _settle_devices(columns: Columns) -> None:
         columns["device_name"] = list(map(names.get, pairs)) * repeats
 
 
-def _is_plain(numbers: list[Any]) -> bool:
-    """Whether all are finite numbers, and none can be a tool's mark for a failure."""
+def _all_valid(numbers: list[Any]) -> bool:
+    """Tell whether all are finite and not negative, so that none is a tool's mark for a failure."""
     if set(map(type, numbers)) - {float, int}:
         return False
     try:
-        return math.fsum(numbers) < _LARGEST and min(numbers, default=0) >= 0
+        return math.fsum(numbers) < _MAX_VALUE and min(numbers, default=0) >= 0
     except (OverflowError, ValueError):
         return False
 
 
-def _settle_samples(columns: Columns, any_text_fails: bool) -> None:
-    """Leave out the samples that are no measurement. Their median stands in for a missing value.
+def _normalize_samples(columns: Columns, any_text_fails: bool) -> None:
+    """Drop the samples that are not measurements, and use the median for a missing value.
 
     A list that cannot be read is dropped if the row has a value of its own.
     """
@@ -189,9 +202,9 @@ def _settle_samples(columns: Columns, any_text_fails: bool) -> None:
         return
     lists, values = list(columns["samples"]), list(columns["value"])
     are_lists = set(map(type, lists)) <= {list, _NONE}
-    if not (are_lists and _is_plain(list(itertools.chain.from_iterable(filter(None, lists))))):
+    if not (are_lists and _all_valid(list(itertools.chain.from_iterable(filter(None, lists))))):
         for row, samples in enumerate(lists):
-            if samples is None or (type(samples) is list and _is_plain(samples)):
+            if samples is None or (type(samples) is list and _all_valid(samples)):
                 continue
             try:
                 lists[row] = _measured_samples(samples, row)
@@ -213,14 +226,14 @@ def _settle_samples(columns: Columns, any_text_fails: bool) -> None:
 def _measured_samples(samples: Any, row: int) -> list[float]:
     if type(samples) is not list:
         raise SpecError(
-            f"samples must be a list of numbers, not {quoted(samples)}. Mend it.", (row,)
+            f"samples must be a list of numbers, not {quoted(samples)}. Fix it.", (row,)
         )
     numbers = (_number(sample, row, any_text_fails=False) for sample in samples)
     return [number for number in numbers if isinstance(number, float) and number != -1]
 
 
 def _number(cell: Any, row: int, any_text_fails: bool) -> float | dict[str, str]:
-    """A finite number, or else the status and error that stand in its place."""
+    """Return the cell as a finite number, or else the `status` and `error` that it stands for."""
     if cell is None or cell == "":
         return {"status": "skipped", "error": NO_VALUE}
     if type(cell) in (int, float, str):
@@ -236,7 +249,7 @@ def _number(cell: Any, row: int, any_text_fails: bool) -> float | dict[str, str]
                 return failure(_storable(cell))
             number = None
         if number is not None:
-            finite = abs(number) < _LARGEST
+            finite = abs(number) < _MAX_VALUE
             return number if finite else {"status": "failed", "error": f"the value is {number}"}
     if any_text_fails:
         return {"status": "failed", "error": f"the value {quoted(cell)} is not a number"}
@@ -244,19 +257,19 @@ def _number(cell: Any, row: int, any_text_fails: bool) -> float | dict[str, str]
     raise SpecError(f"the value {quoted(cell)} is not a number. {remedy}", (row,))
 
 
-def _settle_values(columns: Columns, any_text_fails: bool) -> None:
+def _normalize_values(columns: Columns, any_text_fails: bool) -> None:
     values, count = list(columns["value"]), len(columns["value"])
     stated = [None] * count
     if "status" in columns:
-        complaint = "the status {} is unknown. Use ok, failed, timeout, oom or skipped."
-        stated = _each(columns["status"], _known_status, complaint)
+        message = "the status {} is unknown. Use ok, failed, timeout, oom or skipped."
+        stated = _map_distinct(columns["status"], _known_status, message)
     statuses = ["ok"] * count
-    if set(stated) - {None, "ok"} or not _is_plain(values):
+    if set(stated) - {None, "ok"} or not _all_valid(values):
         errors = columns["error"] = list(columns.get("error", [None] * count))
         metrics = columns.get("metric", [None] * count)
         for row, (cell, status) in enumerate(zip(values, stated, strict=True)):
             if status is None or status == "ok":
-                if type(cell) is float and 0 <= cell < _LARGEST:
+                if type(cell) is float and 0 <= cell < _MAX_VALUE:
                     continue
                 number = _check_result(cell, metrics[row]) or _number(cell, row, any_text_fails)
                 if number == -1 and status is None:
@@ -291,7 +304,7 @@ def _known_status(word: str) -> str:
     raise ValueError(word)
 
 
-def _settle_units(columns: Columns) -> None:
+def _normalize_units(columns: Columns) -> None:
     count = len(columns["name"])
     metrics, units = (columns.get(key, [None] * count) for key in ("metric", "unit"))
     keys: list[Any]
@@ -306,8 +319,8 @@ def _settle_units(columns: Columns) -> None:
         distinct = set(part.values())
         columns[field] = [*distinct] * count if len(distinct) == 1 else list(map(part.get, keys))
     if stated:
-        complaint = "better must be lower or higher, not {}. Mend it."
-        stated = _each(stated, lambda word: _BETTER[word.lower()], complaint)
+        message = "better must be lower or higher, not {}. Fix it."
+        stated = _map_distinct(stated, lambda word: _BETTER[word.lower()], message)
         columns["better"] = [a or b for a, b in zip(stated, columns["better"], strict=True)]
     if any(found.better is None for found in known.values()):
         # A benchmark's name describes its value only where there is no metric to do so.
@@ -318,7 +331,7 @@ def _settle_units(columns: Columns) -> None:
     if any(found.times != found.over for found in known.values()):
         meanings = list(map(known.__getitem__, keys))
         columns["value"] = [
-            value and value * found[3] / found[4]
+            value and value * found.times / found.over
             for value, found in zip(columns["value"], meanings, strict=True)
         ]
         if "samples" in columns:

@@ -1,4 +1,4 @@
-"""Numbers as people write them: with a decimal point or comma, in groups, with a unit."""
+"""Reads numbers as people write them: with a decimal point or comma, grouped, or with a unit."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ _SPELLINGS = {
 def read_numbers(
     cells: Sequence[str], delimiter: str
 ) -> tuple[list[float | str], list[str | None]]:
-    """Each cell's number, or else its text; and the unit that follows each number.
+    """Return each cell's number, or its text if it has none, and the unit after each number.
 
-    `1,234` may be a thousand times `1.234` or the same, so the whole column decides. An error's
-    path is the row.
+    `1,234` may be a thousand times `1.234` or the same, so the other cells of the column decide.
+    Raises `SpecError`, with the row as its path, if they do not.
     """
     if delimiter != ";":
         try:
@@ -48,31 +48,31 @@ def read_numbers(
 
 
 def _decimal_mark(numbers: dict[int, str], delimiter: str) -> str:
-    proofs: dict[str, int] = {}
-    doubts: dict[str, int] = {}
+    evidence: dict[str, int] = {}
+    ambiguous: dict[str, int] = {}
     for row, number in numbers.items():
         marks = [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(number)]
         if len(marks) == 1:
-            proofs.setdefault(marks[0], row)
+            evidence.setdefault(marks[0], row)
         elif marks and (used := next((mark for mark in marks if mark in number), None)):
-            doubts.setdefault(used, row)
-    if len(proofs) == 2:
-        first, second = sorted(proofs.values())
+            ambiguous.setdefault(used, row)
+    if len(evidence) == 2:
+        first, second = sorted(evidence.values())
         raise SpecError(
             f"{quoted(numbers[second])} and the earlier {quoted(numbers[first])} have different "
             "decimal marks. Use a point throughout, or a comma throughout.",
             (second,),
         )
-    if proofs:
-        return next(iter(proofs))
-    # Semicolons are what a spreadsheet writes where the comma is taken.
+    if evidence:
+        return next(iter(evidence))
+    # A spreadsheet delimits with semicolons where the decimal mark is a comma.
     usual, other = ",." if delimiter == ";" else ".,"
-    if other in doubts:
-        number = numbers[doubts[other]]
+    if other in ambiguous:
+        number = numbers[ambiguous[other]]
         raise SpecError(
             f"{quoted(number)} is ambiguous: {other!r} may mark decimals or thousands, and no "
             f"other value shows which. Write {number.replace(other, usual)} or "
             f"{number.replace(other, '')}.",
-            (doubts[other],),
+            (ambiguous[other],),
         )
     return usual

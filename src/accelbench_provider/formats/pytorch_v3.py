@@ -1,4 +1,8 @@
-"""PyTorch's benchmark record, version 3, both ways."""
+"""Reads and writes PyTorch's benchmark record, version 3.
+
+The name is `BENCHMARK/MODEL/MODE/BACKEND`, and the settings in `extra_info` become the variant.
+Several values are samples.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from datetime import datetime
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.formats.documents import need, section
+from accelbench_provider.formats.documents import optional_object, required_member
 from accelbench_provider.formats.flat import FIELDS
 from accelbench_provider.formats.labels import mode_of
 from accelbench_provider.formats.measurement import RawColumns
@@ -15,11 +19,11 @@ from accelbench_provider.formats.statuses import status_of
 from accelbench_provider.formats.variants import variant_of
 from accelbench_provider.protocol.records import Record
 
-# The format has no unit, direction or status. Ours travel as JSON text under this key of the
-# metric's `extra_info`, whose values must be text.
-OURS = "accelbench"
+# The format has no unit, direction or status. An export keeps them under this key of the metric's
+# `extra_info`, as JSON text because its values must be text.
+OWN_FIELDS_KEY = "accelbench"
 
-# Keys of the benchmark's `extra_info` that are fields of ours.
+# Maps keys of the benchmark's `extra_info` to a record's fields.
 _EXTRAS = {
     "device": "device",
     "arch": "device_name",
@@ -30,6 +34,7 @@ _EXTRAS = {
 
 
 def row_of(record: Record) -> dict[str, Any]:
+    """Convert a record for export. A failure has no values."""
     ours = {
         key: value
         for key, value in vars(record).items()
@@ -56,17 +61,19 @@ def row_of(record: Record) -> dict[str, Any]:
         "metric": {
             "name": record.metric,
             "benchmark_values": list(values),
-            "extra_info": {OURS: json.dumps(ours | {"sampled": bool(record.samples)})},
+            "extra_info": {OWN_FIELDS_KEY: json.dumps(ours | {"sampled": bool(record.samples)})},
         },
     }
 
 
 def read(items: list[dict[str, Any]]) -> RawColumns:
-    benchmarks, models, metrics = (_part(items, key) for key in ("benchmark", "model", "metric"))
-    extras = [section(benchmark, "extra_info") for benchmark in benchmarks]
+    benchmarks, models, metrics = (
+        _required_column(items, key) for key in ("benchmark", "model", "metric")
+    )
+    extras = [optional_object(benchmark, "extra_info") for benchmark in benchmarks]
     columns = {
-        "model": _part(models, "name", str, "model"),
-        "metric": _part(metrics, "name", str, "metric"),
+        "model": _required_column(models, "name", str, "model"),
+        "metric": _required_column(metrics, "name", str, "metric"),
         "mode": [mode_of(benchmark.get("mode")) for benchmark in benchmarks],
         "dtype": [benchmark.get("dtype") for benchmark in benchmarks],
         "backend": [model.get("backend") for model in models],
@@ -93,16 +100,16 @@ def read(items: list[dict[str, Any]]) -> RawColumns:
     columns["samples"] = [values if len(values) > 1 else None for values in lists]
     if "extra_info" in set().union(*metrics):
         for row, metric in enumerate(metrics):
-            if OURS in section(metric, "extra_info"):
-                _restore(columns, row, metric["extra_info"][OURS], lists[row])
+            if OWN_FIELDS_KEY in optional_object(metric, "extra_info"):
+                _restore_exported(columns, row, metric["extra_info"][OWN_FIELDS_KEY], lists[row])
     return RawColumns(columns, any_text_fails=True)
 
 
-def _part(parents: list[Any], key: str, kind: type = dict, *above: str) -> list[Any]:
+def _required_column(parents: list[Any], key: str, kind: type = dict, *above: str) -> list[Any]:
     column = [parent.get(key) for parent in parents]
     if set(map(type, column)) != {kind}:
         for row, parent in enumerate(parents):
-            need(parent, key, kind, (row, *above))
+            required_member(parent, key, kind, (row, *above))
     return column
 
 
@@ -113,10 +120,10 @@ def _gpu(item: dict[str, Any]) -> Any:
 
 
 def _values(metric: dict[str, Any]) -> list[Any]:
-    """PyTorch's own scripts put words, such as an accuracy check's, in `extra_info`."""
+    """Find a metric's values. PyTorch puts words, such as a check's result, in `extra_info`."""
     values = metric.get("benchmark_values")
     if values in (None, []):
-        values = section(metric, "extra_info").get("benchmark_values")
+        values = optional_object(metric, "extra_info").get("benchmark_values")
         if isinstance(values, list):
             # A check has failed if any of its repeats has.
             values = [word for word in values if status_of(str(word)) != "ok"][:1] or values[:1]
@@ -125,11 +132,13 @@ def _values(metric: dict[str, Any]) -> list[Any]:
     return values if isinstance(values, list) else [values]
 
 
-def _restore(columns: dict[str, list[Any]], row: int, text: Any, values: list[Any]) -> None:
+def _restore_exported(
+    columns: dict[str, list[Any]], row: int, text: Any, values: list[Any]
+) -> None:
     try:
         ours = dict(json.loads(text))
     except (TypeError, ValueError, RecursionError):
-        message = f"the metric's extra_info.{OURS} is damaged. Export the records again."
+        message = f"the metric's extra_info.{OWN_FIELDS_KEY} is damaged. Export the records again."
         raise SpecError(message, (row, "metric")) from None
     ours["samples"] = values if ours.get("sampled") else None
     for key in FIELDS & ours.keys() - columns.keys():

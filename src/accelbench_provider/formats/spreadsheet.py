@@ -1,4 +1,4 @@
-"""CSV with a row for each measurement."""
+"""Reads a CSV with a row for each measurement. Headings may be in any case and order."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from accelbench_provider.formats.text import refusal
 from accelbench_provider.formats.units import split_unit
 from accelbench_provider.protocol.names import quoted
 
-# What a spreadsheet would run. Our own export puts an apostrophe before such text.
+# A spreadsheet runs text that starts so as a formula. Our export puts an apostrophe before it.
 FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
-# Other headings for a column, which count if the file does not have the column itself.
+# Other headings for each field, used if no column has the field's own name.
 _ALIASES = {
     "name": ("benchmark", "benchmark_name", "test", "test_name", "series", "model", "metric"),
     "value": ("result", "measurement", "metric_value"),
@@ -32,29 +32,31 @@ _ALIASES = {
 
 
 def read(text: str, source: str) -> tuple[RawColumns, list[int]]:
-    """The draft, and the line of each of its rows."""
-    grid = read_delimited(text, source, lambda cells: {"name", "value"} <= _positions(cells).keys())
-    if grid is None:
+    """Return the columns, and the line number of each row."""
+    table = read_delimited(
+        text, source, lambda cells: {"name", "value"} <= _positions(cells).keys()
+    )
+    if table is None:
         raise refusal(
             source,
             1,
             "this is neither JSON nor a CSV whose header has the columns name and value. "
             "Start a CSV with a line such as time,name,value.",
         )
-    _check_header(grid, source)
-    positions = _positions(grid.header)
-    if grid.lines and not text.endswith("\n") and _ends_without_value(grid, positions):
+    _check_header(table, source)
+    positions = _positions(table.header)
+    if table.lines and not text.endswith("\n") and _ends_without_value(table, positions):
         message = "the file ends before this row's value: it is cut off. Copy it again."
-        raise refusal(source, grid.lines[-1], message)
+        raise refusal(source, table.lines[-1], message)
     others = {
-        _key(h): grid.columns[n] for n, h in enumerate(grid.header) if n not in positions.values()
+        _key(h): table.columns[n] for n, h in enumerate(table.header) if n not in positions.values()
     }
     others.pop("", None)
     try:
-        columns = _columns(grid, positions)
-        return RawColumns(columns, ignored=others.copy), grid.lines
+        columns = _columns(table, positions)
+        return RawColumns(columns, ignored=others.copy), table.lines
     except SpecError as error:
-        raise refusal(source, grid.lines[int(error.path[0])], str(error)) from None
+        raise refusal(source, table.lines[int(error.path[0])], str(error)) from None
 
 
 def _key(heading: str) -> str:
@@ -70,36 +72,38 @@ def _positions(header: list[str]) -> dict[str, int]:
     return positions
 
 
-def _check_header(grid: DelimitedTable, source: str) -> None:
-    keys = [key for key in map(_key, grid.header) if key in FIELDS]
+def _check_header(table: DelimitedTable, source: str) -> None:
+    keys = [key for key in map(_key, table.header) if key in FIELDS]
     for key in set(keys):
         if keys.count(key) > 1:
             message = f"two columns are headed {key}, so it is ambiguous which counts. Rename one."
-            raise refusal(source, grid.header_line, message)
+            raise refusal(source, table.header_line, message)
 
 
-def _ends_without_value(grid: DelimitedTable, positions: dict[str, int]) -> bool:
-    is_last = positions["value"] == len(grid.header) - 1
-    return is_last and "status" not in positions and not grid.columns[-1][-1]
+def _ends_without_value(table: DelimitedTable, positions: dict[str, int]) -> bool:
+    is_last = positions["value"] == len(table.header) - 1
+    return is_last and "status" not in positions and not table.columns[-1][-1]
 
 
-def _columns(grid: DelimitedTable, positions: dict[str, int]) -> Columns:
-    columns: Columns = {key: _unescaped(grid.columns[n]) for key, n in positions.items()}
-    columns["value"], units = read_numbers(columns["value"], grid.delimiter)
-    headed = split_unit(grid.header[positions["value"]])[1]
+def _columns(table: DelimitedTable, positions: dict[str, int]) -> Columns:
+    columns: Columns = {key: _unescaped(table.columns[n]) for key, n in positions.items()}
+    columns["value"], units = read_numbers(columns["value"], table.delimiter)
+    headed = split_unit(table.header[positions["value"]])[1]
     if headed or any(units):
         listed = columns.get("unit", units)
         columns["unit"] = [a or b or headed for a, b in zip(units, listed, strict=True)]
-    keys = list(map(_key, grid.header))
+    keys = list(map(_key, table.header))
     if "date" in keys and "time" in keys:
-        pairs = zip(grid.columns[keys.index("date")], columns["time"], strict=True)
+        pairs = zip(table.columns[keys.index("date")], columns["time"], strict=True)
         columns["time"] = [f"{d} {t}" if re.match(r"\d\d?:", t) else t or d for d, t in pairs]
     if "time" in columns and "" in columns["time"] and any(columns["time"]):
         message = "this row has no time, and others do. Give it one, or remove it."
         raise SpecError(message, (columns["time"].index(""),))
     for key in ("samples", "versions", "details"):
         if key in columns:
-            columns[key] = [_nested(key, cell, row) for row, cell in enumerate(columns[key])]
+            columns[key] = [
+                _parse_json_cell(key, cell, row) for row, cell in enumerate(columns[key])
+            ]
     if "samples" in columns:
         columns["value"] = [None if value == "" else value for value in columns["value"]]
     return columns
@@ -114,8 +118,8 @@ def _unescaped(cells: list[str]) -> list[str]:
     ]
 
 
-def _nested(key: str, cell: str, row: int) -> Any:
-    """Our own export writes these as JSON. Other files use the same headings for other things."""
+def _parse_json_cell(key: str, cell: str, row: int) -> Any:
+    """Parse the JSON that our export writes. Other files may have plain text in these columns."""
     if not cell.startswith("[" if key == "samples" else "{"):
         return {"note": cell} if cell and key == "details" else None
     try:
@@ -124,4 +128,4 @@ def _nested(key: str, cell: str, row: int) -> Any:
         if key == "samples":
             # It is refused later, unless the row has a value.
             return cell
-        raise SpecError(f"{key} is broken JSON: {quoted(cell)}. Mend it.", (row,)) from None
+        raise SpecError(f"{key} is broken JSON: {quoted(cell)}. Fix it.", (row,)) from None

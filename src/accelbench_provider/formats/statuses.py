@@ -1,4 +1,4 @@
-"""The words that tools write in place of a number."""
+"""Reads the words that tools write in place of a number, such as `OOM` or `N/A`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _WORDS: dict[Status, re.Pattern[str]] = {
 
 
 def status_of(text: str) -> Status | None:
-    """What a word or an error message says, if it is known."""
+    """Return the status that a word or an error message stands for, or None if it is unknown."""
     text = text.strip().lower()
     if text in _PASSED:
         return "ok"
@@ -36,7 +36,7 @@ def is_check(metric: str) -> bool:
 
 
 def failure(message: object) -> dict[str, str]:
-    """The `status` and `error` of a tool's message. A traceback ends with its cause."""
+    """Return the `status` and `error` for a tool's message, from its last line: the cause."""
     lines = str(message).strip().splitlines() or ["failed"]
     status = status_of(lines[-1])
     return {

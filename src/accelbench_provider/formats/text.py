@@ -1,15 +1,14 @@
-"""From a file's bytes to its text."""
+"""Checks that a result file is text, and within the limits on its size."""
 
 from __future__ import annotations
 
-import json
-
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.text import decode_text
 
 MAX_BYTES = 512 * 2**20
 MAX_RECORDS = 3_000_000
 
-_PACKED = {
+_BINARY_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive. Save it as CSV, or unpack it",
     b"\x1f\x8b": "compressed. Unpack it with gunzip",
     b"PAR1": "Parquet. Give its rows as CSV or JSON",
@@ -31,23 +30,14 @@ def check_count(count: int, source: str) -> None:
 
 
 def decode(data: bytes, source: str) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a BOM. Every line ends in a bare newline."""
+    """Return a result file's text. Raises `SpecError` if it is too large, binary or empty."""
     check_size(len(data), source)
-    for mark, what in _PACKED.items():
-        if data.startswith(mark):
+    for magic, what in _BINARY_FORMATS.items():
+        if data.startswith(magic):
             raise SpecError(f"{source} is {what}.")
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        message = "the file is cut off here, or is not UTF-8 or UTF-16 text. Save it as UTF-8."
-        raise refusal(source, line, message) from None
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "\ufeff" in text:
-        # Files that were joined with `cat` each bring their own.
-        text = text.replace("\n\ufeff", "\n").lstrip("\ufeff")
+    text = decode_text(data, source)
+    # Files that were joined with `cat` each bring their own byte order mark.
+    text = text.replace("\n\ufeff", "\n").lstrip("\ufeff")
     if (zero := text.find("\0")) >= 0:
         message = "this is binary data, not text. Check that the file was written to its end."
         raise refusal(source, text.count("\n", 0, zero) + 1, message)

@@ -1,4 +1,8 @@
-"""A TorchBench userbenchmark's `metrics-*.json`."""
+"""Reads a TorchBench userbenchmark's `metrics-*.json`.
+
+The name is `torchbench/MODEL/MODE` and any extra arguments, or the whole key if that is free text.
+`latencies` becomes `step_time`, and memory is converted from gigabytes to bytes.
+"""
 
 from __future__ import annotations
 
@@ -6,16 +10,20 @@ import re
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.formats.dates import read_times
-from accelbench_provider.formats.documents import need, section
-from accelbench_provider.formats.measurement import Columns, RawColumns, values_and_samples
+from accelbench_provider.formats.documents import optional_object, required_member
+from accelbench_provider.formats.measurement import (
+    Columns,
+    RawColumns,
+    TimeReader,
+    values_and_samples,
+)
 from accelbench_provider.formats.units import split_unit, time_unit_in
 from accelbench_provider.protocol.checkout import TORCHBENCH
 from accelbench_provider.protocol.records import HEADLINE
 
 GIGABYTE = 10**9
 
-# Keys are free text, but test_bench and those that follow it spell them so.
+# Keys are free text, but test_bench and the userbenchmarks that copy it use this form.
 _KEY = re.compile(
     r"model=([^,]*), test=([^,]*), device=([^,]*), bs=(\d+|None), "
     r"extra_args=\[(.*?)\], metric=(.*)",
@@ -29,14 +37,15 @@ _MEMORY = re.compile(r"(peak_mem|[-_][cg]mem)$")
 
 def read(items: list[dict[str, Any]]) -> RawColumns:
     if len(items) > 1:
-        message = (
-            "a TorchBench file holds one result, and this is a second. Give each its own file."
-        )
+        message = "a TorchBench file holds one result, and this is a second. Split the file."
         raise SpecError(message, (1,))
-    environ, metrics = section(items[0], "environ"), need(items[0], "metrics", dict, (0,))
+    environ, metrics = (
+        optional_object(items[0], "environ"),
+        required_member(items[0], "metrics", dict, (0,)),
+    )
     keys, values = list(metrics), list(metrics.values())
     matches = zip(keys, map(_KEY.fullmatch, keys), strict=True)
-    found = [match.groups() if match else _free(key) for key, match in matches]
+    found = [match.groups() if match else _free_text_parts(key) for key, match in matches]
     columns = dict(zip(_PARTS, map(list, zip(*found, strict=True)), strict=False))
     if not columns:
         return RawColumns({})
@@ -49,7 +58,7 @@ def read(items: list[dict[str, Any]]) -> RawColumns:
         label if mode is None else f"{TORCHBENCH}/{model}/{mode}{variant and '/'}{variant}"
         for model, mode, variant, label in parts
     ]
-    _add_meanings(columns, keys)
+    _set_metrics_and_units(columns, keys)
     if "bytes" in columns["unit"]:
         pairs = zip(values, columns["unit"], strict=True)
         values = [_in_bytes(value) if unit == "bytes" else value for value, unit in pairs]
@@ -66,8 +75,8 @@ def read(items: list[dict[str, Any]]) -> RawColumns:
     return RawColumns(columns, lambda row: (0, "metrics", keys[row]), any_text_fails=True)
 
 
-def time_in(source: str) -> str | None:
-    """TorchBench puts the time only in the file's name."""
+def time_in(source: str, read_times: TimeReader) -> str | None:
+    """Read the time from the file's name, which is the only place where TorchBench puts it."""
     stamp = _STAMP.search(source)
     try:
         return read_times([stamp[1]])[0] if stamp else None
@@ -75,7 +84,7 @@ def time_in(source: str) -> str | None:
         return None
 
 
-def _free(key: str) -> tuple[str | None, ...]:
+def _free_text_parts(key: str) -> tuple[str | None, ...]:
     return None, None, None, None, None, split_unit(key)[0] if time_unit_in(key) else key
 
 
@@ -83,8 +92,8 @@ def _variant(arguments: str | None) -> str | None:
     return arguments and " ".join(word.strip("'\"") for word in arguments.split(", "))
 
 
-def _add_meanings(columns: Columns, keys: list[str]) -> None:
-    """A key of free text is a name, and may end in its unit."""
+def _set_metrics_and_units(columns: Columns, keys: list[str]) -> None:
+    """Set each row's metric and unit. A free-text key has no metric, but may end in its unit."""
     labels = columns["metric"]
     units = {label: _unit(label) for label in set(labels)}
     columns["unit"] = list(map(units.__getitem__, labels))

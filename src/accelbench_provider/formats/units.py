@@ -1,4 +1,4 @@
-"""What a metric's unit is, and how to convert it to another."""
+"""Works out a metric's unit and direction, and converts between units."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ _SYNONYMS |= {"operation": "op", "percent": "%", "pct": "%"}
 
 
 class Meaning(NamedTuple):
-    """A value times `times` over `over` is in `unit`. `better` is None if it is unknown."""
+    """A metric's unit and direction. A file's value * `times` / `over` is in `unit`."""
 
     metric: str
     unit: str
@@ -118,7 +118,7 @@ def is_unit(word: str) -> bool:
 
 
 def time_error(metric: str, unit: str, value: float) -> str | None:
-    """Say why a value cannot be a time. Only compiling, which may not happen, can take none."""
+    """Say why a value cannot be a time, or return None. Only a compile time may be zero."""
     if value > 0 or (value == 0 and "compil" in metric.lower()):
         return None
     if unit and scale_of(unit)[0].partition("/")[0] != "s":
@@ -136,7 +136,7 @@ def conversion(unit: str, to: str) -> float | None:
 
 @functools.lru_cache(maxsize=1024)
 def scale_of(unit: str) -> tuple[str, Fraction]:
-    """Return a unit's dimension and its size in that: `MB/ms` is 10**9 of `byte/s`."""
+    """Return a unit's dimension and its size in that dimension: `MB/ms` is 10**9 `byte/s`."""
     unit = unicodedata.normalize("NFKC", unit).strip(" .")
     if fraction := _fraction(unit):
         return "s", Fraction(*fraction)

@@ -1,4 +1,4 @@
-"""A record's `variant`, from the free-form settings that a tool lists beside each result."""
+"""Derives a record's `variant` from the free-form settings that a tool lists with a result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""pytorch/xla's benchmarks: the runner's `results.jsonl`, and lines of `metric_report.jsonl`."""
+"""Reads pytorch/xla's `results.jsonl`, and the lines of its `metric_report.jsonl`.
+
+The name is `SUITE/MODEL/MODE/BACKEND`, and the metrics are `step_time` and `compile_time`. The
+samples leave out the steps that compiled. A report has no samples, so its median includes them.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import statistics
 from typing import Any
 
 from accelbench_provider.errors import KeyPath
-from accelbench_provider.formats.documents import need, section
+from accelbench_provider.formats.documents import optional_object, required_member
 from accelbench_provider.formats.measurement import RawColumns
 from accelbench_provider.formats.statuses import failure
 from accelbench_provider.protocol.records import HEADLINE
@@ -21,9 +25,9 @@ def read(items: list[dict[str, Any]]) -> RawColumns:
     places: list[KeyPath] = []
     for index, item in enumerate(items):
         place = (index,)
-        experiment = need(item, "experiment", dict, place)
-        metrics = section(item, "metrics")
-        shared = _identity(need(item, "model", dict, place) | experiment, place)
+        experiment = required_member(item, "experiment", dict, place)
+        metrics = optional_object(item, "metrics")
+        shared = _identity(required_member(item, "model", dict, place) | experiment, place)
         shared["time"] = item.get("timestamp")
         found = [failure(metrics["error"])] if "error" in metrics else _timings(metrics, shared)
         shared["matches_eager"] = _matches_eager(item)
@@ -33,18 +37,18 @@ def read(items: list[dict[str, Any]]) -> RawColumns:
 
 
 def is_report(item: dict[str, Any]) -> bool:
-    return section(item, "dimensions").keys() >= {"model_name", "xla", "dynamo", "test"}
+    return optional_object(item, "dimensions").keys() >= {"model_name", "xla", "dynamo", "test"}
 
 
 def report_rows(item: dict[str, Any], place: KeyPath) -> list[Row]:
-    """The analyser's line for one experiment. Its mean holds compile steps: use its median."""
-    metrics = section(item, "metrics")
-    facts = {key: value for key, value in item["dimensions"].items() if value != "None"}
-    shared = _identity(facts, place)
+    """Read one line of the report. Its median is used, because compile steps distort its mean."""
+    metrics = optional_object(item, "metrics")
+    fields = {key: value for key, value in item["dimensions"].items() if value != "None"}
+    shared = _identity(fields, place)
     shared |= {"time": metrics.get("timestamp"), "batch_size": metrics.get("batch_size")}
-    shared["matches_eager"] = _matches_eager(facts)
-    if facts.get("run_status", "success") != "success":
-        return [shared | failure(item.get("error_message") or facts["run_status"])]
+    shared["matches_eager"] = _matches_eager(fields)
+    if fields.get("run_status", "success") != "success":
+        return [shared | failure(item.get("error_message") or fields["run_status"])]
     rows = [shared | {"value": metrics.get("median_per_iter_time", "failed: it has no median")}]
     for key in ("dynamo_compile_time", "xla_compile_time"):
         if _is_time(metrics.get(key)):
@@ -52,25 +56,28 @@ def report_rows(item: dict[str, Any], place: KeyPath) -> list[Row]:
     return rows
 
 
-def _matches_eager(facts: dict[str, Any]) -> bool | None:
-    """The verifier's other codes mean that it could not tell."""
-    return {"PASS": True, "FAIL": False}.get(str(facts.get("verification_code")))
+def _matches_eager(fields: dict[str, Any]) -> bool | None:
+    """Read the verifier's code. Any but PASS and FAIL means that it could not tell."""
+    return {"PASS": True, "FAIL": False}.get(str(fields.get("verification_code")))
 
 
-def _identity(facts: dict[str, Any], place: KeyPath) -> Row:
-    model, mode = need(facts, "model_name", str, place), need(facts, "test", str, place)
-    backend = facts.get("dynamo") or ("xla" if facts.get("xla") else "eager")
-    variant = ",".join(f"{key}={facts[key]}" for key in _VARIANTS if facts.get(key))
-    parts = (facts.get("suite_name"), model, mode, backend, variant)
+def _identity(fields: dict[str, Any], place: KeyPath) -> Row:
+    model, mode = (
+        required_member(fields, "model_name", str, place),
+        required_member(fields, "test", str, place),
+    )
+    backend = fields.get("dynamo") or ("xla" if fields.get("xla") else "eager")
+    variant = ",".join(f"{key}={fields[key]}" for key in _VARIANTS if fields.get(key))
+    parts = (fields.get("suite_name"), model, mode, backend, variant)
     return {
         "name": "/".join(map(str, filter(None, parts))),
         "model": model,
         "mode": mode,
         "backend": backend,
         "variant": variant,
-        "batch_size": facts.get("batch_size"),
-        "device": facts.get("accelerator"),
-        "device_name": facts.get("accelerator_model"),
+        "batch_size": fields.get("batch_size"),
+        "device": fields.get("accelerator"),
+        "device_name": fields.get("accelerator_model"),
         "metric": HEADLINE,
         "unit": "s",
         "value": None,
@@ -100,7 +107,7 @@ def _timings(metrics: dict[str, Any], shared: Row) -> list[Row]:
 
 
 def _compiled(metrics: dict[str, Any], shared: Row, count: int) -> set[int]:
-    """The steps that compiled: by XLA's own counter, or else those that usually do."""
+    """Find the steps that compiled: by XLA's counter, or else those that usually do."""
     counts = metrics.get("xla_CompileTime_number")
     if isinstance(counts, list) and len(counts) == count:
         return {n for n, compilations in enumerate(counts) if compilations}

@@ -1,1 +1,1 @@
-"""What Airflow and the machine share. Standard library only: it runs inside users' images."""
+"""The messages and file layout that Airflow and the machine share. It runs in users' images."""

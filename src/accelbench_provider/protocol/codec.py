@@ -1,7 +1,7 @@
-"""Frozen dataclasses to and from versioned JSON.
+"""Converts frozen dataclasses to and from JSON that carries a format version.
 
 A reader ignores fields that it does not know and fills in defaults for those that are absent, so
-adding a field with a default needs no new format version.
+adding a field with a default needs no new format version. Renaming a field breaks stored files.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ def encode(value: Any) -> bytes:
 
 
 def decode(kind: type[T], data: bytes, source: str) -> T:
+    """Parse `data` as the dataclass `kind`. Raises `FormatError`, naming `source`, if it cannot."""
     try:
         fields = json.loads(data, parse_constant=_refuse_constant)
         check_format(fields["format"], source)
@@ -44,12 +45,12 @@ def check_format(version: int, source: str) -> None:
 
 
 def build(kind: type[T], fields: Any) -> T:
-    """The dataclass `kind`, from what `dataclasses.asdict` and JSON made of one."""
+    """Rebuild the dataclass `kind` from the JSON form of `dataclasses.asdict`."""
     return typing.cast(T, _convert(kind, fields))
 
 
 def digest(value: Any, length: int = 12) -> str:
-    """A short, stable hash of anything that JSON can hold."""
+    """Return a short, stable hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 

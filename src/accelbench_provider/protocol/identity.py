@@ -1,4 +1,4 @@
-"""Which benchmark a record belongs to. The answer depends on that record alone."""
+"""Names the benchmark that a record belongs to, from that record alone."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def base_name(record: Named) -> str:
     """Return the name in NFC, without any `[backend=eager]` that repeats the record's fields."""
     name = normalized(record.name)
     if name.endswith("]") and "=" in name:
-        # A program's results could be extended twice: within a file, and across files.
+        # Earlier releases could add a suffix twice: once within a file, and once across files.
         for suffix in [*stored_suffixes(record)] * 2:
             name = name.removesuffix(suffix) or name
     return name

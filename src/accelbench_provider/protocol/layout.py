@@ -1,7 +1,8 @@
-"""Where one target's part of one run lives in a store. docs/records.md has the map."""
+"""Names the files of a run in a results location. docs/reference/storage.md has the map."""
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 from accelbench_provider.errors import FormatError
 from accelbench_provider.protocol import codec
-from accelbench_provider.protocol.comparison import FOLDER as CONTEST
+from accelbench_provider.protocol.comparison import FOLDER as COMPARISON_FOLDER
 from accelbench_provider.protocol.comparison import PairProgress, RevisionPair, pair_path
 from accelbench_provider.protocol.markers import Heartbeat, MarkerKind
 from accelbench_provider.protocol.plan import DiscoveredModels, Experiment, Plan
@@ -32,7 +33,10 @@ _MARKER = re.compile(r"attempts/\d+/markers/w(\d+)\.(\w+)\.(\w+)\.json")
 
 @dataclass(frozen=True)
 class OutcomeName:
-    """An outcome's name says enough that a listing alone shows what is left to run."""
+    """The parts of an outcome's file name, from which a listing alone shows what is left to run.
+
+    `key` identifies the experiment, and `boot` one start of the runner.
+    """
 
     key: str
     round: int
@@ -54,7 +58,11 @@ class OutcomeName:
 
     @property
     def amended(self) -> OutcomeName:
-        """The name of the same outcome once its artifacts are stored. It wins over this one."""
+        """The name of the outcome's second version, which replaces the first.
+
+        An experiment with artifacts stores its outcome before them, so that it is safe, and again
+        afterwards with the list of those that were stored.
+        """
         return replace(self, boot=self.boot + _AMENDED)
 
 
@@ -66,8 +74,17 @@ class MarkerName:
     path: str
 
 
+def run_folder(fleet: str, run: str) -> str:
+    return f"{RUNS}/{fleet}/{run}"
+
+
+def read_object(store: Store, name: str, kind: type[T]) -> T:
+    """Read a dataclass that a listing has shown. Raises `FormatError` if it is damaged or gone."""
+    return codec.decode(kind, store.read(name) or b"", f"{store.url}/{name}")
+
+
 def attempt_path(number: int, note: str | None = None) -> str:
-    """An attempt's entry in the ledger, or a later note on it, such as `ended`."""
+    """Return the path of an attempt's ledger entry, or of a later note such as `ended`."""
     return f"ledger/attempt-{number:04}{'.' + note if note else ''}.json"
 
 
@@ -80,16 +97,16 @@ def heartbeats_path(attempt: int, worker: int = 0) -> str:
 
 
 def winners(names: Iterable[OutcomeName]) -> dict[str, OutcomeName]:
-    """The outcome that counts for each experiment.
+    """Choose the outcome that counts for each experiment: that of the newest attempt.
 
-    The newest attempt wins, so a late write from a machine that was given up changes nothing.
+    A late write from an abandoned machine therefore changes nothing.
     """
     ordered = sorted(names, key=lambda name: (name.attempt, name.boot))
     return {name.key: name for name in ordered}
 
 
 def settled(names: Iterable[OutcomeName], round: int) -> set[str]:
-    """The experiments that this round need not run: all but the failures of earlier rounds."""
+    """Return the keys that this round need not run. Only earlier rounds' failures run again."""
     return {
         key
         for key, name in winners(names).items()
@@ -99,7 +116,7 @@ def settled(names: Iterable[OutcomeName], round: int) -> set[str]:
 
 @dataclass(frozen=True)
 class GroupFiles:
-    """The files of one task group. Paths are relative to its folder."""
+    """The files of one target in one run, called a group. Paths are relative to its folder."""
 
     store: Store
     fleet: str
@@ -115,7 +132,7 @@ class GroupFiles:
         return f"{self.store.url}/{self._name(path)}"
 
     def put(self, path: str, value: Any) -> bool:
-        """Write a dataclass once. False means that something else was there first."""
+        """Write a dataclass once. Return False if the path already holds something else."""
         return self.create(path, codec.encode(value))
 
     def get(self, path: str, kind: type[T]) -> T | None:
@@ -138,46 +155,49 @@ class GroupFiles:
         return self.store.read(self._name(path))
 
     def create_shared(self, name: str, data: bytes) -> bool:
-        """A file of the run, for all its targets."""
-        return self.store.create(f"{RUNS}/{self.fleet}/{self.run}/{name}", data)
+        """Write a file that all the run's targets share."""
+        return self.store.create(f"{run_folder(self.fleet, self.run)}/{name}", data)
 
     def read_shared(self, name: str) -> bytes | None:
-        return self.store.read(f"{RUNS}/{self.fleet}/{self.run}/{name}")
+        return self.store.read(f"{run_folder(self.fleet, self.run)}/{name}")
 
     def paths(self, folder: str, after: str = "") -> list[str]:
-        names = self.store.names(self._name(folder), self._name(after) if after else "")
+        names = self.store.names(self._name(folder).rstrip("/"), after and self._name(after))
         start = len(self._name(""))
         return [name[start:] for name in names]
+
+    def folders(self, folder: str) -> list[str]:
+        return self.store.folders(self._name(folder))
 
     def plan(self) -> Plan:
         return self.resolve(self.require(PLAN, Plan))
 
     def resolve(self, plan: Plan) -> Plan:
-        """The plan with the models that a machine has listed for it, if one has."""
-        roster = None if plan.is_resolved else self.get(ROSTER, DiscoveredModels)
-        return plan.resolved(roster) if roster else plan
+        """Fill in the plan with the models that a machine has discovered, if one has."""
+        models = None if plan.is_resolved else self.get(ROSTER, DiscoveredModels)
+        return plan.resolved(models) if models else plan
 
     def heats(self) -> list[RevisionPair]:
-        count = PairProgress.of(self.paths(CONTEST)).heat
+        count = PairProgress.of(self.paths(COMPARISON_FOLDER)).heat
         return [self.require(pair_path(number), RevisionPair) for number in range(1, count + 1)]
 
     def experiments(self) -> list[Experiment]:
-        """All that may have an outcome here."""
+        """List every experiment that may have an outcome here."""
         plan = self.get(PLAN, Plan)
         if plan is None or not (plan := self.resolve(plan)).contest:
             return plan.experiments() if plan else []
-        rounds = [(heat, round) for heat in self.heats() for round in range(plan.contest.rounds)]
-        return [e for heat, round in rounds for pair in plan.pairs(heat, round) for e in pair]
+        rounds = itertools.product(self.heats(), range(plan.contest.rounds))
+        return [e for sides, round in rounds for pair in plan.pairs(sides, round) for e in pair]
 
     def outcomes(self) -> list[OutcomeName]:
-        """One for each time that an experiment ended. An amended outcome stands for its first."""
+        """List each time that an experiment ended. An amended outcome hides its first version."""
         found = filter(None, map(_OUTCOME.fullmatch, self.paths("outcomes")))
         names = [OutcomeName(m[1], int(m[2]), int(m[3]), m[4], m[5]) for m in found]
         amended = {name for name in names if name.boot.endswith(_AMENDED)}
         return [name for name in names if not amended or name.amended not in amended]
 
     def begun(self) -> list[OutcomeName]:
-        """Each time that a machine set about an experiment, whatever came of it."""
+        """List each time that a machine started an experiment, whether or not it ended."""
         found = filter(None, map(_BEGUN.fullmatch, self.paths("begun")))
         return [OutcomeName(m[1], int(m[2]), int(m[3]), m[4], "") for m in found]
 
@@ -186,7 +206,7 @@ class GroupFiles:
         return [MarkerName(int(m[1]), m[2], m[3], m[0]) for m in found]
 
     def heartbeats(self, attempt: int, worker: int = 0, after: str = "") -> dict[str, str]:
-        """The log that each heartbeat after a given one carries, by the heartbeat's path."""
+        """Return the log text of each heartbeat after the path `after`, by its path."""
         logs = {}
         for path in self.paths(heartbeats_path(attempt, worker), after):
             try:
@@ -196,12 +216,12 @@ class GroupFiles:
         return logs
 
     def _name(self, path: str) -> str:
-        return f"{RUNS}/{self.fleet}/{self.run}/{self.target}/{path}"
+        return f"{run_folder(self.fleet, self.run)}/{self.target}/{path}"
 
 
 @dataclass(frozen=True)
 class ReportFiles:
-    """The names, in the store, of a fleet's reports."""
+    """The names of a fleet's reports in the store."""
 
     store: Store
     fleet: str
@@ -222,6 +242,6 @@ class ReportFiles:
         return f"{self.folder}/runs/{run}.html"
 
     def runs(self) -> list[str]:
-        """Those that have a report, oldest first."""
+        """List the ids of the runs that have a report, oldest first."""
         names = (name.rpartition("/")[2] for name in self.store.names(f"{self.folder}/runs"))
         return [name.removesuffix(".html") for name in names if name.endswith(".html")]

@@ -9,7 +9,7 @@ from accelbench_provider.protocol.names import matches
 
 @dataclass(frozen=True)
 class Limit:
-    """A floor, a ceiling or both for one metric. Both ends are inclusive."""
+    """A minimum, a maximum or both for one metric. Both are inclusive."""
 
     metric: str
     benchmark: str | None = None

@@ -1,4 +1,4 @@
-"""Matching names in any letter case and by globs, the same way in Airflow and on a machine."""
+"""Matches names by globs in any letter case, the same way in Airflow and on a machine."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ MAX_LISTED = 12
 
 
 def quoted(value: object) -> str:
+    """Quote a user's value for an error message, shortening a long one."""
     text = repr(str(value) if isinstance(value, str) else value)
     return text if len(text) <= 80 else text[:77] + "..."
 
@@ -31,10 +32,10 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 def suggest(wrong: str, names: Iterable[str]) -> str:
-    """The remedy for a wrong name: the nearest valid one, or else the choices."""
+    """Return a sentence that suggests the nearest valid name, or else lists the choices."""
     known = {name.lower(): name for name in names}
     wrong = wrong.lower()[:100]
-    # difflib makes little of two swapped letters, which is the commonest slip.
+    # difflib scores two swapped letters poorly, although that is the commonest typo.
     swapped = [name for name in known if sorted(name) == sorted(wrong)]
     nearest = difflib.get_close_matches(wrong, swapped or known, n=1, cutoff=0.55)
     if nearest:
@@ -45,7 +46,7 @@ def suggest(wrong: str, names: Iterable[str]) -> str:
 
 
 def select(patterns: Iterable[str], names: Iterable[str], what: str) -> list[str]:
-    """The names that the patterns match, in the patterns' order. Each must match something."""
+    """Return the names that match, in the patterns' order. Raises if a pattern matches none."""
     names = list(names)
     chosen: dict[str, None] = {}
     for index, pattern in enumerate(patterns):

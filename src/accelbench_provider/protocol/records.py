@@ -1,4 +1,4 @@
-"""Records: one metric measured by one process, or one failure, with its provenance."""
+"""Defines a record, and the outcome that holds one experiment's records."""
 
 from __future__ import annotations
 
@@ -10,17 +10,18 @@ Status = Literal["ok", "failed", "timeout", "oom", "skipped"]
 Better = Literal["lower", "higher"]
 
 FAILURES = ("failed", "timeout", "oom")
-# In the `details` of an experiment that the workload's time limit kept out or cut short.
+# The key in `details` of an experiment that the workload's time limit prevented or cut short.
 OUT_OF_TIME = "out_of_time"
-# In those of one that never began: `inputs`, `setup` or `build`, whichever failed.
+# The key in `details` of one that never began. Its value is what failed: inputs, setup or build.
 NOT_READY = "not_ready"
-# In those of an emulated accelerator, where the CPU is measured too.
+# The key in `details` for the accelerator that a CPU emulates, when the CPU is measured too.
 STAND_IN = "stands_in_for"
 # The `side` of a record of untrusted code, outside a comparison.
 UNTRUSTED = "untrusted"
+# The main metric of a model, and of a program.
 HEADLINE = "step_time"
-# What a program has in its place.
 WALL_TIME = "wall_time"
+MISMATCH = "its output does not match eager's"
 
 # metric: (unit, better)
 METRICS: dict[str, tuple[str, Better]] = {
@@ -28,7 +29,7 @@ METRICS: dict[str, tuple[str, Better]] = {
     "throughput": ("samples/s", "higher"),
     "compile_time": ("s", "lower"),
     "peak_memory": ("bytes", "lower"),
-    # A TPU's. It leaves out the memory that a compiled program uses while it runs.
+    # Only on a TPU. It leaves out the memory that a compiled program uses while it runs.
     "peak_buffer_memory": ("bytes", "lower"),
     "recompilations": ("count", "lower"),
     "cpu_fallbacks": ("count", "lower"),
@@ -38,78 +39,137 @@ METRICS: dict[str, tuple[str, Better]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """The fields are described in docs/records.md."""
+    """One metric measured by one process, or one failure, with its provenance."""
 
     run: str
+    """The run's id."""
     time: str
+    """When the experiment ended, in UTC."""
     fleet: str
+    """The fleet's name, which is its DAG's id."""
     target: str
+    """The target's name. If the trigger form changed the machine, release, dtype or batch size,
+    `@` and that change follow it."""
     device: str
+    """`cpu`, `cuda` or `tpu`."""
     emulated: bool = False
+    """True if the cloud was emulated, so that this says nothing about an accelerator."""
     smoke: bool = False
+    """True in a smoke run, which does not measure the fleet's own workload."""
     packed: bool = False
+    """Whether other experiments ran on the machine's other chips, or on its other local shards."""
     name: str
+    """The benchmark, such as `resnet18/eval/xla`, followed by its variant if it has one."""
     model: str | None = None
+    """The model that ran."""
     mode: str | None = None
+    """`eval` or `train`."""
     backend: str | None = None
+    """What ran the model, such as `eager`, `inductor` or `xla`."""
     variant: str | None = None
+    """The variant's name, or the settings that a result file lists with the benchmark."""
     dtype: str | None = None
+    """The precision in which the model ran."""
     batch_size: int | None = None
+    """The batch size."""
     process: int = 0
+    """Which repeat this is, from 0. In a comparison or a bisection, the round."""
     attempt: int | None = None
+    """Which of the target's machines measured it, from 1. Null for an imported record."""
     status: Status
+    """`ok`, `failed`, `timeout`, `oom` or `skipped`. A SIGKILL not from the runner is `oom`."""
     metric: str
+    """What was measured. A failure has `step_time`, or `wall_time` for a program."""
     unit: str
-    # None where the direction is unknown.
+    """The unit of `value` and `samples`. Times are in seconds."""
     better: Better | None
+    """`lower` or `higher`. Null if the direction is unknown."""
     value: float | None = None
+    """The measurement. A failure has null, never 0 or -1."""
     samples: tuple[float, ...] | None = None
+    """The single measurements behind `value`, such as the time of each step."""
     predicted_for: str | None = None
+    """Another device's name, if the value is a prediction for that device."""
     matches_eager: bool | None = None
+    """Whether the output matches eager's. Null for eager, or if they could not be compared."""
     error: str | None = None
+    """Why the experiment failed or was skipped."""
     log_tail: str | None = None
+    """The end of a failed experiment's output."""
     workload: str | None = None
+    """The kind of workload, or `imported`."""
     device_name: str | None = None
+    """The device's name, as the machine reports it."""
     driver: str | None = None
+    """The version of the device's driver."""
     versions: dict[str, str] = field(default_factory=dict)
+    """The version of each library, and the `commit` of the workload's source."""
     image: str | None = None
+    """The container image, by its digest."""
     environment_hash: str | None = None
+    """A hash of Python, every package's version, `env`, and inherited variables that tune them."""
     definition_hash: str | None = None
+    """A hash of what was measured. It covers `dataset_version`, but not the source.
+
+    For a model: its recipe or the file that defines its function, `env`, `compile_options`, the
+    seed and the matmul precision. For a program: its arguments and patterns.
+    """
     seed: int | None = None
+    """The random seed."""
     matmul_precision: str | None = None
+    """The precision of float32 matrix multiplications."""
     isolation: str | None = None
+    """How the experiment's process was isolated from the others."""
     threads: int | None = None
+    """The number of CPU threads."""
     background_load: float | None = None
-    # Why the timing is doubtful. Such a record stays out of history and verdicts.
+    """How many cores other processes kept busy while it was timed."""
     disturbed: str | None = None
+    """Null, or why the timing is doubtful. Such a record stays out of history and verdicts."""
     details: dict[str, str] = field(default_factory=dict)
+    """Further text, such as the tolerance, the number of warm-up steps and the machine's tuning."""
     params: dict[str, str] = field(default_factory=dict)
+    """The parameters that it ran with, as text."""
     dataset_version: str | None = None
+    """The hash of the workload's data."""
     chips_used: int | None = None
+    """How many chips the experiment was given. 0 on the machine's CPU."""
     chips_billed: int | None = None
+    """How many chips were rented."""
     artifacts: dict[str, str] = field(default_factory=dict)
+    """On a process's first record: each artifact's name, and its path in the target's folder."""
     side: str | None = None
+    """`base` or `contender` in a comparison or a bisection. Else `untrusted` for untrusted code."""
 
     @property
     def revision(self) -> str | None:
-        """Of the code under test."""
+        """The revision of the code under test."""
         return self.versions.get("commit") or self.versions.get("source")
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in FAILURES or self.matches_eager is False
+
+    @property
+    def marks(self) -> list[str]:
+        """The words that flag a record as no real measurement: `emulated` and `smoke`."""
+        return [mark for mark in ("emulated", "smoke") if getattr(self, mark)]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one experiment left: its records, and how much of the time limit it used.
+    """One experiment's records, and how many seconds of the time limit it used.
 
-    The first record speaks for all: it is a failure if any is.
+    If any record is a failure, the first one is.
     """
 
     workload: int
     duration: float
     records: tuple[Record, ...]
-    # The experiment's. A program's records may all have other names.
+    # The experiment's name. A program's records may all have other names.
     name: str | None = None
 
 
 def timestamp(seconds: float) -> str:
-    """A record's `time`: ISO 8601 in UTC, of fixed width so that text order is time order."""
+    """Format a record's `time`: ISO 8601 in UTC, of fixed width so that it sorts as text."""
     return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds")

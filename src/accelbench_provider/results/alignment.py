@@ -1,4 +1,4 @@
-"""Giving the two sides of a comparison the same names, units and directions."""
+"""Gives the two sides of a comparison the same names, units and directions."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from accelbench_provider.formats import Measurement
 from accelbench_provider.formats.directions import UNDECLARED, Directions
 from accelbench_provider.formats.units import conversion, metric_stem, scale_of
 from accelbench_provider.protocol.identity import base_name, full_name, normalized
-from accelbench_provider.protocol.records import Record
-
-Reading = Record | Measurement
+from accelbench_provider.results.sides import Reading
 
 
 def align(
@@ -21,9 +18,8 @@ def align(
 ) -> tuple[list[Reading], list[Reading]]:
     """Return both sides with each metric under the contender's name, unit and direction.
 
-    Units that cannot be converted, and directions that are known and opposite, stay as they are,
-    so that the comparison refuses them. Where one side has a metric in two such units, the unit
-    joins the name.
+    Units that cannot be converted, and opposite directions, stay as they are, so that the
+    comparison refuses them. If one side has a metric in two such units, the unit joins the name.
     """
     metrics: dict[tuple[str, str], tuple[list[Reading], list[Reading]]]
     metrics = defaultdict(lambda: ([], []))

@@ -1,4 +1,4 @@
-"""The files that a group's experiments left."""
+"""Lists and reads artifacts: the files that a group's experiments asked to keep."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from accelbench_provider.errors import FormatError
 from accelbench_provider.protocol.artifacts import Checksum, Checksums, checksums_path
 from accelbench_provider.protocol.layout import GroupFiles
-from accelbench_provider.results.compaction import Warn, read_outcomes
+from accelbench_provider.results.compaction import read_outcomes
+from accelbench_provider.results.damage import Warn
 
 
 @dataclass(frozen=True)
 class Artifact:
     files: GroupFiles
-    # The experiment's, which is unique in its group.
+    # The experiment's key, which is unique in its group.
     key: str
     experiment: str
     device: str
@@ -35,7 +36,7 @@ class Artifact:
 
 
 def artifacts_of(files: GroupFiles, warn: Warn) -> list[Artifact]:
-    """Those of the outcomes that count, in the order of measuring."""
+    """List the artifacts of each experiment's latest outcome, in the order of measuring."""
     names = {e.key: e.name for e in files.experiments()}
     return [
         Artifact(files, o.key, names.get(o.key, r.name), r.device, r.process, name, path)
@@ -46,7 +47,7 @@ def artifacts_of(files: GroupFiles, warn: Warn) -> list[Artifact]:
 
 
 def missing_among(artifacts: Iterable[Artifact]) -> set[str]:
-    """Find the URLs of those that the store lacks, without reading any."""
+    """Return the URLs of the artifacts that the store lacks, without downloading any."""
     listed: dict[str, set[str]] = {}
     missing = set()
     for artifact in artifacts:
@@ -77,5 +78,5 @@ def read_artifact(files: GroupFiles, path: str, warn: Warn) -> bytes:
 
 
 def _is_inside(path: str) -> bool:
-    """A record is the machine's word, and must not lead out of its group."""
+    """Tell whether a path stays in its group. A machine wrote it, so it is not trusted."""
     return not {"", ".", ".."} & set(path.split("/"))

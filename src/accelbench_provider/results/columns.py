@@ -1,4 +1,4 @@
-"""A result file's columns as an Arrow table of records, with no Python object for each record."""
+"""Converts a result file's columns to Arrow, and fingerprints them, without an object per row."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from accelbench_provider.formats.measurement import is_constant
 from accelbench_provider.formats.units import conversion, split_unit, time_error
 from accelbench_provider.protocol.identity import base_name, normalized
 from accelbench_provider.protocol.records import Record
-from accelbench_provider.results.compaction import SCHEMA, records_of
+from accelbench_provider.results.storage.parquet import SCHEMA, records_of
 
 Arrays = dict[str, pa.Array]
 
@@ -30,7 +30,7 @@ _DEFAULTS = {
 
 
 def arrays_of(file: ResultFile) -> Arrays:
-    """The columns that the file has."""
+    """Convert the columns that the file has. Its `commit` moves into `versions`."""
     columns = dict(file.columns)
     if commits := columns.pop("commit", None):
         pairs = zip(columns.get("versions", [{}] * len(file)), commits, strict=True)
@@ -39,13 +39,13 @@ def arrays_of(file: ResultFile) -> Arrays:
 
 
 def table_of(arrays: Arrays, fallbacks: Mapping[str, Any]) -> pa.Table:
-    """Every column of a record. What the file leaves out is in `fallbacks`, or the default."""
+    """Build a table with every field of `Record`, filling gaps from `fallbacks` or the defaults."""
     count, columns = len(arrays["name"]), []
     for field in SCHEMA:
         fallback = fallbacks.get(field.name, _DEFAULTS.get(field.name))
         if (array := arrays.get(field.name)) is not None:
-            is_whole = fallback is None or not array.null_count
-            columns.append(array if is_whole else pc.fill_null(array, fallback))
+            is_complete = fallback is None or not array.null_count
+            columns.append(array if is_complete else pc.fill_null(array, fallback))
         elif pa.types.is_map(field.type):
             nothing = pa.array([], pa.string())
             columns.append(pa.MapArray.from_arrays(np.zeros(count + 1, np.int32), nothing, nothing))
@@ -57,24 +57,25 @@ def table_of(arrays: Arrays, fallbacks: Mapping[str, Any]) -> pa.Table:
 
 
 def fingerprint(arrays: Arrays, labels: Mapping[str, str]) -> str:
-    """A hash of what was measured, however the file spelled it.
+    """Hash what was measured, whatever the file's name, encoding or spelling.
 
-    Stored runs are named by it, so it must not change with this release or with Arrow's.
+    Stored runs are named by this hash, so no release of accelbench or Arrow may change it.
     """
     # Earlier releases stored an unknown direction as `lower`.
     arrays = arrays | {"better": pc.fill_null(arrays["better"], "lower")}
     found = hashlib.sha256(repr(sorted(labels.items())).encode())
     for name in sorted(arrays):
         found.update(name.encode())
-        for part in _contents(arrays[name]):
+        for part in _value_bytes(arrays[name]):
             found.update(part)
     return found.hexdigest()[:16]
 
 
 def is_same_file(stored: pa.Table, table: pa.Table) -> bool:
-    """Whether an earlier release's records came from the file that now reads as `table`.
+    """Tell whether an earlier release imported `stored` from the file that now reads as `table`.
 
-    It spelled names and metrics in another way, guessed directions, and took zero for a time.
+    That release spelled names and metrics differently, guessed directions, and accepted a time of
+    zero, so those columns are compared loosely.
     """
     respelled = ("run", "name", "metric", "unit", "better", "variant", "process", "details")
     reread = ("value", "status", "error", "samples", "matches_eager")
@@ -120,18 +121,18 @@ def _array(column: list[Any], kind: pa.DataType) -> pa.Array:
     return pa.array(column, kind)
 
 
-def _contents(array: pa.Array) -> Iterator[Any]:
-    """The values as bytes. Arrow's own buffers may have padding, and anything under a null."""
+def _value_bytes(array: pa.Array) -> Iterator[Any]:
+    """Yield the values as bytes. Arrow's own buffers may hold padding, and garbage for a null."""
     if array.null_count:
         yield array.is_valid().to_numpy(zero_copy_only=False)
         array = array.drop_null()
     if pa.types.is_map(array.type):
-        # The order of an object's keys means nothing.
+        # Sorted, because the order of a JSON object's keys is arbitrary.
         for texts in (array.keys, array.items):
-            yield from _contents(texts.unique().sort())
+            yield from _value_bytes(texts.unique().sort())
     elif pa.types.is_list(array.type):
         yield array.value_lengths().to_numpy()
-        yield from _contents(array.flatten())
+        yield from _value_bytes(array.flatten())
     elif pa.types.is_string(array.type):
         lengths = pc.binary_length(array).to_numpy()
         yield lengths

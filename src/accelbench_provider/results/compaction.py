@@ -1,16 +1,14 @@
-"""A group's records in one Parquet file, and reading a group whether it has one or not."""
+"""Compacts a group's outcome files into one Parquet file, and reads the group from either."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from accelbench_provider.errors import FormatError, NewerFormatError
 from accelbench_provider.protocol import codec
@@ -18,82 +16,77 @@ from accelbench_provider.protocol.layout import COMPACTED, GroupFiles, OutcomeNa
 from accelbench_provider.protocol.records import Outcome, Record
 from accelbench_provider.results.damage import (
     Loss,
+    Warn,
     outcome_loss,
     say_missing,
     traced_outcomes,
 )
 from accelbench_provider.results.import_layout import import_loss, is_imported
+from accelbench_provider.results.storage.parquet import (
+    METADATA_KEY,
+    SCHEMA,
+    open_parquet,
+    parquet_bytes,
+    records_of,
+)
 
-Warn = Callable[[str], None]
 Outcomes = dict[OutcomeName, tuple[Record, ...]]
 
 COLLECTED = "collected.json"
 
-_METADATA = b"accelbench"
-_TEXT_MAP = pa.map_(pa.string(), pa.string())
-_COLUMNS = {
-    "str": pa.string(),
-    "Status": pa.string(),
-    "Better": pa.string(),
-    "bool": pa.bool_(),
-    "int": pa.int64(),
-    "float": pa.float64(),
-    "tuple[float, ...]": pa.list_(pa.float64()),
-    "dict[str, str]": _TEXT_MAP,
-}
-SCHEMA = pa.schema(
-    (column.name, _COLUMNS[str(column.type).removesuffix(" | None")])
-    for column in dataclasses.fields(Record)
-)
-
 
 @dataclass(frozen=True)
 class Collected:
-    """Written after the Parquet file, so that losing that is not like never having had one."""
+    """Marks that the Parquet file was written, so that its loss can be noticed."""
 
 
 @dataclass
 class _Contents:
     outcomes: Outcomes = field(default_factory=dict)
-    # Those that would count, and are damaged or missing.
+    # The outcomes that would count, but are damaged or missing.
     lost: list[OutcomeName] = field(default_factory=list)
 
 
 def compact(files: GroupFiles, warn: Warn) -> int:
-    """Write the group's Parquet file, and say how many records it holds. May be repeated.
+    """Write the group's Parquet file and return its number of records. Safe to repeat.
 
-    The outcomes stay: a replacement machine reads their names, and they outlive a damaged file.
+    The outcome files stay: a replacement machine lists them to see what is left to run, and they
+    are the backup for a damaged Parquet file.
     """
     try:
         stored = _read_compacted(files)
     except NewerFormatError:
-        # It is whole, and may have what this release would drop.
+        # Do not overwrite it: it may have columns that this release would drop.
         raise
     except FormatError as error:
         warn(str(error))
         stored = None
-    contents = _with_loose(files, stored or _Contents(), warn, traced_outcomes(files))
+    contents = _merge_outcome_files(files, stored or _Contents(), warn, traced_outcomes(files))
     outcomes = contents.outcomes
     rows = [vars(record) for records in outcomes.values() for record in records]
     sources = [[*dataclasses.astuple(name), len(records)] for name, records in outcomes.items()]
-    # So that a reader of this file need not search for the traces again.
+    # Listing the lost outcomes here saves each reader from searching for them again.
     lost = list(map(dataclasses.astuple, contents.lost))
-    metadata = {_METADATA: json.dumps({"format": codec.FORMAT, "sources": sources, "lost": lost})}
-    sink = pa.BufferOutputStream()
-    table = pa.Table.from_pylist(rows, SCHEMA.with_metadata(metadata))
-    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
-    files.replace(COMPACTED, sink.getvalue().to_pybytes())
+    metadata = json.dumps({"format": codec.FORMAT, "sources": sources, "lost": lost})
+    table = pa.Table.from_pylist(rows, SCHEMA.with_metadata({METADATA_KEY: metadata}))
+    files.replace(COMPACTED, parquet_bytes(table))
     files.put(COLLECTED, Collected())
     return len(rows)
 
 
 def read_outcomes(files: GroupFiles, warn: Warn) -> Outcomes:
-    """The records of each experiment's winning outcome, in the order of measuring.
+    """Read the records of each experiment's latest outcome, in the order of measuring.
 
-    Each damaged or missing file is a warning, which is a `Loss` if no other has its records.
+    Each damaged or missing file is passed to `warn`, as a `Loss` if its records have no copy.
     """
     if is_imported(files.fleet, files.run):
-        return _imported(files, warn)
+        try:
+            if stored := _read_compacted(files):
+                return stored.outcomes
+            raise FormatError(f"{files.url(COMPACTED)} is missing.")
+        except FormatError as error:
+            warn(import_loss(files, error))
+            return {}
     problem = None
     try:
         stored = _read_compacted(files)
@@ -106,39 +99,27 @@ def read_outcomes(files: GroupFiles, warn: Warn) -> Outcomes:
     if problem:
         # With no outcomes to read in its place, the file held the only copy.
         warn(problem if files.outcomes() else Loss(problem, files))
-    # A file that has all the outcomes there are says itself which were lost before it was written.
+    # An up-to-date Parquet file lists the lost outcomes itself, so no search for them is needed.
     listed = files.outcomes() if stored else []
     if stored and stored.outcomes.keys() >= set(winners([*stored.outcomes, *listed]).values()):
-        return _with_loose(files, stored, warn, (), listed).outcomes
-    return _with_loose(files, stored or _Contents(), warn, traced_outcomes(files)).outcomes
+        return _merge_outcome_files(files, stored, warn, (), listed).outcomes
+    return _merge_outcome_files(files, stored or _Contents(), warn, traced_outcomes(files)).outcomes
 
 
 def warn_of_only_copies(files: GroupFiles, gone: Sequence[OutcomeName], warn: Warn) -> None:
-    """Name the outcomes that are gone, though the Parquet file has their records."""
+    """Warn of outcome files that are gone, although the Parquet file still has their records."""
     if gone:
         warn(f"{say_missing(files, gone)} No record is lost, since {COMPACTED} has a copy.")
 
 
-def _imported(files: GroupFiles, warn: Warn) -> Outcomes:
-    try:
-        if stored := _read_compacted(files):
-            return stored.outcomes
-        warn(import_loss(files, f"{files.url(COMPACTED)} is missing."))
-    except NewerFormatError as error:
-        warn(Loss(str(error), files))
-    except FormatError as error:
-        warn(import_loss(files, str(error)))
-    return {}
-
-
-def _with_loose(
+def _merge_outcome_files(
     files: GroupFiles,
     stored: _Contents,
     warn: Warn,
     traced: Iterable[OutcomeName],
     listed: list[OutcomeName] | None = None,
 ) -> _Contents:
-    """Add the outcomes that the Parquet file lacks, and name those that cannot be read."""
+    """Add the outcomes that the Parquet file lacks, and warn of those that cannot be read."""
 
     def fetch(name: OutcomeName) -> tuple[Record, ...]:
         try:
@@ -155,13 +136,13 @@ def _with_loose(
     known, present = dict(stored.outcomes), set(listed)
     gone = [name for name in known if name not in present and name.amended not in present]
     warn_of_only_copies(files, gone, warn)
-    # Of two names for one outcome, the later wins.
+    # When two names tie, the later one in this list wins.
     names = winners([*traced, *stored.lost, *known, *listed]).values()
     if missing := [name for name in names if name not in known and name not in present]:
         warn(outcome_loss(files, say_missing(files, missing), (name.key for name in missing)))
-    if loose := [name for name in names if name not in known and name in present]:
+    if uncompacted := [name for name in names if name not in known and name in present]:
         with ThreadPoolExecutor(8) as pool:
-            known |= zip(loose, pool.map(fetch, loose), strict=True)
+            known |= zip(uncompacted, pool.map(fetch, uncompacted), strict=True)
     readable = sorted((name for name in names if known.get(name)), key=lambda n: known[n][0].time)
     lost = [name for name in names if not known.get(name)]
     return _Contents({name: known[name] for name in readable}, lost)
@@ -171,11 +152,7 @@ def _read_compacted(files: GroupFiles) -> _Contents | None:
     data = files.read(COMPACTED)
     if data is None:
         return None
-    source = files.url(COMPACTED)
-    try:
-        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-        metadata = json.loads(file.schema_arrow.metadata[_METADATA])
-        codec.check_format(metadata["format"], source)
+    with open_parquet(data, files.url(COMPACTED)) as (file, metadata):
         columns = [name for name in file.schema_arrow.names if name in SCHEMA.names]
         records = list(records_of(file.read(columns, use_threads=False)))
         outcomes, start = {}, 0
@@ -183,19 +160,3 @@ def _read_compacted(files: GroupFiles) -> _Contents | None:
             outcomes[OutcomeName(*name)] = tuple(records[start : start + count])
             start += count
         return _Contents(outcomes, [OutcomeName(*name) for name in metadata.get("lost", ())])
-    except (pa.ArrowException, OSError, ValueError, TypeError, KeyError) as error:
-        raise FormatError(f"{source} is damaged ({error}).") from error
-
-
-def records_of(table: pa.Table) -> Iterator[Record]:
-    """Column by column, which is several times quicker than row by row."""
-    columns: dict[str, list[Any]] = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_map(column.type):
-            columns[name] = [dict(entries or ()) for entries in column.to_pylist()]
-        elif column.null_count < len(column) or name == "better":
-            columns[name] = column.to_pylist()
-    if "samples" in columns:
-        columns["samples"] = [None if row is None else tuple(row) for row in columns["samples"]]
-    for row in zip(*columns.values(), strict=True):
-        yield Record(**dict(zip(columns, row, strict=True)))

@@ -1,4 +1,4 @@
-"""The verdicts on two sides: one for each benchmark, and one for each target's whole suite."""
+"""Compares two sides, with a verdict for each benchmark and for each target's whole suite."""
 
 from __future__ import annotations
 
@@ -44,6 +44,8 @@ UNKNOWN_DIRECTION = (
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
+    """The verdict on one metric of one benchmark. `change` is a fraction of the base."""
+
     name: str
     metric: str
     qualifiers: Qualifiers
@@ -81,8 +83,9 @@ class Comparison:
     contender: str
     rule: Rule
     threshold: float
-    # The gravest first.
+    # Sorted with the worst verdict first.
     rows: Sequence[Row]
+    # The differences between the sides that the user allowed.
     allowed: Sequence[Difference]
     notes: Sequence[str]
     suite: Sequence[SuiteRow] = ()
@@ -105,7 +108,11 @@ def compare_sides(
     share: float = 1.0,
     directions: Directions = UNDECLARED,
 ) -> Comparison:
-    """`allow` comes from `allowed_fields`, and `share` from `analysis.rounds`."""
+    """Compare two sides. Raises `SpecError` if they are unlike or share no benchmark.
+
+    `allow` comes from `allowed_fields`. `share` is the part of the error rate that this look at the
+    data may use, from `analysis.rounds`.
+    """
     old, new = align(base.readings, contender.readings, directions)
     base, contender = replace(base, readings=old), replace(contender, readings=new)
     readings = [*old, *new]
@@ -177,8 +184,8 @@ def _row(match: Match, finding: Finding | None) -> Row:
     verdict, note = _verdict(match, finding)
     qualifiers = (*labels_of(match.example).items(), *match.qualifiers)
     base, contender = (
-        comparison.typical(half.values) if half.values else None
-        for half in (match.base, match.contender)
+        comparison.typical(side.values) if side.values else None
+        for side in (match.base, match.contender)
     )
     return Row(
         name=match.example.name,
@@ -246,12 +253,12 @@ def _suite_row(suite: Sequence[Match], finding: Finding) -> SuiteRow:
 
 
 def _why_undecided(rows: dict[Match, Row]) -> str | None:
-    # What both sides skip, such as a backend that the device lacks, was never there to judge.
+    # Ignore what both sides skip, such as a backend that the device lacks.
     rows = {m: row for m, row in rows.items() if not (m.base.is_skipped and m.contender.is_skipped)}
-    unsettled = [match for match, row in rows.items() if row.verdict == "inconclusive"]
-    if any(map(_looks_much_worse, unsettled)):
+    inconclusive = [match for match, row in rows.items() if row.verdict == "inconclusive"]
+    if any(map(_looks_much_worse, inconclusive)):
         return f"an inconclusive row looks at least {ALARMING_CHANGE:.0%} worse"
-    if 2 * len(unsettled) > len(rows):
+    if 2 * len(inconclusive) > len(rows):
         return "most rows are inconclusive"
     if not any(row.verdict in ("unchanged", "improvement") for row in rows.values()):
         return "no benchmark was conclusive"
@@ -259,10 +266,10 @@ def _why_undecided(rows: dict[Match, Row]) -> str | None:
 
 
 def _looks_much_worse(match: Match) -> bool:
-    """Disturbed values give no verdict, but a side that has no others is estimated from them."""
+    """Estimate roughly, using the disturbed values of a side that has no others."""
     base, contender = (
-        half.values or [r.value for r in half.disturbed if r.value is not None]
-        for half in (match.base, match.contender)
+        side.values or [r.value for r in side.disturbed if r.value is not None]
+        for side in (match.base, match.contender)
     )
     if not (base and contender):
         return False

@@ -1,4 +1,12 @@
-"""Telling what a group has lost, from the traces that it left in the store."""
+"""Detects the files that a group has lost, from other files that show they once existed.
+
+- An outcome: `records.parquet`, the experiment's log, or a machine that finished its shard.
+- `records.parquet`: `collected.json`, or `source.json` for an import.
+- A ledger entry: its notes, the next entry, or what its machine wrote.
+- `plan.json`: any attempt.
+
+A run's or target's folder that is gone altogether is taken to be deleted on purpose.
+"""
 
 from __future__ import annotations
 
@@ -7,19 +15,22 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from accelbench_provider.errors import FormatError
-from accelbench_provider.protocol.layout import PLAN, RUNS, GroupFiles, OutcomeName
+from accelbench_provider.protocol.layout import PLAN, GroupFiles, OutcomeName
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.ledger_gaps import attempt_numbers, missing_paths
 from accelbench_provider.protocol.sharding import shards_of
+
+# Receives one warning about a damaged or missing file. The reader then goes on without that file.
+Warn = Callable[[str], None]
 
 _LOG = re.compile(r"logs/([^./]+)\.a(\d+)\.(\w+)\.log")
 
 
 class Loss(str):
-    """A warning that records are gone with no other copy, so that a verdict would lack them."""
+    """A warning that data is gone and has no copy. No verdict may pass without it."""
 
     files: GroupFiles
-    # The keys of the experiments that they were of. An import has none.
+    # The keys of the experiments whose records are lost. An import has none.
     keys: frozenset[str]
 
     def __new__(cls, text: str, files: GroupFiles, keys: Iterable[str] = ()) -> Loss:
@@ -29,9 +40,9 @@ class Loss(str):
 
 
 class Losses:
-    """Takes warnings, passes each on, and keeps those that are losses."""
+    """A `Warn` that passes each warning on, and keeps those that are a `Loss`."""
 
-    def __init__(self, warn: Callable[[str], None]) -> None:
+    def __init__(self, warn: Warn) -> None:
         self._warn = warn
         self.found: list[Loss] = []
 
@@ -51,16 +62,17 @@ def outcome_loss(files: GroupFiles, problem: str, keys: Iterable[str]) -> Loss:
 
 
 def say_missing(files: GroupFiles, names: Sequence[OutcomeName]) -> str:
-    """Name the first of some missing outcomes. One that is only traced has no status."""
+    """Describe missing outcomes by the first one's URL. A traced outcome has no exact name."""
     first = names[0].path if names[0].status else f"outcomes/{names[0].key}.*"
     more = f", and {len(names) - 1:,} more" if len(names) > 1 else ""
     return f"{files.url(first)} is missing{more}."
 
 
 def traced_outcomes(files: GroupFiles) -> list[OutcomeName]:
-    """List the outcomes that other files show to have been written. They have no status or round.
+    """List the outcomes that other files show were written. Their status and round are unknown.
 
-    Call this before listing the outcomes, which a running machine writes before these traces.
+    Call this before listing the outcomes: a running machine writes an outcome first, so the other
+    order would report a new outcome as lost.
     """
     logs = filter(None, map(_LOG.fullmatch, files.paths("logs")))
     traced = [OutcomeName(match[1], 0, int(match[2]), match[3], "") for match in logs]
@@ -68,19 +80,19 @@ def traced_outcomes(files: GroupFiles) -> list[OutcomeName]:
     markers = ((n, marker) for n in {name.attempt for name in begun} for marker in files.markers(n))
     done = {(number, marker.boot) for number, marker in markers if marker.kind == "done"}
     traced += (name for name in begun if (name.attempt, name.boot) in done)
-    # Whoever needs the plan or the ledger names its damage.
+    # Damage to the plan or the ledger is reported by the code that depends on it.
     with contextlib.suppress(FormatError):
         entries = Ledger(files).read().entries
         shards = {e.attempt.shard for e in entries if e.ending and e.ending.cause == "done"}
         if shards and (plan := files.plan()).is_resolved and not plan.contest:
             shares = (share for n, share in enumerate(shards_of(plan)) if n in shards)
-            # Attempt 0 gives way to any outcome of the same experiment.
+            # With attempt 0, any real outcome of the same experiment takes precedence.
             traced += (OutcomeName(e.key, 0, 0, "", "") for share in shares for e in share)
     return traced
 
 
 def ledger_gaps(files: GroupFiles) -> list[str]:
-    """Name each file that the group's ledger has lost."""
+    """Return a `Loss` for each file that is missing from the group's ledger."""
     traced = _traced_attempts(files)
     paths = set(files.paths("ledger"))
     consequence = "that attempt's times and cost may be left out"
@@ -91,14 +103,14 @@ def ledger_gaps(files: GroupFiles) -> list[str]:
 
 
 def missing_plan(files: GroupFiles) -> str | None:
-    """Name the plan if it is gone. No machine is asked for before there is one."""
+    """Return a `Loss` if the plan is gone. Any attempt proves that there was one."""
     was_planned = attempt_numbers(files.paths("ledger")) or _traced_attempts(files)
     is_missing = was_planned and files.read(PLAN) is None
     return Loss(f"{files.url(PLAN)} is missing.", files) if is_missing else None
 
 
 def _traced_attempts(files: GroupFiles) -> Collection[int]:
-    folders = files.store.folders(f"{RUNS}/{files.fleet}/{files.run}/{files.target}/attempts")
+    folders = files.folders("attempts")
     numbers = {int(name) for name in folders if name.isdecimal()}
-    # Listing the outcomes costs more, and each machine that left one has left a folder too.
+    # Listing outcomes is slower, and a machine that wrote one has also written such a folder.
     return numbers or {name.attempt for name in files.outcomes()}

@@ -1,4 +1,4 @@
-"""What a history can show: a changed benchmark, unit or suite, and a series that has stopped."""
+"""Finds what changed in a history: a benchmark's level or unit, a suite, or a stopped series."""
 
 from __future__ import annotations
 
@@ -23,43 +23,45 @@ from accelbench_provider.analysis.suites import (
 from accelbench_provider.formats.units import metric_stem
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.results.provenance import Difference
-from accelbench_provider.results.series import Series, SeriesKey
+from accelbench_provider.results.series import Series
+from accelbench_provider.results.series_key import SeriesKey
 from accelbench_provider.spec.machine_choice import has_overrides
 
 State = Literal["suspected", "confirmed", "accepted"]
 
-# In noise, later points can move a change's estimated start. Within this many it is the same one.
+# New points can move a change's estimated start. Within this many points it is the same change.
 SAME_WITHIN = 10
 # The name under which a suite's changes are shown and accepted.
 SUITE = "suite"
 
-# Outliers are found among five neighbours.
+# A suite's member needs this many points, because outliers are found among five neighbours.
 _MIN_MEMBER_POINTS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
     key: SeriesKey
-    # Of the first point at the new level, or of a stopped series' last point.
+    # The time of the first point at the new level, or of a stopped series' last point.
     time: str
     verdict: Literal["regression", "improvement", "changed", "stopped"]
     state: State = "confirmed"
-    # There are none for a suite or a stopped series, or across a change of unit.
+    # The two levels. None for a suite, a stopped series or a change of unit.
     before: float | None = None
     after: float | None = None
-    # A fraction of the old level, so there is none where that is zero.
+    # A fraction of the old level. None if that level is zero.
     change: float | None = None
     is_gradual: bool = False
+    # When the series went back to its old level.
     undone: str | None = None
-    # Between the last point at the old level and the first at the new.
+    # What differs between the last point at the old level and the first at the new.
     differences: tuple[Difference, ...] = ()
-    # The times between which a note can be about this change.
+    # A stored note refers to this change if its time is in this range.
     window: tuple[str, str]
     reason: str | None = None
     # For a suite: its size, and whether its benchmarks' own changes account for this one.
     benchmarks: int | None = None
     is_explained: bool = False
-    # For a stopped series.
+    # For a stopped series: how many of the fleet's runs it has missed.
     missed_runs: int | None = None
 
     @property
@@ -68,25 +70,25 @@ class Change:
 
     @property
     def is_of_unit(self) -> bool:
-        """Whether it is the unit that changed, so that there is no size."""
+        """Whether the unit changed, in which case the change has no size."""
         return any(difference.field == "unit" for difference in self.differences)
 
     @property
     def is_harmful(self) -> bool:
-        """Whether it is, or may be, for the worse, and is still there.
+        """Whether the change is, or may be, for the worse, and has not been undone.
 
-        An explained change of a suite is judged, and accepted, under its benchmarks.
+        A suite's change that its benchmarks explain is not: it is judged and accepted under them.
         """
         return self.verdict in ("regression", "changed") and not (self.undone or self.is_explained)
 
     @property
     def is_open(self) -> bool:
-        """Whether it fails a gate: it is harmful and confirmed, and nobody has accepted it."""
+        """Whether the change fails a gate: it is harmful, confirmed and not accepted."""
         return self.is_harmful and self.state == "confirmed"
 
 
 def change_of(series: Series, shift: Shift) -> Change:
-    first, last = _sides(shift)
+    first, last = _boundary_points(shift)
     differences = tuple(_differences(series, first, series, last))
     change = _change(series.key, series.times, shift)
     return replace(change, before=shift.before, after=shift.after, differences=differences)
@@ -119,12 +121,12 @@ def unit_changes(series: Sequence[Series]) -> Iterator[Change]:
 
 def stopped_series(series: Sequence[Series]) -> Iterator[Change]:
     """Find the series that have ceased while the rest of their fleet goes on."""
-    # A run with another release, dtype or batch size from the form is on no schedule.
+    # A run whose release, dtype or batch size came from the trigger form is not expected again.
     scheduled = (one for one in series if not has_overrides(one.key.target or ""))
     for fleet in _grouped(scheduled, lambda key: key.fleet):
         runs = run_starts([one.times for one in fleet])
         for alike in _grouped(fleet, _benchmark_of):
-            # A benchmark that went on with another dtype, say, still reports.
+            # A series has not stopped if a newer one, such as with another dtype, replaced it.
             newest_start = max(one.times[0] for one in alike)
             for one in alike:
                 missed = missed_runs(one.times, runs, one.last_disturbed)
@@ -158,7 +160,7 @@ def suite_changes(
         ]
         kept, found = find_suite_shifts(members, len(runs), threshold)
         for each in found:
-            first, last = _sides(each.shift)
+            first, last = _boundary_points(each.shift)
             yield replace(
                 _change(_suite_key(suite[0].key), runs[kept], each.shift),
                 differences=_shared_differences(suite, members, kept[first], kept[last]),
@@ -195,7 +197,7 @@ def _grouped(series: Iterable[Series], by: Callable[[SeriesKey], Hashable]) -> l
     return list(groups.values())
 
 
-def _sides(shift: Shift) -> tuple[int, int]:
+def _boundary_points(shift: Shift) -> tuple[int, int]:
     """Return the last point at the old level, and the first at the new."""
     return max(shift.span[0] - 1, 0), shift.span[-1]
 
@@ -220,7 +222,7 @@ def _differences(old: Series, last: int, new: Series, first: int) -> Iterator[Di
     before, after = old.context(last), new.context(first)
     fields = [field for field in before | after if before.get(field) != after.get(field)]
     if any(field == "image" or field.startswith("versions.") for field in fields):
-        # It follows from those.
+        # The hash is derived from those fields, so listing it adds nothing.
         fields = [field for field in fields if field != "environment_hash"]
     return (Difference(field, before.get(field), after.get(field)) for field in fields)
 

@@ -1,4 +1,4 @@
-"""Directions that earlier releases guessed."""
+"""Clears the directions that earlier releases guessed: they stored an unknown one as `lower`."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ from accelbench_provider.results.tables import stored_table
 def without_guesses(table: pa.Table) -> pa.Table:
     """Make a stored `lower` unknown unless the record's unit, metric or name implies it.
 
-    Only the files that predate `disturbed` hold guesses. They do not tell a guess from a declared
-    direction, so that is unknown too, until a newer record declares it again.
+    Only files without the `disturbed` column are old enough to hold guesses. There a declared
+    `lower` looks the same as a guess, so it is unknown too until a newer record declares it.
     """
     if "disturbed" in table.column_names:
         return table
     labels = pc.binary_join_element_wise(table["metric"], table["unit"], "\0")
-    doubtful = [label for label in pc.unique(labels).drop_null().to_pylist() if not _is_cost(label)]
+    doubtful = [
+        label for label in pc.unique(labels).drop_null().to_pylist() if not _implies_lower(label)
+    ]
     if not doubtful:
         return table
     is_guess = pc.and_(pc.is_in(labels, pa.array(doubtful)), pc.equal(table["better"], "lower"))
@@ -34,8 +36,10 @@ def without_guesses(table: pa.Table) -> pa.Table:
     names = directions_of(
         pc.unique(table["name"].filter(pc.and_(is_guess, is_unnamed))).to_pylist()
     )
-    costs = pa.array([name for name, better in names.items() if better == "lower"], pa.string())
-    is_guess = pc.and_not(is_guess, pc.and_(is_unnamed, pc.is_in(table["name"], costs)))
+    lower_names = pa.array(
+        [name for name, better in names.items() if better == "lower"], pa.string()
+    )
+    is_guess = pc.and_not(is_guess, pc.and_(is_unnamed, pc.is_in(table["name"], lower_names)))
     better = pc.if_else(is_guess, pa.scalar(None, pa.string()), table["better"])
     return table.set_column(table.column_names.index("better"), "better", better)
 
@@ -45,7 +49,7 @@ def records_without_guesses(files: GroupFiles, records: Iterable[Record]) -> lis
     records = list(records)
     if not any(map(_may_be_guess, records)):
         return records
-    # Whoever read the records has already reported any damage.
+    # Any damage was reported when the records were read.
     table = stored_table(files, ("attempt", "device_name", "disturbed"), lambda warning: None)
     if "disturbed" in table.column_names:
         return records
@@ -53,12 +57,12 @@ def records_without_guesses(files: GroupFiles, records: Iterable[Record]) -> lis
 
 
 def _may_be_guess(record: Record) -> bool:
-    if record.better != "lower" or _is_cost(f"{record.metric}\0{record.unit}"):
+    if record.better != "lower" or _implies_lower(f"{record.metric}\0{record.unit}"):
         return False
     return record.metric != UNNAMED or direction_of(record.name) != "lower"
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_cost(label: str) -> bool:
+def _implies_lower(label: str) -> bool:
     metric, _, unit = label.rpartition("\0")
     return meaning(metric, unit).better == "lower"

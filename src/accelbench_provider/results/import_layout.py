@@ -1,4 +1,8 @@
-"""Where imports live in a store, and what is said of one that is damaged or gone."""
+"""Names the files of an imported run, and describes their loss.
+
+`runs/imported/TIME-HASH/imported/` holds the records. `imports/HASH.json` is the claim: the time
+under which those contents were first imported.
+"""
 
 from __future__ import annotations
 
@@ -6,26 +10,27 @@ import contextlib
 import re
 from dataclasses import dataclass
 
-from accelbench_provider.errors import FormatError
+from accelbench_provider.errors import FormatError, NewerFormatError
 from accelbench_provider.protocol.layout import RUNS, GroupFiles
 from accelbench_provider.results.damage import Loss
 from accelbench_provider.stores import Store
 
-# The fleet of every imported run, its folder's target, and its records' workload.
+# The fleet, target folder and workload of every imported run.
 IMPORTED = "imported"
 CLAIMS = "imports"
 SOURCE = "source.json"
 
 _RUN = re.compile(r"\d{8}-\d{6}-[0-9a-f]{16}")
-_CLAIM = re.compile(rf"{CLAIMS}/([0-9a-f]{{16}})\.json")
+CLAIM_NAME = re.compile(rf"{CLAIMS}/([0-9a-f]{{16}})\.json")
 
 
 @dataclass(frozen=True)
 class ImportSource:
-    """Lies beside an import's Parquet file, so that losing that is not like deleting the run."""
+    """Stored beside an import's Parquet file, so that its loss can be noticed."""
 
-    # The name of the file that was imported, and the hash of the Parquet file.
+    # The name of the file that was imported.
     name: str
+    # The hash of the Parquet file.
     sha256: str
 
 
@@ -39,7 +44,10 @@ def source_of(files: GroupFiles) -> ImportSource | None:
     return None
 
 
-def import_loss(files: GroupFiles, problem: str) -> Loss:
+def import_loss(files: GroupFiles, problem: FormatError) -> Loss:
+    """Describe an import that cannot be read, and how to repair it."""
+    if isinstance(problem, NewerFormatError):
+        return Loss(str(problem), files)
     source = source_of(files)
     remedy = (
         f"Import {source.name if source else 'the file'} again to repair it, "
@@ -57,6 +65,6 @@ def deleted_imports(store: Store) -> list[str]:
     return [
         f"{store.url}/{RUNS}/{IMPORTED}/*-{claim[1]} is missing. Import its file again, or if you "
         f"deleted it, delete {store.url}/{claim[0]} too."
-        for claim in map(_CLAIM.fullmatch, store.names(CLAIMS))
+        for claim in map(CLAIM_NAME.fullmatch, store.names(CLAIMS))
         if claim and claim[1] not in kept
     ]

@@ -1,4 +1,9 @@
-"""Keeping a result file as a run: one Parquet file, like that of a compacted group."""
+"""Stores a result file as a run of the fleet `imported`, in one Parquet file.
+
+The run's id ends in a hash of its records and of the labels that options gave them, so importing a
+file again changes nothing. Equal results count twice only if both have a known time and the times
+differ. A file that has gained or reordered rows is a new run, with all its rows.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -21,8 +26,8 @@ from accelbench_provider.errors import FormatError, NewerFormatError
 from accelbench_provider.formats import ResultFile
 from accelbench_provider.formats.directions import UNDECLARED, Directions
 from accelbench_provider.protocol import codec
-from accelbench_provider.protocol.layout import COMPACTED, RUNS, GroupFiles, OutcomeName
-from accelbench_provider.protocol.records import Record, timestamp
+from accelbench_provider.protocol.layout import COMPACTED, GroupFiles, OutcomeName
+from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.results.columns import (
     Arrays,
     arrays_of,
@@ -30,8 +35,8 @@ from accelbench_provider.results.columns import (
     is_same_file,
     table_of,
 )
-from accelbench_provider.results.compaction import SCHEMA, records_of
 from accelbench_provider.results.guesses import without_guesses
+from accelbench_provider.results.history import list_run_ids
 from accelbench_provider.results.import_layout import (
     CLAIMS,
     IMPORTED,
@@ -40,20 +45,21 @@ from accelbench_provider.results.import_layout import (
     is_imported,
     source_of,
 )
+from accelbench_provider.results.storage.parquet import (
+    METADATA_KEY,
+    SCHEMA,
+    open_parquet,
+    parquet_bytes,
+    read_batches,
+)
 from accelbench_provider.stores import Store
 
 UNKNOWN_DEVICE = "unknown"
 
-_METADATA = b"accelbench"
 # Marks a file that was rewritten after an earlier release had imported it.
 _EARLIER = b"accelbench.earlier"
-# Their values hardly repeat, and a dictionary of them would be built only to be thrown away.
+# These columns seldom repeat a value, so dictionary encoding would only cost time.
 _UNREPEATED = ("value", "samples")
-_REQUIRED = {
-    field.name
-    for field in dataclasses.fields(Record)
-    if field.default is field.default_factory is dataclasses.MISSING
-}
 
 
 @dataclass(frozen=True)
@@ -80,47 +86,40 @@ def import_file(
     saved: str,
     directions: Directions = UNDECLARED,
 ) -> Imported:
-    """Store all of the file or none of it. If its results are there already, only repair them.
+    """Store all of the file or none of it. If it was imported before, only repair that run.
 
-    `labels` fill in the fields that the file leaves out. Records with no time get `time`, or the
-    one in the file's name, or else `saved`. `directions` also apply to results already there.
+    `labels` fill in the fields that the file leaves out. Records with no time get `time`, else the
+    one in the file's name, else `saved`. `directions` also update an earlier import.
     """
     arrays = arrays_of(file)
     key = fingerprint(arrays, labels)
     if directions != UNDECLARED:
         rows = (file.columns[field] for field in ("name", "metric", "better"))
         arrays["better"] = pa.array(map(functools.cache(directions.of), *rows), pa.string())
-    known = _latest(arrays) or time or file.time_in_name
+    latest = pc.max(arrays["time"]).as_py() if "time" in arrays else None
+    known = latest or time or file.time_in_name
     if store.read(_claim_name(key)) is None and (
         earlier := _earlier_import(store, arrays, labels, known)
     ):
-        return _with_directions(earlier, arrays["better"])
-    time = _agreed_time(store, key, known, saved)
+        return _update_directions(earlier, arrays["better"])
+    time = _run_time(store, key, known, saved)
     run = f"{_stamp(time)}-{key}"
     files = GroupFiles(store, IMPORTED, run, IMPORTED)
     source, stored = source_of(files), files.read(COMPACTED)
-    if stored is not None and _is_sound(stored, source, len(file), files.url(COMPACTED)):
-        return _with_directions(files, arrays["better"])
+    if stored is not None and _is_intact(stored, source, len(file), files.url(COMPACTED)):
+        return _update_directions(files, arrays["better"])
     data = _parquet(_records(arrays, labels, run, time))
     is_repair = stored is not None or source is not None
     if is_repair:
         files.replace(COMPACTED, data)
     elif not files.create(COMPACTED, data):
         return Imported(run, "unchanged")
-    files.replace(SOURCE, codec.encode(ImportSource(name, hashlib.sha256(data).hexdigest())))
+    _write_source(files, name, data)
     return Imported(run, "repaired" if is_repair else "new")
 
 
-def read_imported(files: GroupFiles) -> Iterator[Record]:
-    """A few thousand at a time, since an imported run may hold millions."""
-    for batch in _stored_batches(files, SCHEMA.names):
-        yield from records_of(pa.Table.from_batches([batch]))
-
-
-def targets_in(files: GroupFiles) -> set[str]:
-    """An imported file may name targets of its own."""
-    batches = _stored_batches(files, ["target"])
-    return {name for batch in batches for name in batch[0].unique().to_pylist()}
+def _write_source(files: GroupFiles, name: str, parquet: bytes) -> None:
+    files.replace(SOURCE, codec.encode(ImportSource(name, hashlib.sha256(parquet).hexdigest())))
 
 
 def _stamp(time: str) -> str:
@@ -135,9 +134,9 @@ def _records(arrays: Arrays, labels: Mapping[str, str], run: str, time: str) -> 
     fallbacks = dict.fromkeys(("fleet", "target", "workload"), IMPORTED)
     fallbacks |= {"run": run, "time": time, "device": UNKNOWN_DEVICE, **labels}
     if "device" in arrays and (device_name := fallbacks.pop("device_name", None)):
-        # A GPU's name does not belong on what ran on the CPU.
-        is_that = pc.fill_null(pc.equal(arrays["device"], labels["device"]), True)
-        named = pc.if_else(is_that, device_name, pa.scalar(None, pa.string()))
+        # `--device H100` must not label the rows that the file says ran on the CPU.
+        is_same_device = pc.fill_null(pc.equal(arrays["device"], labels["device"]), True)
+        named = pc.if_else(is_same_device, device_name, pa.scalar(None, pa.string()))
         arrays = arrays | {"device_name": pc.coalesce(arrays.get("device_name", named), named)}
     return table_of(arrays, fallbacks)
 
@@ -146,11 +145,11 @@ def _earlier_import(
     store: Store, arrays: Arrays, labels: Mapping[str, str], time: str | None
 ) -> GroupFiles | None:
     """Find the same results among those that an earlier release imported, under another hash."""
-    for run in store.folders(f"{RUNS}/{IMPORTED}"):
+    for run in list_run_ids(store, IMPORTED):
         if not is_imported(IMPORTED, run) or (time and not run.startswith(_stamp(time))):
             continue
         files = GroupFiles(store, IMPORTED, run, IMPORTED)
-        # A damaged run is named by whoever reads it.
+        # A damaged run is reported when its records are read.
         with contextlib.suppress(pa.ArrowException, OSError, KeyError):
             file = pq.ParquetFile(pa.BufferReader(files.read(COMPACTED) or b""))
             if _is_earlier(file.schema_arrow) and file.metadata.num_rows == len(arrays["name"]):
@@ -165,9 +164,9 @@ def _is_earlier(schema: pa.Schema) -> bool:
     return "disturbed" not in schema.names or _EARLIER in schema.metadata
 
 
-def _with_directions(files: GroupFiles, better: pa.Array) -> Imported:
+def _update_directions(files: GroupFiles, better: pa.Array) -> Imported:
     """Store the directions that are known now and were not when the run was imported."""
-    table = pa.Table.from_batches(_stored_batches(files, SCHEMA.names))
+    table = pa.Table.from_batches(read_batches(files))
     stored = without_guesses(table)["better"]
     if (better := pc.coalesce(pa.chunked_array([better]), stored)).equals(stored):
         return Imported(files.run, "unchanged")
@@ -179,18 +178,17 @@ def _with_directions(files: GroupFiles, better: pa.Array) -> Imported:
     source = source_of(files)
     files.replace(COMPACTED, data)
     if source:
-        files.replace(
-            SOURCE, codec.encode(ImportSource(source.name, hashlib.sha256(data).hexdigest()))
-        )
+        _write_source(files, source.name, data)
     return Imported(files.run, "updated")
 
 
-def _is_sound(data: bytes, source: ImportSource | None, count: int, url: str) -> bool:
-    """Raises for what a newer release wrote, which must not be written over."""
+def _is_intact(data: bytes, source: ImportSource | None, count: int, url: str) -> bool:
+    """Tell whether a stored import is undamaged. Raises if a newer release wrote it."""
     if source and source.sha256 == hashlib.sha256(data).hexdigest():
         return True
     try:
-        rows = sum(len(batch) for batch in _batches(data, url, SCHEMA.names))
+        with open_parquet(data, url) as (file, _):
+            rows = sum(map(len, file.iter_batches(8192, use_threads=False)))
     except NewerFormatError:
         raise
     except FormatError:
@@ -198,34 +196,31 @@ def _is_sound(data: bytes, source: ImportSource | None, count: int, url: str) ->
     return source is None and rows == count
 
 
-def _latest(arrays: Arrays) -> str | None:
-    return pc.max(arrays["time"]).as_py() if "time" in arrays else None
+def _run_time(store: Store, key: str, known: str | None, saved: str) -> str:
+    """Choose the time in the run's id, through a claim that the first importer writes.
 
-
-def _agreed_time(store: Store, key: str, known: str | None, saved: str) -> str:
-    """The same for every copy of a file, even one renamed, or imported at the same moment.
-
-    Only equal results that are both known to be from different times are different runs.
+    Every copy of a file gets the same time, even if it is renamed or imported concurrently. The
+    exception is when this file and the claim both know when they were measured.
     """
     name = _claim_name(key)
     if (data := store.read(name)) is None:
-        store.create(name, codec.encode(_claim(store, key, known, saved)))
+        store.create(name, codec.encode(_new_claim(store, key, known, saved)))
         data = store.read(name)
     try:
         first = codec.decode(ImportClaim, data or b"", f"{store.url}/{name}")
     except NewerFormatError:
         raise
     except FormatError:
-        first = _claim(store, key, known, saved)
+        first = _new_claim(store, key, known, saved)
         store.replace(name, codec.encode(first))
     return known if known and first.is_known else first.time
 
 
-def _claim(store: Store, key: str, known: str | None, saved: str) -> ImportClaim:
-    """A run of the same contents that has lost its claim still has the time in its id."""
+def _new_claim(store: Store, key: str, known: str | None, saved: str) -> ImportClaim:
+    """Make a claim. If an earlier one was lost, recover its time from the existing run's id."""
     if known:
         return ImportClaim(known, is_known=True)
-    for run in store.folders(f"{RUNS}/{IMPORTED}"):
+    for run in list_run_ids(store, IMPORTED):
         if run.endswith(key) and is_imported(IMPORTED, run):
             time = datetime.strptime(f"{run[:15]}Z", "%Y%m%d-%H%M%S%z")
             return ImportClaim(timestamp(time.timestamp()), is_known=False)
@@ -233,38 +228,12 @@ def _claim(store: Store, key: str, known: str | None, saved: str) -> ImportClaim
 
 
 def _parquet(table: pa.Table, is_earlier: bool = False) -> bytes:
-    # As one outcome, so that whatever reads a compacted group reads this too.
+    # The rows are listed as one outcome, so that the reader of compacted groups can read them.
     source = [*dataclasses.astuple(OutcomeName(IMPORTED, 1, 1, IMPORTED, "ok")), len(table)]
-    metadata = {_METADATA: json.dumps({"format": codec.FORMAT, "sources": [source]})}
+    metadata = {METADATA_KEY: json.dumps({"format": codec.FORMAT, "sources": [source]})}
     if is_earlier:
         metadata[_EARLIER] = "true"
     paths = [name for name in SCHEMA.names if name not in _UNREPEATED]
     paths += [f"{name}.key_value.{part}" for name in paths for part in ("key", "value")]
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        table.replace_schema_metadata(metadata),
-        sink,
-        compression="zstd",
-        use_dictionary=paths,
-        write_statistics=["time"],
-        write_page_checksum=True,
-    )
-    return bytes(sink.getvalue())
-
-
-def _stored_batches(files: GroupFiles, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    if (data := files.read(COMPACTED)) is None:
-        raise FormatError(f"{files.url(COMPACTED)} is missing.")
-    return _batches(data, files.url(COMPACTED), columns)
-
-
-def _batches(data: bytes, source: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    try:
-        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-        codec.check_format(json.loads(file.schema_arrow.metadata[_METADATA])["format"], source)
-        if absent := _REQUIRED - set(file.schema_arrow.names):
-            raise KeyError(f"no column {min(absent)}")
-        present = [name for name in columns if name in file.schema_arrow.names]
-        yield from file.iter_batches(8192, columns=present, use_threads=False)
-    except (pa.ArrowException, OSError, ValueError, TypeError, KeyError) as error:
-        raise FormatError(f"{source} is damaged ({error}).") from error
+    table = table.replace_schema_metadata(metadata)
+    return parquet_bytes(table, use_dictionary=paths, write_statistics=["time"])

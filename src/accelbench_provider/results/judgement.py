@@ -1,4 +1,4 @@
-"""Whether a group's benchmarks ran and passed."""
+"""Judges whether one target's benchmarks ran and passed in one run."""
 
 from __future__ import annotations
 
@@ -12,16 +12,15 @@ from accelbench_provider.protocol.comparison import CONCLUSION, Conclusion
 from accelbench_provider.protocol.layout import COMPACTED, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger, LedgerHistory
 from accelbench_provider.protocol.plan import Experiment, Plan
-from accelbench_provider.protocol.records import FAILURES, NOT_READY, OUT_OF_TIME, UNTRUSTED, Record
-from accelbench_provider.results.compaction import Warn, read_outcomes
-from accelbench_provider.results.damage import Losses, ledger_gaps
+from accelbench_provider.protocol.records import MISMATCH, NOT_READY, OUT_OF_TIME, UNTRUSTED, Record
+from accelbench_provider.results.compaction import read_outcomes
+from accelbench_provider.results.damage import Losses, Warn, ledger_gaps
 from accelbench_provider.results.history import earlier_groups
 from accelbench_provider.results.limits import check_limits
 
 # How many runs back `fail_on: new` looks for the last one that ran an experiment.
-LOOK_BACK = 50
+MAX_RUNS_SEARCHED = 50
 
-_MISMATCH = "its output does not match eager's"
 _Identity = tuple[str, str, str, str, str | None, bool, bool, bool]
 
 
@@ -31,7 +30,7 @@ class Judgement:
     # Each of these turns the run red.
     problems: tuple[str, ...]
     notes: tuple[str, ...]
-    # The problems that are not one benchmark's.
+    # The problems other than one benchmark's failure, such as a teardown that did not finish.
     mishaps: tuple[str, ...] = ()
     # The names of the failures that were expected.
     quarantined: frozenset[str] = frozenset()
@@ -42,7 +41,7 @@ class Judgement:
 
 
 def judge(files: GroupFiles, *, final: bool) -> Judgement:
-    """A final judgement also asks whether the group was collected and torn down."""
+    """Judge a group. With `final`, it must also have been collected and torn down."""
     plan, history = files.plan(), Ledger(files).read()
     problems: list[str] = []
     if final and "closed" not in history.notes:
@@ -55,10 +54,10 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     problems += losses.found
     notes = [note for note in notes if note not in losses.found]
     if plan.contest:
-        judgement = _of_contest(files, history, problems, notes, final)
+        judgement = _judge_comparison(files, history, problems, notes, final)
         return replace(judgement, has_bad_data=True) if losses.found else judgement
     if final:
-        # A smoke run is there to check renting and releasing, and any other to measure.
+        # Failed cloud calls fail only a smoke run, whose purpose is to test renting and releasing.
         numbers = [entry.attempt.number for entry in history.this_round]
         (problems if plan.smoke else notes).extend(failed_calls(files, numbers))
     experiments = plan.experiments()
@@ -69,24 +68,28 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
         (e, record)
         for e, first in ran
         for record in (outcomes[e.key] if e.is_program else [first])
-        if _has_failed(record)
+        if record.has_failed
     ]
     lenient = [(e, record) for e, record in failures if plan.workloads[e.workload].fail_on == "new"]
-    old = _failed_last_time(files, lenient, notes.append)
-    own, quarantined = set(), set()
+    failed_before = _failed_last_time(files, lenient, notes.append)
+    benchmark_failures, quarantined = set(), set()
     for experiment, record in failures:
         workload = plan.workloads[experiment.workload]
-        cause = f"{record.status}: {record.error}" if record.status != "ok" else _MISMATCH
-        line = f"{record.name}{' on the cpu' * bool(experiment.device)}: {cause}"
+        cause = f"{record.status}: {record.error}" if record.status != "ok" else MISMATCH
+        line = f"{record.name}{' on the cpu' if experiment.device else ''}: {cause}"
         entry = workload.quarantine_of(experiment, record.name)
         if entry and NOT_READY not in record.details:
             notes.append(f"{line} (quarantined{': ' + entry.reason if entry.reason else ''})")
             quarantined.add(record.name)
-        elif workload.fail_on == "new" and _had_its_chance(record) and old.get(_identity(record)):
+        elif (
+            workload.fail_on == "new"
+            and _really_ran(record)
+            and failed_before.get(_identity(record))
+        ):
             notes.append(f"{line} (it failed last time too)")
         else:
             problems.append(line)
-            own.add(line)
+            benchmark_failures.add(line)
 
     for index, workload in enumerate(plan.workloads):
         records = [r for e, _ in ran if e.workload == index for r in outcomes[e.key]]
@@ -94,7 +97,7 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
         for report in check_limits(plan, workload, records, quarantined) if records else ():
             (problems if report.is_failure else notes).append(report.text)
 
-    cause = _cause(files, history)
+    cause = _why_stopped(files, history)
     lost = len(losses.keys & {experiment.key for experiment in experiments})
     unfinished = [e for e in experiments if e.key not in outcomes and e.key not in losses.keys]
     begun = {name.key for name in files.begun()} if unfinished else set()
@@ -115,18 +118,18 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     if disturbed := sum(any(r.disturbed for r in outcomes[e.key]) for e, _ in ran):
         summary += f" ({disturbed} disturbed)"
     unique = tuple(dict.fromkeys(problems))
-    mishaps = tuple(line for line in unique if line not in own)
+    mishaps = tuple(line for line in unique if line not in benchmark_failures)
     remarks = tuple(dict.fromkeys(notes))
     return Judgement(summary, unique, remarks, mishaps, frozenset(quarantined), bool(losses.found))
 
 
-def _of_contest(
+def _judge_comparison(
     files: GroupFiles, history: LedgerHistory, problems: list[str], notes: list[str], final: bool
 ) -> Judgement:
-    """A side's failures are for its conclusion to weigh."""
+    """Judge a comparison by its stored conclusion, which accounts for each side's failures."""
     conclusion = files.get(CONCLUSION, Conclusion)
     if conclusion is None:
-        problems.append(f"the measuring did not finish{_cause(files, history)}")
+        problems.append(f"the measuring did not finish{_why_stopped(files, history)}")
     elif conclusion.error or (final and (conclusion.has_failed or conclusion.is_undecided)):
         problems.append(conclusion.error or conclusion.summary)
     summary = conclusion.summary if conclusion else "no verdict"
@@ -140,7 +143,7 @@ def _of_contest(
     )
 
 
-def _cause(files: GroupFiles, history: LedgerHistory) -> str:
+def _why_stopped(files: GroupFiles, history: LedgerHistory) -> str:
     attempts = history.this_round
     ending = attempts[-1].ending if attempts else None
     reason = Ledger(files).why_abandoned(history.round) or (ending and ending.detail)
@@ -152,12 +155,11 @@ def _unlisted(plan: Plan) -> str:
     return "its benchmarks" if waiting.program else "TorchBench's models"
 
 
-def _has_failed(record: Record) -> bool:
-    return record.status in FAILURES or record.matches_eager is False
+def _really_ran(record: Record) -> bool:
+    """Tell whether the experiment got to run, so that `fail_on: new` may excuse its failure.
 
-
-def _had_its_chance(record: Record) -> bool:
-    """Else a suite that has outgrown its time limit would never measure its end, and stay green."""
+    Otherwise a suite that has outgrown its time limit would never reach its end, yet stay green.
+    """
     return record.status != "skipped" and not {OUT_OF_TIME, NOT_READY} & record.details.keys()
 
 
@@ -178,19 +180,19 @@ def _identity(record: Record) -> _Identity:
 def _failed_last_time(
     files: GroupFiles, failures: Sequence[tuple[Experiment, Record]], warn: Warn
 ) -> dict[_Identity, bool]:
-    """For each failure, how the same experiment did in the last run that ran it."""
+    """Tell, for each failure, whether it also failed in the last run that ran it."""
     waiting = {_identity(record): record.batch_size for _, record in failures}
     failed: dict[_Identity, bool] = {}
-    for group in itertools.islice(earlier_groups(files), LOOK_BACK) if waiting else ():
+    for group in itertools.islice(earlier_groups(files), MAX_RUNS_SEARCHED) if waiting else ():
         outcomes = read_outcomes(group, losses := Losses(warn))
         outcomes = {name: found for name, found in outcomes.items() if found[0].side != UNTRUSTED}
         for record in itertools.chain(*outcomes.values()):
             identity = _identity(record)
-            if identity not in waiting or not _had_its_chance(record):
+            if identity not in waiting or not _really_ran(record):
                 continue
             sizes = {waiting[identity], record.batch_size}
             if len(sizes - {None}) <= 1:
-                failed[identity] = failed.get(identity, False) or _has_failed(record)
+                failed[identity] = failed.get(identity, False) or record.has_failed
         # A file of tests that passed has no record of its own.
         passed = {name.key for name in outcomes if name.status == "ok"}
         lost = losses.keys

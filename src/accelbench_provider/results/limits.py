@@ -1,4 +1,4 @@
-"""Checking a target's records against a workload's `expect`."""
+"""Checks a target's records against the limits in a workload's `expect`."""
 
 from __future__ import annotations
 
@@ -63,13 +63,13 @@ def _check(
         if problem := _problem(limit, printed, processes):
             yield LimitReport(f"{full_name(processes[0])}: {problem}")
     measured = {processes[0].name for processes in benchmarks.values()}
-    idle = {r.name: r.status for r in covered if r.status != "ok" and r.name not in measured}
+    unmeasured = {r.name: r.status for r in covered if r.status != "ok" and r.name not in measured}
     if not benchmarks and not {r.name for r in covered} <= set(quarantined):
         metrics = sorted({r.metric for r in covered if r.value is not None})
-        remedy = f" {suggest(limit.metric, metrics)}" if metrics and not idle else ""
+        remedy = f" {suggest(limit.metric, metrics)}" if metrics and not unmeasured else ""
         yield LimitReport(f"{unchecked}: no benchmark measured it.{remedy}")
         return
-    for name, status in idle.items():
+    for name, status in unmeasured.items():
         # A failure is reported on its own, where `quarantine` and `fail_on` apply to it.
         yield LimitReport(f"{name}: {unchecked} ({status})", is_failure=False)
 

@@ -1,4 +1,4 @@
-"""Pairing the records of two sides into rows, one for each benchmark and metric."""
+"""Pairs the records of two sides into rows, one for each benchmark and metric."""
 
 from __future__ import annotations
 
@@ -7,21 +7,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from accelbench_provider.protocol.identity import full_name, normalized
-from accelbench_provider.protocol.records import FAILURES, HEADLINE, OUT_OF_TIME, Better, Record
+from accelbench_provider.protocol.records import (
+    FAILURES,
+    HEADLINE,
+    MISMATCH,
+    OUT_OF_TIME,
+    Better,
+    Record,
+)
 from accelbench_provider.results.metrics import is_judged
 from accelbench_provider.results.sides import Reading, Side
 from accelbench_provider.spec.machine_choice import label_of
 
 Qualifiers = tuple[tuple[str, object], ...]
 
-# What tells apart the benchmarks of one side that have the same full name.
+# The fields that tell apart benchmarks with the same full name.
 QUALIFIERS = ("target", "device", "device_name", "dtype", "batch_size", "packed", "chips_used")
-# A benchmark that was already flaky is broken if this much more of its processes fail.
+# A flaky benchmark is broken once its share of failed processes rises by this much.
 MIN_FAILURE_RISE = 0.5
 
 
 class Processes:
-    """What one side has for one row."""
+    """One side's records for one row, sorted into failed, passed and disturbed."""
 
     def __init__(self, benchmark: Sequence[Reading], metric: str) -> None:
         own = [reading for reading in benchmark if reading.metric == metric]
@@ -50,7 +57,7 @@ class Processes:
         """Say why some or all of the processes gave no usable value."""
         if self.failed:
             first = self.failed[0]
-            cause = "its output does not match eager's" if first.status == "ok" else first.status
+            cause = MISMATCH if first.status == "ok" else first.status
             count = f"{len(self.failed)} of {len(self.readings)} processes: " if self.passed else ""
             return count + cause + (f": {first.error}" if first.error else "")
         if self.disturbed:
@@ -63,6 +70,8 @@ class Processes:
 
 @dataclass(frozen=True, eq=False)
 class Match:
+    """One row: both sides' records of a benchmark's metric. `example` is any one of them."""
+
     example: Reading
     qualifiers: Qualifiers
     base: Processes
@@ -78,10 +87,11 @@ class Match:
 
     @property
     def is_broken(self) -> bool:
+        """Whether the contender fails, or fails much more often, where the base worked."""
         base, contender = self.base, self.contender
         if self.is_quarantined:
             return False
-        # A suite that crashes fails under its own name, which a base that ran does not have.
+        # This includes a crashed suite, which fails under a name that a working base lacks.
         if contender.failed and not base.failed:
             return True
         if base.passed and contender.failed_share - base.failed_share >= MIN_FAILURE_RISE:
@@ -92,12 +102,13 @@ class Match:
 
 
 def has_failed(reading: Reading) -> bool:
+    """Tell whether a process failed. Running into the workload's time limit does not count."""
     is_failure = reading.status in FAILURES and OUT_OF_TIME not in reading.details
     return is_failure or reading.matches_eager is False
 
 
 def match_sides(base: Side, contender: Side, metrics: Sequence[str]) -> Iterator[Match]:
-    """Yield a row for each metric that is judged, and for each new failure that those miss."""
+    """Yield a row for each judged metric, and for each new failure that no such row shows."""
     named: dict[str, tuple[list[Reading], list[Reading]]] = defaultdict(lambda: ([], []))
     for index, side in enumerate((base, contender)):
         for reading in side.readings:
@@ -111,7 +122,7 @@ def match_sides(base: Side, contender: Side, metrics: Sequence[str]) -> Iterator
         judged = {r.metric for r in both if is_judged(r.metric, has_step_time, metrics)}
         rows: dict[tuple[str, Qualifiers], Match] = {}
         shown: set[int] = set()
-        # A failure may not know its batch size or device, so it joins any row that it could be.
+        # A failure may lack its batch size or device, so it joins every row that it could be in.
         for reading in sorted(both, key=lambda r: (r.metric not in judged, r.value is None)):
             is_extra = reading.metric not in judged
             if id(reading) in shown or (is_extra and not has_failed(reading)):
@@ -143,7 +154,7 @@ def _qualifier(reading: Reading, field: str) -> object:
 
 
 def _varies(field: str, *sides: Sequence[Reading]) -> bool:
-    """An unset field is a value of its own, except on a failure, which may just not know it."""
+    """Tell whether a field differs within a side. Unset counts as a value, except on a failure."""
     for side in sides:
         known = (r for r in side if r.value is not None or getattr(r, field, None) is not None)
         if len({_qualifier(reading, field) for reading in known}) > 1:

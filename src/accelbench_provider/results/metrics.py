@@ -1,4 +1,4 @@
-"""Which of a benchmark's metrics get a verdict."""
+"""Chooses which of a benchmark's metrics get a verdict."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from accelbench_provider.protocol.names import matches, select
 from accelbench_provider.protocol.records import HEADLINE, METRICS
 
-# They come with a step time. Throughput only repeats it, and some are no measure of speed.
+# Not judged by default beside a step time: throughput repeats it, and some do not measure speed.
 SECONDARY = frozenset(METRICS) - {HEADLINE}
 
 
@@ -18,4 +18,5 @@ def is_judged(metric: str, has_step_time: bool, patterns: Sequence[str]) -> bool
 
 
 def check_patterns(patterns: Sequence[str], metrics: Collection[str]) -> None:
+    """Raise `SpecError`, with a suggestion, if a pattern matches none of the metrics."""
     select((pattern for pattern in patterns if pattern not in metrics), sorted(metrics), "metric")

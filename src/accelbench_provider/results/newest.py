@@ -1,4 +1,4 @@
-"""Each benchmark's newest result on each target, and how it did the times before."""
+"""Finds each benchmark's newest result on each target, and whether it failed in earlier runs."""
 
 from __future__ import annotations
 
@@ -10,37 +10,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from accelbench_provider.protocol.layout import GroupFiles
-from accelbench_provider.protocol.programs import PYTEST
 from accelbench_provider.protocol.records import FAILURES, Record
-from accelbench_provider.results.compaction import SCHEMA, Warn, records_of
+from accelbench_provider.protocol.workload_kinds import is_test_suite
+from accelbench_provider.results.damage import Warn
+from accelbench_provider.results.storage.parquet import SCHEMA, records_of
 from accelbench_provider.results.tables import stored_table
 
 _COLUMNS = [name for name in SCHEMA.names if name != "samples"]
-# What tells imported results apart, each of which has a time of its own.
+# The fields that identify an imported result. Each such result has its own newest time.
 _IMPORTED_KEY = ("target", "device", "device_name", "name", "metric", "dtype", "batch_size")
 
-# A fleet, a target, and whether it was emulated and a smoke run.
-Lane = tuple[str, str, bool, bool]
+# Fleet, target, emulated and smoke. A result supersedes only those in the same scope.
+_Scope = tuple[str, str, bool, bool]
 
 
 @dataclass
 class Newest:
     records: list[tuple[GroupFiles, Record]] = field(default_factory=list)
     # For each benchmark, the runs before its newest that ran it, and whether it failed in them.
-    earlier: dict[tuple[Lane, str, str], list[tuple[str, bool]]] = field(
+    earlier: dict[tuple[_Scope, str, str], list[tuple[str, bool]]] = field(
         default_factory=lambda: defaultdict(list)
     )
 
     def before(self, record: Record) -> list[tuple[str, bool]]:
-        """The newest first."""
-        lane = (record.fleet, record.target, record.emulated, record.smoke)
-        return self.earlier.get((lane, record.name, record.device), [])
+        """List the benchmark's earlier runs, newest first, and whether it failed in each."""
+        scope = (record.fleet, record.target, record.emulated, record.smoke)
+        return self.earlier.get((scope, record.name, record.device), [])
 
 
 def newest_measured(groups: Sequence[GroupFiles], warn: Warn) -> Newest:
-    """So a run of a few models hides none of the others. A contest's sides are left out."""
-    newest, seen = Newest(), defaultdict[Lane, set[str]](set)
-    has_tests = set[Lane]()
+    """Find the newest result of each benchmark, so that a run of a few models hides no others.
+
+    The sides of a comparison are left out.
+    """
+    newest, seen = Newest(), defaultdict[_Scope, set[str]](set)
+    has_tests = set[_Scope]()
     for files in sorted(groups, key=lambda files: files.run, reverse=True):
         table = stored_table(files, _COLUMNS, warn)
         if "side" in table.column_names:
@@ -48,21 +52,22 @@ def newest_measured(groups: Sequence[GroupFiles], warn: Warn) -> Newest:
         if not table.num_rows:
             continue
         target, emulated, smoke = (table[key][0].as_py() for key in ("target", "emulated", "smoke"))
-        lane = (files.fleet, target, emulated, smoke)
-        is_older = pc.is_in(table["name"], pa.array(seen[lane], pa.string()))
-        for name, device, failed in _results(table.filter(is_older)):
-            newest.earlier[lane, name, device].append((files.run, failed))
+        scope = (files.fleet, target, emulated, smoke)
+        is_older = pc.is_in(table["name"], pa.array(seen[scope], pa.string()))
+        for name, device, failed in _failures_by_benchmark(table.filter(is_older)):
+            newest.earlier[scope, name, device].append((files.run, failed))
         records = list(records_of(table.filter(pc.invert(is_older))))
-        # A file of tests has a record only when it fails, so none will ever say that it passed.
-        kept = (r for r in records if lane not in has_tests or not _is_failed_test(r))
+        # A test file has a record only when it fails, so no newer record supersedes that failure.
+        kept = (r for r in records if scope not in has_tests or not _is_failed_test(r))
         newest.records += ((files, record) for record in kept)
-        seen[lane].update(record.name for record in records)
-        if PYTEST in pc.unique(table["workload"]).to_pylist():
-            has_tests.add(lane)
+        seen[scope].update(record.name for record in records)
+        if any(map(is_test_suite, pc.unique(table["workload"]).to_pylist())):
+            has_tests.add(scope)
     return newest
 
 
 def newest_imported(groups: Iterable[GroupFiles], warn: Warn) -> list[tuple[GroupFiles, Record]]:
+    """Find the newest records of each imported benchmark and metric, across all the imports."""
     found: dict[str, tuple[str, GroupFiles, list[Record]]] = {}
     for files in groups:
         table = stored_table(files, _COLUMNS, warn)
@@ -86,10 +91,10 @@ def newest_imported(groups: Iterable[GroupFiles], warn: Warn) -> list[tuple[Grou
 
 
 def _is_failed_test(record: Record) -> bool:
-    return record.workload == PYTEST and record.status in FAILURES
+    return is_test_suite(record.workload) and record.status in FAILURES
 
 
-def _results(table: pa.Table) -> Iterable[tuple[str, str, bool]]:
+def _failures_by_benchmark(table: pa.Table) -> Iterable[tuple[str, str, bool]]:
     table = table.filter(pc.not_equal(table["status"], "skipped"))
     differs = pc.invert(pc.fill_null(table["matches_eager"], True))
     failed = pc.or_(pc.is_in(table["status"], pa.array(FAILURES)), differs)

@@ -1,4 +1,4 @@
-"""What must be the same on both sides before their numbers can be compared."""
+"""Checks that two sides were measured alike: on the same hardware, definition and environment."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ KINDS = {
     "definition": (*_DEFINING, "definition_hash"),
     "environment": ("versions", "image", "driver", "isolation", "environment_hash"),
 }
-# No option makes these comparable.
-_MEANING = ("unit", "better")
-# Each of these changes with the fields beside it, so allowing one of those allows it too.
-_FOLLOWS = {
+# No `--allow` makes a difference in these comparable.
+_MUST_MATCH = ("unit", "better")
+# Each key changes when any of its fields does, so allowing such a field also allows the key.
+_DERIVED_FROM = {
     "environment_hash": ("versions", "image"),
     "versions": ("image",),
     "definition_hash": _DEFINING,
     "device_name": ("device",),
 }
-# The revision under test is what a comparison is for.
+# The two sides may always be different revisions.
 _REVISION = "commit"
 _FIELDS = [field for fields in KINDS.values() for field in fields]
 
@@ -36,7 +36,7 @@ class UnlikeSidesError(SpecError):
 
 @dataclass(frozen=True)
 class Difference:
-    """`field` is a record's, or one of its `versions`, such as `versions.torch`."""
+    """A field that differs: one of a record's, or a library's version such as `versions.torch`."""
 
     field: str
     before: str | None
@@ -44,7 +44,7 @@ class Difference:
 
 
 def allowed_fields(words: Iterable[str]) -> frozenset[str]:
-    """From fields, kinds of field, and `all`."""
+    """Expand the words of `--allow`, which are fields, keys of `KINDS` or `all`, into fields."""
     fields: set[str] = set()
     for word in words:
         name = word if "." in word else word.lower().replace("-", "_")
@@ -58,28 +58,28 @@ def allowed_fields(words: Iterable[str]) -> frozenset[str]:
             remedy = suggest(word, [*KINDS, "all", *_FIELDS])
             raise SpecError(f"{quoted(word)} is not a difference that can be allowed. {remedy}")
     stems = {field.partition(".")[0] for field in fields}
-    return frozenset(fields | {f for f, leaders in _FOLLOWS.items() if stems & set(leaders)})
+    return frozenset(fields | {f for f, inputs in _DERIVED_FROM.items() if stems & set(inputs)})
 
 
 def differences(base: Sequence[Reading], contender: Sequence[Reading]) -> Iterator[Difference]:
-    """What a side does not say is no difference."""
-    before, after = _facts(base), _facts(contender)
+    """Yield the fields that differ. A field that either side leaves unset is no difference."""
+    before, after = _values_by_field(base), _values_by_field(contender)
     for field in before:
-        is_mixed = field in _MEANING and len(before[field]) > 1
+        is_mixed = field in _MUST_MATCH and len(before[field]) > 1
         if field in after and (before[field] != after[field] or is_mixed):
             yield Difference(field, *(" or ".join(sorted(s[field])) for s in (before, after)))
 
 
 def refuse(found: dict[Difference, str], allowed: Collection[str]) -> None:
-    """`found` has a benchmark in which each difference shows."""
+    """Raise unless every difference is allowed. `found` maps each to a benchmark that has it."""
     for difference, name in found.items():
-        if difference.field in _MEANING:
+        if difference.field in _MUST_MATCH:
             remedy = "Measure both sides the same way."
-            raise UnlikeSidesError(f"{_described(difference, name)}. {remedy}")
+            raise UnlikeSidesError(f"{_describe(difference, name)}. {remedy}")
     refused: dict[str, str] = {}
     for difference, name in found.items():
         if not {difference.field, difference.field.partition(".")[0]} & set(allowed):
-            refused.setdefault(difference.field, _described(difference, name))
+            refused.setdefault(difference.field, _describe(difference, name))
     if refused:
         stems = {field.partition(".")[0] for field in refused}
         kinds = [kind for kind, fields in KINDS.items() if stems & set(fields)]
@@ -91,25 +91,25 @@ def refuse(found: dict[Difference, str], allowed: Collection[str]) -> None:
         )
 
 
-def _described(difference: Difference, name: str) -> str:
+def _describe(difference: Difference, name: str) -> str:
     return (
         f"{difference.field} is {quoted(difference.before)} in the base and "
         f"{quoted(difference.after)} in the contender, for {quoted(name)}"
     )
 
 
-def _facts(readings: Sequence[Reading]) -> dict[str, set[str]]:
-    facts = defaultdict(set)
+def _values_by_field(readings: Sequence[Reading]) -> dict[str, set[str]]:
+    values = defaultdict(set)
     for reading in readings:
-        for field in (*_MEANING, *_FIELDS):
+        for field in (*_MUST_MATCH, *_FIELDS):
             if field == "versions":
                 for library, version in reading.versions.items():
                     if library != _REVISION:
-                        facts[f"versions.{library}"].add(version)
+                        values[f"versions.{library}"].add(version)
                 continue
             # A result file has fewer fields than a record, and names its host's CPU in its details.
             value = reading.details.get(field) if field == "cpu" else getattr(reading, field, None)
             # A number with no unit cannot be compared with one that has a unit.
             if field == "unit" or value not in (None, "", "unknown"):
-                facts[field].add(str(value))
-    return facts
+                values[field].add(str(value))
+    return values

@@ -1,4 +1,4 @@
-"""The changes in a history: finding them, accepting them, and announcing each once."""
+"""Analyzes a history for changes, accepts them, and announces each one once."""
 
 from __future__ import annotations
 
@@ -10,11 +10,9 @@ from datetime import datetime
 
 from accelbench_provider.analysis.changes import MAX_HISTORY, MIN_HISTORY, find_shifts
 from accelbench_provider.analysis.comparison import THRESHOLD
-from accelbench_provider.protocol.layout import RUNS, GroupFiles
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.results.change_notes import ACCEPTED, ANNOUNCED, Note, NoteLog, NotePage
-from accelbench_provider.results.compaction import Warn
-from accelbench_provider.results.damage import Losses
+from accelbench_provider.results.damage import Losses, Warn
 from accelbench_provider.results.findings import (
     Change,
     change_of,
@@ -22,22 +20,23 @@ from accelbench_provider.results.findings import (
     suite_changes,
     unit_changes,
 )
+from accelbench_provider.results.history import list_run_ids, open_run
 from accelbench_provider.results.series import Series
 from accelbench_provider.results.sources import stored_series
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.verdicts import RegressionOptions
 from accelbench_provider.stores import Store
 
-__all__ = ["Change", "Night", "Survey", "accept", "announce", "by_night", "check_night", "survey"]
-
 
 @dataclass(frozen=True)
 class Survey:
+    """The changes that were found in a set of series."""
+
     threshold: float
     # How many series were long enough to judge, and how many were not.
     judged: int
     too_short: int
-    # The oldest first.
+    # Sorted with the oldest first.
     findings: Sequence[Change]
     # How many series' newest timing was disturbed, and so was not judged.
     disturbed: int = 0
@@ -59,8 +58,10 @@ class Survey:
 
 @dataclass(frozen=True)
 class Night:
+    """The result of checking a fleet's history at the end of a run."""
+
     history: Survey
-    # What nobody had been told of.
+    # The findings that this run is the first to announce.
     announced: Survey
     # Records of the newest runs that could not be read, and in which a regression could hide.
     lost: Sequence[str] = ()
@@ -73,6 +74,7 @@ class Night:
 def survey(
     series: Sequence[Series], notes: Store, warn: Warn, threshold: float = THRESHOLD
 ) -> Survey:
+    """Find the changes in the series, and mark those that the store `notes` has as accepted."""
     if cut := sum(len(one.values) > MAX_HISTORY for one in series):
         warn(f"all but the newest {MAX_HISTORY:,} points of {cut:,} series.")
     series = [one.newest(MAX_HISTORY) for one in series]
@@ -82,7 +84,7 @@ def survey(
     changes += *unit_changes(series), *stopped_series(series)
     changes += suite_changes(series, shifts, threshold)
     changes.sort(key=lambda change: (change.time, change.key.full_name, change.key.metric))
-    for index, page in _noted(changes, NoteLog(notes, ACCEPTED, warn).pages).items():
+    for index, page in _pages_noting(changes, NoteLog(notes, ACCEPTED, warn).pages).items():
         changes[index] = replace(changes[index], state="accepted", reason=page.remark or None)
     disturbed = sum(one.last_disturbed > max(int(one.times[-1]), 0) for one in series)
     return Survey(threshold, len(judged), len(series) - len(judged), changes, disturbed)
@@ -96,26 +98,26 @@ def accept(changes: Sequence[Change], notes: Store, reason: str, now: float, war
 def check_night(
     store: Store, run: Run, options: RegressionOptions, now: float, warn: Warn
 ) -> Night:
-    runs = store.folders(f"{RUNS}/{run.fleet}")
-    groups = [
-        GroupFiles(store, run.fleet, name, target)
-        for name in runs
-        for target in store.folders(f"{RUNS}/{run.fleet}/{name}")
-    ]
+    """Analyze the fleet's history, and announce the confirmed changes that are new."""
+    runs = list_run_ids(store, run.fleet)
+    groups = [files for name in runs for files in open_run(store, run.fleet, name)]
     series = stored_series(groups, losses := Losses(warn), options.metrics)
     found = survey(series, store, warn, options.threshold / 100)
     due = announce(found.findings, NoteLog(store, ANNOUNCED, warn), run.id, now)
-    # An older loss is still named, but would turn every night red for good.
+    # An older loss is only warned of, because it would otherwise fail every later run.
     lost = sorted(loss for loss in losses.found if loss.files.run in runs[-MIN_HISTORY:])
     return Night(found, replace(found, findings=due), lost)
 
 
 def announce(changes: Sequence[Change], log: NoteLog, occasion: str, now: float) -> list[Change]:
-    """A change is announced in the run that confirms it. That run gets it again if it asks again,
-    so a task that failed to deliver it can be retried."""
+    """Return the confirmed changes that no other run has announced, and log them as announced.
+
+    `occasion` is the run's id. The same run gets the same changes again, so a task that failed to
+    deliver them can be retried.
+    """
 
     def compose(pages: Sequence[NotePage]) -> tuple[NotePage | None, list[Change]]:
-        noted = _noted(changes, pages)
+        noted = _pages_noting(changes, pages)
         due = {
             index: change
             for index, change in enumerate(changes)
@@ -129,7 +131,7 @@ def announce(changes: Sequence[Change], log: NoteLog, occasion: str, now: float)
 
 
 def by_night(changes: Iterable[Change]) -> dict[str, list[Change]]:
-    """The newest night first, and in each the regressions first, by size."""
+    """Group changes by date, newest first. Within a date, regressions come first, by size."""
     nights = defaultdict(list)
     for change in sorted(changes, key=lambda c: (c.verdict == "improvement", -abs(c.change or 0))):
         nights[change.night].append(change)
@@ -141,8 +143,8 @@ def _page(changes: Iterable[Change], remark: str, now: float) -> NotePage:
     return NotePage(timestamp(now), remark, notes)
 
 
-def _noted(changes: Sequence[Change], pages: Sequence[NotePage]) -> dict[int, NotePage]:
-    """The first page that notes each change. A note is about the nearest change like it."""
+def _pages_noting(changes: Sequence[Change], pages: Sequence[NotePage]) -> dict[int, NotePage]:
+    """Map each change's index to the first page that notes it. A note fits its nearest change."""
     alike = defaultdict(list)
     for index, change in enumerate(changes if pages else ()):
         # A note still applies after the direction was declared, or found to be unknown.

@@ -1,4 +1,4 @@
-"""Series, gathered from tables of records without making an object of each."""
+"""Builds series from tables of records, without a Python object for each record."""
 
 from __future__ import annotations
 
@@ -20,13 +20,11 @@ from accelbench_provider.protocol.records import HEADLINE, timestamp
 from accelbench_provider.results.metrics import is_judged
 from accelbench_provider.results.series_key import IDENTITY, SeriesKey, Spelling, join
 
-__all__ = ["COLUMNS", "CONTEXT", "IDENTITY", "Series", "SeriesBuilder", "SeriesKey", "as_numpy"]
-
-# What may explain a change. The first kind changes with the night and the second with the
-# benchmark, so they are numbered apart: their combinations would be as many as the points.
-_SURROUNDINGS = ("revision", "commit", "versions", "image", "driver", "environment_hash")
+# A point's context: the fields that may explain a change. The first group varies by run and the
+# second by benchmark. Each is numbered separately, as there are as many combinations as points.
+_ENVIRONMENT = ("revision", "commit", "versions", "image", "driver", "environment_hash")
 _DEFINITION = ("dataset_version", "definition_hash")
-CONTEXT = (*_SURROUNDINGS, *_DEFINITION)
+CONTEXT = (*_ENVIRONMENT, *_DEFINITION)
 _EXCLUDING = ("emulated", "smoke")
 _EXCLUDING_IF_SET = ("predicted_for", "side")
 COLUMNS = (
@@ -40,15 +38,18 @@ _POINT = np.dtype([("series", "i4"), ("context", "i4", 2), ("time", "i8"), ("val
 
 @dataclass(frozen=True)
 class Series:
-    """One point for each time, oldest first. Times are milliseconds since 1970."""
+    """The history of one `SeriesKey`: one point for each time, oldest first.
+
+    Times are milliseconds since 1970.
+    """
 
     key: SeriesKey
     times: NDArray[np.int64]
     values: Floats
     contexts: NDArray[np.int32]
-    # For each column of `contexts`, what its numbers stand for.
+    # For each column of `contexts`, the fields that each of its numbers stands for.
     known_contexts: Sequence[Sequence[dict[str, Any]]]
-    # The time of its newest disturbed record, which is no point but shows that it still runs.
+    # The time of the newest disturbed record. It is not a point, but shows that the series runs.
     last_disturbed: int = 0
 
     def newest(self, count: int) -> Series:
@@ -59,6 +60,7 @@ class Series:
         return timestamp(int(self.times[index]) / 1000)
 
     def context(self, index: int) -> dict[str, str]:
+        """Return a point's context, such as its commit and library versions."""
         parts = zip(self.known_contexts, self.contexts[index], strict=True)
         facts = {field: value for known, number in parts for field, value in known[number].items()}
         versions = dict(facts.pop("versions", ()))
@@ -69,21 +71,21 @@ class Series:
 
 
 class SeriesBuilder:
-    """Takes tables with any of `COLUMNS`, and at least a name, metric, time and value."""
+    """Collects tables that have a name, metric, time and value, and any other of `COLUMNS`."""
 
     def __init__(self, metrics: Sequence[str] = (), directions: Directions = UNDECLARED) -> None:
-        # Asking for `latency_ms` also asks for the nights on which it was stored as `latency`.
+        # `latency_ms` also selects the records that an earlier release stored as `latency`.
         stems = (metric_stem(metric, "s") for metric in metrics if not is_glob(metric))
         self._metrics, self._spellings = metrics, [*metrics, *stems]
         self._directions = directions
         self._keys = _Numbering(IDENTITY)
-        self._contexts = [_Numbering(_SURROUNDINGS), _Numbering(_DEFINITION)]
+        self._contexts = [_Numbering(_ENVIRONMENT), _Numbering(_DEFINITION)]
         self._points: list[NDArray[np.void]] = []
         self._disturbed: list[NDArray[np.void]] = []
         self.metrics_seen: set[str] = set()
 
     def add(self, table: pa.Table, *, is_whole: bool) -> None:
-        """A whole table has every record of its times, so it can be cut down at once."""
+        """Add records. `is_whole` says no later table has these times, so medians are taken now."""
         # In pyarrow 25, `indices_nonzero` of a column with no chunks crashes the process.
         if not table.num_rows:
             return
@@ -91,8 +93,8 @@ class SeriesBuilder:
             for start in range(0, table.num_rows, _ROWS_AT_ONCE):
                 self.add(table.slice(start, _ROWS_AT_ONCE), is_whole=False)
             return
-        # Copying rows is most of the work, so all the columns are cut down only once.
-        rows = pc.indices_nonzero(_is_history(table))
+        # Copying rows is most of the work, so choose the rows first and filter the table once.
+        rows = pc.indices_nonzero(_belongs_in_history(table))
         labels = table.select(["name", "metric"]).take(rows)
         self.metrics_seen.update(pc.unique(labels["metric"]).to_pylist())
         if is_whole:
@@ -103,25 +105,24 @@ class SeriesBuilder:
         points = np.empty(table.num_rows, _POINT)
         points["series"] = self._keys.of(table)
         points["context"] = np.column_stack([numbering.of(table) for numbering in self._contexts])
-        points["time"] = as_numpy(table["time"].cast(pa.timestamp("ms", "UTC")).cast(pa.int64()))
-        points["value"] = as_numpy(table["value"])
+        points["time"] = _as_numpy(table["time"].cast(pa.timestamp("ms", "UTC")).cast(pa.int64()))
+        points["value"] = _as_numpy(table["value"])
         if "disturbed" in table.column_names and table["disturbed"].null_count < len(table):
-            is_clean = as_numpy(pc.is_null(table["disturbed"]))
+            is_clean = _as_numpy(pc.is_null(table["disturbed"]))
             self._disturbed.append(points[~is_clean])
             points = points[is_clean]
         if len(points):
             self._points.append(_medians(points) if is_whole else points)
 
     def series(self) -> Iterator[Series]:
+        """Yield the finished series. This consumes the points, so call it once."""
         if not self._points:
             return
         self._points = [np.concatenate(self._points)]
         points = self._points.pop()
         count = len(self._keys.rows)
-        firsts, lasts = (
-            np.full(count, np.iinfo(np.int64).max),
-            np.full(count, np.iinfo(np.int64).min),
-        )
+        firsts = np.full(count, np.iinfo(np.int64).max)
+        lasts = np.full(count, np.iinfo(np.int64).min)
         np.minimum.at(firsts, points["series"], points["time"])
         np.maximum.at(lasts, points["series"], points["time"])
         stored = (SeriesKey(**fields) for fields in self._keys.rows)
@@ -136,33 +137,37 @@ class SeriesBuilder:
         last_disturbed = np.zeros(len(joined), np.int64)
         for part in self._disturbed:
             np.maximum.at(last_disturbed, numbers[part["series"]], part["time"])
-        stepped = {one.key.name for one in joined if one.key.metric == HEADLINE}
+        with_step_time = {one.key.name for one in joined if one.key.metric == HEADLINE}
         known = [numbering.rows for numbering in self._contexts]
         for own in np.split(points, np.flatnonzero(np.diff(points["series"])) + 1):
             key, last = joined[own["series"][0]].key, int(last_disturbed[own["series"][0]])
-            if _is_asked(key.metric, key.name in stepped, self._metrics, key.unit):
+            if _is_selected(key.metric, key.name in with_step_time, self._metrics, key.unit):
                 yield Series(key, own["time"], own["value"], own["context"], known, last)
 
     def _is_judged(self, table: pa.Table) -> pa.Array:
         def among(has_step_time: bool) -> pa.Array:
-            judged = [m for m in self.metrics_seen if _is_asked(m, has_step_time, self._spellings)]
+            judged = [
+                m for m in self.metrics_seen if _is_selected(m, has_step_time, self._spellings)
+            ]
             return pc.is_in(table["metric"], pa.array(judged, pa.string()))
 
-        stepped = pc.unique(table["name"].filter(pc.equal(table["metric"], HEADLINE)))
-        return pc.if_else(pc.is_in(table["name"], stepped), among(True), among(False))
+        with_step_time = pc.unique(table["name"].filter(pc.equal(table["metric"], HEADLINE)))
+        return pc.if_else(pc.is_in(table["name"], with_step_time), among(True), among(False))
 
 
-def _is_asked(metric: str, has_step_time: bool, patterns: Sequence[str], unit: str = "s") -> bool:
+def _is_selected(
+    metric: str, has_step_time: bool, patterns: Sequence[str], unit: str = "s"
+) -> bool:
     spellings = (metric, metric_stem(metric, unit))
     return any(is_judged(normalized(one), has_step_time, patterns) for one in spellings)
 
 
-def as_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
+def _as_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
     return np.asarray(column.to_numpy())
 
 
-def _is_history(table: pa.Table) -> pa.Array:
-    """Measurements that are real, and of the right answer."""
+def _belongs_in_history(table: pa.Table) -> pa.Array:
+    """Select real measurements: not emulated, smoke, predicted, compared or unlike eager's."""
     keep = pc.fill_null(pc.is_finite(table["value"]), False)
     for name in table.column_names:
         if name in _EXCLUDING:
@@ -180,7 +185,7 @@ def _is_history(table: pa.Table) -> pa.Array:
 
 
 def _medians(points: NDArray[np.void]) -> NDArray[np.void]:
-    """One point for each series and time, in their order."""
+    """Reduce the points to one median for each series and time, sorted by both."""
     points = points[np.lexsort((points["value"], points["time"], points["series"]))]
     is_new = (np.diff(points["series"]) != 0) | (np.diff(points["time"]) != 0)
     starts = np.flatnonzero(np.concatenate([[True], is_new]))
@@ -209,7 +214,7 @@ class _Numbering:
         encoded = pc.binary_join_element_wise(*parts, "\0", null_handling="replace")
         encoded = encoded.dictionary_encode()
         texts, indices = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-        # Files of different releases have different columns, and so other texts for the same row.
+        # The text of a row depends on its columns, which differ between releases' files.
         known = self._by_text.setdefault(names, {})
         if new := [place for place, text in enumerate(texts) if text not in known]:
             firsts = np.unique(indices, return_index=True)[1][new]

@@ -1,4 +1,4 @@
-"""A series' identity, and which stored spellings of it are one series."""
+"""Defines a series' identity, and joins the different spellings under which it was stored."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ from accelbench_provider.protocol.records import METRICS, Better
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesKey:
-    """What records share if they may be compared over time.
+    """The fields that records must share to be compared over time.
 
-    `metric`, `unit` and `better` are those of the newest record. `model`, `mode`, `backend` and
-    `variant` are set only where the name does not spell them.
+    `metric`, `unit` and `better` are the newest record's. `model`, `mode`, `backend` and `variant`
+    are set only if the name does not already contain them.
     """
 
     name: str
@@ -61,7 +61,7 @@ class SeriesKey:
 
     @property
     def id(self) -> str:
-        """The id that notes store. It leaves out what is unset, so a new field changes no id."""
+        """The id that notes store. Unset fields are left out, so adding a field changes no id."""
         is_built_in = METRICS.get(self.metric, ("",))[0] == self.unit
         unit = self.unit if is_built_in else scale_of(self.unit)[0]
         return _id(replace(self, unit=unit), self.full_name, self.better or "lower")
@@ -93,7 +93,7 @@ def _id(key: SeriesKey, name: str, better: str) -> str:
 
 
 class Spelling(NamedTuple):
-    """One combination of stored fields, and the first and last time that has it."""
+    """One combination of fields as stored, and the first and last time at which it occurs."""
 
     key: SeriesKey
     first: int
@@ -101,7 +101,7 @@ class Spelling(NamedTuple):
 
 
 class Joined(NamedTuple):
-    """A series, and for each of its spellings' indices the factor to the series' unit."""
+    """One series. `factors` maps each of its spellings' indices to a factor to the key's unit."""
 
     key: SeriesKey
     factors: dict[int, float]

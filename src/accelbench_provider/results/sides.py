@@ -1,4 +1,4 @@
-"""One side of a comparison: a stored run, a result file, or a folder of result files."""
+"""Reads one side of a comparison: a stored run, a result file, or a folder of result files."""
 
 from __future__ import annotations
 
@@ -8,23 +8,32 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from accelbench_provider.errors import FormatError, SpecError
-from accelbench_provider.formats import MAX_BYTES, Measurement, read_results
+from accelbench_provider.formats import MAX_BYTES, Measurement, read_file
+from accelbench_provider.formats.dates import read_times
 from accelbench_provider.formats.text import check_size
 from accelbench_provider.protocol.comparison import ROLES, VERDICT_MARKDOWN
 from accelbench_provider.protocol.identity import base_name
-from accelbench_provider.protocol.layout import PLAN, RUNS, GroupFiles
+from accelbench_provider.protocol.layout import COMPACTED, PLAN, RUNS, GroupFiles
 from accelbench_provider.protocol.names import quoted
 from accelbench_provider.protocol.plan import Plan
-from accelbench_provider.protocol.programs import PYTEST
 from accelbench_provider.protocol.records import Record
-from accelbench_provider.results.compaction import Warn, read_outcomes
-from accelbench_provider.results.damage import Loss, missing_plan
+from accelbench_provider.protocol.workload_kinds import is_test_suite
+from accelbench_provider.results.compaction import read_outcomes
+from accelbench_provider.results.damage import Loss, Warn, missing_plan
 from accelbench_provider.results.guesses import records_without_guesses
-from accelbench_provider.results.history import find_groups, read_records
-from accelbench_provider.results.import_layout import is_imported
+from accelbench_provider.results.history import (
+    earlier_groups,
+    find_groups,
+    list_fleets,
+    list_run_ids,
+    open_run,
+    read_records,
+)
+from accelbench_provider.results.import_layout import SOURCE, is_imported
 from accelbench_provider.results.unplanned import unplanned_in
 from accelbench_provider.stores import Store
 
+# A stored record, or a row of a result file.
 Reading = Record | Measurement
 Opener = Callable[[str], Store]
 
@@ -56,15 +65,20 @@ class Side:
 
 
 def read_side(text: str, opener: Opener, warn: Warn, results: str | None = None) -> Side:
-    """`text` is a path, a results location, `URL@RUN`, a run's folder, or a run in `results`."""
-    if groups := _stored(text, opener, results):
+    """Read the side that `text` names.
+
+    It may be a path, a results location, `URL@RUN`, a run's folder, or a run id in `results`.
+    """
+    if groups := _stored_groups(text, opener, results):
         return stored_side(groups, warn, is_whole_run=not _names_a_target(text))
     path = local_path(text)
     files = _result_files(path, warn) if path.is_dir() else [path]
-    return _side(text, [row for file in files for row in read_results(read_bytes(file), str(file))])
+    parsed = (read_file(read_bytes(file), str(file), read_times) for file in files)
+    return _side(text, [row for file in parsed for row in file.measurements()])
 
 
 def stored_side(groups: Sequence[GroupFiles], warn: Warn, *, is_whole_run: bool = True) -> Side:
+    """Read the groups of one run, with their plans, which show what should have a result."""
     first = groups[0]
     label = f"run {first.run} on {first.target}" if len(groups) == 1 else f"run {first.run}"
     if is_imported(first.fleet, first.run):
@@ -84,14 +98,14 @@ def stored_side(groups: Sequence[GroupFiles], warn: Warn, *, is_whole_run: bool 
             listed = [(e, outcomes.get(e.key, ())) for e in plan.experiments()]
             experiments |= {base_name(record): e.name for e, own in listed for record in own}
             # A file of tests that ran has listed its own tests, so any other was deleted.
-            owed = {e.name for e, own in listed if not _has_listed_its_tests(e.name, own)}
-            planned[files.target] = owed if plan.is_resolved else None
+            expected = {e.name for e, own in listed if not _has_listed_its_tests(e.name, own)}
+            planned[files.target] = expected if plan.is_resolved else None
     if any(record.side in ROLES for record in records):
         raise SpecError(
             f"run {groups[0].run} holds both sides of a comparison or a bisection. "
             f"Its verdict is in {groups[0].url(VERDICT_MARKDOWN)}."
         )
-    # A run that was planned and measured nothing has failed, which is not bad input.
+    # A planned run with no records is a failed run, not bad input, so it is not refused.
     side = Side(label, ()) if planned and not records else _side(label, records)
     return replace(side, experiments=experiments, planned=planned, lost_plans=lost_plans)
 
@@ -107,8 +121,10 @@ def _plan_of(files: GroupFiles, warn: Callable[[Loss], None]) -> Plan | None:
 
 
 def _has_listed_its_tests(experiment: str, records: Sequence[Record]) -> bool:
-    """A file of tests has a record under its own name only if it failed or was skipped."""
-    return bool(records) and all(r.workload == PYTEST and r.name != experiment for r in records)
+    """Tell whether a test file ran. It has a record of its own only if it failed or was skipped."""
+    return bool(records) and all(
+        is_test_suite(r.workload) and r.name != experiment for r in records
+    )
 
 
 def _names_a_target(text: str) -> bool:
@@ -125,7 +141,7 @@ def read_bytes(path: Path) -> bytes:
         size = path.stat().st_size
         check_size(size, str(path))
         with path.open("rb") as file:
-            # A pipe has no size. If it goes past the limit, whoever parses the bytes says so.
+            # A pipe has no size, so read one byte past the limit for the parser to refuse.
             return file.read() if size else file.read(MAX_BYTES + 1)
     except OSError as error:
         raise SpecError(f"cannot read {path}: {error.strerror}. Check the path.") from None
@@ -146,59 +162,51 @@ def _side(label: str, readings: Sequence[Reading]) -> Side:
     return Side(label, measured)
 
 
-def _stored(text: str, opener: Opener, results: str | None) -> list[GroupFiles] | None:
+def _stored_groups(text: str, opener: Opener, results: str | None) -> list[GroupFiles] | None:
+    """Return the groups of the stored run that `text` names, or None if it names result files."""
     if not text.strip():
         raise SpecError(f"a side is blank. {_FORMS}")
     path, is_url = local_path(text), "://" in text
     if not is_url and exists(path):
         if exists(path / RUNS) and _is_location(opener(text)):
-            return _run(opener(text), "latest")
+            return _named_run(opener(text), "latest")
         return _run_folder(str(path.resolve()), opener) if path.is_dir() else None
     location, at, run = text.rpartition("@")
     if at and location and "/" not in run:
-        return _run(opener(location), run)
+        return _named_run(opener(location), run)
     if is_url:
-        return _run_folder(text, opener) or _run(opener(text), "latest")
+        return _run_folder(text, opener) or _named_run(opener(text), "latest")
     if results:
-        return _run(opener(results), text)
+        return _named_run(opener(results), text)
     raise SpecError(f"there is no file or folder {quoted(text)}. {_FORMS}")
 
 
 def _is_location(store: Store) -> bool:
-    """A folder of result files may have one called `runs` too."""
-    runs = (
-        f"{RUNS}/{f}/{run}" for f in store.folders(RUNS) for run in store.folders(f"{RUNS}/{f}")
-    )
-    return any(map(store.folders, runs))
+    """Tell a results location from a folder of result files with a subfolder called `runs`."""
+    runs = ((fleet, run) for fleet in list_fleets(store) for run in list_run_ids(store, fleet))
+    return any(open_run(store, *run) for run in runs)
 
 
 def _run_folder(text: str, opener: Opener) -> list[GroupFiles] | None:
     if not (match := _RUN_FOLDER.fullmatch(text)):
         return None
     location, fleet, run, target = match.groups()
-    store = opener(location)
-    targets = [name for name in store.folders(f"{RUNS}/{fleet}/{run}") if target in (None, name)]
-    groups = [GroupFiles(store, fleet, run, name) for name in targets]
-    is_stored = any(
-        name.endswith(("/plan.json", "/records.parquet", "/source.json"))
-        for target in targets
-        for name in store.names(f"{RUNS}/{fleet}/{run}/{target}")
-    )
+    groups = [g for g in open_run(opener(location), fleet, run) if target in (None, g.target)]
+    is_stored = any({PLAN, COMPACTED, SOURCE} & set(files.paths("")) for files in groups)
     if not is_stored and "://" in text:
         raise SpecError(f"{text} holds no run. {_FORMS}")
     return groups if is_stored else None
 
 
-def _run(store: Store, run: str) -> list[GroupFiles]:
-    """`previous` is the run before the latest, of the same fleet."""
+def _named_run(store: Store, run: str) -> list[GroupFiles]:
+    """Open a run by its id, as `latest`, or as `previous`: the fleet's run before the latest."""
     if run.lower() != "previous":
         groups = find_groups(store, run)
     else:
-        latest = _run(store, "latest")[0]
-        earlier = [name for name in store.folders(f"{RUNS}/{latest.fleet}") if name < latest.run]
-        if not earlier:
+        latest = _named_run(store, "latest")[0]
+        if not (previous := next(earlier_groups(latest), None)):
             raise SpecError(f"{store.url} holds only one run of {latest.fleet}. Run it again.")
-        groups = find_groups(store, earlier[-1])
+        groups = find_groups(store, previous.run)
     if not groups:
         raise SpecError(f"run {quoted(run)} in {store.url} holds no records. Name another.")
     return groups
@@ -226,6 +234,6 @@ def _result_files(folder: Path, warn: Warn) -> list[Path]:
             "Put one there for each process."
         )
     if others := sorted(set(files) - set(results)):
-        more = f" and {len(others) - 1} more" * (len(others) > 1)
+        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
         warn(f"{others[0]}{more}: a result file's name ends in {', '.join(SUFFIXES)}.")
     return results

@@ -1,4 +1,4 @@
-"""Where series come from: a results location, or a file with a time in each row."""
+"""Reads series from a results location, or from a file with a time in each row."""
 
 from __future__ import annotations
 
@@ -12,15 +12,17 @@ import pyarrow.compute as pc
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.formats import ResultFile, read_file
+from accelbench_provider.formats.dates import read_times
 from accelbench_provider.formats.directions import UNDECLARED, Directions
 from accelbench_provider.formats.documents import is_json
 from accelbench_provider.formats.text import decode
 from accelbench_provider.formats.units import metric_stem
 from accelbench_provider.protocol.layout import GroupFiles
-from accelbench_provider.results.compaction import SCHEMA, Warn
+from accelbench_provider.results.damage import Warn
 from accelbench_provider.results.guesses import without_guesses
 from accelbench_provider.results.metrics import check_patterns
 from accelbench_provider.results.series import COLUMNS, Series, SeriesBuilder
+from accelbench_provider.results.storage.parquet import SCHEMA
 from accelbench_provider.results.tables import stored_table
 
 _STORED = (*COLUMNS, "attempt")
@@ -35,49 +37,49 @@ def stored_series(
     metrics: Sequence[str] = (),
     directions: Directions = UNDECLARED,
 ) -> list[Series]:
-    """A run is one point in each of its series: the median of its processes."""
-    gatherer = SeriesBuilder(metrics, directions)
+    """Read the series of some groups. Each run gives one point: the median of its processes."""
+    builder = SeriesBuilder(metrics, directions)
     runs = [list(own) for _, own in itertools.groupby(groups, lambda g: (g.run, g.fleet))]
     with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
-        # A few runs are always being read, and no more than that are held.
-        reads = (pool.submit(_run, run, warn) for run in runs)
+        # Read a few runs ahead, so that downloads overlap and memory stays bounded.
+        reads = (pool.submit(_run_table, run, warn) for run in runs)
         ahead = deque(itertools.islice(reads, _RUNS_AT_ONCE))
         while ahead:
             table = ahead.popleft().result()
             ahead.extend(itertools.islice(reads, 1))
-            gatherer.add(table, is_whole=True)
-    return _gathered(gatherer, metrics)
+            builder.add(table, is_whole=True)
+    return _finish(builder, metrics)
 
 
 def file_series(
     data: bytes, source: str, metrics: Sequence[str] = (), directions: Directions = UNDECLARED
 ) -> list[Series]:
-    """The file is read as an import would read it."""
+    """Read the series of a result file, which is parsed as an import would parse it."""
     try:
-        gatherer = _read_parts(_parts(data, source), source, SeriesBuilder(metrics, directions))
+        builder = _read_parts(_parts(data, source), source, SeriesBuilder(metrics, directions))
     except SpecError:
-        # Only the whole file can settle what `01/02/2026` is, or say on which line a fault is.
-        gatherer = _read_parts(iter([data]), source, SeriesBuilder(metrics, directions))
-    return _gathered(gatherer, metrics)
+        # Only the whole file can show what `01/02/2026` means, or give an error its line number.
+        builder = _read_parts(iter([data]), source, SeriesBuilder(metrics, directions))
+    return _finish(builder, metrics)
 
 
-def _gathered(gatherer: SeriesBuilder, metrics: Sequence[str]) -> list[Series]:
-    if gatherer.metrics_seen:
-        stems = {metric_stem(metric, "s") for metric in gatherer.metrics_seen}
-        check_patterns(metrics, gatherer.metrics_seen | (stems & set(metrics)))
-    return list(gatherer.series())
+def _finish(builder: SeriesBuilder, metrics: Sequence[str]) -> list[Series]:
+    if builder.metrics_seen:
+        stems = {metric_stem(metric, "s") for metric in builder.metrics_seen}
+        check_patterns(metrics, builder.metrics_seen | (stems & set(metrics)))
+    return list(builder.series())
 
 
-def _run(groups: Sequence[GroupFiles], warn: Warn) -> pa.Table:
+def _run_table(groups: Sequence[GroupFiles], warn: Warn) -> pa.Table:
     tables = [without_guesses(stored_table(files, _STORED, warn)) for files in groups]
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
-    # What a machine measured is timed by the start of its run. Imported rows keep their own times.
+    # All of a run's measurements get its earliest time. Imported rows keep their own times.
     times = pc.if_else(pc.is_null(table["attempt"]), table["time"], pc.min(table["time"]))
     return table.set_column(table.column_names.index("time"), "time", times)
 
 
 def _parts(data: bytes, source: str) -> Iterator[bytes]:
-    """A large CSV as smaller ones with its first line, since a row costs far more than its text."""
+    """Split a large CSV into parts with its header, since parsed rows take far more memory."""
     text = decode(data, source)
     if is_json(text):
         yield data
@@ -94,10 +96,10 @@ def _parts(data: bytes, source: str) -> Iterator[bytes]:
         start = end
 
 
-def _read_parts(parts: Iterator[bytes], source: str, gatherer: SeriesBuilder) -> SeriesBuilder:
+def _read_parts(parts: Iterator[bytes], source: str, builder: SeriesBuilder) -> SeriesBuilder:
     for part in parts:
-        gatherer.add(_table(read_file(part, source), source), is_whole=False)
-    return gatherer
+        builder.add(_table(read_file(part, source, read_times), source), is_whole=False)
+    return builder
 
 
 def _table(file: ResultFile, source: str) -> pa.Table:

@@ -1,51 +1,51 @@
-"""A group's records as an Arrow table, with no Python object for each where it was compacted."""
+"""Reads a group's records as an Arrow table, straight from its Parquet file where possible."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from accelbench_provider.errors import FormatError
-from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.layout import COMPACTED, GroupFiles, OutcomeName, winners
-from accelbench_provider.results.compaction import SCHEMA, Warn, read_outcomes, warn_of_only_copies
+from accelbench_provider.results.compaction import read_outcomes, warn_of_only_copies
+from accelbench_provider.results.damage import Warn
 from accelbench_provider.results.import_layout import is_imported
+from accelbench_provider.results.storage.parquet import SCHEMA, open_parquet
 
 
 def stored_table(files: GroupFiles, columns: Collection[str], warn: Warn) -> pa.Table:
-    """`columns` include `attempt` and `device_name`. A file may predate some of the others."""
-    return _compacted(files, columns, warn) or _loose(files, columns, warn)
+    """Read some columns of a group's records. They must include `attempt` and `device_name`.
+
+    A column that an older file does not have is absent from the result.
+    """
+    return _from_parquet(files, columns, warn) or _from_outcomes(files, columns, warn)
 
 
-def _compacted(files: GroupFiles, columns: Collection[str], warn: Warn) -> pa.Table | None:
-    """The Parquet file's columns, if it is sound and has every outcome that counts."""
+def _from_parquet(files: GroupFiles, columns: Collection[str], warn: Warn) -> pa.Table | None:
+    """Read the Parquet file. Return None if it is missing, damaged or out of date."""
     data = files.read(COMPACTED)
     if data is None:
         return None
     try:
-        file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-        schema = file.schema_arrow
-        metadata = json.loads(schema.metadata[b"accelbench"])
-        codec.check_format(metadata["format"], files.url(COMPACTED))
-        if metadata.get("lost") or (gone := _gone_outcomes(files, metadata["sources"])) is None:
-            return None
-        table = file.read([name for name in schema.names if name in columns], use_threads=False)
-        if table["device_name"].null_count and table["attempt"].null_count:
-            table = _with_hosts(table, file.read(["details"], use_threads=False)["details"])
-    except (pa.ArrowException, FormatError, OSError, ValueError, TypeError, KeyError):
-        # Reading the outcomes names the fault.
+        with open_parquet(data, files.url(COMPACTED)) as (file, metadata):
+            if metadata.get("lost") or (gone := _gone_outcomes(files, metadata["sources"])) is None:
+                return None
+            present = [name for name in file.schema_arrow.names if name in columns]
+            table = file.read(present, use_threads=False)
+            if table["device_name"].null_count and table["attempt"].null_count:
+                table = _with_host_cpus(table, file.read(["details"], use_threads=False)["details"])
+    except FormatError:
+        # The caller then reads the outcomes, which reports the damage.
         return None
     warn_of_only_copies(files, gone, warn)
     return table
 
 
 def _gone_outcomes(files: GroupFiles, sources: list[list[Any]]) -> list[OutcomeName] | None:
-    """Those that only the Parquet file still has. None if it lacks one that counts."""
+    """List the outcomes that only the Parquet file still has. None if it lacks a newer one."""
     if is_imported(files.fleet, files.run):
         return []
     known = [OutcomeName(*source[:-1]) for source in sources]
@@ -60,12 +60,12 @@ def _gone_outcomes(files: GroupFiles, sources: list[list[Any]]) -> list[OutcomeN
     return [name for name in known if name not in listed]
 
 
-def _with_hosts(table: pa.Table, details: pa.ChunkedArray) -> pa.Table:
-    """A file that names no device may name its host's CPU, which is then its hardware."""
+def _with_host_cpus(table: pa.Table, details: pa.ChunkedArray) -> pa.Table:
+    """Use the host's CPU as the `device_name` of imported records that name no device."""
     names = pc.coalesce(table["device_name"], pc.map_lookup(details, "cpu", "first"))
     return table.set_column(table.column_names.index("device_name"), "device_name", names)
 
 
-def _loose(files: GroupFiles, columns: Collection[str], warn: Warn) -> pa.Table:
+def _from_outcomes(files: GroupFiles, columns: Collection[str], warn: Warn) -> pa.Table:
     rows = [vars(record) for records in read_outcomes(files, warn).values() for record in records]
     return pa.Table.from_pylist(rows, pa.schema(f for f in SCHEMA if f.name in columns))

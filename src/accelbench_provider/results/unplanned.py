@@ -1,6 +1,6 @@
-"""Why a run has no folder for one of its targets: it was left out, or `plan` failed.
+"""Records why a run has no folder for a target: it was left out, or its `plan` task failed.
 
-These lie apart from the runs, so that a run with no records is never taken for the latest.
+The reasons are stored outside `runs/`, so that a run with no records is never the latest.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from accelbench_provider.errors import FormatError
 from accelbench_provider.protocol import codec
-from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.layout import GroupFiles, read_object
 from accelbench_provider.stores import Store
 
 UNPLANNED = "unplanned"
@@ -22,17 +22,17 @@ class Unplanned:
 
 
 def note_unplanned(files: GroupFiles, why: Unplanned, *, is_a_guess: bool = False) -> None:
-    """A retry's reason replaces the last, and a guess replaces nothing."""
+    """Store the reason. It replaces an earlier try's reason, unless it is only a guess."""
     write = files.store.create if is_a_guess else files.store.replace
     write(f"{UNPLANNED}/{files.fleet}/{files.run}/{files.target}.json", codec.encode(why))
 
 
 def unplanned_in(store: Store, fleet: str, run: str) -> dict[str, Unplanned]:
-    """By target. One that has a folder was planned on a later try."""
+    """Read a run's reasons, by target. A target that also has a folder was planned on a retry."""
     found = {}
     for name in store.names(f"{UNPLANNED}/{fleet}/{run}"):
         try:
-            why = codec.decode(Unplanned, store.read(name) or b"", f"{store.url}/{name}")
+            why = read_object(store, name, Unplanned)
         except FormatError as error:
             why = Unplanned(False, str(error))
         found[name.rpartition("/")[2].removesuffix(".json")] = why

@@ -1,4 +1,4 @@
-"""Results locations."""
+"""Opens a results location: a folder, a Cloud Storage bucket or an S3 bucket."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _REMEDY = "Give a folder, gs://bucket/prefix or s3://bucket/prefix."
 
 
 def split_bucket_url(url: str) -> tuple[str, str]:
-    """The bucket, and the prefix with no slash at either end."""
+    """Split a bucket's URL into the bucket and a prefix with no slash at either end."""
     bucket, _, prefix = url.partition("://")[2].partition("/")
     parts = [part for part in prefix.split("/") if part]
     is_bucket = re.fullmatch(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]", bucket)
@@ -30,7 +30,7 @@ def split_bucket_url(url: str) -> tuple[str, str]:
 
 
 def absolute_location(location: str, base: Path | None) -> str:
-    """A location in its canonical spelling. A relative folder is taken from `base`."""
+    """Return a location's canonical spelling. A relative folder is resolved against `base`."""
     if not location.strip() or "\0" in location:
         raise SpecError(f"{location!r} is not a results location. {_REMEDY}")
     scheme = _SCHEME.match(location)
@@ -53,7 +53,7 @@ def absolute_location(location: str, base: Path | None) -> str:
 
 
 def scheme_of(location: str) -> str:
-    """Of a location in its canonical spelling: gs, s3, or file for a folder."""
+    """Return `gs`, `s3` or `file` for a location in its canonical spelling."""
     return location.partition("://")[0] if _SCHEME.match(location) else "file"
 
 

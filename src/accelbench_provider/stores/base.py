@@ -1,4 +1,4 @@
-"""What every store does."""
+"""Defines the interface of a store, and the HTTP headers that bucket stores share."""
 
 from __future__ import annotations
 
@@ -25,29 +25,29 @@ class Store(Protocol):
         """The root, in one canonical spelling, with no trailing slash."""
 
     def create(self, name: str, data: bytes) -> bool:
-        """Write unless the name is taken. True if it now holds `data`, so a retry is safe."""
+        """Write unless the name is taken. Return whether it now holds `data`. Safe to repeat."""
 
     def replace(self, name: str, data: bytes) -> None:
-        """Write over. Only for what is derived from other objects."""
+        """Write or overwrite an object. Use this only for what is derived from other objects."""
 
     def read(self, name: str) -> bytes | None:
-        """The object, or None if there is none."""
+        """Return an object's bytes, or None if it does not exist."""
 
     def names(self, folder: str, after: str = "") -> list[str]:
-        """The full names of the objects directly in a folder that sort after `after`, in order."""
+        """List, sorted, the full names of a folder's own objects that come after `after`."""
 
     def folders(self, folder: str) -> list[str]:
-        """The last parts of the names of the folders directly in a folder, in order."""
+        """List, sorted, the subfolders of a folder, each by the last part of its name."""
 
     def check_writable(self) -> None:
         """Raise if objects cannot be created here."""
 
 
 def content_type(name: str) -> str:
-    """So that a cloud's console shows what it can."""
+    """Choose a Content-Type, so that a cloud's console can display the object."""
     return _CONTENT_TYPES.get(name.rpartition(".")[2], "application/octet-stream")
 
 
 def is_rewritten(name: str) -> bool:
-    """Whether it may be part of a report, of which a browser must not show an old copy."""
+    """Tell whether an object may be part of a report, which a browser must not cache."""
     return name.rpartition(".")[2] in ("html", "js", "csv", "md")

@@ -1,4 +1,4 @@
-"""A store in a folder."""
+"""A store in a local or mounted folder."""
 
 from __future__ import annotations
 
@@ -12,7 +12,14 @@ from pathlib import Path
 
 from accelbench_provider.errors import StoreDenied, StoreError
 
-_PASSING = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
+_TRANSIENT_ERRNOS = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EIO,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
+    errno.EMFILE,
+)
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
@@ -26,9 +33,9 @@ class FolderStore:
 
     def create(self, name: str, data: bytes) -> bool:
         path = self._path(name)
-        with _translated("write", path), _draft(path.parent, data) as draft:
+        with _translate_errors("write", path), _temporary_file(path.parent, data) as temporary:
             try:
-                os.link(draft, path)
+                os.link(temporary, path)
             except FileExistsError:
                 return path.read_bytes() == data
             except OSError as error:
@@ -37,17 +44,17 @@ class FolderStore:
                 # Mounted buckets and FAT have no hard links; there two writers can race.
                 if path.exists():
                     return path.read_bytes() == data
-                draft.replace(path)
+                temporary.replace(path)
         return True
 
     def replace(self, name: str, data: bytes) -> None:
         path = self._path(name)
-        with _translated("write", path), _draft(path.parent, data) as draft:
-            draft.replace(path)
+        with _translate_errors("write", path), _temporary_file(path.parent, data) as temporary:
+            temporary.replace(path)
 
     def read(self, name: str) -> bytes | None:
         path = self._path(name)
-        with _translated("read", path):
+        with _translate_errors("read", path):
             try:
                 return path.read_bytes()
             except FileNotFoundError:
@@ -61,12 +68,12 @@ class FolderStore:
         return sorted(entry.name for entry in self._entries(folder) if entry.is_dir())
 
     def check_writable(self) -> None:
-        with _translated("write results to", self.root), _draft(self.root, b"probe"):
+        with _translate_errors("write results to", self.root), _temporary_file(self.root, b"probe"):
             pass
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         path = self._path(folder)
-        with _translated("list", path):
+        with _translate_errors("list", path):
             try:
                 with os.scandir(path) as entries:
                     return [entry for entry in entries if not entry.name.startswith(".")]
@@ -80,25 +87,25 @@ class FolderStore:
 
 
 @contextmanager
-def _draft(folder: Path, data: bytes) -> Iterator[Path]:
-    """A hidden file that is whole and on disk, ready to be given its name."""
+def _temporary_file(folder: Path, data: bytes) -> Iterator[Path]:
+    """Yield a hidden file with the data on disk, ready to be given its name atomically."""
     folder.mkdir(parents=True, exist_ok=True)
-    draft = folder / f".{uuid.uuid4().hex}.draft"
+    temporary = folder / f".{uuid.uuid4().hex}.draft"
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        yield draft
+        yield temporary
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 @contextmanager
-def _translated(verb: str, path: Path) -> Iterator[None]:
+def _translate_errors(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         cause = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
-        kind = StoreError if error.errno in _PASSING else StoreDenied
+        kind = StoreError if error.errno in _TRANSIENT_ERRNOS else StoreDenied
         raise kind(f"cannot {verb} {path}: {cause}.") from error

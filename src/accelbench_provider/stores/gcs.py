@@ -15,7 +15,7 @@ from google.cloud.storage.retry import DEFAULT_RETRY
 from accelbench_provider.errors import StoreDenied, StoreError
 from accelbench_provider.stores.base import content_type, is_rewritten
 
-# The client retries passing errors for this long. Callers that must outlast more go on themselves.
+# The client retries transient errors for this long. To outlast a longer outage, callers retry.
 _RETRY = DEFAULT_RETRY.with_timeout(60)
 _PERMISSIONS = [f"storage.objects.{verb}" for verb in ("create", "delete", "get", "list")]
 
@@ -35,39 +35,39 @@ class GcsStore:
         return self._client().bucket(self._bucket_name)
 
     def create(self, name: str, data: bytes) -> bool:
-        with self._translated("write", name):
+        with self._translate_errors("write", name):
             try:
                 self._upload(name, data, if_generation_match=0)
             except exceptions.PreconditionFailed:
-                # A retry after a lost reply is refused for its own first write.
+                # If the reply was lost, the client's retry is refused because of our own write.
                 return self.read(name) == data
         return True
 
     def replace(self, name: str, data: bytes) -> None:
-        with self._translated("write", name):
+        with self._translate_errors("write", name):
             self._upload(name, data)
 
     def read(self, name: str) -> bytes | None:
-        with self._translated("read", name):
+        with self._translate_errors("read", name):
             try:
                 return bytes(self._blob(name).download_as_bytes(retry=_RETRY))
             except exceptions.NotFound:
                 return None
 
     def names(self, folder: str, after: str = "") -> list[str]:
-        with self._translated("list", folder):
+        with self._translate_errors("list", folder):
             blobs = self._list(folder, start_offset=self._prefix + after if after else None)
             names = (blob.name.removeprefix(self._prefix) for blob in blobs)
             # The console makes a folder by storing an object whose name ends in a slash.
             return [name for name in names if name > after and not name.endswith("/")]
 
     def folders(self, folder: str) -> list[str]:
-        with self._translated("list", folder):
+        with self._translate_errors("list", folder):
             prefixes = (prefix for page in self._list(folder).pages for prefix in page.prefixes)
             return sorted(prefix.rstrip("/").rpartition("/")[2] for prefix in prefixes)
 
     def check_writable(self) -> None:
-        with self._translated("write results to", ""):
+        with self._translate_errors("write results to", ""):
             granted = self._bucket.test_iam_permissions(_PERMISSIONS, retry=_RETRY)
             if set(_PERMISSIONS) - set(granted):
                 # A grant on a prefix alone does not show on the bucket, so try it.
@@ -92,7 +92,7 @@ class GcsStore:
         )
 
     @contextmanager
-    def _translated(self, verb: str, name: str) -> Iterator[None]:
+    def _translate_errors(self, verb: str, name: str) -> Iterator[None]:
         what = f"cannot {verb} {self.url}/{name}".rstrip("/")
         try:
             yield
@@ -103,7 +103,7 @@ class GcsStore:
         except exceptions.NotFound as error:
             raise StoreDenied(f"{what}: there is no bucket {self._bucket_name}.") from error
         except DefaultCredentialsError as error:
-            # Not a lasting denial: a new pod's metadata server can refuse it at first.
+            # Not `StoreDenied`: a new pod's metadata server may refuse only at first.
             raise StoreError(
                 f"{what}: there are no Google credentials. On a workstation, run "
                 "`gcloud auth application-default login`."

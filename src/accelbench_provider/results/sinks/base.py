@@ -1,4 +1,4 @@
-"""What every kind of sink does, and what it is given."""
+"""Defines the interface of a sink's writer, and the connection and payload that it is given."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class SinkError(AccelbenchError):
 
     def __init__(self, message: str, wait: float | None = None) -> None:
         super().__init__(message)
-        # Seconds after which to try again, if that can help.
+        # Seconds to wait before a retry. None if a retry cannot help.
         self.wait = wait
 
 
@@ -29,7 +29,7 @@ class EmulatedRunRefused(AccelbenchError):
 
 @dataclass(frozen=True)
 class SinkConnection:
-    """An Airflow connection."""
+    """The fields of an Airflow connection that a sink needs."""
 
     kind: str = ""
     host: str = field(default="", repr=False)
@@ -40,7 +40,7 @@ class SinkConnection:
 
     @property
     def url(self) -> str:
-        """As Airflow's HTTP connections spell one, but HTTPS where nothing says otherwise.
+        """The URL, built as Airflow's HTTP hook builds it, but with HTTPS as the default.
 
         A connection that was given as a URI has its scheme as its type, and its path as its schema.
         """
@@ -59,9 +59,9 @@ class SinkConnection:
         return url if is_scheme or not self.schema else f"{url.rstrip('/')}/{self.schema}"
 
     def check_encrypted(self, connection: str) -> None:
-        """Refuse plain HTTP to another machine, unless the connection spells it out.
+        """Refuse plain HTTP to another machine, unless the connection asks for it explicitly.
 
-        Airflow takes a bare host of the type HTTP to mean that, and a key would travel readable.
+        Airflow reads a bare host of the type HTTP as plain HTTP, which would expose the key.
         """
         is_spelt = "://" in self.host or self.schema.lower() == "http"
         if self.url.startswith("http://") and not (is_spelt or is_loopback(self.url)):
@@ -84,24 +84,28 @@ def no_connection(connection: str, kind: str) -> SpecError:
 
 @dataclass(frozen=True)
 class Payload:
-    """A batch, ready to go."""
+    """A batch with its records, ready to send."""
 
     run: StoredRun
     key: str
     entries: Sequence[StoredRecord]
-    # Whether it may have arrived before.
+    # Whether the sink may already have received this batch.
     is_repeat: bool
 
 
 class SinkWriter(Protocol):
-    """Making one contacts nobody. It raises `EmulatedRunRefused` to keep an emulated run in."""
+    """Sends batches to one sink.
+
+    The constructor makes no network call. It raises `EmulatedRunRefused` if the run is emulated and
+    the sink is real.
+    """
 
     @property
     def destination(self) -> str:
-        """What has arrived at one is not sent there again. Its spelling must never change."""
+        """Identifies where the records go. Stored batches are named by it, so never respell it."""
 
     def pack(self, entries: Sequence[StoredRecord]) -> Iterable[Sequence[StoredRecord]]:
         """Split records into batches."""
 
-    def send(self, parcel: Payload) -> str | None:
-        """Return once it has arrived, with a link to it. Repeating this must add nothing."""
+    def send(self, payload: Payload) -> str | None:
+        """Send a batch and return a link to it. Sending it again must add nothing to the sink."""

@@ -1,7 +1,7 @@
-"""Which records go to a destination together.
+"""Groups a run's records into the batches that are sent to a destination.
 
-A batch is written to the store before it is sent, and never changes. So whoever sends it again
-sends the same records under the same key, and what a run gains later is a new batch.
+A batch is written to the store before it is sent, and never changes. A repeated send therefore has
+the same records under the same key. Records that a run gains later form a new batch.
 """
 
 from __future__ import annotations
@@ -13,10 +13,11 @@ from dataclasses import asdict, astuple, dataclass
 
 from accelbench_provider.errors import FormatError
 from accelbench_provider.protocol import codec
-from accelbench_provider.protocol.layout import RUNS, GroupFiles, OutcomeName
+from accelbench_provider.protocol.layout import GroupFiles, OutcomeName, read_object, run_folder
 from accelbench_provider.protocol.records import Outcome, Record
-from accelbench_provider.results.compaction import Warn, read_outcomes
-from accelbench_provider.results.damage import Losses
+from accelbench_provider.results.compaction import read_outcomes
+from accelbench_provider.results.damage import Losses, Warn
+from accelbench_provider.results.history import open_run
 from accelbench_provider.stores import Store
 
 
@@ -31,13 +32,15 @@ class StoredRecord:
 
     @property
     def id(self) -> str:
+        """A hash of where the record is stored, by which a receiver can drop duplicates."""
         place = [self.record.fleet, self.record.run, self.target, *astuple(self.outcome)]
         return codec.digest([*place, self.position], 32)
 
     def fields(self) -> dict[str, object]:
-        """The record's, and what tells it from a copy and from the result of an earlier try.
+        """Return the record's fields, with `id`, `experiment` and `outcome`.
 
-        Within a run, a target and an `experiment`, only the greatest `outcome` counts.
+        An experiment may be run again. Within a run, a target and an `experiment`, only the records
+        with the greatest `outcome` count.
         """
         name = self.outcome
         rank = f"{name.attempt:04}.{name.boot}.{name.round:04}"
@@ -66,19 +69,23 @@ class Batch:
 
 @dataclass(frozen=True)
 class SendResult:
+    """Marks a batch as sent, with a link to it."""
+
     url: str | None
 
 
 class StoredRun:
+    """One run's records, read once and shared by all its sinks."""
+
     def __init__(self, store: Store, fleet: str, id: str, warn: Warn) -> None:
         self.store, self.fleet, self.id, self._warn = store, fleet, id, warn
-        self.folder = f"{RUNS}/{fleet}/{id}"
+        self.folder = run_folder(fleet, id)
         # What could not be read, and so cannot be sent.
         self.damage: list[str] = []
 
     @functools.cached_property
     def entries(self) -> list[StoredRecord]:
-        """The records that count."""
+        """The records of each experiment's latest outcome."""
         return [
             StoredRecord(record, target, name, position)
             for (target, name), records in self._outcomes.items()
@@ -91,13 +98,15 @@ class StoredRun:
 
     @functools.cached_property
     def contents(self) -> str:
+        """A hash of which outcomes the run has now."""
         return codec.digest(sorted((target, name.path) for target, name in self._outcomes))
 
     def entries_of(self, batch: Batch) -> Iterator[StoredRecord]:
         for span in batch.spans:
+            files = GroupFiles(self.store, self.fleet, self.id, span.target)
             # A newer attempt may have taken an outcome's place since the batch was made.
             records = self._outcomes.get((span.target, span.outcome)) or (
-                self._group(span.target).require(span.outcome.path, Outcome).records
+                files.require(span.outcome.path, Outcome).records
             )
             for position in range(span.start, span.stop):
                 yield StoredRecord(records[position], span.target, span.outcome, position)
@@ -105,14 +114,11 @@ class StoredRun:
     @functools.cached_property
     def _outcomes(self) -> dict[tuple[str, OutcomeName], tuple[Record, ...]]:
         found: dict[tuple[str, OutcomeName], tuple[Record, ...]] = {}
-        for files in map(self._group, self.store.folders(self.folder)):
+        for files in open_run(self.store, self.fleet, self.id):
             outcomes = read_outcomes(files, losses := Losses(self._warn))
             found |= {(files.target, name): records for name, records in outcomes.items()}
             self.damage += sorted(losses.found)
         return found
-
-    def _group(self, target: str) -> GroupFiles:
-        return GroupFiles(self.store, self.fleet, self.id, target)
 
 
 Packer = Callable[[Sequence[StoredRecord]], Iterable[Sequence[StoredRecord]]]
@@ -126,42 +132,40 @@ class BatchQueue:
         self._prefix = f"{run.folder}/batch.{codec.digest(destination)}"
         self._batches: list[Batch] = []
         self._last = 0
-        self._arrived: set[str] = set()
-        # No one can have sent these before.
+        self._sent_markers: set[str] = set()
+        # The keys of the batches that this process created, which cannot have been sent before.
         self.new: set[str] = set()
 
     def fill(self, pack: Packer) -> list[Batch]:
-        """Put every record that is in no batch yet into one, and give all the batches."""
+        """Put every record that is in no batch yet into one, and return all the batches."""
         while True:
-            self._catch_up()
-            # Of two senders that read the same batches only one adds the next.
+            self._reload()
+            # If another sender adds the next batch first, read the batches again.
             if all(self._add(entries) for entries in pack(self._unbatched()) if entries):
                 return self._batches
 
-    def has_arrived(self, batch: Batch) -> bool:
-        return self._arrival(batch) in self._arrived
+    def is_sent(self, batch: Batch) -> bool:
+        return self._sent_marker(batch) in self._sent_markers
 
-    def note_arrival(self, batch: Batch, url: str | None) -> None:
-        self._run.store.create(self._arrival(batch), codec.encode(SendResult(url)))
+    def mark_sent(self, batch: Batch, url: str | None) -> None:
+        self._run.store.create(self._sent_marker(batch), codec.encode(SendResult(url)))
 
     def url_of(self, batch: Batch) -> str | None:
-        name, store = self._arrival(batch), self._run.store
         try:
-            return codec.decode(SendResult, store.read(name) or b"", name).url
+            return read_object(self._run.store, self._sent_marker(batch), SendResult).url
         except FormatError:
-            # That it is there is all that matters.
+            # Even a damaged marker proves that the batch was sent.
             return None
 
-    def _catch_up(self) -> None:
+    def _reload(self) -> None:
         store = self._run.store
         names = [name for name in store.names(self._run.folder) if name.startswith(self._prefix)]
-        self._arrived = {name for name in names if name.endswith(".sent.json")}
+        self._sent_markers = {name for name in names if name.endswith(".sent.json")}
         self._last = 0
         self._batches = []
         for name in names:
             if found := re.search(r"\.(\d{6})\.json$", name):
-                data = store.read(name) or b""
-                self._batches.append(codec.decode(Batch, data, f"{store.url}/{name}"))
+                self._batches.append(read_object(store, name, Batch))
                 self._last = int(found[1])
 
     def _unbatched(self) -> list[StoredRecord]:
@@ -184,7 +188,7 @@ class BatchQueue:
         self.new.add(key)
         return True
 
-    def _arrival(self, batch: Batch) -> str:
+    def _sent_marker(self, batch: Batch) -> str:
         return f"{self._prefix}.{batch.key}.sent.json"
 
 

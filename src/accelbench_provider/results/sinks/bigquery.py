@@ -1,4 +1,4 @@
-"""Load jobs into BigQuery, named after their batch so that none runs twice."""
+"""Loads records into BigQuery, with jobs named after their batch so that none runs twice."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ from accelbench_provider.spec.sinks import BigQuery
 
 JOB_TIMEOUT = 300.0
 
-# The rate limit comes as a 403, a 400 or a failed job, so only its reason tells.
-_PASSING = {"rateLimitExceeded", "jobRateLimitExceeded", "backendError", "internalError"}
-_SPELLINGS = {"INT64": "INTEGER", "FLOAT64": "FLOAT", "BOOL": "BOOLEAN", "STRUCT": "RECORD"}
-# The client's own goes on for ten minutes.
+# A rate limit may come as a 403, a 400 or a failed job, so only the reason identifies it.
+_TRANSIENT_REASONS = {"rateLimitExceeded", "jobRateLimitExceeded", "backendError", "internalError"}
+_TYPE_ALIASES = {"INT64": "INTEGER", "FLOAT64": "FLOAT", "BOOL": "BOOLEAN", "STRUCT": "RECORD"}
+# The client's default would retry for ten minutes.
 _RETRY = bigquery.DEFAULT_RETRY.with_timeout(10)
 _CALL: dict[str, Any] = {"retry": _RETRY, "timeout": CALL_TIMEOUT}
 
@@ -41,44 +41,44 @@ class BigQueryWriter:
         self, sink: BigQuery, settings: Settings, keyring: Keyring, emulated: bool
     ) -> None:
         connection = sink.connection or settings.connection or DEFAULT_CONNECTION
-        # Before any credentials are asked for, which may itself reach Google.
+        # Check this first, because fetching credentials may itself reach Google.
         if emulated and not ((login := keyring.login(connection)) and EMULATOR_KEY in login.extra):
             raise EmulatedRunRefused("an emulated run never reaches the real BigQuery.")
         chain = sink.impersonation_chain or settings.impersonation_chain
         access = keyring.open(GoogleAccess, connection, chain)
-        self.destination = f"bigquery:{sink.bigquery}" + " (emulated)" * access.emulated
+        self.destination = f"bigquery:{sink.bigquery}" + (" (emulated)" if access.emulated else "")
         self._sink, self._is_emulated = sink, access.emulated
         self._tables = XLML_TABLES if sink.layout == "xlml" else (record_table(sink.table),)
         self._client = access.bigquery_client(sink.project)
 
     def pack(self, entries: Sequence[StoredRecord]) -> Iterator[Sequence[StoredRecord]]:
-        """All in one, since a table takes few loads, of any size."""
+        """Make one batch, since BigQuery limits the number of loads and not their size."""
         yield entries
 
-    def send(self, parcel: Payload) -> str | None:
+    def send(self, payload: Payload) -> str | None:
         for table in self._tables:
-            first = next(iter(table.rows(parcel)), None)
-            with self._explained(table):
-                # An empty one is made too, for queries that join it.
-                found = self._prepared(table)
+            first = next(iter(table.rows(payload)), None)
+            with self._translate_errors(table):
+                # Create the table even with no rows, for queries that join it.
+                found = self._ensure_table(table)
                 if first is not None:
-                    self._load_once(parcel, table, found, first)
+                    self._load_once(payload, table, found, first)
         dataset = self._sink.dataset.rpartition(".")[2]
         place = {"p": self._sink.project, "d": dataset, "t": self._tables[-1].name, "page": "table"}
         url = f"https://console.cloud.google.com/bigquery?{urlencode(place)}"
         return None if self._is_emulated else url
 
-    def _load_once(self, parcel: Payload, table: Table, found: bigquery.Table, first: Row) -> None:
-        # A job's id is forgotten in time, and another account's job may not be read.
-        if parcel.is_repeat and self._holds(table, first):
+    def _load_once(self, payload: Payload, table: Table, found: bigquery.Table, first: Row) -> None:
+        # Look for the rows too: job ids expire, and another account's job may be unreadable.
+        if payload.is_repeat and self._has_row(table, first):
             return
-        # A job that failed keeps its id.
+        # A failed job keeps its id, so the next try needs another.
         for number in itertools.count():
-            job_id = f"accelbench_{parcel.key}_{table.name[:100]}_{number}"
+            job_id = f"accelbench_{payload.key}_{table.name[:100]}_{number}"
             job, is_ours = self._job(job_id, found.location), False
             if job is None:
                 with contextlib.suppress(exceptions.Conflict):
-                    job, is_ours = self._load(job_id, parcel, table, found), True
+                    job, is_ours = self._load(job_id, payload, table, found), True
             job = job or self._client.get_job(job_id, location=found.location, **_CALL)
             try:
                 job.result(retry=_RETRY, timeout=JOB_TIMEOUT)
@@ -87,7 +87,7 @@ class BigQueryWriter:
                     raise
             else:
                 # An earlier job's rows may have been deleted since.
-                if is_ours or self._holds(table, first):
+                if is_ours or self._has_row(table, first):
                     return
 
     def _job(self, job_id: str, location: str) -> Any:
@@ -96,7 +96,7 @@ class BigQueryWriter:
         except exceptions.NotFound:
             return None
 
-    def _load(self, job_id: str, parcel: Payload, table: Table, found: bigquery.Table) -> Any:
+    def _load(self, job_id: str, payload: Payload, table: Table, found: bigquery.Table) -> Any:
         known = {column.name.lower() for column in found.schema}
         added = [column for column in table.columns if column["name"] not in known]
         config = bigquery.LoadJobConfig(
@@ -109,12 +109,12 @@ class BigQueryWriter:
             config.schema_update_options = ["ALLOW_FIELD_ADDITION"]
         with tempfile.TemporaryFile() as file:
             with gzip.open(file, "wt", encoding="ascii") as lines:
-                lines.writelines(json.dumps(row) + "\n" for row in table.rows(parcel))
+                lines.writelines(json.dumps(row) + "\n" for row in table.rows(payload))
             return self._client.load_table_from_file(
                 file,
                 found.reference,
                 rewind=True,
-                # After a lost reply the job is looked for, which is surer than a second upload.
+                # After a lost reply, looking the job up is safer than uploading again.
                 num_retries=0,
                 job_id=job_id,
                 location=found.location,
@@ -122,8 +122,8 @@ class BigQueryWriter:
                 timeout=JOB_TIMEOUT,
             )
 
-    def _holds(self, table: Table, row: Row) -> bool:
-        values = table.telltale(row)
+    def _has_row(self, table: Table, row: Row) -> bool:
+        values = table.batch_filter(row)
         parameters = [
             bigquery.ScalarQueryParameter(
                 name, "TIMESTAMP" if isinstance(value, datetime) else "STRING", value
@@ -141,7 +141,7 @@ class BigQueryWriter:
         )
         return any(True for _ in rows)
 
-    def _prepared(self, table: Table) -> bigquery.Table:
+    def _ensure_table(self, table: Table) -> bigquery.Table:
         dataset = bigquery.DatasetReference(*self._sink.dataset.rsplit(".", 1))
         try:
             found: bigquery.Table = self._client.get_table(dataset.table(table.name), **_CALL)
@@ -159,8 +159,10 @@ class BigQueryWriter:
         return found
 
     def _check_columns(self, table: Table, found: bigquery.Table) -> None:
-        """Columns may be added to a table of ours, but not to someone's other table."""
-        kinds = {c.name.lower(): _SPELLINGS.get(c.field_type, c.field_type) for c in found.schema}
+        """Refuse another's table: our first three columns must exist, and all types must match."""
+        kinds = {
+            c.name.lower(): _TYPE_ALIASES.get(c.field_type, c.field_type) for c in found.schema
+        }
         for index, column in enumerate(table.columns):
             name, kind = column["name"], column["type"]
             if kinds.get(name, None if index < 3 and kinds else kind) != kind:
@@ -173,17 +175,17 @@ class BigQueryWriter:
         return f"{self._sink.dataset}.{table.name}"
 
     @contextlib.contextmanager
-    def _explained(self, table: Table) -> Iterator[None]:
+    def _translate_errors(self, table: Table) -> Iterator[None]:
         name = self._name(table)
         try:
             yield
         except exceptions.GoogleAPICallError as error:
             reasons = {each.get("reason") for each in error.errors if isinstance(each, dict)}
-            said = [each.get("message") for each in error.errors if isinstance(each, dict)]
-            text = "; ".join(map(str, said[:3])) or error.message
+            messages = [each.get("message") for each in error.errors if isinstance(each, dict)]
+            text = "; ".join(map(str, messages[:3])) or error.message
             message = f"BigQuery refused {name}: {text[:1000].rstrip('.')}."
             status = int(error.code or 0)
-            if reasons & _PASSING or status in (408, 429) or status >= 500:
+            if reasons & _TRANSIENT_REASONS or status in (408, 429) or status >= 500:
                 raise SinkError(message, wait=0) from error
             raise SinkError(f"{message} {self._remedy(status, reasons)}".strip()) from error
         except (

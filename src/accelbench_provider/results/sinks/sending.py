@@ -1,4 +1,4 @@
-"""Sending one run to one sink."""
+"""Sends one run to one sink, with retries and a receipt."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ import itertools
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
+
+import tenacity
 
 from accelbench_provider.errors import AccelbenchError, FormatError, SpecError, StoreError
-from accelbench_provider.results.compaction import Warn
+from accelbench_provider.results.damage import Warn
 from accelbench_provider.results.sinks import receipts
 from accelbench_provider.results.sinks.base import (
     EmulatedRunRefused,
@@ -22,9 +25,12 @@ from accelbench_provider.results.sinks.receipts import Delivery
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.sinks import BigQuery, Sink, WandB, Webhook
 
-# Seconds between tries. BigQuery counts a table's updates over 10.
+# Seconds between tries. BigQuery limits a table's updates in each 10 seconds.
 PAUSES = (1, 4, 11, 20)
+# A sink that asks for a longer wait is not tried again.
 MAX_WAIT = 120
+
+_BACKOFF = tenacity.wait_chain(*map(tenacity.wait_fixed, PAUSES))
 
 
 def send_run(
@@ -37,65 +43,76 @@ def send_run(
     again: bool = False,
     sleep: Callable[[float], None] = time.sleep,
 ) -> Delivery:
-    """Send what the sink lacks, and leave a receipt. Only the store's failures are raised.
+    """Send what the sink lacks, and store a receipt. Raises only if the store fails.
 
-    With `again`, what is noted as sent is offered once more.
+    With `again`, batches that are marked as sent are offered once more.
     """
     state = Delivery(sink.label, is_sent=False, contents=run.contents)
 
-    def note(delivery: Delivery) -> Delivery:
-        receipts.note(run.store, run.fleet, run.id, delivery)
+    def with_receipt(delivery: Delivery) -> Delivery:
+        receipts.write_receipt(run.store, run.fleet, run.id, delivery)
         return delivery
 
-    def send(courier: SinkWriter, parcel: Payload) -> str | None:
-        for pause in PAUSES:
-            try:
-                return courier.send(parcel)
-            except SinkError as error:
-                if error.wait is None or error.wait > MAX_WAIT:
-                    raise
-                warn(f"{sink.label}: {error} Trying again.")
-                sleep(max(error.wait, pause))
-                parcel = replace(parcel, is_repeat=True)
-        return courier.send(parcel)
+    def send(writer: SinkWriter, payload: Payload) -> str | None:
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_worth_retrying),
+            stop=tenacity.stop_after_attempt(len(PAUSES) + 1),
+            wait=lambda state: max(_BACKOFF(state), _error_of(state).wait or 0),
+            before_sleep=lambda state: warn(f"{sink.label}: {_error_of(state)} Trying again."),
+            sleep=sleep,
+            reraise=True,
+        )
+        # A try that failed may still have arrived.
+        tries = itertools.chain([payload], itertools.repeat(replace(payload, is_repeat=True)))
+        return retrying(lambda: writer.send(next(tries)))
 
     try:
         if run.entries:
-            courier = _courier(sink, settings, keyring, run.emulated)
-            outbox = BatchQueue(run, courier.destination)
-            batches = outbox.fill(courier.pack)
-            due = {batch.key for batch in batches if again or not outbox.has_arrived(batch)}
+            writer = _writer_for(sink, settings, keyring, run.emulated)
+            queue = BatchQueue(run, writer.destination)
+            batches = queue.fill(writer.pack)
+            due = {batch.key for batch in batches if again or not queue.is_sent(batch)}
             if due:
-                # It stands if this process is killed.
-                note(replace(state, detail="sending began and has not finished."))
+                # This receipt remains the latest if the process is killed.
+                with_receipt(replace(state, detail="sending began and has not finished."))
             for batch in batches:
                 if batch.key in due:
                     entries = list(run.entries_of(batch))
-                    parcel = Payload(run, batch.key, entries, batch.key not in outbox.new)
-                    outbox.note_arrival(batch, url := send(courier, parcel))
+                    payload = Payload(run, batch.key, entries, batch.key not in queue.new)
+                    queue.mark_sent(batch, url := send(writer, payload))
                 else:
-                    url = outbox.url_of(batch)
+                    url = queue.url_of(batch)
                 state = replace(state, url=url, records=state.records + batch.size)
     except EmulatedRunRefused as reason:
-        return note(replace(state, detail=str(reason), is_withheld=True))
+        return with_receipt(replace(state, detail=str(reason), is_withheld=True))
     except Exception as error:
         if isinstance(error, StoreError) and not isinstance(error, FormatError):
             raise
         # Whatever a client or a connection's hook raises must not stop the next sink.
         kind = "" if isinstance(error, AccelbenchError) else f"{type(error).__name__}: "
         failure = replace(state, detail=f"{kind}{error}")
-        # One who merely lacks a connection has not undone what another has sent.
+        # Keep an earlier success: this sender may only lack the connection.
         known = receipts.deliveries(run.store, run.fleet, run.id)
         if (sink.label, run.contents, True) in {(d.sink, d.contents, d.is_sent) for d in known}:
             return failure
-        return note(failure)
+        return with_receipt(failure)
     if run.damage:
-        named = " ".join(itertools.islice(run.damage, 3))
-        return note(replace(state, detail=f"all was sent but what is damaged or missing: {named}"))
-    return note(replace(state, is_sent=True))
+        named = " ".join(run.damage[:3])
+        return with_receipt(
+            replace(state, detail=f"all was sent but what is damaged or missing: {named}")
+        )
+    return with_receipt(replace(state, is_sent=True))
 
 
-def _courier(sink: Sink, settings: Settings, keyring: Keyring, emulated: bool) -> SinkWriter:
+def _is_worth_retrying(error: BaseException) -> bool:
+    return isinstance(error, SinkError) and error.wait is not None and error.wait <= MAX_WAIT
+
+
+def _error_of(state: tenacity.RetryCallState) -> Any:
+    return state.outcome and state.outcome.exception()
+
+
+def _writer_for(sink: Sink, settings: Settings, keyring: Keyring, emulated: bool) -> SinkWriter:
     # Each client is slow to import.
     if isinstance(sink, BigQuery):
         from accelbench_provider.results.sinks.bigquery import BigQueryWriter

@@ -1,4 +1,4 @@
-"""Records as rows: of one table, or of the three that ml-auto-solutions has."""
+"""Turns records into BigQuery rows: for one table, or for the three of ml-auto-solutions."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import Any
 
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.identity import full_name
-from accelbench_provider.protocol.records import FAILURES, Record
+from accelbench_provider.protocol.records import Record
 from accelbench_provider.results.sinks.base import Payload
 from accelbench_provider.results.sinks.batches import StoredRecord
 
 Row = dict[str, Any]
-# As BigQuery's API spells one.
+# A field of a table's schema, in BigQuery's REST form.
 Column = dict[str, Any]
 
 
@@ -24,8 +24,8 @@ class Table:
     name: str
     columns: Sequence[Column]
     rows: Callable[[Payload], Iterable[Row]]
-    # Values that only rows of this batch have. A load is whole or nothing, so one row tells.
-    telltale: Callable[[Row], Mapping[str, str | datetime]]
+    # The values by which to look up a row. A load is atomic, so one row proves the whole batch.
+    batch_filter: Callable[[Row], Mapping[str, str | datetime]]
     partitioning: Mapping[str, str]
     clustering: Sequence[str] = ()
 
@@ -46,8 +46,8 @@ def _record_column(field: dataclasses.Field[Any]) -> Column:
     return _column(field.name, "TIMESTAMP" if field.name == "time" else kinds[kind])
 
 
-def _record_rows(parcel: Payload) -> Iterator[Row]:
-    for entry in parcel.entries:
+def _record_rows(payload: Payload) -> Iterator[Row]:
+    for entry in payload.entries:
         row = {name: value for name, value in entry.fields().items() if value is not None}
         for name, value in row.items():
             if isinstance(value, dict):
@@ -72,14 +72,23 @@ def record_table(name: str) -> Table:
 
 _SUCCESS, _FAILED, _MISSED = range(3)
 # These differ between the records of one job.
-_OF_A_METRIC = {"time", "metric", "unit", "better", "value", "samples", "log_tail", "artifacts"}
+_PER_METRIC_FIELDS = {
+    "time",
+    "metric",
+    "unit",
+    "better",
+    "value",
+    "samples",
+    "log_tail",
+    "artifacts",
+}
 
 
-def _jobs(parcel: Payload) -> Iterator[tuple[str, list[Record]]]:
-    """A job is what one process measured of one benchmark, with each metric once."""
+def _jobs(payload: Payload) -> Iterator[tuple[str, list[Record]]]:
+    """Group records into jobs, each with an id. A job is one process of one benchmark."""
     jobs: dict[object, list[StoredRecord]] = {}
     units: dict[object, str] = {}
-    for entry in parcel.entries:
+    for entry in payload.entries:
         r = entry.record
         traits = (r.device, r.dtype, r.batch_size, r.process, r.side, r.predicted_for)
         benchmark = (full_name(r), *traits)
@@ -90,13 +99,13 @@ def _jobs(parcel: Payload) -> Iterator[tuple[str, list[Record]]]:
         yield digest(entries[0].id, 64), [entry.record for entry in entries]
 
 
-def _job_rows(parcel: Payload) -> Iterator[Row]:
-    for uuid, records in _jobs(parcel):
+def _job_rows(payload: Payload) -> Iterator[Row]:
+    for uuid, records in _jobs(payload):
         first = records[0]
-        has_failed = any(r.status in FAILURES or r.matches_eager is False for r in records)
+        has_failed = any(record.has_failed for record in records)
         status = _FAILED if has_failed else _MISSED if first.status == "skipped" else _SUCCESS
-        # Dashboards choose by this name, and know nothing of the two flags.
-        marks = "emulated-" * first.emulated + "smoke-" * first.smoke
+        # Dashboards select by the job's name, so it must show an emulated or smoke run.
+        marks = "".join(f"{mark}-" for mark in first.marks)
         yield {
             "uuid": uuid,
             "timestamp": first.time,
@@ -106,19 +115,19 @@ def _job_rows(parcel: Payload) -> Iterator[Row]:
         }
 
 
-def _metric_rows(parcel: Payload) -> Iterator[Row]:
-    for uuid, records in _jobs(parcel):
+def _metric_rows(payload: Payload) -> Iterator[Row]:
+    for uuid, records in _jobs(payload):
         for record in records:
             # Dashboards would chart a disturbed value as a clean one. The metadata says why.
             if record.value is not None and not record.disturbed:
                 yield {"job_uuid": uuid, "metric_key": record.metric, "metric_value": record.value}
 
 
-def _metadata_rows(parcel: Payload) -> Iterator[Row]:
-    for uuid, records in _jobs(parcel):
+def _metadata_rows(payload: Payload) -> Iterator[Row]:
+    for uuid, records in _jobs(payload):
         metadata = {"dag_id": records[0].fleet}
         for name, value in vars(records[0]).items():
-            if name in _OF_A_METRIC or value is None:
+            if name in _PER_METRIC_FIELDS or value is None:
                 continue
             if isinstance(value, dict):
                 prefix = "param" if name == "params" else name

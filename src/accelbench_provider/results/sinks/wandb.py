@@ -1,6 +1,7 @@
-"""One Weights & Biases run for each target, in a group for the whole run.
+"""Writes one Weights & Biases run for each target, grouped by the accelbench run.
 
-Only configuration and summary are written. Both replace what was there, so repeats add nothing.
+Only the configuration and the summary are written. Both replace what was there, so a repeat adds
+nothing. An emulated or smoke run says so in its name, its tags and each metric's name.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.protocol.masking import Mask
-from accelbench_provider.protocol.records import FAILURES, STAND_IN, Record
+from accelbench_provider.protocol.records import MISMATCH, STAND_IN, Record
 from accelbench_provider.protocol.secret_references import is_loopback
 from accelbench_provider.results.sinks.base import (
     EmulatedRunRefused,
@@ -37,14 +38,14 @@ from accelbench_provider.spec.sinks import WandB
 
 MAX_METRICS = 10_000
 MAX_FAILURES = 200
-# For each target. The client itself would wait for days.
+# Seconds for each target. The client itself would wait for days.
 TIMEOUT = 180
 
 _CONFIGURATION = (
     *("fleet", "run", "target", "emulated", "smoke", "workload", "device", "device_name", "driver"),
     *("image", "dataset_version", "chips_billed", "matmul_precision", "seed"),
 )
-# The others describe some run of the user's own.
+# The WANDB_ variables to keep. The others would describe some run of the user's own.
 _INHERITED = ("API_KEY", "BASE_URL", "APP_URL", "IDENTITY_TOKEN_FILE", "CREDENTIALS_FILE")
 
 
@@ -89,38 +90,38 @@ class WandBWriter:
     def pack(self, entries: Sequence[StoredRecord]) -> Iterator[Sequence[StoredRecord]]:
         yield entries
 
-    def send(self, parcel: Payload) -> str | None:
-        """A target is sent as it stands now, with the records of earlier batches."""
+    def send(self, payload: Payload) -> str | None:
+        """Send each target of the batch whole, including the records of earlier batches."""
         targets: dict[str, list[Record]] = {}
-        for entry in parcel.run.entries:
+        for entry in payload.run.entries:
             targets.setdefault(entry.target, []).append(entry.record)
-        changed = {entry.target for entry in parcel.entries}
-        url = self._upload([_run(targets[name]) for name in targets if name in changed])
+        changed = {entry.target for entry in payload.entries}
+        url = self._upload([_run_fields(targets[name]) for name in targets if name in changed])
         if url and len(targets) > 1:
-            return f"{url.rpartition('/runs/')[0]}/groups/{parcel.run.id}"
+            return f"{url.rpartition('/runs/')[0]}/groups/{payload.run.id}"
         return url
 
     def _upload(self, runs: list[dict[str, Any]]) -> str | None:
-        """In a process of its own, since the client keeps global state and may never return."""
+        """Upload in a subprocess, because the client keeps global state and may never return."""
         entity, _, project = self._sink.wandb.partition("/")
-        order = {"entity": entity, "project": project, "offline": self._is_offline, "runs": runs}
+        request = {"entity": entity, "project": project, "offline": self._is_offline, "runs": runs}
         with tempfile.TemporaryDirectory(prefix="accelbench-wandb-") as scratch:
             folder = Path(scratch)
-            (folder / "order.json").write_text(json.dumps(order))
+            (folder / "request.json").write_text(json.dumps(request))
             variables = self._variables | {
                 "WANDB_DIR": self._folder if self._is_offline else scratch,
                 "WANDB_CACHE_DIR": scratch,
                 "WANDB_DATA_DIR": scratch,
                 "WANDB_ERROR_REPORTING": "false",
             }
-            said = _call(folder, variables, TIMEOUT * len(runs))
+            output = _run_client(folder, variables, TIMEOUT * len(runs))
             try:
-                answer = json.loads((folder / "answer.json").read_text())
+                response = json.loads((folder / "response.json").read_text())
             except (OSError, ValueError):
-                answer = {"error": f"its client died: {said[-300:]}"}
-        if "error" not in answer:
-            return str(answer["url"]) if answer["url"] else None
-        cause = Mask([variables.get("WANDB_API_KEY", "")]).text(answer["error"])[:500]
+                response = {"error": f"its client died: {output[-300:]}"}
+        if "error" not in response:
+            return str(response["url"]) if response["url"] else None
+        cause = Mask([variables.get("WANDB_API_KEY", "")]).text(response["error"])[:500]
         remedy = f"Check the API key, that it may write to {self._sink.wandb}, and the server."
         raise SinkError(
             f"Weights & Biases did not take the run: {cause.strip().rstrip('.')}. "
@@ -128,7 +129,7 @@ class WandBWriter:
         )
 
 
-def _call(folder: Path, variables: dict[str, str], timeout: int) -> str:
+def _run_client(folder: Path, variables: dict[str, str], timeout: int) -> str:
     with (folder / "log").open("w+", errors="replace") as log:
         process = subprocess.Popen(
             [sys.executable, "-m", f"{__package__}.wandb_client", str(timeout + 10)],
@@ -152,14 +153,14 @@ def _call(folder: Path, variables: dict[str, str], timeout: int) -> str:
         return log.read()
 
 
-def _run(records: Sequence[Record]) -> dict[str, Any]:
+def _run_fields(records: Sequence[Record]) -> dict[str, Any]:
     first = records[0]
-    marks = ["emulated"] * first.emulated + ["smoke"] * first.smoke
-    config = {name: _agreed([getattr(r, name) for r in records]) for name in _CONFIGURATION}
+    marks = first.marks
+    config = {name: _one_or_list([getattr(r, name) for r in records]) for name in _CONFIGURATION}
     for name in ("versions", "params"):
         maps = [getattr(record, name) for record in records]
         keys = sorted({key for each in maps for key in each})
-        config[name] = {key: _agreed([each.get(key) for each in maps]) for key in keys}
+        config[name] = {key: _one_or_list([each.get(key) for each in maps]) for key in keys}
     config["units"] = {r.metric: r.unit for r in records if r.value is not None}
     summary = _summary(records)
     return {
@@ -172,8 +173,8 @@ def _run(records: Sequence[Record]) -> dict[str, Any]:
     }
 
 
-def _agreed(values: Sequence[Any]) -> Any:
-    """The one value that records have, or a list if they differ."""
+def _one_or_list(values: Sequence[Any]) -> Any:
+    """Return the one value that the records share, or a list if they differ."""
     distinct = sorted(set(values) - {None})
     return distinct if len(distinct) > 1 else next(iter(distinct), None)
 
@@ -182,11 +183,11 @@ def _summary(records: Sequence[Record]) -> dict[str, Any]:
     values: dict[str, dict[str, list[float]]] = {}
     failures = {}
     for record in records:
-        if record.status in FAILURES or record.matches_eager is False:
-            cause = record.error or "its output does not match eager's"
-            failures[_benchmark(record)] = f"{_benchmark(record)}: {cause}"[:500]
+        if record.has_failed:
+            cause = record.error or MISMATCH
+            failures[_chart_name(record)] = f"{_chart_name(record)}: {cause}"[:500]
         elif record.value is not None and record.status == "ok" and not record.disturbed:
-            units = values.setdefault(f"{_benchmark(record)}/{record.metric}", {})
+            units = values.setdefault(f"{_chart_name(record)}/{record.metric}", {})
             units.setdefault(record.unit, []).append(record.value)
     if len(values) > MAX_METRICS:
         raise SinkError(
@@ -202,14 +203,14 @@ def _summary(records: Sequence[Record]) -> dict[str, Any]:
         },
         "records": len(records),
         "skipped": statuses["skipped"],
-        "disturbed": len({_benchmark(record) for record in records if record.disturbed}),
+        "disturbed": len({_chart_name(record) for record in records if record.disturbed}),
         "failed": len(failures),
         "failures": list(failures.values())[:MAX_FAILURES],
     }
 
 
-def _benchmark(record: Record) -> str:
-    """Numbers that may not be compared must not share a chart."""
+def _chart_name(record: Record) -> str:
+    """Name a benchmark so that numbers that cannot be compared never share a chart."""
     traits = [
         record.device,
         record.details.get(STAND_IN) and f"as-{record.details[STAND_IN]}",
@@ -219,5 +220,5 @@ def _benchmark(record: Record) -> str:
         record.side,
         record.predicted_for and f"predicted-for-{record.predicted_for}",
     ]
-    marks = "emulated/" * record.emulated + "smoke/" * record.smoke
+    marks = "".join(f"{mark}/" for mark in record.marks)
     return f"{marks}{full_name(record)}/{'-'.join(str(trait) for trait in traits if trait)}"

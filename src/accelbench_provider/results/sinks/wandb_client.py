@@ -1,4 +1,4 @@
-"""The process that talks to Weights & Biases: `order.json` in, and `answer.json` out."""
+"""The subprocess that uploads to Weights & Biases. Reads request.json, writes response.json."""
 
 from __future__ import annotations
 
@@ -8,17 +8,15 @@ import shutil
 import signal
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
+import tenacity
 import wandb
 
 # Seconds to start a run. An id that is refused with a 409 takes all of them.
 INIT_TIMEOUT = 30
 MAX_DELETIONS = 20
-# Seconds before each look at whether a summary has been stored.
-_LOOKS = (0, 1, 2, 4, 8, 15)
 
 
 def upload(entity: str, project: str, offline: bool, runs: list[dict[str, Any]]) -> str | None:
@@ -37,12 +35,12 @@ def upload(entity: str, project: str, offline: bool, runs: list[dict[str, Any]])
 def _send(entity: str, project: str, offline: bool, fields: dict[str, Any]) -> str | None:
     summary = fields.pop("summary")
     if offline:
-        _make_room(Path(os.environ["WANDB_DIR"], "wandb"), fields["id"])
+        _prepare_offline_folder(Path(os.environ["WANDB_DIR"], "wandb"), fields["id"])
     with _open_run(entity, project, offline, **fields) as run:
         run.summary.update(summary)
         path, url = f"{entity}/{project}/{run.id}", None if offline else run.url
-    if not offline:
-        _confirm(path, summary["accelbench_digest"])
+    if not (offline or _has_summary(path, summary["accelbench_digest"])):
+        raise RuntimeError("the summary was sent, and is not there")
     return url
 
 
@@ -83,7 +81,8 @@ def _was_deleted(id: str, error: Exception) -> bool:
     return any("previously created and deleted" in text for text in texts)
 
 
-def _make_room(folder: Path, id: str) -> None:
+def _prepare_offline_folder(folder: Path, id: str) -> None:
+    """Check that the folder is writable, and remove an earlier copy of the run from it."""
     folder.mkdir(parents=True, exist_ok=True)
     # Given a folder that it cannot write to, the client quietly uses a temporary one.
     for each in (folder.parent, folder):
@@ -92,23 +91,25 @@ def _make_room(folder: Path, id: str) -> None:
         shutil.rmtree(earlier)
 
 
-def _confirm(path: str, digest: str) -> None:
-    """`finish` returns as usual when the server has refused the summary."""
-    for pause in _LOOKS:
-        time.sleep(pause)
-        if wandb.Api().run(path).summary_metrics.get("accelbench_digest") == digest:
-            return
-    raise RuntimeError("the summary was sent, and is not there")
+@tenacity.retry(
+    retry=tenacity.retry_if_not_result(bool),
+    wait=tenacity.wait_exponential(max=15),
+    stop=tenacity.stop_after_attempt(6),
+    retry_error_callback=lambda state: False,
+)
+def _has_summary(path: str, digest: str) -> bool:
+    """Poll for the summary, because `finish` returns normally even if the server refused it."""
+    return bool(wandb.Api().run(path).summary_metrics.get("accelbench_digest") == digest)
 
 
 def main() -> None:
-    # In case whoever waits for this process is killed first.
+    # End this process even if its parent is killed first.
     signal.alarm(int(sys.argv[1]))
     try:
-        answer = {"url": upload(**json.loads(Path("order.json").read_text()))}
+        response = {"url": upload(**json.loads(Path("request.json").read_text()))}
     except Exception as error:
-        answer = {"error": str(error) or type(error).__name__}
-    Path("answer.json").write_text(json.dumps(answer))
+        response = {"error": str(error) or type(error).__name__}
+    Path("response.json").write_text(json.dumps(response))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Records as signed JSON, by the Standard Webhooks specification."""
+"""Posts records as JSON, signed as the Standard Webhooks specification says."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ MAX_RECORD_BYTES = 250_000
 TIMEOUT = 30
 FORMAT = 1
 
-# For the envelope, and for fields that a later release adds to a batch that is waiting.
-_ROOM = 100_000
+# Kept free in each body for the envelope, and for fields that a later release may add.
+_RESERVED_BYTES = 100_000
 _REMEDIES = {
     401: "Check that the connection's password is the receiver's secret.",
     403: "Check that the connection's password is the receiver's secret.",
@@ -45,7 +45,7 @@ _REMEDIES = {
 
 
 class WebhookWriter:
-    """Neither the URL nor the receiver's answer goes into an error: each may hold a secret."""
+    """Posts batches. Its errors never quote the URL or the response, which may hold secrets."""
 
     def __init__(self, sink: Webhook, keyring: Keyring, emulated: bool) -> None:
         self.destination = f"webhook:{sink.webhook}"
@@ -62,36 +62,40 @@ class WebhookWriter:
                 f"{self._name} has no URL. Give one like https://example.com/hook as its host."
             )
         login.check_encrypted(sink.webhook)
-        self._url, self._key, self._headers = login.url, self._secret(login), self._extra(login)
+        self._url, self._key, self._headers = (
+            login.url,
+            self._signing_key(login),
+            self._extra_headers(login),
+        )
 
     def pack(self, entries: Sequence[StoredRecord]) -> Iterator[Sequence[StoredRecord]]:
         start = size = 0
         for index, entry in enumerate(entries):
-            weight = len(_json(_bounded(entry))) + 1
-            if size + weight > MAX_BYTES - _ROOM:
+            weight = len(_json(_fields_within_limit(entry))) + 1
+            if size + weight > MAX_BYTES - _RESERVED_BYTES:
                 yield entries[start:index]
                 start, size = index, 0
             size += weight
         yield entries[start:]
 
-    def send(self, parcel: Payload) -> None:
-        run, now = parcel.run, int(time.time())
+    def send(self, payload: Payload) -> None:
+        run, now = payload.run, int(time.time())
         data = {
             "format": FORMAT,
             "fleet": run.fleet,
             "run": run.id,
-            "emulated": any(entry.record.emulated for entry in parcel.entries),
-            "records": [_bounded(entry) for entry in parcel.entries],
+            "emulated": any(entry.record.emulated for entry in payload.entries),
+            "records": [_fields_within_limit(entry) for entry in payload.entries],
         }
-        latest = max(entry.record.time for entry in parcel.entries)
+        latest = max(entry.record.time for entry in payload.entries)
         body = _json({"type": "accelbench.records", "timestamp": latest, "data": data})
-        signature = hmac.digest(self._key, f"{parcel.key}.{now}.".encode() + body, hashlib.sha256)
+        signature = hmac.digest(self._key, f"{payload.key}.{now}.".encode() + body, hashlib.sha256)
         headers = {
             **self._headers,
             "Content-Type": "application/json",
             "User-Agent": f"accelbench/{__version__}",
-            "Idempotency-Key": parcel.key,
-            "webhook-id": parcel.key,
+            "Idempotency-Key": payload.key,
+            "webhook-id": payload.key,
             "webhook-timestamp": str(now),
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
@@ -103,12 +107,12 @@ class WebhookWriter:
             # A proxy would carry an emulated run away from this machine.
             session.trust_env = not self._emulated
             try:
-                # Streamed, so that an answer of any length costs nothing.
+                # Streamed, so that the response's body is never downloaded.
                 with session.post(
                     self._url,
                     data=body,
                     headers=headers,
-                    # Else a .netrc file would take the place of that header.
+                    # Otherwise a .netrc file would replace the Authorization header.
                     auth=(lambda request: request) if is_authorized else None,
                     timeout=TIMEOUT,
                     allow_redirects=False,
@@ -136,7 +140,7 @@ class WebhookWriter:
         remedy = moved if status < 400 else _REMEDIES.get(status, "See the receiver's log.")
         raise SinkError(f"{message} {remedy}")
 
-    def _secret(self, login: SinkConnection) -> bytes:
+    def _signing_key(self, login: SinkConnection) -> bytes:
         secret = login.password.strip()
         key = secret.encode()
         if secret.startswith("whsec_"):
@@ -151,7 +155,7 @@ class WebhookWriter:
             )
         return key
 
-    def _extra(self, login: SinkConnection) -> dict[str, str]:
+    def _extra_headers(self, login: SinkConnection) -> dict[str, str]:
         headers = login.extra.get("headers", {})
         is_plain = isinstance(headers, Mapping) and all(
             isinstance(text, str) and text.isascii() and text.isprintable() and text.strip()
@@ -167,7 +171,7 @@ class WebhookWriter:
 
 
 def _host(url: str) -> str:
-    """Empty unless it is a web address that `requests` reads as the standard library does."""
+    """Return an HTTP(S) URL's host. Empty if `requests` and urllib might read it differently."""
     try:
         parts = urlsplit(url)
         is_web = parts.scheme in ("http", "https") and parts.port != 0 and "\\" not in parts.netloc
@@ -176,8 +180,8 @@ def _host(url: str) -> str:
     return (parts.hostname or "") if is_web else ""
 
 
-def _bounded(entry: StoredRecord) -> dict[str, Any]:
-    """The largest fields of a huge record are null, and named in `omitted`."""
+def _fields_within_limit(entry: StoredRecord) -> dict[str, Any]:
+    """Return a record's fields. In a huge record the largest are null, and listed in `omitted`."""
     fields, omitted = entry.fields(), []
     while len(_json(fields)) > MAX_RECORD_BYTES:
         omitted.append(max(fields, key=lambda name: len(_json(fields[name]))))

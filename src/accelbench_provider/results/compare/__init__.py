@@ -1,0 +1,1 @@
+"""Compares two sets of records, the base and the contender, and gives each metric a verdict."""

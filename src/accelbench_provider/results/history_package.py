@@ -1,0 +1,1 @@
+"""Follows each series of records over time, and finds, accepts and announces its changes."""

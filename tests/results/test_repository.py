@@ -1,0 +1,34 @@
+import pytest
+
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.results.history import list_fleets, list_run_ids, open_run, open_runs
+from accelbench_provider.results.unplanned import Unplanned, note_unplanned
+from accelbench_provider.stores import open_store
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = open_store(str(tmp_path))
+    for fleet, run, target in [("b", "1", "gpu"), ("b", "1", "tpu"), ("a", "2", "gpu")]:
+        GroupFiles(store, fleet, run, target).create("plan.json", b"")
+    note_unplanned(GroupFiles(store, "c", "3", "gpu"), Unplanned(False, "no such image"))
+    # A run's shared files are stored before any of its targets has a plan.
+    GroupFiles(store, "a", "4", "gpu").create_shared("source", b"")
+    return store
+
+
+def test_a_run_opens_as_one_group_for_each_target(store):
+    assert list_run_ids(store, "a") == ["2", "4"]
+    assert [files.target for files in open_run(store, "b", "1")] == ["gpu", "tpu"]
+    assert open_run(store, "b", "9") == []
+
+
+def test_runs_are_opened_oldest_first_whatever_their_fleet(store):
+    assert list(open_runs(store)) == [("b", "1"), ("a", "2")]
+    assert list(open_runs(store, until="1")) == list(open_runs(store, ["b"])) == [("b", "1")]
+
+
+def test_a_run_that_never_got_a_plan_is_listed_only_on_request(store):
+    assert list_fleets(store) == ["a", "b"]
+    assert list_fleets(store, with_unplanned=True) == ["a", "b", "c"]
+    assert open_runs(store, with_unplanned=True)["c", "3"] == []
