@@ -21,7 +21,7 @@ from accelbench_provider.runner.disturbance.monitor import SYSTEM_ROOT, Monitor
 from accelbench_provider.runner.disturbance.remeasuring import RemeasureBudget, after_remeasure
 from accelbench_provider.runner.messages import Report
 from accelbench_provider.runner.multi_host import _merged
-from accelbench_provider.runner.trial import Trial
+from accelbench_provider.runner.try_result import TryResult
 from tests.support.nvidia_smi import StandIn
 from tests.support.runs import add_attempt, start_runner
 from tests.workloads.rig import Ran, plan_for, python, ran, write
@@ -147,7 +147,7 @@ def test_a_command_that_shares_its_cpu_with_busy_processes_is_disturbed(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("mask", "lane", "expected"),
+    ("mask", "slot", "expected"),
     [
         ("0x40", Lane(1, 2), "GPU 1 was throttled (hardware thermal slowdown) in 1 of 1 readings"),
         ("0x24", Lane(is_whole=True, chips=2), "GPU 1 was throttled (software thermal slowdown)"),
@@ -158,13 +158,13 @@ def test_a_command_that_shares_its_cpu_with_busy_processes_is_disturbed(tmp_path
     ],
 )
 def test_only_a_slowdown_of_its_own_gpu_disturbs_a_timing(
-    tmp_path, monkeypatch, mask, lane, expected
+    tmp_path, monkeypatch, mask, slot, expected
 ):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monitor = Monitor("no plan")
     began = monitor.sample()
     monitor.sample_gpus(StandIn(tmp_path, {}, {REASONS: mask}).variables)
-    reason = monitor.judged(Report("ok"), began, "cuda", lane).disturbed
+    reason = monitor.judged(Report("ok"), began, "cuda", slot).disturbed
     assert expected in reason if expected else reason is None
     assert monitor.judged(Report("ok"), began, "cpu", Lane()).disturbed is None
 
@@ -251,12 +251,12 @@ def test_a_burst_in_a_long_file_disturbs_only_the_test_that_it_hit():
 
 @pytest.mark.parametrize(("second", "reason"), [({"a": "x"}, None), ({"b": "y"}, "y")])
 def test_only_the_disturbed_tests_of_a_file_take_a_new_result(second, reason):
-    def trial(value, disturbed):
+    def result(value, disturbed):
         kind = {"metric": "time", "unit": "s", "better": "lower", "status": "ok", "value": value}
         found = tuple(Measurement(name=name, **kind) for name in "ab")
-        return Trial(Report("ok", disturbed_tests=disturbed), measurements=found)
+        return TryResult(Report("ok", disturbed_tests=disturbed), measurements=found)
 
-    kept = after_remeasure(trial(1, {"b": "x"}), trial(2, second)).with_disturbed_tests()
+    kept = after_remeasure(result(1, {"b": "x"}), result(2, second)).with_disturbed_tests()
     assert [(m.value, m.disturbed) for m in kept.measurements] == [(1, None), (2, reason)]
 
 
@@ -303,8 +303,8 @@ def test_measuring_again_leaves_time_for_the_rest_and_stops_under_a_lasting_load
 
 
 def test_one_disturbed_host_disturbs_a_slice_and_all_must_have_time_to_measure_again():
-    quiet = Trial(Report("ok"), may_remeasure=True)
-    busy = Trial(Report("ok", disturbed="steal"), may_remeasure=True)
+    quiet = TryResult(Report("ok"), may_remeasure=True)
+    busy = TryResult(Report("ok", disturbed="steal"), may_remeasure=True)
     merged = _merged([quiet, busy])
     assert (merged.report.disturbed, merged.may_remeasure) == ("on host 1, steal", True)
     assert not _merged([quiet, replace(busy, may_remeasure=False)]).may_remeasure

@@ -37,7 +37,7 @@ def start(tmp_path, monkeypatch):
         runner.wait()
 
 
-def said(run):
+def log_of(run):
     paths = run.files.paths(heartbeats_path(1))
     return "\n".join(run.files.require(path, Heartbeat).log for path in paths)
 
@@ -55,7 +55,7 @@ def test_other_runs_wait_and_say_so_and_keep_their_time_limit(tmp_path, start):
     impatient.wait()
     assert "queue_timeout ran out: local-cpu of fleet, run" in late.marker("failed").detail
     for run in (second, stopped):
-        eventually(lambda run=run: "Waiting for another run" in said(run))
+        eventually(lambda run=run: "Waiting for another run" in log_of(run))
     stopping.terminate()
     stopping.wait()
     assert stopped.marker("stopped")

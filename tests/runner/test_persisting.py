@@ -10,7 +10,7 @@ from accelbench_provider.runner.crash_attribution import deaths
 from tests.support.runs import Measured, add_attempt, eventually, planned, quick, start_runner
 
 
-def test_field_24_a_model_that_kills_its_machine_twice_does_not_end_the_suite(tmp_path):
+def test_a_model_that_kills_its_machine_twice_does_not_end_the_suite(tmp_path):
     files = planned(tmp_path, quick("zoo:kills_its_machine", "zoo:tiny"))
     for number, status in enumerate((-9, -9, 0), 1):
         add_attempt(files, number)
@@ -20,7 +20,7 @@ def test_field_24_a_model_that_kills_its_machine_twice_does_not_end_the_suite(tm
     assert killer.error == "2 machines died while it ran, so it was passed over"
 
 
-def test_a_preemption_a_stop_and_an_earlier_round_are_held_against_no_experiment(tmp_path):
+def test_a_preemption_a_stop_and_an_earlier_round_count_as_no_crash(tmp_path):
     files = planned(tmp_path, quick("mlp"))
     for number, (round, cause) in enumerate([(1, "lost"), (2, "preempted"), *[(2, "lost")] * 2], 1):
         Ledger(files).end(add_attempt(files, number, round), Ending(cause, "", 0))
@@ -56,7 +56,7 @@ def test_packed_experiments_run_at_once_and_say_so(tmp_path):
     assert [(r.status, r.packed) for r in Measured(files).all()] == [("ok", True)] * 3
 
 
-def test_each_lane_is_confined_to_a_chip_of_its_own(monkeypatch):
+def test_each_slot_is_confined_to_a_chip_of_its_own(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
     assert confinement("cuda", Lane(1, 2))["CUDA_VISIBLE_DEVICES"] == "7"
     assert confinement("cuda", Lane()) == {}
@@ -67,7 +67,7 @@ def test_each_lane_is_confined_to_a_chip_of_its_own(monkeypatch):
     assert len({chip["TPU_PROCESS_PORT"] for chip in tpus}) == 4
 
 
-def test_a_shard_runs_its_own_share_and_says_when_money_ran_out(tmp_path):
+def test_a_shard_runs_its_own_share_and_says_when_max_cost_was_reached(tmp_path):
     files = planned(tmp_path, quick("mlp", "resnet18", shards=2))
     add_attempt(files, shard=1, capped=True, stop_by=time.time())
     assert start_runner(files).wait() == 0

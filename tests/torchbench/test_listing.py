@@ -46,15 +46,15 @@ def test_a_replacement_machine_keeps_the_first_list_and_runs_what_is_left(tmp_pa
     add_attempt(files, workers=2)
     assert [record.model for record in run_idly(files).all()] == ["raises"]
     assert "1 of 2 experiments never ran" in judge(files, final=False).problems
-    roster = files.read(ROSTER)
-    assert roster.startswith(b'{"format":1,')
+    listed = files.read(ROSTER)
+    assert listed.startswith(b'{"format":1,')
 
     models = checkout / "torchbenchmark" / "models"
     shutil.copytree(models / "raises", models / "recent")
     add_attempt(files, 2)
     records = run_idly(files, 2).all()
     assert [(r.model, r.attempt) for r in records] == [("raises", 1), ("resnet18", 2)]
-    assert files.read(ROSTER) == roster
+    assert files.read(ROSTER) == listed
     logs = accelbench("logs", tmp_path, "--experiment", "resnet18")
     assert "torchbench/resnet18/eval/xla, process 0: skipped" in logs.stdout
 

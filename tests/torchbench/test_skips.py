@@ -1,4 +1,4 @@
-"""The packaged rules excuse what is known, and nothing else."""
+"""The packaged skip rules cover the known failures, and nothing else."""
 
 import pytest
 

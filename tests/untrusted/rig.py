@@ -1,4 +1,4 @@
-"""A repository with a fork's commits in it, and a probe that says what code can get at."""
+"""A repository with a fork's commits in it, and a probe that reports what code can reach."""
 
 import contextlib
 import json
@@ -98,7 +98,7 @@ def probing(metadata, cloud, mounted):
 
 
 def probed(files):
-    """Each step with what it could get at, from the run's logs, and without repeats."""
+    """List each step with what it could reach, from the run's logs and without repeats."""
     logs = (files.read(path).decode() for path in files.paths("logs"))
     lines = {line for log in logs for line in log.splitlines() if line.startswith("probe ")}
     return sorted((step, json.loads(found)) for _, step, found in (n.split(" ", 2) for n in lines))

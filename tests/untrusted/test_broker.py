@@ -27,7 +27,7 @@ from accelbench_provider.runner.sandbox import broker, policy
 from accelbench_provider.runner.sandbox.broker import Broker
 from accelbench_provider.runner.sandbox.inner import BrokeredStore
 from accelbench_provider.runner.sandbox.messages import BrokerRequest
-from accelbench_provider.runner.sandbox.policy import Refused, StorePolicy
+from accelbench_provider.runner.sandbox.policy import PolicyViolation, StorePolicy
 from tests.support.runs import add_attempt, planned
 
 OUTCOME = "outcomes/key.r1.a1.boot.ok.json"
@@ -104,7 +104,7 @@ def outcome(**fields):
 )
 def test_a_write_beyond_its_own_results_stops_it_and_stores_nothing(files, tmp_path, name):
     name, before = name.format(run=files.run, own=name_of(files)), everything(tmp_path)
-    with pytest.raises(Refused, match="tried to write"):
+    with pytest.raises(PolicyViolation, match="tried to write"):
         served(files, lambda store: store.create(name, codec.encode(Marker(0))))
     assert everything(tmp_path) == before
 
@@ -112,7 +112,7 @@ def test_a_write_beyond_its_own_results_stops_it_and_stores_nothing(files, tmp_p
 @pytest.mark.parametrize("verb", ["read", "names"])
 @pytest.mark.parametrize("name", ["runs", "runs/fleet/other/local-cpu/plan.json", "{own}../.."])
 def test_it_reads_no_other_run(files, verb, name):
-    with pytest.raises(Refused, match="tried to read"):
+    with pytest.raises(PolicyViolation, match="tried to read"):
         served(files, lambda store: getattr(store, verb)(name.format(own=name_of(files))))
 
 
@@ -123,7 +123,7 @@ def test_no_name_that_is_allowed_leads_out_of_its_logs_and_artifacts(files, tmp_
         name = name_of(files) + "/".join(dice.choices(parts, k=dice.randint(1, 5)))
         try:
             rules.to_store(name, b"")
-        except Refused:
+        except PolicyViolation:
             continue
         allowed += 1
         place = (tmp_path / name).resolve().relative_to(tmp_path / name_of(files))
@@ -148,7 +148,7 @@ def test_whatever_outcome_is_stored_can_be_collected(files):
         name = name_of(files, OUTCOME.replace("key", f"key{number}"))
         try:
             data = rules.to_store(name, json.dumps(fields).encode())
-        except Refused:
+        except PolicyViolation:
             continue
         stored += files.store.create(name, data)
     assert 50 < stored < 350
@@ -165,11 +165,11 @@ def test_whatever_outcome_is_stored_can_be_collected(files):
     ],
 )
 def test_a_file_that_would_mislead_its_reader_is_refused(files, path, data):
-    with pytest.raises(Refused, match="malformed"):
+    with pytest.raises(PolicyViolation, match="malformed"):
         served(files, lambda store: store.create(name_of(files, path), data))
 
 
-def test_it_can_report_only_on_a_heat_that_was_posted_and_within_its_rounds(files):
+def test_it_can_report_only_on_a_revision_pair_that_was_posted_and_within_its_rounds(files):
     plan = replace(files.plan(), contest=ComparisonPlan("comparison", "commits", (), 5, 0.05))
     rules, marker = StorePolicy(files, plan), codec.encode(Marker(0))
     files.create(pair_path(1), b"")
@@ -178,7 +178,7 @@ def test_it_can_report_only_on_a_heat_that_was_posted_and_within_its_rounds(file
         round_path(1, 6): marker,
         pair_path(2, "ran"): codec.encode(PairFinished()),
     }.items():
-        with pytest.raises(Refused):
+        with pytest.raises(PolicyViolation):
             rules.to_store(name_of(files, path), data)
 
 
@@ -186,10 +186,10 @@ def test_it_cannot_fill_the_store_or_the_log(files, monkeypatch):
     monkeypatch.setattr(policy, "MAX_TOTAL_BYTES", 25)
     monkeypatch.setattr(broker, "MAX_LOG_BYTES", 25)
     names = [name_of(files, f"artifacts/{n}") for n in range(5)]
-    with pytest.raises(Refused, match="wrote over"):
+    with pytest.raises(PolicyViolation, match="wrote over"):
         served(files, lambda store: [store.create(name, b"0123456789") for name in names])
     assert len(files.paths("artifacts")) == 2
-    with pytest.raises(Refused, match="logged over"):
+    with pytest.raises(PolicyViolation, match="logged over"):
         served(files, lambda store: [store.ask(BrokerRequest("log", "0123456789")) for _ in names])
 
 
@@ -197,7 +197,7 @@ def test_it_cannot_fill_the_store_or_the_log(files, monkeypatch):
     "request_", [BrokerRequest("delete", "x"), BrokerRequest("log", progress=(1, 2, 3))]
 )
 def test_a_request_that_the_runner_never_sends_stops_it(files, request_):
-    with pytest.raises(Refused, match="malformed request"):
+    with pytest.raises(PolicyViolation, match="malformed request"):
         served(files, lambda store: store.ask(request_))
 
 

@@ -1,4 +1,4 @@
-"""Programs, repositories and a fake GPU, and the real runner on them with no Airflow."""
+"""Helpers that run the real runner without Airflow, on programs, repositories and a fake GPU."""
 
 import subprocess
 import sys
@@ -43,6 +43,7 @@ def commit(folder, files):
 
 
 def python(script, *arguments, **options):
+    """Build a command workload that runs this script."""
     code = textwrap.dedent(script)
     return Command(["python", "-c", code, *arguments], **{"name": "job"} | options)
 
@@ -66,6 +67,7 @@ def plan_for(folder, *workloads, target=None, day=1):
 
 
 def ran(folder, *workloads, target=None, day=1, **variables):
+    """Plan the workloads, run the real runner with these variables, and return what it stored."""
     files, plan = plan_for(folder, *workloads, target=target, day=day)
     files.put(PLAN, plan)
     add_attempt(files)
@@ -96,7 +98,7 @@ class Ran(Measured):
 
 
 class Rented(Rental):
-    """With the real runner, and with its inputs fetched as the `plan` task fetches them."""
+    """A rental with the real runner, whose inputs are fetched as the `plan` task fetches them."""
 
     def __init__(self, cloud, target, *workloads):
         runner = (sys.executable, "-m", "accelbench_provider.runner")

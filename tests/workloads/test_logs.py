@@ -5,13 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelbench_provider.protocol.programs import Pattern
-from accelbench_provider.runner.workloads.programs.patterns import Listener
+from accelbench_provider.runner.workloads.programs.patterns import PatternReader
 
 TQDM = "\r0/3 [00:00<?, ?it/s]\r1/3 [00:01<00:01,  4.00it/s]\r3/3 [00:03<00:00,  2.00s/it]\n"
 
 
 def read(log, pattern, metric="x", chunk=2**20, **options):
-    listener, data = Listener([Pattern(metric, pattern, **options)]), log.encode()
+    listener, data = PatternReader([Pattern(metric, pattern, **options)]), log.encode()
     for start in range(0, len(data), chunk):
         listener.add(data[start : start + chunk])
     return listener.measurements("job")[0]

@@ -1,4 +1,4 @@
-"""Results that would mislead: merged under one name, swollen, or empty."""
+"""Results that would mislead: merged under one name, inflated, or empty."""
 
 import io
 
@@ -7,13 +7,12 @@ from rich.console import Console
 
 from accelbench_provider import Command
 from accelbench_provider.cli.importing import import_path
-from accelbench_provider.formats import read_results
 from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.protocol.programs import Pattern
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.reporting.terminal import tables
-from accelbench_provider.runner.workloads.programs.files import Watched, measurements_in
-from accelbench_provider.runner.workloads.programs.patterns import Listener
+from accelbench_provider.runner.workloads.programs.files import WatchedFiles, measurements_in
+from accelbench_provider.runner.workloads.programs.patterns import PatternReader
 from accelbench_provider.stores import open_store
 from tests.workloads.rig import ran
 
@@ -68,7 +67,7 @@ def test_rows_of_one_name_show_their_dtype_and_batch():
 
 
 def test_a_programs_files_are_told_apart_by_backend_and_otherwise_merged_with_a_note(tmp_path):
-    results = Watched(["*.csv"], tmp_path, {"output": tmp_path})
+    results = WatchedFiles(["*.csv"], tmp_path, {"output": tmp_path})
     for backend, value in (("eager", 10), ("xla", 2)):
         rows = f"name,value,backend\nm,{value},{backend}\nload,{value},\n"
         (tmp_path / f"{backend}.csv").write_text(rows)
@@ -80,7 +79,7 @@ def test_a_programs_files_are_told_apart_by_backend_and_otherwise_merged_with_a_
 
 
 def test_a_negative_time_in_the_output_is_no_measurement():
-    listener = Listener([Pattern("took_ms", r"took (\S+)"), Pattern("reward", r"took (\S+)")])
+    listener = PatternReader([Pattern("took_ms", r"took (\S+)"), Pattern("reward", r"took (\S+)")])
     listener.add(b"took 5\ntook 3 took -1\nbye")
     assert [(m.status, m.value) for m in listener.measurements("x")] == [
         ("failed", None),

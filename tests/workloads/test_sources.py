@@ -106,14 +106,14 @@ def test_setup_and_build_run_once_in_the_checkout_whatever_the_repeats(repositor
         ["cat", "built"],
         source={"git": str(folder), "ref": commits[2]},
         workdir="bench",
-        env={"DIARY": str(tmp_path / "diary")},
-        setup='echo setup >> "$DIARY"',
-        build=['echo build >> "$DIARY"', "grep '[0-9]' bench/speed > bench/built"],
+        env={"STEPS_LOG": str(tmp_path / "steps_log")},
+        setup='echo setup >> "$STEPS_LOG"',
+        build=['echo build >> "$STEPS_LOG"', "grep '[0-9]' bench/speed > bench/built"],
         metrics={"speed": r"(\d)"},
         repeats=2,
     )
     assert [(r.revision, r.value) for r in ran(tmp_path, job).all("speed")] == [(commits[2], 3)] * 2
-    assert (tmp_path / "diary").read_text().split() == ["setup", "build"]
+    assert (tmp_path / "steps_log").read_text().split() == ["setup", "build"]
 
 
 def test_a_failed_setup_fails_its_own_workload_and_no_other(tmp_path):

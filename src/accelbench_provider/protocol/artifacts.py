@@ -1,4 +1,4 @@
-"""The size and hash of each artifact as it was stored, by which a reader can tell a cut one."""
+"""The size and hash of each stored artifact, by which a reader can detect a truncated one."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ class Checksum:
 
 @dataclass(frozen=True)
 class Checksums:
-    """Those of one folder of artifacts, by each one's path in the group's folder."""
+    """The checksums of one folder of artifacts, by path in the target's folder."""
 
     artifacts: dict[str, Checksum]
 
 
 def checksums_path(path: str) -> str:
-    """The file that has the `Checksums` for a folder under `artifacts/`, or for a path in one."""
+    """Return the file of `Checksums` for a folder under `artifacts/`, or for a path in one."""
     return "/".join(path.split("/")[:2]) + ".json"

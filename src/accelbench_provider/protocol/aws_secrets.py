@@ -1,4 +1,4 @@
-"""Reading AWS Secrets Manager, for references like `aws-secrets-manager:prod/wandb#api_key`."""
+"""Reads AWS Secrets Manager, for references like `aws-secrets-manager:prod/wandb#api_key`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.secret_references import TRIES, SecretUnreachable
 
-_LASTING = {
+_PERMANENT_ERRORS = {
     "ResourceNotFoundException": "Create it, or correct the reference.",
     "AccessDeniedException": "Allow the instance's role secretsmanager:GetSecretValue on it.",
     "DecryptionFailure": "Allow the instance's role kms:Decrypt on its key.",
@@ -17,7 +17,7 @@ _LASTING = {
 
 
 def region_in(name: str) -> str | None:
-    """The region that a secret's ARN names. None for a plain name."""
+    """Return the region in a secret's ARN, or None for a plain name."""
     return name.split(":")[3] if name.startswith("arn:") else None
 
 
@@ -36,10 +36,10 @@ def access(name: str, endpoint: str | None = None) -> str:
         )
         answer = client.get_secret_value(SecretId=arn)
     except ClientError as error:
-        code, said = (error.response["Error"].get(field, "") for field in ("Code", "Message"))
-        message = f"cannot read the secret {arn}: {said.rstrip('.')} ({code})."
-        if code in _LASTING:
-            raise SpecError(f"{message} {_LASTING[code]}") from None
+        code, text = (error.response["Error"].get(field, "") for field in ("Code", "Message"))
+        message = f"cannot read the secret {arn}: {text.rstrip('.')} ({code})."
+        if code in _PERMANENT_ERRORS:
+            raise SpecError(f"{message} {_PERMANENT_ERRORS[code]}") from None
         raise SecretUnreachable(message) from None
     except BotoCoreError as error:
         raise SecretUnreachable(

@@ -1,4 +1,4 @@
-"""Folders that travel to a machine through the store, in parts so that neither end holds one."""
+"""Sends a folder to a machine through the store, in parts so that it need not fit in memory."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ PART_BYTES = 32 * 2**20
 def pack(
     folder: Path, names: Iterable[str], write: Callable[[str, bytes], object], follow: bool = False
 ) -> Bundle:
-    """`follow` packs what a link leads to in place of the link."""
+    """Archive the named files and `write` each part. `follow` packs what a link leads to."""
 
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid = member.gid = 0
@@ -43,6 +43,7 @@ def pack(
 
 
 def unpack(bundle: Bundle, read: Callable[[str], bytes | None], folder: Path) -> None:
+    """Extract a bundle into `folder`. Raises `FormatError` if a part is missing or damaged."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=folder.parent) as packed:
         whole = hashlib.sha256()

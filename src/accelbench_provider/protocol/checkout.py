@@ -1,4 +1,4 @@
-"""A TorchBench checkout, as far as its folders tell, and the choice among its models."""
+"""Lists the models of a TorchBench checkout from its folders, and chooses among them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol import names
 
 TORCHBENCH = "torchbench"
-# Where the image that TorchBench's makers publish has it.
+# Where TorchBench's own image has its checkout.
 DEFAULT_CHECKOUT = "/workspace/benchmark"
 
 # accelbench's step around `get_module()`, or the model's own `eval()` and `train()`.
@@ -64,7 +64,7 @@ class ModelFilter:
         return among(self.models) and not among(self.exclude) and among(self.only or ["all"])
 
     def choose(self, available: Sequence[str]) -> list[str]:
-        """The models that it keeps. Raises if a pattern matches nothing."""
+        """Return the models that the filter keeps. Raises if a pattern matches nothing."""
         for key in ("models", "exclude"):
             try:
                 names.select(getattr(self, key), available, "TorchBench model")

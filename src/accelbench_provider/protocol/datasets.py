@@ -1,4 +1,4 @@
-"""Choosing among a dataset's files, the same way every time and wherever they are kept."""
+"""Chooses among a dataset's files, the same way every time and wherever they are kept."""
 
 from __future__ import annotations
 
@@ -19,8 +19,10 @@ Listed = tuple[str, int]
 
 
 def choose(dataset: Dataset, listing: Iterable[Listed]) -> list[Listed]:
-    """Files are ranked by a hash of their names. So a larger `count` keeps a smaller one's files,
-    and a new file displaces at most one."""
+    """Choose files within the dataset's limits, ranked by a hash of their names.
+
+    So a larger `count` keeps a smaller one's files, and a new file displaces at most one.
+    """
     if dataset.count == 0:
         return []
     files = list(itertools.islice(listing, MAX_LISTED + 1))

@@ -1,4 +1,4 @@
-"""Hiding secrets in text, also where it arrives in pieces."""
+"""Masks secrets in text, even if it arrives in pieces."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _BLOCK_BYTES = 8 * 2**20
 
 
 class Mask:
+    """Finds and hides a set of secrets, in every spelling that `secret_encodings` knows."""
+
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         values = {secret.strip() for secret in secrets}
         self._spellings = {spelling for value in values for spelling in spellings_of(value)}
@@ -29,7 +31,7 @@ class Mask:
         self.longest = MAX_EXPANSION * max((len(s.text) for s in self._spellings), default=0)
 
     def spans(self, data: bytes) -> list[tuple[int, int]]:
-        """Where the secrets are. Those that overlap are one span, so that no end is left over."""
+        """Return where the secrets are. Overlapping ones are merged, so that no end is left."""
         found = [
             (offset + start, offset + end)
             for offset in range(0, len(data) if self.longest else 0, _BLOCK_BYTES)
@@ -44,7 +46,7 @@ class Mask:
         return merged
 
     def text(self, text: str) -> str:
-        """Also makes it valid Unicode, as a record must be."""
+        """Replace each secret by `***`, and make the text valid Unicode, as a record must be."""
         try:
             data = text.encode(errors="surrogateescape")
         except UnicodeEncodeError:
@@ -58,7 +60,7 @@ class Mask:
         return any(first < end and start < last for first, last in self.spans(text.encode()))
 
     def blanked(self, data: bytes) -> bytes:
-        """For a file, whose length may matter."""
+        """Overwrite each byte of a secret with `*`, since a file's length may matter."""
         if not (spans := self.spans(data)):
             return data
         blanked = bytearray(data)
@@ -87,12 +89,12 @@ NO_SECRETS = Mask()
 
 
 class MaskedStream:
-    """Holds back as much as could be the start of a secret."""
+    """Masks bytes as they arrive, holding back as many as could be the start of a secret."""
 
     def __init__(self, mask: Mask) -> None:
         self._mask = mask
         self._held = b""
-        # How much of what is held belongs to a secret whose mask has been given out.
+        # How many held bytes belong to a secret whose `***` has already been returned.
         self._hidden = 0
 
     def add(self, data: bytes) -> bytes:
@@ -106,7 +108,7 @@ class MaskedStream:
         return self._release(self._held, len(self._held))
 
     def preview(self) -> bytes:
-        """As much of what is held back as is safe to show. It stays held."""
+        """Return as much of what is held back as is safe to show. It stays held."""
         return self._mask.before_any_start(copy.copy(self).end())
 
     def _release(self, data: bytes, cut: int) -> bytes:

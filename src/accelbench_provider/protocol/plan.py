@@ -12,7 +12,6 @@ from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.comparison import ComparisonPlan, RevisionPair, Role
 from accelbench_provider.protocol.limits import Limit
 from accelbench_provider.protocol.names import matches
-from accelbench_provider.protocol.programs import KINDS as PROGRAMS
 from accelbench_provider.protocol.programs import Program
 from accelbench_provider.protocol.skips import SkipRule
 from accelbench_provider.protocol.workspace import Workspace
@@ -25,12 +24,12 @@ Isolation = Literal["fork", "fresh"]
 Tuning = Literal["record", "require", "lock"]
 MatmulPrecision = Literal["highest", "high", "medium"]
 
-# Rises when a runner would misread a newer plan. An image's labels say what it was built with.
+# Raise this when an older runner would misread a new plan. An image's label holds its runner's.
 PROTOCOL = 5
 PROTOCOL_LABEL = "accelbench.protocol"
 RELEASE_LABEL = "accelbench.release"
 
-# Of `compile_options`, those that are torch.compile's own. The rest are its backend's.
+# The keys of `compile_options` that are arguments of torch.compile. The rest go to its backend.
 COMPILE_ARGUMENTS = ("mode", "fullgraph", "dynamic", "options")
 XLA_BACKENDS = ("xla", "openxla")
 
@@ -39,7 +38,8 @@ XLA_BACKENDS = ("xla", "openxla")
 class Model:
     """How to build a model. The plan carries the recipe, so an old image can run a new model.
 
-    One case of a program stands in the same place, with its parameters as the recipe.
+    For a program, this is one case: `library` is the kind, and `recipe` has the item and
+    parameters.
     """
 
     name: str
@@ -54,7 +54,7 @@ class Model:
 
     @property
     def identity(self) -> str:
-        """The start of its records' names. TorchBench's resnet18 is not the built-in one."""
+        """The prefix of its records' names, which tells TorchBench's resnet18 from ours."""
         suite = f"{TORCHBENCH}/" if self.library == TORCHBENCH else ""
         return suite + self.name + self.suffix
 
@@ -83,7 +83,7 @@ class Method:
 
 @dataclass(frozen=True)
 class Experiment:
-    """One process's worth of measuring."""
+    """One benchmark in one process."""
 
     workload: int
     model: Model
@@ -92,19 +92,17 @@ class Experiment:
     variant: VariantPlan
     method: Method
     process: int = 0
-    # None for the target's own.
+    # None means the target's own device.
     device: Device | None = None
-    # Which of a contest's sides.
+    # In a comparison, the index of the side that it runs on.
     revision: int = 0
     # Whether it takes every chip of every host.
     data_parallel: bool = False
+    # In a comparison: the number of its revision pair, and its side's role in that pair.
     heat: int = 0
     role: Role | None = None
-
-    @property
-    def is_program(self) -> bool:
-        """A program has a mode and a backend only in name."""
-        return self.model.library in PROGRAMS
+    # Whether its workload runs a program, for which `mode` and `backend` mean nothing.
+    is_program: bool = False
 
     @property
     def name(self) -> str:
@@ -115,16 +113,16 @@ class Experiment:
 
     @property
     def key(self) -> str:
-        """Unique within a plan, and safe in an object's name."""
+        """An id that is unique within a plan, and safe in an object's name."""
         readable = re.sub(r"[^a-z0-9_]+", "-", self.name.lower())[:60]
         identity = [self.workload, self.name, self.process]
         if self.device or self.heat:
-            identity += [self.device or "", self.revision, *[self.heat] * bool(self.heat)]
+            identity += [self.device or "", self.revision, *([self.heat] if self.heat else [])]
         return f"{readable}-{digest(identity, 8)}"
 
     @property
     def definition_hash(self) -> str:
-        """Changes when what is measured changes, though the name stays."""
+        """A hash that changes when what is measured changes, even if the name does not."""
         method, variant = self.method, self.variant
         return digest(
             [
@@ -146,7 +144,7 @@ class QuarantineRule:
     mode: tuple[str, ...] = ()
     backend: tuple[str, ...] = ()
     reason: str | None = None
-    # For a program: the name of one of its benchmarks, whose brackets need not be a glob's.
+    # For a program: names or globs of its benchmarks. A name with brackets also matches literally.
     name: tuple[str, ...] = ()
 
     def covers(self, experiment: Experiment, benchmark: str | None = None) -> bool:
@@ -163,6 +161,8 @@ class QuarantineRule:
 
 @dataclass(frozen=True)
 class WorkloadPlan:
+    """One workload, with every default filled in for one target."""
+
     kind: str
     models: tuple[Model, ...]
     modes: tuple[Mode, ...]
@@ -184,15 +184,17 @@ class WorkloadPlan:
     remeasure: int = 2
     program: Program | None = None
     workspace: Workspace = field(default_factory=Workspace)
-    # None is the target's own.
+    # None means the target's own device.
     devices: tuple[Device | None, ...] = (None,)
     data_parallel: bool = False
-    # The processes that train a model together. None is one for each chip.
+    # How many processes train a model together. None means one for each chip.
     ranks: int | None = None
     profile: bool = False
     skips: tuple[SkipRule, ...] = ()
     # Airflow checks these after the run. The runner ignores them.
     expect: tuple[Limit, ...] = ()
+    # `module:Class`, for a kind that is not built in and so is missing from the runner's registry.
+    executor: str | None = None
 
     @property
     def is_resolved(self) -> bool:
@@ -201,7 +203,7 @@ class WorkloadPlan:
     def why_skipped(
         self, experiment: Experiment, device: Device, failure: str | None = None
     ) -> str | None:
-        """The reason not to start an experiment or, given its failure, to expect that."""
+        """Return why not to start an experiment or, given its `failure`, why that is expected."""
         case = (experiment.model.name, experiment.mode, experiment.backend, device, failure)
         return next((rule.reason for rule in self.skips if rule.covers(*case)), None)
 
@@ -220,10 +222,10 @@ class DiscoveredModels:
 
 @dataclass(frozen=True)
 class Sandbox:
-    """Tells the runner that the plan holds untrusted code, and to run none of it in the open."""
+    """Tells the runner that these commits are untrusted, and may run only in a sandbox."""
 
     commits: tuple[str, ...]
-    # What the device's library would otherwise ask the metadata server.
+    # Values that the device's library would otherwise ask the metadata server for.
     variables: dict[str, str] = field(default_factory=dict)
 
 
@@ -238,12 +240,12 @@ class Plan:
     workloads: tuple[WorkloadPlan, ...]
     # The target as resolved, for whoever starts, observes and releases its machines.
     target_spec: dict[str, Any] = field(default_factory=dict)
-    # Pinned to its digest.
+    # The image, pinned to its digest.
     image: str | None = None
     smoke: bool = False
     emulated: bool = False
     heartbeat: float = 15.0
-    # On each host. None leaves the machine to count them.
+    # The chips on each host. If None, the runner counts them.
     chips: int | None = None
     shards: int = 1
     # The seconds that each experiment took in earlier runs, by its name.
@@ -251,6 +253,7 @@ class Plan:
     # This target's part of the run's `max_cost`.
     cost_share: float = 1.0
     tuning: tuple[Tuning, ...] = ()
+    # Set if the run is a comparison or a bisection.
     contest: ComparisonPlan | None = None
     sandbox: Sandbox | None = None
     # True if the trigger form left out or renamed some of the fleet's benchmarks.
@@ -258,21 +261,21 @@ class Plan:
 
     @property
     def is_resolved(self) -> bool:
-        """Whether every model is known. Until then, there is more to run than `experiments`."""
+        """Whether every model is known. Until then, `experiments` lists only some of the work."""
         return all(workload.is_resolved for workload in self.workloads)
 
-    def resolved(self, roster: DiscoveredModels) -> Plan:
+    def resolved(self, discovered: DiscoveredModels) -> Plan:
         workloads = tuple(
             replace(workload, models=models, model_filter=None)
-            for workload, models in zip(self.workloads, roster.models, strict=True)
+            for workload, models in zip(self.workloads, discovered.models, strict=True)
         )
         return replace(self, workloads=workloads)
 
     def experiments(self) -> list[Experiment]:
-        """Those of the models that are known, in the order of running.
+        """List the experiments of the known models, in the order in which they run.
 
-        Repeats are outermost, so that a slow spell cannot take every process of one experiment.
-        Within a repeat, experiments that can share a parent process are neighbours.
+        Repeats are outermost, so that a slow spell cannot affect every process of one experiment.
+        Within a repeat, experiments that can share a fork server are next to each other.
         """
         return [
             Experiment(
@@ -285,6 +288,7 @@ class Plan:
                 process,
                 device,
                 data_parallel=workload.data_parallel and device is None,
+                is_program=workload.program is not None,
             )
             for index, workload in enumerate(self.workloads)
             for process in range(workload.repeats)
@@ -297,20 +301,20 @@ class Plan:
             if (backend in XLA_BACKENDS) == through_xla
         ]
 
-    def pairs(self, heat: RevisionPair, round: int) -> list[list[Experiment]]:
-        """One round of a heat: each of its experiments, on the base and on the contender."""
+    def pairs(self, pair: RevisionPair, round: int) -> list[list[Experiment]]:
+        """List one round of a revision pair: each experiment, on the base and on the contender."""
         return [
             [
-                replace(case, process=round, revision=entrant.side, heat=heat.number, role=role)
-                for role, entrant in heat.entrants.items()
+                replace(case, process=round, revision=side.side, heat=pair.number, role=role)
+                for role, side in pair.entrants.items()
             ]
             for case in self.experiments()
-            if not heat.cases or case.name in heat.cases
+            if not pair.cases or case.name in pair.cases
         ]
 
 
 def why_unsupported(device: Device, backend: Backend, release: str | None) -> str | None:
-    """The reason that a backend cannot run on a device, as far as is known without the machine."""
+    """Return why a backend cannot run on a device, as far as is known without the machine."""
     if device == "tpu" and backend == "inductor":
         return "inductor does not compile for TPUs"
     if device == "cuda" and backend in XLA_BACKENDS and release:
@@ -328,7 +332,7 @@ def is_release(version: str, release: str) -> bool:
 
 
 def cases_of(kind: str, program: Program, items: Sequence[str]) -> tuple[Model, ...]:
-    """Each of a program's items, such as a file of tests, at each point of its sweep."""
+    """List a case for each of a program's items, such as a file of tests, at each sweep point."""
     return tuple(
         Model(
             "/".join(filter(None, [program.name, item])),

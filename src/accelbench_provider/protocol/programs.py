@@ -1,4 +1,4 @@
-"""Workloads that run a team's own program: a command, a pytest suite or a userbenchmark."""
+"""The plan of a workload that runs a user's own program, and the placeholders in its text."""
 
 from __future__ import annotations
 
@@ -8,11 +8,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from accelbench_provider.protocol.records import Better
-
-COMMAND = "command"
-PYTEST = "pytest"
-USERBENCHMARK = "userbenchmark"
-KINDS = (COMMAND, PYTEST, USERBENCHMARK)
 
 Summary = Literal["last", "median", "mean", "min", "max", "sum"]
 
@@ -31,7 +26,7 @@ class Pattern:
     metric: str
     pattern: str
     unit: str = ""
-    # None leaves it to the name and the unit.
+    # If None, the direction is inferred from the name and the unit.
     better: Better | None = None
     summary: Summary = "last"
 
@@ -46,9 +41,11 @@ class Point:
 
 @dataclass(frozen=True)
 class Program:
-    # The whole command; or for the other kinds, the interpreter.
+    """What a workload runs, and where its results are found."""
+
+    # The whole command. For `pytest` and `userbenchmark`, only the interpreter.
     command: tuple[str, ...]
-    # Leads the names of its benchmarks.
+    # The prefix of its benchmarks' names.
     name: str | None = None
     options: tuple[str, ...] = ()
     points: tuple[Point, ...] = ()
@@ -63,6 +60,7 @@ class Program:
 
 
 def spelt(value: object) -> str:
+    """Format a parameter's value as a fleet file spells it: `true`, not `True`."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -71,7 +69,7 @@ def placeholders(text: str) -> list[str]:
 
 
 def fill(text: str, values: Mapping[str, object]) -> str:
-    """In one pass, so that a value stays text. Braces around any other name are left alone."""
+    """Replace each `{name}` in `values`, in one pass so that a value stays text. Others stay."""
 
     def replacement(found: re.Match[str]) -> str:
         if found[1] in values:

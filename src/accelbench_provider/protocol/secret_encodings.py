@@ -15,11 +15,11 @@ from urllib.parse import quote
 
 from accelbench_provider.protocol.secret_names import credentials_in, secret_fields
 
-# Anything shorter would be found all over an innocent log.
+# Anything shorter would match all over a log that holds no secret.
 MIN_SECRET_LENGTH = 4
-# For a piece of a secret, such as one line of a key.
+# The shortest piece of a secret, such as one line of a key, that is masked on its own.
 MIN_PIECE_LENGTH = 8
-# The most bytes that escapes, line breaks and colours are taken to make of one character.
+# The most bytes that one character is assumed to take, with escapes, line breaks and colours.
 MAX_EXPANSION = 32
 
 _COLOUR = rb"\x1b\[[0-9;]{0,20}[mK]"
@@ -47,7 +47,7 @@ class Spelling:
 
     @functools.cached_property
     def anchor(self) -> bytes:
-        """What the `skeleton` of every match contains. Looking for it first saves most searches."""
+        """Bytes that the `skeleton` of every match contains. Checking first saves most searches."""
         runs = re.findall(rb"[A-Za-z0-9]+", os.fsencode(self.text))
         return max(map(skeleton, runs), key=len, default=b"")
 
@@ -77,7 +77,7 @@ def skeleton(data: bytes) -> bytes:
 
 
 def spellings_of(secret: str) -> Iterator[Spelling]:
-    """The secret, its parts that are secret on their own, and each in base64 and hexadecimal."""
+    """Yield the secret and its secret parts, each as it is, in base64 and in hexadecimal."""
     lines = (line.strip() for line in secret.splitlines())
     yield from (Spelling(line) for line in lines if len(line) >= MIN_PIECE_LENGTH)
     for value in {secret, *credentials_in(secret), *_fields_of(secret)}:
@@ -89,7 +89,7 @@ def spellings_of(secret: str) -> Iterator[Spelling]:
 
 
 def literals_of(secret: str) -> Iterator[bytes]:
-    """The secret's own bytes, and the encodings that change even its letters."""
+    """Yield the secret's own bytes, and the encodings that change even its letters."""
     raw = os.fsencode(secret)
     if len(raw) >= MIN_SECRET_LENGTH:
         percent = "".join(f"%{byte:02x}" for byte in raw).encode()
@@ -99,20 +99,21 @@ def literals_of(secret: str) -> Iterator[bytes]:
 def _base64(raw: bytes) -> Iterator[str]:
     yield base64.b64encode(raw).decode().rstrip("=")
     for lead in range(3):
-        # Within longer base64, as in an Authorization header: the characters that are its alone.
+        # Inside longer base64, as in an Authorization header, only these characters are
+        # predictable.
         encoded = base64.b64encode(bytes(lead) + raw).decode()
         yield encoded[(0, 2, 3)[lead] : (lead + len(raw)) * 4 // 3]
 
 
 def _fields_of(secret: str) -> list[str]:
-    """Its secret fields, such as the `private_key` of a service account, and their lines."""
+    """List a secret's fields, such as a service account's `private_key`, and their lines."""
     found = secret_fields(secret)
     lines = [line for value in found for line in value.splitlines()]
     return [value.strip() for value in found] + [x for x in lines if len(x) >= MIN_PIECE_LENGTH]
 
 
 def _character(character: str) -> bytes:
-    """A pattern for one character, as it is or in any escape, less the leading backslashes."""
+    """Return a pattern for one character, plain or in any escape, less leading backslashes."""
     raw, code = os.fsencode(character), ord(character)
     units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).encode().split()
     escapes = [

@@ -1,4 +1,4 @@
-"""Which variables hold a secret, judged by their names and the shape of their values."""
+"""Decides which variables hold a secret, from their names and the shape of their values."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote
 
-# Nobody declared an inherited value, so one like `test` must not be struck from every test's name.
+# An inherited value is only guessed to be secret, so a short one like `test` is not masked.
 MIN_INHERITED_LENGTH = 6
 
 
@@ -51,12 +51,12 @@ _DESCRIPTIONS = _words(
 )
 _SWITCH = re.compile(r"(?i)|0|1|true|false|yes|no|on|off|none|null|auto|enabled|disabled")
 _NUMBER = re.compile(r"-?\d{1,9}(\.\d+)?")
-# With a dot in it or a usual start, neither of which base64 has.
+# A file's path. It has a dot or a usual first folder, which tells it from base64.
 _PATH = re.compile(
     r"/[\w/-]*\.[\w./-]+"
     r"|(~|\.\.?|\{\w+\}|/(home|root|Users|etc|run|var|tmp|mnt|opt|usr|work(space)?))/[\w./-]+"
 )
-# Neither a port with a query after it, nor the container that Azure's URLs put before the `@`.
+# A URL's login. Excludes a port before a query, and the container before the `@` of Azure's URLs.
 _LOGIN = re.compile(r"(?<!abfss)(?<!wasbs)://([^\s/:@?#]*)(?::(?!\d+\?)([^\s/]+))?@")
 # A user name this long, with no password after it, is a token.
 _MIN_TOKEN_LENGTH = 20
@@ -67,7 +67,7 @@ _SECRET_FIELD = re.compile(
     r"(?:(?i:\b(?:password|AccountKey|SharedAccessKey|api[_-]?key)=)|\b(?:Bearer|Basic) (?=\S{16}))"
     r"""([^\s;,&"']+)"""
 )
-# Those of Hugging Face, GitHub, GitLab, Slack, OpenAI and its like, NVIDIA and Google.
+# Token prefixes of Hugging Face, GitHub, GitLab, Slack, OpenAI and its like, NVIDIA and Google.
 _ISSUED_TOKEN = re.compile(
     r"(?<![A-Za-z0-9])(?:(?:hf|gh[pousr])_[A-Za-z0-9]{30,}"
     r"|(?:github_pat_|glpat-|xox[abp]-|sk-|nvapi-|AIza|ya29\.)[\w-]{20,})"
@@ -80,7 +80,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def marks_of(name: str, value: str) -> list[str]:
-    """The words of a name that mark it as secret, each with the words after it: `TOKEN_GITHUB`."""
+    """List the words that mark a name as secret, each with those after it: `TOKEN_GITHUB`."""
     words = re.findall(r"[A-Z][A-Z0-9]*", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
     words = [word if word == "S3" else word.rstrip("0123456789") for word in words]
     if _SWITCH.fullmatch(value.strip()) or _PATH.fullmatch(value):
@@ -88,7 +88,7 @@ def marks_of(name: str, value: str) -> list[str]:
     if name.upper() in _ORDINARY_NAMES:
         return []
     if words in (["KEY"], ["KEYS"]) and not is_random(value):
-        # Alone, it is as likely to be a dictionary's.
+        # A bare `KEY` is as likely to be a dictionary's key.
         return []
     marks = []
     for index, word in enumerate(words):
@@ -113,13 +113,13 @@ def is_random(value: str) -> bool:
 
 
 def tokens_in(value: str) -> list[str]:
-    """The tokens in some text that their issuer's prefix gives away."""
+    """List the tokens in some text that start with a known issuer's prefix."""
     # A name such as `sk-learn-logistic-regression` has no capitals.
     return [token for token in _ISSUED_TOKEN.findall(value) if re.search(r"[A-Z]", token)]
 
 
 def credentials_in(value: str) -> list[str]:
-    """The passwords, tokens and signatures in a value's URLs, as written and decoded."""
+    """List the passwords, tokens and signatures in a value's URLs, as written and decoded."""
     found = [
         word or user
         for user, word in _LOGIN.findall(value)
@@ -133,7 +133,7 @@ def credentials_in(value: str) -> list[str]:
 
 
 def secret_fields(value: str) -> list[str]:
-    """The secret fields of a JSON document, a connection string or an Authorization header."""
+    """List the secret fields of JSON, a connection string or an Authorization header."""
     found: list[str] = _SECRET_FIELD.findall(value)
 
     def collect(fields: dict[str, object]) -> None:
@@ -147,7 +147,7 @@ def secret_fields(value: str) -> list[str]:
 
 
 def inherited_secrets(variables: Mapping[str, str]) -> list[str]:
-    """The values to mask, of an environment in which nobody has declared them."""
+    """List the values to mask in an environment whose secrets nobody has declared."""
     found = [value for name, value in variables.items() if is_secret(name, value)]
     for value in variables.values():
         found += [*credentials_in(value), *secret_fields(value), *tokens_in(value)]

@@ -1,10 +1,9 @@
-"""References to secrets, such as `secret-manager:wandb-key`, and reading Secret Manager."""
+"""Parses references to secrets, such as `secret-manager:wandb-key`, and reads Secret Manager."""
 
 from __future__ import annotations
 
 import base64
 import ipaddress
-import time
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -27,24 +26,25 @@ class SecretUnreachable(AccelbenchError):
 
 
 def split(reference: str) -> tuple[str, str]:
-    """Where the secret is kept, and its name there."""
-    keeper, _, name = reference.partition(":")
-    return keeper, name
+    """Split a reference into the provider that keeps the secret, and its name there."""
+    provider, _, name = reference.partition(":")
+    return provider, name
 
 
 def in_full(reference: str, project: str | None) -> str:
-    keeper, name = split(reference)
-    if keeper != SECRET_MANAGER:
+    """Add the project and `latest` to a Secret Manager reference that lacks them."""
+    provider, name = split(reference)
+    if provider != SECRET_MANAGER:
         return reference
     if not name.startswith("projects/"):
         if not project:
             raise SpecError(f"{reference} needs a project. Set `project` in the fleet.")
         name = f"projects/{project}/secrets/{name}"
-    return f"{keeper}:{name}" + "/versions/latest" * (name.count("/") == 3)
+    return f"{provider}:{name}" + ("/versions/latest" if name.count("/") == 3 else "")
 
 
 def carrier(reference: str) -> str:
-    """The variable in which Kubernetes hands a secret to the runner."""
+    """Return the name of the variable in which Kubernetes hands a secret to the runner."""
     return CARRIER_PREFIX + digest(reference).upper()
 
 
@@ -57,22 +57,19 @@ def is_loopback(url: str | None) -> bool:
 
 
 def access(version: str, session: Any, endpoint: str = ENDPOINT) -> str:
-    """The value of `projects/P/secrets/S/versions/V`, through a session of `requests`."""
-    for tries in range(1, TRIES + 1):
-        try:
-            answer = session.get(f"{endpoint}/v1/{version}:access", timeout=30)
-        except OSError as error:
-            cause = str(error)
-        else:
-            if answer.status_code < 500 and answer.status_code != 429:
-                return _value(version, answer)
-            cause = f"status {answer.status_code}"
-        if tries < TRIES:
-            time.sleep(2**tries / 2)
-    raise SecretUnreachable(f"cannot read the secret {version}: {cause}.")
+    """Read `projects/P/secrets/S/versions/V` through a `requests` session, with retries."""
+    from requests.adapters import HTTPAdapter
+    from urllib3 import Retry
 
-
-def _value(version: str, answer: Any) -> str:
+    transient = {429, *range(500, 600)}
+    retry = Retry(
+        TRIES - 1, backoff_factor=1, status_forcelist=transient, respect_retry_after_header=False
+    )
+    session.mount(endpoint, HTTPAdapter(max_retries=retry))
+    try:
+        answer = session.get(f"{endpoint}/v1/{version}:access", timeout=30)
+    except OSError as error:
+        raise SecretUnreachable(f"cannot read the secret {version}: {error}.") from None
     if answer.status_code == 404:
         raise SpecError(f"there is no secret {version}. Create it, or correct the reference.")
     if not answer.ok:

@@ -1,4 +1,4 @@
-"""Sharing a plan's experiments out between machines. Airflow and each machine get one answer."""
+"""Divides a plan's experiments among machines. Airflow and each machine get the same answer."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ TOLERANCE = 1.03
 
 
 def estimator(plan: Plan) -> Estimate:
-    """An experiment that has not run before is taken to be an average one."""
+    """Return a function that predicts an experiment's seconds. A new one gets the average."""
     usual = statistics.fmean(plan.durations.values()) if plan.durations else 1.0
     return lambda experiment: plan.durations.get(experiment.name, usual)
 
@@ -27,7 +27,7 @@ def shards_of(plan: Plan) -> list[list[Experiment]]:
 
 
 def share_of(plan: Plan, attempt: Attempt, worker: int) -> list[Experiment]:
-    """What one host of one shard measures. Every host has those that are data-parallel."""
+    """List what one host of one shard measures. Every host gets the data-parallel experiments."""
     shard = shards_of(plan)[attempt.shard]
     alone = [experiment for experiment in shard if not experiment.data_parallel]
     own = {id(e) for e in balance(alone, attempt.workers, estimator(plan))[worker]}
@@ -37,7 +37,7 @@ def share_of(plan: Plan, attempt: Attempt, worker: int) -> list[Experiment]:
 def balance(
     experiments: Sequence[Experiment], count: int, estimate: Estimate
 ) -> list[list[Experiment]]:
-    """`count` shares of about equal length, each in the order given.
+    """Divide the experiments into `count` shares of about equal duration, keeping their order.
 
     A model stays on one machine where that costs little, so that no difference between machines
     passes for one between its backends.
@@ -48,21 +48,21 @@ def balance(
     models: dict[object, list[int]] = defaultdict(list)
     for index, experiment in enumerate(experiments):
         models[experiment.workload, experiment.model.identity].append(index)
-    together, longest = _deal(models.values(), seconds, count)
-    apart, shortest = _deal(([index] for index in range(len(seconds))), seconds, count)
+    together, longest = _assign(models.values(), seconds, count)
+    apart, shortest = _assign(([index] for index in range(len(seconds))), seconds, count)
     shares = together if longest <= TOLERANCE * shortest else apart
     return [[experiments[index] for index in sorted(share)] for share in shares]
 
 
-def _deal(
-    lots: Iterable[list[int]], seconds: Sequence[float], count: int
+def _assign(
+    groups: Iterable[list[int]], seconds: Sequence[float], count: int
 ) -> tuple[list[list[int]], float]:
-    """The longest lot first, to the shortest share. Gives the shares, and the longest's length."""
+    """Give each group, longest first, to the shortest share. Also returns the longest time."""
     shares: list[list[int]] = [[] for _ in range(count)]
     lengths = [(0.0, number) for number in range(count)]
-    weighed = [(sum(seconds[index] for index in lot), lot) for lot in lots]
-    for weight, lot in sorted(weighed, key=lambda pair: -pair[0]):
+    weighed = [(sum(seconds[index] for index in group), group) for group in groups]
+    for weight, group in sorted(weighed, key=lambda pair: -pair[0]):
         length, number = lengths[0]
-        shares[number] += lot
+        shares[number] += group
         heapq.heapreplace(lengths, (length + weight, number))
     return shares, max(lengths)[0]

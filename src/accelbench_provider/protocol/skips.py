@@ -22,7 +22,7 @@ class SkipRule:
     if_error: str | None = None
 
     def covers(self, model: str, mode: str, backend: str, device: str, failure: str | None) -> bool:
-        """`failure` is None for an experiment that has not run yet."""
+        """Whether the rule applies. `failure` is None for an experiment that has not run yet."""
         pairs = (
             (self.models, model),
             (self.modes, mode),

@@ -18,7 +18,7 @@ class Bundle:
 
 @dataclass(frozen=True)
 class SourceRequest:
-    """The code under test, as it was asked for. `plan` turns it into a `Revision`."""
+    """The code under test, as the fleet names it. The `plan` task pins it to a `Revision`."""
 
     git: str | None = None
     ref: str | None = None
@@ -30,10 +30,12 @@ class SourceRequest:
 
 @dataclass(frozen=True)
 class Revision:
-    # A commit, or `FOLDER` and a hash of a folder's files.
+    """The exact code that is measured."""
+
+    # A commit, or the prefix `FOLDER` followed by a hash of a folder's files.
     id: str
     bundle: Bundle
-    # The credentials and results that a folder was packed without.
+    # The files of credentials and results that were not packed.
     left_out: tuple[str, ...] = ()
 
 
@@ -46,14 +48,14 @@ class Dataset:
     max_size: int | None = None
     seed: int = 0
     endpoint: str | None = None
-    # The files chosen from a folder that the machine cannot see.
+    # The chosen files, if the location is a folder that the machine cannot see.
     bundle: Bundle | None = None
 
 
 @dataclass(frozen=True)
 class Workspace:
     source: SourceRequest | None = None
-    # In a contest, the first side's.
+    # In a comparison, this is the first side's.
     revision: Revision | None = None
     # Within the checkout. Without a source, a folder of the machine.
     workdir: str | None = None

@@ -1,5 +1,6 @@
-"""What runs on the rented machine.
+"""The program that runs a plan on the machine that is measured.
 
-Three kinds of process: the supervisor (`session`), which never imports torch; a parent for each
-environment (`parent`), which only imports; and a child for each experiment (`measuring`).
+`supervisor` runs the plan and never imports torch. `workspace` prepares code, data and secrets.
+`workloads/` has an executor for each kind of workload, which starts the processes that are timed.
+`channel` is the only way out: it writes to the store.
 """

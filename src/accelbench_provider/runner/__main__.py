@@ -1,4 +1,4 @@
-"""`python -m accelbench_provider.runner PLAN_URL --attempt N`"""
+"""The runner's entry point: `python -m accelbench_provider.runner PLAN_URL --attempt N`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.masking import Mask
 from accelbench_provider.protocol.secret_names import inherited_secrets
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.supervisor import run_session
+from accelbench_provider.runner.supervisor import supervise
 
 FIRST_READ_TIMEOUT = 600.0
 
@@ -40,7 +40,7 @@ def main() -> int:
 
 
 def _connect(arguments: argparse.Namespace) -> Channel:
-    """A new container's network and credentials can take a while to work."""
+    """Read the plan, retrying while a new container's network and credentials come up."""
     deadline = time.monotonic() + (0 if arguments.detach else FIRST_READ_TIMEOUT)
     while True:
         try:
@@ -55,7 +55,7 @@ def _connect(arguments: argparse.Namespace) -> Channel:
 
 def _run(arguments: argparse.Namespace) -> int:
     channel = _connect(arguments)
-    # With its parent gone, the runner is in no process tree that Airflow kills with a task.
+    # Once its parent exits, the runner is outside the process tree that Airflow kills with a task.
     if arguments.detach and os.fork():
         os._exit(0)
     signalled = threading.Event()
@@ -69,9 +69,9 @@ def _run(arguments: argparse.Namespace) -> int:
 
     scratch = Path(arguments.scratch or tempfile.mkdtemp(prefix="accelbench-"))
     with channel:
-        status = run_session(channel, scratch)
+        status = supervise(channel, scratch)
     if channel.troubled:
-        # A machine lasts as long as its container, which is also where a person will want to look.
+        # `hold`: the machine ends with this process, so stay while someone investigates.
         signalled.wait(min(channel.attempt.hold, channel.attempt.self_delete_at - time.time()))
     shutil.rmtree(scratch, ignore_errors=True)
     return status

@@ -1,4 +1,8 @@
-"""Choosing a trial's artifacts, storing them after its record, and noting those left out."""
+"""Chooses a try's artifacts, stores them after its record, and notes those left out.
+
+The record is stored first, naming no artifact. The log follows, then the artifacts, and last an
+amended record that names those that were stored. So no large file can cost a measurement.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.artifacts import Checksum, Checksums, checksums_path
 from accelbench_provider.protocol.records import Outcome
 from accelbench_provider.runner.channel import NO_ROOM, Channel
-from accelbench_provider.runner.trial import Trial
+from accelbench_provider.runner.try_result import TryResult
 
 MAX_ARTIFACT_BYTES = 512 * 2**20
 MAX_TOTAL_BYTES = 2 * 2**30
@@ -27,9 +31,13 @@ UNFINISHED = "the runner ended before it was stored"
 
 
 def with_artifacts(
-    channel: Channel, trial: Trial, key: str, files: Mapping[str, Path], missing: Sequence[str] = ()
-) -> Trial:
-    """Give the trial those of the files that are within the limits. Stores nothing yet."""
+    channel: Channel,
+    result: TryResult,
+    key: str,
+    files: Mapping[str, Path],
+    missing: Sequence[str] = (),
+) -> TryResult:
+    """Attach to the result the files that are within the limits. Stores nothing yet."""
     folder = channel.artifacts_folder(key)
     artifacts: dict[str, str] = {}
     pending: dict[str, str] = {}
@@ -49,16 +57,16 @@ def with_artifacts(
         pending[artifacts[name]] = str(path)
         total += size
     left_out += [f"{name} (it was not written)" for name in missing]
-    trial = replace(trial, artifacts=artifacts, pending=pending)
-    return trial.noting(**{LEFT_OUT: _listed(left_out)}) if left_out else trial
+    result = replace(result, artifacts=artifacts, pending=pending)
+    return result.noting(**{LEFT_OUT: _listed(left_out)}) if left_out else result
 
 
-def store_artifacts(channel: Channel, trial: Trial) -> dict[str, str]:
-    """Store this host's artifacts. Returns why each that failed did, by its path in the store."""
+def store_artifacts(channel: Channel, result: TryResult) -> dict[str, str]:
+    """Store this host's artifacts. Returns the cause of each failure, by path in the store."""
     failures: dict[str, str] = {}
     checksums: dict[str, Checksum] = {}
     refusals: list[str] = []
-    for path, file in trial.pending.items():
+    for path, file in result.pending.items():
         if channel.is_ending:
             failures[path] = UNFINISHED
         elif len(refusals) >= MAX_REFUSALS:
@@ -91,7 +99,7 @@ def without_artifacts(outcome: Outcome, failures: Mapping[str, str]) -> Outcome:
 
 
 def _read(path: Path) -> bytes:
-    """Within the limit, even if the file has grown since it was chosen."""
+    """Read a file up to the size limit, since it may have grown after it was chosen."""
     with path.open("rb") as file:
         return file.read(min(path.stat().st_size, MAX_ARTIFACT_BYTES))
 

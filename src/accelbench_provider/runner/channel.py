@@ -1,6 +1,7 @@
-"""The runner's end of the store: markers, heartbeats, its log and each experiment's records.
+"""The runner's connection to the store: markers, heartbeats, logs, records and artifacts.
 
-Everything that leaves the runner passes through here, and is masked as it does.
+Everything that leaves the runner passes through here, and has its secrets masked. A record is
+retried until the workloads' `timeout` is up. A log or an artifact gets `QUICK_TRIES`.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from accelbench_provider.errors import FormatError, StoreDenied, StoreError
+from accelbench_provider.errors import AccelbenchError, FormatError, StoreDenied, StoreError
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.artifacts import Checksum
 from accelbench_provider.protocol.layout import (
@@ -40,14 +41,20 @@ T = TypeVar("T")
 # New lines of the log wait at most this long to be sent.
 LOG_DELAY = 1.0
 MAX_RETRY_PAUSE = 30.0
-# All the tries that a log or an artifact gets, and those that a record gets however late it is.
+# A log or an artifact gets this many tries. A record gets at least as many, however late it is.
 QUICK_TRIES = 3
 # Logs and artifacts leave this much of a results disk free for records, or half of a smaller one.
 RESERVED_BYTES = 128 * 2**20
 NO_ROOM = "it did not fit in the space left for results"
 
 
+class Stopped(AccelbenchError):
+    """The runner was told to stop."""
+
+
 class Channel:
+    """One runner's access to its target's files. As a context manager, it sends heartbeats."""
+
     def __init__(
         self, files: GroupFiles, attempt: int, worker: int, boot: str | None = None
     ) -> None:
@@ -62,7 +69,8 @@ class Channel:
         self._public = texts_in(self.plan)
         self.start_clock()
         self._serials = itertools.count(1)
-        # Sorts by time, so that after a reboot the new heartbeats follow the old.
+        # Identifies this process. It sorts by time, so heartbeats after a reboot follow the old
+        # ones.
         self.boot = boot or f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(2)}"
         self._lines: list[str] = []
         self._sent = 0
@@ -73,14 +81,14 @@ class Channel:
     def start_clock(self) -> None:
         """Count the workloads' `timeout` from now, as the limit on retrying the store."""
         allowed = time.time() + sum(workload.timeout for workload in self.plan.workloads)
-        # A contest's `timeout` leaves out its waits for Airflow.
+        # A comparison's `timeout` does not count the time spent waiting for Airflow.
         self._retry_until = (
             self.attempt.stop_by if self.plan.contest else min(allowed, self.attempt.stop_by)
         )
 
     @property
     def device(self) -> Device:
-        """What is measured on: the plan's device, unless the emulator stands the CPU in for it."""
+        """The device to measure on: the plan's, unless the emulator substitutes the CPU."""
         stands_in = self.plan.emulated and os.environ.get("ACCELBENCH_EMULATED_DEVICE") == "cpu"
         return "cpu" if stands_in else self.plan.device
 
@@ -92,13 +100,13 @@ class Channel:
         return experiment.device or self.device
 
     def __enter__(self) -> Channel:
-        threading.Thread(target=self._keep_beating, daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._closed.set()
         if self._lines:
-            self._beat()
+            self._send_heartbeat()
 
     def log(self, text: str) -> None:
         text = self.mask.text(text)
@@ -111,19 +119,19 @@ class Channel:
 
     def mark(self, kind: MarkerKind, detail: str = "", troubled: bool = False) -> None:
         self.troubled |= troubled
-        # The log goes first: whoever sees the marker stops listening.
-        self._beat()
+        # Send the log first, since Airflow stops reading once it sees the marker.
+        self._send_heartbeat()
         path = marker_path(self.attempt.number, self.worker, self.boot, kind)
         self.put(path, Marker(time.time(), detail, troubled))
 
-    def resolve(self, roster: DiscoveredModels) -> None:
-        """Offer a list of the models, and go on with whichever was stored first."""
-        # Names from the checkout, which would lead nowhere if a weak secret were masked in them.
-        self.write(ROSTER, codec.encode(roster))
+    def resolve(self, discovered: DiscoveredModels) -> None:
+        """Store the discovered models unless another machine has, and adopt the stored list."""
+        # Not masked: a model's name would no longer be found if a weak secret were cut out of it.
+        self.write(ROSTER, codec.encode(discovered))
         self.plan = self.plan.resolved(self.read(ROSTER, DiscoveredModels))
 
     def begin(self, key: str) -> None:
-        """Say what is running, for the next machine to know if this one dies."""
+        """Note that an experiment is starting, so that a machine's crash can be traced to it."""
         self.put(self._name(key, "").begun_path, Marker(time.time()))
 
     def record(self, key: str, outcome: Outcome, log: str) -> None:
@@ -141,15 +149,15 @@ class Channel:
         self._offer_log(f"logs/{self._unique(step)}.log", text)
 
     def artifacts_folder(self, key: str) -> str:
-        """A new one for each try."""
+        """Return a new folder in the store for the artifacts of one try."""
         return f"artifacts/{self._unique(key)}"
 
     def read(self, path: str, kind: type[T]) -> T:
-        data = self.patiently(lambda: self.files.read(path))
+        data = self.retrying(lambda: self.files.read(path))
         return codec.decode(kind, data or b"", self.files.url(path))
 
     def read_shared(self, name: str) -> bytes | None:
-        return self.patiently(lambda: self.files.read_shared(name))
+        return self.retrying(lambda: self.files.read_shared(name))
 
     def put(self, path: str, value: object) -> None:
         """Store a dataclass that the run cannot do without, with its secrets masked."""
@@ -157,11 +165,11 @@ class Channel:
 
     def write(self, path: str, data: bytes) -> None:
         """Store bytes that hold no secret."""
-        self.patiently(lambda: self.files.create(path, data))
+        self.retrying(lambda: self.files.create(path, data))
         self._has_written = True
 
     def keep_artifact(self, path: str, data: bytes) -> Checksum:
-        """Store a file with its secrets blanked. Raises as `offer` does."""
+        """Store a file with its secrets blanked. Raises `StoreError` as `offer` does."""
         data = self.mask.blanked(data)
         self.offer(path, data)
         return Checksum.of(data)
@@ -178,9 +186,9 @@ class Channel:
                 self.files.create(path, data)
                 return
             except StoreError as error:
-                is_futile = isinstance(error, StoreDenied) or tries == QUICK_TRIES
+                is_final = isinstance(error, StoreDenied) or tries == QUICK_TRIES
                 is_late = time.time() + tries / 2 >= self._retry_until
-                if is_futile or is_late or self.stopping.wait(tries / 2):
+                if is_final or is_late or self.stopping.wait(tries / 2):
                     reason = str(error).replace(self.files.url(path), "it").rstrip(".")
                     raise StoreError(reason) from None
 
@@ -194,7 +202,7 @@ class Channel:
         return True
 
     def _put_outcome(self, name: OutcomeName, outcome: Outcome) -> None:
-        # The experiment's name is made from the plan, and a series is known by it.
+        # The name is not masked: it comes from the plan, and it identifies the series.
         public = self._public | {str(outcome.name)}
         self.write(name.path, codec.encode(redacted(outcome, self.mask, public)))
 
@@ -210,36 +218,36 @@ class Channel:
     def _name(self, key: str, status: str) -> OutcomeName:
         return OutcomeName(key, self.attempt.round, self.attempt.number, self.boot, status)
 
-    def patiently(self, call: Callable[[], T]) -> T:
+    def retrying(self, call: Callable[[], T]) -> T:
         """Repeat a call through an outage of the store, until the workloads' `timeout` is up."""
         pause, tries = 0.5, 1
         while True:
             try:
                 return call()
             except StoreError as error:
-                # With nothing measured yet there is nothing to save, only a machine to pay for.
-                is_futile = isinstance(error, StoreDenied) and not self._has_written
-                is_futile |= isinstance(error, FormatError)
+                # Denied from the start: there is no measurement to save, and waiting costs money.
+                is_final = isinstance(error, StoreDenied) and not self._has_written
+                is_final |= isinstance(error, FormatError)
                 left = self._retry_until - time.time()
-                if is_futile or self.is_ending or (left <= 0 and tries >= QUICK_TRIES):
+                if is_final or self.is_ending or (left <= 0 and tries >= QUICK_TRIES):
                     raise
                 pause = min(pause, max(left, 0.5))
                 self.log(f"{error} Trying again in {pause:.2g} s.")
                 self.stopping.wait(pause)
                 pause, tries = min(2 * pause, MAX_RETRY_PAUSE), tries + 1
 
-    def _keep_beating(self) -> None:
+    def _send_heartbeats(self) -> None:
         last = time.monotonic()
         while not self._closed.wait(min(LOG_DELAY, self.plan.heartbeat)):
             if self._lines or time.monotonic() - last >= self.plan.heartbeat:
                 last = time.monotonic()
-                self._beat()
+                self._send_heartbeat()
                 with contextlib.suppress(StoreError):
                     # This stops a runner that Airflow has given up but cannot reach.
                     if Ledger(self.files).has_ended(self.attempt):
                         self.stopping.set()
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         with self._sending, contextlib.suppress(StoreError):
             lines = self._lines[:]
             self._sent += 1

@@ -1,4 +1,4 @@
-"""A machine's chips, and confining a process to one of them."""
+"""Counts a machine's chips, and builds the variables that confine a process to one."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ _ONE_CHIP = {
 
 @dataclass(frozen=True)
 class Lane:
-    """One of `count` chips that work at once."""
+    """The chips that an experiment gets: chip `number` of `count` that work at once."""
 
     number: int = 0
     count: int = 1
-    # Or the only one, with all the host's chips.
+    # If true, it has all `chips` of the host instead.
     is_whole: bool = False
     chips: int = 1
 
@@ -34,7 +34,7 @@ class Lane:
 
 
 def chips_here(plan: Plan) -> int:
-    """A plan leaves the count open only for a machine that nobody rented."""
+    """Return this host's number of chips. They are counted only if the plan does not say."""
     if plan.chips is not None or plan.device != "cuda":
         return plan.chips or 1
     if visible := _visible_gpus():
@@ -46,30 +46,32 @@ def chips_here(plan: Plan) -> int:
     return max(sum(line.startswith("GPU ") for line in listing.stdout.splitlines()), 1)
 
 
-def confinement(device: Device, lane: Lane) -> dict[str, str]:
-    if lane.is_whole:
+def confinement(device: Device, slot: Lane) -> dict[str, str]:
+    """Return the variables that limit a process to the slot's chip and its share of cores."""
+    if slot.is_whole:
         return {}
     variables = {}
     if device == "tpu":
         # Without bounds, a process on a slice of several hosts waits for all of them to join it.
         variables = {"TPU_PROCESS_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1"}
-        variables["TPU_VISIBLE_CHIPS"] = str(lane.number)
+        variables["TPU_VISIBLE_CHIPS"] = str(slot.number)
         variables |= {key: alone for key, alone in _ONE_CHIP.items() if key in os.environ}
-    if not lane.is_packed:
+    if not slot.is_packed:
         return variables
     if device == "tpu":
-        port = str(_FIRST_TPU_PORT + lane.number)
+        port = str(_FIRST_TPU_PORT + slot.number)
         variables |= {"TPU_PROCESS_PORT": port, "TPU_PROCESS_ADDRESSES": f"localhost:{port}"}
     elif device == "cuda":
-        variables["CUDA_VISIBLE_DEVICES"] = gpu_of(lane)
+        variables["CUDA_VISIBLE_DEVICES"] = gpu_of(slot)
     # Left alone, each process would start a thread for every core.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max((cores or 1) // lane.count, 1))
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max((cores or 1) // slot.count, 1))
     return variables | {"OMP_NUM_THREADS": threads}
 
 
-def gpu_of(lane: Lane) -> str:
-    return (_visible_gpus()[lane.number :] or [str(lane.number)])[0]
+def gpu_of(slot: Lane) -> str:
+    """Return the slot's GPU, as CUDA_VISIBLE_DEVICES names it."""
+    return (_visible_gpus()[slot.number :] or [str(slot.number)])[0]
 
 
 def _visible_gpus() -> list[str]:

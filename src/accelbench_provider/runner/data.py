@@ -1,4 +1,4 @@
-"""Staging a dataset's chosen files on the machine."""
+"""Copies the chosen files of a dataset to the machine."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def stage(
     emulated: bool,
     check_time: Callable[[], None],
 ) -> None:
-    """`variables` are the workload's own, which may hold its keys to S3."""
+    """Put a dataset's files in `folder`. The workload's `variables` may hold its keys to S3."""
     folder.mkdir(parents=True, exist_ok=True)
     if dataset.count == 0:
         return
@@ -69,7 +69,7 @@ def _explained(location: str) -> Iterator[None]:
         yield
     except AccelbenchError:
         raise
-    except Exception as error:  # Each client has a tree of its own.
+    except Exception as error:  # The clients' exceptions share no base class.
         raise SpecError(
             f"data: cannot read {location}: {error}. Check that it exists, and that the machine "
             "may list and read it."
@@ -77,7 +77,7 @@ def _explained(location: str) -> Iterator[None]:
 
 
 class _Folder:
-    """Links, since a folder on this machine needs no copy."""
+    """A folder on this machine, whose files are linked and not copied."""
 
     def __init__(self, location: str) -> None:
         self._location = location
@@ -95,7 +95,7 @@ class _Bucket:
         self._keys: dict[str, str] = {}
 
     def list(self) -> Iterator[Listed]:
-        """The location is a folder, or else one object."""
+        """List the objects under the location, or the one object that it names."""
         prefix = f"{self._path}/".lstrip("/")
         for key, size in self._objects(prefix):
             self._keys[name := key.removeprefix(prefix)] = key

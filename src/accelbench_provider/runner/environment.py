@@ -1,4 +1,4 @@
-"""The variables that an experiment's process starts with, and the hash of its surroundings."""
+"""Builds the variables of an experiment's process, and the hash of its environment."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ _GKE_DRIVER = Path("/usr/local/nvidia")
 
 
 def experiment_environment(
-    device: Device, xla: bool, declared: dict[str, str], scratch: Path, seed: int, lane: Lane
+    device: Device, xla: bool, declared: dict[str, str], scratch: Path, seed: int, slot: Lane
 ) -> dict[str, str]:
-    """The workload's own `env` has the last word."""
+    """Return the variables of a model's process. `declared` overrides all others."""
     caches = scratch / CACHES
     variables = {key: value for key, value in os.environ.items() if key not in _WARM_CACHES}
     variables |= {
@@ -40,13 +40,13 @@ def experiment_environment(
         "CUDA_CACHE_PATH": str(caches / "cuda"),
         "PYTHONHASHSEED": str(seed),
         "PYTHONUNBUFFERED": "1",
-        # Asking whether CUDA is there, as libraries do on import, then leaves forking possible.
+        # Libraries check for CUDA on import. With this, the check does not break a later fork.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         # Left unset, torch_xla picks a device itself, and settles for the CPU.
         "PJRT_DEVICE": device.upper(),
         "USE_TORCH_XLA": "1" if xla else "0",
     }
-    variables |= confinement(device, lane)
+    variables |= confinement(device, slot)
     if device != "tpu":
         variables["TPU_SKIP_MDS_QUERY"] = "1"
     if device == "cpu":
@@ -65,21 +65,21 @@ def program_environment(
     device: Device,
     declared: dict[str, str],
     scratch: Path,
-    lane: Lane,
+    slot: Lane,
     python: str = sys.executable,
 ) -> dict[str, str]:
-    """A program finds `python` first, and sees no chip that is not counted as its."""
+    """Return a program's variables: `python` leads PATH, and only the slot's chips are visible."""
     (scratch / CACHES).mkdir(parents=True, exist_ok=True)
-    variables = experiment_environment(device, device == "tpu", {}, scratch, 0, lane)
+    variables = experiment_environment(device, device == "tpu", {}, scratch, 0, slot)
     folders = [os.path.dirname(python), os.path.dirname(sys.executable)]
     variables["PATH"] = os.pathsep.join(
         [*dict.fromkeys(folders), variables.get("PATH", os.defpath)]
     )
     if python != sys.executable:
-        # It is an overlay, and uv installs where this says.
+        # This Python is an overlay, and uv installs into VIRTUAL_ENV.
         variables["VIRTUAL_ENV"] = str(Path(python).parents[1])
-    if device == "cuda" and not lane.is_whole:
-        variables["CUDA_VISIBLE_DEVICES"] = gpu_of(lane)
+    if device == "cuda" and not slot.is_whole:
+        variables["CUDA_VISIBLE_DEVICES"] = gpu_of(slot)
     return variables | declared
 
 
@@ -88,7 +88,7 @@ def _append(variables: dict[str, str], key: str, folder: Path) -> None:
 
 
 def environment_hash(declared: dict[str, str], packages: Packages | None = None) -> str:
-    """Covers Python, every installed package's version, and the variables that tune them."""
+    """Hash Python's version, every installed package's version, and the tuning variables."""
     inherited = {
         key: value
         for key, value in os.environ.items()
@@ -100,7 +100,7 @@ def environment_hash(declared: dict[str, str], packages: Packages | None = None)
 
 
 def forget_packages() -> None:
-    """After something may have been installed."""
+    """Clear the cached list of packages, after a step that may have installed some."""
     importlib.invalidate_caches()
     _packages.cache_clear()
 

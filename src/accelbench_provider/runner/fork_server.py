@@ -1,4 +1,4 @@
-"""The parent of experiments: it imports their libraries once, and forks a child for each.
+"""The fork server: imports the experiments' libraries once, and forks a child for each.
 
 It must never compute. A child hangs or crashes if its parent has opened a device, run a
 multi-threaded operation or called `backward()`.
@@ -36,7 +36,7 @@ def main(folder: Path, replies: int, preload: bool) -> None:
         from accelbench_provider.runner.workloads.models.libraries import import_libraries
 
         import_libraries(read_job(folder).libraries)
-        # Else each child's first collection would touch, and so copy, every inherited page.
+        # Otherwise each child's first garbage collection would copy every inherited page.
         gc.freeze()
     os.write(replies, b"ready\n")
     for line in sys.stdin:
@@ -75,7 +75,7 @@ def _become_child(folder: Path, fresh: bool) -> NoReturn:
 
 
 def _kill_stragglers(child: int) -> None:
-    """Whatever an experiment left running would slow the next one."""
+    """Kill whatever an experiment left running, since it would slow the next one."""
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
     # As a subreaper, this process has adopted even those that left the child's group.

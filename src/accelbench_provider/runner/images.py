@@ -1,7 +1,7 @@
-"""Another image's Python, unpacked into a folder.
+"""Unpacks another container image into a folder, in order to use its Python.
 
 A container cannot start another, and on GKE two cannot share a GPU. So a side that is an image
-brings its interpreter and packages, and runs on the system libraries of the runner's own.
+brings its interpreter and packages, and runs on the system libraries of the runner's own image.
 """
 
 from __future__ import annotations
@@ -27,14 +27,14 @@ INTERPRETER = "opt/accelbench/interpreter"
 TRIES = 4
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
-_READER = (
+_ACCESS_REMEDY = (
     "Keep the image in Artifact Registry or ECR, and grant the machine "
     "roles/artifactregistry.reader or AmazonEC2ContainerRegistryReadOnly."
 )
 
 
 def unpack(layers: Sequence[Layer], root: Path, check_time: Callable[[], None]) -> str:
-    """The path of the image's interpreter."""
+    """Download and unpack an image's layers into `root`. Returns the path of its interpreter."""
     shutil.rmtree(root, ignore_errors=True)
     root.mkdir(parents=True)
     root = root.resolve()
@@ -58,6 +58,10 @@ def unpack(layers: Sequence[Layer], root: Path, check_time: Callable[[], None]) 
 
 
 def _download(layer: Layer, file: IO[bytes], check_time: Callable[[], None]) -> None:
+    """Download a layer into `file`, and check its digest.
+
+    The retries are ours, since urllib3's cover neither a body that is cut short nor a wrong digest.
+    """
     for tries in range(1, TRIES + 1):
         file.seek(0)
         file.truncate()
@@ -66,7 +70,7 @@ def _download(layer: Layer, file: IO[bytes], check_time: Callable[[], None]) -> 
             with _session(layer.url) as session:
                 answer = session.get(layer.url, stream=True, timeout=60)
                 if answer.status_code in (401, 403, 404):
-                    raise SpecError(f"{layer.url} answers {answer.status_code}. {_READER}")
+                    raise SpecError(f"{layer.url} answers {answer.status_code}. {_ACCESS_REMEDY}")
                 answer.raise_for_status()
                 for part in answer.iter_content(2**22):
                     check_time()
@@ -84,7 +88,7 @@ def _download(layer: Layer, file: IO[bytes], check_time: Callable[[], None]) -> 
 
 
 def _session(url: str) -> Any:
-    """A cloud's token is never shown to another registry."""
+    """Return a session for the registry. A cloud's token goes only to that cloud's registry."""
     import requests
 
     host = urlsplit(url).hostname or ""
@@ -106,20 +110,20 @@ def _ecr_token(region: str) -> str:
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError
 
-    # The download tries again too, which multiplies these.
+    # Few tries, since `_download` repeats the whole login.
     config = Config(read_timeout=20, retries={"mode": "standard", "total_max_attempts": 3})
     try:
         client = boto3.Session().client("ecr", region_name=region, config=config)
         granted = client.get_authorization_token()
     except ClientError as error:
-        raise SpecError(f"cannot log in to ECR: {error}. {_READER}") from None
+        raise SpecError(f"cannot log in to ECR: {error}. {_ACCESS_REMEDY}") from None
     except BotoCoreError as error:
         raise OSError(f"cannot log in to ECR: {error}") from error
     return str(granted["authorizationData"][0]["authorizationToken"])
 
 
 def _apply(archive: tarfile.TarFile, root: Path) -> None:
-    """As the OCI image specification has it: a layer's whiteouts hide only the layers below."""
+    """Extract a layer. As the OCI specification says, its whiteouts hide only earlier layers."""
     members = archive.getmembers()
     for member in members:
         path = _within(root, member.name)
@@ -146,11 +150,12 @@ def _apply(archive: tarfile.TarFile, root: Path) -> None:
             with path.open("wb") as file:
                 shutil.copyfileobj(content, file)
             path.chmod(member.mode & 0o755 | 0o600)
-            # Bytecode is trusted only while its source keeps its time.
+            # Python discards bytecode if its source's modification time has changed.
             os.utime(path, (member.mtime, member.mtime))
 
 
 def _within(root: Path, name: str) -> Path:
+    """Return a member's path under `root`. Raises `SpecError` if a link leads out of it."""
     path = root / PurePosixPath(os.path.normpath(f"/{name.lstrip('/')}")).relative_to("/")
     if path != root and not Path(os.path.realpath(path.parent)).is_relative_to(root):
         raise SpecError(f"the image has a link that leads {name} out of it.")

@@ -1,4 +1,4 @@
-"""Running one job in a process of its own, within a time limit."""
+"""Runs each of a model's jobs in a child of a fork server, within a time limit."""
 
 from __future__ import annotations
 
@@ -14,27 +14,21 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.masking import Mask
 from accelbench_provider.protocol.plan import Isolation
 from accelbench_provider.runner import fork_server
+from accelbench_provider.runner.channel import Stopped
 from accelbench_provider.runner.environment import CACHES
-from accelbench_provider.runner.messages import ExperimentJob, Report
+from accelbench_provider.runner.messages import EXIT_TIMEOUT, ExperimentJob, Report, report_of_exit
 from accelbench_provider.runner.output import BoundedOutput
 
 IMPORT_TIMEOUT = 600.0
-# A killed process that holds a device, or much memory, takes a while to go.
-EXIT_TIMEOUT = 60.0
 MAX_MESSAGE_CHARACTERS = 600
 
 
-class Stopped(AccelbenchError):
-    """The runner was told to stop."""
-
-
 class Launcher:
-    """A parent process in one environment. It is started when needed, and again if it dies."""
+    """Runs jobs through one fork server, which is started when needed and again if it dies."""
 
     def __init__(
         self,
@@ -52,10 +46,10 @@ class Launcher:
         self._stopping = stopping
         self._mask = mask
         self._output = BoundedOutput(mask)
-        self._parent: _Parent | None = None
+        self._server: _ForkServer | None = None
 
     def run(self, job: ExperimentJob, timeout: float) -> tuple[Report, str]:
-        """The job's report, whatever became of its process, and its output."""
+        """Run a job. Returns a report, however its process ended, and its output."""
         (self._scratch / fork_server.JOB).write_bytes(codec.encode(job))
         (self._scratch / fork_server.REPORT).unlink(missing_ok=True)
         try:
@@ -66,15 +60,15 @@ class Launcher:
         return report, self._output.take()
 
     def close(self) -> None:
-        if self._parent:
-            self._parent.close()
-            self._parent = None
+        if self._server:
+            self._server.close()
+            self._server = None
 
     def _run(self, timeout: float) -> Report:
         self._empty_caches()
-        if self._parent is None or not self._parent.is_alive():
+        if self._server is None or not self._server.is_alive():
             self.close()
-            self._parent = _Parent(
+            self._server = _ForkServer(
                 self._python,
                 self.isolation,
                 self._environment,
@@ -82,34 +76,34 @@ class Launcher:
                 self._stopping,
                 self._output,
             )
-            self._parent.reply(IMPORT_TIMEOUT)
-        child = self._parent.start_child()
+            self._server.reply(IMPORT_TIMEOUT)
+        child = self._server.start_child()
         try:
-            return self._report(int(self._parent.reply(timeout)), None)
+            return self._report(int(self._server.reply(timeout)), None)
         except TimeoutError:
-            # The child answers this with its stack, which says where it hung.
+            # On SIGUSR1 the child prints its stack, which shows where it hung.
             with contextlib.suppress(OSError, TimeoutError):
                 os.kill(child, signal.SIGUSR1)
-                return self._report(int(self._parent.reply(0.3)), timeout)
+                return self._report(int(self._server.reply(0.3)), timeout)
             _kill(child)
-            return self._report(int(self._parent.reply(EXIT_TIMEOUT)), timeout)
+            return self._report(int(self._server.reply(EXIT_TIMEOUT)), timeout)
         except BaseException:
             _kill(child)
             raise
 
     def _report(self, code: int, timeout: float | None) -> Report:
-        death = death_of(code, timeout)
+        exit_report = report_of_exit(code, timeout)
         try:
             data = (self._scratch / fork_server.REPORT).read_bytes()
         except FileNotFoundError:
-            return death
+            return exit_report
         report = codec.decode(Report, data, fork_server.REPORT)
         quoting = report.details.keys() & {"not_compared", "compiled_share"}
         details = report.details | {key: self._first_line(report.details[key]) for key in quoting}
         error = report.error and self._first_line(report.error)
         report = replace(report, error=error, details=details)
         if code and report.status == "ok":
-            return replace(death, error=f"after its steps were timed, {death.error}")
+            return replace(exit_report, error=f"after its steps were timed, {exit_report.error}")
         return report
 
     def _first_line(self, message: str) -> str:
@@ -117,22 +111,9 @@ class Launcher:
         return self._mask.text(message).partition("\n")[0][:MAX_MESSAGE_CHARACTERS]
 
     def _empty_caches(self) -> None:
-        """The paths stay the same, because libraries read them as the parent imports them."""
+        """Empty the caches in place, since libraries read their paths when they are imported."""
         shutil.rmtree(self._scratch / CACHES, ignore_errors=True)
         (self._scratch / CACHES / "inductor").mkdir(parents=True, exist_ok=True)
-
-
-def death_of(code: int, timeout: float | None) -> Report:
-    """`timeout` is the time limit, if the process was stopped for reaching it."""
-    if timeout is not None:
-        return Report("timeout", f"it was stopped at its time limit of {timeout:.4g} s")
-    if code == -signal.SIGKILL:
-        return Report("oom", "it got SIGKILL, as a process does when memory runs out")
-    if -code in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        return Report("failed", f"it was stopped by {signal.Signals(-code).name}")
-    if code < 0:
-        return Report("failed", f"it crashed: {signal.strsignal(-code)} (signal {-code})")
-    return Report("failed", f"it exited with status {code} before finishing")
 
 
 def _kill(child: int) -> None:
@@ -141,8 +122,8 @@ def _kill(child: int) -> None:
             kill(child, signal.SIGKILL)
 
 
-class _Parent:
-    """The pipes to `parent.py`. Its children share its output."""
+class _ForkServer:
+    """A running `fork_server.py`, and the pipes to it. Its children share its output."""
 
     def __init__(
         self,
@@ -183,6 +164,7 @@ class _Parent:
         return int(self.reply(EXIT_TIMEOUT))
 
     def reply(self, timeout: float) -> str:
+        """Return the server's next line. Raises `TimeoutError`, `EOFError` or `Stopped`."""
         deadline = time.monotonic() + timeout
         while b"\n" not in self._unread:
             if self._stopping.is_set():

@@ -1,7 +1,8 @@
 """The lock that lets one local run at a time measure on this machine.
 
-It is a POSIX lock on one file, so the kernel releases it when a runner dies. The file names the
-run that holds it. The runners of that run share the lock, and all others wait.
+It is a POSIX lock on one file, so the kernel releases it when a runner dies. The file names the run
+that holds it. The runners of that run share the lock, and all others wait. Emulated runs, smoke
+runs and other kinds of target do not take it.
 """
 
 from __future__ import annotations
@@ -15,8 +16,7 @@ from collections.abc import Iterator
 
 from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.protocol.codec import digest
-from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.isolation import Stopped
+from accelbench_provider.runner.channel import Channel, Stopped
 
 # Names another file to lock. If it is empty, runs do not wait for one another.
 LOCK_FILE = "ACCELBENCH_LOCK_FILE"

@@ -1,4 +1,4 @@
-"""Measuring one experiment within the limits, trying it again if allowed, and recording it."""
+"""Measures one experiment within the time limits, retries it if allowed, and records it."""
 
 from __future__ import annotations
 
@@ -24,32 +24,30 @@ from accelbench_provider.protocol.records import (
     Record,
 )
 from accelbench_provider.runner.artifacts import UNFINISHED, store_artifacts, without_artifacts
-from accelbench_provider.runner.channel import Channel
+from accelbench_provider.runner.channel import Channel, Stopped
 from accelbench_provider.runner.chips import Lane, chips_here
 from accelbench_provider.runner.crash_attribution import MAX_DEATHS, deaths
 from accelbench_provider.runner.disturbance import remeasuring
 from accelbench_provider.runner.disturbance.monitor import Monitor
-from accelbench_provider.runner.isolation import Stopped
 from accelbench_provider.runner.messages import Report
 from accelbench_provider.runner.multi_host import Hosts, MultiHostExperiment
 from accelbench_provider.runner.output import tail
-from accelbench_provider.runner.recording import AnyBench, records_of
-from accelbench_provider.runner.trial import Trial
-from accelbench_provider.runner.workloads.models.executor import ModelExecutor
-from accelbench_provider.runner.workloads.programs.executor import ProgramExecutor
+from accelbench_provider.runner.recording import records_of
+from accelbench_provider.runner.try_result import TryResult
+from accelbench_provider.runner.workloads.base import Executor, executor_class
 from accelbench_provider.runner.workspace import WorkspaceSetup
 
 # A machine that is shutting down may kill an experiment this long before it tells the runner.
-DYING_GRACE = 1.0
+SHUTDOWN_GRACE = 1.0
 
 
 class Measurer:
-    """`facts` are the machine's."""
+    """Measures experiments for all the slots of one runner. `facts` go into every record."""
 
     def __init__(
         self,
         channel: Channel,
-        workshop: WorkspaceSetup,
+        setup: WorkspaceSetup,
         facts: dict[str, str],
         monitor: Monitor | None,
     ) -> None:
@@ -57,21 +55,21 @@ class Measurer:
         self._budgets = [remeasuring.RemeasureBudget(w.timeout) for w in channel.plan.workloads]
         self._facts = facts
         self._channel = channel
-        self._workshop = workshop
-        self._gang = MultiHostExperiment(channel)
+        self._setup = setup
+        self._multi_host = MultiHostExperiment(channel)
         self._plan = channel.plan
-        self.lanes = [chips_here(self._plan) if w.pack else 1 for w in self._plan.workloads]
+        self.slots = [chips_here(self._plan) if w.pack else 1 for w in self._plan.workloads]
         self._spent: dict[int, float] = defaultdict(float)
-        self.deaths: Counter[str] = Counter()
+        self.crashes: Counter[str] = Counter()
         # How many experiments of each workload this runner has to measure. A comparison leaves it
         # empty, because it stops when its time is up.
         self.experiment_counts: Counter[int] = Counter()
-        self._counting = threading.Lock()
-        # Quarantined ones aside.
+        self._lock = threading.Lock()
+        # Whether an experiment has failed that is not quarantined.
         self.has_failures = False
 
     def resume(self, names: Sequence[OutcomeName], keys: Set[str]) -> None:
-        """Take over from earlier machines: the time that these experiments used, and who died."""
+        """Load what earlier machines left of these experiments: the time used, and the crashes."""
         channel, round = self._channel, self._channel.attempt.round
         for name in winners(names).values():
             if name.round == round and name.key in keys:
@@ -79,76 +77,81 @@ class Measurer:
                     outcome = channel.read(name.path, Outcome)
                     self._spend(outcome.workload, outcome.duration)
         left = keys - settled(names, round)
-        self.deaths = channel.patiently(lambda: deaths(channel.files, round, left))
+        self.crashes = channel.retrying(lambda: deaths(channel.files, round, left))
 
     def time_left(self, workload: int) -> float:
+        """Return the seconds until a workload's timeout or the attempt's deadline, if sooner."""
         return min(self._allowed(workload), self._channel.attempt.stop_by - time.time())
 
     def environment(self, experiment: Experiment) -> object:
-        """The same for experiments that can share a bench."""
+        """Return a key that is equal for experiments that can share an executor."""
         xla = experiment.uses_xla(self._channel.device_of(experiment))
         variables = tuple(sorted(experiment.variant.env.items()))
         return variables, xla, experiment.device, experiment.revision
 
-    def bench(self, scratch: Path, experiments: Sequence[Experiment], lane: Lane) -> AnyBench:
+    def executor(self, scratch: Path, experiments: Sequence[Experiment], slot: Lane) -> Executor:
         first = experiments[0]
-        site = self._workshop.site(first.workload, first.revision)
+        workload = self._plan.workloads[first.workload]
+        workspace = self._setup.workspace(first.workload, first.revision)
         if first.data_parallel:
-            ranks = self._plan.workloads[first.workload].ranks
-            lane = Lane(is_whole=True, chips=ranks or chips_here(self._plan))
-        if first.is_program:
-            time_left = functools.partial(self.time_left, first.workload)
-            return ProgramExecutor(self._channel, scratch, first, lane, site, time_left)
-        return ModelExecutor(self._channel, scratch, experiments, lane, site)
+            slot = Lane(is_whole=True, chips=workload.ranks or chips_here(self._plan))
+        time_left = functools.partial(self.time_left, first.workload)
+        return executor_class(workload)(
+            self._channel, scratch, experiments, slot, workspace, time_left
+        )
 
     def _allowed(self, workload: int) -> float:
-        used = self._spent[workload] + self._workshop.seconds[workload]
+        used = self._spent[workload] + self._setup.seconds[workload]
         return self._plan.workloads[workload].timeout - used
 
     def _spend(self, workload: int, seconds: float) -> None:
-        with self._counting:
-            self._spent[workload] += seconds / self.lanes[workload]
+        with self._lock:
+            self._spent[workload] += seconds / self.slots[workload]
 
-    def measure(self, bench: AnyBench, experiment: Experiment) -> tuple[Record, ...]:
+    def measure(self, executor: Executor, experiment: Experiment) -> tuple[Record, ...]:
+        """Measure an experiment, store and log the outcome, and return its records."""
         channel = self._channel
         if channel.stopping.is_set():
             raise Stopped
         began = time.monotonic()
-        trial = self._remeasure(bench, experiment, self._persist(bench, experiment))
-        trial, duration = trial.with_disturbed_tests(), time.monotonic() - began
-        records = records_of(self._plan, channel.attempt, bench, experiment, trial, self._facts)
-        if reason := trial.report.disturbed:
+        result = self._remeasure(executor, experiment, self._with_retries(executor, experiment))
+        result, duration = result.with_disturbed_tests(), time.monotonic() - began
+        records = records_of(executor, experiment, result, self._facts)
+        if reason := result.report.disturbed:
             records = tuple(
                 replace(r, disturbed=reason) if r.status == "ok" else r for r in records
             )
         outcome = Outcome(experiment.workload, duration, records, experiment.name)
-        if self._answers_for(experiment):
-            self._record(experiment, trial, outcome)
-        if trial.artifacts:
-            self._store_artifacts(experiment, trial, outcome)
+        if self._is_recording_host(experiment):
+            self._record(experiment, result, outcome)
+        if result.artifacts:
+            self._store_artifacts(experiment, result, outcome)
 
-        with self._counting:
+        with self._lock:
             finished, total = channel.progress = (channel.progress[0] + 1, channel.progress[1])
         workload = self._plan.workloads[experiment.workload]
         failed = {r.name for r in records if r.status in FAILURES or r.matches_eager is False}
-        if OUT_OF_TIME not in trial.report.details:
+        if OUT_OF_TIME not in result.report.details:
             self.has_failures |= any(not workload.quarantine_of(experiment, n) for n in failed)
-        if self._answers_for(experiment):
+        if self._is_recording_host(experiment):
             where = f" on the {experiment.device}" if experiment.device else ""
-            where += f", {experiment.role}, round {experiment.process + 1}" * bool(experiment.heat)
-            channel.log(f"{finished} of {total}: {experiment.name}{where}: {_result(trial)}")
-            if trial.disturbance:
-                channel.log(f"    disturbed: {trial.disturbance}")
-            if trial.failure and trial.output:
-                lines = tail(trial.output, 12).splitlines()
+            if experiment.heat:
+                where += f", {experiment.role}, round {experiment.process + 1}"
+            channel.log(f"{finished} of {total}: {experiment.name}{where}: {_summary(result)}")
+            if result.disturbance:
+                channel.log(f"    disturbed: {result.disturbance}")
+            if result.failure and result.output:
+                lines = tail(result.output, 12).splitlines()
                 channel.log("\n".join(f"    {line}" for line in lines))
         return records
 
-    def _record(self, experiment: Experiment, trial: Trial, outcome: Outcome) -> None:
+    def _record(self, experiment: Experiment, result: TryResult, outcome: Outcome) -> None:
         """Store the records, which name no artifact until it is in the store too."""
-        unstored = dict.fromkeys(trial.artifacts.values(), UNFINISHED)
+        unstored = dict.fromkeys(result.artifacts.values(), UNFINISHED)
         try:
-            self._channel.record(experiment.key, without_artifacts(outcome, unstored), trial.output)
+            self._channel.record(
+                experiment.key, without_artifacts(outcome, unstored), result.output
+            )
         except StoreError:
             # The console is the last place where the numbers can be kept.
             values = (r for r in outcome.records if r.value is not None)
@@ -156,125 +159,139 @@ class Measurer:
             self._channel.log("\n".join(lines) or f"Not stored: {experiment.name}")
             raise
 
-    def _store_artifacts(self, experiment: Experiment, trial: Trial, outcome: Outcome) -> None:
+    def _store_artifacts(self, experiment: Experiment, result: TryResult, outcome: Outcome) -> None:
         began = time.monotonic()
-        store = functools.partial(store_artifacts, self._channel, trial)
+        store = functools.partial(store_artifacts, self._channel, result)
         if self._spans_hosts(experiment):
-            failures = self._gang.store(experiment.key, trial, store)
+            failures = self._multi_host.store(experiment.key, result, store)
         else:
             failures = store()
         self._spend(experiment.workload, seconds := time.monotonic() - began)
-        if self._answers_for(experiment):
+        if self._is_recording_host(experiment):
             outcome = replace(outcome, duration=outcome.duration + seconds)
             self._channel.amend(experiment.key, without_artifacts(outcome, failures))
 
     def _spans_hosts(self, experiment: Experiment) -> bool:
         return experiment.data_parallel and self._channel.attempt.workers > 1
 
-    def _answers_for(self, experiment: Experiment) -> bool:
-        """Of the hosts that run an experiment together, the first does."""
+    def _is_recording_host(self, experiment: Experiment) -> bool:
+        """Whether this host stores the records. Of hosts that work together, the first does."""
         return not (experiment.data_parallel and self._channel.worker)
 
-    def _persist(self, bench: AnyBench, experiment: Experiment) -> Trial:
-        """The last of the tries that the workload allows, which tells of those before it."""
+    def _with_retries(self, executor: Executor, experiment: Experiment) -> TryResult:
+        """Try up to `retries` more times. Returns the last result, with earlier failures noted."""
         workload, failures = self._plan.workloads[experiment.workload], list[str]()
-        if self.deaths[experiment.key] >= MAX_DEATHS:
+        if self.crashes[experiment.key] >= MAX_DEATHS:
             error = f"{MAX_DEATHS} machines died while it ran, so it was passed over"
-            return Trial(Report("failed", error))
+            return TryResult(Report("failed", error))
         while True:
-            trial = self._try_on_all_hosts(bench, experiment, is_first=True)
-            if not trial.failure:
+            result = self._try_on_all_hosts(executor, experiment, is_first=True)
+            if not result.failure:
                 break
-            if self._channel.stopping.wait(DYING_GRACE if trial.report.status == "oom" else 0):
+            if self._channel.stopping.wait(SHUTDOWN_GRACE if result.report.status == "oom" else 0):
                 raise Stopped
-            is_futile = {OUT_OF_TIME, NOT_READY} & trial.report.details.keys()
-            if is_futile or len(failures) >= workload.retries:
+            is_final = {OUT_OF_TIME, NOT_READY} & result.report.details.keys()
+            if is_final or len(failures) >= workload.retries:
                 break
-            failures.append(trial.failure)
+            failures.append(result.failure)
             self._channel.log(f"{experiment.name}: {failures[-1]}. Trying again.")
-        return trial.noting(earlier_tries="; ".join(failures)) if failures else trial
+        return result.noting(earlier_tries="; ".join(failures)) if failures else result
 
-    def _remeasure(self, bench: AnyBench, experiment: Experiment, trial: Trial) -> Trial:
+    def _remeasure(
+        self, executor: Executor, experiment: Experiment, result: TryResult
+    ) -> TryResult:
         """Measure again while the timing is disturbed and the limits allow, and keep the last."""
         index, reasons = experiment.workload, list[str]()
-        notes = {k: text for k, text in trial.report.details.items() if k == "earlier_tries"}
+        notes = {k: text for k, text in result.report.details.items() if k == "earlier_tries"}
         for _ in range(self._plan.workloads[index].remeasure):
-            reason = trial.disturbance
+            reason = result.disturbance
             # Measuring again must not hide a failure or a wrong output.
-            if not reason or trial.problem or not trial.may_remeasure:
+            if not reason or result.problem or not result.may_remeasure:
                 break
             self._channel.log(f"{experiment.name}: {reason}. Measuring again.")
             if self._channel.stopping.wait(remeasuring.PAUSE):
                 raise Stopped
             self._spend(index, remeasuring.PAUSE)
-            again = self._try_on_all_hosts(bench, experiment, is_first=False)
+            again = self._try_on_all_hosts(executor, experiment, is_first=False)
             if again.failure or again.report.status != "ok":
-                trial = remeasuring.after_failed_remeasure(trial, again)
+                result = remeasuring.after_failed_remeasure(result, again)
                 break
             reasons.append(reason)
-            again = remeasuring.after_remeasure(trial, again)
-            trial = again.noting(**notes, disturbed_tries="; ".join(reasons))
-        if trial.report.status == "ok":
+            again = remeasuring.after_remeasure(result, again)
+            result = again.noting(**notes, disturbed_tries="; ".join(reasons))
+        if result.report.status == "ok":
             budget = self._budgets[index]
-            budget.disturbed_in_a_row = budget.disturbed_in_a_row + 1 if trial.disturbance else 0
-        return trial
+            budget.disturbed_in_a_row = budget.disturbed_in_a_row + 1 if result.disturbance else 0
+        return result
 
-    def _try_on_all_hosts(self, bench: AnyBench, experiment: Experiment, is_first: bool) -> Trial:
-        work = functools.partial(self._try, bench, experiment, is_first)
+    def _try_on_all_hosts(
+        self, executor: Executor, experiment: Experiment, is_first: bool
+    ) -> TryResult:
+        work = functools.partial(self._try, executor, experiment, is_first)
         if self._spans_hosts(experiment):
-            return self._gang.run(experiment.key, self._channel.attempt.stop_by - time.time(), work)
+            return self._multi_host.run(
+                experiment.key, self._channel.attempt.stop_by - time.time(), work
+            )
         return work(Hosts())
 
-    def _try(self, bench: AnyBench, experiment: Experiment, is_first: bool, hosts: Hosts) -> Trial:
+    def _try(
+        self, executor: Executor, experiment: Experiment, is_first: bool, hosts: Hosts
+    ) -> TryResult:
+        """Run once on this host, charge the time, and judge whether the timing was disturbed."""
         index, monitor = experiment.workload, self._monitor
         began = monitor.sample() if monitor else time.monotonic()
-        trial = self._trial(bench, experiment, hosts)
+        result = self._run_once(executor, experiment, hosts)
         self._spend(index, duration := time.monotonic() - began)
-        if not monitor or trial.report.status != "ok":
-            return trial
-        budget, lanes = self._budgets[index], self.lanes[index]
-        with self._counting:
-            budget.spend(duration / lanes, is_first)
+        if not monitor or result.report.status != "ok":
+            return result
+        budget, slots = self._budgets[index], self.slots[index]
+        with self._lock:
+            budget.spend(duration / slots, is_first)
         left = max(self.experiment_counts[index] - budget.first_tries, 0)
         return replace(
-            trial,
-            report=monitor.judged(trial.report, began, bench.device, bench.lane),
+            result,
+            report=monitor.judged(result.report, began, executor.device, executor.slot),
             may_remeasure=budget.allows(duration, self.time_left(index), left),
         )
 
-    def _trial(self, bench: AnyBench, experiment: Experiment, hosts: Hosts) -> Trial:
+    def _run_once(self, executor: Executor, experiment: Experiment, hosts: Hosts) -> TryResult:
+        """Run the experiment, unless it is skipped, is not prepared or has no time left."""
         index, attempt = experiment.workload, self._channel.attempt
         workload, device = self._plan.workloads[index], experiment.device or self._plan.device
         if device not in (self._plan.device, "cpu"):
-            return Trial(Report("skipped", f"{self._plan.target} has no {device}"))
+            return TryResult(Report("skipped", f"{self._plan.target} has no {device}"))
         if reason := why_unsupported(device, experiment.backend, workload.release):
-            return Trial(Report("skipped", reason))
+            return TryResult(Report("skipped", reason))
         if reason := workload.why_skipped(experiment, device):
-            return Trial(Report("skipped", reason))
-        if bench.site.failure:
-            return bench.site.failure
+            return TryResult(Report("skipped", reason))
+        if executor.workspace.failure:
+            return executor.workspace.failure
         allowed, left = self._allowed(index), self.time_left(index)
         limit = "max_cost" if attempt.capped and left < allowed else "the workload's timeout"
         out_of_time = {OUT_OF_TIME: f"{limit} was used up"}
         if left <= 0:
             error = f"{out_of_time[OUT_OF_TIME]} before its turn"
-            return Trial(Report("timeout", error, details=out_of_time))
-        if self._answers_for(experiment):
+            return TryResult(Report("timeout", error, details=out_of_time))
+        if self._is_recording_host(experiment):
             self._channel.begin(experiment.key)
-        trial = bench.run(experiment, min(left, workload.experiment_timeout), hosts)
-        if trial.report.status == "timeout" and left < workload.experiment_timeout:
-            report = replace(trial.report, error=f"{out_of_time[OUT_OF_TIME]} while it ran")
-            trial = replace(trial, report=report).noting(**out_of_time)
-        elif trial.problem and (reason := workload.why_skipped(experiment, device, trial.problem)):
-            trial = trial.skipped(reason).noting(expected_failure=trial.problem)
-        return trial
+        result = executor.run(experiment, min(left, workload.experiment_timeout), hosts)
+        if result.report.status == "timeout" and left < workload.experiment_timeout:
+            report = replace(result.report, error=f"{out_of_time[OUT_OF_TIME]} while it ran")
+            result = replace(result, report=report).noting(**out_of_time)
+        elif result.problem and (
+            reason := workload.why_skipped(experiment, device, result.problem)
+        ):
+            result = result.skipped(reason).noting(expected_failure=result.problem)
+        return result
 
 
-def _result(trial: Trial) -> str:
-    report = trial.report
-    if trial.failure or report.status != "ok":
-        return trial.failure or f"{report.status}: {report.error}"
+def _summary(result: TryResult) -> str:
+    report = result.report
+    if result.failure or report.status != "ok":
+        return result.failure or f"{report.status}: {report.error}"
     if HEADLINE in report.metrics:
         return f"{report.metrics[HEADLINE] * 1000:,.3f} ms a step"
-    count = sum(measurement.status == "ok" for measurement in trial.measurements)
-    return f"{report.metrics[WALL_TIME]:,.2f} s" + f", {count:,} of its own metrics" * bool(count)
+    count = sum(measurement.status == "ok" for measurement in result.measurements)
+    return f"{report.metrics[WALL_TIME]:,.2f} s" + (
+        f", {count:,} of its own metrics" if count else ""
+    )

@@ -1,16 +1,20 @@
-"""What passes between the supervisor and the process of one experiment."""
+"""The messages between the supervisor and the process of one experiment."""
 
 from __future__ import annotations
 
+import signal
 from dataclasses import dataclass, field
 
 from accelbench_provider.protocol.plan import Device, Experiment, Model
 from accelbench_provider.protocol.records import Status
 
+# A killed process that holds a device, or much memory, can take this many seconds to exit.
+EXIT_TIMEOUT = 60.0
+
 
 @dataclass(frozen=True)
 class Libraries:
-    """What a parent imports, for experiments that share it."""
+    """What a fork server imports ahead for its experiments."""
 
     xla: bool
     compiler: bool
@@ -19,13 +23,16 @@ class Libraries:
 
 @dataclass(frozen=True)
 class ExperimentJob:
+    """What a model's process is asked to do."""
+
     device: Device
     libraries: Libraries
     # None asks for a probe: open the device, compute on it, and describe the machine.
     experiment: Experiment | None = None
-    # Above 1, trains with DDP in this many processes, one a chip. Every chip must be visible, so
-    # do not confine the job to a lane. `batch_size` stays that of one chip, and `throughput` is
-    # that of all. An `eval` experiment, or one that runs through XLA, is skipped with the reason.
+    # Above 1, trains with DDP in this many processes, one for each chip. Every chip must be
+    # visible, so do not confine the job to a slot. `batch_size` stays that of one chip, and
+    # `throughput` is that of all. An `eval` experiment, or one that runs through XLA, is skipped
+    # with the reason.
     ranks: int = 1
     # A folder, outside the caches. Asks for a profile in place of timings, so send it as a second
     # job after them. The folder gets `trace.json` and `operators.json`, and the report `operators`.
@@ -34,7 +41,7 @@ class ExperimentJob:
 
 @dataclass(frozen=True)
 class Operator:
-    """One operator's share of a step, without the operators that it calls."""
+    """One operator's calls and time in a step, not counting the operators that it calls."""
 
     name: str
     calls: float
@@ -51,6 +58,8 @@ class MachineInfo:
 
 @dataclass(frozen=True)
 class Report:
+    """How one process ended, and what it measured."""
+
     status: Status
     error: str | None = None
     wrong_device: bool = False
@@ -71,3 +80,16 @@ class Report:
     # From a profile: the slowest first.
     operators: tuple[Operator, ...] = ()
     details: dict[str, str] = field(default_factory=dict)
+
+
+def report_of_exit(code: int, timeout: float | None) -> Report:
+    """Explain an early exit. `timeout` is the time limit if the process reached it."""
+    if timeout is not None:
+        return Report("timeout", f"it was stopped at its time limit of {timeout:.4g} s")
+    if code == -signal.SIGKILL:
+        return Report("oom", "it got SIGKILL, as a process does when memory runs out")
+    if -code in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        return Report("failed", f"it was stopped by {signal.Signals(-code).name}")
+    if code < 0:
+        return Report("failed", f"it crashed: {signal.strsignal(-code)} (signal {-code})")
+    return Report("failed", f"it exited with status {code} before finishing")

@@ -1,4 +1,4 @@
-"""A process's output, kept within a bound however much of it there is."""
+"""Keeps the start and the end of a process's output, however much there is."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ TAIL_BYTES = 768 * 1024
 
 
 class BoundedOutput:
-    """Secrets are masked first, so that leaving bytes out cannot leave half of one."""
+    """A buffer of output. Secrets are masked first, so that a cut cannot leave half of one."""
 
     def __init__(self, mask: Mask) -> None:
         self._stream = MaskedStream(mask)
@@ -22,7 +22,7 @@ class BoundedOutput:
             self._trim()
 
     def take(self) -> str:
-        """The start and the end of what was added since the last call."""
+        """Return the start and the end of what was added, and empty the buffer."""
         self._kept += self._stream.end()
         self._trim()
         if self._dropped:

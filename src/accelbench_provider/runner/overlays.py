@@ -1,6 +1,7 @@
-"""Overlays: virtual environments that see an interpreter's packages, and keep their own apart.
+"""Overlays: virtual environments that see an interpreter's packages and install their own apart.
 
-Also a script, which an interpreter runs to say what it has. So it imports nothing of ours up here.
+This file is also run as a script, by any interpreter, to list its packages. So it imports nothing
+from accelbench.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from urllib.parse import unquote, urlsplit
 
 TIMEOUT = 300.0
 
-# Such files are read in the order of their names, and a build's own must come first.
+# Python reads .pth files in name order, and a build's own must come before this one.
 _PATHS = "zz-accelbench-overlay.pth"
 _SCRIPT = """#!{python}
 import sys
@@ -32,18 +33,21 @@ sys.exit(EntryPoint("", {target!r}, "").load()())
 
 @dataclass(frozen=True)
 class Packages:
+    """The packages that an interpreter can import, and its Python version."""
+
     python: str
-    # Each package's version, but for those that were installed from the checkout.
+    # Each package's version, except for `own`: those that were installed from the checkout.
     versions: dict[str, str]
     own: tuple[str, ...]
     # Those of `versions` that the overlay itself holds.
     added: dict[str, str]
-    # Editable ones that an interpreter below also has. Its copy may be the one that is imported.
+    # Editable packages that the underlying interpreter also has, whose copy may be the one
+    # imported.
     shadowed: tuple[str, ...]
 
 
 def create(python: str, folder: Path) -> str:
-    """The interpreter of a new overlay."""
+    """Create an overlay on `python` in `folder`, and return its interpreter."""
     below = _ask(python)
     _run([python, "-I", "-m", "venv", "--clear", "--without-pip", str(folder)])
     own = folder / "bin" / "python"
@@ -52,7 +56,7 @@ def create(python: str, folder: Path) -> str:
     (packages / _PATHS).write_text("".join(lines))
     # Every side is timed by this runner's code, whichever its image holds.
     (packages / "accelbench_provider").symlink_to(Path(__file__).resolve().parents[1])
-    # Else `pip` and `torchrun` would start the interpreter below, which knows nothing of this one.
+    # Otherwise `pip` and `torchrun` would start the underlying interpreter, and miss the overlay.
     for name, target in below["scripts"].items():
         script = own.with_name(name)
         if not script.exists():
@@ -62,17 +66,18 @@ def create(python: str, folder: Path) -> str:
 
 
 def survey(python: str, checkout: str | None) -> Packages:
-    said = _ask(python)
+    """List an interpreter's packages, setting apart those installed from `checkout`."""
+    answer = _ask(python)
     home = checkout and os.path.realpath(checkout)
     versions, own, added = {}, [], dict[str, str]()
-    for name, (version, origin, is_added) in said["packages"].items():
+    for name, (version, origin, is_added) in answer["packages"].items():
         if home and Path(os.path.realpath(origin)).is_relative_to(home):
             own.append(name)
         else:
             versions[name] = version
             added |= {name: version} if is_added else {}
-    shadowed = tuple(name for name in own if name in said["shadowed"])
-    return Packages(said["python"], versions, tuple(own), added, shadowed)
+    shadowed = tuple(name for name in own if name in answer["shadowed"])
+    return Packages(answer["python"], versions, tuple(own), added, shadowed)
 
 
 def _ask(python: str) -> Any:
@@ -107,13 +112,12 @@ def _describe() -> dict[str, Any]:
             packages[name] = (package.version, origin, place == sysconfig.get_path("purelib"))
             for entry in package.entry_points.select(group="console_scripts"):
                 scripts.setdefault(os.path.basename(entry.name), entry.value)
-    known = [
-        *site.getsitepackages(),
-        *[site.getusersitepackages()] * (sys.prefix == sys.base_prefix),
-    ]
+    known = site.getsitepackages()
+    if sys.prefix == sys.base_prefix:
+        known.append(site.getusersitepackages())
     sites = [path for path in known if os.path.isdir(path)]
-    said = {"packages": packages, "scripts": scripts, "sites": sites, "shadowed": shadowed}
-    return {"python": platform.python_version(), **said}
+    answer = {"packages": packages, "scripts": scripts, "sites": sites, "shadowed": shadowed}
+    return {"python": platform.python_version(), **answer}
 
 
 if __name__ == "__main__":

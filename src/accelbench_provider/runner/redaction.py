@@ -1,4 +1,4 @@
-"""Masking every text within a record, a marker or any other value that leaves the runner."""
+"""Masks every text within a record, a marker or any other value that leaves the runner."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _OWN_WORD = re.compile(r"[a-z_]+|(folder-)?[0-9a-f]{12,}")
 
 
 def texts_in(value: object) -> set[str]:
+    """Return every string within a dataclass."""
     found: set[str] = set()
     _mapped(value, lambda text: found.add(text) or text)  # type: ignore[func-returns-value]
     return found

@@ -1,4 +1,4 @@
-"""From a workspace's references to its secrets' values."""
+"""Reads the values of the secrets that a workspace refers to."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from accelbench_provider.protocol.workspace import Workspace
 
 
 class SecretResolver:
+    """Reads a plan's secrets, and collects every value that must be masked."""
+
     def __init__(self, plan: Plan) -> None:
         self._emulated = plan.emulated
         carried = {key for key in os.environ if key.startswith(references.CARRIER_PREFIX)}
@@ -22,17 +24,17 @@ class SecretResolver:
             token = workspace.source.token if workspace.source else None
             tokens = filter(None, [token, plan.contest.github_token if plan.contest else None])
             named = map(references.split, [*workspace.secrets.values(), *tokens])
-            carried |= {name for keeper, name in named if keeper == references.ENVIRONMENT}
-        # Taken out, so that no workload inherits another's, and none a token of Airflow's.
+            carried |= {name for provider, name in named if provider == references.ENVIRONMENT}
+        # Removed from the environment, so that no workload inherits another's or a token of
+        # Airflow's.
         self._carried = {key: os.environ.pop(key) for key in carried if key in os.environ}
-        # All that must be masked.
         self.values = [*self._carried.values(), *inherited_secrets(os.environ)]
 
     def open(self, workspace: Workspace) -> dict[str, str]:
-        """Each variable's value. Raises for one that cannot be had, or could not be masked."""
+        """Return each variable's secret. Raises if one cannot be read, or is too short to mask."""
         values = {}
         for variable, reference in workspace.secrets.items():
-            # `echo` and editors end a secret with a newline that nobody means.
+            # `echo` and editors add a newline that is no part of the secret.
             value = values[variable] = self._read(reference, workspace).rstrip("\r\n")
             self.values.append(value)
             if len(value.strip()) < MIN_SECRET_LENGTH or "\0" in value:
@@ -43,14 +45,14 @@ class SecretResolver:
         return values
 
     def _read(self, reference: str, workspace: Workspace) -> str:
-        keeper, name = references.split(reference)
-        if keeper == references.SECRET_MANAGER:
+        provider, name = references.split(reference)
+        if provider == references.SECRET_MANAGER:
             return self._from_secret_manager(name, workspace.secrets_endpoint)
-        if keeper == references.AWS_SECRETS_MANAGER:
+        if provider == references.AWS_SECRETS_MANAGER:
             if self._emulated and not references.is_loopback(workspace.secrets_endpoint):
                 raise SpecError("the emulator has no Secrets Manager, and Amazon's is not used.")
             return aws_secrets.access(name, workspace.secrets_endpoint)
-        variable = name if keeper == references.ENVIRONMENT else references.carrier(reference)
+        variable = name if provider == references.ENVIRONMENT else references.carrier(reference)
         if variable not in self._carried:
             raise SpecError(f"there is no secret {reference} where the runner is. Create it.")
         return self._carried[variable]
@@ -64,7 +66,7 @@ class SecretResolver:
         if self._emulated:
             if not references.is_loopback(endpoint):
                 raise SpecError("the emulator has no Secret Manager, and Google's is not used.")
-            return references.access(version, requests, str(endpoint))
+            return references.access(version, requests.Session(), str(endpoint))
         try:
             scopes = ["https://www.googleapis.com/auth/cloud-platform"]
             session: Any = AuthorizedSession

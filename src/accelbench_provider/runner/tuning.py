@@ -1,4 +1,4 @@
-"""The machine's state for as long as it measures: checked, recorded, and perhaps locked."""
+"""Applies `tuning`: records the machine's settings, and may require or lock them."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import program_environment
 from accelbench_provider.runner.preflight import inspect_machine, locked_clocks
-from accelbench_provider.runner.workloads.models.executor import WrongMachine
+from accelbench_provider.runner.workloads.base import WrongMachine
 
 
 @contextlib.contextmanager
 def tuned(channel: Channel, scratch: Path) -> Iterator[dict[str, str]]:
-    """Gives the facts for every record. It looks before anything runs, so that our own work
-    cannot pass for another user's, and a machine that is refused has cost the least."""
+    """Check the machine, and yield the facts for every record. Locked clocks last for the block.
+
+    This comes before anything runs, so that our own work cannot pass for another user's, and a
+    machine that is refused has cost the least.
+    """
     tuning, device = channel.plan.tuning, channel.device
     variables = program_environment(device, {}, scratch, Lane(is_whole=True))
     with contextlib.ExitStack() as held:

@@ -1,4 +1,4 @@
-"""The untimed work: secrets, data, a checkout, its setup and its build."""
+"""Does the untimed preparation of a workload: secrets, data, checkout, `setup` and `build`."""
 
 from __future__ import annotations
 
@@ -24,31 +24,31 @@ from accelbench_provider.protocol.records import NOT_READY, Status
 from accelbench_provider.protocol.secret_references import SecretUnreachable
 from accelbench_provider.protocol.workspace import Bundle, Workspace
 from accelbench_provider.runner import data, overlays
-from accelbench_provider.runner.channel import Channel
+from accelbench_provider.runner.channel import Channel, Stopped
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import forget_packages, program_environment
-from accelbench_provider.runner.isolation import Stopped
 from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.runner.secret_values import SecretResolver
-from accelbench_provider.runner.trial import Trial
+from accelbench_provider.runner.try_result import TryResult
 from accelbench_provider.runner.workloads.programs.process import ProgramCall, run_program
 
 
 @dataclass(frozen=True)
 class PreparedWorkspace:
-    """Where one revision of a workload runs."""
+    """The folders, interpreter and secrets with which one revision of a workload runs."""
 
     workdir: Path
-    # `source` and `data`, if it has them.
+    # The paths of `source` and `data`, if it has them.
     folders: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     revision: str | None = None
     dataset_version: str | None = None
-    # Why nothing can run here. It is the result of each experiment that should have.
-    failure: Trial | None = None
+    # Set if the preparation failed. It becomes the result of each of the workload's experiments.
+    failure: TryResult | None = None
     python: str = sys.executable
-    # These three are for a side of a contest, which has an environment of its own.
+    # These three are for a side of a comparison, which has an environment of its own.
     image: str | None = None
     packages: Packages | None = None
     details: dict[str, str] = field(default_factory=dict)
@@ -60,45 +60,55 @@ class PreparedWorkspace:
         folders = {f"ACCELBENCH_{key.upper()}": path for key, path in self.folders.items()}
         return folders | self.secrets
 
+    def require_ready(self, channel: Channel) -> None:
+        """Log the output of a failed preparation, and raise `SpecError` with its cause."""
+        if self.failure:
+            channel.log(tail(self.failure.output))
+            raise SpecError(str(self.failure.report.error))
+
     def lock(self, name: str) -> threading.Lock:
         return self._locks.setdefault(name, threading.Lock())
 
 
 class NotReady(AccelbenchError):
+    """A step of the preparation failed. `result` is what its experiments record."""
+
     def __init__(self, status: Status, error: str, step: str, output: str = "") -> None:
-        self.trial = Trial(Report(status, error, details={NOT_READY: step}), output[-65_536:])
+        self.result = TryResult(Report(status, error, details={NOT_READY: step}), output[-65_536:])
 
 
-# What keeps one site from being ready, and leaves the runner able to go on.
-FAULTS = (NotReady, SpecError, FormatError, OSError)
+# Errors that fail one workspace, and let the runner go on with the others.
+SETUP_ERRORS = (NotReady, SpecError, FormatError, OSError)
 
 
-def trial_of(error: Exception) -> Trial:
+def failure_of(error: Exception) -> TryResult:
     return (
         error if isinstance(error, NotReady) else NotReady("failed", str(error), "inputs")
-    ).trial
+    ).result
 
 
 def _key_of(workload: WorkloadPlan) -> str:
-    """The name of its folder, which workloads with the same workspace share."""
+    """Return the name of a workload's folder. Workloads with equal workspaces share one."""
     return f"work-{digest(dataclasses.asdict(workload.workspace), 6)}"
 
 
 class WorkspaceSetup:
-    """Prepares every workload before the first is measured. A `setup` changes the machine for all
-    of them, and a replacement machine must be changed in the same way."""
+    """Prepares every workload before the first is measured.
+
+    A `setup` changes the machine for all of them, so a replacement machine must run each one too.
+    """
 
     def __init__(self, channel: Channel, scratch: Path) -> None:
         self._channel = channel
         self._scratch = scratch
-        self._sites: list[PreparedWorkspace] = []
+        self._workspaces: list[PreparedWorkspace] = []
         # By workspace, what `prepare_for_sandbox` has staged.
         self._staged_ahead: dict[str, PreparedWorkspace] = {}
         self._deadline = 0.0
         self.seconds: dict[int, float] = defaultdict(float)
 
     def __getstate__(self) -> dict[str, object]:
-        """A sandbox gets the work done so far, and not the channel with its credentials."""
+        """Pickle the work done so far for a sandbox, without the channel and its credentials."""
         return {key: value for key, value in vars(self).items() if key != "_channel"}
 
     def attach(self, channel: Channel) -> None:
@@ -115,12 +125,12 @@ class WorkspaceSetup:
                 with self._timed(index):
                     self._staged_ahead[key] = self._with_data(workload, start)
 
-    def site(self, workload: int, revision: int = 0) -> PreparedWorkspace:
+    def workspace(self, workload: int, revision: int = 0) -> PreparedWorkspace:
         self.prepare()
-        return self._sites[workload]
+        return self._workspaces[workload]
 
     def prepare(self) -> None:
-        if self._sites:
+        if self._workspaces:
             return
         workloads = self._channel.plan.workloads
         starts = self._open_secrets()
@@ -128,14 +138,16 @@ class WorkspaceSetup:
         for index, (workload, start) in enumerate(zip(workloads, starts, strict=True)):
             if (key := _key_of(workload)) not in shared:
                 with self._timed(index):
-                    site = self._staged_ahead.get(key) or self._with_data(workload, start)
-                    shared[key] = site if site.failure else self._prepare(workload, site)
-            self._sites.append(shared[key])
+                    prepared = self._staged_ahead.get(key) or self._with_data(workload, start)
+                    shared[key] = (
+                        prepared if prepared.failure else self._prepare(workload, prepared)
+                    )
+            self._workspaces.append(shared[key])
         forget_packages()
 
     @contextlib.contextmanager
     def _timed(self, workload: int) -> Iterator[None]:
-        """Hold the work within the block to the workload's timeout, and count it against that."""
+        """Limit the block to the workload's remaining timeout, and charge its time to that."""
         began, plan = time.time(), self._channel.plan
         allowed = plan.workloads[workload].timeout - self.seconds[workload]
         self._deadline = min(began + allowed, self._channel.attempt.stop_by)
@@ -143,64 +155,69 @@ class WorkspaceSetup:
         self.seconds[workload] += time.time() - began
 
     def _open_secrets(self) -> list[PreparedWorkspace]:
-        vault, starts = SecretResolver(self._channel.plan), []
+        """Start a workspace for each workload with its secrets, and mask those from now on."""
+        resolver, starts = SecretResolver(self._channel.plan), []
         for workload in self._channel.plan.workloads:
             try:
-                starts.append(PreparedWorkspace(Path.cwd(), secrets=vault.open(workload.workspace)))
+                starts.append(
+                    PreparedWorkspace(Path.cwd(), secrets=resolver.open(workload.workspace))
+                )
             except (SpecError, SecretUnreachable) as error:
-                starts.append(PreparedWorkspace(Path.cwd(), failure=trial_of(error)))
-        self._channel.mask = Mask(vault.values)
+                starts.append(PreparedWorkspace(Path.cwd(), failure=failure_of(error)))
+        self._channel.mask = Mask(resolver.values)
         return starts
 
-    def _with_data(self, workload: WorkloadPlan, site: PreparedWorkspace) -> PreparedWorkspace:
+    def _with_data(self, workload: WorkloadPlan, prepared: PreparedWorkspace) -> PreparedWorkspace:
         workspace, folder = workload.workspace, self._scratch / _key_of(workload)
         # After a reboot, what the last runner left may be half done.
         shutil.rmtree(folder, ignore_errors=True)
-        site = replace(site, revision=workspace.revision.id if workspace.revision else None)
+        prepared = replace(prepared, revision=workspace.revision.id if workspace.revision else None)
         try:
-            return site if site.failure else self._stage(workspace, site, folder / "data")
-        except FAULTS as error:
-            return replace(site, failure=trial_of(error))
+            return (
+                prepared if prepared.failure else self._stage(workspace, prepared, folder / "data")
+            )
+        except SETUP_ERRORS as error:
+            return replace(prepared, failure=failure_of(error))
 
-    def _prepare(self, workload: WorkloadPlan, site: PreparedWorkspace) -> PreparedWorkspace:
+    def _prepare(self, workload: WorkloadPlan, prepared: PreparedWorkspace) -> PreparedWorkspace:
         workspace, folder = workload.workspace, self._scratch / _key_of(workload)
         try:
-            site = self._check_out(workspace, site, folder / "source")
-            self._run("setup", workspace.setup, workload, site, folder)
-            self._run("build", workspace.build, workload, site, folder)
-            if site.python != sys.executable:
-                packages = overlays.survey(site.python, site.folders.get("source"))
-                site = replace(site, packages=packages)
-        except FAULTS as error:
-            return replace(site, failure=trial_of(error))
-        return site
+            prepared = self._check_out(workspace, prepared, folder / "source")
+            self._run("setup", workspace.setup, workload, prepared, folder)
+            self._run("build", workspace.build, workload, prepared, folder)
+            if prepared.python != sys.executable:
+                packages = overlays.survey(prepared.python, prepared.folders.get("source"))
+                prepared = replace(prepared, packages=packages)
+        except SETUP_ERRORS as error:
+            return replace(prepared, failure=failure_of(error))
+        return prepared
 
     def _stage(
-        self, workspace: Workspace, site: PreparedWorkspace, folder: Path
+        self, workspace: Workspace, prepared: PreparedWorkspace, folder: Path
     ) -> PreparedWorkspace:
         if not (dataset := workspace.data):
-            return site
+            return prepared
         if dataset.bundle:
             self._unpack(dataset.bundle, folder)
         else:
-            variables = self._variables(workspace, site)
+            variables = self._variables(workspace, prepared)
             data.stage(dataset, folder, variables, self._channel.plan.emulated, self._check_time)
         files = dict(list_folder(str(folder)))
         version, size = content_hash(folder, files), sum(files.values()) / 2**20
         self._channel.log(f"data: {len(files):,} files, {size:,.1f} MiB, version {version}")
-        return replace(site, folders={"data": str(folder)}, dataset_version=version)
+        return replace(prepared, folders={"data": str(folder)}, dataset_version=version)
 
     def _check_out(
-        self, workspace: Workspace, site: PreparedWorkspace, folder: Path
+        self, workspace: Workspace, prepared: PreparedWorkspace, folder: Path
     ) -> PreparedWorkspace:
         if not (revision := workspace.revision):
-            return replace(site, workdir=site.workdir / (workspace.workdir or ""))
+            return replace(prepared, workdir=prepared.workdir / (workspace.workdir or ""))
         self._unpack(revision.bundle, folder)
         if revision.left_out:
             self._channel.log(f"source: left out {', '.join(revision.left_out)}")
-        folders = site.folders | {"source": str(folder)}
+        folders = prepared.folders | {"source": str(folder)}
         workdir = folder / (workspace.workdir or "")
-        return replace(site, workdir=workdir, folders=folders, revision=revision.id)
+        return replace(prepared, workdir=workdir, folders=folders, revision=revision.id)
 
     def _unpack(self, bundle: Bundle, folder: Path) -> None:
         bundles.unpack(bundle, self._channel.read_shared, folder)
@@ -210,16 +227,16 @@ class WorkspaceSetup:
         step: str,
         lines: tuple[str, ...],
         workload: WorkloadPlan,
-        site: PreparedWorkspace,
+        prepared: PreparedWorkspace,
         scratch: Path,
     ) -> None:
-        """In the root of the checkout, where a project's own instructions assume that one is."""
-        channel, folder = self._channel, Path(site.folders.get("source", site.workdir))
+        """Run the lines of `setup` or `build` in the checkout's root. May raise `NotReady`."""
+        channel, folder = self._channel, Path(prepared.folders.get("source", prepared.workdir))
         shell = ["bash", "-eo", "pipefail"] if shutil.which("bash") else ["sh", "-e"]
-        own = self._variables(workload.workspace, site)
+        own = self._variables(workload.workspace, prepared)
         for line in lines:
             whole = Lane(is_whole=True)
-            variables = program_environment(channel.device, own, scratch, whole, site.python)
+            variables = program_environment(channel.device, own, scratch, whole, prepared.python)
             label = f"{step}: {line.strip().splitlines()[0][:100]}"
             for _ in range(1 + workload.retries):
                 self._check_time()
@@ -232,9 +249,9 @@ class WorkspaceSetup:
             if (report := ended.report).status != "ok":
                 raise NotReady(report.status, f"{label}: {report.error}", step, ended.output)
 
-    def _variables(self, workspace: Workspace, site: PreparedWorkspace) -> dict[str, str]:
-        values = workspace.params | site.folders
-        return site.variables | {key: fill(text, values) for key, text in workspace.env.items()}
+    def _variables(self, workspace: Workspace, prepared: PreparedWorkspace) -> dict[str, str]:
+        values = workspace.params | prepared.folders
+        return prepared.variables | {key: fill(text, values) for key, text in workspace.env.items()}
 
     def _check_time(self) -> None:
         if self._channel.stopping.is_set():

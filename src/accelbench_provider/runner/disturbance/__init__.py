@@ -1,1 +1,1 @@
-"""Watching the machine while experiments are timed, and saying why a timing is doubtful."""
+"""Watches the machine while experiments are timed, and says why a timing is doubtful."""

@@ -59,7 +59,7 @@ def monitoring(channel: Channel, scratch: Path) -> Iterator[Monitor | None]:
 
 
 class Monitor:
-    """Keeps the machine's recent past, for all the lanes of one runner."""
+    """Keeps the readings of the machine's load, for all the slots of one runner."""
 
     def __init__(self, plan_url: str) -> None:
         self._counters = Counters(Path(os.environ.get(SYSTEM_ROOT) or "/"), plan_url)
@@ -75,10 +75,11 @@ class Monitor:
             self._intervals.append(self._counters.read())
             return self._intervals[-1].ended
 
-    def judged(self, report: Report, began: float, device: Device, lane: Lane) -> Report:
+    def judged(self, report: Report, began: float, device: Device, slot: Lane) -> Report:
         """Add the load, and any disturbance, to the report of a process that has just ended.
 
-        `began` is what `sample` returned before the process was started.
+        `began` is what `sample` returned before the process was started. If a suite's file is not
+        disturbed as a whole, each of its tests is also judged on its own.
         """
         ended = self.sample()
         if report.window:
@@ -86,18 +87,18 @@ class Monitor:
         elif WALL_TIME in report.metrics:
             # What came before the program, such as a userbenchmark's installer, was not timed.
             began = max(began, ended - report.metrics[WALL_TIME] - CPU_INTERVAL)
-        load, reason = self._judge(began, ended, device, lane)
+        load, reason = self._judge(began, ended, device, slot)
         of_tests = {}
         for name, (start, end) in () if reason else report.test_windows.items():
             # A short test is judged with the time around it, as load is averaged everywhere.
             margin = max(rules.AVERAGING_TIME - (end - start), 0) / 2
             start, end = max(start - margin, began), min(end + margin, ended)
-            if own := self._judge(start, end, device, lane)[1]:
+            if own := self._judge(start, end, device, slot)[1]:
                 of_tests[name] = own
         return replace(report, background_load=load, disturbed=reason, disturbed_tests=of_tests)
 
     def _judge(
-        self, began: float, ended: float, device: Device, lane: Lane
+        self, began: float, ended: float, device: Device, slot: Lane
     ) -> tuple[float | None, str | None]:
         """Return the background load between two times, and any disturbance."""
         first = bisect.bisect_right(self._intervals, began, key=lambda interval: interval.ended)
@@ -109,14 +110,14 @@ class Monitor:
             load = rules.background_load(intervals)
             reasons += rules.cpu_reasons(intervals, limit if device == "cpu" else math.inf)
         if device == "cuda":
-            reasons += rules.gpu_reasons(self._gpu_problems(began, ended, lane))
+            reasons += rules.gpu_reasons(self._gpu_problems(began, ended, slot))
         return load, "; ".join(reasons) or None
 
-    def _gpu_problems(self, began: float, ended: float, lane: Lane) -> list[list[str]]:
-        """List the problems of the lane's GPUs in each reading, or in the last one before."""
+    def _gpu_problems(self, began: float, ended: float, slot: Lane) -> list[list[str]]:
+        """List the problems of the slot's GPUs in each reading, or in the last one before."""
         before = [reading for reading in self._gpu_readings if reading[0] <= ended]
         readings = [reading for reading in before if reading[0] >= began] or before[-1:]
-        chosen = {gpu_of(Lane(lane.number + n)) for n in range(lane.chips)}
+        chosen = {gpu_of(Lane(slot.number + n)) for n in range(slot.chips)}
         return [
             [problem for gpu, problems in found if _is_among(gpu, chosen) for problem in problems]
             for _, found in readings
@@ -147,7 +148,7 @@ class Monitor:
 
 
 def _is_among(gpu: Row, names: set[str]) -> bool:
-    """A MIG instance's name does not say which GPU holds it, so it matches every GPU."""
+    """Whether a GPU has one of these names. A MIG instance hides its GPU, so it matches all."""
     return any(
         name == gpu["index"] or str(gpu["uuid"]).startswith(name) or name.startswith("MIG-")
         for name in names

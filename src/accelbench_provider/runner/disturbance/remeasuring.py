@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from accelbench_provider.runner.artifacts import LEFT_OUT
-from accelbench_provider.runner.trial import Trial
+from accelbench_provider.runner.try_result import TryResult
 
 # Seconds to wait before measuring again, so that a burst of load can pass.
 PAUSE = 2.0
@@ -46,7 +46,7 @@ class RemeasureBudget:
         )
 
 
-def after_remeasure(earlier: Trial, again: Trial) -> Trial:
+def after_remeasure(earlier: TryResult, again: TryResult) -> TryResult:
     """Keep the new result. If only some tests were disturbed, the others keep their first."""
     if earlier.report.disturbed:
         return again
@@ -64,13 +64,13 @@ def after_remeasure(earlier: Trial, again: Trial) -> Trial:
     return replace(again, report=report, measurements=measurements)
 
 
-def after_failed_remeasure(earlier: Trial, again: Trial) -> Trial:
-    """Keep the disturbed result, since a program may not be able to run twice."""
+def after_failed_remeasure(earlier: TryResult, again: TryResult) -> TryResult:
+    """Keep the disturbed result if measuring again failed: a program may not run twice."""
     cause = again.failure or f"{again.report.status}: {again.report.error}"
     report, ending = earlier.report, f". Measuring it again ended with {cause}"
     of_tests = {name: reason + ending for name, reason in report.disturbed_tests.items()}
     whole = report.disturbed and report.disturbed + ending
-    trial = replace(
+    result = replace(
         earlier,
         report=replace(report, disturbed=whole, disturbed_tests=of_tests),
         output=f"{earlier.output}== measuring again\n{again.output}",
@@ -78,4 +78,4 @@ def after_failed_remeasure(earlier: Trial, again: Trial) -> Trial:
         pending={},
     )
     note = {LEFT_OUT: "all, since measuring again overwrote them"} if earlier.artifacts else {}
-    return trial.noting(**note)
+    return result.noting(**note)

@@ -65,6 +65,7 @@ def gpu_reasons(readings: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _lost_to_others(part: Interval) -> float:
+    """Return the seconds of an interval in which other processes kept the workload waiting."""
     others, length, waited = _others(part), _length(part), part.waited
     if others < MAX_BACKGROUND_CORES:
         return 0.0
@@ -78,11 +79,13 @@ def _lost_to_others(part: Interval) -> float:
 
 
 def _lost_to_steal(part: Interval) -> float:
+    """Return the seconds of an interval that the hypervisor took from the workload."""
     working = min(part.own + part.stolen, _length(part), 2 * part.own)
     return working * part.stolen / (part.busy + part.stolen) if part.stolen > 0 else 0.0
 
 
 def _others(part: Interval) -> float:
+    """Return the average number of cores that other processes used."""
     return max(part.busy - part.own, 0.0) / _length(part)
 
 
@@ -94,10 +97,8 @@ def _averaged(intervals: Sequence[Interval]) -> Iterator[Interval]:
     """Join the intervals into parts of at least AVERAGING_TIME, or into one if they are shorter."""
     first = 0
     for last, interval in enumerate(intervals):
-        before, after = (
-            interval.ended - intervals[first].began,
-            intervals[-1].ended - interval.ended,
-        )
+        before = interval.ended - intervals[first].began
+        after = intervals[-1].ended - interval.ended
         if min(before, after) >= AVERAGING_TIME:
             yield _joined(intervals[first : last + 1])
             first = last + 1

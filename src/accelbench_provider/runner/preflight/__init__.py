@@ -1,15 +1,8 @@
-"""Whether a machine is fit for timing, and holding its GPUs' clocks still.
-
-    with locked_clocks(log, variables) if tuning == "lock" else nullcontext({}) as locked:
-        found = inspect_machine(device, variables)
-        if tuning == "require" and found.faults:
-            raise WrongMachine(found.refusal)
-        details = found.facts | locked          # for every record
-        before = device_state(device, variables)
+"""Checks whether a machine is tuned for timing, and locks its GPUs' clocks.
 
 `variables` is an experiment's environment: its PATH leads to `nvidia-smi`, and its
-CUDA_VISIBLE_DEVICES chooses the GPUs. Inspect before the first experiment, or between two, since
-whatever is on the device then counts as another user.
+CUDA_VISIBLE_DEVICES chooses the GPUs. Inspect only while no experiment runs, since whatever is on
+the device counts as another user.
 """
 
 from __future__ import annotations
@@ -31,7 +24,7 @@ MAX_STATE_CHARACTERS = 16_384
 
 @dataclass(frozen=True)
 class Preflight:
-    """`facts` are for a record's `details`. Each of `faults` is a cause and its remedy."""
+    """What a check found. `facts` go in a record's `details`. Each fault includes its remedy."""
 
     facts: dict[str, str]
     faults: tuple[str, ...]
@@ -44,19 +37,21 @@ class Preflight:
 def inspect_machine(
     device: Device, variables: Mapping[str, str] = os.environ, root: Path = Path("/")
 ) -> Preflight:
-    """Never raises. `root` holds /sys and /proc.
+    """Check the processor and the device. Never raises. `root` holds /sys and /proc.
 
     A setting that the machine hides, as most virtual ones do, is `unknown` and is no fault.
     """
     facts, faults = host.inspect_processor(root)
     if device != "cpu":
-        more, worse = gpus.inspect(variables) if device == "cuda" else host.inspect_tpu(root)
-        facts, faults = facts | more, faults + worse
+        more_facts, more_faults = (
+            gpus.inspect(variables) if device == "cuda" else host.inspect_tpu(root)
+        )
+        facts, faults = facts | more_facts, faults + more_faults
     return Preflight(facts | {"tuned": "no" if faults else "yes"}, tuple(faults))
 
 
 def device_state(device: Device, variables: Mapping[str, str] = os.environ) -> str | None:
-    """What `nvidia-smi` shows now, or why it could not. None if it is no GPU. Never raises."""
+    """Return `nvidia-smi`'s output or its error, or None if the device is not a GPU."""
     if device != "cuda":
         return None
     try:

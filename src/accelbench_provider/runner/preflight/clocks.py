@@ -1,4 +1,4 @@
-"""Fixing the GPUs' clocks for a while."""
+"""Locks the GPUs' clocks, and restores them even if the runner is killed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from accelbench_provider.runner.preflight.gpus import MAX_ITEMS, RATED, megahertz
+from accelbench_provider.runner.preflight.gpus import MAX_CLOCK, RATED_CLOCK, megahertz
 from accelbench_provider.runner.preflight.smi import SmiError, smi, visible_gpus
 
 
@@ -18,11 +18,11 @@ from accelbench_provider.runner.preflight.smi import SmiError, smi, visible_gpus
 def locked_clocks(
     log: Callable[[str], None], variables: Mapping[str, str] = os.environ
 ) -> Iterator[dict[str, str]]:
-    """Holds each visible GPU at its rated clock, and gives a fact for the records' `details`.
+    """Lock each visible GPU at its rated clock, and yield a fact for the records' `details`.
 
     Entering raises `SmiError` if any cannot be locked, and then leaves none locked. Leaving resets
     the clocks, and tells `log` of any that it could not. If this process is killed instead, a
-    process that watches it resets them.
+    watcher process resets them.
     """
     undoing: list[list[str]] = []
     watcher = subprocess.Popen(
@@ -39,19 +39,19 @@ def locked_clocks(
         if watcher.stdin:
             with contextlib.suppress(OSError):
                 watcher.stdin.write(json.dumps(undoing[-1]).encode() + b"\n")
-        # A GPU that cannot do it is a warning to nvidia-smi, which then exits with 0.
-        said = smi(variables, f"--id={gpu}", how)
-        if "not supported" in said.lower():
-            raise SmiError(said.splitlines()[0])
+        # For a GPU that does not support the change, nvidia-smi only warns and exits with 0.
+        answer = smi(variables, f"--id={gpu}", how)
+        if "not supported" in answer.lower():
+            raise SmiError(answer.splitlines()[0])
 
     try:
         try:
             clocks = []
-            for gpu in visible_gpus(variables, RATED, MAX_ITEMS, "persistence_mode"):
-                clock = megahertz(gpu, RATED) or megahertz(gpu, MAX_ITEMS)
+            for gpu in visible_gpus(variables, RATED_CLOCK, MAX_CLOCK, "persistence_mode"):
+                clock = megahertz(gpu, RATED_CLOCK) or megahertz(gpu, MAX_CLOCK)
                 if clock is None:
                     raise SmiError(f"GPU {gpu['index']} does not say what its clock can be.")
-                if megahertz(gpu, RATED) is None:
+                if megahertz(gpu, RATED_CLOCK) is None:
                     # Newer drivers have dropped application clocks.
                     log(
                         f"GPU {gpu['index']} has no rated clock, so it is locked at its maximum, "
@@ -73,12 +73,13 @@ def locked_clocks(
             _undo(undoing, variables, log)
             watcher.kill()
         finally:
-            # If the undoing was itself interrupted, this sets the watcher to it.
+            # If the reset was itself interrupted, closing the watcher's input makes it finish the
+            # job.
             watcher.communicate()
 
 
 def watch() -> None:
-    """Reads what to undo, and undoes it when its input closes, as the writer's death does."""
+    """Read changes from standard input, and undo them when it closes because the runner died."""
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     _undo([json.loads(line) for line in sys.stdin], os.environ, print)

@@ -1,4 +1,4 @@
-"""The state of the GPUs: clocks, throttling and other users."""
+"""Reads the GPUs' clocks, throttling and other users."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from accelbench_provider.runner.preflight.smi import Row, SmiError, query, visible_gpus
 
 CLOCK = "clocks.current.graphics"
-MAX_ITEMS = "clocks.max.graphics"
-RATED = "clocks.default_applications.graphics"
+MAX_CLOCK = "clocks.max.graphics"
+RATED_CLOCK = "clocks.default_applications.graphics"
 # Newer drivers call it clocks_event_reasons, and older ones know only this name.
 _REASONS = "clocks_throttle_reasons.active"
 _NEWER_REASONS = "clocks_event_reasons.active"
 _FACTS = {
     "gpu_clock_mhz": CLOCK,
-    "gpu_max_clock_mhz": MAX_ITEMS,
+    "gpu_max_clock_mhz": MAX_CLOCK,
     "gpu_memory_clock_mhz": "clocks.current.memory",
     "gpu_temperature_c": "temperature.gpu",
     "gpu_power_limit_w": "power.limit",
@@ -36,8 +36,9 @@ BUSY_PERCENT = 10
 
 
 def inspect(variables: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Return the facts about the visible GPUs, and their faults."""
     try:
-        gpus = visible_gpus(variables, *_FACTS.values(), RATED, _REASONS, _NEWER_REASONS)
+        gpus = visible_gpus(variables, *_FACTS.values(), RATED_CLOCK, _REASONS, _NEWER_REASONS)
         processes = query(variables, "compute-apps", ("gpu_uuid", "pid", "process_name"))
     except SmiError as error:
         return {"gpu_state": str(error)}, [f"The GPUs cannot be checked: {error} Check the driver."]
@@ -79,7 +80,7 @@ def megahertz(gpu: Row, field: str) -> int | None:
 
 
 def _listed(values: Iterable[str | None]) -> str:
-    """One value if all the GPUs agree, and else each one's in order."""
+    """Return one value if all the GPUs agree, and otherwise each one's in order."""
     known = [value or "unknown" for value in values]
     return known[0] if len(set(known)) == 1 else ", ".join(known)
 
@@ -93,9 +94,9 @@ def _throttling(gpu: Row, ignored: int = 0) -> str | None:
 
 
 def _is_floating(gpu: Row) -> bool:
-    """No query shows a lock. But an idle GPU that has none falls far below its working clock."""
-    clock, most = megahertz(gpu, CLOCK), megahertz(gpu, MAX_ITEMS) or 0
-    return clock is not None and clock < min(megahertz(gpu, RATED) or most, most / 3)
+    """Whether the clock is unlocked. No query says so, but an idle GPU then clocks far down."""
+    clock, highest = megahertz(gpu, CLOCK), megahertz(gpu, MAX_CLOCK) or 0
+    return clock is not None and clock < min(megahertz(gpu, RATED_CLOCK) or highest, highest / 3)
 
 
 def _users(gpu: Row, processes: list[Row]) -> str:

@@ -1,4 +1,4 @@
-"""What Linux says of the processor's tuning, and of who has a TPU open."""
+"""Reads from Linux how the processor is tuned, and which processes have a TPU open."""
 
 from __future__ import annotations
 

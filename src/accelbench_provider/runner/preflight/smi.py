@@ -1,4 +1,4 @@
-"""Asking `nvidia-smi`."""
+"""Runs `nvidia-smi` and parses its answers."""
 
 from __future__ import annotations
 
@@ -39,13 +39,13 @@ def smi(variables: Mapping[str, str], *arguments: str) -> str:
             process.communicate(timeout=1)
         raise SmiError(f"{command} did not answer within {TIMEOUT:.0f} s.") from None
     if process.returncode:
-        said = " ".join(output.split())[:500].removesuffix(".")
-        raise SmiError(f"{command} exited with status {process.returncode}: {said}.")
+        answer = " ".join(output.split())[:500].removesuffix(".")
+        raise SmiError(f"{command} exited with status {process.returncode}: {answer}.")
     return output
 
 
 def query(variables: Mapping[str, str], kind: str, fields: Sequence[str]) -> list[Row]:
-    """Only the last field may hold a comma. What a GPU cannot say, such as `[N/A]`, is None."""
+    """Run `--query-KIND`. A cell such as `[N/A]` is None. Only the last field may hold a comma."""
     text = smi(variables, f"--query-{kind}={','.join(fields)}", "--format=csv,noheader,nounits")
     rows = (map(str.strip, line.split(",", len(fields) - 1)) for line in text.splitlines())
     cells = ([None if c.startswith(("[", "N/A")) else c for c in row] for row in rows)
@@ -53,9 +53,9 @@ def query(variables: Mapping[str, str], kind: str, fields: Sequence[str]) -> lis
 
 
 def visible_gpus(variables: Mapping[str, str], *fields: str) -> list[Row]:
-    """Those that CUDA_VISIBLE_DEVICES allows, which `nvidia-smi` itself ignores.
+    """Query the GPUs that CUDA_VISIBLE_DEVICES allows, which `nvidia-smi` itself ignores.
 
-    A field that this driver lacks is None. It would otherwise spoil the whole query.
+    A field that this driver lacks is None. It would otherwise fail the whole query.
     """
     try:
         found = query(variables, "gpu", ("index", "uuid", *fields))

@@ -1,4 +1,4 @@
-"""The runner's half that stays outside the sandbox: it starts it, and calls the store for it."""
+"""The half of the runner outside the sandbox. It starts the sandbox and calls the store for it."""
 
 from __future__ import annotations
 
@@ -18,11 +18,10 @@ from typing import IO, get_args
 from accelbench_provider.errors import AccelbenchError, FormatError, StoreDenied, StoreError
 from accelbench_provider.protocol import codec
 from accelbench_provider.runner.artifacts import MAX_ARTIFACT_BYTES
-from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.isolation import Stopped
+from accelbench_provider.runner.channel import Channel, Stopped
 from accelbench_provider.runner.sandbox import namespaces, view
 from accelbench_provider.runner.sandbox.messages import BrokerReply, BrokerRequest, Verb
-from accelbench_provider.runner.sandbox.policy import Refused, StorePolicy
+from accelbench_provider.runner.sandbox.policy import PolicyViolation, StorePolicy
 from accelbench_provider.runner.workspace import WorkspaceSetup
 
 MAX_REQUEST_BYTES = 2**20
@@ -35,7 +34,7 @@ class SandboxFailed(AccelbenchError):
 
 
 def measure_in_sandbox(
-    channel: Channel, scratch: Path, workshop: WorkspaceSetup, facts: dict[str, str]
+    channel: Channel, scratch: Path, setup: WorkspaceSetup, facts: dict[str, str]
 ) -> bool:
     """Run what is left of the plan in a sandbox. Returns whether an experiment failed.
 
@@ -43,7 +42,7 @@ def measure_in_sandbox(
     """
     assert channel.plan.sandbox
     variables = view.variables(scratch) | channel.plan.sandbox.variables
-    # Before `setup`, so that a machine that is of no use has cost the least.
+    # Try an empty sandbox before `setup`, so that an unsuitable machine costs the least.
     with _sandbox(scratch, ["-c", ""], variables) as (process, errors):
         if process.wait():
             raise SandboxFailed(
@@ -51,7 +50,7 @@ def measure_in_sandbox(
                 "It takes root, a privileged container and Linux 5.12. Use another target, or "
                 "read the code and name its commit in `vouch`."
             )
-    workshop.prepare_for_sandbox()
+    setup.prepare_for_sandbox()
     view.hand_over(scratch)
     ours, theirs = Pipe()
     inner = ["-m", f"{__package__}.inner", str(theirs.fileno())]
@@ -62,7 +61,7 @@ def measure_in_sandbox(
         attempt = (channel.attempt.number, channel.worker, channel.boot)
         try:
             # Pickles only ever go into the sandbox.
-            ours.send_bytes(pickle.dumps((place, attempt, scratch, workshop, facts)))
+            ours.send_bytes(pickle.dumps((place, attempt, scratch, setup, facts)))
             return Broker(channel, ours).serve()
         except (EOFError, OSError):
             if channel.stopping.is_set():
@@ -81,7 +80,7 @@ class Broker:
         self._logged = 0
 
     def serve(self) -> bool:
-        """Returns whether an experiment failed. Raises `Refused` at the first breach."""
+        """Serve until done. Returns whether an experiment failed, or raises `PolicyViolation`."""
         while True:
             request, data = self._receive()
             if request.verb == "done":
@@ -91,10 +90,8 @@ class Broker:
             try:
                 reply, data = self._answer(request, data)
             except StoreError as error:
-                reply, data = (
-                    BrokerReply(error=str(error), is_denied=isinstance(error, StoreDenied)),
-                    b"",
-                )
+                reply = BrokerReply(error=str(error), is_denied=isinstance(error, StoreDenied))
+                data = b""
             self._connection.send_bytes(codec.encode(reply))
             self._connection.send_bytes(data)
 
@@ -107,7 +104,7 @@ class Broker:
             if request.verb not in get_args(Verb):
                 raise ValueError
         except (FormatError, ValueError):
-            raise Refused("sent a malformed request") from None
+            raise PolicyViolation("sent a malformed request") from None
         self._channel.progress = (finished, total)
         return request, self._connection.recv_bytes(MAX_ARTIFACT_BYTES)
 
@@ -129,7 +126,7 @@ class Broker:
     def _log(self, text: str) -> None:
         self._logged += len(text) + 1
         if self._logged > MAX_LOG_BYTES:
-            raise Refused(f"logged over {MAX_LOG_BYTES >> 20} MiB")
+            raise PolicyViolation(f"logged over {MAX_LOG_BYTES >> 20} MiB")
         self._channel.log(text)
 
 
@@ -137,7 +134,7 @@ class Broker:
 def _sandbox(
     scratch: Path, arguments: list[str], variables: dict[str, str], end: Connection | None = None
 ) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
-    """Start Python in a new sandbox, which takes `end`. Nothing in it outlives the block."""
+    """Start Python in a new sandbox with the pipe `end`. Nothing in it outlives the block."""
     with tempfile.TemporaryDirectory() as root, tempfile.TemporaryFile() as errors:
         launcher = [sys.executable, "-I", "-S", namespaces.__file__, root, str(scratch)]
         with end or contextlib.nullcontext():
@@ -158,7 +155,7 @@ def _sandbox(
 
 
 def _end_when_due(channel: Channel, process: subprocess.Popen[bytes]) -> None:
-    """The sandbox keeps its own time limits only for as long as its code lets it."""
+    """Kill the sandbox on a stop or at the deadline, since its code can disable its own limits."""
     while process.poll() is None:
         if time.time() >= channel.attempt.self_delete_at:
             channel.stopping.set()

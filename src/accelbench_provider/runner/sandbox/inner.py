@@ -15,12 +15,12 @@ from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.sandbox.messages import BrokerReply, BrokerRequest
 from accelbench_provider.runner.supervisor import measure
 
-# Of one line of the log, so that it fits in a request however it is escaped.
+# The most characters in a line of the log, so that it fits in a request however it is escaped.
 MAX_LINE = 65_536
 
 
 class BrokeredStore:
-    """The run's store, through the broker."""
+    """A `Store` whose calls the broker makes."""
 
     def __init__(self, connection: Connection, url: str) -> None:
         self.url = url
@@ -45,7 +45,7 @@ class BrokeredStore:
         raise StoreDenied(f"the sandbox cannot list the folders of {folder}.")
 
     def check_writable(self) -> None:
-        """The broker has written to it already."""
+        """Do nothing, since the broker has already written to the store."""
 
     def ask(self, request: BrokerRequest, data: bytes = b"") -> tuple[BrokerReply, bytes]:
         with self._asking:
@@ -61,7 +61,7 @@ class BrokeredStore:
 
 
 class BrokeredChannel(Channel):
-    """Leaves markers and heartbeats to the broker, and sends it the log."""
+    """A channel that leaves markers and heartbeats to the broker, and sends it the log."""
 
     def log(self, text: str) -> None:
         store = self.files.store
@@ -70,17 +70,17 @@ class BrokeredChannel(Channel):
         store.ask(BrokerRequest("log", _sendable(text), progress=self.progress))
 
     def keep_log(self, step: str, text: str) -> None:
-        # The broker numbers the logs of its own `setup` apart from these.
+        # The broker numbers the logs of its own `setup` separately, so the names must differ.
         super().keep_log(f"{step}-sandboxed", text)
 
 
 def main(connection: Connection) -> None:
-    (url, *group), attempt, scratch, workshop, facts = pickle.loads(connection.recv_bytes())
+    (url, *group), attempt, scratch, setup, facts = pickle.loads(connection.recv_bytes())
     store = BrokeredStore(connection, url)
     try:
         channel = BrokeredChannel(GroupFiles(store, *group), *attempt)
-        workshop.attach(channel)
-        has_failures = measure(channel, scratch, workshop, facts)
+        setup.attach(channel)
+        has_failures = measure(channel, scratch, setup, facts)
     except Exception as error:
         reason = str(error) if isinstance(error, AccelbenchError) else traceback.format_exc()
         store.tell(BrokerRequest("failed", _sendable(reason), progress=store.progress))

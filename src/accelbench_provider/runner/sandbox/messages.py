@@ -1,4 +1,4 @@
-"""What passes between the sandbox and its broker. Each is followed by one frame of data."""
+"""The messages between the sandbox and its broker. Each is followed by one frame of data."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class BrokerRequest:
     # The name of an object or a folder, or the text to log.
     text: str = ""
     after: str = ""
-    # The experiments that are finished, and all of them.
+    # How many experiments are finished, and how many there are.
     progress: tuple[int, ...] = (0, 0)
     has_failures: bool = False
 

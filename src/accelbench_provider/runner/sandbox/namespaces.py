@@ -77,7 +77,7 @@ def _exit_with(child: int) -> NoReturn:
 
 
 def _raise_loopback() -> None:
-    """The ranks of one host meet there, and look their host up by its name."""
+    """Bring up the loopback and name the host, both of which a host's ranks use to connect."""
     socket.sethostname("localhost")
     with socket.socket() as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
@@ -103,7 +103,7 @@ def _build_root(root: Path, scratch: Path, folders: list[Path]) -> None:
 
 
 def _add_devices(folder: Path) -> None:
-    """A privileged container has all the machine's devices, its disks among them."""
+    """Create only the listed devices. A privileged container has all, including the disks."""
     for name in (n for pattern in _DEVICES for n in glob.glob(pattern, root_dir="/dev")):
         if stat.S_ISCHR((found := os.stat(f"/dev/{name}")).st_mode):
             (node := folder / name).parent.mkdir(exist_ok=True)
@@ -119,7 +119,7 @@ def _mount(source: str | None, place: Path, kind: str | None, flags: int, data: 
 
 
 def _restrict(place: Path, attributes: int, flags: int = 0) -> None:
-    """mount_setattr(2), of Linux 5.12. Older C libraries have no function for it."""
+    """Call mount_setattr(2), from Linux 5.12. Older C libraries have no function for it."""
     change = struct.pack("4Q", attributes, 0, 0, 0)
     _libc("syscall", _MOUNT_SETATTR, _AT_FDCWD, place, flags, change, len(change))
 

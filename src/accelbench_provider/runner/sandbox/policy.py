@@ -30,8 +30,8 @@ MAX_MODELS = 100_000
 
 _BUNDLE = re.compile(r"bundle-[0-9a-f]+\.tar\.gz\.\d+")
 _TRY = r"[\w-]+\.r\d{1,6}\.a\d{1,6}\.\w+"
-# Within the target's folder: the names that it may create, and what each must hold. The rest is
-# Airflow's or the broker's. A forged ledger could leave a machine running.
+# The names that the sandbox may create in the target's folder, and the type that each must hold.
+# The rest is Airflow's or the broker's: a forged ledger could leave a machine running.
 _WRITABLE: dict[str, type | None] = {
     rf"outcomes/{_TRY}\.({'|'.join(get_args(Status))})\.json": Outcome,
     rf"begun/{_TRY}\.json": Marker,
@@ -43,7 +43,7 @@ _WRITABLE: dict[str, type | None] = {
 }
 
 
-class Refused(AccelbenchError):
+class PolicyViolation(AccelbenchError):
     """The sandbox asked for something that the runner's own code never does."""
 
     def __init__(self, what: str) -> None:
@@ -51,7 +51,7 @@ class Refused(AccelbenchError):
 
 
 class StorePolicy:
-    """Each method takes a full name in the store, and raises `Refused` if it is not allowed."""
+    """Checks calls by their full name in the store, and raises `PolicyViolation` to refuse."""
 
     def __init__(self, files: GroupFiles, plan: Plan) -> None:
         self._files = files
@@ -61,30 +61,32 @@ class StorePolicy:
         self._objects = self._bytes = 0
 
     def check_read(self, name: str) -> None:
-        """It may read its target's folder, and the run's packed sources and data."""
+        """Allow reading the target's folder, and the run's packed sources and data."""
         if not (name.startswith(self._run) and _BUNDLE.fullmatch(name.removeprefix(self._run))):
             self._path(name, "read")
 
     def to_store(self, name: str, data: bytes) -> bytes:
-        """What to create under this name in place of `data`."""
+        """Check a write, and return the cleaned bytes to store in place of `data`."""
         path = self._path(name, "write")
         kinds = [kind for form, kind in _WRITABLE.items() if re.fullmatch(form, path, re.ASCII)]
         if not kinds or not self._is_due(path):
-            raise Refused(f"tried to write {name!r}")
+            raise PolicyViolation(f"tried to write {name!r}")
         if self._objects >= MAX_OBJECTS or self._bytes + len(data) > MAX_TOTAL_BYTES:
-            raise Refused(f"wrote over {MAX_TOTAL_BYTES >> 30} GiB or {MAX_OBJECTS:,} files")
+            raise PolicyViolation(
+                f"wrote over {MAX_TOTAL_BYTES >> 30} GiB or {MAX_OBJECTS:,} files"
+            )
         if (kind := kinds[0]) is None:
             return data
         if len(data) > MAX_JSON_BYTES:
-            raise Refused(f"wrote over {MAX_JSON_BYTES >> 20} MiB to {path}")
+            raise PolicyViolation(f"wrote over {MAX_JSON_BYTES >> 20} MiB to {path}")
         try:
             value: Any = codec.decode(kind, data, path)
             _check_storable(asdict(value))
             if isinstance(value, DiscoveredModels):
-                self._check_roster(value)
+                self._check_discovered(value)
             return codec.encode(self._outcome(value) if isinstance(value, Outcome) else value)
         except (FormatError, ValueError, RecursionError):
-            raise Refused(f"wrote a malformed {path}") from None
+            raise PolicyViolation(f"wrote a malformed {path}") from None
 
     def count(self, data: bytes) -> None:
         """Count an object that has been stored towards the limits."""
@@ -93,11 +95,11 @@ class StorePolicy:
 
     def _path(self, name: str, verb: str) -> str:
         if not (name.startswith(self._own) and _is_plain(name)):
-            raise Refused(f"tried to {verb} {name[:200]!r}")
+            raise PolicyViolation(f"tried to {verb} {name[:200]!r}")
         return name.removeprefix(self._own)
 
     def _is_due(self, path: str) -> bool:
-        """A note on a heat must be on one that Airflow has posted, and within its rounds."""
+        """Whether a note on a revision pair names one that Airflow posted, and a valid round."""
         if not (found := re.match(r"contest/heat-(\d+)(?:\.round-(\d+))?", path)):
             return True
         contest = self._plan.contest
@@ -105,11 +107,11 @@ class StorePolicy:
             return False
         return self._files.read(pair_path(int(found[1]))) is not None
 
-    def _check_roster(self, roster: DiscoveredModels) -> None:
-        """Teardown reads the plan with it, and must not fail for that."""
-        if self._plan.is_resolved or len(roster.models) != len(self._plan.workloads):
+    def _check_discovered(self, discovered: DiscoveredModels) -> None:
+        """Raise `ValueError` for a list of models that would break teardown's reading of it."""
+        if self._plan.is_resolved or len(discovered.models) != len(self._plan.workloads):
             raise ValueError
-        if sum(map(len, roster.models)) > MAX_MODELS:
+        if sum(map(len, discovered.models)) > MAX_MODELS:
             raise ValueError
 
     def _outcome(self, outcome: Outcome) -> Outcome:
@@ -118,7 +120,10 @@ class StorePolicy:
         return replace(outcome, records=tuple(map(self._record, outcome.records)))
 
     def _record(self, record: Record) -> Record:
-        """Its numbers are the code's own claim. But it cannot pass for another run's record."""
+        """Check a record, and overwrite its origin so that it cannot pass for another run's.
+
+        Its numbers cannot be checked: they are the untrusted code's own claim.
+        """
         plan = self._plan
         if record.status not in get_args(Status) or record.better not in (*get_args(Better), None):
             raise ValueError
@@ -156,6 +161,6 @@ def _check_storable(value: object) -> None:
 
 
 def _is_plain(name: str) -> bool:
-    """Whether it is a relative path that stays where it is put."""
+    """Whether a name is a short, printable, relative path with no `.` or `..` in it."""
     is_short = name.isprintable() and len(name.encode()) <= MAX_NAME_BYTES
     return is_short and not {"", ".", ".."} & set(name.split("/"))

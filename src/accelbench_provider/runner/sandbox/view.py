@@ -1,4 +1,4 @@
-"""What the sandbox is given of its machine. Whatever is not listed here is withheld."""
+"""The folders and variables that the sandbox gets. Whatever is not listed here is withheld."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from accelbench_provider.runner.sandbox.namespaces import NOBODY
 
 # Not /run, /var, /root or /home, where tokens, logins and daemons' sockets are kept.
 _FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/sys", "/workspace")
-# Those that find programs and libraries, describe the accelerator, or tune it.
+# Variables that find programs and libraries, describe the accelerator, or tune it.
 _VARIABLES = re.compile(
     r"PATH|PYTHONPATH|LANG|TZ|CC|CXX|ACCELBENCH_(EMULATED_DEVICE|MODEL_PATH|SYSTEM_ROOT)"
     r"|NO_GCE_CHECK"
@@ -23,7 +23,7 @@ _VARIABLES = re.compile(
 
 
 def folders() -> list[str]:
-    """The folders that it may read, with none inside another."""
+    """List the folders that the sandbox may read, with none inside another."""
     package = Path(__file__).parents[2]
     wanted = {*map(Path, (*_FOLDERS, sys.prefix, sys.base_prefix)), package}
     return sorted(str(path) for path in wanted if path.is_dir() and not wanted & {*path.parents})
@@ -39,7 +39,7 @@ def variables(scratch: Path) -> dict[str, str]:
 
 
 def hand_over(scratch: Path) -> None:
-    """Give the sandbox's user the scratch folder, and nothing that a link in it leads to."""
+    """Make the sandbox's user the owner of the scratch folder, without following links."""
     (scratch / "home").mkdir(exist_ok=True)
     os.chown(scratch, NOBODY, NOBODY)
     for parent, inner, files in os.walk(scratch):

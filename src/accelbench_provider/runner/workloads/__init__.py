@@ -1,1 +1,1 @@
-"""One package for each kind of workload that the runner can measure."""
+"""An executor for each kind of workload. `base` has the interface, and `programs` shared code."""

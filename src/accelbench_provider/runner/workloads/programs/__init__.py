@@ -1,1 +1,1 @@
-"""Running a team's own programs, and reading what they measured."""
+"""What `command`, `pytest` and `userbenchmark` share: running a program and reading its results."""

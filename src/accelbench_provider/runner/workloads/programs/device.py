@@ -1,4 +1,4 @@
-"""The device, as it looks from outside a program that may not even use torch."""
+"""Describes the device without torch, which a program may not even use."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from accelbench_provider.runner.messages import MachineInfo
 from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.runner.preflight import SmiError, device_state
 from accelbench_provider.runner.preflight.smi import visible_gpus
-from accelbench_provider.runner.workloads.models.executor import WrongMachine
+from accelbench_provider.runner.workloads.base import WrongMachine
 from accelbench_provider.runner.workloads.models.host import processor_name
 
 _LIBRARIES = ("torch", "torch_xla", "torchvision", "libtpu")
@@ -24,7 +24,7 @@ _LIBRARIES = ("torch", "torch_xla", "torchvision", "libtpu")
 def describe(
     device: Device, variables: dict[str, str], packages: Packages | None = None
 ) -> MachineInfo:
-    """Raises if the machine lacks the device."""
+    """Return the device's name, driver and libraries. Raises `WrongMachine` if it is absent."""
     versions = _versions(packages)
     if device == "cpu":
         return MachineInfo(processor_name(), None, versions)
@@ -54,7 +54,7 @@ def _versions(packages: Packages | None) -> dict[str, str]:
 
 
 def state(device: Device, variables: dict[str, str]) -> str:
-    """The host's load and free memory, and on a GPU what `nvidia-smi` says."""
+    """Describe the host's load and free memory, and on a GPU what `nvidia-smi` shows."""
     host = f"load {os.getloadavg()[0]:.2f}"
     with contextlib.suppress(OSError):
         if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):

@@ -1,211 +1,187 @@
-"""A bench for programs. Each run has a new process, empty caches and a folder of its own."""
+"""The base of the kinds that run a user's own program."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import shutil
-import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.formats import Measurement
 from accelbench_provider.formats.directions import Directions
-from accelbench_provider.formats.statuses import NO_VALUE
-from accelbench_provider.protocol.masking import Mask
+from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.plan import Experiment
-from accelbench_provider.protocol.programs import COMMAND, PYTEST, USERBENCHMARK, Program, fill
-from accelbench_provider.protocol.records import WALL_TIME
+from accelbench_provider.protocol.programs import Program, fill
+from accelbench_provider.protocol.records import FAILURES, STAND_IN, WALL_TIME, Record
 from accelbench_provider.runner.artifacts import with_artifacts
-from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.chips import Lane
-from accelbench_provider.runner.environment import CACHES, environment_hash, program_environment
+from accelbench_provider.runner.environment import CACHES, program_environment
 from accelbench_provider.runner.messages import Report
 from accelbench_provider.runner.multi_host import Hosts
-from accelbench_provider.runner.trial import Trial
-from accelbench_provider.runner.workloads.models.executor import check_release
-from accelbench_provider.runner.workloads.programs import device, suites, userbenchmarks
-from accelbench_provider.runner.workloads.programs.files import Watched, measurements_in
-from accelbench_provider.runner.workloads.programs.patterns import Listener
-from accelbench_provider.runner.workloads.programs.process import Exit, ProgramCall, run_program
-from accelbench_provider.runner.workspace import PreparedWorkspace
+from accelbench_provider.runner.recording import other_metrics
+from accelbench_provider.runner.try_result import TryResult
+from accelbench_provider.runner.workloads.base import Executor
+from accelbench_provider.runner.workloads.programs import device
+from accelbench_provider.runner.workloads.programs.files import WatchedFiles, measurements_in
+from accelbench_provider.runner.workloads.programs.patterns import PatternReader
+from accelbench_provider.runner.workloads.programs.process import (
+    ProgramCall,
+    ProgramExit,
+    run_program,
+)
+from accelbench_provider.runner.workloads.programs.records import record_of, withdraw_if_failed
 
-# Of a wall time, the share that may go on reading output before the record says so.
+# A record notes `held_up_by_output` if reading the output took over this share of the wall time.
 MAX_HELD_UP = 0.02
 
 
-class ProgramExecutor:
-    isolation = "fresh"
+@dataclass(frozen=True)
+class Invocation:
+    """One try at an experiment: its command, its placeholders' values and its globs of files."""
 
-    def __init__(
-        self,
-        channel: Channel,
-        scratch: Path,
-        first: Experiment,
-        lane: Lane,
-        site: PreparedWorkspace,
-        time_left: Callable[[], float] = lambda: 0.0,
-    ) -> None:
-        """`time_left` gives the seconds that remain of the workload's timeout."""
-        self._time_left = time_left
-        self.lane = lane
-        self.site = site
-        self.device = channel.device_of(first)
-        self.environment_hash = environment_hash(first.variant.env, site.packages)
-        self._channel = channel
-        self._scratch = scratch
-        self._workload = channel.plan.workloads[first.workload]
-        self._program = self._workload.program or Program(())
+    experiment: Experiment
+    hosts: Hosts
+    call: ProgramCall
+    values: dict[str, object]
+    results: tuple[str, ...]
+    artifacts: tuple[str, ...]
 
-    def close(self) -> None:
-        """No process outlives its experiment."""
+    @property
+    def item(self) -> str:
+        """What this case runs, such as a file of tests or the name of a userbenchmark."""
+        return str(self.experiment.model.recipe.get("item"))
 
-    def list_suite(self, experiment: Experiment, timeout: float) -> list[str]:
-        """The files that hold benchmarks."""
-        hosts = Hosts()
-        call, values = self._prepare(experiment, hosts)
-        return self._suite(call, values, hosts).list_files(timeout)
+    def watch(self, globs: tuple[str, ...]) -> WatchedFiles:
+        return WatchedFiles(globs, self.call.folder, self.values)
 
-    def _suite(self, call: ProgramCall, values: dict[str, object], hosts: Hosts) -> suites.Suite:
-        run = functools.partial(run_program, self._channel, is_futile=hosts.has_lost_one)
-        own = self._scratch / "own"
-        return suites.Suite(self._program, call, values, own, self._channel.mask, run)
 
-    def run(self, experiment: Experiment, timeout: float, hosts: Hosts) -> Trial:
-        call, values = self._prepare(experiment, hosts)
-        machine = device.describe(self.device, call.variables, self.site.packages)
-        check_release(self._channel.plan, self._workload, machine)
-        with contextlib.ExitStack() as held:
-            item = str(experiment.model.recipe.get("item"))
-            trial = None
-            if self._workload.kind == USERBENCHMARK:
-                # Two processes of one userbenchmark would write into one folder.
-                held.enter_context(self.site.lock(item))
-                began = time.monotonic()
-                trial = self._install(item, call, timeout)
-                timeout -= time.monotonic() - began
-            trial = trial or self._run(experiment, item, call, values, timeout, hosts)
-        return replace(trial, report=replace(trial.report, machine=machine))
+class ProgramExecutor(Executor):
+    """Runs each try in a new process, with empty caches and an empty output folder."""
 
-    def _prepare(
-        self, experiment: Experiment, hosts: Hosts
-    ) -> tuple[ProgramCall, dict[str, object]]:
+    headline_metric = WALL_TIME
+
+    @property
+    def program(self) -> Program:
+        assert self.workload.program
+        return self.workload.program
+
+    def run(self, experiment: Experiment, timeout: float, hosts: Hosts) -> TryResult:
+        invocation = self.prepare(experiment, hosts)
+        machine = device.describe(self.device, invocation.call.variables, self.workspace.packages)
+        self.check_release(machine)
+        result = self.measure(invocation, timeout)
+        return replace(result, report=replace(result.report, machine=machine))
+
+    def prepare(self, experiment: Experiment, hosts: Hosts) -> Invocation:
+        """Empty the scratch folders, and fill in the command and its variables."""
+        # The program writes to `output`, and the executor to `own`.
         for name in (CACHES, "output", "own"):
-            shutil.rmtree(self._scratch / name, ignore_errors=True)
-            (self._scratch / name).mkdir(parents=True, exist_ok=True)
-        ours: dict[str, object] = {
-            **self.site.folders,
-            "output": self._scratch / "output",
+            shutil.rmtree(self.scratch / name, ignore_errors=True)
+            (self.scratch / name).mkdir(parents=True, exist_ok=True)
+        workspace, program = self.workspace, self.program
+        builtin: dict[str, object] = {
+            **workspace.folders,
+            "output": self.scratch / "output",
             "device": self.device,
-            "chips": self.lane.chips,
+            "chips": self.slot.chips,
             "rank": hosts.rank,
             "world_size": hosts.count,
             "coordinator": f"{hosts.address}:{hosts.port}",
         }
-        values = experiment.model.recipe["params"] | ours
-        variables = {f"ACCELBENCH_{key.upper()}": str(value) for key, value in ours.items()}
+        values = experiment.model.recipe["params"] | builtin
+        variables = {f"ACCELBENCH_{key.upper()}": str(value) for key, value in builtin.items()}
         variables |= hosts.variables if experiment.data_parallel else {}
         variables |= {key: fill(text, values) for key, text in experiment.variant.env.items()}
         variables = program_environment(
-            self.device, variables | self.site.secrets, self._scratch, self.lane, self.site.python
+            self.device, variables | workspace.secrets, self.scratch, self.slot, workspace.python
         )
-        arguments = [fill(word, values) for word in self._program.command]
-        return ProgramCall(arguments, self.site.workdir, variables), values
+        call = ProgramCall([fill(w, values) for w in program.command], workspace.workdir, variables)
+        return Invocation(experiment, hosts, call, values, program.results, program.artifacts)
 
-    def _install(self, name: str, call: ProgramCall, timeout: float) -> Trial | None:
-        """Runs a userbenchmark's own installer, once. Gives the reason that it cannot run."""
-        try:
-            userbenchmarks.check(name, call.folder)
-        except SpecError as error:
-            return Trial(Report("failed", str(error)))
-        folder = call.folder / userbenchmarks.folder_of(name)
-        if name in self.site.installed or not (folder / "install.py").is_file():
-            return None
-        installer = ProgramCall([*call.arguments, "install.py"], folder, call.variables)
-        ended = run_program(self._channel, installer, timeout)
-        if (report := ended.report).status != "ok":
-            return Trial(replace(report, error=f"its install.py: {report.error}"), ended.output)
-        self.site.installed.add(name)
-        return None
-
-    def _run(
-        self,
-        experiment: Experiment,
-        item: str,
-        call: ProgramCall,
-        values: dict[str, object],
-        timeout: float,
-        hosts: Hosts,
-    ) -> Trial:
-        kind, program = self._workload.kind, self._program
-        wanted, declared = program.results, program.artifacts
-        if kind == USERBENCHMARK:
-            options = [fill(word, values) for word in program.options]
-            call = replace(call, arguments=[*call.arguments, "run_benchmark.py", item, *options])
-            folder = userbenchmarks.output_of(item)
-            wanted, declared = (f"{folder}/metrics-*.json",), (folder, *declared)
-        mask = self._channel.mask
-        results, artifacts = (Watched(globs, call.folder, values) for globs in (wanted, declared))
-        listener = Listener(program.patterns, mask)
-
-        before = device.state(self.device, call.variables)
-        if kind == PYTEST:
-            # One host of several cannot start again on its own.
-            suite, may_restart = self._suite(call, values, hosts), hosts.count == 1
-            ended, report, found = suite.measure(item, timeout, self._time_left(), may_restart)
-            after = device.state(self.device, call.variables)
-        else:
-            ended = run_program(self._channel, call, timeout, listener.add, hosts.has_lost_one)
-            after = device.state(self.device, call.variables)
-            report, found = _read(ended, results, mask)
-        if kind == COMMAND:
-            # pandas writes NaN as an empty cell or null, which must not leave the run green.
-            found = [replace(m, status="failed") if m.error == NO_VALUE else m for m in found]
-        found = [replace(m, name=self._name_of(experiment, m.name)) for m in found]
+    def measure(self, invocation: Invocation, timeout: float) -> TryResult:
+        """Run the command, and read its result files and the metrics that it prints."""
+        results, artifacts = map(invocation.watch, (invocation.results, invocation.artifacts))
+        experiment, reader = (
+            invocation.experiment,
+            PatternReader(self.program.patterns, self.channel.mask),
+        )
+        should_abort = invocation.hosts.has_failed_host
+        with self.device_states(invocation) as states:
+            ended = run_program(self.channel, invocation.call, timeout, reader.add, should_abort)
+        report, found = ended.report, []
         if report.status == "ok":
-            found += listener.measurements(experiment.name)
-        declared_of = Directions(program.better).of
-        found = [replace(m, better=declared_of(m.name, m.metric, m.better)) for m in found]
-        trial = Trial(_with_usage(report, ended), ended.output, tuple(found))
-        trial = trial.noting(device_before=before, device_after=after)
+            try:
+                entries = self.read_results(results)
+            except SpecError as error:
+                report = Report("failed", str(error))
+            else:
+                found = [replace(m, name=f"{experiment.name}/{m.name}") for m in entries]
+                found += reader.measurements(experiment.name)
+        result = self.result_of(ended, report, found).noting(**states)
         # A result file that could not be used is kept, for what can be saved from it.
-        return self._keep(trial, experiment, [artifacts, *[results] * (report.status != "ok")])
+        return self.attach(
+            result, experiment, artifacts, *([] if report.status == "ok" else [results])
+        )
 
-    def _name_of(self, experiment: Experiment, measured: str) -> str:
-        if self._workload.kind != PYTEST:
-            return f"{experiment.name}/{measured}"
-        # A test keeps the name that it has in an imported file.
-        return "/".join(filter(None, [self._program.name, measured])) + experiment.model.suffix
+    def read_results(self, results: WatchedFiles) -> list[Measurement]:
+        """Read the result files. Raises `SpecError` if one is missing or cannot be read."""
+        return measurements_in(results, self.channel.mask)
 
-    def _keep(self, trial: Trial, experiment: Experiment, watched: list[Watched]) -> Trial:
+    @contextlib.contextmanager
+    def device_states(self, invocation: Invocation) -> Iterator[dict[str, str]]:
+        """Yield a dictionary that gets the device's state before the block and after it."""
+        states = {"device_before": device.state(self.device, invocation.call.variables)}
+        yield states
+        states["device_after"] = device.state(self.device, invocation.call.variables)
+
+    def result_of(self, ended: ProgramExit, report: Report, found: list[Measurement]) -> TryResult:
+        """Build a result, with the process's usage and the directions that the fleet declares."""
+        direction_of = Directions(self.program.better).of
+        found = [replace(m, better=direction_of(m.name, m.metric, m.better)) for m in found]
+        return TryResult(_with_usage(report, ended), ended.output, tuple(found))
+
+    def attach(
+        self, result: TryResult, experiment: Experiment, *watched: WatchedFiles
+    ) -> TryResult:
+        """Add the written files as artifacts. Notes the globs of the first that matched nothing."""
         written = [(files, files.written()) for files in watched]
         paths = {f.name_of(p): p for f, found in written for p in itertools.chain(*found.values())}
         unwritten = [Path(pattern).name for pattern, found in written[0][1].items() if not found]
-        missing = unwritten if trial.report.status == "ok" else []
-        trial = with_artifacts(self._channel, trial, experiment.key, paths, missing)
-        if self._workload.kind == USERBENCHMARK and self.lane.is_packed:
-            # Another chip may run this userbenchmark, in the same folder, before they are stored.
-            for number, (path, file) in enumerate(trial.pending.items()):
-                with contextlib.suppress(OSError):
-                    copy = shutil.copyfile(file, self._scratch / "own" / f"artifact-{number}")
-                    trial.pending[path] = str(copy)
-        return trial
+        missing = unwritten if result.report.status == "ok" else []
+        return with_artifacts(self.channel, result, experiment.key, paths, missing)
+
+    def records(self, headline: Record, experiment: Experiment, result: TryResult) -> list[Record]:
+        program = self.program
+        definition = [program.command, program.options, [astuple(p) for p in program.patterns]]
+        headline = replace(headline, definition_hash=digest([headline.definition_hash, definition]))
+        # Details of the whole process go on the first record only.
+        plain = replace(
+            headline, details={k: v for k, v in headline.details.items() if k == STAND_IN}
+        )
+        process = [plain, *other_metrics(plain, result)]
+        measured = [record_of(plain, measurement) for measurement in result.measurements]
+        # The first record gives the experiment its status, so failures and mismatches come first.
+        first, *rest = sorted(
+            self.combine_records(process, measured, result),
+            key=lambda r: (
+                r.status not in FAILURES,
+                r.matches_eager is not False,
+                r.status != "ok",
+            ),
+        )
+        return [replace(first, details=first.details | headline.details), *rest]
+
+    def combine_records(
+        self, process: list[Record], measured: list[Record], result: TryResult
+    ) -> list[Record]:
+        """Join the records of the process's time and memory with those of its measurements."""
+        return withdraw_if_failed(process + measured, process[0].name, result)
 
 
-def _read(ended: Exit, results: Watched, mask: Mask) -> tuple[Report, list[Measurement]]:
-    if (report := ended.report).status != "ok":
-        return report, []
-    try:
-        return report, measurements_in(results, mask)
-    except SpecError as error:
-        return Report("failed", str(error)), []
-
-
-def _with_usage(report: Report, ended: Exit) -> Report:
-    """How long a failure took is no measurement, and is kept as text."""
+def _with_usage(report: Report, ended: ProgramExit) -> Report:
+    """Add the time and peak memory: as metrics if it passed, and only as details if it failed."""
     usage = {WALL_TIME: ended.seconds, "peak_memory": float(ended.peak_memory)}
     details = {"left_behind": f"{ended.left_behind}"} if ended.left_behind else {}
     if ended.held_up > MAX_HELD_UP * ended.seconds:

@@ -1,4 +1,4 @@
-"""The files that a program writes: finding them, and reading its results."""
+"""Finds the files that a program writes, and reads its results from them."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ MAX_MEASUREMENTS = 20_000
 MAX_FOUND = 100_000
 
 
-class Watched:
-    """Files that match some patterns. Those from before the program ran are not its own."""
+class WatchedFiles:
+    """The files that match some globs. Create it before the program runs, to ignore old ones."""
 
     def __init__(self, patterns: Sequence[str], folder: Path, values: dict[str, object]) -> None:
         literal = {key: glob.escape(str(value)) for key, value in values.items()}
@@ -36,7 +36,7 @@ class Watched:
         self._before = {path: _stamp(path) for p in self.patterns for path in self._matches(p)}
 
     def written(self) -> dict[str, list[Path]]:
-        """By pattern."""
+        """List the files that are new or changed, by glob."""
         return {
             pattern: sorted(p for p in self._matches(pattern) if _stamp(p) != self._before.get(p))
             for pattern in self.patterns
@@ -57,7 +57,7 @@ class Watched:
 
 
 def _files_in(path: Path) -> Iterator[Path]:
-    """Regular files only: reading a pipe or a device might never end."""
+    """List the regular files at a path. Reading a pipe or a device might never end."""
     within = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
     return filter(_stamp, itertools.chain([path], within))
 
@@ -69,8 +69,8 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
     return None
 
 
-def measurements_in(results: Watched, mask: Mask = NO_SECRETS) -> list[Measurement]:
-    """Raises `SpecError` unless each pattern has a file, and each file can be read whole."""
+def measurements_in(results: WatchedFiles, mask: Mask = NO_SECRETS) -> list[Measurement]:
+    """Read the result files. Raises `SpecError` if a glob has no file, or a file is unreadable."""
     written = results.written()
     for pattern, paths in written.items():
         if not paths:
@@ -88,7 +88,7 @@ def measurements_in(results: Watched, mask: Mask = NO_SECRETS) -> list[Measureme
             files += [name] * (len(found) - len(files))
         except OSError as error:
             raise SpecError(f"cannot read {name}: {error.strerror}.") from None
-    if len(found := _one_each(found, files)) > MAX_MEASUREMENTS:
+    if len(found := _merge_repeats(found, files)) > MAX_MEASUREMENTS:
         raise SpecError(f"its {len(found):,} results are over the limit of {MAX_MEASUREMENTS:,}.")
     return found
 
@@ -113,8 +113,8 @@ def _numbers(found: list[Measurement]) -> list[object]:
     return [(m.value, m.samples, m.unit) for m in found]
 
 
-def _one_each(measurements: Iterable[Measurement], files: list[str]) -> list[Measurement]:
-    """Rows that repeat a benchmark are samples of one process, and must not pass for several."""
+def _merge_repeats(measurements: Iterable[Measurement], files: list[str]) -> list[Measurement]:
+    """Merge rows that repeat a benchmark. They are samples, and must not pass for processes."""
     groups: dict[object, list[Measurement]] = defaultdict(list)
     sources: dict[object, set[str]] = defaultdict(set)
     for m, file in zip(measurements, files, strict=True):

@@ -1,4 +1,4 @@
-"""Numbers as logs print them: in groups of thousands, with a unit, and among other text."""
+"""Reads numbers as logs print them: with thousands separators, with a unit, among other text."""
 
 from __future__ import annotations
 

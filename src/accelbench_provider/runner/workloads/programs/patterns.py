@@ -1,4 +1,4 @@
-"""Metrics that a program prints, read line by line as its output passes."""
+"""Reads the metrics that a program prints, line by line as its output passes."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ _LINE_BREAKS = bytes.maketrans(b"\r\b", b"\n\n")
 _CURSOR_MOVES = re.compile(rb"\x1b\[[\d;]*[ABDEFGHf]")
 # Colours, titles, links and character sets.
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[ -/]*[0-~])")
-# With its unit or its full stop.
+# A number, with its unit or a full stop after it.
 _NUMBER = re.compile(r"[\d\s.,+-]+([eE][+-]?\d+)?[^\d\s]{0,3}")
 _NOT_FINITE = re.compile(r"[-+]?\b(?:nan|inf|infinity)\b", re.IGNORECASE)
 _NAN_DIGITS = "907090709070907"
-# Between them these match `\d+`, `[\d.]+` and `\d\.\d{4}`.
+# Numbers put in place of a NaN so that a pattern matches: `\d+`, `[\d.]+` or `\d\.\d{4}`.
 _NAN_STAND_INS = (f"0.{_NAN_DIGITS}", _NAN_DIGITS)
 # tqdm turns its rate over when a step takes more than a second.
 _RATE_UNIT = re.compile(r"(?<![\\a-z])(?:([a-z]{2,})/s|s/([a-z]{2,}))(?![a-z])")
@@ -43,7 +43,9 @@ _SUMMARIES: dict[Summary, Callable[[list[float]], float]] = {
 }
 
 
-class Listener:
+class PatternReader:
+    """Takes output in pieces through `add`, and then gives one measurement for each pattern."""
+
     def __init__(self, patterns: Sequence[Pattern], mask: Mask = NO_SECRETS) -> None:
         self._metrics = [_Metric(pattern, mask) for pattern in patterns]
         self._unfinished = b""
@@ -127,7 +129,7 @@ class _Metric:
             except SpecError as error:
                 found.append(error)
                 continue
-            # What is no number will be quoted in an error, and may be any part of a secret.
+            # Text that is not a number will be quoted in an error, and may be part of a secret.
             if text and not _NUMBER.fullmatch(text) and self._mask.touches(line, *match.span(1)):
                 text = MASK.decode()
             # tqdm prints a question mark until it has a rate.

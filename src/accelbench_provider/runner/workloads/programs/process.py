@@ -1,4 +1,4 @@
-"""Running a program under its keeper, within a time limit and with its output bounded."""
+"""Runs a program under `wrapper.py`, within a time limit and with its output bounded."""
 
 from __future__ import annotations
 
@@ -15,18 +15,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.isolation import EXIT_TIMEOUT, Stopped, death_of
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.channel import Channel, Stopped
+from accelbench_provider.runner.messages import EXIT_TIMEOUT, Report, report_of_exit
 from accelbench_provider.runner.output import BoundedOutput, tail
 
-# At its time limit a program is interrupted, and has this long to say where it was.
+# At its time limit a program gets SIGINT, and SIGKILL this many seconds later.
 INTERRUPT_GRACE = 5.0
 PROGRESS_INTERVAL = 60.0
-# A pipe with this much in it is as good as full, and its writer waits.
+# A read of this many bytes means that the pipe was full, and that the program was waiting.
 _FULL_PIPE = 60 * 1024
 
-_KEEPER = str(Path(__file__).with_name("wrapper.py"))
+_WRAPPER = str(Path(__file__).with_name("wrapper.py"))
 _OUT_OF_MEMORY = re.compile(r"MemoryError|CUDA out of memory|RESOURCE_EXHAUSTED")
 
 
@@ -38,7 +37,9 @@ class ProgramCall:
 
 
 @dataclass(frozen=True)
-class Exit:
+class ProgramExit:
+    """How a program ended, and what it used."""
+
     code: int
     output: str = ""
     seconds: float = 0.0
@@ -56,7 +57,7 @@ class Exit:
         if self.stopped_by and self.timeout is None:
             return Report("failed", f"it was stopped by {signal.Signals(self.stopped_by).name}")
         if self.timeout is not None or self.code < 0:
-            return death_of(self.code, self.timeout)
+            return report_of_exit(self.code, self.timeout)
         if self.code == 0:
             return Report("ok")
         # A shell reports its child's death by a signal as 128 plus the signal's number.
@@ -73,16 +74,19 @@ def run_program(
     call: ProgramCall,
     timeout: float,
     listen: Callable[[bytes], None] = lambda data: None,
-    is_futile: Callable[[], bool] = lambda: False,
-) -> Exit:
-    """Returns once nothing that the program started is left."""
+    should_abort: Callable[[], bool] = lambda: False,
+) -> ProgramExit:
+    """Run a program, and return once no process that it started is left.
+
+    `listen` gets each piece of its output. It is killed as soon as `should_abort` returns true.
+    """
     with contextlib.ExitStack() as opened:
         (printed, their_output), (reported, their_report) = os.pipe(), os.pipe()
         opened.callback(os.close, printed)
         opened.callback(os.close, reported)
         try:
-            keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", _KEEPER, str(their_report), *call.arguments],
+            wrapper = subprocess.Popen(
+                [sys.executable, "-I", "-S", _WRAPPER, str(their_report), *call.arguments],
                 cwd=call.folder,
                 env=call.variables,
                 stdin=subprocess.DEVNULL,
@@ -93,11 +97,11 @@ def run_program(
             )
         except (OSError, ValueError) as error:
             cause = error if call.folder.is_dir() else "there is no such folder. Check `workdir`."
-            return Exit(127, channel.mask.text(f"cannot run it in {call.folder}: {cause}"))
+            return ProgramExit(127, channel.mask.text(f"cannot run it in {call.folder}: {cause}"))
         finally:
             os.close(their_output)
             os.close(their_report)
-        opened.callback(_end, keeper)
+        opened.callback(_end, wrapper)
         os.set_blocking(printed, False)
         output = BoundedOutput(channel.mask)
         held_up = 0.0
@@ -109,14 +113,15 @@ def run_program(
                 data = os.read(printed, 1 << 20)
                 output.add(data)
                 listen(data)
-                held_up += (time.monotonic() - start) * (len(data) >= _FULL_PIPE)
+                if len(data) >= _FULL_PIPE:
+                    held_up += time.monotonic() - start
                 return bool(data)
             return False
 
         selector = opened.enter_context(selectors.DefaultSelector())
         for pipe in (printed, reported):
             selector.register(pipe, selectors.EVENT_READ)
-        began = told = time.monotonic()
+        began = logged_at = time.monotonic()
         is_late, has_ended = False, False
         while not has_ended:
             has_ended = reported in [key.fd for key, _ in selector.select(0.25)]
@@ -124,16 +129,16 @@ def run_program(
             elapsed = time.monotonic() - began
             if channel.stopping.is_set():
                 raise Stopped
-            if has_ended or elapsed > timeout + INTERRUPT_GRACE or is_futile():
+            if has_ended or elapsed > timeout + INTERRUPT_GRACE or should_abort():
                 break
             if elapsed > timeout and not is_late:
                 is_late = True
-                keeper.send_signal(signal.SIGINT)
-            if time.monotonic() - told > PROGRESS_INTERVAL:
-                told = time.monotonic()
+                wrapper.send_signal(signal.SIGINT)
+            if time.monotonic() - logged_at > PROGRESS_INTERVAL:
+                logged_at = time.monotonic()
                 channel.log(f"    after {elapsed / 60:.0f} min: {output.last_line()}")
-        _end(keeper)
-        # A pipe holds at most 1 MiB. More comes only from a process that outlived a killed keeper.
+        _end(wrapper)
+        # A pipe holds at most 1 MiB. More comes only from a process that outlived a killed wrapper.
         for _ in range(32):
             if not read():
                 break
@@ -142,13 +147,15 @@ def run_program(
     seconds, peak_memory, left_behind, stopped_by = usage
     limit = timeout if is_late else None
     held_up = min(held_up, seconds)
-    return Exit(code, output.take(), seconds, peak_memory, left_behind, limit, held_up, stopped_by)
+    return ProgramExit(
+        code, output.take(), seconds, peak_memory, left_behind, limit, held_up, stopped_by
+    )
 
 
-def _end(keeper: subprocess.Popen[bytes]) -> None:
-    keeper.terminate()
+def _end(wrapper: subprocess.Popen[bytes]) -> None:
+    wrapper.terminate()
     try:
-        keeper.wait(EXIT_TIMEOUT)
+        wrapper.wait(EXIT_TIMEOUT)
     except subprocess.TimeoutExpired:
-        keeper.kill()
-        keeper.wait()
+        wrapper.kill()
+        wrapper.wait()

@@ -1,4 +1,4 @@
-"""`keeper.py FD COMMAND...`: runs a command, times it, and ends all that it leaves behind.
+"""`wrapper.py FD COMMAND...`: runs a command, times it, and kills all that it leaves behind.
 
 It is a process of its own because it adopts the command's orphans, and a small one because the
 kernel counts a parent's memory in its child's peak. It passes SIGINT on, kills the command at
@@ -21,7 +21,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(report: int, command: list[str]) -> None:
-    # Blocked, each waits to be taken, and none can come between the fork and the wait.
+    # Blocked signals queue for `sigwait`, so none is lost between the fork and the wait.
     awaited = {signal.SIGTERM, signal.SIGINT, signal.SIGCHLD}
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
@@ -30,7 +30,7 @@ def main(report: int, command: list[str]) -> None:
     os.set_inheritable(report, False)
     began = time.perf_counter()
     if (child := os.fork()) == 0:
-        _become(command)
+        _exec(command)
     status, stopped_by = None, 0
     changes = os.WNOHANG | os.WUNTRACED | os.WCONTINUED
     while status is None:
@@ -50,7 +50,7 @@ def main(report: int, command: list[str]) -> None:
             else:
                 status = ended[1]
     seconds = time.perf_counter() - began
-    left = _end_the_rest(child)
+    left = _kill_leftovers(child)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     scale = 1 if sys.platform == "darwin" else 1024
     facts = [os.waitstatus_to_exitcode(status), seconds, peak * scale, left, int(stopped_by)]
@@ -58,12 +58,12 @@ def main(report: int, command: list[str]) -> None:
         os.write(report, json.dumps(facts).encode())
 
 
-def _become(command: list[str]) -> None:
+def _exec(command: list[str]) -> None:
     try:
         os.setpgid(0, 0)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        # A signal that is ignored, as Python does some, stays so across exec.
+        # Python ignores some signals, and they would stay ignored across exec.
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
         # When memory runs out, the kernel should pick the command and spare the runner.
@@ -76,8 +76,8 @@ def _become(command: list[str]) -> None:
         os._exit(127)
 
 
-def _end_the_rest(child: int) -> int:
-    """How many processes the command left."""
+def _kill_leftovers(child: int) -> int:
+    """Kill the processes that the command left running, and return their number."""
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
     count = 0

@@ -2,7 +2,7 @@
 
 pytest-benchmark writes its own file only when the session ends, so a crash would lose it, and that
 file says nothing of a test that failed. This plugin runs in the suite's interpreter and imports
-nothing from accelbench. `suites.py` copies it beside its settings, and reads its notes.
+nothing from accelbench. `suite.py` copies it beside its settings, and reads its notes.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ class _Recorder:
         return str(os.path.relpath(node.path, self._folder))
 
     def _is_in_scope(self, node: Any) -> bool:
-        """`addopts` may name more paths, whose tests belong to other experiments."""
+        """Whether a test is this experiment's. `addopts` may name other experiments' paths."""
         return self._scope is None or bool(node.path.is_relative_to(self._scope))
 
     @pytest.hookimpl(tryfirst=True)
@@ -151,26 +151,28 @@ class _Recorder:
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         timed = self._config._benchmarksession.benchmarks[self._timed_before :]
-        entries = [self._entry(bench) for bench in timed if bench and not bench.has_error]
+        entries = [
+            self._entry(benchmark) for benchmark in timed if benchmark and not benchmark.has_error
+        ]
         if entries and not self._failure:
             self._note("ended", name=nodeid, status="ok", benchmarks=entries)
         else:
             self._note("ended", name=nodeid, **(self._failure or _NOT_TIMED))
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
-        """pytest calls this for `pytest.exit` too."""
+        """Note an interruption. pytest calls this for `pytest.exit` too."""
         cause = "KeyboardInterrupt" if excinfo.type is KeyboardInterrupt else excinfo.exconly()
         self._note("interrupted", error=cause.replace("_pytest.outcomes.Exit", "pytest.exit"))
 
     def pytest_unconfigure(self) -> None:
         self._notes.close()
 
-    def _entry(self, bench: Any) -> dict[str, Any]:
+    def _entry(self, benchmark: Any) -> dict[str, Any]:
         """Describe a benchmark as pytest-benchmark's own file does."""
-        stats = {"median": bench.stats.median, "rounds": bench.stats.rounds}
+        stats = {"median": benchmark.stats.median, "rounds": benchmark.stats.rounds}
         if self._notes.tell() < MAX_SAMPLE_BYTES:
-            stats["data"] = bench.stats.data
-        described = {key: getattr(bench, key) for key in ("fullname", "group", "extra_info")}
+            stats["data"] = benchmark.stats.data
+        described = {key: getattr(benchmark, key) for key in ("fullname", "group", "extra_info")}
         return described | {"stats": stats}
 
 

@@ -1,4 +1,4 @@
-"""pytest-benchmark suites. Each file that holds benchmarks is an experiment.
+"""Runs pytest with our plugin, and reads the plugin's notes.
 
 When a test ends its process, a new process runs the tests that are left.
 """
@@ -23,11 +23,10 @@ from accelbench_provider.formats.pytest_benchmark import METRIC
 from accelbench_provider.protocol.masking import Mask
 from accelbench_provider.protocol.programs import Program, fill
 from accelbench_provider.protocol.records import Status
-from accelbench_provider.runner.isolation import death_of
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import Report, report_of_exit
 from accelbench_provider.runner.output import BoundedOutput, tail
 from accelbench_provider.runner.workloads.programs.files import read_masked
-from accelbench_provider.runner.workloads.programs.process import Exit, ProgramCall
+from accelbench_provider.runner.workloads.programs.process import ProgramCall, ProgramExit
 
 # Stands for a suite whose files could not be listed, and which is run whole to show why.
 WHOLE = "pytest"
@@ -44,7 +43,7 @@ _TESTS_FAILED, _USAGE, _NO_TESTS = 1, 4, 5
 _Notes = dict[str, list[dict[str, Any]]]
 
 
-class Suite:
+class PytestSuite:
     """Lists and runs a suite. `own` is a folder for the plugin, and `run` runs one process."""
 
     def __init__(
@@ -54,7 +53,7 @@ class Suite:
         values: dict[str, object],
         own: Path,
         mask: Mask,
-        run: Callable[[ProgramCall, float], Exit],
+        run: Callable[[ProgramCall, float], ProgramExit],
     ) -> None:
         self._paths = [fill(path, values) for path in program.paths]
         self._options = [fill(word, values) for word in program.options]
@@ -86,7 +85,7 @@ class Suite:
 
     def measure(
         self, file: str, timeout: float, time_left: float, may_restart: bool
-    ) -> tuple[Exit, Report, list[Measurement]]:
+    ) -> tuple[ProgramExit, Report, list[Measurement]]:
         """Run a file's tests. Returns how that ended, the file's report and each test's result.
 
         After a test that hangs the others get `timeout` again, within the workload's `time_left`.
@@ -138,6 +137,7 @@ class Suite:
         return replace(ended, output=output.take(), seconds=seconds), report, found
 
     def _paths_of(self, file: str) -> list[str]:
+        """Return pytest's arguments for one file: the test ids within it, or else the file."""
         folder = self._base.folder
         # A folder's conftest.py can skip it only if pytest reaches it from above.
         if file == WHOLE or (folder / file).is_dir():
@@ -145,10 +145,12 @@ class Suite:
         prefix = os.path.normpath(folder / file) + "::"
         return [p for p in self._paths if os.path.normpath(folder / p).startswith(prefix)] or [file]
 
-    def _pytest(self, paths: Sequence[str], timeout: float, **settings: Any) -> tuple[Exit, _Notes]:
+    def _pytest(
+        self, paths: Sequence[str], timeout: float, **settings: Any
+    ) -> tuple[ProgramExit, _Notes]:
         """Run one process with these settings of the plugin, and read its notes."""
         own, base = self._own, self._base
-        shutil.copyfile(Path(__file__).with_name("pytest_plugin.py"), own / f"{_PLUGIN}.py")
+        shutil.copyfile(Path(__file__).with_name("plugin.py"), own / f"{_PLUGIN}.py")
         defaults = {"listing": False, "excluded": (), "scope": None, "done": ()}
         (own / "settings.json").write_text(json.dumps(defaults | settings))
         (own / "notes.jsonl").write_text("")
@@ -202,14 +204,14 @@ class Suite:
         return self._mask.text(storable).partition("\n")[0][:MAX_ERROR_CHARACTERS]
 
 
-def _has_finished(ended: Exit, notes: _Notes) -> bool:
+def _has_finished(ended: ProgramExit, notes: _Notes) -> bool:
     """Whether pytest collected its tests and then exited in the ordinary way."""
     is_stopped = ended.timeout is not None or ended.stopped_by or notes["interrupted"]
     is_usual = ended.code in (0, _TESTS_FAILED, _NO_TESTS)
     return bool(notes["collected"]) and is_usual and not is_stopped
 
 
-def _failure(ended: Exit, notes: _Notes, timeout: float) -> Report:
+def _failure(ended: ProgramExit, notes: _Notes, timeout: float) -> Report:
     """Describe how a process ended, in case it ended too early."""
     if ended.timeout is not None:
         return replace(ended, timeout=timeout).report
@@ -220,7 +222,7 @@ def _failure(ended: Exit, notes: _Notes, timeout: float) -> Report:
     # The last line of the output is then only pytest's progress.
     is_in_test = len(notes["begun"]) > len(notes["ended"]) and ended.code == _TESTS_FAILED
     if ended.report.status == "ok" or is_in_test:
-        return death_of(ended.code, None)
+        return report_of_exit(ended.code, None)
     return ended.report
 
 
