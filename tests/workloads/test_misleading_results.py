@@ -19,7 +19,7 @@ from tests.workloads.rig import ran
 
 def shown(text):
     records, defaults = [], {"time": "2026", "device": "cpu", "unit": "", "better": None}
-    for m in read_results(text.encode(), "file"):
+    for m in read_file(text.encode(), "file", read_times).measurements():
         given = {key: value for key, value in vars(m).items() if value and key != "commit"}
         usual = dict.fromkeys(("run", "fleet", "target", "workload"), "imported")
         records.append(Record(**usual | defaults | given))
