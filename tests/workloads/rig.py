@@ -6,8 +6,8 @@ import textwrap
 from datetime import datetime, timezone
 
 from accelbench_provider import Command, Local
+from accelbench_provider.hooks.pinning import pinner_for
 from accelbench_provider.inputs.pinning import Pinner
-from accelbench_provider.operators.inputs import with_inputs
 from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.results.judgement import judge
@@ -109,7 +109,9 @@ class Rented(Rental):
     def plan(self):
         plan = make_plan(self.run, self.workloads, self.target, smoke=False)
         plan = provisioner_for(self.target, self.scope).check(plan)
-        plan = with_inputs(plan, self.target, self.settings, self.scope)
+        settings, credentials = self.settings.model_dump(), self.scope.credentials
+        inputs = pinner_for(self.files, settings, self.target, credentials)
+        plan = inputs.pinned(plan, self.target.is_remote)
         self.files.put(PLAN, plan)
         self.provisioner = provisioner_for(parse_target(plan.target_spec), self.scope)
         return plan

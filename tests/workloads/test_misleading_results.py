@@ -7,6 +7,8 @@ from rich.console import Console
 
 from accelbench_provider import Command
 from accelbench_provider.cli.importing import import_path
+from accelbench_provider.formats import read_file, read_results
+from accelbench_provider.formats.dates import read_times
 from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.protocol.programs import Pattern
 from accelbench_provider.protocol.records import Record
