@@ -21,7 +21,6 @@ from accelbench_provider.operators.dags import (
     DagArguments,
     DagOptions,
     FleetArguments,
-    StrPath,
     calling_file,
 )
 from accelbench_provider.operators.machines import ProvisionOperator, RunOperator, TeardownOperator
@@ -39,7 +38,7 @@ from accelbench_provider.spec.form import Group
 from accelbench_provider.spec.planning import check_pairing, check_workloads
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
-from accelbench_provider.spec.values import many
+from accelbench_provider.spec.values import Strings, StrPath, many
 from accelbench_provider.spec.workloads import Workload
 
 if TYPE_CHECKING:
@@ -64,8 +63,8 @@ def benchmark_dag(
     machine_account: str | None = None,
     connection: str | None = None,
     aws_connection: str | None = None,
-    impersonation_chain: str | Sequence[str] | None = None,
-    default_models: str | Sequence[str] | None = None,
+    impersonation_chain: Strings | None = None,
+    default_models: Strings | None = None,
     installation: str | None = None,
     deferrable: bool | None = None,
     max_cost: float | str | None = None,
@@ -134,10 +133,10 @@ def compare_revisions(
     on: Target,
     rounds: int | None = None,
     threshold: float | str | None = None,
-    metrics: str | Sequence[str] | None = None,
-    definitions: str | Sequence[str] | None = None,
+    metrics: Strings | None = None,
+    definitions: Strings | None = None,
     between: str | None = None,
-    allow: str | Sequence[str] | None = None,
+    allow: Strings | None = None,
     github: str | Mapping[str, str] | None = None,
     results: StrPath | None = None,
     deferrable: bool | None = None,
@@ -183,8 +182,8 @@ def bisect_revisions(
     on: Target,
     rounds: int | None = None,
     threshold: float | str | None = None,
-    metrics: str | Sequence[str] | None = None,
-    definitions: str | Sequence[str] | None = None,
+    metrics: Strings | None = None,
+    definitions: Strings | None = None,
     between: str | None = None,
     results: StrPath | None = None,
     deferrable: bool | None = None,
@@ -212,7 +211,7 @@ def bisect_revisions(
 def check_regressions(
     *groups: TaskGroup,
     threshold: float | str | None = None,
-    metrics: str | Sequence[str] | None = None,
+    metrics: Strings | None = None,
 ) -> BaseOperator:
     """Return a task, `regressions`, that looks for changes in the DAG's history.
 
@@ -273,7 +272,7 @@ def _group(
         add_workload_params(dag.params, workloads)
         add_machine_param(dag.params, on)
     if comparison:
-        from accelbench_provider.spec.comparison import check_comparison
+        from accelbench_provider.spec.verdicts import check_comparison
 
         check_comparison(comparison, workloads, on)
         add_comparison_params(dag.params, comparison.fields)

@@ -3,7 +3,8 @@
 import pytest
 
 from accelbench_provider import AccelbenchError, Command, Models, benchmark, benchmark_dag
-from accelbench_provider.reporting.overview.loader import list_runs, load_overview
+from accelbench_provider.reporting.overview.loader import load_overview
+from accelbench_provider.results.history import open_runs
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.results.sources import stored_series
 from accelbench_provider.spec.form import Group, apply_form
@@ -63,5 +64,5 @@ def test_a_run_with_another_batch_size_stays_out_of_the_nightlys_history(tmp_pat
     assert "verdict" in other.errors
     assert {s.key.target for s in stored_series([night.files, other.files], print)} == {"here"}
     store = night.files.store
-    overview = load_overview(store, list_runs(store), ReportOptions(), 2e9)
+    overview = load_overview(store, open_runs(store, with_unplanned=True), ReportOptions(), 2e9)
     assert ([run.id for run in overview.latest], overview.failures) == ([night.files.run], [])

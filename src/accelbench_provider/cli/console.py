@@ -5,15 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import typer
 from rich.console import Console, RenderableType
 
 from accelbench_provider.reporting.terminal import printable
-
-# What each module of commands offers, by name.
-Commands = dict[str, Callable[..., None]]
 
 
 def say(text: str) -> None:

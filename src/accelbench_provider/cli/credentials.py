@@ -21,6 +21,7 @@ from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
     from accelbench_provider.hooks.credentials import AirflowCredentials
+    from accelbench_provider.results.sinks.base import SinkConnection
 
 
 class CommandLineCredentials:
@@ -31,6 +32,9 @@ class CommandLineCredentials:
     ) -> A:
         check_connection(connection)
         return airflow_credentials().open(kind, connection, impersonation_chain)
+
+    def login(self, connection: str) -> SinkConnection | None:
+        return airflow_credentials().login(connection)
 
 
 def store_at(location: str, settings: Settings) -> Store:

@@ -92,7 +92,7 @@ def execute(
         targets=tuple(files.target for files in groups),
         working_folder=str(Path.cwd()),
         emulated=emulate,
-        longest_queue=NO_CAPACITY_TIMEOUT if Fault.no_capacity in faults else None,
+        max_queue_seconds=NO_CAPACITY_TIMEOUT if Fault.no_capacity in faults else None,
         is_bisecting=bool(comparison and comparison.kind == "bisection"),
     )
     leftovers: list[str] = []
@@ -125,14 +125,14 @@ def execute(
     # A target with no plan has no judgement, and counts as failed whatever the others found.
     if leftovers or (not passed and (not codes or len(judgements) < len(groups))):
         codes.add(1)
-    if store_error and not cancelled.is_set():
-        shutil.rmtree(folder, ignore_errors=True)
-        raise typer.Exit(2)
+    # Airflow's logs are kept only for a failure that nothing above has explained.
     if is_explained or passed or cancelled.is_set():
         shutil.rmtree(folder, ignore_errors=True)
     else:
         logs = f"The embedded Airflow's logs are in {folder / home.LOGS}"
         say("\n".join([*home.crashes(folder), logs]))
+    if store_error and not cancelled.is_set():
+        raise typer.Exit(2)
     if emulate:
         (say if as_json else print)("\n".join([*leftovers, f"resources left: {len(leftovers)}"]))
     elif fleet.regressions and not (cancelled.is_set() or request.form.get("smoke")):

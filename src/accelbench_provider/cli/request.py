@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from accelbench_provider.cli import options
 from accelbench_provider.cli.credentials import store_at
-from accelbench_provider.cli.options import FleetFile as FleetFile
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.budget import cost_shares
 from accelbench_provider.protocol.secret_names import inherited_secrets
@@ -30,8 +28,6 @@ from accelbench_provider.stores import Store
 
 # A shorter secret could appear in a parameter by chance.
 MIN_SECRET_LENGTH = 10
-TargetsOption, ReleaseOption = options.Targets, options.Release
-MachineTypeOption = options.MachineType
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,7 @@ import typer
 
 from accelbench_provider.cli import options
 from accelbench_provider.cli.console import say
-from accelbench_provider.cli.credentials import (
-    CommandLineCredentials,
-    airflow_credentials,
-    store_at,
-)
+from accelbench_provider.cli.credentials import CommandLineCredentials, store_at
 from accelbench_provider.cli.request import fleet_settings
 from accelbench_provider.errors import SpecError
 from accelbench_provider.reporting.terminal import printable
@@ -24,22 +20,12 @@ from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.values import words
 
 if TYPE_CHECKING:
-    from accelbench_provider.results.sinks.base import SinkConnection
     from accelbench_provider.results.sinks.receipts import Delivery
     from accelbench_provider.spec.sinks import Sink
     from accelbench_provider.stores import Store
 
 # Without this limit, a backfill would wait for a dead sink to time out once for each run.
 MAX_FAILURES = 3
-
-
-class _Keyring(CommandLineCredentials):
-    def login(self, connection: str) -> SinkConnection | None:
-        # This must come before Airflow is imported, so that it gets a temporary home.
-        airflow_credentials()
-        from accelbench_provider.operators.sinks import AirflowKeyring
-
-        return AirflowKeyring().login(connection)
 
 
 def send(
@@ -100,7 +86,7 @@ def send_runs(
     for id in runs:
         run = StoredRun(store, fleet, id, say)
         for sink in (sink for sink in sinks if failures[sink] < MAX_FAILURES):
-            delivery = send_run(run, sink, settings, _Keyring(), say, again=again)
+            delivery = send_run(run, sink, settings, CommandLineCredentials(), say, again=again)
             yield id, delivery
             # A damaged run says nothing about the sink.
             failures[sink] = failures[sink] + 1 if delivery.has_failed and not run.damage else 0

@@ -99,7 +99,7 @@ class Search:
             }
             | self._unbuildable,
             set_aside=self._set_aside,
-            heats=self._pair_count,
+            comparisons=self._pair_count,
             notes=[*filter(None, [error and error[0].upper() + error[1:]]), *self._notes],
         )
 

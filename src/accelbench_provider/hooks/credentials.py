@@ -10,13 +10,16 @@ import json
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
 
 from accelbench_provider.auth.base import EMULATOR_KEY, A, Access, Connection
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION
+
+if TYPE_CHECKING:
+    from accelbench_provider.results.sinks.base import SinkConnection
 
 _OPENING = threading.Lock()
 
@@ -46,6 +49,21 @@ class AirflowCredentials:
                     )
             self._opened[name, kind, chain] = access
         return cast(A, self._opened[name, kind, chain])
+
+    def login(self, connection: str) -> SinkConnection | None:
+        """Return the fields of a sink's connection, or None if there is no such connection."""
+        from accelbench_provider.results.sinks.base import SinkConnection
+
+        if (found := _find(connection)) is None:
+            return None
+        return SinkConnection(
+            kind=found.conn_type or "",
+            host=found.host or "",
+            port=found.port,
+            schema=found.schema or "",
+            password=found.password or "",
+            extra=found.extra_dejson,
+        )
 
 
 def password_of(connection: str) -> str | None:

@@ -1,9 +1,8 @@
-"""What the tasks of a group have in common."""
+"""The base classes, errors and retry settings that accelbench's operators share."""
 
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -28,7 +27,7 @@ from accelbench_provider.stores import Store
 T = TypeVar("T")
 
 RETRIES = 3
-# Airflow spends these too: on a killed worker, and on a trigger that fires very soon.
+# Higher, because Airflow also spends retries on a killed worker or a trigger that fires very soon.
 WAITING_RETRIES = 10
 RETRY_DELAY = timedelta(seconds=15)
 QUICK_TASK_TIMEOUT = timedelta(minutes=15)
@@ -41,6 +40,7 @@ class TaskFailed(AccelbenchError, AirflowFailException):
 
 @contextmanager
 def final_errors() -> Iterator[None]:
+    """Turn errors that a retry cannot cure into `TaskFailed`."""
     try:
         yield
     except (SpecError, FormatError) as error:
@@ -48,33 +48,22 @@ def final_errors() -> Iterator[None]:
 
 
 def configured_settings() -> Settings:
+    """Return the settings in the `[accelbench]` section of Airflow's configuration."""
     return Settings.from_configuration(lambda key: conf.get("accelbench", key, fallback=None))
 
 
 def run_of(dag_id: str, context: Any, settings: Settings) -> Run:
+    """Return the `Run` that a task's DAG run stands for. Every task of it gets the same."""
     dag_run = context["dag_run"]
-    # Unlike its start date, these survive a clear. Airflow 2 has only the second.
+    # Unlike the start date, these survive clearing the run. Airflow 2 has only `logical_date`.
     time = getattr(dag_run, "run_after", None) or dag_run.logical_date
     return Run(dag_id, settings.installation_id, time, dag_run.run_id)
 
 
-def outlasting(work: Callable[[], T], log: Callable[[str], None]) -> T:
-    """Repeat a quick task's work while the store is out of reach. Its retries come on top."""
-    deadline = time.monotonic() + STORE_TIMEOUT
-    while True:
-        try:
-            return work()
-        except StoreError as error:
-            if isinstance(error, StoreDenied | FormatError) or time.monotonic() >= deadline:
-                raise
-            log(f"{error} Trying again.")
-            time.sleep(RETRY_DELAY.total_seconds())
-
-
 class StoreOperator(BaseOperator):
-    """Works out from the DAG run alone where its results are, so it needs no XCom.
+    """An operator that uses the results location, which it finds from the DAG run with no XCom.
 
-    No field is a template: users' text reaches the workload exactly as they wrote it.
+    No field is a template, so users' text reaches the workload exactly as they wrote it.
     """
 
     def __init__(self, *, benchmark_settings: Settings, **kwargs: Any) -> None:
@@ -88,7 +77,27 @@ class StoreOperator(BaseOperator):
     def warn(self, message: str) -> None:
         self.log.warning("%s", message)
 
+    def retrying(self, work: Callable[[], T]) -> T:
+        """Call `work`, and repeat it for up to `STORE_TIMEOUT` while the store is unreachable.
+
+        The task's own retries come on top of this.
+        """
+        import tenacity
+
+        retry = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(StoreError)
+            & tenacity.retry_if_not_exception_type((StoreDenied, FormatError)),
+            stop=tenacity.stop_after_delay(STORE_TIMEOUT),
+            wait=tenacity.wait_fixed(RETRY_DELAY),
+            before_sleep=lambda state: self.warn(
+                f"{state.outcome and state.outcome.exception()} Trying again."
+            ),
+            reraise=True,
+        )
+        return retry(work)
+
     def resolve_settings(self) -> Settings:
+        """Return the DAG's settings, with gaps filled from Airflow's configuration."""
         return self.benchmark_settings.over(configured_settings())
 
     def open_store(self, location: str, settings: Settings) -> Store:
@@ -102,7 +111,7 @@ class StoreOperator(BaseOperator):
 
 
 class GroupOperator(StoreOperator):
-    """A task of one target."""
+    """One of the six tasks of a target's group."""
 
     def __init__(self, *, benchmark_group: Group, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from accelbench_provider.errors import AccelbenchError, SpecError
-from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors, outlasting
+from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
 from accelbench_provider.operators.outcome import VerdictOperator
 from accelbench_provider.operators.plan import PlanOperator, task_pinner
 from accelbench_provider.protocol.comparison import (
@@ -167,7 +167,7 @@ class ComparisonVerdictOperator(VerdictOperator):
 
         with final_errors(), _final_github_errors():
             files = self.group_files(context)
-            problems = outlasting(lambda: judge(files, final=True), self.warn).problems
+            problems = self.retrying(lambda: judge(files, final=True)).problems
             plan, markdown = files.plan(), files.read(VERDICT_MARKDOWN)
             if markdown:
                 self.log.info("%s", markdown.decode())

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any, TypedDict
 
-StrPath = str | os.PathLike[str]
+from accelbench_provider.spec.values import Strings, StrPath
 
 # A new DAG must not start renting machines by itself, or once for each run that it has missed.
 SAFE_DEFAULTS: dict[str, Any] = {
@@ -64,8 +63,8 @@ class FleetArguments(DagOptions, total=False):
     machine_account: str | None
     connection: str | None
     aws_connection: str | None
-    impersonation_chain: str | Sequence[str] | None
-    default_models: str | Sequence[str] | None
+    impersonation_chain: Strings | None
+    default_models: Strings | None
     installation: str | None
     deferrable: bool | None
     max_cost: float | str | None

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from accelbench_provider.errors import StoreError
-from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors, outlasting
+from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
 from accelbench_provider.operators.links import ConsoleLink, ResultsLink
 from accelbench_provider.operators.outcome import judge_and_log
 from accelbench_provider.protocol import codec
@@ -96,7 +96,7 @@ class WaitingOperator(GroupOperator):
             pause = session.advance()
         if isinstance(pause, GiveUp):
             raise TaskFailed(pause.reason)
-        outlasting(lambda: self.reached(context), self.warn)
+        self.retrying(lambda: self.reached(context))
 
     def _can_defer(self) -> bool:
         if self.resolve_settings().deferrable is False:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors, outlasting
+from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
 from accelbench_provider.operators.links import ResultsLink
 from accelbench_provider.protocol.layout import COMPACTED, GroupFiles
 
@@ -41,7 +41,7 @@ class CollectOperator(GroupOperator):
 
         with final_errors():
             files = self.group_files(context)
-        count = outlasting(lambda: compact(files, self.warn), self.warn)
+        count = self.retrying(lambda: compact(files, self.warn))
         self.log.info("%d records are in %s", count, files.url(COMPACTED))
         ResultsLink.persist(context, files)
         if found := artifacts_of(files, lambda message: None):
@@ -64,5 +64,5 @@ class VerdictOperator(GroupOperator):
     def execute(self, context: Any) -> str | None:
         with final_errors():
             files = self.group_files(context)
-            outlasting(lambda: judge_and_log(self, files, final=True), self.warn)
+            self.retrying(lambda: judge_and_log(self, files, final=True))
         return None

@@ -11,8 +11,9 @@ from airflow.providers.common.compat.sdk import DAG, BaseOperator
 
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.operators.base import TaskFailed, configured_settings, final_errors
-from accelbench_provider.operators.dags import SAFE_DEFAULTS, DagArguments, StrPath, calling_file
+from accelbench_provider.operators.dags import SAFE_DEFAULTS, DagArguments, calling_file
 from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.values import StrPath
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

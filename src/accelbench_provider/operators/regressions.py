@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from accelbench_provider.operators.base import StoreOperator, TaskFailed, final_errors, outlasting
+from accelbench_provider.operators.base import StoreOperator, TaskFailed, final_errors
 from accelbench_provider.spec.verdicts import RegressionOptions
 
 
@@ -26,8 +26,8 @@ class RegressionsOperator(StoreOperator):
 
         with final_errors():
             run, store = self.open_results(context, self.resolve_settings())
-            night = outlasting(
-                lambda: check_night(store, run, self.options, time.time(), self.warn), self.warn
+            night = self.retrying(
+                lambda: check_night(store, run, self.options, time.time(), self.warn)
             )
         self.log.info("%s", changes.of_the_night(night))
         announced = changes.as_json(night.announced)

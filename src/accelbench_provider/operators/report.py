@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import BaseOperator
 
-from accelbench_provider.operators.base import StoreOperator, final_errors, outlasting
+from accelbench_provider.operators.base import StoreOperator, final_errors
 from accelbench_provider.operators.links import ReportLink
 from accelbench_provider.operators.page_address import report_url
 from accelbench_provider.protocol.layout import ReportFiles
@@ -50,7 +50,7 @@ class WriteReportOperator(StoreOperator):
             ended = EndedRun(run.fleet, run.id, self.targets)
             stored = address_of(store, ReportFiles(store, run.fleet).of_run(run.id))
             address = report_url(run.fleet, run.id) or stored
-            digest = outlasting(lambda: self._write(store, ended, settings, address), self.warn)
+            digest = self.retrying(lambda: self._write(store, ended, settings, address))
         self.log.info("%s", digest)
         # Through JSON, so that the XCom holds plain lists and no tuples.
         context["ti"].xcom_push(DIGEST, json.loads(json.dumps(dataclasses.asdict(digest))))
@@ -77,7 +77,7 @@ class WriteReportOperator(StoreOperator):
         if options.publish and not run.emulated:
             address = address_of(self.open_store(options.publish, settings), INDEX)
         # A change is announced only once, so an emulated run must leave that to a real one.
-        changes = () if run.emulated else overview.survey.findings
+        changes = () if run.emulated else overview.history.findings
         confirmed = announce(changes, NoteLog(store, REPORTED, self.warn), run.id, now)
         return digest_of(overview, run, confirmed, [address])
 
@@ -106,7 +106,7 @@ class PublishReportOperator(StoreOperator):
             settings = self.resolve_settings()
             run, store = self.open_results(context, settings)
             destination = self.open_store(self.destination, settings)
-            outlasting(lambda: publish(ReportFiles(store, run.fleet), destination), self.warn)
+            self.retrying(lambda: publish(ReportFiles(store, run.fleet), destination))
         ReportLink.persist(context, address := address_of(destination, INDEX))
         return address
 

@@ -10,7 +10,6 @@ from airflow.providers.common.compat.sdk import Asset, BaseOperator, TaskGroup
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, RETRIES, RETRY_DELAY
-from accelbench_provider.operators.dags import StrPath
 from accelbench_provider.operators.machines import TeardownOperator
 from accelbench_provider.operators.notifying import Notifier, NotifyOperator
 from accelbench_provider.operators.outcome import VerdictOperator
@@ -19,7 +18,7 @@ from accelbench_provider.operators.report import (
     ReportDoneOperator,
     WriteReportOperator,
 )
-from accelbench_provider.spec.values import many
+from accelbench_provider.spec.values import Strings, StrPath, many
 
 if TYPE_CHECKING:
     from accelbench_provider.spec.reports import ReportOptions
@@ -37,7 +36,7 @@ def report(
     sinks: Sink | Sequence[Sink] | None = None,
     notify: Notifiers = (),
     threshold: float | str | None = None,
-    metrics: str | Sequence[str] | None = None,
+    metrics: Strings | None = None,
 ) -> TaskGroup:
     """Return a task group, `report`, that reports on these groups however they ended.
 

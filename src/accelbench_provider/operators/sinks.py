@@ -1,48 +1,21 @@
-"""Sending a DAG run's records to a sink."""
+"""The `to-SINK` tasks, which send a DAG run's records to a sink."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook
-
 from accelbench_provider.hooks.credentials import AirflowCredentials
-from accelbench_provider.operators.base import StoreOperator, TaskFailed, final_errors, outlasting
+from accelbench_provider.operators.base import StoreOperator, TaskFailed, final_errors
 
 if TYPE_CHECKING:
-    from accelbench_provider.auth.base import A
-    from accelbench_provider.results.sinks.base import SinkConnection
+    from accelbench_provider.results.sinks.receipts import Delivery
     from accelbench_provider.spec.sinks import Sink
 
 
-class AirflowKeyring:
-    def login(self, connection: str) -> SinkConnection | None:
-        from accelbench_provider.results.sinks.base import SinkConnection
-
-        try:
-            found = BaseHook.get_connection(connection)
-        except AirflowNotFoundException:
-            return None
-        return SinkConnection(
-            kind=found.conn_type or "",
-            host=found.host or "",
-            port=found.port,
-            schema=found.schema or "",
-            password=found.password or "",
-            extra=found.extra_dejson,
-        )
-
-    def open(
-        self, kind: type[A], connection: str | None, impersonation_chain: Sequence[str] | None = ()
-    ) -> A:
-        return AirflowCredentials().open(kind, connection, impersonation_chain)
-
-
 class SendOperator(StoreOperator):
-    """Sends what the sink does not have yet, so it may be cleared at will.
+    """Sends the records that the sink does not have yet, so it is safe to clear.
 
-    It has already tried again where that can help, so a refusal uses none of the task's retries.
+    Sending has its own retries, so a failed delivery fails the task without using the task's.
     """
 
     def __init__(self, *, sink: Sink, **kwargs: Any) -> None:
@@ -56,16 +29,13 @@ class SendOperator(StoreOperator):
         with final_errors():
             settings = self.resolve_settings()
             run, store = self.open_results(context, settings)
-            delivery = outlasting(
-                lambda: send_run(
-                    StoredRun(store, run.fleet, run.id, self.warn),
-                    self.sink,
-                    settings,
-                    AirflowKeyring(),
-                    self.warn,
-                ),
-                self.warn,
-            )
+
+            def send() -> Delivery:
+                stored = StoredRun(store, run.fleet, run.id, self.warn)
+                # Not `self.credentials`, which refuses a real sink beside an emulated store.
+                return send_run(stored, self.sink, settings, AirflowCredentials(), self.warn)
+
+            delivery = self.retrying(send)
         if delivery.has_failed:
             raise TaskFailed(
                 f"{delivery} The records are safe in {store.url}. To send them, clear this task "

@@ -14,7 +14,7 @@ from typing import Any
 from accelbench_provider.protocol import codec
 from accelbench_provider.spec.settings import DEFAULT_CONNECTION
 
-ORDER = "request.json"
+REQUEST = "request.json"
 FLEET = "fleet.yaml"
 LOGS = "logs"
 DATABASE = "airflow.db"
@@ -36,7 +36,7 @@ class RunRequest:
     time: str
     targets: tuple[str, ...]
     working_folder: str
-    longest_queue: float | None
+    max_queue_seconds: float | None
     emulated: bool
     is_bisecting: bool = False
 
@@ -57,7 +57,7 @@ def start(
     for name in ("dags", LOGS):
         (folder / name).mkdir()
     (folder / "dags" / "fleet.py").write_text(_DAG_FILE)
-    (folder / ORDER).write_bytes(codec.encode(request))
+    (folder / REQUEST).write_bytes(codec.encode(request))
     # A copy, because the DAG is parsed again and the user may be editing the original.
     (folder / FLEET).write_bytes(fleet)
     with (folder / LOGS / "airflow.log").open("wb") as log:

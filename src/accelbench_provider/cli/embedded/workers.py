@@ -1,4 +1,4 @@
-"""The embedded Airflow's main process: it makes the database, and forks a lane for each target."""
+"""The embedded Airflow's main process: it makes the database, and forks a worker per target."""
 
 from __future__ import annotations
 
@@ -24,54 +24,58 @@ from accelbench_provider.spec.fleet import parse_fleet
 from accelbench_provider.spec.yaml_text import parse_document
 
 
-def _order() -> tuple[Path, home.RunRequest]:
+def _read_request() -> tuple[Path, home.RunRequest]:
     folder = Path(os.environ["AIRFLOW_HOME"])
-    return folder, codec.decode(home.RunRequest, (folder / home.ORDER).read_bytes(), home.ORDER)
+    return folder, codec.decode(home.RunRequest, (folder / home.REQUEST).read_bytes(), home.REQUEST)
 
 
 def load_dag() -> Any:
+    """Build the requested fleet's DAG. The embedded Airflow's one DAG file calls this."""
     from accelbench_provider.builders import build_dag
 
-    folder, order = _order()
-    fleet = parse_fleet(parse_document((folder / home.FLEET).read_bytes(), order.fleet))
-    fleet = fleet.bisecting() if order.is_bisecting else fleet
+    folder, request = _read_request()
+    fleet = parse_fleet(parse_document((folder / home.FLEET).read_bytes(), request.fleet))
+    fleet = fleet.bisecting() if request.is_bisecting else fleet
     # A model function may also live where the command was typed.
-    targets = tuple(target.anchored(Path(order.working_folder)) for target in fleet.targets)
-    if order.longest_queue:
-        limit = timedelta(seconds=order.longest_queue)
+    targets = tuple(target.anchored(Path(request.working_folder)) for target in fleet.targets)
+    if request.max_queue_seconds:
+        limit = timedelta(seconds=request.max_queue_seconds)
         targets = tuple(t.changed(queue_timeout=min(t.queue_timeout, limit)) for t in targets)
-    # No lane sees the others end, so the command looks for regressions and reports afterwards.
+    # No worker sees the others end, so the command checks regressions and writes the report.
     fleet = replace(fleet, targets=targets, regressions=None, has_report=False)
-    dag = build_dag(fleet, **order.settings)
+    dag = build_dag(fleet, **request.settings)
     dag.fileloc = str(folder / "dags" / "fleet.py")
     return dag
 
 
 def main(progress: int) -> int:
+    """Run every target, and return the exit code. `progress` is the descriptor to report on."""
     from airflow import settings
     from airflow.utils import db
 
-    _, order = _order()
+    _, request = _read_request()
     db.initdb()
     settings.dispose_orm()
-    if len(order.targets) > 1:
-        _import_for_all(order)
+    if len(request.targets) > 1:
+        _preload_modules(request)
     context = multiprocessing.get_context("fork")
-    lanes = [context.Process(target=_lane, args=(target, progress)) for target in order.targets]
-    for lane in lanes:
-        lane.start()
-    if order.emulated:
-        threading.Thread(target=_end_with_the_command, daemon=True).start()
-    for lane in lanes:
-        lane.join()
-    return int(any(lane.exitcode for lane in lanes))
+    workers = [
+        context.Process(target=_run_target, args=(target, progress)) for target in request.targets
+    ]
+    for worker in workers:
+        worker.start()
+    if request.emulated:
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
+    for worker in workers:
+        worker.join()
+    return int(any(worker.exitcode for worker in workers))
 
 
-def _import_for_all(order: home.RunRequest) -> None:
-    """Importing is most of a short lane's work, so it is done once, before they are forked."""
+def _preload_modules(request: home.RunRequest) -> None:
+    """Import before forking, because imports are most of the work of a short run's worker."""
     modules = ["airflow.api_fastapi.execution_api.routes"]
     modules += [f"accelbench_provider.{name}" for name in ("triggers.watch", "results.judgement")]
-    if order.settings.get("results", "").startswith("gs://"):
+    if request.settings.get("results", "").startswith("gs://"):
         cloud = ["stores.gcs", *(f"provisioners.gcp.{name}.provisioner" for name in ("tpu", "gke"))]
         modules += [f"accelbench_provider.{name}" for name in cloud]
         modules += [f"kubernetes.client.api.{name}_v1_api" for name in ("batch", "core")]
@@ -81,20 +85,24 @@ def _import_for_all(order: home.RunRequest) -> None:
             importlib.import_module(module)
 
 
-def _end_with_the_command() -> None:
-    """The emulator lives in the command's process. Without it, the lanes would wait for hours."""
+def _exit_with_parent() -> None:
+    """Kill every worker when the command dies, which closes this process's stdin.
+
+    The emulator lives in the command's process, and without it the workers would wait for hours.
+    """
     os.read(0, 1)
     os.killpg(0, signal.SIGKILL)
 
 
-def _lane(target: str, progress: int) -> None:
+def _run_target(target: str, progress: int) -> None:
+    """Run one target's tasks, with a log and a copy of the database of its own."""
     from airflow import settings
 
-    folder, order = _order()
-    with (folder / home.LOGS / f"lane-{target}.log").open("wb") as log:
+    folder, request = _read_request()
+    with (folder / home.LOGS / f"worker-{target}.log").open("wb") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    database = folder / f"lane-{target}.db"
+    database = folder / f"worker-{target}.db"
     with (
         contextlib.closing(sqlite3.connect(folder / home.DATABASE)) as source,
         contextlib.closing(sqlite3.connect(database)) as copy,
@@ -111,33 +119,33 @@ def _lane(target: str, progress: int) -> None:
             others.append(re.escape(task.task_id))
             continue
         step = f"{target}: {task.task_id.rpartition('.')[2]}"
-        task.on_success_callback = [functools.partial(_tell, progress, f"{step} done")]
-        task.on_retry_callback = [functools.partial(_tell, progress, f"{step} will be retried")]
-        task.on_failure_callback = [functools.partial(_tell, progress, f"{step} failed")]
-    time = datetime.fromisoformat(order.time)
+        task.on_success_callback = [functools.partial(_report, progress, f"{step} done")]
+        task.on_retry_callback = [functools.partial(_report, progress, f"{step} will be retried")]
+        task.on_failure_callback = [functools.partial(_report, progress, f"{step} failed")]
+    time = datetime.fromisoformat(request.time)
     accepted = inspect.signature(dag.test).parameters
     dates = {
         key: time for key in ("run_after", "logical_date", "execution_date") if key in accepted
     }
     try:
         dag_run = dag.test(
-            run_conf=order.form, mark_success_pattern="|".join(others) or None, **dates
+            run_conf=request.form, mark_success_pattern="|".join(others) or None, **dates
         )
     except Exception as error:
-        _tell(progress, f"{target}: Airflow failed", {"exception": error})
+        _report(progress, f"{target}: Airflow failed", {"exception": error})
         raise
     sys.exit(0 if dag_run.state == "success" else 1)
 
 
-def _tell(progress: int, news: str, context: Any) -> None:
+def _report(progress: int, line: str, context: Any) -> None:
     cause = str(context.get("exception") or "").partition("\n")[0]
-    # If the command has been killed nobody listens, and the lane still has to tear down.
+    # If the command was killed the pipe is closed, but the worker must still tear down.
     with contextlib.suppress(OSError):
-        os.write(progress, f"{news}{': ' + cause if cause else ''}\n".encode(errors="replace"))
+        os.write(progress, f"{line}{': ' + cause if cause else ''}\n".encode(errors="replace"))
 
 
 if __name__ == "__main__":
-    # Airflow logs to stdout, which is kept for progress alone.
+    # Airflow logs to stdout. Send that to stderr, so that the pipe carries only progress.
     pipe = os.dup(1)
     os.dup2(2, 1)
     sys.exit(main(pipe))
