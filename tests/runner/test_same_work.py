@@ -293,6 +293,23 @@ def test_a_function_that_ignores_its_batch_size_fails_naming_the_shapes(function
         timed(function)
 
 
+def _around(layer, prepare):
+    return Calling(lambda module, x: module.inner(prepare(x)), inner=layer)
+
+
+def _time_last(x):
+    return x.permute(1, 2, 0)
+
+
+def _packed(size):
+    return nn.utils.rnn.pack_sequence([torch.randn(9 - index, 8) for index in range(size)])
+
+
+def _graphs(size):
+    graph_of_node = torch.arange(size).repeat_interleave(torch.arange(size) + 3)
+    return torch.randn(len(graph_of_node), 8), graph_of_node
+
+
 def _stacking():
     return Calling(lambda module, images: module.conv(torch.stack(images)), conv=nn.Conv2d(3, 1, 1))
 
@@ -317,6 +334,12 @@ def _transposing():
         (lambda batch_size=6: (_stacking(), ([torch.randn(3, 4, 4)] * batch_size,)), 6),
         (lambda batch_size=3: (nn.LSTM(8, 8), torch.randn(5, batch_size, 8)), 3),
         (lambda batch_size=3: (nn.Linear(8, 8), torch.randn(batch_size * 5, 8)), 3),
+        (lambda batch_size=4: (nn.GRU(8, 8), _packed(batch_size)), 4),
+        (lambda batch_size=4: (Calling(lambda m, x, _: m.layer(x)), _graphs(batch_size)), 4),
+        (lambda: (nn.EmbeddingBag(9, 8), (torch.arange(9), torch.tensor([0, 3, 7]))), 3),
+        (lambda: (_around(nn.GRUCell(8, 8), lambda x: x[0]), torch.randn(5, 2, 8)), 2),
+        (lambda: (_around(nn.Conv1d(8, 8, 1), _time_last), torch.randn(5, 2, 8)), 2),
+        (lambda: (_around(nn.GRU(8, 8), lambda x: x[:, None]), torch.randn(5, 8)), 1),
     ],
 )
 def test_the_batch_size_is_found_wherever_the_inputs_hold_it(function, size):
@@ -328,3 +351,57 @@ def test_the_batch_size_is_found_wherever_the_inputs_hold_it(function, size):
 def test_a_sequences_length_is_not_taken_for_the_batch_that_was_asked_for():
     with pytest.raises(Unsupported, match="makes a batch of 2"):
         timed(lambda: (nn.LSTM(8, 8), torch.randn(5, 2, 8)), batch_size=5)
+
+
+def test_a_batch_size_that_the_inputs_leave_in_doubt_gives_no_throughput():
+    def function():
+        module = Calling(lambda module, positions, x: module.layer(x) + positions)
+        return module, (torch.randn(50, 8), torch.randn(2, 50, 8))
+
+    report = timed(function)
+    assert (report.status, report.batch_size) == ("ok", None)
+    assert "throughput" not in report.metrics
+    assert "batch_size argument" in report.details["no_throughput"]
+
+
+@pytest.mark.parametrize("loss", [F.mse_loss, F.huber_loss, F.binary_cross_entropy_with_logits])
+def test_a_loss_with_float32_labels_trains_in_16_bits(loss):
+    def function():
+        labels = torch.rand(4, 8)
+        return nn.Linear(8, 8), torch.randn(4, 8), lambda output: loss(output, labels)
+
+    assert timed(function, "train", dtype="bfloat16").status == "ok"
+
+
+def test_a_lazy_layer_trains():
+    assert timed(lambda: (nn.LazyLinear(3), torch.randn(4, 8)), "train").status == "ok"
+
+
+def test_an_expanded_view_of_a_changed_input_is_restored():
+    x, seen = torch.ones(4, 8), set()
+
+    def forward(module, x, row):
+        seen.add(float(row.sum()))
+        return module.layer(x.mul_(2))
+
+    timed(lambda: (Calling(forward), (x, x[:1].expand(4, 8))))
+    assert seen == {32}
+
+
+@pytest.mark.parametrize("choose", [torch.argmax, lambda x: x.topk(2).indices, lambda x: x > 0])
+def test_a_nan_cannot_hide_behind_a_choice(choose):
+    def model(change):
+        return lambda: (Calling(lambda m, x: choose(change(m.layer(x)))), torch.randn(4, 8))
+
+    assert timed(model(torch.exp)).status == "ok"
+    with pytest.raises(Unmeasurable, match="computed NaN"):
+        timed(model(torch.log))
+
+
+def test_weights_that_start_at_zero_do_not_become_tiny():
+    """Products of tiny weights are subnormal, and would slow the step on a CPU."""
+    layer = nn.Linear(8, 8)
+    nn.init.zeros_(layer.weight)
+    timed(lambda: (layer, torch.randn(4, 8)), "train")
+    assert layer.weight.grad.any()
+    assert not layer.weight.any()

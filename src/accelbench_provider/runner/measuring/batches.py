@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
@@ -14,6 +15,7 @@ from accelbench_provider.runner.measuring.problems import Unmeasurable
 MAX_SHAPES_SHOWN = 6
 _SEQUENCE_LAYERS = (nn.RNNBase, nn.MultiheadAttention)
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_LAYERS = (*_SEQUENCE_LAYERS, *_CONVOLUTIONS, nn.RNNCellBase, nn.EmbeddingBag)
 
 
 def first_shape(inputs: Any) -> tuple[int, ...]:
@@ -31,11 +33,20 @@ def _shapes(arguments: list[Any]) -> list[tuple[int, ...]]:
     for path, node in walk(arguments, enters=lambda node: not isinstance(node, nn.Module)):
         if isinstance(node, Tensor):
             shapes.append(_shape(node))
+        elif isinstance(node, PackedSequence):
+            shapes.append((int(node.batch_sizes[0]),))
         elif is_array(node):
             shapes.append(tuple(getattr(node, "shape", ())))
         elif path and isinstance(node, list | tuple):
             shapes.append((len(node),))
     return [shape for shape in shapes if shape]
+
+
+def _sample_counts(arguments: list[Any]) -> set[int]:
+    """Return how many samples each sorted index numbers, as one does in a batch of graphs."""
+    vectors = (t.cpu() for t in tensors_of(arguments) if t.dim() == 1 and not t.is_nested)
+    indices = (t for t in vectors if t.dtype in (torch.int32, torch.int64) and len(t))
+    return {int(t[-1]) + 1 for t in indices if t[0] == 0 and set(t.diff().tolist()) <= {0, 1}}
 
 
 def check_batch_size(
@@ -52,7 +63,7 @@ def check_batch_size(
         return
     other = batch_size // 2 if batch_size % 2 == 0 else 2 * batch_size
     try:
-        others = _shapes(rebuild(other))
+        rebuilt = rebuild(other)
     except Exception:
         # The function allows only some batch sizes, so it does read the argument.
         follows = any(batch_size in shape for shape in shapes)
@@ -61,15 +72,21 @@ def check_batch_size(
             # Offsets into a ragged batch have one element more than it has samples.
             (size - batch_size, resized - other) == (1, 1)
             or (size and size % batch_size == 0 and size * other == resized * batch_size)
-            for shape, second in zip(shapes, others, strict=False)
+            for shape, second in zip(shapes, _shapes(rebuilt), strict=False)
             for size, resized in zip(shape, second, strict=False)
-        )
+        ) or (batch_size in _sample_counts(arguments) and other in _sample_counts(rebuilt))
     if not follows:
         shown = ", ".join(str(list(shape)) for shape in shapes[:MAX_SHAPES_SHOWN])
         raise Unmeasurable(
             f"{name} was given batch_size={batch_size}, but its inputs have the shapes {shown}, "
             "which do not follow it. Build the inputs from batch_size, or remove that argument."
         )
+
+
+def is_batch_in_doubt(arguments: list[Any], output_shape: tuple[int, ...]) -> bool:
+    """Whether the output is as long as a later input, and not as the first, which may be a mask."""
+    lengths = [_shape(tensor)[:1] for tensor in tensors_of(arguments) if tensor.dim()]
+    return output_shape[:1] in lengths[1:] and output_shape[:1] != lengths[0]
 
 
 def observed_batch_size(
@@ -86,6 +103,7 @@ def observed_batch_size(
     if isinstance(arguments[0], PackedSequence):
         return int(arguments[0].batch_sizes[0])
     listed = len(arguments[0]) if isinstance(arguments[0], list | tuple) else None
+    leading = {_shape(tensor)[:2] for tensor in tensors_of(arguments)}
     found: list[int] = []
 
     def observe(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -94,18 +112,28 @@ def observed_batch_size(
             found.append(int(given.batch_sizes[0]))
         elif not isinstance(given, Tensor) or given.is_nested:
             return
+        elif isinstance(layer, nn.EmbeddingBag):
+            offsets = args[1] if len(args) > 1 else kwargs.get("offsets")
+            if offsets is not None and given.shape == shape:
+                found.append(len(offsets) - layer.include_last_offset)
+        elif isinstance(layer, nn.RNNCellBase):
+            if given.dim() == 2 and len(given) in shape[:2]:
+                found.append(len(given))
         elif isinstance(layer, _SEQUENCE_LAYERS) and given.dim() == 2:
             found.append(1 if len(given) == shape[0] else shape[0])
         elif isinstance(layer, _SEQUENCE_LAYERS):
             batch, length = given.shape[:2] if layer.batch_first else given.shape[1::-1]
-            found.append(batch if (length, batch) == shape[:2] or batch == listed else shape[0])
+            is_sequence = length == shape[0] and (batch == 1 or (length, batch) in leading)
+            found.append(batch if is_sequence or batch == listed else shape[0])
         elif isinstance(layer, _CONVOLUTIONS) and given.dim() == len(layer.kernel_size) + 2:
             is_one_image = len(given) == 1 and given.shape[1:] == shape
-            found.append(len(given) if is_one_image or len(given) == listed else shape[0])
+            is_permuted = sorted(given.shape) == sorted(shape)
+            is_shown = is_one_image or is_permuted or len(given) == listed
+            found.append(len(given) if is_shown else shape[0])
         elif given.shape == shape:
             found.append(listed or 1)
 
-    kinds = (*_SEQUENCE_LAYERS, *_CONVOLUTIONS, *([nn.Linear] if len(shape) == 1 else []))
+    kinds = (*_LAYERS, *([nn.Linear] if len(shape) == 1 else []))
     layers = [layer for layer in module.modules() if isinstance(layer, kinds)]
     hooks = [layer.register_forward_pre_hook(observe, with_kwargs=True) for layer in layers]
     try:

@@ -15,7 +15,11 @@ import torch
 
 import accelbench_provider
 from accelbench_provider.runner.measuring.accuracy import StepResult, compare_with_eager
-from accelbench_provider.runner.measuring.batches import check_batch_size, observed_batch_size
+from accelbench_provider.runner.measuring.batches import (
+    check_batch_size,
+    is_batch_in_doubt,
+    observed_batch_size,
+)
 from accelbench_provider.runner.measuring.coverage import compiled_share
 from accelbench_provider.runner.measuring.devices import Cpu, open_device
 from accelbench_provider.runner.measuring.loading import load_subject
@@ -48,6 +52,7 @@ _PACKAGES = ("torch_xla", "torchvision", "transformers", "timm", "triton", "libt
 WARM_UP_SHARE = 0.2
 # With less of its work than this in compiled graphs, a time is more eager's than inductor's.
 MIN_COMPILED_SHARE = 0.5
+UNKNOWN_BATCH = "the inputs do not show their batch size. Give the function a batch_size argument"
 
 
 def probe(kind: Device, xla: bool) -> Report:
@@ -182,6 +187,8 @@ def _time(device: Cpu, experiment: Experiment, team: Alone) -> tuple[Report, Ste
     }
     if not subject.has_whole_batch:
         details["no_throughput"] = f"its inputs hold no batch of {subject.batch_size}"
+    elif subject.is_users and not batch_size:
+        details["no_throughput"] = UNKNOWN_BATCH
     if team.size > 1:
         details |= {"ranks": str(team.size), "global_batch_size": str(batch_size or "unknown")}
     if fallbacks_before is not None:
@@ -219,6 +226,10 @@ def _checked_batch_size(
         check_batch_size(model.name, size, arguments, subject.rebuild_inputs)
         return size
     observed = observed_batch_size(subject.module, subject.arguments, checks.forward)
+    if observed is None and is_batch_in_doubt(subject.arguments, checks.output_shape):
+        if model.batch_size:
+            raise Unsupported(f"batch_size is {model.batch_size}, but {UNKNOWN_BATCH}.")
+        return None
     if not team.repeats_batch:
         size = observed or size
     elif observed not in (None, size * team.size):

@@ -53,7 +53,12 @@ class _SavedTensor:
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():
             if (tensor.shape, tensor.stride()) != (alias.shape, alias.stride()):
                 tensor.data = alias.detach()
-            tensor.copy_(self._values)
+            # An expanded tensor cannot be written to as a whole.
+            if tensor.layout == torch.strided and 0 in tensor.stride():
+                once = tuple(slice(None if stride else 1) for stride in tensor.stride())
+                tensor[once].copy_(self._values[once])
+            else:
+                tensor.copy_(self._values)
 
 
 class _SavedArray:
@@ -112,6 +117,9 @@ class Snapshot:
         self._changed: dict[str, _SavedTensor | _SavedArray | _SavedObject] = {}
         nodes = {id(node): (path, node) for path, node in walk(value, name, enters)}
         for path, node in nodes.values():
+            # A lazy layer's weights have no values before its first call.
+            if torch.nn.parameter.is_lazy(node):
+                continue
             if isinstance(node, Tensor):
                 self._unchanged[path] = _SavedTensor(node)
             elif is_array(node) and getattr(node, "shape", None):

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from accelbench_provider.runner.measuring.accuracy import gradients_of, numbers_of, random_state
+from accelbench_provider.runner.measuring.batches import first_shape
 from accelbench_provider.runner.measuring.coverage import uncompiled_work
 from accelbench_provider.runner.measuring.nests import tensors_of
 from accelbench_provider.runner.measuring.problems import Unmeasurable
@@ -28,6 +29,7 @@ from accelbench_provider.wire.plan import Mode
 # The share by which a module's own state may change the work of a step.
 MAX_DRIFT = 0.01
 MAX_NAMES_SHOWN = 3
+_CHOICES = ("argmax", "argmin", "max", "min", "topk", "sort", "gt", "ge", "lt", "le")
 
 
 class StepChecks:
@@ -41,12 +43,14 @@ class StepChecks:
         self._state: Snapshot | None = None
         self._weights: Snapshot | None = None
         if subject.is_users and mode == "train":
-            trained = [weight for weight in subject.module.parameters() if weight.requires_grad]
-            self._weights = Snapshot(trained, "weights", lambda node: True)
+            self._weights = _weights_of(subject)
+        self._is_lazy = any(map(nn.parameter.is_lazy, subject.module.parameters()))
         self._random_state = random_state()
         self._steps = 0
         self._is_warm = self._is_random = self._varies = self._has_mask = False
         self._output_size = 0
+        self._has_choices = False
+        self.output_shape: tuple[int, ...] = ()
 
     @property
     def restored(self) -> str:
@@ -63,6 +67,11 @@ class StepChecks:
         self._steps += 1
         if self._steps <= TRIAL_STEPS or self._varies:
             self._check_finite(result, with_gradients=self._steps == 1)
+        if self._steps == 1:
+            output = result.output if isinstance(result, TrainingResult) else result
+            self.output_shape = first_shape(output)
+            if self._weights and self._is_lazy:
+                self._weights = _weights_of(self._subject)
         if self._steps == 2:
             self._output_size = _elements(result)
         if self._weights and self._steps == TRIAL_STEPS:
@@ -118,6 +127,9 @@ class StepChecks:
         if self._has_mask:
             with _RefusingComputedInfinity():  # type: ignore[no-untyped-call]
                 self.forward()
+        if self._has_choices and self._subject.is_users:
+            with _RefusingChoicesAmongNan():  # type: ignore[no-untyped-call]
+                self.forward()
         if self._state:
             self._state.find_changes()
             if self._state.changed:
@@ -146,7 +158,10 @@ class StepChecks:
             )
 
     def _check_finite(self, result: Any, with_gradients: bool) -> None:
-        for name, tensor in numbers_of(result).items():
+        numbers = numbers_of(result)
+        # Indices and decisions are finite whatever they were made from.
+        self._has_choices = not any(tensor.is_floating_point() for tensor in numbers.values())
+        for name, tensor in numbers.items():
             if bool(tensor.isfinite().all()):
                 continue
             is_loss = name == "loss" or (self._mode == "train" and self._subject.own_method)
@@ -173,6 +188,11 @@ class StepChecks:
         return Unmeasurable(f"a step computed {what} in {name}, so it has no timing. {remedy}")
 
 
+def _weights_of(subject: Subject) -> Snapshot:
+    trained = [weight for weight in subject.module.parameters() if weight.requires_grad]
+    return Snapshot(trained, "weights", lambda node: True)
+
+
 def _elements(result: Any) -> int:
     return sum(tensor.numel() for tensor in tensors_of(result))
 
@@ -196,6 +216,8 @@ def _may_be_masked(tensor: Tensor) -> bool:
 class _RefusingComputedInfinity(TorchDispatchMode):
     """Raises when an operator makes an infinity from finite operands, as an overflow does."""
 
+    supports_higher_order_operators = True
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Checked first, since the operator may work in place.
         was_given = _has_infinity((args, kwargs))
@@ -206,6 +228,21 @@ class _RefusingComputedInfinity(TorchDispatchMode):
                 "is meant to be masked, write the -inf with masked_fill."
             )
         return result
+
+
+class _RefusingChoicesAmongNan(TorchDispatchMode):
+    """Raises when an operator such as `argmax` is given NaN, which its result would not show."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operator = func.name().removeprefix("aten::").partition(".")[0]
+        if operator in _CHOICES and bool(args[0].isnan().any()):
+            raise Unmeasurable(
+                f"a step computed NaN and passed it to {func.name()}, so it has no timing. Check "
+                "the model, its inputs and the dtype."
+            )
+        return func(*args, **kwargs or {})
 
 
 def _has_infinity(value: Any) -> bool:

@@ -16,9 +16,12 @@ from accelbench_provider.runner.measuring.problems import Unsupported
 from accelbench_provider.runner.measuring.subjects import Subject
 from accelbench_provider.wire.plan import COMPILE_ARGUMENTS, Backend, Mode
 
-# Thousands of updates on one batch would make many a sound model diverge. At this rate an update
-# costs the same and leaves the weights as they are. XLA would optimize a rate of 0 away.
-LEARNING_RATE = 1e-20
+# Thousands of updates on one batch would make many a sound model diverge. At a rate of 0 torch does
+# the whole update and leaves the weights as they are. A tiny rate would give weights that start at
+# zero tiny values, whose products are subnormal numbers, and those are slow on a CPU.
+LEARNING_RATE = 0.0
+# XLA would optimize a rate of 0 away, and it flushes subnormal numbers to zero.
+XLA_LEARNING_RATE = 1e-20
 # A user's model first takes a few real updates, to show that it can be trained on its inputs.
 # They are a part of the warm-up, and are undone afterwards.
 TRIAL_LEARNING_RATE = 1e-4
@@ -63,7 +66,8 @@ def make_step(
     parameters = [p for p in subject.module.parameters() if p.requires_grad]
     if not parameters:
         raise Unsupported("the model has no parameters to train.")
-    optimiser = torch.optim.SGD(parameters, lr=LEARNING_RATE)
+    rate = XLA_LEARNING_RATE if parameters[0].device.type == "xla" else LEARNING_RATE
+    optimiser = torch.optim.SGD(parameters, lr=rate)
     # Opacus keeps a gradient for each sample, and only the module's own method clears those.
     clears_more = type(subject.module).zero_grad is not torch.nn.Module.zero_grad
     zero_grad = subject.module.zero_grad if clears_more else optimiser.zero_grad
@@ -74,7 +78,7 @@ def make_step(
     def train() -> Any:
         index = next(counter)
         is_trial = subject.is_users and index < TRIAL_STEPS
-        optimiser.param_groups[0]["lr"] = TRIAL_LEARNING_RATE if is_trial else LEARNING_RATE
+        optimiser.param_groups[0]["lr"] = TRIAL_LEARNING_RATE if is_trial else rate
         zero_grad(set_to_none=True)
         for tensor in inputs:
             tensor.grad = None

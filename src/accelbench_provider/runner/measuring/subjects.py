@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from accelbench_provider.runner.measuring.batches import first_shape
 from accelbench_provider.runner.measuring.moving import Mover, map_captured
-from accelbench_provider.runner.measuring.nests import plain_tensors, tensors_of
+from accelbench_provider.runner.measuring.nests import map_tensors, plain_tensors, tensors_of
 from accelbench_provider.runner.measuring.problems import Unmeasurable
 from accelbench_provider.wire.codec import digest
 from accelbench_provider.wire.plan import Model
@@ -46,6 +46,20 @@ def _default_loss(output: Any, labels: Tensor | None) -> Tensor:
     return torch.stack(terms).sum()
 
 
+def _accepts_dtypes(loss: Callable[[Any], Tensor], output: Any) -> bool:
+    """Try a loss on a detached output. Some, such as `mse_loss`, refuse only in their backward."""
+    if all(t.dtype == torch.float32 for t in tensors_of(output) if t.is_floating_point()):
+        return True
+    detached = map_tensors(lambda t: t.detach().requires_grad_() if t.requires_grad else t, output)
+    try:
+        value = loss(detached)
+        if sources := [t for t in tensors_of(detached) if t.requires_grad]:
+            torch.autograd.grad(value, sources, allow_unused=True)
+    except RuntimeError:
+        return False
+    return True
+
+
 class _NoDropout(nn.Dropout):
     """At a rate of 0 dropout is still traced as a copy, which breaks openxla's backward pass."""
 
@@ -60,7 +74,7 @@ class Subject:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     labels: Tensor | None = None
-    # The user's loss, if there is one. Later entries are the same loss with its labels cast.
+    # The user's loss, if there is one. Until the first step, a second has its labels cast.
     own_losses: list[Callable[[Any], Tensor]] = field(default_factory=list)
     # Whether it comes from a user's function, and not from the catalog or TorchBench.
     is_users: bool = False
@@ -124,12 +138,12 @@ class Subject:
     def loss(self, output: Any) -> Tensor:
         if not self.own_losses:
             return _default_loss(output, self.labels)
+        if len(self.own_losses) > 1:
+            as_given, cast = self.own_losses
+            self.own_losses = [as_given if _accepts_dtypes(as_given, output) else cast]
         try:
             return self.own_losses[0](output)
         except RuntimeError as error:
-            if len(self.own_losses) > 1:
-                del self.own_losses[0]
-                return self.loss(output)
             if not _WRONG_DEVICE.search(str(error)):
                 raise
             raise Unmeasurable(
