@@ -295,8 +295,10 @@ class _BreakingTies(TorchDispatchMode):
         dim = (dict(zip(names, args, strict=False)) | kwargs).get("dim", -1)
         values = keys = args[0]
         if values.is_floating_point():
-            size = 2 * self._sign * torch.finfo(values.dtype).eps
-            keys = values.double() * _factors(values, size, self._generator)
+            # Neighbours in the order move in opposite directions, so one sign swaps any close pair.
+            ranks = values.argsort(dim=dim, stable=True).argsort(dim=dim)
+            size = self._sign * 1.5 * torch.finfo(values.dtype).eps * (1 - 2 * (ranks % 2))
+            keys = values.double() * (1 + size.double() * _factors(values, 0.3, self._generator))
         # Zeros and whole numbers stay tied, and only a stable sort must keep those in order.
         if self._sign > 0 and not kwargs.get("stable"):
             indices = values.shape[dim] - 1 - func(keys.flip(dim), *args[1:], **kwargs)[1]
