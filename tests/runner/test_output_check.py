@@ -17,6 +17,7 @@ from accelbench_provider.runner.measuring.steps import make_step
 from accelbench_provider.runner.measuring.subjects import Subject
 from accelbench_provider.spec import catalog
 from accelbench_provider.wire.plan import Experiment, Method, Variant
+from tests.support.every_model import ON_REQUEST
 from tests.support.rounding import rounded_differently
 
 CPU = torch.device("cpu")
@@ -32,7 +33,7 @@ ADJUSTED = [
     ("efficientnet_b0", "eval", "float16"),
 ]
 EVERY = [
-    pytest.param(*case, marks=pytest.mark.slow)
+    pytest.param(*case, marks=ON_REQUEST)
     for case in [(name, mode, "float32") for name in catalog.models() for mode in ("eval", "train")]
     if case not in ADJUSTED
 ]

@@ -1,5 +1,6 @@
 """In every built-in model and dtype, a sound backend matches and each planted fault is caught."""
 
+import copy
 import gc
 from dataclasses import replace
 
@@ -7,13 +8,17 @@ import pytest
 import torch
 
 from accelbench_provider import Models
+from accelbench_provider.runner.measuring import accuracy
 from accelbench_provider.runner.measuring.accuracy import Reference
 from accelbench_provider.spec import catalog
 from accelbench_provider.wire.plan import Experiment, Method, Variant
+from tests.support.every_model import ON_REQUEST
 from tests.support.rounding import rounded_differently
 
+# The marks of the models that are checked without being asked for.
+SLICE = {"mlp": [], "bert_tiny": pytest.mark.slow}
 CASES = [
-    pytest.param(name, mode, dtype, marks=[] if name == "mlp" else pytest.mark.slow)
+    pytest.param(name, mode, dtype, marks=SLICE.get(name, ON_REQUEST))
     for name in catalog.models()
     for mode in ("eval", "train")
     for dtype in ("float32", "bfloat16", "float16")
@@ -45,6 +50,19 @@ def targets(tensors):
         names += [weights[0], weights[len(weights) // 2], weights[-1]]
         names.append(min(weights, key=lambda name: float(tensors[name].float().norm())))
     return dict.fromkeys(names)
+
+
+@pytest.fixture(autouse=True)
+def _built_once(monkeypatch):
+    """Copying a model for each of eager's runs is quicker than drawing its weights again."""
+    load, built = accuracy.load_subject, {}
+
+    def copy_of(experiment, device, dtype):
+        if dtype not in built:
+            built[dtype] = load(experiment, device, dtype)
+        return copy.deepcopy(built[dtype])
+
+    monkeypatch.setattr(accuracy, "load_subject", copy_of)
 
 
 @pytest.mark.parametrize(("name", "mode", "dtype"), CASES)
