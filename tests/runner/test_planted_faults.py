@@ -15,10 +15,11 @@ from accelbench_provider.wire.plan import Experiment, Method, Variant
 from tests.support.every_model import ON_REQUEST
 from tests.support.rounding import rounded_differently
 
-# The marks of the models that are checked without being asked for.
-SLICE = {"mlp": [], "bert_tiny": pytest.mark.slow}
+# The marks of the cases that run without being asked for. Many CPUs are slow in 16 bits.
+SLICE = {("mlp", dtype): [] for dtype in ("float32", "bfloat16", "float16")}
+SLICE["bert_tiny", "float32"] = [pytest.mark.slow]
 CASES = [
-    pytest.param(name, mode, dtype, marks=SLICE.get(name, ON_REQUEST))
+    pytest.param(name, mode, dtype, marks=SLICE.get((name, dtype), ON_REQUEST))
     for name in catalog.models()
     for mode in ("eval", "train")
     for dtype in ("float32", "bfloat16", "float16")
