@@ -21,6 +21,7 @@ from accelbench_provider.runner.workloads.models.loading import load_model
 from accelbench_provider.runner.workloads.models.pytree import map_tensors
 from accelbench_provider.runner.workloads.models.steps import make_step
 from accelbench_provider.spec import catalog
+from tests.support.every_model import ON_REQUEST
 from tests.support.rounding import rounded_differently
 
 CPU = torch.device("cpu")
@@ -36,7 +37,7 @@ ADJUSTED = [
     ("efficientnet_b0", "eval", "float16"),
 ]
 EVERY = [
-    pytest.param(*case, marks=pytest.mark.slow)
+    pytest.param(*case, marks=ON_REQUEST)
     for case in [(name, mode, "float32") for name in catalog.models() for mode in ("eval", "train")]
     if case not in ADJUSTED
 ]

@@ -17,6 +17,7 @@ from accelbench_provider.runner.workloads.models.accuracy import (
     numbers_of,
     random_state,
 )
+from accelbench_provider.runner.workloads.models.batches import first_shape
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest, seed_everything
 from accelbench_provider.runner.workloads.models.coverage import uncompiled_work
 from accelbench_provider.runner.workloads.models.errors import Unmeasurable
@@ -32,6 +33,7 @@ from accelbench_provider.runner.workloads.models.steps import (
 # The share by which a module's own state may change the work of a step.
 MAX_DRIFT = 0.01
 MAX_NAMES_SHOWN = 3
+_CHOICES = ("argmax", "argmin", "max", "min", "topk", "sort", "gt", "ge", "lt", "le")
 
 
 class StepChecks:
@@ -47,12 +49,14 @@ class StepChecks:
         self._state: Snapshot | None = None
         self._weights: Snapshot | None = None
         if subject.is_users and mode == "train":
-            trained = [weight for weight in subject.module.parameters() if weight.requires_grad]
-            self._weights = Snapshot(trained, "weights", lambda node: True)
+            self._weights = _weights_of(subject)
+        self._is_lazy = any(map(nn.parameter.is_lazy, subject.module.parameters()))
         self._random_state = random_state()
         self._steps = 0
         self._is_warm = self._is_random = self._varies = self._has_mask = False
         self._output_size = 0
+        self._has_choices = False
+        self.output_shape: tuple[int, ...] = ()
 
     @property
     def restored(self) -> str:
@@ -69,6 +73,11 @@ class StepChecks:
         self._steps += 1
         if self._steps <= TRIAL_STEPS or self._varies:
             self._check_finite(result, with_gradients=self._steps == 1)
+        if self._steps == 1:
+            output = result.output if isinstance(result, TrainingResult) else result
+            self.output_shape = first_shape(output)
+            if self._weights and self._is_lazy:
+                self._weights = _weights_of(self._subject)
         if self._steps == 2:
             self._output_size = _elements(result)
         if self._weights and self._steps == TRIAL_STEPS:
@@ -124,6 +133,9 @@ class StepChecks:
         if self._has_mask:
             with _RefusingComputedInfinity():  # type: ignore[no-untyped-call]
                 self.forward()
+        if self._has_choices and self._subject.is_users:
+            with _RefusingChoicesAmongNan():  # type: ignore[no-untyped-call]
+                self.forward()
         if self._state:
             self._state.find_changes()
             if self._state.changed:
@@ -152,7 +164,10 @@ class StepChecks:
             )
 
     def _check_finite(self, result: Any, with_gradients: bool) -> None:
-        for name, tensor in numbers_of(result).items():
+        numbers = numbers_of(result)
+        # Indices and decisions are finite whatever they were made from.
+        self._has_choices = not any(tensor.is_floating_point() for tensor in numbers.values())
+        for name, tensor in numbers.items():
             if bool(tensor.isfinite().all()):
                 continue
             is_loss = name == "loss" or (self._mode == "train" and self._subject.own_method)
@@ -179,6 +194,11 @@ class StepChecks:
         return Unmeasurable(f"a step computed {what} in {name}, so it has no timing. {remedy}")
 
 
+def _weights_of(subject: ModelUnderTest) -> Snapshot:
+    trained = [weight for weight in subject.module.parameters() if weight.requires_grad]
+    return Snapshot(trained, "weights", lambda node: True)
+
+
 def _elements(result: Any) -> int:
     return sum(tensor.numel() for tensor in tensors_of(result))
 
@@ -202,6 +222,8 @@ def _may_be_masked(tensor: Tensor) -> bool:
 class _RefusingComputedInfinity(TorchDispatchMode):
     """Raises when an operator makes an infinity from finite operands, as an overflow does."""
 
+    supports_higher_order_operators = True
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Checked first, since the operator may work in place.
         was_given = _has_infinity((args, kwargs))
@@ -212,6 +234,21 @@ class _RefusingComputedInfinity(TorchDispatchMode):
                 "is meant to be masked, write the -inf with masked_fill."
             )
         return result
+
+
+class _RefusingChoicesAmongNan(TorchDispatchMode):
+    """Raises when an operator such as `argmax` is given NaN, which its result would not show."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operator = func.name().removeprefix("aten::").partition(".")[0]
+        if operator in _CHOICES and bool(args[0].isnan().any()):
+            raise Unmeasurable(
+                f"a step computed NaN and passed it to {func.name()}, so it has no timing. Check "
+                "the model, its inputs and the dtype."
+            )
+        return func(*args, **kwargs or {})
 
 
 def _has_infinity(value: Any) -> bool:
