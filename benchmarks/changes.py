@@ -1,6 +1,6 @@
 """How well `regressions` finds steps in a series, beside Otava.
 
-A set is 240 series of 120 nights, at three strengths of noise, with 2% of nights wild. Half are
+A set is 240 series of 120 nights, at three strengths of noise, with 2% of nights outliers. Half are
 stable and half have one or two steps. A hit is within two nights. A suspected change counts like
 any other. The seed here was not used in choosing any constant.
 """
@@ -92,7 +92,7 @@ def _set(random: Generator, shape: noise.Shape, scale: float) -> tuple[Floats, l
 
 
 def _night_by_night(series: Floats) -> tuple[int, int]:
-    """Looking every night gives noise more chances than one look at the end does."""
+    """Count alarms when checking every night, which gives noise more chances than once."""
     confirmations = suspicions = 0
     for values in series:
         told: list[int] = []
@@ -105,7 +105,7 @@ def _night_by_night(series: Floats) -> tuple[int, int]:
 
 
 def _score(found: Sequence[list[int]], planted: Sequence[list[int]]) -> tuple[float, float]:
-    """F1, and the alarms on each set's stable series."""
+    """Return the F1 score, and the alarms on each set's stable series."""
     pairs = list(zip(found, planted, strict=True))
     hits = sum(any(abs(a - step) <= 2 for a in own) for own, steps in pairs for step in steps)
     stable = [len(own) for own, steps in pairs if not steps]

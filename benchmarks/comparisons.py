@@ -1,4 +1,4 @@
-"""How often `compare` cries wolf, and how often it finds a real slowdown.
+"""How often `compare` raises a false alarm, and how often it finds a real slowdown.
 
 Suites are drawn from each shape of noise. The seed here was not used in choosing any constant.
 """
@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from accelbench_provider.analysis import rounds
 from accelbench_provider.analysis.comparison import THRESHOLD, Pair, compare, significant
-from accelbench_provider.analysis.contrasts import Contrasts, Floats, Mask
+from accelbench_provider.analysis.contrasts import Booleans, Contrasts, Floats
 from accelbench_provider.analysis.suite_comparison import THRESHOLD_SHARE, suite_pair
 from benchmarks import noise
 from benchmarks.figure import Figure
@@ -50,7 +50,7 @@ def measure() -> Iterator[Figure]:
     what = "one 10% slowdown found among 50 rows, 10 a side, 2% noise"
     yield Figure(what, f"{found:.1%}", "at least 95%", found >= 0.95)
     for name in ("normal", "two modes"):
-        yield _looking_early(random, name, shapes[name])
+        yield _testing_each_round(random, name, shapes[name])
     yield from whole_suites(shapes)
 
 
@@ -84,14 +84,14 @@ def _is_suite_slower(values: Floats, base: int) -> bool:
     return compare([suite_pair(pairs)], THRESHOLD * THRESHOLD_SHARE)[0].verdict == "regression"
 
 
-def _regressions(values: Floats, base: int, share: float = 1.0) -> Mask:
-    """What `compare` calls a regression, without making a finding of each row."""
+def _regressions(values: Floats, base: int, share: float = 1.0) -> Booleans:
+    """Mark the rows that `compare` would call regressions, without building findings."""
     group = Contrasts(values[:, :base], values[:, base:])
     return np.asarray(significant([group], share) & (group.estimate[0] > np.log1p(THRESHOLD)))
 
 
 def _false_alarms(random: Generator, name: str, shape: noise.Shape) -> Figure:
-    """A rate is pooled over the sizes of suite or of side, since one cell has too few suites."""
+    """Measure false-alarm rates, pooled over sizes because each size has too few suites."""
     suites, rows = np.zeros((2, len(PROCESSES), len(SUITES)))
     for i, (base, contender) in enumerate(PROCESSES):
         for j, (size, count) in enumerate(SUITES.items()):
@@ -127,8 +127,8 @@ def _found(
     return found / slowed / runs
 
 
-def _looking_early(random: Generator, name: str, shape: noise.Shape) -> Figure:
-    """Any regression at any look counts, which is stricter than stopping at the first clear one."""
+def _testing_each_round(random: Generator, name: str, shape: noise.Shape) -> Figure:
+    """Count a regression after any round, which is stricter than stopping when clear."""
     most, count, alarms = 20, 600, 0
     for _ in range(count):
         values = shape(random, (20, 2 * most))

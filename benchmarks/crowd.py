@@ -38,7 +38,7 @@ class Load:
     creates: int = 0
     reads: int = 0
     wakes: int = 0
-    # The mean seconds between two looks at a target.
+    # The mean seconds between two polls of a target.
     period: float = 0
 
 
@@ -49,7 +49,7 @@ def measure() -> Iterator[Figure]:
     yield Figure("creates in any minute", str(many.creates), "at most 60", many.creates <= 60)
     yield Figure("reads in any minute", str(many.reads), "at most 600", many.reads <= 600)
     yield Figure("tasks woken with nothing to do", str(many.wakes), "none", not many.wakes)
-    # Else a triggerer that had fallen behind would look frugal.
+    # Otherwise a triggerer that had fallen behind would seem to make few requests.
     yield Figure("between looks at a target", f"{many.period:.1f} s", "12 s", many.period <= 12)
     for what, unit, small, large in (
         ("CPU time", "s", few.cpu, many.cpu),
@@ -103,11 +103,11 @@ def _stage(cloud: Any, count: int, behind: Path) -> tuple[list[Any], list[Any], 
         files = replace(first.files, target=f"target-{number}")
         direct = replace(files, store=open_store(str(behind)))
         direct.put(PLAN, replace(plan, target=files.target))
-        errand = TriggerPayload(
+        payload = TriggerPayload(
             "finished", files.url(PLAN), WatchState(now, 1), plan.installation, {}
         )
         if number % 5 == 0:
-            arriving.append(errand)
+            arriving.append(payload)
             continue
         scope = replace(first.scope, files=files)
         times = (now, now + 7200, now + 7200, now + 7800)
@@ -120,7 +120,7 @@ def _stage(cloud: Any, count: int, behind: Path) -> tuple[list[Any], list[Any], 
             direct.put(marker_path(1, 0, "boot", "started"), Marker(now))
             measuring.append(direct)
         type(first.provisioner)(first.target, scope).start(attempt)
-        waiting.append(errand)
+        waiting.append(payload)
     return waiting, arriving, measuring
 
 
@@ -137,28 +137,28 @@ def _run(cloud: Any, waiting: list[Any], arriving: list[Any], measuring: list[An
     triggerer.start()
     results.get()
 
-    def work(errand: TriggerPayload) -> None:
-        session = WatchSession(errand, lambda line: None)
+    def work(payload: TriggerPayload) -> None:
+        session = WatchSession(payload, lambda line: None)
         if not isinstance(pause := session.advance(), Wait):
             raise RuntimeError(f"a target ended: {pause}")
         deferred.put((codec.encode(session.payload).decode(), pause.until))
 
-    began, beat, idle, wakes = time.time(), 0, {errand.plan_url for errand in waiting}, 0
-    for errand in waiting:
-        deferred.put((codec.encode(errand).decode(), began + 7200))
+    began, beat, idle, wakes = time.time(), 0, {payload.plan_url for payload in waiting}, 0
+    for payload in waiting:
+        deferred.put((codec.encode(payload).decode(), began + 7200))
     with ThreadPoolExecutor(WORKERS) as workers:
-        tasks = [workers.submit(work, errand) for errand in arriving]
+        tasks = [workers.submit(work, payload) for payload in arriving]
         while time.time() < began + SECONDS:
             if time.time() > began + 15 * beat:
                 beat += 1
                 for files in measuring:
                     files.put(f"{heartbeats_path(1)}/{beat:07}.json", Heartbeat(0, 0, 0, "a line"))
             try:
-                errand = codec.decode(TriggerPayload, fired.get(timeout=0.5).encode(), "an event")
+                payload = codec.decode(TriggerPayload, fired.get(timeout=0.5).encode(), "an event")
             except queue.Empty:
                 continue
-            wakes += errand.plan_url in idle
-            tasks.append(workers.submit(work, errand))
+            wakes += payload.plan_url in idle
+            tasks.append(workers.submit(work, payload))
     for task in tasks:
         task.result()
     deferred.put(None)
@@ -182,8 +182,8 @@ def _triggerer(deferred: Any, fired: Any, results: Any) -> None:
     os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "WARNING"
     from accelbench_provider.triggers.watch import WatchTrigger
 
-    async def watch(errand: str, deadline: float) -> None:
-        async for event in WatchTrigger(errand, deadline, 10.0).run():
+    async def watch(payload: str, deadline: float) -> None:
+        async for event in WatchTrigger(payload, deadline, 10.0).run():
             fired.put(event.payload)
 
     async def serve() -> None:

@@ -22,13 +22,13 @@ import pyarrow.parquet as pq
 from accelbench_provider.analysis.contrasts import Floats
 from accelbench_provider.protocol.codec import FORMAT
 from accelbench_provider.protocol.records import METRICS, Record, timestamp
-from accelbench_provider.results.compaction import SCHEMA
+from accelbench_provider.results.storage.parquet import SCHEMA
 from benchmarks import noise
 from benchmarks.figure import Figure
 from benchmarks.peer import otava
 
 SERIES, NIGHTS = 5000, 365
-# Its time is in proportion to their number.
+# Otava gets only this many series. Its time is proportional to their number.
 OTAVA_SERIES = 100
 
 _COMMAND = str(Path(sys.executable).with_name("accelbench"))

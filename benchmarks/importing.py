@@ -113,7 +113,7 @@ def write(kind: str, count: int, path: Path) -> None:
 
 
 def _measured(kind: str, count: int, rounds: int) -> list[float]:
-    """The least seconds to parse and to import, and the MiB that one import adds."""
+    """Return the fastest seconds to parse and to import, and the MiB that one import adds."""
     with tempfile.TemporaryDirectory() as folder:
         write(kind, 10, Path(folder, "warm-up.json"))
         write(kind, count, Path(folder, "results.json"))
@@ -140,7 +140,7 @@ def _child(folder: Path, count: int, rounds: int) -> None:
 
     path = folder / "results.json"
     import_into("warm-up", folder / "warm-up.json")
-    # The libraries' own objects would slow the parser's collections, and so flatter the ratio.
+    # The libraries' objects would slow garbage collection while parsing, and flatter the ratio.
     gc.freeze()
     Path("/proc/self/clear_refs").write_text("5")
     before = psutil.Process().memory_info().rss

@@ -32,7 +32,7 @@ from accelbench_provider.protocol.plan import (
 )
 from accelbench_provider.protocol.records import METRICS, Record, timestamp
 from accelbench_provider.protocol.workspace import Bundle, Revision, SourceRequest, Workspace
-from accelbench_provider.results.compaction import SCHEMA
+from accelbench_provider.results.storage.parquet import SCHEMA
 from accelbench_provider.stores import open_store
 
 FLEET = "synthetic"

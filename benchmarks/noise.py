@@ -86,15 +86,15 @@ def sticky_modes(random: Generator, size: tuple[int, int]) -> Floats:
 
 
 def nights(
-    random: Generator, noise: Floats, steps: int, wild: float = 0.02
+    random: Generator, noise: Floats, steps: int, outliers: float = 0.02
 ) -> tuple[Floats, list[list[int]]]:
-    """Series with that noise, wild nights, and up to `steps` steps each; and where those are.
+    """Series with that noise, outlier nights, and up to `steps` steps each; and where those are.
 
     A step is 7 to 40%, up or down, and at least ten nights from the next and from either end. A
-    wild night is 30 to 200% slow.
+    outlier night is 30 to 200% slow.
     """
-    is_wild = random.random(noise.shape) < wild
-    values = noise + is_wild * np.log(random.uniform(1.3, 3, noise.shape))
+    is_outlier = random.random(noise.shape) < outliers
+    values = noise + is_outlier * np.log(random.uniform(1.3, 3, noise.shape))
     planted = []
     for row in values:
         count = int(random.integers(1, steps + 1)) if steps else 0

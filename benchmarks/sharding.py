@@ -38,7 +38,7 @@ def measure() -> Iterator[Figure]:
 
 
 def _ratio(draw: random.Random, has_history: bool) -> float:
-    """Against a bound that no sharing can beat: the mean shard, or the longest experiment."""
+    """Return the longest shard over a lower bound: the mean shard or the longest experiment."""
     models = tuple(Model(f"model{number}", "builtin", {}) for number in range(MODELS))
     workload = WorkloadPlan("models", models, ("eval", "train"), ("eager", "inductor"))
     plan = Plan("fleet", "run", "", "", "target", "cuda", (workload,), shards=SHARDS)

@@ -1,8 +1,8 @@
 """How well `regressions --threshold 2` finds steps of 2 to 4% in long series.
 
-Each series has 600 points, of which 2% are wild. Half are stable and half have five steps, at least
-30 points apart. A hit is confirmed and within five points. The seed here was not used in choosing
-any constant.
+Each series has 600 points, of which 2% are outliers. Half are stable and half have five steps, at
+least 30 points apart. A hit is confirmed and within five points. The seed here was not used in
+choosing any constant.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""How Airflow comes by the plugin, and how the plugin comes by each DAG's results."""
+"""How Airflow loads the plugin, and how the plugin finds each DAG's results location."""
 
 import json
 import subprocess

@@ -8,8 +8,9 @@ import threading
 import pytest
 
 from accelbench_provider.plugin.confinement import MAX_BYTES
-from accelbench_provider.plugin.scanner import RECENT_RUNS, SWEEP_INTERVAL
-from accelbench_provider.plugin.site import PluginRoutes, Visitor
+from accelbench_provider.plugin.pages import PageRequest
+from accelbench_provider.plugin.scanner import FULL_SCAN_INTERVAL, RECENT_RUNS
+from accelbench_provider.plugin.site import PluginRoutes
 from accelbench_provider.protocol.layout import attempt_path
 from accelbench_provider.protocol.ledger import Ending, Ledger
 from accelbench_provider.spec.settings import Settings
@@ -17,8 +18,8 @@ from accelbench_provider.stores import open_store
 from tests.plugin.ledgers import HOSTILE, HOUR, RUN, addresses, publish, rent
 from tests.support.runs import eventually
 
-ADMIN = Visitor(lambda dag_id: True, "/air", "/air/home")
-GUEST = Visitor(lambda dag_id: dag_id == "nightly", "/air", "/air/home")
+ADMIN = PageRequest(lambda dag_id: True, "/air", "/air/home")
+GUEST = PageRequest(lambda dag_id: dag_id == "nightly", "/air", "/air/home")
 
 
 class Rig:
@@ -29,15 +30,15 @@ class Rig:
         self.open = lambda settings: open_store(settings.results)
         self.start()
 
-    def start(self, patience=300):
+    def start(self, timeout=300):
         parts = (lambda: self.dags, lambda: self.configured, lambda settings: self.open(settings))
-        self.site = PluginRoutes(*parts, lambda: self.now, patience)
+        self.site = PluginRoutes(*parts, lambda: self.now, timeout)
 
-    def get(self, path, visitor=ADMIN):
-        return self.site.answer(path, visitor)
+    def get(self, path, user=ADMIN):
+        return self.site.serve(path, user)
 
-    def text(self, path="overview", visitor=ADMIN):
-        body = self.get(path, visitor).body.decode().partition("</head>")[2]
+    def text(self, path="overview", user=ADMIN):
+        body = self.get(path, user).body.decode().partition("</head>")[2]
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
 
 
@@ -69,12 +70,12 @@ def test_totals_leave_out_what_is_emulated_queued_or_overdue(rig):
     assert "in 3 h 1970-01-01 04:00 $36.00 $30.00" in text
 
 
-def test_a_visitor_gets_nothing_of_a_dag_that_they_may_not_read(rig):
+def test_a_user_gets_nothing_of_a_dag_that_they_may_not_read(rig):
     for fleet in ("nightly", "secret", "deleted"):
         rent(rig.store, fleet, f"{fleet}-tpu", 0)
         publish(rig.store, fleet)
 
-    text = rig.text(visitor=GUEST)
+    text = rig.text(user=GUEST)
 
     assert "Per hour $36.00" in text
     assert not re.search("secret|deleted", text)
@@ -198,9 +199,9 @@ def test_a_store_that_hangs_is_named_and_asked_once_however_many_look(rig, tmp_p
         return open_store(settings.results)
 
     rig.dags["nightly"], rig.open = [{"results": str(tmp_path / "slow")}], hang
-    rig.start(patience=0.05)
+    rig.start(timeout=0.05)
     try:
-        texts = [rig.text(visitor=GUEST) for _ in range(3)]
+        texts = [rig.text(user=GUEST) for _ in range(3)]
         eventually(lambda: asked)
     finally:
         answers.set()
@@ -231,5 +232,5 @@ def test_a_machine_of_an_old_run_is_found_and_followed(rig):
     assert "No machine is alive" in rig.text()
 
     rent(rig.store, "nightly", "cleared", 0, run="20260200")
-    rig.now += SWEEP_INTERVAL
+    rig.now += FULL_SCAN_INTERVAL
     eventually(lambda: "accelbench-cleared-1" in rig.text())

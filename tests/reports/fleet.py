@@ -12,8 +12,9 @@ from accelbench_provider.protocol.ledger import Ending, Ledger, Usage
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.plan import Model, Plan, WorkloadPlan
 from accelbench_provider.protocol.records import METRICS, Outcome, Record, timestamp
-from accelbench_provider.reporting.overview.loader import list_runs, load_overview
+from accelbench_provider.reporting.overview.loader import load_overview
 from accelbench_provider.results.compaction import compact
+from accelbench_provider.results.history import open_runs
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.stores import open_store
 from tests.verdicts.histories import FIRST_NIGHT
@@ -83,7 +84,9 @@ def _records(shared, own):
 
 def overview_of(folder, night=14, ended=None, **options):
     store, now = open_store(str(folder)), (FIRST_NIGHT + timedelta(days=night)).timestamp()
-    return load_overview(store, list_runs(store), ReportOptions(**options), now, ended)
+    return load_overview(
+        store, open_runs(store, with_unplanned=True), ReportOptions(**options), now, ended
+    )
 
 
 def rows_of(path):

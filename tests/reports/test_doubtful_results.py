@@ -58,7 +58,7 @@ def test_the_report_lists_a_disturbed_timing_and_ranks_nothing_by_it(tmp_path):
         ("disturbed", 0.5),
     ]
     assert (overview.backends, overview.matrices, overview.failures) == ([], [], [])
-    assert [len(ranking.offers) for ranking in overview.rankings] == [1]
+    assert [len(ranking.devices) for ranking in overview.rankings] == [1]
     assert len(overview.recoveries) == 1
     assert as_markdown(overview).partition("### Disturbed timings")[2].count(BUSY) == 2
 

@@ -24,7 +24,7 @@ START = FIRST_NIGHT.timestamp()
 
 
 def lines(overview):
-    return [answer.line for answer in headlines.headlines_of(overview)]
+    return [headline.line for headline in headlines.headlines_of(overview)]
 
 
 def shown(overview):
@@ -51,7 +51,7 @@ def test_the_five_questions_are_answered_in_order(tmp_path):
         "1 regression this week; 2 too new to tell",
         "About $5.00",
     ]
-    assert overview.latest[0].targets[2].mishaps == ("1 of 1 experiments never ran: sold out",)
+    assert overview.latest[0].targets[2].run_problems == ("1 of 1 experiments never ran: sold out",)
     assert headlines.winners(overview) == [("l4", 1)]
     assert noise_of(next(s for s in overview.series if len(s.values) == 14)) == (
         pytest.approx(0.01, abs=0.005),
@@ -191,7 +191,7 @@ def test_samples_per_dollar_charge_for_the_chips_used_beside_the_whole_machine(t
     store_group(tmp_path, 0, "own", step("m", 0.1))
     store_group(tmp_path, 0, "fake", step("m", 0.1), price=1, emulated=True)
     real, emulated = overview_of(tmp_path).rankings
-    found = [(o.cell.column.target, o.per_dollar_used, o.per_dollar_billed) for o in real.offers]
+    found = [(o.cell.column.target, o.per_dollar_used, o.per_dollar_billed) for o in real.devices]
     assert found == [("h100", 16 * 360, 16 * 45), ("l4", 3600, 3600)]
     assert (real.emulated, emulated.emulated) == (False, True)
 
@@ -205,7 +205,7 @@ def test_emulated_results_share_no_column_comparison_or_bill_with_real_ones(tmp_
 
 
 @pytest.mark.parametrize(
-    ("seconds", "held", "is_over", "state", "fate"),
+    ("seconds", "held", "is_over", "state", "status"),
     [
         (3660, None, False, "running", "alive"),
         (3660, None, True, "failed", "leaked"),
@@ -214,16 +214,16 @@ def test_emulated_results_share_no_column_comparison_or_bill_with_real_ones(tmp_
     ],
 )
 def test_a_machine_that_was_not_seen_to_go_is_a_leak_once_its_run_is_over(
-    tmp_path, seconds, held, is_over, state, fate
+    tmp_path, seconds, held, is_over, state, status
 ):
     ending = Ending("fatal", "", START + 3600, held_until=held)
     store_group(tmp_path, 0, "gpu", step("m", 1.0), price=10, ending=ending, closed=False)
     ended = EndedRun("nightly", run_id(0), ["gpu"]) if is_over else None
     overview = overview_of(tmp_path, seconds / 86400, ended)
     (target,) = overview.latest[0].targets
-    assert (target.state, target.machines[0].fate) == (state, fate)
+    assert (target.state, target.machines[0].status) == (state, status)
     assert target.cost == pytest.approx(10 * (min(seconds, 7800) - 60) / 3600)
-    assert ("may still be up" in lines(overview)[3]) == (fate == "leaked")
+    assert ("may still be up" in lines(overview)[3]) == (status == "leaked")
 
 
 @pytest.mark.parametrize("is_smoke", [False, True])
@@ -242,7 +242,7 @@ def test_a_night_on_which_nothing_was_measured_is_no_all_clear(tmp_path):
     note_unplanned(replace(files, run=run_id(1)), Unplanned(False, "there is no such image"))
     overview = overview_of(tmp_path)
     assert lines(overview)[:2] == ["0 of 1 target ran to the end", "Nothing was measured"]
-    assert overview.latest[0].targets[0].mishaps == ("there is no such image",)
+    assert overview.latest[0].targets[0].run_problems == ("there is no such image",)
 
 
 @pytest.mark.parametrize("name", ["attempt-0001.allocated.json", "attempt-0001.usage.json"])
@@ -254,7 +254,7 @@ def test_a_cost_that_cannot_be_read_is_not_taken_for_nothing(tmp_path, name):
     assert lines(overview_of(tmp_path))[3] == "At least $1.00; unknown for 1 target"
 
 
-def test_what_stopped_long_ago_is_kept_out_of_the_answers(tmp_path):
+def test_what_stopped_long_ago_is_kept_out_of_the_headlines(tmp_path):
     store_group(tmp_path, 0, "h100", step("m", None), price=50, fleet="retired")
     for night, value in enumerate(noisy(1, 9) + noisy(2, 5)):
         store_run(tmp_path, night, measured("dropped", value), measured("m/eval/eager", 1.0))

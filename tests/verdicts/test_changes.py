@@ -87,15 +87,15 @@ def test_the_shortest_history_can_show_a_change():
     assert places(levels((1, 4), (1.5, 3))) == []
 
 
-@pytest.mark.parametrize("wild", [[0], [20], [20, 21], [5, 20, 22, 38]])
+@pytest.mark.parametrize("outliers", [[0], [20], [20, 21], [5, 20, 22, 38]])
 @pytest.mark.parametrize("spread", [0, 0.01])
-def test_wild_nights_are_no_change(wild, spread):
+def test_outliers_are_not_a_change(outliers, spread):
     values = levels((1, 40), spread=spread)
-    values[wild] *= 3
+    values[outliers] *= 3
     assert places(values) == []
 
 
-def test_a_series_that_often_has_wild_nights_is_not_suspected_for_one_more():
+def test_a_series_that_often_has_outliers_is_not_suspected_for_one_more():
     values = levels((1, 60), (1.5, 2))
     values[[10, 25, 40]] *= 1.6
     assert places(values[:61]) == []

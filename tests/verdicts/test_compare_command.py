@@ -218,7 +218,7 @@ def test_a_name_stays_text_in_markdown(pieces):
 def test_markdown_that_must_be_short_keeps_the_gravest_rows():
     base = dict.fromkeys(map(str, range(500)), 1.0)
     comparison = compare_sides(side(base), side(base | {"499": 2.0}), rule="threshold")
-    text = as_markdown(comparison, most_characters=2000)
+    text = as_markdown(comparison, max_characters=2000)
     assert 1500 < len(text) <= 2000
     assert "1 regression, 499 unchanged" in text
     assert "| `499` | **regression** |" in text

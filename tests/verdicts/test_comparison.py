@@ -42,20 +42,20 @@ def test_the_verdict_follows_the_size_of_the_change_and_the_metric(level, better
 def test_the_test_and_its_interval_are_yuens():
     base, contender = noisy(1, 14, 0.2), noisy(1.2, 14, 0.2, seed=1)
     theirs = stats.ttest_ind(np.log(contender), np.log(base), trim=2.1 / 14)
-    assert Contrasts(np.log([base]), np.log([contender])).chance()[0] == pytest.approx(
+    assert Contrasts(np.log([base]), np.log([contender])).p_values()[0] == pytest.approx(
         theirs.pvalue
     )
     assert one(base, contender).interval == pytest.approx(np.expm1(theirs.confidence_interval()))
 
 
-def test_a_sample_of_shuffles_sees_rare_events_about_as_often_as_all_of_them_do(monkeypatch):
+def test_a_sample_of_permutations_sees_rare_events_about_as_often_as_all_of_them_do(monkeypatch):
     values = noise.two_modes(np.random.default_rng(0), (300, 15))
-    group, chances = Contrasts(values[:, :10], values[:, 10:]), np.array([1e-4, 1e-2, 0.2])
-    sampled = group.shuffled(chances, 1)
-    monkeypatch.setattr(contrasts, "MAX_SHUFFLES", 5000)
-    monkeypatch.setattr(contrasts, "_shuffles", contrasts._shuffles.__wrapped__)
+    group, p_values = Contrasts(values[:, :10], values[:, 10:]), np.array([1e-4, 1e-2, 0.2])
+    sampled = group.permuted_hits(p_values, 1)
+    monkeypatch.setattr(contrasts, "MAX_PERMUTATIONS", 5000)
+    monkeypatch.setattr(contrasts, "_shuffles", contrasts._permutations.__wrapped__)
     # The levels leave room for an error of a factor of two.
-    assert sampled == pytest.approx(group.shuffled(chances, 1), rel=0.5)
+    assert sampled == pytest.approx(group.permuted_hits(p_values, 1), rel=0.5)
 
 
 def test_a_large_change_in_large_noise_is_inconclusive_and_not_unchanged():
@@ -78,7 +78,7 @@ def test_three_quiet_processes_confirm_a_clear_change():
     assert one(noisy(1, 3), noisy(1.3, 3, seed=1)).verdict == "regression"
 
 
-def test_one_wild_process_hides_no_regression():
+def test_one_outlier_process_hides_no_regression():
     assert one([*noisy(1, 9), 4], noisy(1.1, 10, seed=1)).verdict == "regression"
 
 

@@ -13,7 +13,7 @@ from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.results import sources
 from accelbench_provider.results.alignment import align
 from accelbench_provider.results.history import find_groups, read_records
-from accelbench_provider.results.series import SeriesKey
+from accelbench_provider.results.series_key import SeriesKey
 from accelbench_provider.stores import open_store
 from tests.verdicts.histories import run
 

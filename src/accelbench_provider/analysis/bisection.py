@@ -1,7 +1,7 @@
-"""Finding every revision that slowed a benchmark, between a good revision and a bad one.
+"""Finds every revision that slowed a benchmark, between a good revision and a bad one.
 
-Revisions are numbered from 0, the good one. The search keeps no state: given all that is known so
-far it says what to compare next, so whoever drives it can stop and start again at any point.
+Revisions are numbered from 0, the good one. The search keeps no state: it derives the next
+comparison from the evidence so far, so its caller can stop and resume at any point.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class Evidence:
+    """What the comparisons so far have shown."""
+
     # For each pair of revisions that was compared, the finding on each benchmark.
     findings: Mapping[Span, Mapping[str, Finding]] = field(default_factory=dict)
     unbuildable: Collection[int] = ()
@@ -27,7 +29,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Probe:
-    """Compare these, and add to the evidence a finding or a failure for each benchmark."""
+    """The next comparison to run. It must yield a finding or a failure for each benchmark."""
 
     base: int
     contender: int
@@ -36,7 +38,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Culprit:
-    """One revision, unless some could not be measured or the slowdown is spread over several."""
+    """The revision to blame, or several if some could not be measured or each adds a little."""
 
     revisions: range
     findings: Mapping[str, Finding]
@@ -49,45 +51,45 @@ class Culprit:
 def search(
     count: int, benchmarks: Sequence[str], evidence: Evidence, threshold: float = THRESHOLD
 ) -> Probe | list[Culprit]:
-    """The next comparison to make among `count` revisions or, once there is none, the culprits."""
+    """Return the next comparison among `count` revisions, or the culprits if none is needed."""
     if count < 2:
         raise SpecError("the good and the bad revision are the same. Give an earlier good one.")
     for revision, which in ((0, "good"), (count - 1, "bad")):
         if revision in evidence.unbuildable:
             raise SpecError(f"the {which} revision does not build. Give one that does.")
-    wanted: dict[Span, list[str]] = defaultdict(list)
+    untested: dict[Span, list[str]] = defaultdict(list)
     for name in benchmarks:
-        for span, finding in _Trail(name, evidence, threshold).follow((0, count - 1)):
+        for span, finding in _Search(name, evidence, threshold).narrow((0, count - 1)):
             if finding is None:
-                wanted[span].append(name)
-    if wanted:
-        first = min(wanted)
-        return Probe(*first, tuple(wanted[first]))
+                untested[span].append(name)
+    if untested:
+        first = min(untested)
+        return Probe(*first, tuple(untested[first]))
     return suspects(count, benchmarks, evidence, threshold)
 
 
 def suspects(
     count: int, benchmarks: Sequence[str], evidence: Evidence, threshold: float = THRESHOLD
 ) -> list[Culprit]:
-    """As far as the evidence has narrowed them down."""
+    """Return the culprits as far as the evidence has narrowed them down."""
     blamed: dict[Span, dict[str, Finding]] = defaultdict(dict)
     for name in benchmarks:
-        for span, finding in _Trail(name, evidence, threshold).follow((0, count - 1)):
+        for span, finding in _Search(name, evidence, threshold).narrow((0, count - 1)):
             if finding:
                 blamed[span][name] = finding
     return [Culprit(range(low + 1, high + 1), blamed[low, high]) for low, high in sorted(blamed)]
 
 
 @dataclass(frozen=True)
-class _Trail:
-    """The search for one benchmark."""
+class _Search:
+    """The bisection of one benchmark."""
 
     name: str
     evidence: Evidence
     threshold: float
 
-    def follow(self, span: Span) -> Iterator[tuple[Span, Finding | None]]:
-        """The narrowest spans that are to blame; and, with no finding, those yet to be compared."""
+    def narrow(self, span: Span) -> Iterator[tuple[Span, Finding | None]]:
+        """Yield each narrowest slower span with its finding, and each untested one with None."""
         if not all(map(self._is_usable, span)):
             return
         finding = self.evidence.findings.get(span, {}).get(self.name)
@@ -100,8 +102,8 @@ class _Trail:
             if middle is None:
                 yield span, finding
                 return
-            # Both halves, since each may hold a culprit.
-            found = [*self.follow((low, middle)), *self.follow((middle, high))]
+            # Search both halves, since each may hold a culprit.
+            found = [*self.narrow((low, middle)), *self.narrow((middle, high))]
             yield from found
             if finding.verdict == "regression" and not any(blame for _, blame in found):
                 yield span, finding
@@ -111,7 +113,7 @@ class _Trail:
         return revision not in self.evidence.unbuildable and not has_failed
 
     def _is_slower(self, finding: Finding) -> bool:
-        """A slowdown that noise leaves in doubt is followed too, or its culprit would be lost."""
+        """Count a large but inconclusive slowdown too, or noise could hide its culprit."""
         is_large = finding.change is None or exceeds(finding.change, self.threshold)
         is_doubtful = finding.verdict == "inconclusive" and finding.is_worse and is_large
         return finding.verdict == "regression" or is_doubtful

@@ -1,4 +1,14 @@
-"""Verdicts on a suite of benchmarks, each measured by some processes on each of two sides."""
+"""Compares two sides of a suite of benchmarks, and gives a verdict on each.
+
+Each process gives one value, because timings within a process are not independent.
+
+1. Test each benchmark's logarithms with a t-test of trimmed means (`contrasts`).
+2. Limit false findings over the whole suite with the Benjamini-Hochberg procedure.
+3. Check the findings against a permutation test, in case the noise is far from normal.
+
+A significant change over the threshold is a regression or an improvement. Any other benchmark is
+unchanged if its whole confidence interval is within the threshold, and otherwise inconclusive.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +21,23 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from accelbench_provider.analysis.contrasts import Contrasts, Floats, Mask, centre
+from accelbench_provider.analysis.contrasts import Booleans, Contrasts, Floats, centre
 from accelbench_provider.protocol.records import Better
 
 Verdict = Literal["regression", "improvement", "changed", "unchanged", "inconclusive"]
 
 THRESHOLD = 0.05
 CONFIDENCE = 0.95
-# Two-sided, so regressions get half of each: the share of findings that may be false, which is
-# also how often an unchanged suite shows any; and the most that one row's p-value may be.
+# `SUITE_LEVEL` is the false discovery rate, which is also how often an unchanged suite shows any
+# finding. `ROW_LEVEL` caps one row's p-value. Both are two-sided, so regressions get half.
 SUITE_LEVEL = 0.04
 ROW_LEVEL = 0.01
 
-# Two processes agree by luck too often to show their noise. It is then taken to be at least that
-# of a busy shared machine.
+# Two processes agree by luck too often to estimate their noise, so it is assumed to be at least
+# that of a busy shared machine.
 _ASSUMED_NOISE = 0.2
-# Three processes a side can be dealt in too few ways to show a rare event, so near misses count.
-_FEW_DEALS, _NEAR_MISS = 50, 2.0
+# Three processes a side have too few permutations to show a rare event, so near misses count.
+_FEW_PERMUTATIONS, _NEAR_MISS = 50, 2.0
 
 
 @dataclass(frozen=True)
@@ -45,17 +55,17 @@ class Finding:
     verdict: Verdict
     base: float
     contender: float
-    # Fractions of the base, so there are none where that is zero.
+    # Fractions of the base, or None if the base is zero.
     change: float | None
     interval: tuple[float, float] | None
-    # Whether the estimate leans the wrong way, whatever the verdict. With no direction, any does.
+    # Whether the estimate is worse, whatever the verdict. With no known direction, any change is.
     is_worse: bool
 
 
 def compare(
     pairs: Sequence[Pair], threshold: float = THRESHOLD, share: float = 1.0
 ) -> list[Finding]:
-    """A finding for each pair. `share` is the part of the error rates that this look may spend."""
+    """Return a finding for each pair. `share` scales the error rates: see `rounds`."""
     rows = [_Row(pair) for pair in pairs]
     shapes = defaultdict(list)
     for index, pair in enumerate(pairs):
@@ -69,52 +79,53 @@ def compare(
         for some in shapes.values()
     ]
     confidence = 1 - (1 - CONFIDENCE) * share
-    reaches = (reach for group in groups for reach in group.reach(confidence).tolist())
-    tests = dict(zip(tested, zip(reaches, significant(groups, share), strict=True), strict=True))
+    widths = (width for group in groups for width in group.half_width(confidence).tolist())
+    tests = dict(zip(tested, zip(widths, significant(groups, share), strict=True), strict=True))
     return [row.finding(threshold, *tests.get(i, (None, False))) for i, row in enumerate(rows)]
 
 
 def compare_plainly(pairs: Sequence[Pair], threshold: float = THRESHOLD) -> list[Finding]:
-    """The usual rule: any change beyond the threshold counts, whatever the noise."""
+    """Return a finding for each pair by the threshold alone, whatever the noise."""
     return [_Row(pair).plain_finding(threshold) for pair in pairs]
 
 
 def typical(values: Sequence[float]) -> float:
-    """The value that stands for a side."""
+    """Return the trimmed mean that `compare` would report for a side with these values."""
     return _Row(Pair(values, values)).plain_finding(THRESHOLD).base
 
 
-def significant(groups: Sequence[Contrasts], share: float = 1.0) -> Mask:
-    """Which rows differ from zero, with false findings held down across all of them."""
+def significant(groups: Sequence[Contrasts], share: float = 1.0) -> Booleans:
+    """Mark the rows whose sides differ, limiting false discoveries over all the groups."""
     if not groups:
         return np.zeros(0, dtype=bool)
-    nominal = [group.chance() for group in groups]
-    chances = np.concatenate(list(map(_allow_for_two_processes, groups, nominal)))
-    found = _discoveries(chances, share)
+    nominal = [group.p_values() for group in groups]
+    p_values = np.concatenate(list(map(_allow_for_two_processes, groups, nominal)))
+    found = _discoveries(p_values, share)
     if found.any():
+        # Raise each discovery's p-value to the share of permuted rows that reach it.
         claimed = np.concatenate(nominal)[found]
-        reached = sum(group.shuffled(claimed, _margin(group)) for group in groups)
-        chances[found] = np.maximum(chances[found], reached / len(chances))
-        found = _discoveries(chances, share)
+        reached = sum(group.permuted_hits(claimed, _margin(group)) for group in groups)
+        p_values[found] = np.maximum(p_values[found], reached / len(p_values))
+        found = _discoveries(p_values, share)
     return found
 
 
-def _allow_for_two_processes(group: Contrasts, chances: Floats) -> Floats:
+def _allow_for_two_processes(group: Contrasts, p_values: Floats) -> Floats:
     if min(group.sizes) > 2:
-        return chances
+        return p_values
     error = _ASSUMED_NOISE * math.sqrt(sum(1 / size for size in group.sizes))
-    return np.asarray(np.maximum(chances, 2 * special.ndtr(-np.abs(group.estimate[0]) / error)))
+    return np.asarray(np.maximum(p_values, 2 * special.ndtr(-np.abs(group.estimate[0]) / error)))
 
 
 def _margin(group: Contrasts) -> float:
-    return _NEAR_MISS if math.comb(sum(group.sizes), group.sizes[0]) < _FEW_DEALS else 1.0
+    return _NEAR_MISS if math.comb(sum(group.sizes), group.sizes[0]) < _FEW_PERMUTATIONS else 1.0
 
 
-def _discoveries(chances: Floats, share: float) -> Mask:
-    """Benjamini and Hochberg's procedure, with a cap for each row."""
-    ordered = np.sort(chances)
+def _discoveries(p_values: Floats, share: float) -> Booleans:
+    """Mark the p-values that pass Benjamini-Hochberg and are within `ROW_LEVEL`."""
+    ordered = np.sort(p_values)
     allowed = np.minimum(SUITE_LEVEL * np.arange(1, len(ordered) + 1) / len(ordered), ROW_LEVEL)
-    return np.asarray(chances <= ordered[ordered <= allowed * share].max(initial=-1.0))
+    return np.asarray(p_values <= ordered[ordered <= allowed * share].max(initial=-1.0))
 
 
 class _Row:
@@ -132,14 +143,15 @@ class _Row:
         self._centres = centre(self.base), centre(self.contender)
         self._difference = self._centres[1] - self._centres[0]
 
-    def finding(self, threshold: float, reach: float | None, is_significant: bool) -> Finding:
-        if reach is None:
+    def finding(self, threshold: float, half_width: float | None, is_significant: bool) -> Finding:
+        if half_width is None:
             return self._finding("inconclusive", None)
-        ends = self._change(self._difference - reach), self._change(self._difference + reach)
+        low, high = self._difference - half_width, self._difference + half_width
+        ends = self._change(low), self._change(high)
         if is_significant and exceeds(self._change(self._difference), threshold):
             return self._finding(direction(self._difference, self._better), ends)
-        is_open = any(exceeds(end, threshold) for end in ends)
-        return self._finding("inconclusive" if is_open else "unchanged", ends)
+        may_exceed = any(exceeds(end, threshold) for end in ends)
+        return self._finding("inconclusive" if may_exceed else "unchanged", ends)
 
     def plain_finding(self, threshold: float) -> Finding:
         if exceeds(self._change(self._difference), threshold):
@@ -166,7 +178,7 @@ class _Row:
 
 
 def exceeds(change: float, threshold: float) -> bool:
-    """From 100 to 105 is not over 5%, however the logarithms round."""
+    """Whether a change is over the threshold. 100 to 105 is not over 5%, despite rounding."""
     return abs(change) > threshold + 1e-9
 
 

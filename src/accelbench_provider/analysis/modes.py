@@ -1,7 +1,8 @@
-"""Removing noise that switches between two modes, each of which lasts for several points.
+"""Removes noise that switches between two modes, each of which lasts for several points.
 
-To a search for steps, every such switch looks like a change. So the series is first fitted as a
-level plus a hidden Markov chain of two modes, and the modes are subtracted if that fits best.
+A pool with fast and slow hosts gives such noise, and every switch looks like a step. So the series
+is fitted as a level plus a two-state hidden Markov chain, in which the high mode adds a constant
+gap. The modes are subtracted only if that model fits better than steps alone.
 """
 
 from __future__ import annotations
@@ -11,12 +12,12 @@ import math
 
 import numpy as np
 
-from accelbench_provider.analysis.contrasts import Floats, Mask
+from accelbench_provider.analysis.contrasts import Booleans, Floats
 from accelbench_provider.analysis.segments import (
     MIN_NOISE,
     MIN_SWITCHES,
     SWITCH_REACH,
-    Places,
+    Indexes,
     Segments,
     correlation_of,
     misfit,
@@ -26,7 +27,7 @@ from accelbench_provider.analysis.segments import (
 
 # The chance of a switch at each point that the fit assumes.
 _SWITCH_CHANCE = 0.2
-# Modes that do not last leave less correlation than this.
+# Lasting modes leave at least this much correlation in the residuals.
 _MIN_CORRELATION = 0.25
 # In standard deviations: the smallest gap between modes, and the distance of an outlier.
 _MIN_GAP, _OUTLIER = 3.0, 3.5
@@ -42,7 +43,7 @@ def without_modes(values: Floats, plain: Segments) -> tuple[Floats, Segments] | 
     `plain` are the segments of the series as it is. Returns None if it has no lasting modes.
     """
     # Lasting modes either pass for many levels or leave correlated noise.
-    correlation = correlation_of(plain.tamed - plain.fitted(), len(plain.levels))
+    correlation = correlation_of(plain.clipped - plain.fitted(), len(plain.levels))
     if len(plain.levels) < MIN_SWITCHES - 1 and correlation < _MIN_CORRELATION:
         return None
     moves = np.abs(np.diff(values))
@@ -51,15 +52,16 @@ def without_modes(values: Floats, plain: Segments) -> tuple[Floats, Segments] | 
     gap = _repeated_move(values, noise)
     if gap is None:
         return None
+    # Alternate between assigning points to modes and estimating the gap and the noise.
     for _ in range(2):
         noise = max(noise, gap / 30)
         levels, is_high = _fit(values, gap, noise)
-        left = values - levels - gap * is_high
-        is_usual = np.abs(left) < _OUTLIER * noise
+        residuals = values - levels - gap * is_high
+        is_usual = np.abs(residuals) < _OUTLIER * noise
         if not (is_usual & is_high).any() or not (is_usual & ~is_high).any():
             return None
-        gap += float(left[is_usual & is_high].mean() - left[is_usual & ~is_high].mean())
-        noise = float(left[is_usual].std())
+        gap += float(residuals[is_usual & is_high].mean() - residuals[is_usual & ~is_high].mean())
+        noise = float(residuals[is_usual].std())
         if gap <= _MIN_GAP * noise:
             return None
     switches = np.flatnonzero(np.diff(is_high)) + 1
@@ -80,26 +82,27 @@ def without_modes(values: Floats, plain: Segments) -> tuple[Floats, Segments] | 
 
 def _repeated_move(values: Floats, noise: float) -> float | None:
     """Return the size of a large, lasting move that the series makes often, if there is one."""
+    # The running median of three points, which ignores single outliers.
     before, here, after = values[:-2], values[1:-1], values[2:]
     medians = np.maximum(np.minimum(before, here), np.minimum(np.maximum(before, here), after))
     moves = np.abs(np.diff(medians))
-    places = np.flatnonzero(moves > _MIN_GAP * noise)[-_MAX_MOVES:]
-    if len(places) < MIN_SWITCHES - 1:
+    indexes = np.flatnonzero(moves > _MIN_GAP * noise)[-_MAX_MOVES:]
+    if len(indexes) < MIN_SWITCHES - 1:
         return None
-    sizes = moves[places]
+    sizes = moves[indexes]
     alike = np.abs(sizes - sizes[:, None]) <= np.minimum(sizes[:, None] / 3, 3 * noise)
     common = alike[alike.sum(axis=1).argmax()]
     # The medians hide short stays, so one switch fewer is enough here.
-    if not _are_frequent(places[common], MIN_SWITCHES - 1):
+    if not _are_frequent(indexes[common], MIN_SWITCHES - 1):
         return None
-    return float(np.median(np.abs(np.diff(values))[places[common] + 1]))
+    return float(np.median(np.abs(np.diff(values))[indexes[common] + 1]))
 
 
-def _are_frequent(places: Places, count: int = MIN_SWITCHES) -> bool:
-    return bool((places[count - 1 :] - places[: 1 - count] <= 2 * SWITCH_REACH).any())
+def _are_frequent(indexes: Indexes, count: int = MIN_SWITCHES) -> bool:
+    return bool((indexes[count - 1 :] - indexes[: 1 - count] <= 2 * SWITCH_REACH).any())
 
 
-def _fit(values: Floats, gap: float, noise: float) -> tuple[Floats, Mask]:
+def _fit(values: Floats, gap: float, noise: float) -> tuple[Floats, Booleans]:
     """Find each point's likeliest level and mode, by Viterbi's algorithm on a grid of levels."""
     # The grid starts from a point of the series, so that the unit of the values does not matter.
     offsets = np.append(values, values - gap) - values[0]
@@ -125,7 +128,7 @@ def _fit(values: Floats, gap: float, noise: float) -> tuple[Floats, Mask]:
     return grid[levels], modes == 1
 
 
-def _are_long(stays: Places) -> Mask:
+def _are_long(stays: Indexes) -> Booleans:
     """Mark the stays that are far longer than the other stays in the same mode."""
     is_long = np.zeros(len(stays), bool)
     for first in (0, 1):
@@ -137,7 +140,7 @@ def _are_long(stays: Places) -> Mask:
     return is_long
 
 
-def _cost(values: Floats, found: Segments, is_usual: Mask) -> float:
-    """Return the penalised misfit of steps alone. Outliers are left out."""
-    left = (values - found.fitted())[is_usual]
-    return misfit(left, len(found.levels)) + penalty(len(values)) * len(found.levels)
+def _cost(values: Floats, found: Segments, is_usual: Booleans) -> float:
+    """Return the penalised misfit of a model of steps alone, without the outliers."""
+    residuals = (values - found.fitted())[is_usual]
+    return misfit(residuals, len(found.levels)) + penalty(len(values)) * len(found.levels)

@@ -1,7 +1,7 @@
-"""Looking at a comparison after each round of processes, without more false alarms for looking.
+"""Lets a comparison be tested after each round, without raising its rate of false alarms.
 
-Each look spends a share of the error rates, and the shares add up to one. That holds however the
-looks depend on one another, and whenever the comparison stops.
+This is alpha spending: each test uses a share of the error rates, and the shares add up to one. The
+bound holds however the tests depend on one another, and whenever the comparison stops.
 """
 
 from __future__ import annotations
@@ -9,23 +9,23 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 # With fewer processes a side, noise with two modes passes for a change more often than an early
-# look's share allows.
-FIRST_LOOK = 5
-# The early looks have this much between them, so that the last keeps most of its power.
-_EARLY = 0.4
+# test's share allows.
+FIRST_TESTED_ROUND = 5
+# The early tests' total share. The last test gets the rest, and so keeps most of its power.
+_EARLY_SHARE = 0.4
 
 
-def share_for(done: int, most: int, *, is_last: bool = False) -> float:
-    """What to pass to `compare` after `done` rounds of at most `most`. Zero means: do not look.
+def share_for(done: int, max_rounds: int, *, is_last: bool = False) -> float:
+    """Return `compare`'s `share` after `done` rounds of `max_rounds`, or 0 for no test yet.
 
-    `is_last` says that the time is up, and gives this look all that is left.
+    `is_last` says that the time is up, and gives this test all that is left.
     """
-    each = _EARLY / max(most - FIRST_LOOK, 1)
-    if is_last or done >= most:
-        return 1 - each * max(min(done, most) - FIRST_LOOK, 0)
-    return each if done >= FIRST_LOOK else 0.0
+    each = _EARLY_SHARE / max(max_rounds - FIRST_TESTED_ROUND, 1)
+    if is_last or done >= max_rounds:
+        return 1 - each * max(min(done, max_rounds) - FIRST_TESTED_ROUND, 0)
+    return each if done >= FIRST_TESTED_ROUND else 0.0
 
 
 def is_settled(verdicts: Iterable[str]) -> bool:
-    """Whether to stop. Pass the verdicts of the benchmarks that both sides measured."""
+    """Whether a comparison can stop, given the verdicts on what both sides measured."""
     return "inconclusive" not in verdicts

@@ -1,4 +1,4 @@
-"""Deciding whether a series has stopped while the rest of its fleet goes on."""
+"""Decides whether a series has stopped while the rest of its fleet goes on."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from accelbench_provider.analysis.suites import Times
 
 # The fewest points that show how often a series is measured.
 MIN_POINTS = 3
-# A series has stopped once it has been silent for this many of its usual gaps.
+# A series has stopped once it has had no point for this many of its usual gaps.
 _GAPS = 3
 
 
 def missed_runs(times: Times, runs: Times, last_disturbed: int = 0) -> int:
-    """Return how many of the fleet's runs a stopped series has missed, or 0 if it has not stopped.
+    """Return how many of the fleet's runs a stopped series has missed, or 0 if not stopped.
 
-    `runs` holds the time at which each run started. The silence must be long both in runs and in
-    time, so neither a pause of the whole fleet nor a few partial runs in one day stop anything.
-    A disturbed timing is no point, but shows that the benchmark still runs.
+    `runs` holds each run's start time. The gap must be long both in runs and in time, so neither a
+    pause of the whole fleet nor a few partial runs in one day count. A disturbed timing is not a
+    point, but shows that the benchmark still runs.
     """
     own = np.searchsorted(runs, times, side="right") - 1
     last = int(np.searchsorted(runs, max(times[-1], last_disturbed or times[-1]), side="right")) - 1

@@ -1,4 +1,4 @@
-"""The change in the geometric mean of many benchmarks between two sides."""
+"""Reduces a suite to its geometric mean, which `compare` then tests like one benchmark."""
 
 from __future__ import annotations
 

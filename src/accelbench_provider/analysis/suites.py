@@ -1,4 +1,8 @@
-"""Changes in the geometric mean of a suite whose benchmarks come and go."""
+"""Finds changes over time in the geometric mean of a suite whose benchmarks come and go.
+
+The suite becomes one series, like a stock index, which `find_shifts` searches with a lower
+threshold. A shift in it is kept only if the benchmarks measured on both sides of it moved too.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from accelbench_provider.analysis.changes import MAX_HISTORY, Shift, find_shifts
-from accelbench_provider.analysis.contrasts import Floats
-from accelbench_provider.analysis.segments import Places, without_outliers
+from accelbench_provider.analysis.contrasts import Floats, centre
+from accelbench_provider.analysis.segments import Indexes, without_outliers
 
 Times = NDArray[np.int64]
 
@@ -24,9 +28,9 @@ _WINDOW = 20
 
 @dataclass(frozen=True)
 class Member:
-    """One benchmark: its positive values, the run of each, and its own confirmed shifts."""
+    """A benchmark of a suite: its positive values, the run of each, and its confirmed shifts."""
 
-    runs: Places
+    runs: Indexes
     values: Floats
     shifts: Sequence[Shift]
 
@@ -61,8 +65,8 @@ def run_starts(times: Sequence[Times]) -> Times:
 
 def find_suite_shifts(
     members: Sequence[Member], runs: int, threshold: float
-) -> tuple[Places, list[SuiteShift]]:
-    """Return the runs that had enough benchmarks, and the confirmed shifts, which index those."""
+) -> tuple[Indexes, list[SuiteShift]]:
+    """Return the runs with enough benchmarks, and the confirmed shifts among those runs."""
     measured, active = np.zeros((2, runs), int)
     for member in members:
         measured[member.runs] += 1
@@ -79,9 +83,9 @@ def find_suite_shifts(
         logs[:, column] = np.where(member.runs[newest] == kept, rest[newest], np.nan)
         own_steps[:, column] = steps[newest]
     explained = (np.diff(own_steps, axis=0, prepend=0).sum(axis=1) / active[kept]).cumsum()
-    least = threshold / MIN_BENCHMARKS
+    suite_threshold = threshold / MIN_BENCHMARKS
     index = np.exp(np.clip(_shared_level(logs) + explained, -700, 700))
-    shifts = [shift for shift in find_shifts(index, least) if shift.is_confirmed]
+    shifts = [shift for shift in find_shifts(index, suite_threshold) if shift.is_confirmed]
     edges = [0, *(shift.index for shift in shifts), len(kept)]
     found = []
     for shift, previous, following in zip(shifts, edges, edges[2:], strict=False):
@@ -89,12 +93,14 @@ def find_suite_shifts(
         before = slice(max(start - _WINDOW, previous), start)
         after = slice(end, min(end + _WINDOW, following))
         sign = math.copysign(1, shift.change)
+        # Each benchmark's move across the shift: `rest` without its own shifts, `moves` with them.
         rest = sign * (_means(logs[after]) - _means(logs[before]))
         moves = rest + sign * (own_steps[after].mean(axis=0) - own_steps[before].mean(axis=0))
-        is_shared = ~np.isnan(rest)
-        if is_shared.sum() >= MIN_BENCHMARKS and _trimmed_mean(moves[is_shared]) > least / 2:
-            is_explained = rest[is_shared].mean() < min(least, moves[is_shared].mean() / 2)
-            found.append(SuiteShift(shift, int(is_shared.sum()), bool(is_explained)))
+        rest, moves = rest[~np.isnan(rest)], moves[~np.isnan(rest)]
+        # The mean move is trimmed by a fifth at each end, so that a few benchmarks cannot decide.
+        if len(moves) >= MIN_BENCHMARKS and centre(moves, 5) > suite_threshold / 2:
+            is_explained = rest.mean() < min(suite_threshold, moves.mean() / 2)
+            found.append(SuiteShift(shift, len(moves), bool(is_explained)))
     return kept, found
 
 
@@ -118,7 +124,7 @@ def _shared_level(logs: Floats) -> Floats:
         is_known = is_measured & (counts > 0)
         if is_known.any():
             distances = row[is_known] - totals[is_known] / counts[is_known]
-            # A baseline from few runs is less sure.
+            # A baseline from few runs is less certain.
             weights = counts[is_known] / (counts[is_known] + 1)
             levels[run] = distances @ weights / weights.sum()
         elif run:
@@ -132,9 +138,3 @@ def _means(logs: Floats) -> Floats:
     """Return each benchmark's mean, or NaN if it was not measured."""
     counts = (~np.isnan(logs)).sum(axis=0)
     return np.asarray(np.nansum(logs, axis=0) / np.where(counts, counts, np.nan))
-
-
-def _trimmed_mean(moves: Floats) -> float:
-    """Leave out a fifth at each end, so that a few benchmarks do not speak for the suite."""
-    trimmed = len(moves) // MIN_BENCHMARKS
-    return float(np.sort(moves)[trimmed : len(moves) - trimmed].mean())

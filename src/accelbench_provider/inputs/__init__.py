@@ -1,1 +1,1 @@
-"""What `plan` fetches for a machine and leaves in the store: source, and data from a folder."""
+"""Fetches a workload's source and data during `plan`, and stores them for the machine."""

@@ -1,4 +1,4 @@
-"""Telling the files that hold keys and credentials from source."""
+"""Recognises files that hold keys or credentials, so that they are not sent to a machine."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ _KEY_IN_JSON = re.compile(rb'"(private_key|refresh_token|client_secret|SecretAcc
 
 
 def holds_credentials(folder: Path, name: Path) -> bool:
-    """Judge a file within `folder` by its name, and a small one also by what it holds."""
+    """Whether a file looks like a credential, by its name or, if small, its content."""
     lower = Path(name.as_posix().lower())
     is_named = _FILES.fullmatch(lower.name) or _PATHS.fullmatch(lower.as_posix())
     if is_named or any(map(_FOLDERS.fullmatch, lower.parts)):
         return True
     path = folder / name
-    # A link is packed as a link, without what it leads to.
+    # A link is packed as a link, without its target.
     if path.is_symlink() or path.stat().st_size > MAX_KEY_BYTES:
         return False
     content = path.read_bytes().lstrip()

@@ -1,4 +1,4 @@
-"""Which of a folder's files are source."""
+"""Chooses which files of a local folder are sent to a machine as source."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.inputs.credentials import holds_credentials
-from accelbench_provider.inputs.git import tracked, tracked_or_new
+from accelbench_provider.inputs.git import list_files
 from accelbench_provider.protocol.bundles import MAX_BYTES, MAX_FILES
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.datasets import content_hash
@@ -19,35 +19,35 @@ from accelbench_provider.protocol.workspace import FOLDER
 
 MAX_NAMED = 50
 
-_NEVER = (".git", "__pycache__")
-# What accelbench keeps in a results location.
-_OF_A_STORE: tuple[str, ...] = (RUNS, REPORTS, "unplanned", "imports", "bookings", "turns")
-_OF_A_STORE += ("rentals", "pulls", "changes", "image-sources")
+_SKIPPED = (".git", "__pycache__")
+# The top-level folders of a results location.
+_STORE_FOLDERS: tuple[str, ...] = (RUNS, REPORTS, "unplanned", "imports", "bookings", "turns")
+_STORE_FOLDERS += ("rentals", "pulls", "changes", "image-sources")
 
 
 class SourceFiles(NamedTuple):
     names: list[str]
-    # Credentials and results. At most `MAX_NAMED`, and then their number.
+    # The credentials and results that were skipped: at most `MAX_NAMED`, then a count of the rest.
     left_out: tuple[str, ...]
 
 
 def source_files(folder: Path, results: str) -> SourceFiles:
-    """Choose a folder's source: not what git ignores, virtual environments, results or credentials.
+    """List a folder's files, without git-ignored ones, virtualenvs, results and credentials.
 
     A file that looks like a credential is kept if git tracks it, since it was put there on purpose.
     """
     if not folder.is_dir():
         raise SpecError(f"source: there is no folder {folder}.")
     folder, left_out = folder.resolve(), dict[str, None]()
-    tracked_in = functools.cache(tracked)
+    tracked_in = functools.cache(list_files)
 
     @functools.cache
     def results_around(parent: Path) -> Path | None:
-        """The outermost folder of results that this folder is, or is in."""
+        """Return the outermost results folder that is or contains `parent`, if any."""
         if parent == folder:
             return None
-        # The source may itself be the results location, beside which other files are source.
-        is_part = parent.parent == folder and parent.name in _OF_A_STORE
+        # The source folder may itself be the results location. Its other files are still source.
+        is_part = parent.parent == folder and parent.name in _STORE_FOLDERS
         is_results = _is_store(folder if is_part else parent, results) or _is_store(parent, results)
         return results_around(parent.parent) or (parent if is_results else None)
 
@@ -76,17 +76,18 @@ def source_files(folder: Path, results: str) -> SourceFiles:
 
 
 def _is_store(folder: Path, results: str) -> bool:
-    """Whether it is this run's results location, or has been another's."""
+    """Whether a folder is this run's results location, or holds another run's results."""
     return folder == Path(results) or any(folder.glob(f"{RUNS}/*/*/*/{PLAN}"))
 
 
-def everything(folder: Path) -> Iterator[Path]:
-    """Empty folders too: git knows a repository by them."""
+def all_paths(folder: Path) -> Iterator[Path]:
+    """Yield every file and folder. git needs its empty folders to recognise a repository."""
     for parent, folders, files in os.walk(folder):
         yield from (Path(parent, name) for name in sorted([*folders, *files]))
 
 
 def within_limits(folder: Path, paths: Iterable[Path], what: str) -> list[str]:
+    """Return the paths' sorted relative names. Raises `SpecError` if too many or too large."""
     names, size = [], 0
     for path in paths:
         names.append(path.relative_to(folder).as_posix())
@@ -106,23 +107,17 @@ def folder_id(folder: Path, names: list[str]) -> str:
 
 
 def _listed(folder: Path) -> Iterator[Path]:
-    for name in tracked_or_new(folder) or sorted(os.listdir(folder)):
+    for name in sorted(list_files(folder, untracked=True) or os.listdir(folder)):
         path = folder / name
-        if set(_NEVER) & set(Path(name).parts):
+        if set(_SKIPPED) & set(Path(name).parts):
             continue
-        if path.is_symlink() or path.is_file():
-            yield path
-        elif path.is_dir() and (path / ".git").exists():
-            yield from _listed(path)
-        elif path.is_dir():
-            yield from _walked(path)
+        is_repository = not path.is_symlink() and (path / ".git").exists()
+        yield from _listed(path) if is_repository else _walked(path)
 
 
-def _walked(folder: Path) -> Iterator[Path]:
-    if folder.name in _NEVER or (folder / "pyvenv.cfg").exists():
-        return
-    for path in sorted(folder.iterdir()):
-        if path.is_symlink() or path.is_file():
-            yield path
-        elif path.is_dir():
-            yield from _walked(path)
+def _walked(path: Path) -> Iterator[Path]:
+    if path.is_symlink() or path.is_file():
+        yield path
+    elif path.is_dir() and path.name not in _SKIPPED and not (path / "pyvenv.cfg").exists():
+        for child in sorted(path.iterdir()):
+            yield from _walked(child)

@@ -1,4 +1,4 @@
-"""One revision of a git repository. The machine then needs neither git nor the token."""
+"""Fetches revisions with git where `plan` runs, so the machine needs neither git nor the token."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -21,28 +22,28 @@ from accelbench_provider.spec.trust import FULL_HASH
 TIMEOUT = 600.0
 MAX_COMMITS = 10_000
 
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"timed out|temporary failure|connection reset|early eof|returned error: (5\d\d|429)", re.I
 )
-# A hook or `git rebase --exec` sets these, and they would lead every command to its repository.
-_OF_ANOTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+# A hook or `git rebase --exec` sets these, which would point every command at its repository.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
 _SUBMODULES = ("submodule", "--quiet", "update", "--init", "--recursive", "--depth=1")
-# What git needs to reach a public server. Any other variable may lead it to a login.
-_OF_THE_NETWORK = re.compile(r"PATH|(https?|no)_proxy|SSL_CERT_\w+|GIT_SSL_CA\w+", re.I)
+# The variables that git needs to reach a public server. Any other might supply a login.
+_NETWORK_VARIABLES = re.compile(r"PATH|(https?|no)_proxy|SSL_CERT_\w+|GIT_SSL_CA\w+", re.I)
 
 
 class GitUnreachable(AccelbenchError):
-    """The repository did not answer, and may later."""
+    """The repository did not answer. A retry may succeed."""
 
 
 class _Failed(Exception):
-    pass
+    """A git command failed. The message is its stderr, with the token masked."""
 
 
 def check_out(
     source: SourceRequest, token: str | None, folder: Path, is_trusted: Callable[[str], bool]
 ) -> str:
-    """Fill an empty folder with a shallow clone, and say which commit it is."""
+    """Make a shallow clone in an empty folder, and return its commit's hash."""
     with _cloning(source, token, folder) as git:
         commit = _fetch(git, source)
         git("checkout", "--quiet", "--detach", commit)
@@ -54,7 +55,7 @@ def check_out(
 
 
 def _add_public_submodules(folder: Path, commit: str) -> None:
-    """An untrusted commit chooses their URLs, and must not get what only our logins can read."""
+    """Fetch submodules with no login, because an untrusted commit chooses their URLs."""
     try:
         _Git(folder, is_anonymous=True)(*_SUBMODULES)
     except _Failed as error:
@@ -64,14 +65,12 @@ def _add_public_submodules(folder: Path, commit: str) -> None:
         ) from None
 
 
-def unreached(
-    source: SourceRequest, token: str | None, folder: Path, commits: Sequence[str]
-) -> list[str]:
-    """Those of the commits that no branch or tag of the repository reaches.
+def unreached(source: SourceRequest, token: str | None, commits: Sequence[str]) -> list[str]:
+    """Return those of `commits` that no branch or tag of the repository contains.
 
-    That a server gives out a commit proves nothing: GitHub serves a fork's under every name.
+    Being able to fetch a commit proves nothing: GitHub serves a fork's commits from its parent too.
     """
-    with _cloning(source, token, folder) as git:
+    with _cloning(source, token) as git:
         tips = set(git("ls-remote", "--heads", "--tags", "origin").split())
         if (left := [commit for commit in commits if commit not in tips]) and tips:
             git("fetch", "--quiet", "--tags", "--update-shallow", "--filter=tree:0", "origin")
@@ -81,14 +80,14 @@ def unreached(
 
 
 def commits_between(
-    source: SourceRequest, token: str | None, folder: Path, good: str, bad: str
+    source: SourceRequest, token: str | None, good: str, bad: str
 ) -> list[tuple[str, str]]:
-    """Each commit after `good` with its subject, up to `bad`. A merge stands for its branch."""
-    with _cloning(source, token, folder) as git:
+    """Return (hash, subject) for each first-parent commit after `good`, up to `bad`."""
+    with _cloning(source, token) as git:
         try:
             git("fetch", "--quiet", "--filter=tree:0", "--", "origin", good, bad)
         except _Failed:
-            # Some servers give out only what a ref names.
+            # Some servers refuse to fetch a commit by its hash.
             git("fetch", "--quiet", "--tags", "origin")
         if good == bad or git("rev-list", "--max-count=1", good, f"^{bad}").strip():
             raise SpecError(
@@ -104,33 +103,29 @@ def commits_between(
 
 
 @contextlib.contextmanager
-def _cloning(source: SourceRequest, token: str | None, folder: Path) -> Iterator[_Git]:
-    git = _Git(folder, str(source.git), token)
+def _cloning(source: SourceRequest, token: str | None, into: Path | None = None) -> Iterator[_Git]:
+    """Start an empty clone, by default a temporary one, and explain any git failure in it."""
     try:
-        git("init", "--quiet", "--template=")
-        git("remote", "add", "--", "origin", str(source.git))
-        yield git
+        with tempfile.TemporaryDirectory(prefix="accelbench-") as temporary:
+            git = _Git(into or Path(temporary), str(source.git), token)
+            git("init", "--quiet", "--template=")
+            git("remote", "add", "--", "origin", str(source.git))
+            yield git
     except _Failed as error:
         problem = f"source: cannot fetch {source.git}: {error}"
-        if _PASSING.search(str(error)):
+        if _TRANSIENT.search(str(error)):
             raise GitUnreachable(problem) from None
         access = "that its `token` may read it" if token else "give a `token` if it is private"
         raise SpecError(f"{problem} Check the URL, and {access}.") from None
 
 
-def tracked(folder: Path) -> set[str]:
-    """The files that git tracks. Empty if the folder is in no repository."""
-    with contextlib.suppress(_Failed, SpecError):
-        return set(_Git(folder)("ls-files", "-z", "--cached").split("\0"))
-    return set()
-
-
-def tracked_or_new(folder: Path) -> list[str] | None:
-    """The files that git does not ignore, if the folder is in a repository."""
-    with contextlib.suppress(_Failed, SpecError):
-        listed = _Git(folder)("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        return sorted(set(filter(None, listed.split("\0")))) or None
-    return None
+def list_files(folder: Path, *, untracked: bool = False) -> set[str]:
+    """Return the tracked files, and with `untracked` all unignored ones. Empty if no repository."""
+    options = ["--others", "--exclude-standard"] if untracked else []
+    try:
+        return set(_Git(folder)("ls-files", "-z", "--cached", *options).split("\0")) - {""}
+    except (_Failed, SpecError):
+        return set()
 
 
 def _fetch(git: _Git, source: SourceRequest) -> str:
@@ -139,12 +134,12 @@ def _fetch(git: _Git, source: SourceRequest) -> str:
         git("fetch", "--quiet", "--depth=1", "--", "origin", ref)
         return git("rev-parse", "--verify", "FETCH_HEAD^{commit}").strip()
     except _Failed as error:
-        if _PASSING.search(str(error)):
+        if _TRANSIENT.search(str(error)):
             raise
     listed = git("ls-remote", "--heads", "--tags", "--refs", "origin").splitlines()
     known = [line.split("/", 2)[2] for line in listed]
     if known and (ref in known or re.fullmatch(r"[0-9a-fA-F]{4,64}", ref)):
-        # No server looks up the start of a commit's id, and some serve no shallow clone.
+        # No server resolves a short hash, and some refuse shallow clones, so fetch everything.
         git("fetch", "--quiet", "--tags", "origin")
         # A branch may be named like a trusted commit, and must not pass for it.
         for name in (ref,) if FULL_HASH.fullmatch(ref) else (f"origin/{ref}", ref):
@@ -162,19 +157,19 @@ class _Git:
     ) -> None:
         self._folder = folder
         self._mask = Mask([token] if token else [])
-        self._variables = {k: v for k, v in os.environ.items() if k not in _OF_ANOTHER_REPOSITORY}
+        self._env = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
         if is_anonymous:
-            self._variables = {k: v for k, v in os.environ.items() if _OF_THE_NETWORK.fullmatch(k)}
-            self._variables |= {"HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-            self._variables |= {"GIT_ALLOW_PROTOCOL": "https"}
-        self._variables |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+            self._env = {k: v for k, v in os.environ.items() if _NETWORK_VARIABLES.fullmatch(k)}
+            self._env |= {"HOME": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+            self._env |= {"GIT_ALLOW_PROTOCOL": "https"}
+        self._env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
         if token:
-            # By the environment, which neither `ps` nor the clone shows, and for this host alone.
+            # The environment keeps the token out of `ps` and the clone. Only this host gets it.
             login = token if ":" in token else f"x-access-token:{token}"
             parts = urlsplit(url)
             host = parts.netloc.rpartition("@")[2]
-            count = int(self._variables.get("GIT_CONFIG_COUNT") or 0)
-            self._variables |= {
+            count = int(self._env.get("GIT_CONFIG_COUNT") or 0)
+            self._env |= {
                 "GIT_CONFIG_COUNT": str(count + 1),
                 f"GIT_CONFIG_KEY_{count}": f"http.{parts.scheme}://{host}/.extraHeader",
                 f"GIT_CONFIG_VALUE_{count}": "Authorization: Basic "
@@ -186,7 +181,7 @@ class _Git:
             process = subprocess.Popen(
                 ["git", "-c", "gc.auto=0", "-c", "maintenance.auto=false", *arguments],
                 cwd=self._folder,
-                env=self._variables,
+                env=self._env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -204,6 +199,6 @@ class _Git:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
         if process.returncode:
-            said = " ".join(self._mask.text(err.decode(errors="replace")).split())
-            raise _Failed(said.removeprefix("fatal: ")[:500].rstrip(".") + ".")
+            stderr = " ".join(self._mask.text(err.decode(errors="replace")).split())
+            raise _Failed(stderr.removeprefix("fatal: ")[:500].rstrip(".") + ".")
         return os.fsdecode(out)

@@ -1,4 +1,4 @@
-"""Fixing a plan's source and data, once for all the targets of a run."""
+"""Resolves a plan's source and data to exact versions, once for all the targets of a run."""
 
 from __future__ import annotations
 
@@ -45,16 +45,18 @@ class _Commits:
 
 @dataclass(frozen=True)
 class Pinner:
+    """Fetches source and data into the run's shared files. The first target to ask decides."""
+
     files: GroupFiles
     project: str | None = None
     google: Callable[[], GoogleAccess] = _no_google
-    # The password of an Airflow connection.
+    # Returns the password of an Airflow connection.
     password: Callable[[str], str | None] = lambda connection: None
-    # None takes each source for the fleet's own repository.
+    # With None, each source's own repository is trusted.
     trust: Trust | None = None
 
     def fetch_ahead(self, plan: Plan, is_remote: bool) -> None:
-        """As much of `pinned` as needs none of Airflow's connections."""
+        """Do the part of `pinned` that needs no Airflow connection, to find errors early."""
         for workspace in (workload.workspace for workload in plan.workloads):
             _check_variables(workspace, is_remote)
             if data := workspace.data:
@@ -73,38 +75,34 @@ class Pinner:
         return replace(plan, workloads=workloads)
 
     def revision(self, source: SourceRequest) -> Revision:
-        """The first target to ask decides, so that a branch cannot move between two of them."""
+        """Fetch a source once for the run, so that a branch cannot move between targets."""
         found = self._once("source", source, Revision, lambda: self._fetch(source))
-        # So that whoever asks for it by its id need not fetch it again.
+        # Also store it under its id, so that a request by id does not fetch it again.
         return self._once("source", replace(source, ref=found.id), Revision, lambda: found)
 
     def untrusted(self, source: SourceRequest, commits: Sequence[str]) -> tuple[str, ...]:
-        """Those of a source's commits that the run does not trust. The first target decides."""
+        """Return those of a source's commits that the run does not trust."""
         trust = self.trust or Trust((source,))
-        asked = _Commits(tuple(dict.fromkeys(commits)), trust)
+        request = _Commits(tuple(dict.fromkeys(commits)), trust)
 
         def find() -> _Commits:
-            left = [commit for commit in asked.commits if commit not in trust.vouched]
-            # Its own repository first, so that the others are seldom asked.
+            left = [commit for commit in request.commits if commit not in trust.vouched]
+            # The source's own repository goes first, so that the others are seldom asked.
             for own in sorted(trust.repositories, key=lambda own: own.git != source.git):
                 left = left and self._unreached(own, left)
             return _Commits(tuple(left))
 
-        return self._once("untrusted", asked, _Commits, find).commits
+        return self._once("untrusted", request, _Commits, find).commits
 
     def _unreached(self, own: SourceRequest, commits: list[str]) -> list[str]:
         if own.folder:
             if not Path(own.folder, ".git").exists():
                 return commits
             own = SourceRequest(git=own.folder)
-        token = own.token and self.token(own.token)
-        with tempfile.TemporaryDirectory(prefix="accelbench-") as folder:
-            return git.unreached(own, token, Path(folder), commits)
+        return git.unreached(own, own.token and self.token(own.token), commits)
 
     def commits_between(self, source: SourceRequest, good: str, bad: str) -> list[tuple[str, str]]:
-        token = source.token and self.token(source.token)
-        with tempfile.TemporaryDirectory(prefix="accelbench-") as folder:
-            return git.commits_between(source, token, Path(folder), good, bad)
+        return git.commits_between(source, source.token and self.token(source.token), good, bad)
 
     def _workspace(self, workspace: Workspace, plan: Plan, is_remote: bool) -> Workspace:
         secrets = {
@@ -113,8 +111,8 @@ class Pinner:
         }
         workspace = replace(workspace, secrets=secrets)
         _check_variables(workspace, is_remote)
-        keepers = {references.split(reference)[0] for reference in secrets.values()}
-        if plan.emulated and references.SECRET_MANAGER in keepers:
+        schemes = {references.split(reference)[0] for reference in secrets.values()}
+        if plan.emulated and references.SECRET_MANAGER in schemes:
             workspace = replace(workspace, secrets_endpoint=self.google().endpoint("secretmanager"))
         if workspace.data:
             workspace = replace(workspace, data=self._data(workspace.data, plan, is_remote))
@@ -122,15 +120,16 @@ class Pinner:
             workspace = replace(workspace, revision=self.revision(workspace.source))
         return workspace
 
-    def _once(self, what: str, asked: Any, kind: type[T], make: Callable[[], T]) -> T:
-        name = f"{what}-{codec.digest(dataclasses.asdict(asked))}.json"
+    def _once(self, what: str, request: Any, kind: type[T], make: Callable[[], T]) -> T:
+        """Return the run's stored result for this request, first storing `make()` if needed."""
+        name = f"{what}-{codec.digest(dataclasses.asdict(request))}.json"
         if self.files.read_shared(name) is None:
             self.files.create_shared(name, codec.encode(make()))
         return codec.decode(kind, self.files.read_shared(name) or b"", name)
 
     def _fetch(self, source: SourceRequest) -> Revision:
         pack = functools.partial(bundles.pack, write=self.files.create_shared)
-        with _explained("source"), contextlib.ExitStack() as stack:
+        with _reading("source"), contextlib.ExitStack() as stack:
             if source.folder:
                 folder = Path(source.folder).resolve()
                 names, left_out = folders.source_files(folder, self.files.store.url)
@@ -139,7 +138,7 @@ class Pinner:
             token = source.token and self.token(source.token)
             commit = git.check_out(source, token, folder, lambda c: not self.untrusted(source, [c]))
             what = f"source: {source.git}"
-            names = folders.within_limits(folder, folders.everything(folder), what)
+            names = folders.within_limits(folder, folders.all_paths(folder), what)
             return Revision(commit, pack(folder, names))
 
     def _data(self, dataset: Dataset, plan: Plan, is_remote: bool) -> Dataset:
@@ -158,7 +157,7 @@ class Pinner:
         return dataset
 
     def _pack(self, dataset: Dataset) -> Bundle:
-        with _explained("data"):
+        with _reading("data"):
             files = dict(datasets.choose(dataset, datasets.list_folder(dataset.location)))
             if sum(files.values()) > bundles.MAX_BYTES or len(files) > bundles.MAX_FILES:
                 raise SpecError(
@@ -170,31 +169,30 @@ class Pinner:
             return bundles.pack(folder, files, self.files.create_shared, follow=True)
 
     def token(self, reference: str, key: str = "source") -> str:
-        keeper, name = references.split(references.in_full(reference, self.project))
-        if keeper == references.SECRET_MANAGER:
+        scheme, name = references.split(references.in_full(reference, self.project))
+        if scheme == references.SECRET_MANAGER:
             access = self.google()
             with access.session() as session:
-                value: str | None = references.access(
-                    name, session, access.endpoint("secretmanager")
-                )
+                endpoint = access.endpoint("secretmanager")
+                value: str | None = references.access(name, session, endpoint)
         else:
-            value = self.password(name) if keeper == references.CONNECTION else os.environ.get(name)
+            value = self.password(name) if scheme == references.CONNECTION else os.environ.get(name)
         if not value or not value.strip():
             raise SpecError(f"{key}: the token {reference} is not set where `plan` runs. Set it.")
         return value.strip()
 
 
 def _check_variables(workspace: Workspace, is_remote: bool) -> None:
-    # An SSH host has its own, and is asked for them. Airflow need not hold a copy.
+    # An SSH host reads these variables from its own environment, so Airflow need not have them.
     if is_remote:
         return
-    for keeper, name in map(references.split, workspace.secrets.values()):
-        if keeper == references.ENVIRONMENT and not os.environ.get(name):
+    for scheme, name in map(references.split, workspace.secrets.values()):
+        if scheme == references.ENVIRONMENT and not os.environ.get(name):
             raise SpecError(f"secrets: the variable {name} is not set where `plan` runs. Set it.")
 
 
 @contextlib.contextmanager
-def _explained(key: str) -> Iterator[None]:
+def _reading(key: str) -> Iterator[None]:
     try:
         yield
     except (PermissionError, FileNotFoundError) as error:

@@ -1,4 +1,4 @@
-"""Keeping a run's untrusted commits from its secrets and from its machine's identity."""
+"""Keeps untrusted commits away from a run's secrets and from its machine's credentials."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ def screened(
     emulated: bool,
     sides: Sequence[ComparedRevision] | None = None,
 ) -> Selection:
-    """The selection, in a sandbox and without secrets if any of its commits is untrusted.
+    """Return the selection, sandboxed and without secrets if any of its commits is untrusted.
 
-    A contest gives its `sides` if they are commits, and otherwise an empty list. Raises
-    `SpecError` if it needs a sandbox and cannot have one.
+    A comparison passes its `sides`, or an empty list if they are images. Raises `SpecError` if a
+    sandbox is needed and the target cannot have one.
     """
     others = [side.commit for side in sides or () if side.commit]
     commits: list[str] = []
@@ -41,7 +41,7 @@ def screened(
     if emulated and os.geteuid():
         reason = reason or "its emulated machine is this one, where a sandbox needs root"
     if reason:
-        raise SpecError(_refusal(commits, target.label, reason))
+        raise SpecError(_no_sandbox_message(commits, target.label, reason))
     workloads = tuple(w.model_copy(update={"secrets": {}}) for w in selection.workloads)
     sandbox = Sandbox(tuple(commits), target.sandbox_variables())
     return replace(selection, workloads=workloads, sandbox=sandbox)
@@ -54,7 +54,7 @@ def describe(commits: Sequence[str]) -> str:
     return f"no branch or tag of the fleet's own repository reaches {named}{more}"
 
 
-def _refusal(commits: Sequence[str], target: str, reason: str) -> str:
+def _no_sandbox_message(commits: Sequence[str], target: str, reason: str) -> str:
     hashes = ",".join(commits) if len(commits) <= MAX_NAMED else "HASH,HASH,..."
     return (
         f"untrusted code: {describe(commits)}, and {target} cannot isolate it, because {reason}. "

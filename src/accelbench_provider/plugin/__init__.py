@@ -1,7 +1,7 @@
-"""The page inside Airflow.
+"""The Benchmarks page inside Airflow: live machines, and each fleet's reports.
 
-Every Airflow process imports this module. Only a web server reads the properties, so only it loads
-the rest.
+Every Airflow process imports this module, so it must stay cheap. Only a web server reads the
+plugin's properties, which import the rest.
 """
 
 from __future__ import annotations
@@ -12,9 +12,6 @@ from typing import Any
 from airflow import __version__ as airflow_version
 from airflow.plugins_manager import AirflowPlugin
 
-TITLE = "Benchmarks"
-PREFIX = "/accelbench"
-
 _AIRFLOW_2 = airflow_version.startswith("2.")
 
 
@@ -23,9 +20,9 @@ class AccelbenchPlugin(AirflowPlugin):
 
     @functools.cached_property
     def fastapi_apps(self) -> list[Any]:  # type: ignore[override]
-        from accelbench_provider.plugin.airflow3 import create_app
+        from accelbench_provider.plugin.airflow3 import app_entry
 
-        return [{"name": "accelbench", "url_prefix": PREFIX, "app": create_app()}]
+        return [app_entry()]
 
     @functools.cached_property
     def external_views(self) -> list[Any]:  # type: ignore[override]

@@ -1,4 +1,4 @@
-"""The page on Airflow 2's web server."""
+"""Serves the page on Airflow 2's web server."""
 
 # Types are checked against Airflow 3, which has none of these modules.
 # mypy: disable-error-code="import-not-found, misc, untyped-decorator"
@@ -16,7 +16,7 @@ from airflow.www.views import AirflowBaseView
 from flask import Response, request
 from flask_appbuilder import expose
 
-from accelbench_provider.plugin import PREFIX, TITLE
+from accelbench_provider.plugin.navigation import PREFIX, TITLE
 
 
 class AccelbenchView(AirflowBaseView):
@@ -32,20 +32,20 @@ class AccelbenchView(AirflowBaseView):
 
     @expose("/<path:path>")
     @has_access_view(AccessView.WEBSITE)
-    def answer(self, path: str) -> Response:
+    def serve(self, path: str) -> Response:
         from accelbench_provider.plugin.fleets import site
-        from accelbench_provider.plugin.site import Visitor
+        from accelbench_provider.plugin.pages import PageRequest
 
         def may_read(dag_id: str) -> bool:
             details = DagDetails(id=dag_id)
             return bool(get_auth_manager().is_authorized_dag(method="GET", details=details))
 
         root = request.script_root
-        reply = site().answer(path, Visitor(may_read, root, f"{root}{PREFIX}/"))
-        return Response(reply.body, reply.status, reply.headers)
+        response = site().serve(path, PageRequest(may_read, root, f"{root}{PREFIX}/"))
+        return Response(response.body, response.status, response.headers)
 
 
 def navigation_entry() -> dict[str, Any]:
-    # An entry is shown to those with menu access on its name. Only Admin is given a new name, so
-    # this one takes a name that Viewer, User and Op already have.
+    # Airflow shows an entry to roles with menu access on its name, and grants a new name only to
+    # Admin. So this entry reuses a name that Viewer, User and Op already have.
     return {"name": RESOURCE_DAG_RUN, "label": TITLE, "view": AccelbenchView()}

@@ -1,4 +1,4 @@
-"""The page on Airflow 3's API server, where a plugin's routes are open unless it guards them."""
+"""Serves the page on Airflow 3's API server, where a plugin must authenticate its own routes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from airflow.models.dag import DagModel
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
-from accelbench_provider.plugin import PREFIX, TITLE
+from accelbench_provider.plugin.navigation import PREFIX, TITLE
 
 _ROOT = API_ROOT_PATH.rstrip("/")
 
@@ -30,16 +30,16 @@ def navigation_entry() -> dict[str, str]:
     }
 
 
-def create_app() -> FastAPI:
+def app_entry() -> dict[str, Any]:
     app = FastAPI(openapi_url=None)
-    app.add_api_route("/{path:path}", _answer)
+    app.add_api_route("/{path:path}", _serve)
     app.add_exception_handler(HTTPException, _to_login)
-    return app
+    return {"name": "accelbench", "url_prefix": PREFIX, "app": app}
 
 
-def _answer(path: str, user: Annotated[Any, Depends(get_user)]) -> Response:
+def _serve(path: str, user: Annotated[Any, Depends(get_user)]) -> Response:
     from accelbench_provider.plugin.fleets import site
-    from accelbench_provider.plugin.site import Visitor
+    from accelbench_provider.plugin.pages import PageRequest
 
     def may_read(dag_id: str) -> bool:
         details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
@@ -48,8 +48,8 @@ def _answer(path: str, user: Annotated[Any, Depends(get_user)]) -> Response:
     home = f"{_ROOT}/plugin/accelbench"
     if not path:
         return RedirectResponse(home)
-    reply = site().answer(path, Visitor(may_read, _ROOT, home))
-    return Response(reply.body, reply.status, reply.headers)
+    response = site().serve(path, PageRequest(may_read, _ROOT, home))
+    return Response(response.body, response.status, response.headers)
 
 
 def _to_login(request: Request, error: Exception) -> Response:

@@ -1,4 +1,4 @@
-"""Reading a results folder that benchmarked code may have filled with links and pipes."""
+"""Reads a results folder safely, although benchmarked code may have put links and pipes in it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ MAX_BYTES = 64 * 2**20
 
 
 def confined(store: Store) -> Store:
-    """A bucket has no links, and so needs nothing."""
+    """Return the store with links refused. A bucket has no links, and is returned as it is."""
     return _ConfinedFolder(store.root) if isinstance(store, FolderStore) else store
 
 
@@ -23,7 +23,7 @@ def too_large(url: str) -> StoreDenied:
 
 
 class _ConfinedFolder(FolderStore):
-    """Follows no link below its root, not even to another fleet's files."""
+    """A folder store that follows no link below its root, even to another fleet's files."""
 
     def read(self, name: str) -> bytes | None:
         if (descriptor := self._open(name)) is None:
@@ -51,7 +51,7 @@ class _ConfinedFolder(FolderStore):
         return descriptor is not None
 
     def _open(self, name: str) -> int | None:
-        """A part at a time, so that no folder can be swapped for a link after a check."""
+        """Open one component at a time, so that none can become a link after a check."""
         self._path(name)
         try:
             descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)

@@ -1,4 +1,4 @@
-"""The fleets and their results locations, from what Airflow has stored. No DAG file is run."""
+"""Finds fleets and their results locations in Airflow's serialized DAGs, running no DAG file."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def site() -> PluginRoutes:
 
 
 def settings_in(stored: Any) -> list[dict[str, Any]]:
-    """Each distinct set of settings that the `plan` tasks of a serialized DAG were given."""
+    """Return each distinct set of settings that a serialized DAG's `plan` tasks were given."""
     found = []
     for task in stored["dag"]["tasks"]:
         # Other operators may hold anything here.
@@ -40,7 +40,7 @@ def settings_in(stored: Any) -> list[dict[str, Any]]:
 
 
 class _StoredDags:
-    """Reads each version of a DAG once: an installation may have thousands that are no fleet."""
+    """Caches each DAG version's settings, since an installation may have thousands of DAGs."""
 
     def __init__(self) -> None:
         self._by_hash: dict[str, list[dict[str, Any]]] = {}

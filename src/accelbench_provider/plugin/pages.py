@@ -1,4 +1,8 @@
-"""What the browser is sent: our own pages, and stored files in a sandbox."""
+"""Renders the HTTP responses: accelbench's own pages, and stored reports in a sandbox.
+
+Benchmarked code can write to the results, so a stored report is untrusted. It runs in a sandboxed
+frame, and `viewer.js` fetches its data files for it.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +17,8 @@ from typing import Any, get_args
 import jinja2
 
 from accelbench_provider.lifecycle.status import MachineStatus, State
-from accelbench_provider.plugin import PREFIX, TITLE
-from accelbench_provider.plugin.scanner import Snapshot
+from accelbench_provider.plugin.navigation import PREFIX, TITLE
+from accelbench_provider.plugin.scanner import FleetScan
 
 MAX_MACHINES = 500
 MAX_PROBLEMS = 20
@@ -34,7 +38,9 @@ _ALARMING = ("overdue", "leaked")
 
 
 @dataclass(frozen=True)
-class Visitor:
+class PageRequest:
+    """What a request's user may read, and where its links should point."""
+
     may_read: Callable[[str], bool]
     # The path of Airflow's base URL, with no trailing slash.
     root: str
@@ -50,8 +56,8 @@ class PageResponse:
 
 
 @dataclass
-class FleetView(Snapshot):
-    """A fleet, over all its results locations."""
+class FleetView(FleetScan):
+    """One fleet's scans, merged over all its results locations."""
 
     name: str = ""
     is_dag: bool = True
@@ -62,18 +68,22 @@ class FleetView(Snapshot):
     def has_anything(self) -> bool:
         return bool(self.machines or self.problems or self.has_report or self.reported)
 
-    def add(self, sighting: Snapshot) -> None:
-        self.machines += sighting.machines
-        self.problems += sighting.problems
-        self.has_report |= sighting.has_report
-        self.reported = sorted({*self.reported, *filter(_is_run, sighting.reported)}, reverse=True)
-        self.runs = max(self.runs, sighting.runs)
-        self.is_swept &= sighting.is_swept
+    def add(self, result: FleetScan) -> None:
+        self.machines += result.machines
+        self.problems += result.problems
+        self.has_report |= result.has_report
+        self.reported = sorted({*self.reported, *filter(_is_run, result.reported)}, reverse=True)
+        self.runs = max(self.runs, result.runs)
+        self.is_complete &= result.is_complete
 
 
 def overview(
-    visitor: Visitor, fleets: list[FleetView], problems: list[str], now: float
+    request: PageRequest, fleets: list[FleetView], problems: list[str], now: float
 ) -> PageResponse:
+    """Render the list of machines, the most worrying first, and of fleets.
+
+    Totals include machines beyond `MAX_MACHINES`, and leave out emulated ones.
+    """
     machines = sorted(
         (machine for fleet in fleets for machine in fleet.machines),
         key=lambda m: (m.emulated, get_args(State).index(m.state(now)), -m.attempt.price),
@@ -88,7 +98,7 @@ def overview(
             sources.setdefault(problem, []).append(fleet.name)
     return _page(
         "overview.html",
-        visitor,
+        request,
         now=now,
         fleets=sorted(fleets, key=lambda fleet: (not fleet.has_report, not fleet.runs, fleet.name)),
         dags={fleet.name for fleet in fleets if fleet.is_dag},
@@ -96,7 +106,7 @@ def overview(
         more_machines=max(len(machines) - MAX_MACHINES, 0),
         problems=list(sources.items())[:MAX_PROBLEMS],
         more_problems=max(len(sources) - MAX_PROBLEMS, 0),
-        sweeping=[fleet.name for fleet in fleets if not fleet.is_swept],
+        scanning=[fleet.name for fleet in fleets if not fleet.is_complete],
         alive=len(alive),
         waiting=sum(machine.billed_since is None for machine in alive),
         emulated=len(machines) - len(real),
@@ -108,28 +118,27 @@ def overview(
     )
 
 
-def viewer(visitor: Visitor, fleet: FleetView, run: str | None) -> PageResponse:
-    return _page("viewer.html", visitor, fleet=fleet, run=run, sandbox=SANDBOX)
+def viewer(request: PageRequest, fleet: FleetView, run: str | None) -> PageResponse:
+    return _page("viewer.html", request, fleet=fleet, run=run, sandbox=SANDBOX)
 
 
-def refusal(visitor: Visitor, status: int, message: str) -> PageResponse:
-    return _page("refusal.html", visitor, status, message=message)
+def error(request: PageRequest, status: int, message: str) -> PageResponse:
+    return _page("error.html", request, status, message=message)
 
 
 def stored(name: str, data: bytes) -> PageResponse:
-    """A data file is sent as text, so that no page of Airflow's origin can load it as a script."""
+    """Send a stored file. Data files go as text, so no Airflow page can load one as a script."""
     kind = _HTML if name.endswith(".html") else "text/plain; charset=utf-8"
     return PageResponse(200, data, _headers(kind, _STORED_POLICY))
 
 
-def _page(template: str, visitor: Visitor, status: int = 200, **values: Any) -> PageResponse:
+def _page(template: str, request: PageRequest, status: int = 200, **values: Any) -> PageResponse:
     nonce = secrets.token_urlsafe(16)
-    places = {"root": visitor.root, "home": visitor.home, "base": visitor.root + PREFIX}
-    text = _templates().get_template(template).render(title=TITLE, nonce=nonce, **places, **values)
+    paths = {"root": request.root, "home": request.home, "base": request.root + PREFIX}
+    text = _templates().get_template(template).render(title=TITLE, nonce=nonce, **paths, **values)
     # A stored name may hold half a surrogate pair.
-    return PageResponse(
-        status, text.encode(errors="replace"), _headers(_HTML, _OWN_POLICY.format(nonce))
-    )
+    body = text.encode(errors="replace")
+    return PageResponse(status, body, _headers(_HTML, _OWN_POLICY.format(nonce)))
 
 
 def _headers(kind: str, policy: str) -> dict[str, str]:

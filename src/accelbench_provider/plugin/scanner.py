@@ -1,4 +1,4 @@
-"""Reading a fleet's part of a store in the background, so that a slow store holds up no page."""
+"""Reads a fleet's machines and reports in the background, so a slow store blocks no page."""
 
 from __future__ import annotations
 
@@ -10,22 +10,23 @@ from typing import Generic, TypeVar
 
 from accelbench_provider.errors import StoreDenied
 from accelbench_provider.lifecycle.status import MachineStatus, machines_of
-from accelbench_provider.protocol.layout import RUNS, GroupFiles, ReportFiles
+from accelbench_provider.protocol.layout import ReportFiles
+from accelbench_provider.results.history import list_run_ids, open_run
 from accelbench_provider.stores import Store
 
 T = TypeVar("T")
 
-# These are read for every request. So is any older run in which a machine was last found.
+# Each request reads this many runs, and any older run in which a machine was last found.
 RECENT_RUNS = 20
-# Clearing a task can rent a machine for a run of any age.
-SWEEP_INTERVAL = 600.0
-# A sweep of a short history ends within this, and so counts for the request that started it.
-_SWEEP_TIMEOUT = 2.0
+# Seconds between scans of all older runs. Clearing a task can rent a machine for a run of any age.
+FULL_SCAN_INTERVAL = 600.0
+# A request waits this long for that scan, which is enough for a short history.
+_FULL_SCAN_TIMEOUT = 2.0
 _READERS = 8
 
 
 class BackgroundTask(Generic[T]):
-    """Never runs twice at once, so a store that hangs costs one thread however many ask."""
+    """Work on a thread. Callers share a running call, so a hung store costs one thread."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
@@ -47,71 +48,75 @@ class BackgroundTask(Generic[T]):
 
 
 @dataclass
-class Snapshot:
+class FleetScan:
     machines: list[MachineStatus] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     has_report: bool = False
     # The runs that have a report of their own, newest first.
     reported: list[str] = field(default_factory=list)
     runs: int = 0
-    is_swept: bool = True
+    is_complete: bool = True
+
+
+def stored_reports(store: Store, fleet: str) -> FleetScan:
+    reports = ReportFiles(store, fleet)
+    has_report = reports.index in store.names(reports.folder)
+    return FleetScan(has_report=has_report, reported=reports.runs()[::-1])
 
 
 class Scanner:
+    """Scans one fleet in one results location. `scan()` returns a future of a `FleetScan`."""
+
     def __init__(self, open_store: Callable[[], Store], fleet: str, clock: Callable[[], float]):
         self._open_store, self._fleet, self._clock = open_store, fleet, clock
-        self._unsettled: set[str] = set()
-        self._swept_at: float | None = None
-        self._sweep = BackgroundTask(self._read_older)
-        self.look = BackgroundTask(self._look).start
+        self._active_runs: set[str] = set()
+        self._full_scan_at: float | None = None
+        self._full_scan = BackgroundTask(self._read_older)
+        self.scan = BackgroundTask(self._scan).start
 
-    def _look(self) -> Snapshot:
-        store, sighting = self._open_store(), Snapshot()
-        runs = store.folders(f"{RUNS}/{self._fleet}")
-        is_due = self._swept_at is None or self._clock() >= self._swept_at + SWEEP_INTERVAL
-        if is_due and len(runs) > RECENT_RUNS:
-            wait([sweep := self._sweep.start()], _SWEEP_TIMEOUT)
-            sighting.is_swept = sweep.done()
-            if sweep.done() and (error := sweep.exception()):
-                sighting.problems.append(f"Older runs could not be searched: {error}")
-        for found in self._read(store, sorted({*runs[-RECENT_RUNS:], *self._unsettled})):
-            sighting.machines += found.machines
-            sighting.problems += found.problems
-        sighting.runs = len(runs)
+    def _scan(self) -> FleetScan:
+        store = self._open_store()
+        runs = list_run_ids(store, self._fleet)
         try:
-            reports = ReportFiles(store, self._fleet)
-            sighting.has_report = reports.index in store.names(reports.folder)
-            sighting.reported = reports.runs()[::-1]
+            result = stored_reports(store, self._fleet)
         except StoreDenied as error:
-            sighting.problems.append(str(error))
-        return sighting
+            result = FleetScan(problems=[str(error)])
+        result.runs = len(runs)
+        is_due = (
+            self._full_scan_at is None or self._clock() >= self._full_scan_at + FULL_SCAN_INTERVAL
+        )
+        if is_due and len(runs) > RECENT_RUNS:
+            wait([future := self._full_scan.start()], _FULL_SCAN_TIMEOUT)
+            result.is_complete = future.done()
+            if future.done() and (failure := future.exception()):
+                result.problems.append(f"Older runs could not be searched: {failure}")
+        for found in self._read(store, sorted({*runs[-RECENT_RUNS:], *self._active_runs})):
+            result.machines += found.machines
+            result.problems += found.problems
+        return result
 
     def _read_older(self) -> None:
         store = self._open_store()
-        self._read(store, store.folders(f"{RUNS}/{self._fleet}")[:-RECENT_RUNS])
-        self._swept_at = self._clock()
+        self._read(store, list_run_ids(store, self._fleet)[:-RECENT_RUNS])
+        self._full_scan_at = self._clock()
 
-    def _read(self, store: Store, runs: Iterable[str]) -> list[Snapshot]:
-        def read(run: str) -> Snapshot:
-            found = Snapshot()
-            for target in listed(f"{RUNS}/{self._fleet}/{run}", found):
+    def _read(self, store: Store, runs: Iterable[str]) -> list[FleetScan]:
+        def read(run: str) -> FleetScan:
+            found = FleetScan()
+            try:
+                groups = open_run(store, self._fleet, run)
+            except StoreDenied as error:
+                groups, found.problems = [], [str(error)]
+            for files in groups:
                 try:
-                    files = GroupFiles(store, self._fleet, run, target)
                     found.machines += machines_of(files, found.problems.append)
                 except StoreDenied as error:
                     found.problems.append(str(error))
             if found.machines or found.problems:
-                self._unsettled.add(run)
+                self._active_runs.add(run)
             else:
-                self._unsettled.discard(run)
+                self._active_runs.discard(run)
             return found
-
-        def listed(folder: str, found: Snapshot) -> list[str]:
-            try:
-                return store.folders(folder)
-            except StoreDenied as error:
-                found.problems.append(str(error))
-                return []
 
         with ThreadPoolExecutor(_READERS) as pool:
             return list(pool.map(read, runs))

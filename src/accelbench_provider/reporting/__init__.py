@@ -1,1 +1,1 @@
-"""Records, written out for people and for other programs."""
+"""Formats results for people and programs: terminal tables, Markdown, HTML, CSV and JSON."""

@@ -1,4 +1,4 @@
-"""What a bisection found, as JSON and as Markdown."""
+"""Formats a bisection's outcome as JSON and as Markdown."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from accelbench_provider.analysis.bisection import Culprit
 from accelbench_provider.protocol.comparison import ComparedRevision
-from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
+from accelbench_provider.reporting.markdown import amount, change_cells, code, counted, table
 from accelbench_provider.results.comparing import Row
 
 _HEADINGS = ("Benchmark", "Verdict", "Before:", "After:", "Change:", "Interval:")
@@ -19,14 +19,15 @@ _MAX_LISTED = 10
 class Bisection:
     sides: Sequence[ComparedRevision]
     culprits: Sequence[Culprit]
-    # The good against the bad, by the names that the culprits' findings have.
+    # The good revision against the bad one, with the same keys as the culprits' findings.
     rows: Mapping[str, Row]
-    # Slower at the bad end, with no culprit.
+    # The benchmarks that are slower at the bad revision, but have no culprit.
     unexplained: Sequence[str]
     # The sides that did not build or where a benchmark failed, and why.
     skipped: Mapping[int, str]
+    # Changed paths that were not measured, because they are benchmark definitions.
     set_aside: Sequence[str]
-    heats: int
+    comparisons: int
     notes: Sequence[str]
 
 
@@ -37,7 +38,7 @@ def summary(bisection: Bisection) -> str:
         "suspect": len(bisection.culprits) - confirmed,
         "unexplained slowdown": len(bisection.unexplained),
     }
-    nothing = "no slowdown found" + " outside the definitions" * bool(bisection.set_aside)
+    nothing = "no slowdown found" + (" outside the definitions" if bisection.set_aside else "")
     return ", ".join(counted(n, what) for what, n in counts.items() if n) or nothing
 
 
@@ -57,11 +58,8 @@ def as_json(bisection: Bisection) -> dict[str, Any]:
         for key, finding in culprit.findings.items():
             row = bisection.rows[key]
             named = {"name": row.name, "metric": row.metric, "qualifiers": dict(row.qualifiers)}
-            yield (
-                named
-                | {"unit": row.unit}
-                | {k: v for k, v in vars(finding).items() if k != "is_worse"}
-            )
+            fields = {name: value for name, value in vars(finding).items() if name != "is_worse"}
+            yield named | {"unit": row.unit} | fields
 
     return {
         "good": side(0),
@@ -76,7 +74,7 @@ def as_json(bisection: Bisection) -> dict[str, Any]:
         ],
         "unexplained": bisection.unexplained,
         "skipped": [side(number) | {"reason": why} for number, why in bisection.skipped.items()],
-        "heats": bisection.heats,
+        "heats": bisection.comparisons,
         "notes": bisection.notes,
     }
 
@@ -90,7 +88,7 @@ def _lines(bisection: Bisection) -> Iterator[str]:
     yield from (f"### Bisection: {summary(bisection)}", "")
     yield (
         f"{counted(len(sides) - 1, 'revision')} from {code(sides[0].label)} to "
-        f"{code(sides[-1].label)}, in {counted(bisection.heats, 'comparison')}."
+        f"{code(sides[-1].label)}, in {counted(bisection.comparisons, 'comparison')}."
     )
     for note in bisection.notes:
         yield from ("", note)
@@ -114,15 +112,16 @@ def _culprit(bisection: Bisection, culprit: Culprit) -> Iterator[str]:
     else:
         yield from (f"#### {what}: among {len(found):,} revisions", "")
         yield from (f"- {_named(side)}" for side in found[:_MAX_LISTED])
-        yield from [f"- and on to {_named(found[-1])}"] * (len(found) > _MAX_LISTED) + [""]
+        if len(found) > _MAX_LISTED:
+            yield f"- and on to {_named(found[-1])}"
+        yield ""
     cells = (
         [
             code(key),
             finding.verdict,
             amount(finding.base, bisection.rows[key].unit),
             amount(finding.contender, bisection.rows[key].unit),
-            percent(finding.change),
-            " to ".join(map(percent, finding.interval or ())),
+            *change_cells(finding.change, finding.interval),
         ]
         for key, finding in culprit.findings.items()
     )

@@ -1,4 +1,4 @@
-"""The changes in a history as JSON and as Markdown, grouped by night."""
+"""Formats the changes found in a history as JSON and as Markdown, grouped by night."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from accelbench_provider.results.provenance import Difference
 from accelbench_provider.results.regressions import Night, Survey, by_night
 
 _HEADINGS = ("Benchmark", "Verdict", "State", "Before:", "After:", "Change:")
-# Shown beside a name where the changes differ in it.
+# A field is shown beside a benchmark's name only if the changes differ in it.
 _QUALIFIERS = ("metric", "fleet", "device", "device_name", "dtype", "batch_size", "packed")
 
+_UNREADABLE = "Some records could not be read, so a regression may be hidden.\n"
 _DIRECTION_UNKNOWN = (
     "A `changed` series of unknown direction may have become better or worse. Declare its "
     "direction with `--better METRIC=higher` or `lower`, or with `better` in the fleet's metrics "
@@ -29,20 +30,20 @@ _UNIT_CHANGED = (
 )
 
 
-def as_json(survey: Survey) -> dict[str, Any]:
+def as_json(analysis: Survey) -> dict[str, Any]:
     return {
-        "threshold": survey.threshold,
-        "series": survey.judged,
-        "too_short": survey.too_short,
-        "disturbed": survey.disturbed,
-        "changes": list(map(_fields, survey.changes)),
+        "threshold": analysis.threshold,
+        "series": analysis.judged,
+        "too_short": analysis.too_short,
+        "disturbed": analysis.disturbed,
+        "changes": list(map(_fields, analysis.changes)),
         "suite": [
             _fields(change) | {"benchmarks": change.benchmarks, "explained": change.is_explained}
-            for change in survey.suite
+            for change in analysis.suite
         ],
         "stopped": [
             vars(change.key) | {"last": change.time, "missed_runs": change.missed_runs}
-            for change in survey.stopped
+            for change in analysis.stopped
         ],
         "nights": [
             {
@@ -50,26 +51,21 @@ def as_json(survey: Survey) -> dict[str, Any]:
                 "names": list(dict.fromkeys(change.key.full_name for change in changes)),
                 "differences": list(map(vars, _differences(changes))),
             }
-            for night, changes in by_night(survey.changes).items()
+            for night, changes in by_night(analysis.changes).items()
         ],
     }
 
 
-def as_markdown(survey: Survey) -> str:
-    return "\n".join(_lines(survey)) + "\n"
+def as_markdown(analysis: Survey) -> str:
+    return "\n".join(_lines(analysis)) + "\n"
 
 
-def of_the_night(night: Night) -> str:
-    """Say what is new, what may become so, and what could not be read."""
-    history, new = night.history, dict.fromkeys(night.announced.findings)
-    unread = (
-        "Some records could not be read, so a regression may be hidden.\n" if night.lost else ""
-    )
+def of_the_night(check: Night) -> str:
+    """Describe one run's check: new changes, suspected ones, and any unreadable records."""
+    history, new = check.history, dict.fromkeys(check.announced.findings)
+    unread = _UNREADABLE if check.lost else ""
     if not history.judged and not history.findings:
-        return (
-            f"{unread}No series has the {MIN_HISTORY} points that telling a change from noise "
-            "takes.\n"
-        )
+        return f"{unread}No series has the {MIN_HISTORY} points needed to detect a change.\n"
     suspected = [change for change in history.findings if change.state == "suspected"]
     stopped = [change for change in history.stopped if change not in new]
     text = unread + as_markdown(replace(history, findings=[*new, *suspected, *stopped]))
@@ -79,11 +75,13 @@ def of_the_night(night: Night) -> str:
     return text
 
 
-def summary(survey: Survey) -> str:
-    """One line, such as `1 open regression, 2 suspected changes`."""
-    shown = [*survey.changes, *survey.suite, *survey.stopped]
+def summary(analysis: Survey) -> str:
+    """Return one line, such as `1 open regression, 2 suspected changes`."""
+    shown = [*analysis.changes, *analysis.suite, *analysis.stopped]
     text = _counts(Counter(map(_kind, shown))) or "no changes"
-    return f"{text}; {survey.disturbed:,} disturbed and not judged" if survey.disturbed else text
+    return (
+        f"{text}; {analysis.disturbed:,} disturbed and not judged" if analysis.disturbed else text
+    )
 
 
 def _counts(kinds: Counter[str]) -> str:
@@ -126,22 +124,22 @@ def _fields(change: Change) -> dict[str, Any]:
 
 
 def _differences(changes: Sequence[Change]) -> list[Difference]:
-    """Those that most of the changes share come first."""
+    """Return what differed at these changes, the most widely shared first."""
     counts = Counter(difference for change in changes for difference in change.differences)
     return [difference for difference, _ in counts.most_common()]
 
 
-def _lines(survey: Survey) -> Iterator[str]:
-    yield f"### Benchmarks over time: {summary(survey)}"
+def _lines(analysis: Survey) -> Iterator[str]:
+    yield f"### Benchmarks over time: {summary(analysis)}"
     yield ""
-    yield f"Changes over {survey.threshold * 100:g}%, in {survey.judged:,} series."
-    if survey.too_short:
-        yield f"Not judged: {survey.too_short:,} with fewer than {MIN_HISTORY} points."
-    if survey.disturbed:
-        yield f"Not judged: the newest timing of {survey.disturbed:,} series, which was disturbed."
-    keys = {change.key for change in [*survey.changes, *survey.stopped]}
+    yield f"Changes over {analysis.threshold * 100:g}%, in {analysis.judged:,} series."
+    if analysis.too_short:
+        yield f"Not judged: {analysis.too_short:,} with fewer than {MIN_HISTORY} points."
+    if analysis.disturbed:
+        yield f"Not judged: {analysis.disturbed:,} series whose newest timing was disturbed."
+    keys = {change.key for change in [*analysis.changes, *analysis.stopped]}
     qualifiers = [field for field in _QUALIFIERS if len({getattr(key, field) for key in keys}) > 1]
-    changes = [*survey.suite, *survey.changes]
+    changes = [*analysis.suite, *analysis.changes]
     for remedy in sorted(filter(None, {_remedy(c) for c in changes if c.is_harmful})):
         yield from ("", remedy)
     for night, own in by_night(changes).items():
@@ -149,9 +147,9 @@ def _lines(survey: Survey) -> Iterator[str]:
         if differences := _differences(own):
             yield from (f"What differed: {described(differences)}.", "")
         yield from table(_HEADINGS, (_cells(change, qualifiers) for change in own))
-    if survey.stopped:
+    if analysis.stopped:
         yield from ("", "#### Stopped", "")
-        rows = ([_name(c, qualifiers), c.night, f"{c.missed_runs:,}"] for c in survey.stopped)
+        rows = ([_name(c, qualifiers), c.night, f"{c.missed_runs:,}"] for c in analysis.stopped)
         yield from table(("Benchmark", "Last measured", "Runs since:"), rows)
 
 

@@ -1,13 +1,20 @@
-"""A comparison as JSON and as Markdown."""
+"""Formats a comparison as JSON and as Markdown."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from accelbench_provider.analysis.comparison import CONFIDENCE
-from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
+from accelbench_provider.reporting.markdown import (
+    amount,
+    change_cells,
+    code,
+    counted,
+    percent,
+    table,
+)
 from accelbench_provider.results.comparing import FAILING, Comparison, Row, SuiteRow
 from accelbench_provider.results.provenance import Difference
 
@@ -31,7 +38,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def summary(comparison: Comparison) -> str:
-    """One line, such as `1 regression, 12 unchanged`."""
+    """Return one line, such as `1 regression, 12 unchanged`."""
     counts = Counter(row.verdict for row in comparison.rows)
     text = ", ".join(
         counted(count, verdict, None if verdict in ("regression", "improvement") else verdict)
@@ -43,14 +50,14 @@ def summary(comparison: Comparison) -> str:
     return f"undecided: {text}" if comparison.undecided else text
 
 
-def as_markdown(comparison: Comparison, most_characters: int | None = None) -> str:
-    """To keep within a length, the least grave rows are left out."""
+def as_markdown(comparison: Comparison, max_characters: int | None = None) -> str:
+    """Return the Markdown, dropping the least serious rows to stay within `max_characters`."""
     shown = len(comparison.rows)
     while True:
         text = "\n".join(_lines(comparison, shown)) + "\n"
-        if most_characters is None or len(text) <= most_characters or not shown:
+        if max_characters is None or len(text) <= max_characters or not shown:
             return text
-        shown = min(shown - 1, shown * most_characters // len(text))
+        shown = min(shown - 1, shown * max_characters // len(text))
 
 
 def described(differences: Iterable[Difference]) -> str:
@@ -59,7 +66,7 @@ def described(differences: Iterable[Difference]) -> str:
         for d in differences
     ]
     more = len(texts) - _MAX_DIFFERENCES
-    return "; ".join(texts[:_MAX_DIFFERENCES]) + f"; and {more:,} more" * (more > 0)
+    return "; ".join(texts[:_MAX_DIFFERENCES]) + (f"; and {more:,} more" if more > 0 else "")
 
 
 def _lines(comparison: Comparison, shown: int) -> Iterator[str]:
@@ -78,10 +85,11 @@ def _lines(comparison: Comparison, shown: int) -> Iterator[str]:
     notable = [row for row in comparison.rows[:shown] if row.verdict != "unchanged"]
     unchanged = [row for row in comparison.rows[:shown] if row.verdict == "unchanged"]
     if notable:
-        yield from ("", *_table(notable, with_metric))
+        yield from ("", *table(_HEADINGS, (_cells(row, with_metric) for row in notable)))
     if unchanged:
         yield from ("", f"<details><summary>{len(unchanged):,} unchanged</summary>", "")
-        yield from (*_table(unchanged, with_metric), "", "</details>")
+        yield from table(_HEADINGS, (_cells(row, with_metric) for row in unchanged))
+        yield from ("", "</details>")
     if left_out := len(comparison.rows) - shown:
         yield from ("", f"There is no room for the other {counted(left_out, 'row')}.")
 
@@ -96,30 +104,25 @@ def _rule(comparison: Comparison) -> str:
     )
 
 
-def _table(rows: Sequence[Row], with_metric: bool) -> list[str]:
-    return table(_HEADINGS, (_cells(row, with_metric) for row in rows))
-
-
 def _suite_cells(row: SuiteRow) -> list[str]:
     parts = [row.target, row.metric or row.unit]
     return [
         " ".join(code(part) for part in parts if part) or "all",
         f"**{row.verdict}**" if row.verdict in FAILING else row.verdict,
         f"{row.benchmarks:,}",
-        percent(row.change),
-        " to ".join(map(percent, row.interval or ())),
+        *change_cells(row.change, row.interval),
     ]
 
 
 def _cells(row: Row, with_metric: bool) -> list[str]:
-    parts = [row.name, *[row.metric] * with_metric, *(f"{k}={v}" for k, v in row.qualifiers)]
+    parts = [row.name, row.metric] if with_metric else [row.name]
+    parts += (f"{field}={value}" for field, value in row.qualifiers)
     verdict = f"**{row.verdict}**" if row.verdict in FAILING else row.verdict
     return [
         " ".join(map(code, parts)),
         f"{verdict} {code(row.note)}" if row.note else verdict,
         amount(row.base, row.unit),
         amount(row.contender, row.unit),
-        percent(row.change),
-        " to ".join(map(percent, row.interval or ())),
+        *change_cells(row.change, row.interval),
         "{}, {}".format(*row.processes),
     ]

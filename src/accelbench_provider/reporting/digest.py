@@ -1,4 +1,4 @@
-"""What a notifier says of one run."""
+"""Builds the short message that a notifier sends about one run."""
 
 from __future__ import annotations
 
@@ -7,24 +7,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from accelbench_provider.reporting import headlines
-from accelbench_provider.reporting.markdown import code, counted
+from accelbench_provider.reporting.markdown import code, counted, shortened
 from accelbench_provider.reporting.overview.grid import Cell
 from accelbench_provider.reporting.overview.loader import Overview
 from accelbench_provider.reporting.overview.runs import RunReport
 from accelbench_provider.reporting.summary import is_plain_url
 from accelbench_provider.results.findings import Change
 
-# Of each kind. Slack folds a message of more than a few dozen lines.
+# For each section. Slack folds a message of more than a few dozen lines.
 MAX_LINES = 8
 MAX_LINE_LENGTH = 200
 
 # Slack reads `<!channel>` even within a code span, and a template may put the text into HTML.
-_HARMLESS = str.maketrans({"<": "\u2039", ">": "\u203a", "`": "'"})
+_SAFE_CHARACTERS = str.maketrans({"<": "\u2039", ">": "\u203a", "`": "'"})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Digest:
-    """In a notifier's templates this is `digest`. Its lists hold plain, unescaped lines."""
+    """The `digest` variable of a notifier's templates. Its lists hold plain, unescaped lines."""
 
     fleet: str
     run: str
@@ -36,7 +36,7 @@ class Digest:
     recoveries: tuple[str, ...] = ()
     regressions: tuple[str, ...] = ()
     leaks: tuple[str, ...] = ()
-    # How many lines were cut from each of those lists.
+    # How many lines were cut from each list, in the order of `_sections`.
     more: tuple[int, ...] = (0, 0, 0, 0, 0)
     still_failing: int = 0
     # US dollars at list prices. None if that is unknown.
@@ -45,26 +45,26 @@ class Digest:
 
     @property
     def title(self) -> str:
-        marks = "[EMULATED] " * self.emulated + "[SMOKE] " * self.smoke
+        marks = ("[EMULATED] " if self.emulated else "") + ("[SMOKE] " if self.smoke else "")
         counts = [counted(count, name, _plural(name)) for name, _, count in self._sections()]
         return f"{marks}{self.fleet}: {', '.join(['passed' if self.passed else 'FAILED', *counts])}"
 
     @property
     def text(self) -> str:
-        """Plain enough for a pager, and with nothing that Slack or Markdown would act on."""
+        """The message as plain text, with nothing that Slack or Markdown would act on."""
         lines = [self.title]
         for name, shown, count in self._sections():
             lines += ["", f"{_plural(name).capitalize()}:"]
-            lines += (f"- {code(line.translate(_HARMLESS))}" for line in shown)
-            lines += [f"- and {count - len(shown):,} more"] * (count > len(shown))
-        links = (link.translate(_HARMLESS) for link in self.links)
+            lines += (f"- {code(line.translate(_SAFE_CHARACTERS))}" for line in shown)
+            lines += [f"- and {count - len(shown):,} more"] if count > len(shown) else []
+        links = (link.translate(_SAFE_CHARACTERS) for link in self.links)
         return "\n".join([*lines, "", self._footer(), *links])
 
     @property
     def html(self) -> str:
         parts = [f"<p><b>{html.escape(self.title)}</b></p>"]
         for name, shown, count in self._sections():
-            lines = [*shown, *[f"and {count - len(shown):,} more"] * (count > len(shown))]
+            lines = [*shown, f"and {count - len(shown):,} more"] if count > len(shown) else shown
             items = "".join(f"<li>{html.escape(line)}</li>" for line in lines)
             parts.append(f"<p>{_plural(name).capitalize()}:</p><ul>{items}</ul>")
         parts.append(f"<p>{html.escape(self._footer())}</p>")
@@ -87,14 +87,14 @@ class Digest:
         cost = "unknown" if self.cost is None else f"about {headlines.dollars(self.cost)}"
         if self.emulated or self.cost == 0:
             cost = "nothing, as it was emulated" if self.emulated else "nothing"
-        old = f" Still failing: {self.still_failing:,}." * bool(self.still_failing)
+        old = f" Still failing: {self.still_failing:,}." if self.still_failing else ""
         return f"Cost: {cost}.{old} Run {self.run}."
 
 
 def digest_of(
     overview: Overview, run: RunReport, confirmed: Sequence[Change], links: Iterable[str | None]
 ) -> Digest:
-    """`confirmed` are the changes that this run is the first to confirm."""
+    """Build a run's digest. `confirmed` are the changes that this run is the first to confirm."""
 
     def named(cell: Cell) -> str:
         return f"{cell.row.name} on {overview.grid.labels[cell.column]}"
@@ -110,13 +110,13 @@ def digest_of(
     lists = (
         [
             f"{target.name}: {headlines.machine_note(machine)}"
-            + f" (run {r.id})" * (r.id != run.id)
+            + (f" (run {r.id})" if r.id != run.id else "")
             for r in overview.recent
             for target, machine in r.machines("leaked")
             if run.emulated or not r.emulated
         ],
         [
-            *(f"{target.name}: {line}" for target in run.targets for line in target.mishaps),
+            *(f"{target.name}: {line}" for target in run.targets for line in target.run_problems),
             *(f"{delivery.sink} was not sent: {delivery.detail}" for delivery in unsent),
             *(headlines.change_line(change) for change in confirmed if change.verdict == "stopped"),
         ],
@@ -127,7 +127,9 @@ def digest_of(
             *(named(c) for c in overview.recoveries if c.files.run == run.id),
         ],
     )
-    leaks, problems, failures, slower, recoveries = (_cut(lines) for lines in lists)
+    leaks, problems, failures, slower, recoveries = (
+        tuple(shortened(line, MAX_LINE_LENGTH) for line in lines[:MAX_LINES]) for lines in lists
+    )
     urls = (d.url for d in overview.deliveries if is_plain_url(d.url))
     return Digest(
         fleet=run.fleet,
@@ -151,15 +153,8 @@ def _recovered_targets(overview: Overview, run: RunReport) -> Iterator[str]:
     earlier = [t for r in overview.recent if r.id < run.id for t in r.targets if t.machines]
     for target in run.targets:
         last = next((t for t in earlier if t.folder == target.folder), None)
-        if last and target.has_finished_its_work and not last.has_finished_its_work:
+        if last and target.ran_to_the_end and not last.ran_to_the_end:
             yield f"{target.name} ran to the end again"
-
-
-def _cut(lines: Sequence[str]) -> tuple[str, ...]:
-    shown = (" ".join(line.split()) for line in lines[:MAX_LINES])
-    return tuple(
-        s if len(s) <= MAX_LINE_LENGTH else f"{s[: MAX_LINE_LENGTH - 3]}..." for s in shown
-    )
 
 
 def _plural(name: str) -> str:

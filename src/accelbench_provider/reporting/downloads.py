@@ -1,4 +1,4 @@
-"""A report's tables as CSV. Times are in their records' own units, and nothing is rounded."""
+"""Writes a report's tables as CSV. Values are unrounded, and in their records' own units."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from accelbench_provider.reporting.export import csv_cell
 from accelbench_provider.reporting.overview.loader import Overview
 
 # The headings, and then the rows.
-Table = Iterator[tuple[object, ...]]
+CsvRows = Iterator[tuple[object, ...]]
 
 _SECONDARY = tuple(metric for metric in METRICS if metric != HEADLINE)
 
@@ -21,12 +21,12 @@ def csv_files(overview: Overview) -> dict[str, bytes]:
     for name, rows in _TABLES.items():
         text = io.StringIO()
         csv.writer(text).writerows(map(csv_cell, row) for row in rows(overview))
-        # Without the mark, Excel takes UTF-8 for the local code page.
+        # Without a byte-order mark, Excel reads UTF-8 as the local code page.
         files[name] = text.getvalue().encode("utf-8-sig", errors="replace")
     return files
 
 
-def _results(overview: Overview) -> Table:
+def _results(overview: Overview) -> CsvRows:
     yield (
         *("name", "fleet", "target", "device", "device_name", "emulated", "smoke", "packed"),
         *("dtype", "batch_size", "run", "status", "metric", "unit", "value", "processes"),
@@ -42,12 +42,12 @@ def _results(overview: Overview) -> Table:
         )
 
 
-def _changes(overview: Overview) -> Table:
+def _changes(overview: Overview) -> CsvRows:
     yield (
         *("name", "fleet", "target", "device", "metric", "unit", "time", "verdict", "state"),
         *("before", "after", "change", "undone", "what_differed"),
     )
-    for c in overview.survey.findings:
+    for c in overview.history.findings:
         differed = "; ".join(f"{d.field}: {d.before} to {d.after}" for d in c.differences)
         yield (
             *(c.key.full_name, c.key.fleet, c.key.target, c.key.device, c.key.metric, c.key.unit),
@@ -55,7 +55,7 @@ def _changes(overview: Overview) -> Table:
         )
 
 
-def _speed_ups(overview: Overview) -> Table:
+def _speed_ups(overview: Overview) -> CsvRows:
     yield (
         *("device", "backend", "base_device", "base_backend", "emulated", "mode", "dtype"),
         *("metric", "geometric_mean", "models", "left_out"),
@@ -70,7 +70,7 @@ def _speed_ups(overview: Overview) -> Table:
         )
 
 
-def _devices(overview: Overview) -> Table:
+def _devices(overview: Overview) -> CsvRows:
     yield (
         *("model", "mode", "backend", "dtype", "batch_size", "metric", "from", "to", "emulated"),
         *("speed_up", "predicted", "measured", "prediction_error"),
@@ -83,24 +83,24 @@ def _devices(overview: Overview) -> Table:
             yield *case, *ends, pair.speed_up, pair.predicted, pair.measured, pair.error
 
 
-def _buys(overview: Overview) -> Table:
+def _price_performance(overview: Overview) -> CsvRows:
     yield (
         *("model", "mode", "dtype", "device", "backend", "batch_size", "emulated", "capacity"),
         *("dollars_per_hour", "chips_used", "chips_billed", "samples_per_second"),
         *("samples_per_dollar_used", "samples_per_dollar_billed"),
     )
     for r in overview.rankings:
-        for offer in r.offers:
-            cell, record = offer.cell, offer.cell.record
+        for device in r.devices:
+            cell, record = device.cell, device.cell.record
             yield (
                 *(r.model, r.mode, r.dtype, overview.grid.labels[cell.column], cell.engine),
-                *(record.batch_size, r.emulated, offer.attempt.capacity, offer.attempt.price),
-                *(record.chips_used, record.chips_billed, offer.samples_per_second),
-                *(offer.per_dollar_used, offer.per_dollar_billed),
+                *(record.batch_size, r.emulated, device.attempt.capacity, device.attempt.price),
+                *(record.chips_used, record.chips_billed, device.samples_per_second),
+                *(device.per_dollar_used, device.per_dollar_billed),
             )
 
 
-def _machines(overview: Overview) -> Table:
+def _machines(overview: Overview) -> CsvRows:
     yield (
         *("fleet", "run", "target", "emulated", "attempt", "zone", "capacity", "time", "ended"),
         *("fate", "queue", "boot", "running", "idle", "cost"),
@@ -108,25 +108,22 @@ def _machines(overview: Overview) -> Table:
     for run in overview.recent:
         for target in run.targets:
             for machine in target.machines:
-                attempt, ending, u = (
-                    machine.entry.attempt,
-                    machine.entry.ending,
-                    machine.entry.usage,
-                )
+                entry = machine.entry
+                attempt, ending, u = entry.attempt, entry.ending, entry.usage
                 yield (
                     *(run.fleet, run.id, target.name, target.emulated, attempt.number),
                     *(attempt.zone, attempt.capacity, timestamp(attempt.created)),
-                    *(ending and ending.cause, machine.fate),
+                    *(ending and ending.cause, machine.status),
                     *((u.queue, u.boot, u.run, u.idle) if u else (None,) * 4),
                     machine.cost,
                 )
 
 
-_TABLES: dict[str, Callable[[Overview], Table]] = {
+_TABLES: dict[str, Callable[[Overview], CsvRows]] = {
     "results.csv": _results,
     "changes.csv": _changes,
     "speed-ups.csv": _speed_ups,
     "devices.csv": _devices,
-    "samples-per-dollar.csv": _buys,
+    "samples-per-dollar.csv": _price_performance,
     "machines.csv": _machines,
 }

@@ -1,4 +1,4 @@
-"""Records as JSON lines, as CSV and in PyTorch's format."""
+"""Writes records as JSON lines, as CSV and in PyTorch's v3 benchmark format."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ def write_jsonl(records: Iterable[Record], out: TextIO) -> None:
 
 
 def write_pytorch_v3(records: Iterable[Record], out: TextIO) -> None:
-    """One array, with a record on each line."""
+    """Write one JSON array, with a record on each line."""
     out.write("[")
     for number, record in enumerate(records):
-        out.write(f"{',' * bool(number)}\n{json.dumps(row_of(record), allow_nan=False)}")
+        out.write(f"{',' if number else ''}\n{json.dumps(row_of(record), allow_nan=False)}")
     out.write("\n]\n")
 
 

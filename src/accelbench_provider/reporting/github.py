@@ -1,4 +1,4 @@
-"""A comparison on GitHub: one comment on the pull request, kept up to date, and a commit status."""
+"""A small GitHub client: reads a pull request, and writes one comment and a commit status."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 from urllib.parse import quote
 
 import requests
+import tenacity
 
 from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.names import quoted
+from accelbench_provider.reporting.markdown import shortened
 
-T = TypeVar("T")
 State = Literal["pending", "success", "failure", "error"]
 
 MAX_COMMENT_LENGTH = 65_536
@@ -38,18 +39,18 @@ class GitHubError(AccelbenchError):
     def __init__(self, message: str, status: int | None = None, wait: float | None = None) -> None:
         super().__init__(message)
         self.status = status
-        # Seconds after which to try again, if that can help.
+        # Seconds to wait before a retry, or None if a retry cannot help.
         self.wait = wait
 
 
 @dataclass(frozen=True)
-class Pull:
+class PullCommits:
     base: str
     head: str
 
 
 class GitHub:
-    """One repository. A `context` tells a status or a comment from another fleet's."""
+    """A client for one repository. `context` keeps each fleet's status and comment separate."""
 
     def __init__(
         self, repository: str, token: str, *, api: str, sleep: Callable[[float], None] = time.sleep
@@ -59,34 +60,38 @@ class GitHub:
         if not re.fullmatch(r"[!-~]+", token.strip()):
             raise SpecError("the GitHub token is empty, or is not one word. Copy it again.")
         self._api, self._repository = api.rstrip("/"), f"/repos/{repository}"
-        # A connection that git uses too has a login before its token.
-        self._token, self._sleep = token.strip().rpartition(":")[2], sleep
+        # A connection that is shared with git holds `login:token`.
+        self._token = token.strip().rpartition(":")[2]
+        self._retried = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_retryable),
+            stop=tenacity.stop_after_attempt(TRIES),
+            wait=_backoff,
+            sleep=sleep,
+            reraise=True,
+        )
 
-    def pull_request(self, number: int) -> Pull:
-        found = self._retried(lambda: self._call("GET", f"{self._repository}/pulls/{number:d}"))
-        return Pull(found["base"]["sha"], found["head"]["sha"])
+    def pull_request(self, number: int) -> PullCommits:
+        found = self._retried(self._call, "GET", f"{self._repository}/pulls/{number:d}")
+        return PullCommits(found["base"]["sha"], found["head"]["sha"])
 
     def merge_base(self, base: str, head: str) -> str:
         path = f"{self._repository}/compare/{base}...{quote(head)}?per_page=1"
-        return str(self._retried(lambda: self._call("GET", path))["merge_base_commit"]["sha"])
+        return str(self._retried(self._call, "GET", path)["merge_base_commit"]["sha"])
 
     def set_status(self, commit: str, state: State, description: str, context: str) -> None:
         if not re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", commit):
             raise SpecError(f"{quoted(commit)} is not a commit's hash. Give all of its digits.")
-        if len(description) > MAX_DESCRIPTION_LENGTH:
-            description = description[: MAX_DESCRIPTION_LENGTH - 3] + "..."
+        description = shortened(description, MAX_DESCRIPTION_LENGTH)
         status = {"state": state, "description": description, "context": context}
-        self._retried(lambda: self._call("POST", f"{self._repository}/statuses/{commit}", status))
+        self._retried(self._call, "POST", f"{self._repository}/statuses/{commit}", status)
 
     def comment(self, number: int, context: str, markdown: str) -> None:
-        """Write the comment, or write over it."""
-        comments, marker = (
-            f"{self._repository}/issues/{number:d}/comments",
-            f"<!-- accelbench {digest(context)} -->",
-        )
+        """Create this context's comment on a pull request, or update it if it exists."""
+        comments = f"{self._repository}/issues/{number:d}/comments"
+        marker = f"<!-- accelbench {digest(context)} -->"
         body = {"body": f"{marker}\n{markdown}"}
 
-        # Each try looks first, since a request that seemed to fail may have made the comment.
+        # Each try lists the comments first: a request that seemed to fail may have made one.
         def write() -> None:
             if not (own := list(self._own_comments(comments, marker))):
                 self._call("POST", comments, body)
@@ -101,7 +106,7 @@ class GitHub:
         self._retried(write)
 
     def _own_comments(self, comments: str, marker: str) -> Iterator[dict[str, Any]]:
-        """Anyone can copy the marker, so the author must match too."""
+        """Yield our comments. Anyone can copy the marker, so the author must match too."""
         login = self._login()
         for page in itertools.count(1):
             listed = self._call("GET", f"{comments}?per_page={_PAGE}&page={page}")
@@ -121,16 +126,6 @@ class GitHub:
             if error.status == 403 and error.wait is None:
                 return None
             raise
-
-    def _retried(self, action: Callable[[], T]) -> T:
-        for done in range(TRIES - 1):
-            try:
-                return action()
-            except GitHubError as error:
-                if error.wait is None or error.wait > MAX_WAIT:
-                    raise
-                self._sleep(max(error.wait, 2**done))
-        return action()
 
     def _call(self, method: str, path: str, body: dict[str, Any] | None = None) -> Any:
         url = self._api + path
@@ -152,9 +147,18 @@ class GitHub:
         raise GitHubError(message.strip(), status, wait)
 
     def _authorized(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        # Given as a plain header, the token would lose to a .netrc file.
+        # This is an `auth` callback because requests lets a .netrc file override a plain header.
         request.headers["Authorization"] = f"Bearer {self._token}"
         return request
+
+
+def _is_retryable(error: BaseException) -> bool:
+    return isinstance(error, GitHubError) and error.wait is not None and error.wait <= MAX_WAIT
+
+
+def _backoff(state: tenacity.RetryCallState) -> float:
+    requested = getattr(state.outcome and state.outcome.exception(), "wait", 0)
+    return max(requested, tenacity.wait_exponential()(state))
 
 
 def _wait(response: requests.Response) -> float | None:
@@ -171,8 +175,8 @@ def _wait(response: requests.Response) -> float | None:
 
 def _reason(response: requests.Response) -> str:
     try:
-        answer = response.json()
-        details = [e.get("message") if isinstance(e, dict) else e for e in answer.get("errors", ())]
-        return "; ".join(filter(None, [answer["message"], *details])).rstrip(".")
+        body = response.json()
+        details = [e.get("message") if isinstance(e, dict) else e for e in body.get("errors", ())]
+        return "; ".join(filter(None, [body["message"], *details])).rstrip(".")
     except (ValueError, KeyError, TypeError, AttributeError):
         return response.reason

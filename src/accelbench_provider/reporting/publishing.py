@@ -1,4 +1,4 @@
-"""A report's files, and putting them where people look."""
+"""Builds a report's files, stores them with the results, and copies them to a public location."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.layout import RUNS, GroupFiles, ReportFiles
+from accelbench_provider.protocol.layout import GroupFiles, ReportFiles
 from accelbench_provider.reporting.downloads import csv_files
 from accelbench_provider.reporting.html.page import build_page
-from accelbench_provider.reporting.overview.loader import Overview, list_runs, load_overview
+from accelbench_provider.reporting.overview.loader import Overview, load_overview
 from accelbench_provider.reporting.overview.runs import EndedRun
 from accelbench_provider.reporting.summary import as_markdown
+from accelbench_provider.results.history import open_run, open_runs
 from accelbench_provider.results.unplanned import Unplanned, note_unplanned
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.stores import Store
@@ -25,19 +26,19 @@ SUMMARY = "summary.md"
 @dataclass(frozen=True)
 class ReportSite:
     files: Mapping[str, bytes]
-    # The first page, for where it is kept without the rest.
-    alone: bytes
+    # A version of the index page that refers to no other file.
+    standalone: bytes
 
 
 def build_site(overview: Overview) -> ReportSite:
     downloads = csv_files(overview) | {SUMMARY: as_markdown(overview).encode(errors="replace")}
-    page = build_page(overview, downloads)
-    return ReportSite({**downloads, **page.beside, INDEX: page.index}, page.alone)
+    index, data_files, standalone = build_page(overview, downloads)
+    return ReportSite({**downloads, **data_files, INDEX: index}, standalone)
 
 
 def write_site(files: Mapping[str, bytes], store: Store, folder: str = "") -> None:
-    """The page goes last, so that all it refers to is there when it is."""
-    prefix = f"{folder}/" * bool(folder)
+    """Write a report's files. The index goes last, so that it never refers to a missing file."""
+    prefix = f"{folder}/" if folder else ""
     with ThreadPoolExecutor(8) as pool:
         rest = (name for name in files if name != INDEX)
         list(pool.map(lambda name: store.replace(prefix + name, files[name]), rest))
@@ -45,20 +46,21 @@ def write_site(files: Mapping[str, bytes], store: Store, folder: str = "") -> No
 
 
 def store_report(store: Store, run: EndedRun, options: ReportOptions, now: float) -> Overview:
-    """An old run that was cleared gets its own page again, and leaves the newest on top."""
-    for target in set(run.targets) - set(store.folders(f"{RUNS}/{run.fleet}/{run.id}")):
+    """Store a run's own page, and also the fleet's report unless a newer run has a page."""
+    for target in set(run.targets) - {files.target for files in open_run(store, run.fleet, run.id)}:
         why = Unplanned(False, f"the task {target}.plan did not run, or was killed")
         note_unplanned(GroupFiles(store, run.fleet, run.id, target), why, is_a_guess=True)
-    overview = load_overview(store, list_runs(store, [run.fleet], until=run.id), options, now, run)
+    runs = open_runs(store, [run.fleet], until=run.id, with_unplanned=True)
+    overview = load_overview(store, runs, options, now, run)
     site, reports = build_site(overview), ReportFiles(store, run.fleet)
-    store.replace(reports.of_run(run.id), site.alone)
+    store.replace(reports.of_run(run.id), site.standalone)
     if run.id >= max(reports.runs(), default=run.id):
         write_site(site.files, store, reports.folder)
     return overview
 
 
 def publish(reports: ReportFiles, destination: Store) -> None:
-    """Copies the newest report, and neither the runs' own pages nor any record."""
+    """Copy the newest report to `destination`. Runs' own pages and records are not copied."""
     store, folder = reports.store, reports.folder
     names = (*store.names(folder), *store.names(f"{folder}/data"))
     found = {name.removeprefix(f"{folder}/"): store.read(name) for name in names}
@@ -68,7 +70,7 @@ def publish(reports: ReportFiles, destination: Store) -> None:
 
 
 def address_of(store: Store, name: str) -> str:
-    """Where a person who has access opens it."""
+    """Return the URL at which a signed-in user opens a stored file in a browser."""
     scheme, _, path = f"{store.url}/{name}".partition("://")
     if scheme == "gs":
         return f"https://storage.cloud.google.com/{quote(path)}"

@@ -1,4 +1,4 @@
-"""A report's summary in Markdown, for a CI job's page."""
+"""Formats a report's summary as Markdown, for a CI job's page."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from accelbench_provider.reporting.markdown import amount, code, percent, table
 from accelbench_provider.reporting.overview.loader import Overview
 from accelbench_provider.reporting.overview.speedups import SpeedUp
 
-# With each text cut short too, this keeps it far below GitHub's limit of 1 MiB.
+# With `code` shortening each text, this keeps the summary far below GitHub's limit of 1 MiB.
 MAX_ROWS = 30
 EMULATED = "EMULATED: results so marked were measured on a CPU, and say nothing of an accelerator."
 DISTURBED = "These timings are doubtful, and are left out of history and verdicts."
@@ -28,16 +28,17 @@ def as_markdown(overview: Overview) -> str:
 
 
 def is_plain_url(url: str | None) -> bool:
-    """Whether a link to it can only open a page, and cannot end the markup around it."""
+    """Whether a URL is safe to link: http(s), with nothing that could end the markup."""
     return _PLAIN_URL.fullmatch(url or "") is not None
 
 
 def _lines(overview: Overview) -> Iterator[str]:
     yield f"## Benchmarks: {', '.join(map(code, overview.fleets[:MAX_ROWS])) or 'none yet'}"
-    yield from ["", "> [!WARNING]", f"> **{EMULATED}**"] * overview.emulated
-    parts = (_runs, _failures, _slower, _costs, _buys)
-    for answer, part in zip(headlines.headlines_of(overview), parts, strict=True):
-        yield from ("", f"### {answer.question} {answer.line}", "", *part(overview))
+    if overview.emulated:
+        yield from ("", "> [!WARNING]", f"> **{EMULATED}**")
+    parts = (_runs, _failures, _slower, _costs, _price_performance)
+    for headline, part in zip(headlines.headlines_of(overview), parts, strict=True):
+        yield from ("", f"### {headline.question} {headline.line}", "", *part(overview))
     if overview.disturbed:
         yield from ("", "### Disturbed timings", "", DISTURBED, "", *_disturbed(overview))
     for title, found in (("Backends", overview.backends), ("Over the CPU", overview.over_cpu)):
@@ -46,31 +47,27 @@ def _lines(overview: Overview) -> Iterator[str]:
     if found_links := list(_links(overview)):
         yield from ("", "### Provenance", "", *found_links[:MAX_ROWS])
     if overview.warnings:
-        yield from (
-            "",
-            "### Left out",
-            "",
-            *(f"- {code(w)}" for w in overview.warnings[:MAX_ROWS]),
-        )
+        yield from ("", "### Left out", "")
+        yield from (f"- {code(warning)}" for warning in overview.warnings[:MAX_ROWS])
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     more = len(rows) - MAX_ROWS
-    rest = ["", f"The report has {more:,} more."] * (more > 0)
+    rest = ["", f"The report has {more:,} more."] if more > 0 else []
     return [*table(headings, rows[:MAX_ROWS]), *rest] if rows else []
 
 
 def _marked(label: str, emulated: bool) -> str:
-    return code(label) + " **EMULATED**" * emulated
+    return code(label) + (" **EMULATED**" if emulated else "")
 
 
 def _runs(overview: Overview) -> list[str]:
     rows = [
         [
-            code(run.id) + " (smoke)" * run.smoke,
+            code(run.id) + (" (smoke)" if run.smoke else ""),
             _marked(target.name, target.emulated),
             f"**{target.state}**" if target.state == "failed" else target.state,
-            " ".join(code(line) for line in (target.summary, *target.mishaps[:3]) if line),
+            " ".join(code(line) for line in (target.summary, *target.run_problems[:3]) if line),
         ]
         for run in overview.latest
         for target in sorted(run.targets, key=lambda target: target.state != "failed")
@@ -118,7 +115,7 @@ def _slower(overview: Overview) -> list[str]:
         for change in overview.slower
     ]
     headings = ("Benchmark", "Target", "Since", "Before:", "After:", "Change:", "What differed")
-    changes = (*overview.slower, *overview.survey.suite)
+    changes = (*overview.slower, *overview.history.suite)
     is_unknown = any(change.key.better is None and change.is_harmful for change in changes)
     others = [f"- {code(line)}" for line, _ in headlines.other_findings(overview)[:MAX_ROWS]]
     lines = [*others, ""] if others else []
@@ -129,10 +126,10 @@ def _costs(overview: Overview) -> list[str]:
     rows = [[code(name), headlines.dollars(cost)] for name, cost in headlines.costs(overview)]
     left = (m for run in overview.recent for m in run.machines("leaked", "held"))
     notes = [f"- {_marked(headlines.machine_note(m), t.emulated)}" for t, m in left][:MAX_ROWS]
-    return [*notes, *[""] * bool(notes), *_table(("Target", "At list prices:"), rows)]
+    return ([*notes, ""] if notes else []) + _table(("Target", "At list prices:"), rows)
 
 
-def _buys(overview: Overview) -> list[str]:
+def _price_performance(overview: Overview) -> list[str]:
     rows = [
         [
             code(ranking.label),
@@ -141,12 +138,13 @@ def _buys(overview: Overview) -> list[str]:
             code(best.cell.record.time[:10]),
             amount(best.per_dollar_used, ""),
             amount(best.per_dollar_billed, ""),
-            str(len(ranking.offers)),
+            str(len(ranking.devices)),
         ]
-        for ranking in headlines.real_rankings(overview)
-        for best in ranking.offers[:1]
+        for ranking in overview.rankings
+        if not ranking.emulated
+        for best in ranking.devices[:1]
     ]
-    headings = ("Model", "Best buy", "Capacity", "Measured")
+    headings = ("Model", "Best value", "Capacity", "Measured")
     return _table((*headings, "Samples/$ used:", "Samples/$ billed:", "Of:"), rows)
 
 
@@ -170,7 +168,7 @@ def _speed_ups(overview: Overview, found: Sequence[SpeedUp]) -> list[str]:
 def _links(overview: Overview) -> Iterator[str]:
     for delivery in overview.deliveries:
         state = _link("sent", delivery.url) if delivery.is_sent else code(delivery.detail)
-        yield f"- {code(delivery.sink)}: {'**not sent** ' * delivery.has_failed}{state}"
+        yield f"- {code(delivery.sink)}: {'**not sent** ' if delivery.has_failed else ''}{state}"
     targets = (target for run in overview.latest for target in run.targets)
     for link in dict.fromkeys(link for target in targets for link in target.links):
         yield f"- {link.label} {_link(code(link.text), link.url)}"

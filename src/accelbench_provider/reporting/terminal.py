@@ -1,8 +1,9 @@
-"""Records as a table for a terminal: one row for each benchmark, its processes taken together."""
+"""Formats records as terminal tables, with one row for each benchmark over all its processes."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import re
 import statistics
 from collections import defaultdict
@@ -18,8 +19,8 @@ from accelbench_provider.protocol.comparison import HEAT
 from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.protocol.records import HEADLINE, METRICS, STAND_IN, WALL_TIME, Record
 
-# Cores that other processes may keep busy before a note says so under a CPU timing.
-QUIET_LOAD = 0.5
+# A CPU timing gets a note if other processes kept more cores than this busy.
+MAX_QUIET_LOAD = 0.5
 
 # By name, dtype, batch size, packing and the device that a prediction is for.
 _Rows = dict[tuple[str, str | None, int | None, bool, str | None], list[Record]]
@@ -29,9 +30,24 @@ _IMPORTED = "imported"
 
 _COLOURS = {"ok": "green", "skipped": "yellow"}
 
+# The note for each key of a record's `details`.
+_DETAIL_NOTES = {
+    "earlier_tries": "earlier tries: {}",
+    "slowest_operators": "slowest operators in a step: {}",
+    "not_profiled": "not profiled: {}",
+    "artifacts_left_out": "artifacts left out: {}",
+    "left_behind": "processes that it left running, and that were killed: {}",
+    "held_up_by_output": "it may have waited up to {} for its output to be read. Print less",
+    DIFFER_IN: "rows that differ in {} are taken as repeats. If not, rename them",
+    "not_compared": "not compared with eager: {}",
+    "cpu_fallbacks": "fell back to the CPU for {}",
+    "disturbed_tries": "measured again, after: {}",
+    "not_finite": "{}",
+}
+
 
 def printable(text: str) -> str:
-    """A workload's output may hold control codes, which must not reach the terminal as such."""
+    """Remove control codes, which a workload's output may hold and a terminal would obey."""
     return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
@@ -41,10 +57,23 @@ def shown_values(records: Iterable[Record]) -> list[float]:
     return [value for value, disturbed in measured if not disturbed] or [v for v, _ in measured]
 
 
+def median_of(records: Sequence[Record]) -> float | None:
+    """Return the median of one metric's `shown_values`, or None if there are none."""
+    values = [value for value in shown_values(records) if math.isfinite(value)]
+    if len(values) > 1 and records[0].metric == "throughput" and min(values) > 0:
+        # The median of the times, as a rate, so that it agrees with the step time beside it.
+        return 1 / statistics.median(1 / value for value in values)
+    return statistics.median(values) if values else None
+
+
+def plain_table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
 def tables(records: Iterable[Record]) -> Iterator[RenderableType]:
     targets: dict[object, dict[str, _Rows]] = defaultdict(dict)
     for r in records:
-        # Each side of a contest has tables of its own.
+        # Each side of a comparison has its own tables.
         side = r.side and (r.details.get(HEAT), r.side)
         rows = targets[r.run, r.fleet, r.target, side].setdefault(_device(r), {})
         key = (full_name(r), r.dtype, r.batch_size, r.packed, r.predicted_for)
@@ -71,7 +100,10 @@ def _device(record: Record) -> str:
 
 
 def _drop_earlier(row: list[Record]) -> list[str]:
-    """Leaves the latest results of a history, whose median would be true of no night."""
+    """Keep only the latest result of an imported history in `row`, and return notes on that.
+
+    The median of a whole history would describe no single night.
+    """
     if row[0].workload != _IMPORTED:
         return []
     kept, notes = [], []
@@ -96,7 +128,7 @@ def _is_a_model(row: Sequence[Record]) -> bool:
 
 
 def _new_table(*headings: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = plain_table()
     table.add_column("benchmark", overflow="fold")
     for heading in headings:
         table.add_column(Text(printable(heading)), justify="right", no_wrap=True)
@@ -105,14 +137,14 @@ def _new_table(*headings: str) -> Table:
 
 def _label(record: Record) -> str:
     prediction = f" (predicted for {record.predicted_for})" if record.predicted_for else ""
-    return full_name(record) + " (packed)" * record.packed + prediction
+    return full_name(record) + (" (packed)" if record.packed else "") + prediction
 
 
 def _full_label(record: Record) -> str:
-    """For a table with no columns for the dtype and the batch."""
+    """Return the label with the dtype and batch size, for a table without those columns."""
     batch = f"batch {record.batch_size}" if record.batch_size else None
     facts = ", ".join(filter(None, [record.dtype, batch]))
-    return _label(record) + f" ({facts})" * bool(facts)
+    return _label(record) + (f" ({facts})" if facts else "")
 
 
 def _by_metric(row: Sequence[Record]) -> dict[tuple[str, str], list[Record]]:
@@ -136,7 +168,7 @@ def _metrics_table(rows: Sequence[Sequence[Record]]) -> Table:
 
 
 def _speed_ups(devices: dict[str, _Rows]) -> Iterator[RenderableType]:
-    """For the times that one machine measured both on its accelerator and on its CPU."""
+    """Yield speed-ups for what one machine timed on both its accelerator and its CPU."""
     cpus = [device for device in devices if device.partition(" (")[0] == "cpu"]
     if len(cpus) != 1:
         return
@@ -166,7 +198,7 @@ def _amount(value: float | None, unit: str) -> str:
     if value is None or (unit == "s" and value >= 0):
         return _seconds(value)
     if unit == "bytes":
-        return f"{value / 2**20:,.{2 * (value < 2**20)}f} MiB"
+        return f"{value / 2**20:,.{2 if value < 2**20 else 0}f} MiB"
     return f"{value:,.{'0f' if abs(value) >= 1000 else '4g'}} {unit}".rstrip()
 
 
@@ -180,10 +212,10 @@ def _title(records: Sequence[Record]) -> Text:
         facts += f", up to {used} of {first.chips_billed} chips to a process"
     revisions = dict.fromkeys(record.revision for record in records if record.revision)
     facts += "".join(f", source {revision[:19]}" for revision in revisions)
-    marks = " EMULATED" * first.emulated + " SMOKE" * first.smoke
+    marks = (" EMULATED" if first.emulated else "") + (" SMOKE" if first.smoke else "")
     heading = f"{first.fleet} on {first.target}, run {first.run}"
     if HEAT in first.details:
-        heading += f", heat {first.details[HEAT]}"
+        heading += f", revision pair {first.details[HEAT]}"
     if first.side:
         heading += f", {first.side}"
     return Text.assemble((heading, "bold"), (marks, "bold red"), printable(f"\n{device}{facts}"))
@@ -211,11 +243,7 @@ def _table(rows: Sequence[Sequence[Record]]) -> Table:
 
 
 def _median(row: Sequence[Record], metric: str) -> float | None:
-    values = shown_values(record for record in row if record.metric == metric)
-    if metric == "throughput" and values and all(values):
-        # Half-way between two times is not half-way between their rates.
-        return 1 / statistics.median(1 / value for value in values)
-    return statistics.median(values) if values else None
+    return median_of([record for record in row if record.metric == metric])
 
 
 def _seconds(value: float | None) -> str:
@@ -236,6 +264,7 @@ def _status(row: Sequence[Record]) -> Text:
 
 
 def notes_on(row: Sequence[Record]) -> list[str]:
+    """Return the errors and caveats of one benchmark's records, each starting with its name."""
     notes = []
     metrics = _by_metric(row)
     timings = metrics.get((HEADLINE, "s")) or metrics.get((WALL_TIME, "s"))
@@ -252,35 +281,14 @@ def notes_on(row: Sequence[Record]) -> list[str]:
         if record.matches_eager is False:
             where = f": {record.details['mismatch']}" if "mismatch" in record.details else ""
             notes.append(f"its output does not match eager's{where}")
-        if earlier := record.details.get("earlier_tries"):
-            notes.append(f"earlier tries: {earlier}")
-        if operators := record.details.get("slowest_operators"):
-            notes.append(f"slowest operators in a step: {operators}")
-        if reason := record.details.get("not_profiled"):
-            notes.append(f"not profiled: {reason}")
-        if left_out := record.details.get("artifacts_left_out"):
-            notes.append(f"artifacts left out: {left_out}")
-        if count := record.details.get("left_behind"):
-            notes.append(f"processes that it left running, and that were killed: {count}")
-        if seconds := record.details.get("held_up_by_output"):
-            notes.append(
-                f"it may have waited up to {seconds} for its output to be read. Print less"
-            )
-        if columns := record.details.get(DIFFER_IN):
-            notes.append(f"rows that differ in {columns} are taken as repeats. If not, rename them")
-        if reason := record.details.get("not_compared"):
-            notes.append(f"not compared with eager: {reason}")
-        if operations := record.details.get("cpu_fallbacks"):
-            notes.append(f"fell back to the CPU for {operations}")
-        if reasons := record.details.get("disturbed_tries"):
-            notes.append(f"measured again, after: {reasons}")
-        if "not_finite" in record.details:
-            notes.append(record.details["not_finite"])
+        for key, note in _DETAIL_NOTES.items():
+            if detail := record.details.get(key):
+                notes.append(note.format(detail))
         if record.metric == "recompilations" and record.value:
             notes.append("compiled again after warming up; those steps are left out")
     load = max(
         (r.background_load or 0 for r in row if r.device == "cpu" and not r.disturbed), default=0
     )
-    if load > QUIET_LOAD:
+    if load > MAX_QUIET_LOAD:
         notes.append(f"other processes kept {load:.1f} cores busy while this was timed")
     return [f"{full_name(row[0])}: {note}" for note in dict.fromkeys(notes)]

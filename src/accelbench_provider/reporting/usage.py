@@ -5,13 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
-from rich import box
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from accelbench_provider.reporting.markdown import counted
-from accelbench_provider.reporting.terminal import printable
+from accelbench_provider.reporting.terminal import plain_table, printable
 from accelbench_provider.results.usage import AttemptUsage
 from accelbench_provider.spec.values import format_duration
 
@@ -19,7 +17,7 @@ from accelbench_provider.spec.values import format_duration
 def usage_table(attempts: Sequence[AttemptUsage]) -> Iterator[RenderableType]:
     for (fleet, run), group in itertools.groupby(attempts, lambda a: (a.fleet, a.run)):
         rows = list(group)
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        table = plain_table()
         for heading in ("target", "attempt", "where", "ended"):
             table.add_column(heading, overflow="fold")
         for heading in ("queue", "boot", "run", "idle", "cost"):

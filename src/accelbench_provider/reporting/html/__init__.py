@@ -1,1 +1,1 @@
-"""The report as a web page that needs no network."""
+"""The report as a self-contained web page that needs no network."""

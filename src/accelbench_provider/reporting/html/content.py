@@ -1,4 +1,4 @@
-"""The newest results as the page's scripts read them. A cell or a column is known by its number."""
+"""Converts an overview to the JSON that the page's scripts read. Cells and columns are indexes."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from accelbench_provider.reporting.html.parts import Part, rounded
 from accelbench_provider.reporting.overview.grid import Cell, Column, GridRow
 from accelbench_provider.reporting.overview.links import commit_page
 from accelbench_provider.reporting.overview.loader import Overview
+from accelbench_provider.reporting.overview.matrices import DevicePair
 from accelbench_provider.reporting.overview.runs import MachineReport, RunReport
 from accelbench_provider.reporting.overview.speedups import SpeedUp
 from accelbench_provider.reporting.terminal import notes_on, printable
 from accelbench_provider.results.import_layout import IMPORTED
-from accelbench_provider.results.series import SeriesKey
+from accelbench_provider.results.series_key import SeriesKey
 
+# The kinds of workload whose records are named after their experiments.
+_MODEL_KINDS = ("models", "torchbench")
 _FACTS = ("run", "time", "device_name", "driver", "image", "dataset_version", "chips_used", "seed")
 
 
@@ -62,7 +65,7 @@ class PageContent:
         )
 
     def others(self) -> list[Part]:
-        """Those that matter most come first."""
+        """Return the parts for the other views, the most important first."""
         overview = self._overview
         speed_ups = {
             "backends": list(map(self._speed_up, overview.backends)),
@@ -99,7 +102,7 @@ class PageContent:
         repository = self._repositories.get((files.fleet, files.run, files.target))
         command = ["accelbench", "logs", files.store.url, "--run", files.run]
         command += ["--targets", files.target]
-        command += ["--experiment", record.name] * (record.workload in ("models", "torchbench"))
+        command += ["--experiment", record.name] if record.workload in _MODEL_KINDS else []
         log = next((r.log_tail for r in cell.processes if r.log_tail), "")
         notes = (note.removeprefix(f"{cell.row.name}: ") for note in notes_on(cell.processes))
         values = [[rounded(r.value), bool(r.disturbed)] for r in cell.processes]
@@ -114,20 +117,20 @@ class PageContent:
 
     def _rankings(self) -> Iterable[dict[str, Any]]:
         for ranking in self._overview.rankings:
-            offers = [
+            devices = [
                 {
-                    "cell": self.cells[offer.cell],
-                    "engine": offer.cell.engine,
-                    "rate": rounded(offer.samples_per_second),
-                    "used": rounded(offer.per_dollar_used),
-                    "billed": rounded(offer.per_dollar_billed),
-                    "price": rounded(offer.attempt.price),
-                    "capacity": offer.attempt.capacity,
-                    "chips": [offer.cell.record.chips_used, offer.cell.record.chips_billed],
+                    "cell": self.cells[device.cell],
+                    "engine": device.cell.engine,
+                    "rate": rounded(device.samples_per_second),
+                    "used": rounded(device.per_dollar_used),
+                    "billed": rounded(device.per_dollar_billed),
+                    "price": rounded(device.attempt.price),
+                    "capacity": device.attempt.capacity,
+                    "chips": [device.cell.record.chips_used, device.cell.record.chips_billed],
                 }
-                for offer in ranking.offers
+                for device in ranking.devices
             ]
-            yield {"label": ranking.label, "emulated": ranking.emulated, "offers": offers}
+            yield {"label": ranking.label, "emulated": ranking.emulated, "devices": devices}
 
     def _speed_up(self, one: SpeedUp) -> dict[str, Any]:
         base, contender = one.base, one.contender
@@ -137,38 +140,25 @@ class PageContent:
             "contender": [self.columns[contender.column], contender.engine],
             "mean": rounded(one.mean),
             "models": list(one.ratios),
-            "ratios": [float(f"{ratio:.3g}") for ratio in one.ratios.values()],
+            "ratios": [rounded(ratio, 3) for ratio in one.ratios.values()],
             "leftOut": one.left_out,
         }
 
     def _matrices(self) -> Iterable[dict[str, Any]]:
         for m in self._overview.matrices:
             batch = f"batch {m.row.batch_size}" if m.row.batch_size else ""
-            case = [
-                m.mode,
-                m.row.metric * (not m.mode),
-                m.row.dtype,
-                batch,
-                "packed" * m.row.packed,
-            ]
+            case = [m.mode or m.row.metric, m.row.dtype, batch, "packed" if m.row.packed else ""]
             yield {
                 "model": m.model,
                 "case": " · ".join(filter(None, [*case, m.engine])),
                 "cells": [[self.cells[cell], cell.engine] for cell in m.cells.values()],
-                "pairs": [
-                    [
-                        self.columns[pair.origin],
-                        self.columns[pair.destination],
-                        pair.speed_up and float(f"{pair.speed_up:.3g}"),
-                        *(
-                            []
-                            if pair.predicted is None
-                            else map(rounded, [pair.predicted, pair.error])
-                        ),
-                    ]
-                    for pair in m.pairs
-                ],
+                "pairs": list(map(self._pair, m.pairs)),
             }
+
+    def _pair(self, pair: DevicePair) -> list[float | None]:
+        ends = [self.columns[pair.origin], self.columns[pair.destination]]
+        prediction = [] if pair.predicted is None else [pair.predicted, pair.error]
+        return [*ends, rounded(pair.speed_up, 3), *map(rounded, prediction)]
 
 
 def _series_of(key: SeriesKey) -> tuple[GridRow, Column]:
@@ -196,7 +186,7 @@ def _machine(machine: MachineReport) -> dict[str, Any]:
         "where": f"{attempt.zone} {attempt.capacity}",
         "start": attempt.created,
         "phases": usage and [round(s, 1) for s in (usage.queue, usage.boot, usage.run, usage.idle)],
-        "ended": ending.cause if ending and machine.fate == "gone" else machine.fate,
+        "ended": ending.cause if ending and machine.status == "gone" else machine.status,
         "why": printable(ending.detail[:300]) if ending else "",
         "cost": round(machine.cost, 2),
     }

@@ -1,4 +1,4 @@
-"""Series and their changes as the page's scripts read them."""
+"""Converts series and their changes to the JSON that the page's scripts read."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from accelbench_provider.analysis.changes import MAX_HISTORY, MIN_HISTORY
 from accelbench_provider.reporting.html.parts import Part, rounded
 from accelbench_provider.reporting.overview.links import comparison_page
 from accelbench_provider.reporting.overview.loader import Overview
-from accelbench_provider.results.regressions import Change
+from accelbench_provider.results.findings import Change
 from accelbench_provider.results.series import Series
 
-# What the page holds of each series when it has no room for all.
+# How many points of each series the page embeds when the whole history does not fit.
 RECENT_POINTS = 30
 
 _POINTS_IN_A_PART = 100_000
@@ -25,8 +25,10 @@ _MEDIAN_MOVE = 0.954
 
 
 def noise_of(series: Series) -> tuple[float, bool] | None:
-    """A standard deviation, from the moves between neighbours, which steps hardly touch; and
-    whether it is a fraction of the level."""
+    """Return a series' standard deviation, and whether it is a fraction of the level.
+
+    It is estimated from successive differences, which steps hardly affect.
+    """
     values = series.values
     if len(values) < MIN_HISTORY:
         return None
@@ -43,7 +45,7 @@ class HistoryData:
         self._series = [one.newest(MAX_HISTORY) for one in ordered]
         self.numbers = {one.key: number for number, one in enumerate(self._series)}
         lengths = np.cumsum([len(one.values) for one in self._series])
-        self._homes: list[int] = (lengths // _POINTS_IN_A_PART).tolist()
+        self._part_numbers: list[int] = (lengths // _POINTS_IN_A_PART).tolist()
 
     def catalog(self) -> Part:
         repositories = {
@@ -53,18 +55,20 @@ class HistoryData:
         }
         series = [
             vars(one.key)
-            | {"name": one.key.full_name, "part": f"history-{home}", "noise": noise_of(one)}
-            for one, home in zip(self._series, self._homes, strict=True)
+            | {"name": one.key.full_name, "part": f"history-{part}", "noise": noise_of(one)}
+            for one, part in zip(self._series, self._part_numbers, strict=True)
         ]
         changes = [
             self._change(c, repositories.get((c.key.fleet or "", c.key.target or "")))
-            for c in reversed(self._overview.survey.changes)
+            for c in reversed(self._overview.history.changes)
         ]
         return Part.of_json("catalog", {"series": series, "changes": changes})
 
     def whole(self) -> Iterator[Part]:
-        numbered = itertools.groupby(enumerate(self._series), lambda item: self._homes[item[0]])
-        return (_points(f"history-{home}", list(own)) for home, own in numbered)
+        numbered = itertools.groupby(
+            enumerate(self._series), lambda item: self._part_numbers[item[0]]
+        )
+        return (_points(f"history-{part}", list(own)) for part, own in numbered)
 
     def recent(self) -> Part:
         newest = (one.newest(RECENT_POINTS) for one in self._series)
@@ -73,7 +77,7 @@ class HistoryData:
     def _change(self, change: Change, repository: str | None) -> dict[str, Any]:
         differences = [
             [d.field, d.before, d.after]
-            + [comparison_page(repository, d.before, d.after)] * (d.field == "commit")
+            + ([comparison_page(repository, d.before, d.after)] if d.field == "commit" else [])
             for d in change.differences
         ]
         return {
@@ -83,7 +87,7 @@ class HistoryData:
             "state": change.state,
             "before": rounded(change.before),
             "after": rounded(change.after),
-            "change": change.change and float(f"{change.change:.3g}"),
+            "change": rounded(change.change, 3),
             "gradual": change.is_gradual,
             "undone": change.undone and change.undone[:10],
             "reason": change.reason,
@@ -92,7 +96,7 @@ class HistoryData:
 
 
 def _points(name: str, numbered: Sequence[tuple[int, Series]], digits: int = 5) -> Part:
-    """Most series were measured on the same nights, so they share an axis of times and notes."""
+    """Pack series into a part. Those measured on the same nights share their times and notes."""
     axes: dict[bytes, tuple[int, dict[str, list[int]]]] = {}
     notes: dict[int, str] = {}
     entries = []
@@ -114,5 +118,5 @@ def _note(series: Series, index: int) -> str:
     context = series.context(index)
     facts = (("commit", "commit", 12), ("torch", "versions.torch", 40), ("driver", "driver", 20))
     return " · ".join(
-        f"{name} {context[key][:most]}" for name, key, most in facts if key in context
+        f"{name} {context[key][:length]}" for name, key, length in facts if key in context
     )

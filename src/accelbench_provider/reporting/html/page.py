@@ -1,4 +1,4 @@
-"""Putting the page together: the first screen as HTML, and then the scripts and their data."""
+"""Assembles the page: the first screen as HTML, and then the scripts and their data."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import functools
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from importlib import resources
 from importlib.util import find_spec
@@ -31,32 +30,23 @@ from accelbench_provider.reporting.terminal import printable
 
 MAX_PAGE_BYTES = 1_950_000
 
-# In the order in which they use one another. They are joined into one module.
+# In dependency order. They are concatenated into one module.
 _SCRIPTS = ("dom", "parts", "charts", "results", "history", "speedups", "devices", "cost", "main")
-# What the elements around the parts may take.
+# Bytes reserved for the elements that wrap the parts.
 _MARGIN = 20_000
 
 
-@dataclass(frozen=True)
-class Page:
-    index: bytes
-    # What had no room in it, by its path from the page.
-    beside: Mapping[str, bytes]
-    # The same page for where nothing lies beside it.
-    alone: bytes
-
-
-def build_page(overview: Overview, downloads: Mapping[str, bytes]) -> Page:
+def build_page(
+    overview: Overview, downloads: Mapping[str, bytes]
+) -> tuple[bytes, dict[str, bytes], bytes]:
+    """Return the page, the data files that did not fit in it, and a page that needs no files."""
     content, history = PageContent(overview), HistoryData(overview)
     stamp = digest([overview.location, overview.time])
     script = "\n".join(_static(f"{name}.js") for name in _SCRIPTS)
 
     def render(inside: Sequence[Part], outside: Sequence[Part]) -> bytes:
-        manifest = {
-            "stamp": stamp,
-            "recent": RECENT_POINTS,
-            "beside": {p.name: p.path for p in outside},
-        }
+        files = {part.name: part.path for part in outside}
+        manifest = {"stamp": stamp, "recent": RECENT_POINTS, "files": files}
         text = _template().render(
             overview=overview,
             numbers={"cells": content.cells, "series": history.numbers},
@@ -71,31 +61,29 @@ def build_page(overview: Overview, downloads: Mapping[str, bytes]) -> Page:
         return text.encode(errors="replace")
 
     inside = [content.main(), _charts()]
-    room = MAX_PAGE_BYTES - _MARGIN - len(render(inside, ()))
+    space = MAX_PAGE_BYTES - _MARGIN - len(render(inside, ()))
     first, whole = [*content.others(), history.catalog()], list(history.whole())
     last = [content.operators(), *(Part.of_bytes(name, data) for name, data in downloads.items())]
     wanted = [*first, *whole, *last]
-    if size_of([*first, *whole]) > room:
+    if size_of([*first, *whole]) > space:
         wanted = [*first, history.recent(), *last]
-    inside += fitting(wanted, room)
+    inside += fitting(wanted, space)
     outside = [part for part in (*first, *whole, *last) if part not in inside]
-    beside = {part.path: part.as_script(stamp) for part in outside}
+    data_files = {part.path: part.as_script(stamp) for part in outside}
     index = render(inside, outside)
-    return Page(index, beside, render(inside, ()) if outside else index)
+    return index, data_files, render(inside, ()) if outside else index
 
 
 @functools.cache
 def _charts() -> Part:
-    """BokehJS as its package has it. Importing Bokeh itself would take a second for nothing."""
+    """Return BokehJS from Bokeh's package, without importing Bokeh, which takes a second."""
     found = find_spec("bokeh")
     folder = Path(found.origin).with_name("server") if found and found.origin else Path()
+    paths = [folder / f"static/js/{name}.min.js" for name in ("bokeh", "bokeh-api")]
     try:
-        scripts = [
-            (folder / f"static/js/{name}.min.js").read_bytes() for name in ("bokeh", "bokeh-api")
-        ]
+        return Part.of_bytes("charts", b"\n".join(path.read_bytes() for path in paths))
     except OSError:
         raise SpecError("the report's charts need Bokeh 3. Run: pip install 'bokeh<4'") from None
-    return Part.of_bytes("charts", b"\n".join(scripts))
 
 
 def _static(name: str) -> str:
@@ -113,12 +101,14 @@ def _template() -> jinja2.Template:
         counted=counted,
         dollars=headlines.dollars,
         percent=percent,
-        brief=lambda text, most=300: printable(text[:most]) + "..." * (len(text) > most),
-        run_time=lambda run: _moment(time) if (time := run_time(run)) else run,
-        moment=lambda seconds: _moment(datetime.fromtimestamp(seconds, timezone.utc)),
+        brief=lambda text, limit=300: (
+            printable(text[:limit]) + ("..." if len(text) > limit else "")
+        ),
+        run_time=lambda run: _utc(time) if (time := run_time(run)) else run,
+        utc=lambda seconds: _utc(datetime.fromtimestamp(seconds, timezone.utc)),
     )
     return environment.from_string(_static("index.html.jinja"))
 
 
-def _moment(time: datetime) -> str:
+def _utc(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC"

@@ -1,7 +1,7 @@
-"""The page's data, in parts that it unpacks when a view first needs them.
+"""The page's data, in compressed parts that are unpacked when a view first needs them.
 
-A private bucket serves one signed-in URL at a time, so a page there cannot count on reaching the
-files beside it. Parts therefore go inside the page for as long as there is room.
+A private bucket serves one signed-in URL at a time, so a page there may be unable to load the files
+next to it. Parts are therefore embedded in the page for as long as they fit.
 """
 
 from __future__ import annotations
@@ -28,17 +28,16 @@ class Part:
 
     @classmethod
     def of_json(cls, name: str, value: Any) -> Part:
-        return cls.of_bytes(
-            name, json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
-        )
+        text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+        return cls.of_bytes(name, text.encode())
 
     @property
     def path(self) -> str:
-        """The same each night, since a store has no way to delete the last night's."""
+        """The part's file name. Each report reuses it, because a store cannot delete old files."""
         return f"data/{digest(self.name, 16)}.js"
 
     def as_script(self, stamp: str) -> bytes:
-        """A page that is opened from a folder may run a script beside it, but not fetch a file."""
+        """Wrap the part as a script: a page opened from disk may run one, but not fetch."""
         return f'accelbenchPart("{stamp}", "{self.name}", "{self.packed}");\n'.encode()
 
 
@@ -46,16 +45,16 @@ def size_of(parts: Iterable[Part]) -> int:
     return sum(len(part.packed) for part in parts)
 
 
-def fitting(parts: Sequence[Part], room: int) -> list[Part]:
-    """In their order, those that there is room for."""
+def fitting(parts: Sequence[Part], space: int) -> list[Part]:
+    """Take parts in order, skipping each that does not fit in the remaining space."""
     chosen = []
     for part in parts:
-        if len(part.packed) <= room:
+        if len(part.packed) <= space:
             chosen.append(part)
-            room -= len(part.packed)
+            space -= len(part.packed)
     return chosen
 
 
-def rounded(value: float | None) -> float | None:
-    """To more digits than are shown, and far fewer than would be sent."""
-    return None if value is None else max(min(float(f"{value:.7g}"), 1e300), -1e300)
+def rounded(value: float | None, digits: int = 7) -> float | None:
+    """Round to some significant digits, and to a finite value, to keep the JSON small and valid."""
+    return None if value is None else max(min(float(f"{value:.{digits}g}"), 1e300), -1e300)

@@ -1,1 +1,1 @@
-"""What a report says, apart from how it looks: runs, results, speed-ups, changes and costs."""
+"""A report's content, apart from its format: runs, results, speed-ups, changes and costs."""

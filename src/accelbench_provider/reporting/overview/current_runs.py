@@ -1,4 +1,4 @@
-"""Which of a fleet's runs say how it stands now."""
+"""Chooses the runs that show a fleet's current state."""
 
 from __future__ import annotations
 
@@ -8,27 +8,27 @@ from dataclasses import dataclass, replace
 
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.reporting.overview.runs import EndedRun, RunReport, read_run
-from accelbench_provider.results.compaction import Warn
+from accelbench_provider.results.damage import Warn
 from accelbench_provider.results.unplanned import unplanned_in
 from accelbench_provider.spec.machine_choice import has_overrides
 from accelbench_provider.stores import Store
 
-# A fleet's newest runs whose machines are shown, and which are searched for results.
+# How many of a fleet's newest runs are searched for results and have their machines shown.
 RECENT_RUNS = 30
-# What is this many seconds older than the last run is no longer news.
-OLDEST_NEWS = 14 * 24 * 3600
-# Runs that began within this many seconds of the last are the same night's.
+# A result this many seconds older than the last run is stale, and stays out of the headlines.
+MAX_CURRENT_AGE = 14 * 24 * 3600
+# Runs that began within this many seconds of the last one count as the same night.
 ONE_NIGHT = 20 * 3600
 
 
 @dataclass(frozen=True)
 class CurrentRuns:
-    """Each list has the newest first."""
+    """One fleet's runs, each list with the newest first."""
 
     recent: Sequence[RunReport]
-    # Those whose results still count.
+    # The runs whose results are still shown.
     current: Sequence[RunReport]
-    # The last run, and then the last real one of each target that it left out or only smoked.
+    # The last run, then the last full run of each target that it skipped or only smoke-tested.
     latest: Sequence[RunReport]
 
     @property
@@ -36,7 +36,7 @@ class CurrentRuns:
         return self.latest[0].time
 
     @property
-    def tonight(self) -> list[RunReport]:
+    def last_night(self) -> list[RunReport]:
         return [run for run in self.recent if self.time - run.time <= ONE_NIGHT]
 
 
@@ -61,16 +61,15 @@ def current_runs_of(
     last, *earlier = shown or recent
     if last is not recent[0]:
         last = read(last.id, True)
-    # The run before the last counts however long ago it was, so that a monthly fleet has news.
+    # The previous run counts however old it is, so that a monthly fleet has one to compare with.
     real = [run for run in earlier if not run.smoke]
-    current = [last, *real[:1], *(r for r in real[1:] if last.time - r.time <= OLDEST_NEWS)]
+    current = [last, *real[:1], *(r for r in real[1:] if last.time - r.time <= MAX_CURRENT_AGE)]
     latest = [last]
-    waiting = {
-        t.folder for t in last.targets if t.state == "skipped" or t.smoke or has_overrides(t.name)
-    }
+    partial = (t for t in last.targets if t.state == "skipped" or t.smoke or has_overrides(t.name))
+    missing = {target.folder for target in partial}
     for run in current[1:]:
-        if own := waiting & {t.folder for t in run.targets if t.state != "skipped"}:
+        if own := missing & {t.folder for t in run.targets if t.state != "skipped"}:
             targets = (t for t in read(run.id, True).targets if t.folder in own)
             latest.append(replace(run, targets=tuple(targets)))
-            waiting -= own
+            missing -= own
     return CurrentRuns(recent, current, latest)

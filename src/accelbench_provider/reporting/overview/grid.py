@@ -1,11 +1,9 @@
-"""The newest results, as benchmarks by devices."""
+"""Arranges the newest results in a grid, with benchmarks as rows and devices as columns."""
 
 from __future__ import annotations
 
 import itertools
-import math
 import re
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +12,7 @@ from typing import NamedTuple
 from accelbench_provider.protocol.identity import base_name, full_name
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.records import FAILURES, HEADLINE, METRICS, STAND_IN, Record
-from accelbench_provider.reporting.terminal import shown_values
+from accelbench_provider.reporting.terminal import median_of
 from accelbench_provider.results.import_layout import IMPORTED
 from accelbench_provider.results.imports import UNKNOWN_DEVICE
 from accelbench_provider.results.metrics import is_judged
@@ -28,7 +26,7 @@ THROUGHPUT = "throughput"
 
 
 class Column(NamedTuple):
-    """One device of one target. Emulated results never share one with real results."""
+    """One device of one target. Emulated and real results never share a column."""
 
     emulated: bool
     fleet: str
@@ -42,7 +40,7 @@ class Column(NamedTuple):
 
 
 class GridRow(NamedTuple):
-    """What results share if they may be set side by side."""
+    """What results must have in common to be shown side by side."""
 
     name: str
     metric: str
@@ -62,9 +60,9 @@ class Cell:
     files: GroupFiles
     # One for each process. The first is a failure if any is, and disturbed only if all are.
     processes: tuple[Record, ...]
-    # The median of each metric, the row's own among them.
+    # The median of each metric, including the row's own.
     metrics: Mapping[str, float]
-    # The runs before this one that ran it, newest first, and whether it failed in them.
+    # The earlier runs of this benchmark, newest first, each with whether it failed.
     earlier: Sequence[tuple[str, bool]]
 
     @property
@@ -90,7 +88,7 @@ class Cell:
 
     @property
     def failed_before(self) -> list[str]:
-        """The unbroken line of runs, up to this one, in which it failed."""
+        """The consecutive runs just before this one in which it failed, newest first."""
         return [run for run, _ in itertools.takewhile(lambda result: result[1], self.earlier)]
 
     @property
@@ -101,12 +99,12 @@ class Cell:
     def samples_per_second(self) -> float | None:
         rate = self.metrics.get(THROUGHPUT) if self.row.metric == HEADLINE else None
         rate = self.value if self.row.unit == METRICS[THROUGHPUT][0] else rate
-        return rate if self.status == "ok" and rate and _is_sane(rate) else None
+        return rate if self.status == "ok" and rate and _is_plausible(rate) else None
 
     @property
     def speed(self) -> float | None:
-        """In proportion to the work done in a second, if it is a sound measurement of that."""
-        if self.status != "ok" or self.row.smoke or not self.value or not _is_sane(self.value):
+        """A number proportional to work per second, or None if this is no valid timing or rate."""
+        if self.status != "ok" or self.row.smoke or not self.value or not _is_plausible(self.value):
             return None
         if self.row.unit == "s" and self.row.better == "lower":
             # A step across several chips takes in a batch on each.
@@ -116,7 +114,7 @@ class Cell:
 
     @property
     def model(self) -> str:
-        """Its name, without the mode, backend and variant."""
+        """The benchmark's name without its mode, backend and variant."""
         record = self.record
         parts = (record.mode, record.backend, record.variant)
         tail = "".join(f"/{part}" for part in parts if part)
@@ -128,7 +126,7 @@ class Cell:
 
     @property
     def engine(self) -> str:
-        """Its backend and variant."""
+        """The backend, with the variant if there is one."""
         return "/".join(filter(None, [self.record.backend, self.record.variant]))
 
 
@@ -144,23 +142,23 @@ class Prediction:
 class Grid:
     labels: dict[Column, str] = field(default_factory=dict)
     cells: list[Cell] = field(default_factory=list)
-    # Those of single operators, which would swamp the rest.
+    # The cells of single operators, kept apart because they would swamp the rest.
     operators: list[Cell] = field(default_factory=list)
     predictions: list[Prediction] = field(default_factory=list)
 
     def columns_named(self, name: str) -> list[Column]:
-        """By a target's name or, failing that, words of it and its device: `A100`, `v5e`."""
+        """Find columns by their exact label, or else by words such as `A100` or `v5e`."""
         wanted = _words(name)
         exact = [c for c, label in self.labels.items() if wanted == _words(label)]
         alike = (c for c in self.labels if not c.is_cpu or c.emulated or "cpu" in wanted)
-        return exact or [c for c in alike if wanted and set(wanted) <= _known_as(c)]
+        return exact or [c for c in alike if wanted and set(wanted) <= _search_words(c)]
 
 
 def grid_of(newest: Newest) -> Grid:
     grid, hardware = Grid(), _hardware(record for _, record in newest.records)
     benchmarks = defaultdict[tuple[Column, GridRow], list[Record]](list)
     predicted = defaultdict[tuple[GridRow, Column, str], list[Record]](list)
-    homes = {}
+    files_of = {}
     for files, record in newest.records:
         column = _column(record, hardware)
         if record.predicted_for:
@@ -168,23 +166,23 @@ def grid_of(newest: Newest) -> Grid:
         else:
             key = (column, _row(record)._replace(metric="", unit="", better="lower"))
             benchmarks[key].append(record)
-            homes[key] = files
+            files_of[key] = files
     cells = [
         cell
-        for key, records in _with_unbuilt(benchmarks).items()
-        for cell in _cells(key[0], homes[key], records, newest)
+        for key, records in _merge_early_failures(benchmarks).items()
+        for cell in _cells(key[0], files_of[key], records, newest)
     ]
-    for cell in sorted(_in_their_rows(cells), key=lambda cell: (cell.row, cell.column)):
+    for cell in sorted(_align_failures(cells), key=lambda cell: (cell.row, cell.column)):
         (grid.operators if OPERATOR in cell.row.name else grid.cells).append(cell)
     for (row, column, made_for), records in predicted.items():
-        if (value := _median(records)) is not None:
+        if (value := median_of(records)) is not None:
             grid.predictions.append(Prediction(row, column, made_for, value))
     grid.labels = _labels({cell.column for cell in cells} | {key[1] for key in predicted})
     return grid
 
 
 def _hardware(records: Iterable[Record]) -> dict[Column, str]:
-    """A failure may not know its device's name, which its neighbours do."""
+    """Map each device to its hardware's name, for failed records that lack one."""
     found: dict[Column, str] = {}
     for record in records:
         if record.device_name:
@@ -199,10 +197,8 @@ def _place(record: Record) -> Column:
 
 def _column(record: Record, hardware: Mapping[Column, str]) -> Column:
     place = _place(record)
-    is_told = record.workload == IMPORTED
-    return place._replace(
-        hardware=record.device_name or ("" if is_told else hardware.get(place, ""))
-    )
+    inferred = "" if record.workload == IMPORTED else hardware.get(place, "")
+    return place._replace(hardware=record.device_name or inferred)
 
 
 def _row(r: Record) -> GridRow:
@@ -211,13 +207,13 @@ def _row(r: Record) -> GridRow:
     return GridRow(name, r.metric, r.unit, better, dtype, batch_size, r.packed, r.smoke)
 
 
-def _with_unbuilt(
+def _merge_early_failures(
     benchmarks: dict[tuple[Column, GridRow], list[Record]],
 ) -> dict[tuple[Column, GridRow], list[Record]]:
-    """A process that failed before it knew its batch size goes with those that got further."""
+    """Merge processes that failed before their batch size was known with their siblings."""
     for column, row in [key for key in benchmarks if key[1].batch_size]:
-        unbuilt = benchmarks.get(key := (column, row._replace(batch_size=0)), ())
-        if unbuilt and all(record.status != "ok" for record in unbuilt):
+        failures = benchmarks.get(key := (column, row._replace(batch_size=0)), ())
+        if failures and all(record.status != "ok" for record in failures):
             benchmarks[column, row] += benchmarks.pop(key)
     return benchmarks
 
@@ -228,27 +224,27 @@ def _cells(column: Column, files: GroupFiles, records: list[Record], newest: New
         by_metric[record.metric, record.unit].append(record)
     has_steps = any(metric == HEADLINE for metric, _ in by_metric)
     judged = [key for key in by_metric if is_judged(key[0], has_steps, ())]
-    others = {key[0]: _median(own) for key, own in by_metric.items() if key not in judged}
+    others = {key[0]: median_of(own) for key, own in by_metric.items() if key not in judged}
     cells = []
     for key in judged:
-        own = sorted(by_metric[key], key=_gravity)
-        medians = (others if key[0] == HEADLINE else {}) | {key[0]: _median(own)}
+        own = sorted(by_metric[key], key=_severity)
+        medians = (others if key[0] == HEADLINE else {}) | {key[0]: median_of(own)}
         metrics = {metric: value for metric, value in medians.items() if value is not None}
         row = _row(max(own, key=lambda record: record.batch_size or 0))
         cells.append(Cell(row, column, files, tuple(own), metrics, newest.before(own[0])))
     return cells
 
 
-def _in_their_rows(cells: Sequence[Cell]) -> Iterable[Cell]:
-    """A failure that knows no batch size is shown in the row of the other devices' results."""
+def _align_failures(cells: Sequence[Cell]) -> Iterable[Cell]:
+    """Move each failure that has no batch size into the row of the other devices' results."""
     sized = {c.row._replace(batch_size=0): c.row for c in cells if c.row.batch_size}
     for cell in cells:
-        is_unbuilt = not cell.has_passed and cell.row in sized
-        yield replace(cell, row=sized[cell.row]) if is_unbuilt else cell
+        is_early_failure = not cell.has_passed and cell.row in sized
+        yield replace(cell, row=sized[cell.row]) if is_early_failure else cell
 
 
-def _is_sane(time_or_rate: float) -> bool:
-    """Beyond these, it measures nothing, and a ratio of two may not fit in a float."""
+def _is_plausible(time_or_rate: float) -> bool:
+    """Whether a value can be a measurement, and its ratio to another fits in a float."""
     return 1e-30 < time_or_rate < 1e30
 
 
@@ -258,26 +254,18 @@ def _status(record: Record) -> str:
     return MISMATCH if record.matches_eager is False else DISTURBED if record.disturbed else "ok"
 
 
-def _gravity(record: Record) -> int:
+def _severity(record: Record) -> int:
     return {MISMATCH: 1, "ok": 2, DISTURBED: 3, "skipped": 4}.get(_status(record), 0)
 
 
-def _median(records: Sequence[Record]) -> float | None:
-    values = [value for value in shown_values(records) if math.isfinite(value)]
-    if len(values) > 1 and records[0].metric == THROUGHPUT and min(values) > 0:
-        # Half-way between two times is not half-way between their rates.
-        return 1 / statistics.median(1 / value for value in values)
-    return statistics.median(values) if values else None
-
-
 def _labels(columns: set[Column]) -> dict[Column, str]:
-    """Each says as little as tells it from the rest."""
+    """Return the shortest label for each column that distinguishes it from the others."""
 
     def names(column: Column) -> list[str]:
         device = "" if column.device == UNKNOWN_DEVICE else column.device
         is_unnamed = column.target == IMPORTED
         stem = (column.hardware or device or IMPORTED) if is_unnamed else column.target
-        more = (device, column.hardware, column.fleet, "emulated" * column.emulated)
+        more = (device, column.hardware, column.fleet, "emulated" if column.emulated else "")
         return [stem, *more]
 
     labels = {column: names(column)[0] for column in sorted(columns)}
@@ -293,6 +281,6 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text.lower())
 
 
-def _known_as(column: Column) -> set[str]:
+def _search_words(column: Column) -> set[str]:
     hardware = "" if column.emulated else column.hardware
     return set(_words(f"{column.target} {column.device} {hardware}"))

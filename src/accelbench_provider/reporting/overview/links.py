@@ -1,4 +1,4 @@
-"""Where a commit or a pull request can be read."""
+"""Builds links to the web pages of commits and pull requests."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Link:
 
 
 def repository_page(git: str | None) -> str | None:
-    """Built from the parts that it knows, so it is always https and never holds a password."""
+    """Return a git URL's web page, or None. It is always https, and has no password."""
     found = _REPOSITORY.fullmatch((git or "").rstrip("/").removesuffix(".git"))
     return found and f"https://{found['web'] or found['ssh'] or found['short']}/{found['path']}"
 
@@ -49,14 +49,14 @@ def links_of(plan: Plan) -> list[Link]:
     for workspace in (workload.workspace for workload in plan.workloads):
         page = repository_page(workspace.source.git if workspace.source else None)
         commits = [("commit", workspace.revision.id)] if workspace.revision else []
-        if contest := plan.contest:
-            names = ("base", "head") if contest.kind == "comparison" else ("good", "bad")
-            ends = zip(names, (contest.sides[0], contest.sides[-1]), strict=True)
+        if comparison := plan.contest:
+            names = ("base", "head") if comparison.kind == "comparison" else ("good", "bad")
+            ends = zip(names, (comparison.sides[0], comparison.sides[-1]), strict=True)
             commits = [(name, side.commit or side.label) for name, side in ends]
         for label, commit in commits:
             text = commit[:12] if _is_commit(commit) else commit
             links.append(Link(label, text, commit_page(page, commit)))
-        if contest and (pull := contest.pull_request):
+        if comparison and (pull := comparison.pull_request):
             url = page and f"{page}/pull/{pull.number}"
             links.append(Link("pull request", f"{pull.repository}#{pull.number}", url))
     return list(dict.fromkeys(links))

@@ -1,49 +1,33 @@
-"""Reading a results location into all that a report says."""
+"""Reads a results location into an `Overview`, from which every form of the report is built."""
 
 from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.layout import RUNS, GroupFiles
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.records import timestamp
-from accelbench_provider.reporting.overview.current_runs import OLDEST_NEWS, current_runs_of
-from accelbench_provider.reporting.overview.grid import (
-    DISTURBED,
-    Cell,
-    Column,
-    Grid,
-    GridRow,
-    grid_of,
-)
-from accelbench_provider.reporting.overview.matrices import (
-    Matrix,
-    chosen_pairs,
-    forecasts_of,
-    matrices_of,
-)
-from accelbench_provider.reporting.overview.operators import Operators, operators_of
+from accelbench_provider.reporting.overview.current_runs import MAX_CURRENT_AGE, current_runs_of
+from accelbench_provider.reporting.overview.grid import DISTURBED, Cell, Grid, grid_of
+from accelbench_provider.reporting.overview.matrices import Matrix, forecasts_of, matrices_of
+from accelbench_provider.reporting.overview.operators import OperatorsByCell, operators_of
 from accelbench_provider.reporting.overview.price_performance import Ranking, rankings_of
 from accelbench_provider.reporting.overview.runs import EndedRun, RunReport
 from accelbench_provider.reporting.overview.speedups import SpeedUp, between_backends, over_the_cpu
-from accelbench_provider.results.compaction import Warn
-from accelbench_provider.results.damage import Losses
-from accelbench_provider.results.import_layout import IMPORTED, deleted_imports, is_imported
+from accelbench_provider.results.damage import Losses, Warn
+from accelbench_provider.results.findings import Change
+from accelbench_provider.results.history import Runs, deleted_imports
+from accelbench_provider.results.import_layout import IMPORTED, is_imported
 from accelbench_provider.results.newest import newest_imported, newest_measured
-from accelbench_provider.results.regressions import Change, Survey, survey
+from accelbench_provider.results.regressions import Survey, survey
 from accelbench_provider.results.series import Series
 from accelbench_provider.results.sinks.receipts import Delivery, deliveries
 from accelbench_provider.results.sources import stored_series
-from accelbench_provider.results.unplanned import UNPLANNED
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.stores import Store
-
-# Each run's groups, by its fleet and id, oldest first.
-Runs = dict[tuple[str, str], list[GroupFiles]]
 
 
 @dataclass(frozen=True)
@@ -51,21 +35,20 @@ class Overview:
     location: str
     time: float
     fleets: tuple[str, ...]
-    # The newest first: the runs that say how each target stands, those of each fleet's last night,
-    # and those that are costed. Only the last has a fleet that stopped long before the others.
+    # Runs, newest first: see `CurrentRuns`. Only `recent` includes fleets that stopped long ago.
     latest: tuple[RunReport, ...]
-    tonight: tuple[RunReport, ...]
+    last_night: tuple[RunReport, ...]
     recent: tuple[RunReport, ...]
     deliveries: tuple[Delivery, ...]
     grid: Grid
     series: Sequence[Series]
-    survey: Survey
-    # How many losses of records leave a gap in those series.
+    history: Survey
+    # How many damaged or missing files leave a gap in those series.
     unreadable: int
     backends: Sequence[SpeedUp]
     over_cpu: Sequence[SpeedUp]
     matrices: Sequence[Matrix]
-    operators: Mapping[tuple[GridRow, Column], Operators]
+    operators: OperatorsByCell
     rankings: Sequence[Ranking]
     warnings: tuple[str, ...]
 
@@ -79,8 +62,8 @@ class Overview:
 
     @functools.cached_property
     def failures(self) -> list[Cell]:
-        """The new ones first, and those in quarantine last."""
-        failed = (cell for cell in self.grid.cells if cell.has_failed and self._is_news(cell))
+        """The failed cells, with new failures first and quarantined ones last."""
+        failed = (cell for cell in self.grid.cells if cell.has_failed and self._is_current(cell))
         return sorted(failed, key=lambda c: (self.is_quarantined(c), len(c.failed_before)))
 
     @functools.cached_property
@@ -90,11 +73,11 @@ class Overview:
     @functools.cached_property
     def disturbed(self) -> list[Cell]:
         """The benchmarks whose newest result has no timing that can be judged."""
-        return [c for c in self.grid.cells if c.status == DISTURBED and self._is_news(c)]
+        return [c for c in self.grid.cells if c.status == DISTURBED and self._is_current(c)]
 
     @functools.cached_property
     def live_series(self) -> list[Series]:
-        """Those that were still measured in their fleet's last weeks."""
+        """The series that were measured within `MAX_CURRENT_AGE` of their fleet's last result."""
         ends = defaultdict[str | None, float](float)
         for one in self.series:
             ends[one.key.fleet] = max(ends[one.key.fleet], one.times[-1] / 1000)
@@ -102,30 +85,30 @@ class Overview:
             ends[IMPORTED] = max(ends[IMPORTED], self.latest[0].time)
         fleets = {IMPORTED, *(run.fleet for run in self.latest)}
         own = (one for one in self.series if one.key.fleet in fleets)
-        return [one for one in own if ends[one.key.fleet] - one.times[-1] / 1000 <= OLDEST_NEWS]
+        return [one for one in own if ends[one.key.fleet] - one.times[-1] / 1000 <= MAX_CURRENT_AGE]
 
     @functools.cached_property
     def slower(self) -> list[Change]:
-        """List the regressions, and the moves in an unknown direction, with the newest first.
+        """Regressions and changes of unknown direction that are neither accepted nor undone.
 
-        Those that somebody has accepted, or that were undone, are left out.
+        Confirmed ones come first, and then the newest.
         """
         live = {one.key for one in self.live_series}
-        found = (c for c in self.survey.changes if c.is_harmful)
-        unsettled = sorted(
+        found = (c for c in self.history.changes if c.is_harmful)
+        unresolved = sorted(
             (change for change in found if change.state != "accepted" and change.key in live),
             key=lambda change: (change.is_open, change.night, abs(change.change or 0)),
         )
-        return unsettled[::-1]
+        return unresolved[::-1]
 
     def is_fresh(self, cell: Cell) -> bool:
-        """Whether it is from its fleet's last night."""
+        """Whether a cell was measured on its fleet's last night."""
         files = cell.files
-        return any((run.fleet, run.id) == (files.fleet, files.run) for run in self.tonight)
+        return any((run.fleet, run.id) == (files.fleet, files.run) for run in self.last_night)
 
-    def _is_news(self, cell: Cell) -> bool:
+    def _is_current(self, cell: Cell) -> bool:
         if cell.files.fleet == IMPORTED and self.latest:
-            return cell.record.time >= timestamp(max(self.latest[0].time - OLDEST_NEWS, 0))
+            return cell.record.time >= timestamp(max(self.latest[0].time - MAX_CURRENT_AGE, 0))
         return not self.latest or any(run.fleet == cell.files.fleet for run in self.latest)
 
     def is_quarantined(self, cell: Cell) -> bool:
@@ -135,42 +118,20 @@ class Overview:
         )
 
 
-def fleets_in(store: Store) -> list[str]:
-    return sorted({*store.folders(RUNS), *store.folders(UNPLANNED)})
-
-
-def list_runs(store: Store, fleets: Sequence[str] = (), until: str | None = None) -> Runs:
-    """A run in which no target got as far as a plan has no groups."""
-    fleets = fleets or fleets_in(store)
-    planned, unplanned = (
-        {(run, fleet) for fleet in fleets for run in store.folders(f"{root}/{fleet}")}
-        for root in (RUNS, UNPLANNED)
-    )
-    keys = sorted(key for key in planned | unplanned if until is None or key[0] <= until)
-    with ThreadPoolExecutor(8) as pool:
-        targets = pool.map(lambda key: store.folders(f"{RUNS}/{key[1]}/{key[0]}"), keys)
-        return {
-            (fleet, run): [GroupFiles(store, fleet, run, target) for target in own]
-            for (run, fleet), own in zip(keys, targets, strict=True)
-            if own or (run, fleet) in unplanned
-        }
-
-
 def load_overview(
     store: Store, runs: Runs, options: ReportOptions, now: float, ended: EndedRun | None = None
 ) -> Overview:
+    """Read the runs, turning damage into warnings. Pass `ended` from the run's own task."""
     warnings: list[str] = []
     warn = warnings.append
     by_fleet = defaultdict[str, dict[str, list[GroupFiles]]](dict)
     for (fleet, run), groups in runs.items():
         if not is_imported(fleet, run):
             by_fleet[fleet][run] = groups
-    standings = [
-        current_runs_of(store, name, own, now, ended, warn) for name, own in by_fleet.items()
-    ]
-    end = max((standing.time for standing in standings), default=0)
-    active = [standing for standing in standings if end - standing.time <= OLDEST_NEWS]
-    current = [files for s in standings for run in s.current for files in runs[run.fleet, run.id]]
+    fleets = [current_runs_of(store, name, own, now, ended, warn) for name, own in by_fleet.items()]
+    end = max((fleet.time for fleet in fleets), default=0)
+    active = [fleet for fleet in fleets if end - fleet.time <= MAX_CURRENT_AGE]
+    current = [files for f in fleets for run in f.current for files in runs[run.fleet, run.id]]
     newest = newest_measured(current, warn)
     imported = (files for key, own in runs.items() if is_imported(*key) for files in own)
     newest.records += newest_imported(imported, warn)
@@ -184,21 +145,21 @@ def load_overview(
         location=store.url,
         time=now,
         fleets=tuple(sorted({fleet for fleet, _ in runs})),
-        latest=_newest_first(standing.latest for standing in active),
-        tonight=_newest_first(standing.tonight for standing in active),
-        recent=_newest_first(standing.recent for standing in standings),
+        latest=_newest_first(one.latest for one in active),
+        last_night=_newest_first(one.last_night for one in active),
+        recent=_newest_first(one.recent for one in fleets),
         deliveries=tuple(
             d for s in active for d in deliveries(store, s.latest[0].fleet, s.latest[0].id)
         ),
         grid=grid,
         series=series,
-        survey=survey(series, store, warn, options.threshold / 100),
+        history=survey(series, store, warn, options.threshold / 100),
         unreadable=len(set(losses.found)),
         backends=between_backends(grid),
         over_cpu=over_the_cpu(grid),
-        matrices=matrices_of(grid, forecasts, chosen_pairs(grid, options.device_pairs, warn)),
+        matrices=matrices_of(grid, forecasts, options.device_pairs, warn),
         operators=operators_of(grid, forecasts, warn),
-        rankings=rankings_of(grid, (run for standing in active for run in standing.recent)),
+        rankings=rankings_of(grid, (run for one in active for run in one.recent)),
         warnings=tuple(dict.fromkeys(warnings)),
     )
 

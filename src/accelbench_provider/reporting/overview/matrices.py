@@ -1,4 +1,4 @@
-"""Device against device for each model: speed-ups, and how wrong the predictions were."""
+"""Compares devices on each model: speed-ups, and the error of any predicted times."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from accelbench_provider.reporting.overview.grid import Cell, Column, Grid, GridRow
-from accelbench_provider.results.compaction import Warn
+from accelbench_provider.results.damage import Warn
 from accelbench_provider.spec.names import quoted, suggest
 
-# In place of a backend: each device with whichever suits it best, as a TPU and a GPU share none.
+# A pseudo-backend: each device's fastest. A TPU and a GPU have no backend in common.
 FASTEST = "fastest of each"
 
-# By a benchmark and the device that made them: predictions, by the device that they are for.
+# Predicted values, by benchmark and predicting device, and then by the device predicted for.
 Forecasts = Mapping[tuple[GridRow, Column], Mapping[Column, float]]
 
 
 @dataclass(frozen=True)
 class DevicePair:
-    """From one device to another."""
+    """The effect of moving one model from one device to another."""
 
     origin: Column
     destination: Column
@@ -31,7 +31,9 @@ class DevicePair:
 
     @property
     def error(self) -> float | None:
-        return relative_error(self.predicted, self.measured)
+        if self.predicted is None or not self.measured:
+            return None
+        return (self.predicted - self.measured) / abs(self.measured)
 
 
 @dataclass(frozen=True)
@@ -39,20 +41,16 @@ class Matrix:
     model: str
     mode: str
     engine: str
-    # Of one of its cells. The rest differ from it in the backend at most.
+    # The row of one of its cells. The others differ from it only in the backend.
     row: GridRow
     cells: Mapping[Column, Cell]
     pairs: tuple[DevicePair, ...]
 
 
-def relative_error(predicted: float | None, measured: float | None) -> float | None:
-    return None if predicted is None or not measured else (predicted - measured) / abs(measured)
-
-
-def chosen_pairs(
+def _chosen_pairs(
     grid: Grid, names: Sequence[tuple[str, str]], warn: Warn
 ) -> set[tuple[Column, Column]] | None:
-    """None is all. A device may be missing only because it failed, so that is no error."""
+    """Resolve `device_pairs`, or return None for all. A device may be absent after failing."""
     for name in dict.fromkeys(itertools.chain(*names)):
         if grid.labels and not grid.columns_named(name):
             remedy = suggest(name, grid.labels.values())
@@ -74,8 +72,10 @@ def forecasts_of(grid: Grid, warn: Warn) -> Forecasts:
 
 
 def matrices_of(
-    grid: Grid, forecasts: Forecasts, wanted: set[tuple[Column, Column]] | None
+    grid: Grid, forecasts: Forecasts, device_pairs: Sequence[tuple[str, str]], warn: Warn
 ) -> list[Matrix]:
+    wanted = _chosen_pairs(grid, device_pairs, warn)
+
     def is_wanted(origin: Column, destination: Column) -> bool:
         is_alike = origin.emulated == destination.emulated
         return is_alike and (wanted is None or (origin, destination) in wanted)
@@ -89,7 +89,7 @@ def matrices_of(
         predictors[row].append(column)
     found = []
     for (model, mode, _), cells in sorted(cases.items()):
-        for engine, chosen in _line_ups(cells):
+        for engine, chosen in _by_engine(cells):
             row = next(iter(chosen.values())).row
             origins = sorted({*chosen, *(predictors[row] if engine != FASTEST else ())})
             if pairs := tuple(_pairs(origins, chosen, forecasts, is_wanted)):
@@ -97,7 +97,7 @@ def matrices_of(
     return found
 
 
-def _line_ups(cells: Sequence[Cell]) -> Iterator[tuple[str, dict[Column, Cell]]]:
+def _by_engine(cells: Sequence[Cell]) -> Iterator[tuple[str, dict[Column, Cell]]]:
     engines = sorted({cell.engine for cell in cells})
     timed = sorted((cell for cell in cells if cell.speed), key=lambda cell: cell.speed or 0)
     if len(engines) > 1 and timed:

@@ -1,4 +1,4 @@
-"""Where a benchmark's time goes: from its profile, or from a program's own rows."""
+"""Breaks a benchmark's time down by operator, from its profile or from a program's own rows."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from accelbench_provider.errors import StoreError
 from accelbench_provider.reporting.overview.grid import OPERATOR, Cell, Column, Grid, GridRow
 from accelbench_provider.reporting.overview.matrices import Forecasts
 from accelbench_provider.results.artifacts import read_artifact
-from accelbench_provider.results.compaction import Warn
+from accelbench_provider.results.damage import Warn
 
 MAX_OPERATORS = 40
 
@@ -22,17 +22,18 @@ _PROFILE = "operators.json"
 
 
 @dataclass
-class Operators:
+class OperatorTimes:
     # By name, the largest first. In the benchmark's own unit.
     measured: dict[str, float] = field(default_factory=dict)
-    # By the device that they are for, and then by name.
+    # By the device predicted for, and then by name.
     predicted: dict[Column, dict[str, float]] = field(default_factory=dict)
 
 
-def operators_of(
-    grid: Grid, forecasts: Forecasts, warn: Warn
-) -> dict[tuple[GridRow, Column], Operators]:
-    found = defaultdict[tuple[GridRow, Column], Operators](Operators)
+OperatorsByCell = dict[tuple[GridRow, Column], OperatorTimes]
+
+
+def operators_of(grid: Grid, forecasts: Forecasts, warn: Warn) -> OperatorsByCell:
+    found = defaultdict[tuple[GridRow, Column], OperatorTimes](OperatorTimes)
     profiled = [cell for cell in grid.cells if any(_PROFILE in r.artifacts for r in cell.processes)]
     with ThreadPoolExecutor(8) as pool:
         profiles = pool.map(lambda cell: _profile(cell, warn), profiled)

@@ -1,4 +1,4 @@
-"""Samples per dollar: which device is the best buy for a model."""
+"""Ranks devices by samples per dollar, for each model."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class DevicePrice:
 
     @property
     def share(self) -> float:
-        """Of the machine's chips, those that it used."""
+        """The fraction of the machine's chips that the benchmark used."""
         used, billed = self.cell.record.chips_used, self.cell.record.chips_billed
         return min(used / billed, 1) if used and billed else 1
 
@@ -39,8 +39,8 @@ class Ranking:
     mode: str
     dtype: str
     emulated: bool
-    # The best of each device, the best first.
-    offers: tuple[DevicePrice, ...]
+    # Each device's best result, in descending order of `per_dollar_used`.
+    devices: tuple[DevicePrice, ...]
 
     @property
     def label(self) -> str:
@@ -48,7 +48,7 @@ class Ranking:
 
 
 def rankings_of(grid: Grid, runs: Iterable[RunReport]) -> list[Ranking]:
-    """The real ones first. A device that costs nothing by the hour is in none."""
+    """Return the rankings, real before emulated. Devices with no hourly price are left out."""
     attempts = {
         (run.fleet, run.id, target.folder, machine.entry.attempt.number): machine.entry.attempt
         for run in runs
@@ -64,13 +64,13 @@ def rankings_of(grid: Grid, runs: Iterable[RunReport]) -> list[Ranking]:
             key = (cell.column.emulated, cell.model, record.mode or "", cell.row.dtype)
             found[key].append(DevicePrice(cell, rate, attempt))
     return [
-        Ranking(model, mode, dtype, emulated, _best_of_each(offers))
-        for (emulated, model, mode, dtype), offers in sorted(found.items())
+        Ranking(model, mode, dtype, emulated, _best_of_each(devices))
+        for (emulated, model, mode, dtype), devices in sorted(found.items())
     ]
 
 
-def _best_of_each(offers: Iterable[DevicePrice]) -> tuple[DevicePrice, ...]:
+def _best_of_each(devices: Iterable[DevicePrice]) -> tuple[DevicePrice, ...]:
     best: dict[Column, DevicePrice] = {}
-    for offer in sorted(offers, key=lambda offer: -offer.per_dollar_used):
-        best.setdefault(offer.cell.column, offer)
+    for device in sorted(devices, key=lambda device: -device.per_dollar_used):
+        best.setdefault(device.cell.column, device)
     return tuple(best.values())

@@ -1,4 +1,4 @@
-"""Whether a run's targets ran, what their machines did with their time, and what that cost."""
+"""Reads one run for a report: each target's outcome, its machines and their cost."""
 
 from __future__ import annotations
 
@@ -13,14 +13,13 @@ from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger, LedgerEntry, LedgerHistory
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.reporting.overview.links import Link, links_of, repositories_of
-from accelbench_provider.results.compaction import Warn
-from accelbench_provider.results.damage import Loss, ledger_gaps, missing_plan
+from accelbench_provider.results.damage import Loss, Warn, ledger_gaps, missing_plan
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.results.unplanned import Unplanned
 from accelbench_provider.spec.machine_choice import has_overrides
 
-State = Literal["passed", "failed", "running", "skipped", "unknown"]
-Fate = Literal["gone", "alive", "held", "leaked"]
+RunState = Literal["passed", "failed", "running", "skipped", "unknown"]
+MachineState = Literal["gone", "alive", "held", "leaked"]
 
 # A group that has asked for no machine this long after its plan, or its last one, never will.
 _MAX_PAUSE = 3600.0
@@ -30,26 +29,27 @@ _NO_PLAN = "no plan"
 @dataclass(frozen=True)
 class MachineReport:
     entry: LedgerEntry
-    fate: Fate
-    # Until it has been seen to be gone, as if it had been billed until now, or its expiry.
+    status: MachineState
+    # Until its deletion is recorded, an estimate up to now or to its expiry.
     cost: float
 
 
 @dataclass(frozen=True)
 class TargetRun:
-    # Its folder's name, and its records' `target`, which also names a machine that was picked.
+    # `name` is the records' `target`. Unlike `folder`, it includes a machine chosen for the run.
     folder: str
     name: str
-    state: State
+    state: RunState
     summary: str = ""
-    mishaps: tuple[str, ...] = ()
+    # Problems with the run itself, as opposed to failed benchmarks.
+    run_problems: tuple[str, ...] = ()
     quarantined: frozenset[str] = frozenset()
     emulated: bool = False
     smoke: bool = False
     machines: tuple[MachineReport, ...] = ()
     image: str | None = None
     links: tuple[Link, ...] = ()
-    # Only if all its workloads that have a source have the same.
+    # The web page of its source, if all its workloads that have a source share one.
     repository: str | None = None
     # False if a part of its ledger is damaged or missing.
     is_cost_known: bool = True
@@ -59,7 +59,7 @@ class TargetRun:
         return sum(machine.cost for machine in self.machines)
 
     @property
-    def has_finished_its_work(self) -> bool:
+    def ran_to_the_end(self) -> bool:
         return any(m.entry.ending and m.entry.ending.cause == "done" for m in self.machines)
 
 
@@ -75,9 +75,9 @@ class RunReport:
         return time.timestamp() if time else 0.0
 
     @property
-    def state(self) -> State:
+    def state(self) -> RunState:
         states = {target.state for target in self.targets}
-        order: tuple[State, ...] = ("failed", "running", "unknown", "passed")
+        order: tuple[RunState, ...] = ("failed", "running", "unknown", "passed")
         return next((state for state in order if state in states), "unknown")
 
     @property
@@ -97,13 +97,13 @@ class RunReport:
         """Whether the trigger form gave the run another release, dtype or batch size."""
         return any(has_overrides(target.name) for target in self.targets)
 
-    def machines(self, *fates: Fate) -> list[tuple[TargetRun, MachineReport]]:
-        return [(t, m) for t in self.targets for m in t.machines if m.fate in fates]
+    def machines(self, *statuses: MachineState) -> list[tuple[TargetRun, MachineReport]]:
+        return [(t, m) for t in self.targets for m in t.machines if m.status in statuses]
 
 
 @dataclass(frozen=True)
 class EndedRun:
-    """What only its runner knows of a run: that these targets were part of it, and are over."""
+    """A run whose caller knows that these targets have ended, even if the store does not."""
 
     fleet: str
     id: str
@@ -128,7 +128,7 @@ def read_run(
     judged: bool,
     over: Collection[str] = (),
 ) -> RunReport:
-    """Judging reads every record, so the earlier runs, which are only costed, go without."""
+    """Read a run. Without `judged`, skip its records and read only its machines and costs."""
     found = {
         name: TargetRun(name, name, "skipped", why.detail)
         if why.is_skipped
@@ -147,7 +147,7 @@ def read_run(
             warn(Loss(str(error), files))
             cause = "its plan or its ledger cannot be read, so a machine may still be running"
             found[files.target] = TargetRun(
-                files.target, files.target, "unknown", mishaps=(cause,), is_cost_known=False
+                files.target, files.target, "unknown", run_problems=(cause,), is_cost_known=False
             )
     return RunReport(fleet, run, tuple(found[name] for name in sorted(found)))
 
@@ -158,26 +158,30 @@ def _target(files: GroupFiles, now: float, judged: bool, is_over: bool) -> Targe
         is_free = not history.entries
         return TargetRun(files.target, files.target, "unknown", _NO_PLAN, is_cost_known=is_free)
     is_running = not is_over and _is_running(plan, history, now)
-    judgement = judge(files, final=True) if judged and not is_running else None
-    state: State = "running" if is_running else "unknown"
-    if judgement:
-        state = "failed" if judgement.problems else "passed"
     repositories = repositories_of(plan)
     machines = tuple(_machine(files, entry, history, is_running, now) for entry in history.entries)
-    return TargetRun(
+    unmetered = (m for m in machines if m.status == "gone" and not m.entry.usage)
+    target = TargetRun(
         files.target,
         plan.target,
-        state,
-        judgement.summary if judgement else "",
-        judgement.mishaps if judgement else (),
-        judgement.quarantined if judgement else frozenset(),
-        plan.emulated,
-        plan.smoke,
-        machines,
-        plan.image,
-        tuple(links_of(plan)),
-        repositories.pop() if len(repositories) == 1 else None,
-        all(m.entry.usage or m.fate != "gone" or not m.entry.attempt.price for m in machines),
+        "running" if is_running else "unknown",
+        emulated=plan.emulated,
+        smoke=plan.smoke,
+        machines=machines,
+        image=plan.image,
+        links=tuple(links_of(plan)),
+        repository=repositories.pop() if len(repositories) == 1 else None,
+        is_cost_known=not any(m.entry.attempt.price for m in unmetered),
+    )
+    if is_running or not judged:
+        return target
+    judgement = judge(files, final=True)
+    return replace(
+        target,
+        state="failed" if judgement.problems else "passed",
+        summary=judgement.summary,
+        run_problems=judgement.mishaps,
+        quarantined=judgement.quarantined,
     )
 
 
@@ -199,5 +203,5 @@ def _machine(
         return MachineReport(entry, "gone", entry.usage.cost if entry.usage else 0.0)
     is_held = entry.ending is not None and now < (entry.ending.held_until or 0)
     cost = cost_so_far(entry, now, was_up=bool(files.markers(entry.attempt.number)))
-    fate: Fate = "held" if is_held else "alive" if is_running else "leaked"
-    return MachineReport(entry, fate, cost or 0.0)
+    status: MachineState = "held" if is_held else "alive" if is_running else "leaked"
+    return MachineReport(entry, status, cost or 0.0)

@@ -1,4 +1,4 @@
-"""Backend against backend, and each device against the CPU."""
+"""Computes speed-ups: backend against backend, and each device against the CPU."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from accelbench_provider.reporting.overview.grid import Cell, Column, Grid
 from accelbench_provider.results.import_layout import IMPORTED
 from accelbench_provider.results.imports import UNKNOWN_DEVICE
 
-_PLAIN = "eager"
+_EAGER = "eager"
 
 
-class Measured(NamedTuple):
+class Setup(NamedTuple):
+    """One side of a speed-up: a device and backend, in one mode and dtype."""
+
     column: Column
     mode: str
     dtype: str
@@ -31,8 +33,8 @@ _Results = dict[tuple[str, int, bool], Cell]
 
 @dataclass(frozen=True)
 class SpeedUp:
-    base: Measured
-    contender: Measured
+    base: Setup
+    contender: Setup
     # How many times as fast the contender ran each model that both ran alike.
     ratios: Mapping[str, float]
     # The models that only one ran, or that they ran at different batch sizes.
@@ -44,59 +46,59 @@ class SpeedUp:
 
 
 def between_backends(grid: Grid) -> list[SpeedUp]:
-    """Within one run, so that no change of version is taken for a difference of backend."""
-    entrants = _entrants(grid)
+    """Compare backends within one run, so a version change cannot pass for a speed-up."""
+    results = _results_by_setup(grid)
     found: list[SpeedUp] = []
-    named = sorted((entrant for entrant in entrants if entrant.engine), key=_plain_first)
-    for _, rivals in itertools.groupby(named, lambda entrant: entrant[:-1]):
-        for base, contender in itertools.combinations(rivals, 2):
-            found += _speed_up(base, contender, entrants, in_one_run=True)
+    named = sorted((setup for setup in results if setup.engine), key=_eager_first)
+    for _, backends in itertools.groupby(named, lambda setup: setup[:-1]):
+        for base, contender in itertools.combinations(backends, 2):
+            found += _speed_up(base, contender, results, in_one_run=True)
     return found
 
 
 def over_the_cpu(grid: Grid) -> list[SpeedUp]:
-    """The machine's own CPU if that was measured; with the same backend if it ran that."""
-    entrants = _entrants(grid)
+    """Compare each device with a CPU, preferring its own machine's and the same backend."""
+    results = _results_by_setup(grid)
     cpus = [column for column in grid.labels if column.is_cpu]
     found: list[SpeedUp] = []
-    for contender in sorted(entrants, key=_plain_first):
+    for contender in sorted(results, key=_eager_first):
         column = contender.column
         if column.device in ("cpu", UNKNOWN_DEVICE):
             continue
         own = [cpu for cpu in cpus if cpu[:3] == column[:3]]
         for cpu in own or (cpu for cpu in cpus if not (cpu.emulated or column.emulated)):
-            choices = (contender._replace(column=cpu, engine=e) for e in (contender.engine, _PLAIN))
-            if base := next((choice for choice in choices if choice in entrants), None):
-                found += _speed_up(base, contender, entrants, in_one_run=False)
+            choices = (contender._replace(column=cpu, engine=e) for e in (contender.engine, _EAGER))
+            if base := next((choice for choice in choices if choice in results), None):
+                found += _speed_up(base, contender, results, in_one_run=False)
     return found
 
 
-def _entrants(grid: Grid) -> dict[Measured, _Results]:
-    entrants = defaultdict[Measured, _Results](dict)
+def _results_by_setup(grid: Grid) -> dict[Setup, _Results]:
+    results = defaultdict[Setup, _Results](dict)
     for cell in grid.cells:
         if not cell.row.smoke:
             row, mode = cell.row, cell.record.mode or ""
-            entrant = Measured(cell.column, mode, row.dtype, row.metric, cell.engine)
-            entrants[entrant][cell.model, row.batch_size, row.packed] = cell
-    return dict(entrants)
+            setup = Setup(cell.column, mode, row.dtype, row.metric, cell.engine)
+            results[setup][cell.model, row.batch_size, row.packed] = cell
+    return dict(results)
 
 
-def _plain_first(entrant: Measured) -> tuple[object, ...]:
-    return (*entrant[:-1], entrant.engine != _PLAIN, entrant.engine)
+def _eager_first(setup: Setup) -> tuple[object, ...]:
+    return (*setup[:-1], setup.engine != _EAGER, setup.engine)
 
 
 def _speed_up(
-    base: Measured, contender: Measured, entrants: Mapping[Measured, _Results], in_one_run: bool
+    base: Setup, contender: Setup, results: Mapping[Setup, _Results], in_one_run: bool
 ) -> Iterator[SpeedUp]:
     ratios = defaultdict[str, list[float]](list)
-    for key, slow in entrants[base].items():
-        fast = entrants[contender].get(key)
+    for key, slow in results[base].items():
+        fast = results[contender].get(key)
         if not (fast and fast.speed and slow.speed) or fast.row.unit != slow.row.unit:
             continue
         if not in_one_run or fast.files.run == slow.files.run or base.column.fleet == IMPORTED:
             ratios[key[0]].append(fast.speed / slow.speed)
     if ratios:
-        models = {key[0] for entrant in (base, contender) for key in entrants[entrant]}
+        models = {key[0] for setup in (base, contender) for key in results[setup]}
         # A model that ran at several batch sizes counts once.
         means = {model: statistics.geometric_mean(own) for model, own in ratios.items()}
         yield SpeedUp(base, contender, means, tuple(sorted(models - ratios.keys())))

@@ -1,4 +1,4 @@
-// Bokeh, started when the first chart is asked for, and dressed in the page's colours.
+// Draws charts with Bokeh, which is loaded on first use and styled with the page's colours.
 
 let bokehStarted;
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
@@ -12,7 +12,7 @@ function startBokeh() {
   return bokehStarted;
 }
 
-/** `compose` adds to a figure. It is called again if the page turns light or dark. */
+/** Draws a chart in `holder`. `compose` adds the data, and runs again when the theme changes. */
 async function chart(holder, options, compose) {
   await startBokeh();
   for (const [other, { view }] of drawn) {
@@ -53,7 +53,7 @@ async function chart(holder, options, compose) {
   holder.dataset.drawn = "";
 }
 
-/** Bokeh sets a tooltip's values as text. */
+/** Adds a tooltip. Bokeh inserts its values as text, so they need no escaping. */
 function hover(figure, renderer, fields) {
   const tooltips = fields.map((field) => [field, `@${field}`]);
   figure.add_tools(new Bokeh.HoverTool({ renderers: [renderer], tooltips, limit: 1, mode: "vline", line_policy: "nearest" }));

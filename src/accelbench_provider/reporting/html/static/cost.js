@@ -1,30 +1,30 @@
-// Samples per dollar, and where the machines' time and the money went.
+// The Cost view: each machine's time and cost, and each device's samples per dollar.
 
 const PHASES = ["queue", "boot", "run", "idle"];
-const offerDevice = (offer) => deviceName(main.cells[offer.cell].column);
-const offerRow = (offer) => main.rows[main.cells[offer.cell].row];
-const offerPrice = (offer) => `${dollars(offer.price)}/h ${offer.capacity}`;
-const offerChips = (offer) => [offer.chips[0] && offer.chips[1] && `${offer.chips[0]} of ${offer.chips[1]}`, offerRow(offer).packed && tag("packed")];
-const offerWith = (offer) => [offer.engine, offerRow(offer).batch_size && `batch ${offerRow(offer).batch_size}`, main.cells[offer.cell].stale && `from ${main.cells[offer.cell].stale}`].filter(Boolean).join(" · ");
+const pricedDevice = (priced) => deviceName(main.cells[priced.cell].column);
+const pricedRow = (priced) => main.rows[main.cells[priced.cell].row];
+const pricedPrice = (priced) => `${dollars(priced.price)}/h ${priced.capacity}`;
+const pricedChips = (priced) => [priced.chips[0] && priced.chips[1] && `${priced.chips[0]} of ${priced.chips[1]}`, pricedRow(priced).packed && tag("packed")];
+const pricedWith = (priced) => [priced.engine, pricedRow(priced).batch_size && `batch ${pricedRow(priced).batch_size}`, main.cells[priced.cell].stale && `from ${main.cells[priced.cell].stale}`].filter(Boolean).join(" · ");
 
 function rankingCard() {
   const rankings = main.rankings.filter((ranking) => !ranking.emulated);
   if (!rankings.length) return;
   const holder = el("div");
   function draw(index) {
-    const { offers } = rankings[index];
+    const { devices } = rankings[index];
     const columns = [
-      { title: "Device", class: "whole", cell: (offer) => el(offer === offers[0] ? "b" : "span", null, offerDevice(offer)) },
-      { title: "Samples/$", class: "number", cell: (offer) => COMPACT.format(offer.used) },
-      { title: "", cell: (offer) => bar(offer.used / offers[0].used) },
-      { title: "As billed", class: "number", cell: (offer) => COMPACT.format(offer.billed) },
-      { title: "Chips", class: "number", cell: offerChips },
-      { title: "Machine", class: "whole quiet", cell: offerPrice },
-      { title: "With", class: "whole quiet", cell: offerWith },
+      { title: "Device", class: "whole", cell: (priced) => el(priced === devices[0] ? "b" : "span", null, pricedDevice(priced)) },
+      { title: "Samples/$", class: "number", cell: (priced) => COMPACT.format(priced.used) },
+      { title: "", cell: (priced) => bar(priced.used / devices[0].used) },
+      { title: "As billed", class: "number", cell: (priced) => COMPACT.format(priced.billed) },
+      { title: "Chips", class: "number", cell: pricedChips },
+      { title: "Machine", class: "whole quiet", cell: pricedPrice },
+      { title: "With", class: "whole quiet", cell: pricedWith },
     ];
-    fill(holder, table(columns, offers));
-    const rivals = offers.length > 1 ? "" : ", the only one priced";
-    fill(document.querySelector("#buy .answer"), offerDevice(offers[0]), rivals, " ", el("small.quiet", null, "by samples per dollar of the chips used"));
+    fill(holder, table(columns, devices));
+    const caveat = devices.length > 1 ? "" : ", the only one priced";
+    fill(document.querySelector("#value .headline"), pricedDevice(devices[0]), caveat, " ", el("small.quiet", null, "by samples per dollar of the chips used"));
   }
   fill(document.getElementById("ranking"), choice("Model", rankings.map((ranking) => ranking.label), draw), holder);
   draw(0);
@@ -43,13 +43,13 @@ function timeline(run) {
       at += seconds;
       return seconds > 0 && el("span", { style, title: `${PHASES[index]} ${duration(seconds)}` });
     });
-    return row.phases ? el("div.track", null, pieces) : el("span.wary", null, "not yet seen to be gone");
+    return row.phases ? el("div.track", null, pieces) : el("span.warning", null, "not yet seen to be gone");
   }
   const columns = [
     { title: "Target", class: "whole", cell: (row) => [row.name, emulatedTag(run.emulated), " ", el("small.quiet", null, row.where)] },
     { title: `Over ${duration(span)}`, class: "wide", cell: track },
     ...PHASES.map((phase, index) => ({ title: phase, class: "number", key: (row) => row.phases?.[index], cell: (row) => row.phases && duration(row.phases[index]) })),
-    { title: "ended", cell: (row) => el("span.whole", { title: row.why || null, class: row.ended === "done" ? "" : "wary" }, row.ended.replace("_", " ")) },
+    { title: "ended", cell: (row) => el("span.whole", { title: row.why || null, class: row.ended === "done" ? "" : "warning" }, row.ended.replace("_", " ")) },
     { title: run.emulated ? "cost, if real" : "cost", class: "number", key: (row) => row.cost, cell: (row) => dollars(row.cost) },
   ];
   return table(columns, rows);
@@ -69,15 +69,15 @@ function drawCosts(holder, runs) {
   });
 }
 
-function offersTable() {
-  const rows = main.rankings.flatMap((ranking) => ranking.offers.map((offer) => ({ ...offer, ranking })));
+function priceTable() {
+  const rows = main.rankings.flatMap((ranking) => ranking.devices.map((priced) => ({ ...priced, ranking })));
   const figure = (title, key) => ({ title, class: "number", key: (row) => row[key], cell: (row) => el("td.number", { class: row.ranking.emulated && "hatched" }, COMPACT.format(row[key])) });
   const columns = [
     { title: "Model", class: "label", key: (row) => row.ranking.label, cell: (row) => row.ranking.label },
-    { title: "Device", class: "whole", key: (row) => main.cells[row.cell].column, cell: (row) => el("button", { onclick: () => showCell(row.cell) }, offerDevice(row)) },
-    { title: "With", class: "whole quiet", cell: offerWith },
-    { title: "Machine", class: "whole quiet", key: (row) => row.price, cell: offerPrice },
-    { title: "Chips", class: "number", cell: offerChips },
+    { title: "Device", class: "whole", key: (row) => main.cells[row.cell].column, cell: (row) => el("button", { onclick: () => showCell(row.cell) }, pricedDevice(row)) },
+    { title: "With", class: "whole quiet", cell: pricedWith },
+    { title: "Machine", class: "whole quiet", key: (row) => row.price, cell: pricedPrice },
+    { title: "Chips", class: "number", cell: pricedChips },
     figure("Samples/s", "rate"),
     figure("Per $ of chips used", "used"),
     figure("Per $ billed", "billed"),
@@ -102,7 +102,7 @@ async function costView(view) {
     quiet("At the catalog's list prices, which are approximate. Time in a queue is not billed."),
     paid.length > 1 && [el("h2", null, `The last ${paid.length} runs: ${dollars(paid.reduce((sum, run) => sum + costOf(run), 0))}`), el("div.card", null, costs)],
     el("h2", null, "Samples per dollar"),
-    main.rankings.length ? offersTable() : quiet("No model has run on a priced device."),
+    main.rankings.length ? priceTable() : quiet("No model has run on a priced device."),
     main.rankings.length > 0 && quiet("While stepping, with each device's best backend. The first figure charges for the chips that the model used, and the second for the whole machine."),
   );
   return () => paid.length > 1 && drawCosts(costs, paid);

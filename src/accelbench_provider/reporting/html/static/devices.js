@@ -1,6 +1,6 @@
-// Device against device for one model, and operator by operator.
+// The Devices view: device against device for one model, and operator by operator.
 
-const showPair = aloud(async (found, [origin, destination, speedUp, predicted, error]) => {
+const showPair = showingErrors(async (found, [origin, destination, speedUp, predicted, error]) => {
   const operators = await part("operators");
   const [from, to] = [origin, destination].map((column) => found.cells.map(([cell]) => main.cells[cell]).find((cell) => cell.column === column));
   const row = main.rows[to.row];

@@ -1,4 +1,5 @@
-// Elements and numbers. Text only ever enters the page as a text node, never as markup.
+// Helpers that build elements and format numbers.
+// Text only ever enters the page as a text node, never as markup.
 
 function el(spec, properties, ...children) {
   const [tag, ...classes] = spec.split(".");
@@ -38,7 +39,7 @@ function choice(name, labels, onchange) {
   return el("select", { "aria-label": name, onchange: (event) => onchange(event.target.selectedIndex) }, options);
 }
 
-/** A box whose words must all be found. `onchange` gets the test. */
+/** A search box. `onchange` gets a function that says whether a text contains all the words. */
 function searchBox(placeholder, onchange) {
   const oninput = (event) => {
     const words = event.target.value.toLowerCase().split(/\s+/);
@@ -86,11 +87,11 @@ function duration(seconds) {
 
 const ROWS_AT_ONCE = 300;
 
-/** A column has a `title`, a `cell(row)`, and a `key(row)` if it can be sorted. Null keys go last. */
+/** A sortable table. A column has a `title`, a `cell(row)`, and a `key(row)` if it can be sorted. Null keys go last. */
 function table(columns, rows, kind = "") {
   let sorted = null;
   let direction = 1;
-  let most = ROWS_AT_ONCE;
+  let limit = ROWS_AT_ONCE;
   const body = el("tbody");
   const headings = columns.map((column) => {
     const onclick = () => {
@@ -115,16 +116,16 @@ function table(columns, rows, kind = "") {
     columns.forEach((column, index) => {
       headings[index].ariaSort = column !== sorted ? null : direction > 0 ? "ascending" : "descending";
     });
-    const shown = (sorted ? [...rows].sort(compare) : rows).slice(0, most);
+    const shown = (sorted ? [...rows].sort(compare) : rows).slice(0, limit);
     const showMore = () => {
-      most *= 4;
+      limit *= 4;
       draw();
     };
     fill(
       body,
       shown.map((row) => el("tr", null, columns.map((column) => cellOf(column, row)))),
       !rows.length && note("Nothing matches."),
-      rows.length > most && note(el("button", { onclick: showMore }, `Show more of the other ${counted(rows.length - most, "row")}`)),
+      rows.length > limit && note(el("button", { onclick: showMore }, `Show more of the other ${counted(rows.length - limit, "row")}`)),
     );
   }
   draw();
@@ -136,7 +137,7 @@ function table(columns, rows, kind = "") {
   return element;
 }
 
-/** Each row's number is set beside the heading's, in a colour that says faster or slower. */
+/** A table with row and column headings. `cellAt(row, column)` gives each cell's content. */
 function matrix(corner, rowTitles, columnTitles, cellAt) {
   const head = el("tr", null, el("th.quiet", null, corner), columnTitles.map((title) => el("th", { scope: "col" }, title)));
   const rows = rowTitles.map((title, row) =>
@@ -159,5 +160,5 @@ function openDialog(title, ...content) {
   if (!dialog.open) dialog.showModal();
 }
 
-/** Work that may need a part that is out of reach, whose failure the reader should see. */
-const aloud = (work) => (...given) => work(...given).catch((error) => openDialog("That cannot be shown", quiet(error.message)));
+/** Wraps an async handler so that its error, such as a part that cannot load, opens a dialog. */
+const showingErrors = (work) => (...given) => work(...given).catch((error) => openDialog("That cannot be shown", quiet(error.message)));

@@ -1,13 +1,13 @@
-// Each benchmark over time, on each device, and the changes that were found.
+// The History view: each benchmark over time on each device, and the changes that were found.
 
-// The points on each side whose median is the middle of the noise band, and its width in deviations.
+// The noise band is BAND standard deviations around the median of NEIGHBOURS points on each side.
 const NEIGHBOURS = 7;
 const BAND = 2;
 
 const benchmarkOf = (one) => `${one.name} ${qualifiers(one)}`.trim();
 const placeOf = (one) => [one.target, one.device_name ?? one.device].filter((name) => name && !["imported", "unknown"].includes(name)).join(" · ") || "imported";
 const isOpen = (change) => change.verdict !== "improvement" && !change.undone && change.state !== "accepted";
-const toneOf = (change) => (change.verdict === "improvement" ? "good" : !isOpen(change) ? "quiet" : change.state === "confirmed" ? "bad" : "wary");
+const toneOf = (change) => (change.verdict === "improvement" ? "good" : !isOpen(change) ? "quiet" : change.state === "confirmed" ? "bad" : "warning");
 const stateOf = (change) => [change.state, change.gradual && "gradual", change.undone && `undone ${change.undone}`, change.reason].filter(Boolean).join(", ");
 
 let chooseBenchmark;
@@ -18,8 +18,8 @@ async function showHistory(benchmark) {
   await chooseBenchmark?.(benchmark);
 }
 
-const showHistoryOf = aloud((row) => showHistory(benchmarkOf(row)));
-const showSeries = aloud(async (number) => showHistory(benchmarkOf((await part("catalog")).series[number])));
+const showHistoryOf = showingErrors((row) => showHistory(benchmarkOf(row)));
+const showSeries = showingErrors(async (number) => showHistory(benchmarkOf((await part("catalog")).series[number])));
 
 function differed(change) {
   const short = (text) => (text ?? "nothing").replace(/^.*@?sha256:(\w{12})\w+$|^([0-9a-f]{12})[0-9a-f]{28,}$/, "$1$2");
@@ -37,7 +37,7 @@ async function historyView(view) {
   changes.forEach((change) => series[change.series].changes.push(change));
   const benchmarks = groupBy(series, benchmarkOf);
   const charts = el("div.tiles.roomy");
-  const picker = el("select", { "aria-label": "Benchmark", onchange: aloud(() => chooseBenchmark(picker.value)) });
+  const picker = el("select", { "aria-label": "Benchmark", onchange: showingErrors(() => chooseBenchmark(picker.value)) });
   const list = (names) => fill(picker, names.map((name) => el("option", { value: name }, name)));
   list([...benchmarks.keys()]);
 
@@ -68,7 +68,7 @@ async function historyView(view) {
   ];
   const ordered = [...changes.filter(isOpen), ...changes.filter((change) => !isOpen(change))];
   const listing = table(columns, ordered);
-  const search = searchBox("Search benchmarks", aloud(async (matches) => {
+  const search = searchBox("Search benchmarks", showingErrors(async (matches) => {
     const names = [...benchmarks.keys()].filter(matches);
     const before = picker.value;
     list(names);
@@ -92,13 +92,13 @@ async function pointsOf(one) {
   let isCut = false;
   const [[axes, notes], all] = await part(one.part).catch((error) => {
     isCut = true;
-    return isInside("recent") ? part("recent") : Promise.reject(error);
+    return isEmbedded("recent") ? part("recent") : Promise.reject(error);
   });
   const [axis, values] = all[one.number];
   return { times: axes[axis].times, notes: axes[axis].notes.map((note) => notes[note]), values, isCut: isCut && values.length === manifest.recent };
 }
 
-/** The median of each point's neighbours, which never reach across a change. */
+/** Returns the running median, with a window that never crosses one of the `cuts`. */
 function levelsOf(values, cuts) {
   const edges = [0, ...cuts.sort((a, b) => a - b), values.length];
   return values.map((_, index) => {
@@ -121,7 +121,7 @@ async function drawSeries(card, one) {
     card,
     el("h3", null, placeOf(one), " ", el("small.quiet", null, `${one.fleet} · ${one.better ? `${one.better} is better` : "direction unknown: declare it with better: lower or higher"}`, noise, " · ", el("button", { onclick: csv }, "CSV"))),
     holder,
-    isCut && el("p.wary", null, el("small", null, `Only the last ${manifest.recent} points: the rest are in files that this page cannot reach.`)),
+    isCut && el("p.warning", null, el("small", null, `Only the last ${manifest.recent} points: the rest are in files that this page cannot reach.`)),
     el("ul.events", null, changes.map((c) => el("li", null, el("b", { class: toneOf(c) }, `${c.time.slice(0, 10)} ${percent(c.change)}`), ` ${c.verdict}, ${stateOf(c)}. Differed: `, differed(c)))),
   );
   const scaled = values.map((value) => value / scale);

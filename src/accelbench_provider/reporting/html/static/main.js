@@ -1,4 +1,4 @@
-// The views, each built when it is first opened, and the first screen's buttons.
+// Switches between views, building each on first use, and handles the first screen's buttons.
 
 const VIEWS = { results: resultsView, history: historyView, backends: backendsView, devices: devicesView, cost: costView, provenance: provenanceView };
 const built = new Map();
@@ -6,7 +6,7 @@ const nav = document.querySelector("nav");
 const viewNamed = (name) => document.querySelector(`[data-view="${name}"]`);
 let shown;
 
-/** A view may hand back a first thing to draw, which is skipped if the caller has its own. */
+/** Shows a view. A view may return a function that draws its first chart, which `hasOwnDrawing` skips. */
 async function show(name, hasOwnDrawing = false) {
   shown = name;
   if (hasOwnDrawing) location.hash = name;
@@ -23,7 +23,7 @@ async function show(name, hasOwnDrawing = false) {
   }
 }
 
-async function followAddress() {
+async function showViewFromHash() {
   const name = Object.hasOwn(VIEWS, location.hash.slice(1)) ? location.hash.slice(1) : "results";
   if (name === shown) return;
   const isFirst = !shown;
@@ -38,11 +38,11 @@ async function showFailures() {
   filter.dispatchEvent(new Event("change"));
 }
 
-/** A report that nothing has written over is the only sign that a schedule has stopped. */
+/** Shows the last run's age, because an old report is the only sign that a schedule has stopped. */
 function showAge() {
   const age = document.getElementById("age");
   const days = Math.floor((Date.now() - runTime(age?.dataset.run ?? "")) / 864e5);
-  if (days >= 2) fill(age, el("b.wary", null, `(${counted(days, "day")} ago)`));
+  if (days >= 2) fill(age, el("b.warning", null, `(${counted(days, "day")} ago)`));
 }
 
 document.addEventListener("click", ({ target }) => {
@@ -53,8 +53,8 @@ document.addEventListener("click", ({ target }) => {
   else if (file) download(file);
   else if (failures != null) showFailures();
 });
-addEventListener("hashchange", followAddress);
+addEventListener("hashchange", showViewFromHash);
 showAge();
 rankingCard();
-await followAddress();
+await showViewFromHash();
 document.body.dataset.ready = "";

@@ -1,4 +1,4 @@
-// The page's data: inside it where there was room, and else in scripts beside it.
+// Loads the page's data, which is embedded if it fitted and otherwise in scripts next to the page.
 
 const manifest = JSON.parse(document.getElementById("manifest").textContent);
 const delivered = new Map();
@@ -6,10 +6,10 @@ const unpacked = new Map();
 
 window.accelbenchPart = (stamp, name, packed) => stamp === manifest.stamp && delivered.set(name, packed);
 
-const isInside = (name) => document.getElementById(`part:${name}`) !== null;
+const isEmbedded = (name) => document.getElementById(`part:${name}`) !== null;
 
-/** Inside Airflow the report is sandboxed and has no session, so the page around it fetches. */
-function located(path) {
+/** Returns a data file's URL. Inside Airflow the report has no session, so its parent page fetches it. */
+function urlOf(path) {
   if (window.name !== "accelbench" || parent === window) return Promise.resolve(`${path}?${manifest.stamp}`);
   return new Promise((resolve, reject) => {
     const { port1, port2 } = new MessageChannel();
@@ -19,9 +19,9 @@ function located(path) {
 }
 
 async function packedPart(name) {
-  if (isInside(name)) return document.getElementById(`part:${name}`).textContent;
-  if (manifest.beside[name]) {
-    const src = await located(manifest.beside[name]);
+  if (isEmbedded(name)) return document.getElementById(`part:${name}`).textContent;
+  if (manifest.files[name]) {
+    const src = await urlOf(manifest.files[name]);
     await new Promise((done) => document.head.append(el("script", { src, onload: done, onerror: done })));
   }
   if (delivered.has(name)) return delivered.get(name);
@@ -48,7 +48,7 @@ function save(name, content) {
   el("a", { href, download: name }).click();
 }
 
-const download = aloud(async (name) => save(name, await (await unpack(name)).arrayBuffer()));
+const download = showingErrors(async (name) => save(name, await (await unpack(name)).arrayBuffer()));
 const downloadButton = (name) => el("button.plain.last", { onclick: () => download(name), title: name }, "CSV");
 
 const main = await part("main");

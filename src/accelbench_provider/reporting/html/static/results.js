@@ -1,4 +1,4 @@
-// The grid of benchmarks by devices, and what lies behind a cell.
+// The Results view (a grid of benchmarks by devices), a cell's dialog, and the Provenance view.
 
 const FAILED = ["failed", "timeout", "oom", "mismatch"];
 const MEASURES = [
@@ -38,9 +38,9 @@ function resultsView(view) {
     const classes = [hasFailed(cell) && "failure", cell.status === "skipped" && "quiet", cell.stale && "stale"];
     classes.push(isBest(row, cell) && "best", main.columns[index].emulated && "hatched");
     const text = cell.status === "ok" || isDisturbed(cell) ? amount(valueOf(row, cell), measure[2] ?? row.unit) || "–" : cell.status;
-    const slower = cell.slower && !measure[1] && el("small", { class: cell.slower[1] === "confirmed" ? "bad" : "wary" }, percent(cell.slower[0]) || (row.better ? "worse" : "changed"), " ");
+    const slower = cell.slower && !measure[1] && el("small", { class: cell.slower[1] === "confirmed" ? "bad" : "warning" }, percent(cell.slower[0]) || (row.better ? "worse" : "changed"), " ");
     const title = [cell.note, cell.stale && `Not measured last night. From ${cell.stale}`].filter(Boolean).join(". ") || null;
-    const button = el("button", { title, onclick: () => showCell(cell.index) }, slower, isDisturbed(cell) && el("small.wary", null, "disturbed "), text);
+    const button = el("button", { title, onclick: () => showCell(cell.index) }, slower, isDisturbed(cell) && el("small.warning", null, "disturbed "), text);
     return el("td.number", { class: classes.filter(Boolean).join(" ") }, button);
   }
 
@@ -80,18 +80,18 @@ function resultsView(view) {
   );
 }
 
-const showCell = aloud(async (index) => {
+const showCell = showingErrors(async (index) => {
   const cell = main.cells[index];
   const [row, column, details] = [main.rows[cell.row], main.columns[cell.column], (await part("details"))[index]];
   const metrics = Object.entries(cell.metrics).map(([name, value]) => [name, amount(value, name === row.metric ? row.unit : (UNITS[name] ?? ""))]);
   if (details.values.length) metrics.push(["each process", details.values.map(([value, disturbed]) => (amount(value, row.unit) || "no value") + (disturbed ? " (disturbed)" : "")).join(", ")]);
   const hasHistory = !column.emulated && !row.smoke;
-  const operators = isInside("operators") || manifest.beside.operators ? await part("operators").catch(() => ({})) : {};
+  const operators = isEmbedded("operators") || manifest.files.operators ? await part("operators").catch(() => ({})) : {};
   const own = operators[`${cell.row},${cell.column}`]?.measured ?? [];
   openDialog(
     row.name,
     quiet(deviceName(cell.column), " · ", qualifiers(row), row.smoke && tag("smoke"), cell.stale && tag(`from ${cell.stale}`)),
-    el("p", null, el("b", { class: hasFailed(cell) ? "bad" : isDisturbed(cell) ? "wary" : "" }, cell.status), cell.note && `, ${cell.note}`, hasHistory && [" · ", el("button", { onclick: () => showHistoryOf(row) }, "History")]),
+    el("p", null, el("b", { class: hasFailed(cell) ? "bad" : isDisturbed(cell) ? "warning" : "" }, cell.status), cell.note && `, ${cell.note}`, hasHistory && [" · ", el("button", { onclick: () => showHistoryOf(row) }, "History")]),
     details.notes.map((note) => el("p", null, note)),
     details.log && [el("h3", null, "The end of its log"), el("pre", null, details.log)],
     metrics.length > 0 && [el("h3", null, "Measured"), facts(metrics)],
@@ -122,7 +122,7 @@ async function provenanceView() {
   }
   const columns = [
     { title: "Device", class: "whole", cell: ([column]) => deviceName(column) },
-    { title: "It says it is", cell: ([column]) => main.columns[column].hardware },
+    { title: "Hardware", cell: ([column]) => main.columns[column].hardware },
     { title: "With", class: "label", cell: ([, cells]) => versionsOf(cells) },
   ];
   fill(document.getElementById("versions"), rows.length ? table(columns, rows) : quiet("There are no results yet."));

@@ -1,6 +1,6 @@
-// Backend against backend, and each device against the CPU.
+// The Backends view: backend against backend, and each device against the CPU.
 
-const entrant = ([column, engine]) => [deviceName(column), engine && ` ${engine}`];
+const setupLabel = ([column, engine]) => [deviceName(column), engine && ` ${engine}`];
 
 function showRatios(one, isInverted) {
   const [base, contender] = isInverted ? [one.contender, one.base] : [one.base, one.contender];
@@ -11,10 +11,10 @@ function showRatios(one, isInverted) {
     { title: "", class: "wide", cell: ([, ratio]) => bar(ratio / rows[0][1]) },
   ];
   openDialog(
-    [entrant(contender), " against ", entrant(base)],
+    [setupLabel(contender), " against ", setupLabel(base)],
     quiet(`${one.case}: ${times(isInverted ? 1 / one.mean : one.mean)}, the geometric mean over ${counted(rows.length, "model")}.`),
     table(columns, rows),
-    one.leftOut.length > 0 && quiet(`Left out, as they did not pass alike on both: ${one.leftOut.join(", ")}.`),
+    one.leftOut.length > 0 && quiet(`Left out, as they did not pass on both at the same batch size: ${one.leftOut.join(", ")}.`),
   );
 }
 
@@ -40,8 +40,8 @@ async function backendsView(view) {
   const cards = [...groupBy(backends, (one) => `${one.base[0]} ${one.case}`).values()].map(backendCard);
   const largest = Math.max(...cpu.map((one) => one.mean));
   const columns = [
-    { title: "Device", class: "whole", key: (one) => one.contender[0], cell: (one) => entrant(one.contender) },
-    { title: "Against", class: "whole", cell: (one) => entrant(one.base) },
+    { title: "Device", class: "whole", key: (one) => one.contender[0], cell: (one) => setupLabel(one.contender) },
+    { title: "Against", class: "whole", cell: (one) => setupLabel(one.base) },
     { title: "In", class: "whole", key: (one) => one.case, cell: (one) => one.case },
     { title: "Models", class: "number", cell: (one) => `${one.models.length} of ${one.models.length + one.leftOut.length}` },
     { title: "Times as fast", class: "number", key: (one) => one.mean, cell: (one) => el("button", { onclick: () => showRatios(one, false) }, times(one.mean)) },

@@ -96,7 +96,7 @@ def test_any_value_in_a_ledger_gives_a_machine_or_a_warning_and_a_page(tmp_path_
     fleet.machines = machines_of(files, fleet.problems.append)
 
     assert fleet.machines or fleet.problems
-    assert pages.overview(pages.Visitor(bool, "", ""), [fleet], [], 2 * HOUR).status == 200
+    assert pages.overview(pages.PageRequest(bool, "", ""), [fleet], [], 2 * HOUR).status == 200
 
 
 def test_a_lost_entry_is_named_and_its_number_is_not_used_again(store):

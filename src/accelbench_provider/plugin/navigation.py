@@ -1,0 +1,4 @@
+"""The page's title and path in Airflow's navigation."""
+
+TITLE = "Benchmarks"
+PREFIX = "/accelbench"
