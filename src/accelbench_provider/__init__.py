@@ -1,12 +1,12 @@
 """Benchmark PyTorch on accelerator fleets from Apache Airflow.
 
-Exports are lazy: the runner imports this package on machines that have no Airflow.
+Each name is imported on first use, since the runner imports this package without Airflow.
 """
 
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from accelbench_provider.builders import (
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from accelbench_provider.operators.image import build_images
     from accelbench_provider.operators.reaper import reaper_dag
     from accelbench_provider.operators.report_group import report
-    from accelbench_provider.spec.sinks import BigQuery, WandB, Webhook
-    from accelbench_provider.spec.targets import GkePool, Local, TpuVm
+    from accelbench_provider.spec.sinks import BigQuery, Sink, WandB, Webhook
+    from accelbench_provider.spec.targets import GkePool, Local, Target, TpuVm
     from accelbench_provider.spec.targets.ec2 import Ec2
     from accelbench_provider.spec.targets.ssh import SshHost
-    from accelbench_provider.spec.workloads import Models, TorchBench
+    from accelbench_provider.spec.workloads import Models, TorchBench, Workload
     from accelbench_provider.spec.workloads.programs import Command, Pytest, UserBenchmark
 
 __version__ = "0.1.0"
@@ -40,14 +40,17 @@ __all__ = [
     "Local",
     "Models",
     "Pytest",
+    "Sink",
     "SpecError",
     "SshHost",
     "StoreError",
+    "Target",
     "TorchBench",
     "TpuVm",
     "UserBenchmark",
     "WandB",
     "Webhook",
+    "Workload",
     "benchmark",
     "benchmark_dag",
     "bisect_revisions",
@@ -60,7 +63,7 @@ __all__ = [
     "report",
 ]
 
-_HOMES = {
+_MODULES = {
     "AccelbenchError": "errors",
     "BigQuery": "spec.sinks",
     "Command": "spec.workloads.programs",
@@ -69,14 +72,17 @@ _HOMES = {
     "Local": "spec.targets",
     "Models": "spec.workloads",
     "Pytest": "spec.workloads.programs",
+    "Sink": "spec.sinks",
     "SpecError": "errors",
     "SshHost": "spec.targets.ssh",
     "StoreError": "errors",
+    "Target": "spec.targets",
     "TorchBench": "spec.workloads",
     "TpuVm": "spec.targets",
     "UserBenchmark": "spec.workloads.programs",
     "WandB": "spec.sinks",
     "Webhook": "spec.sinks",
+    "Workload": "spec.workloads",
     "benchmark": "builders",
     "benchmark_dag": "builders",
     "bisect_revisions": "builders",
@@ -90,10 +96,13 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+# Hidden from type checkers, which would otherwise accept a misspelt import.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The exception tree."""
+"""The exceptions that accelbench raises."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ KeyPath = tuple[str | int, ...]
 
 
 class AccelbenchError(Exception):
-    """The root of every error that accelbench raises."""
+    """The base class of every error that accelbench raises."""
 
 
 class SpecError(AccelbenchError):
     """The input is wrong, and trying again will not help.
 
-    `path` leads to the value at fault, so that a fleet file's line can be named.
+    `path` lists the keys that lead to the wrong value, so that its line in a file can be named.
     """
 
     def __init__(self, message: str, path: KeyPath = ()) -> None:
@@ -25,7 +25,7 @@ class StoreError(AccelbenchError):
 
 
 class StoreDenied(StoreError):
-    """The store refused, as it will until someone changes its permissions."""
+    """The store denied access. Retrying will not help until its permissions change."""
 
 
 class FormatError(StoreError):
@@ -33,4 +33,4 @@ class FormatError(StoreError):
 
 
 class NewerFormatError(FormatError):
-    """A stored file is whole, but only a newer release can read it."""
+    """A stored file is intact, but only a newer release can read it."""

@@ -1,8 +1,9 @@
-"""The `init`, `validate` and `plan` commands. They work offline, and start nothing."""
+"""The `init`, `schema`, `validate` and `plan` commands. They work offline, and start nothing."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
@@ -28,21 +29,42 @@ from accelbench_provider.spec.verdicts import CompareOptions
 from accelbench_provider.stores.folder import FolderStore
 
 MAX_LISTED_POINTS = 12
+# The first line of starter.yaml names this file.
+SCHEMA_FILE = "accelbench.schema.json"
 
 
 def init(
     path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("fleet.yaml"),
 ) -> None:
-    """Write a fleet file to start from. An existing file is never overwritten."""
+    """Write a fleet file to start from. An existing file is never overwritten.
+
+    Beside it goes `accelbench.schema.json`. The fleet's first line points to that file, so that an
+    editor with a YAML language server completes and checks the keys.
+    """
     if path.is_dir():
         path /= "fleet.yaml"
     if path.exists():
         raise SpecError(f"{path} already exists. Name another file.")
     # The store writes atomically, so a full disk leaves no partial file in the way.
-    FolderStore(path.parent).create(
-        path.name, Path(__file__).with_name("starter.yaml").read_bytes()
-    )
+    folder = FolderStore(path.parent)
+    folder.create(SCHEMA_FILE, _schema_text().encode())
+    folder.create(path.name, Path(__file__).with_name("starter.yaml").read_bytes())
     say(f"Wrote {path}. Run it with: accelbench run {path}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of a fleet file.
+
+    After an upgrade, refresh the copy that `init` wrote, with
+    `accelbench schema > accelbench.schema.json`.
+    """
+    print(_schema_text(), end="")
+
+
+def _schema_text() -> str:
+    from accelbench_provider.spec.schema import fleet_schema
+
+    return json.dumps(fleet_schema(), indent=2) + "\n"
 
 
 def validate(fleet: options.FleetFile) -> None:
@@ -137,10 +159,10 @@ def plan(
             allowed = format_duration(work // 60 * 60)
             facts.append(("budget", f"max_cost leaves {allowed} to queue, boot and measure"))
         lines += [f"  {key:<9}{value}" for key, value in facts if value]
-    most = f"The most that a run can cost: {_describe_max_cost(limits, total, worst)}"
+    summary = f"The most that a run can cost: {_describe_max_cost(limits, total, worst)}"
     if unpriced := [t.label for t in chosen if t.is_remote and not t.hourly_price]:
-        most += f". That leaves out what has no price: {', '.join(unpriced)}"
-    show(map(Text, [*lines, "", most]))
+        summary += f". That leaves out what has no price: {', '.join(unpriced)}"
+    show(map(Text, [*lines, "", summary]))
 
 
 def _describe_max_cost(limits: FleetLimits, total: float, worst: float) -> str:

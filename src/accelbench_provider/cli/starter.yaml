@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=accelbench.schema.json
 # Check this file with `accelbench plan`, and run it with `accelbench run`.
 name: my-benchmarks
 # schedule: "0 17 * * *"    # in Airflow; without one, it runs when triggered

@@ -1,1 +1,1 @@
-"""Stand-ins for other systems' builder functions, so that their DAGs run on accelbench."""
+"""Replacements for other systems' builder functions, so that their DAGs run on accelbench."""

@@ -2,8 +2,15 @@
 
     from accelbench_provider.compat import xlml as config
 
-Arguments are enum members, whoever defines them, or their plain values. Each takes effect or is
-refused by name.
+Arguments are members of any enum, or their plain values. Each either takes effect or is refused
+by name as the DAG is imported. Both builders take these:
+
+- `time_out_in_min`: the limit on all the measuring.
+- `model_name`: names, globs or `all`. A name means that model alone.
+- `test_version`: the release, from `R2_6` on. Text such as `"2.10"` also works.
+- `extraFlags`: options of pytorch/xla's runner, which `compat.xlml_flags` lists.
+- `use_xla2`: refused if true.
+- `name`: the task group's id, for a second call on the same hardware.
 """
 
 from __future__ import annotations
@@ -32,7 +39,7 @@ __all__ = ["VERSION", "get_torchbench_gpu_gke_config", "get_torchbench_tpu_confi
 
 Value = enum.Enum | str
 
-# The argument behind each key of a target or workload, for errors to name.
+# For each key of a target or workload, the argument that an error should name instead.
 _ARGUMENTS = {
     "tpu": "tpu_version and tpu_cores",
     "zones": "tpu_zone",
@@ -46,7 +53,7 @@ _ARGUMENTS = {
 
 
 class VERSION(enum.Enum):
-    """A torch release. Those before the catalog's first are here to be refused by name."""
+    """A torch release. Those that predate the catalog are listed so that an error can name them."""
 
     NIGHTLY = "nightly"
     R2_2 = "2.2"
@@ -70,6 +77,8 @@ class _WithoutXla(TorchBench):
 
 @dataclass(frozen=True)
 class GpuGkeTask:
+    """A workload and its GKE target, which become a task group when `run` is called."""
+
     workload: TorchBench
     target: GkePool
 
@@ -96,11 +105,16 @@ def get_torchbench_tpu_config(
     *,
     name: str | None = None,
 ) -> TaskGroup:
-    """Add a task group that runs TorchBench on a TPU VM.
+    """Add a task group that runs TorchBench on a TPU VM, with `xla` and `openxla`.
 
-    Without `test_version` it measures the newest torch_xla, and the group's name says which.
+    `reserved` and `preemptible` choose the capacity, which is on-demand if both are false. Both
+    true is refused, and `reserved` is true by default.
+
+    Without `test_version` it measures the newest torch_xla, whatever the DAG's other calls use. The
+    group's name then says which, as in `tpu-v5p-8-release-2-9`. `NIGHTLY` is refused, since the
+    catalog has no torch_xla nightly.
     """
-    with _blaming("get_torchbench_tpu_config"):
+    with _naming_argument("get_torchbench_tpu_config"):
         _refuse_xla2(use_xla2)
         if reserved and preemptible:
             raise SpecError(
@@ -109,6 +123,7 @@ def get_torchbench_tpu_config(
             )
         release = _tpu_release(test_version)
         generation = str(_plain(tpu_version)).lower().removeprefix("v")
+        capacity = "preemptible" if preemptible else "on-demand"
         target = TpuVm.parse(
             {
                 "tpu": f"v{generation}-{tpu_cores}",
@@ -116,18 +131,14 @@ def get_torchbench_tpu_config(
                 "project": _plain(project),
                 "zones": _plain(tpu_zone),
                 "runtime_version": _plain(runtime_version),
-                "capacity": "reserved"
-                if reserved
-                else "preemptible"
-                if preemptible
-                else "on-demand",
+                "capacity": "reserved" if reserved else capacity,
                 "network": _plain(network),
                 "subnetwork": _plain(subnetwork),
             }
         )
         if test_version is None and name is None:
             target = target.changed(name=f"{target.label}-release-{release.replace('.', '-')}")
-        _, keys = _keys(extraFlags, model_name, "tpu", release, time_out_in_min)
+        _, keys = _workload_keys(extraFlags, model_name, "tpu", release, time_out_in_min)
         group = benchmark(TorchBench.parse(keys), on=target)
     if test_version is None:
         group.tooltip = (
@@ -152,11 +163,19 @@ def get_torchbench_gpu_gke_config(
     *,
     name: str | None = None,
 ) -> GpuGkeTask:
-    """TorchBench on a node pool that is made for it. `.run()` adds the task group.
+    """Describe a run of TorchBench on a new GKE node pool. `.run()` adds the task group.
 
-    `gpu_zone` is the cluster's location. `image_family` gives the lowest CUDA version to use.
+    `accelerator_type`, `count` and `machine_type` describe the pool. `project_name`, `gpu_zone` and
+    `cluster_name` are the cluster's project, location and name. The project defaults to the
+    `project` setting.
+
+    `image_family` gives only the lowest CUDA version to use: `common-cu124-debian-11` means a build
+    for 12.4 or newer, and is refused if the release has none. GKE chooses the node's image.
+
+    `R2_6` and `R2_7` run all four backends. Later releases run `eager` and `inductor`, and record
+    each XLA experiment as `skipped`, with the reason.
     """
-    with _blaming("get_torchbench_gpu_gke_config"):
+    with _naming_argument("get_torchbench_gpu_gke_config"):
         _refuse_xla2(use_xla2)
         release = _release(test_version)
         target = GkePool.parse(
@@ -169,7 +188,7 @@ def get_torchbench_gpu_gke_config(
                 "cluster": f"{_plain(gpu_zone)}/{cluster_name}",
             }
         )
-        flags, keys = _keys(extraFlags, model_name, "cuda", release, time_out_in_min)
+        flags, keys = _workload_keys(extraFlags, model_name, "cuda", release, time_out_in_min)
         xla = catalog.load().release(release).xla
         has_xla = bool(xla and xla.cuda)
         is_asked = "PJRT" in flags.get("--xla", ()) or "openxla" in flags.get("--dynamo", ())
@@ -189,7 +208,8 @@ def _plain(value: Any) -> Any:
 
 
 @contextmanager
-def _blaming(what: str) -> Iterator[None]:
+def _naming_argument(what: str) -> Iterator[None]:
+    """Prefix this block's errors with `what`, and with the argument that the bad key came from."""
     try:
         yield
     except SpecError as error:
@@ -202,10 +222,10 @@ def _refuse_xla2(use_xla2: bool) -> None:
         raise SpecError("use_xla2: accelbench has no torch_xla2 backend. Remove the argument.")
 
 
-def _keys(
+def _workload_keys(
     extra_flags: str, model_name: str, device: Device, release: str, minutes: int
 ) -> tuple[Flags, dict[str, Any]]:
-    with _blaming("extraFlags"):
+    with _naming_argument("extraFlags"):
         flags = parse_flags(extra_flags)
         keys = workload_keys(flags, model_name, device)
     return flags, keys | {"release": release, "timeout": f"{minutes}m"}
@@ -217,7 +237,7 @@ def _release(version: Value) -> str:
     if isinstance(spelling, str) and re.fullmatch(r"[Rr]\d+(_\d+)+", spelling):
         spelling = spelling[1:].replace("_", ".")
     known = catalog.load()
-    with _blaming("test_version"):
+    with _naming_argument("test_version"):
         release = parse_release(spelling)
         if known.find_release(release) is None:
             first, *_, last = known.release_names()
@@ -238,9 +258,9 @@ def _tpu_release(version: Value | None) -> str:
 
 
 def _cuda(family: str | None, release: str, gpu: str, xla: bool) -> str | None:
-    """None for the release's usual build, if that is as new as the family's CUDA."""
+    """Choose a CUDA build at least as new as the image family's. None if the default one is."""
     known = catalog.load()
-    with _blaming("test_version"):
+    with _naming_argument("test_version"):
         usual = str(cuda_build(known, release, gpu, xla=xla).cuda)
     if family is None:
         return None

@@ -1,4 +1,21 @@
-"""`model_name` and `extraFlags`, the options of pytorch/xla's runner, as a workload's keys."""
+"""Translates `model_name` and `extraFlags` into the keys of a TorchBench workload.
+
+ml-auto-solutions ignores `extraFlags`. Here it holds options of pytorch/xla's
+`experiment_runner.py`, and any flag that is not listed below is refused.
+
+- `--filter`, `-k`: narrows `model_name`. It is a search in any letter case, with `^`, `$`, `.`,
+  `.*` and `|`. `all` keeps everything.
+- `--exclude`, `-x`: leaves models out, by the same kind of search.
+- `--test`: sets `modes`.
+- `--xla`, `--dynamo`: narrow the backends. A value that selects none is refused, and so is XLA on
+  a GPU after release 2.7.
+- `--batch-size`, `--repeat`, `--subprocess-timeout`: set `batch_size`, `steps` and
+  `experiment_timeout`, the last in seconds.
+- `--xla-flags`: sets `XLA_FLAGS`. Several become the variants `xla-flags-1`, `xla-flags-2`, ...
+- `--filter-by-single-graph`: sets `fullgraph` for `torch.compile`.
+- `--accelerator`, `--suite-name`: must agree with the call.
+- `--disable-tf32`, `--print-subprocess`, `--progress-bar`, `--verify`: ask for what every run does.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +62,7 @@ _BACKENDS: dict[Backend, dict[str, str]] = {
 
 
 def parse_flags(text: str) -> Flags:
-    """Each flag's values. As in the runner, a flag may be repeated."""
+    """Return each flag's values. A flag may be repeated, as in pytorch/xla's runner."""
     if not isinstance(text, str):
         raise SpecError(f"give one piece of text, not {quoted(text)}. Join a list with spaces.")
     try:
@@ -70,6 +87,7 @@ def parse_flags(text: str) -> Flags:
 
 
 def workload_keys(flags: Flags, model_name: str, device: Device) -> dict[str, Any]:
+    """Return the TorchBench workload's keys for parsed flags and a `model_name`."""
     for flag, only in (("--accelerator", device), ("--suite-name", "torchbench")):
         if other := [value for value in flags.get(flag, ()) if value != only]:
             raise SpecError(f"{flag}={other[0]} contradicts this call, which is for {only}.")
@@ -96,7 +114,7 @@ def workload_keys(flags: Flags, model_name: str, device: Device) -> dict[str, An
 
 
 def _models(model_name: str, filters: list[str]) -> list[str]:
-    """`model_name` chooses, and `--filter` narrows that."""
+    """Return the models that `model_name` chooses and that `--filter` keeps."""
     named = words(model_name) or ["all"]
     if not filters or "all" in filters:
         return named
@@ -109,7 +127,7 @@ def _models(model_name: str, filters: list[str]) -> list[str]:
 
 
 def _globs(flags: Flags, flag: str) -> list[str]:
-    """The runner searches each name for a regular expression. Simple ones are also globs."""
+    """Convert a flag's regular expressions to globs, and refuse any that no glob can express."""
     globs = []
     for expression in flags.get(flag, ()):
         for choice in expression.split("|"):
@@ -126,7 +144,7 @@ def _globs(flags: Flags, flag: str) -> list[str]:
 
 
 def _backends(flags: Flags, device: Device) -> list[Backend]:
-    """All that the runner would try on the device, narrowed by `--xla` and `--dynamo`."""
+    """Return the backends that run on the device, narrowed by `--xla` and `--dynamo`."""
     asked = {flag: flags[flag] for flag in ("--xla", "--dynamo") if flag in flags}
     chosen = [
         backend

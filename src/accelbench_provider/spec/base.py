@@ -1,25 +1,83 @@
-"""The base of every spec: frozen, strict about keys, and raising `SpecError`."""
+"""The base class of every spec: frozen, strict about keys, and raising `SpecError`.
 
-from __future__ import annotations
+A field is declared once, with its description in a docstring below it:
+
+    timeout: Converted[Duration, timedelta | str] = field(default=timedelta(hours=6))
+
+Type checkers, `inspect.signature`, the JSON Schema and the reference pages all read that one
+declaration. Modules of workloads and targets avoid `from __future__ import annotations`, because
+pydantic would compile every inherited annotation again for each subclass, as a DAG is parsed.
+"""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar
+from types import SimpleNamespace
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Generic,
+    ParamSpec,
+    TypeVar,
+    get_type_hints,
+)
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
+from pydantic.fields import FieldInfo
+from typing_extensions import Self, dataclass_transform
 
 from accelbench_provider.errors import KeyPath, SpecError
+from accelbench_provider.protocol.workload_kinds import WORKLOAD_KINDS
 from accelbench_provider.spec.names import quoted, suggest
-
-if TYPE_CHECKING:
-    from pydantic._internal._model_construction import ModelMetaclass
-else:
-    ModelMetaclass = type(BaseModel)
+from accelbench_provider.target_kinds import TARGET_KINDS, load
 
 P = ParamSpec("P")
 T = TypeVar("T")
-S = TypeVar("S", bound="Spec")
+Stored = TypeVar("Stored", covariant=True)
+
+
+class Accepts:
+    """Marks a field with the type that its constructor argument takes."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+
+
+class Converted(Generic[Stored, T]):
+    """`Converted[Stored, Given]` is a field that is given as one type and stored as another.
+
+    A type checker sees a descriptor, and so takes the constructor's argument from `__set__`.
+    pydantic sees only `Stored`, whose validators do the conversion. None stands for the default.
+    """
+
+    if TYPE_CHECKING:
+
+        def __get__(self, instance: object, owner: object) -> Stored: ...
+        def __set__(self, instance: object, value: T | None) -> None: ...
+
+    else:
+
+        def __class_getitem__(cls, types):
+            stored, given = types
+            return Annotated[stored, Accepts(given)]
+
+
+def field(**options: Any) -> Any:
+    """Declare a field's `default` or `default_factory`, as `dataclasses.field` does.
+
+    `kw_only=False` makes it the constructor's one positional argument. `init=False` marks a field
+    that accelbench fills in: a stored plan carries it, and users are not offered it.
+    """
+    return Field(**options)
+
+
+def input_type(info: FieldInfo) -> Any:
+    """Return the type that a field's constructor argument takes."""
+    given = (mark.annotation for mark in info.metadata if isinstance(mark, Accepts))
+    return next(given, info.annotation)
 
 
 def validator(check: Callable[P, T]) -> Callable[P, T]:
@@ -37,47 +95,73 @@ def validator(check: Callable[P, T]) -> Callable[P, T]:
 
 @contextmanager
 def inside(*path: str | int) -> Iterator[None]:
-    """Say which value the errors raised in this block belong to."""
+    """Put `path` before the key path of any `SpecError` that this block raises."""
     try:
         yield
     except SpecError as error:
         raise SpecError(str(error), (*path, *error.path)) from None
 
 
-class _Constructor(ModelMetaclass):
-    # Overriding __init__ would not do: pydantic then calls it for nested specs as well.
-    def __call__(cls, *args: Any, **fields: Any) -> Any:
-        spec: Any = cls
-        if args:
-            key = spec.positional_key(fields)
-            if len(args) > 1 or key is None or key in fields:
-                raise SpecError(f"{cls.__name__}: give these arguments by name.")
-            fields[key] = args[0]
-        try:
-            return spec.parse(fields)
-        except SpecError as error:
-            raise SpecError(f"{cls.__name__}: {error}", error.path) from None
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass as _Constructor
+else:
+
+    class _Constructor(type(BaseModel)):
+        """Gives specs their positional argument, their errors and their signature.
+
+        Overriding `__init__` would not do, since pydantic then calls it for nested specs too.
+        """
+
+        def __call__(cls, *args, **fields):
+            if args:
+                if len(args) > 1 or cls.positional is None or cls.positional in fields:
+                    raise SpecError(f"{cls.__name__}: give these arguments by name.")
+                fields[cls.positional] = args[0]
+            try:
+                return cls.parse(fields)
+            except SpecError as error:
+                raise SpecError(f"{cls.__name__}: {error}", error.path) from None
+
+        @property
+        def __signature__(cls):
+            return _signature(cls)
+
+        @__signature__.setter
+        def __signature__(cls, _):
+            """Ignore pydantic's own signature, which has the stored types."""
 
 
+@dataclass_transform(kw_only_default=True, field_specifiers=(field, PrivateAttr))
 class Spec(BaseModel, metaclass=_Constructor):
+    """A validated, immutable piece of user input."""
+
     # Validators are built on first use, so that a DAG pays only for the specs that it has.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
+    # The name of the field that is declared with `kw_only=False`.
     positional: ClassVar[str | None] = None
 
     @classmethod
-    def positional_key(cls, fields: Mapping[str, Any]) -> str | None:
-        return cls.positional
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        for key, info in cls.model_fields.items():
+            if info.kw_only is False:
+                cls.positional = key
 
     @classmethod
-    def parse(cls: type[S], fields: Any) -> S:
+    def input_fields(cls) -> dict[str, FieldInfo]:
+        """Return the fields that a user may give, which leaves out those that `plan` fills in."""
+        return {key: info for key, info in cls.model_fields.items() if info.init is not False}
+
+    @classmethod
+    def parse(cls, fields: Any) -> Self:
+        """Build the spec from a mapping. Raises `SpecError` for the first value that is wrong."""
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
             raise _first_error(error) from None
 
-    def changed(self: S, **changes: Any) -> S:
-        """A copy with some fields changed, validated again."""
+    def changed(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed, validated again."""
         given = {key: getattr(self, key) for key in self.model_fields_set}
         return self.parse({**given, **changes})
 
@@ -85,6 +169,7 @@ class Spec(BaseModel, metaclass=_Constructor):
     @classmethod
     @validator
     def _check_keys(cls, fields: Any) -> Any:
+        """Refuse unknown keys, and drop each None so that the default applies."""
         if not isinstance(fields, Mapping):
             return fields
         for key in fields:
@@ -93,17 +178,49 @@ class Spec(BaseModel, metaclass=_Constructor):
         return {key: value for key, value in fields.items() if value is not None}
 
 
+def _signature(spec: type[Spec]) -> inspect.Signature:
+    fields, parameter = spec.input_fields(), inspect.Parameter
+    declared = {key: _argument_type(info) for key, info in fields.items()}
+    # This strips the validators, which mean nothing to a caller.
+    hints = get_type_hints(SimpleNamespace(__annotations__=declared))
+    parameters = [
+        parameter(
+            key,
+            parameter.POSITIONAL_OR_KEYWORD if key == spec.positional else parameter.KEYWORD_ONLY,
+            default=parameter.empty if info.is_required() else _shown_default(info),
+            annotation=hints[key],
+        )
+        for key, info in fields.items()
+    ]
+    return inspect.Signature(sorted(parameters, key=lambda each: each.kind))
+
+
+def _argument_type(info: FieldInfo) -> Any:
+    given = input_type(info)
+    return given if info.is_required() or _shown_default(info) is not None else given | None
+
+
+def _shown_default(info: FieldInfo) -> Any:
+    """Show a computed default as None, which is the argument that selects it."""
+    return None if info.default_factory else info.default
+
+
 def _remedy(spec: type[Spec], key: str) -> str:
-    homes = {
+    """Say where an unknown key belongs, or which key may have been meant."""
+    # Spec classes are imported on first use, and the key may belong to any of them.
+    for kinds in (TARGET_KINDS, WORKLOAD_KINDS):
+        for kind in kinds.values():
+            load(kind.spec)
+    owners = {
         other.model_config.get("title")
         for other in _descendants(Spec)
         if key in other.model_fields and "title" in other.model_config
     }
-    if spec.model_config.get("title") in homes:
+    if spec.model_config.get("title") in owners:
         return f"It is not for {spec.__name__}. Remove it."
-    if homes and key.rstrip("s") not in spec.model_fields:
-        return f"It belongs to {' or '.join(sorted(map(str, homes)))}."
-    return suggest(key, spec.model_fields)
+    if owners and key.rstrip("s") not in spec.model_fields:
+        return f"It belongs to {' or '.join(sorted(map(str, owners)))}."
+    return suggest(key, spec.input_fields())
 
 
 def _descendants(spec: type[Spec]) -> Iterator[type[Spec]]:
@@ -113,6 +230,7 @@ def _descendants(spec: type[Spec]) -> Iterator[type[Spec]]:
 
 
 def _first_error(failure: ValidationError) -> SpecError:
+    """Turn the first of pydantic's errors into one sentence, with the path of its value."""
     error = failure.errors(include_url=False)[0]
     path: KeyPath = tuple(part for part in error["loc"] if part != "[key]")
     key = next((part for part in reversed(path) if isinstance(part, str)), None)

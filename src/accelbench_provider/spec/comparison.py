@@ -1,9 +1,9 @@
-"""The two ends of a comparison or a bisection, as a trigger form names them."""
+"""Reads the two revisions of a comparison or a bisection from the trigger form."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Annotated, Any
@@ -16,31 +16,43 @@ from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.targets import Local, Target
 from accelbench_provider.spec.values import Count, before, parse_release, text
-from accelbench_provider.spec.verdicts import AnyBetween, ComparisonOptions, Names
-from accelbench_provider.spec.workloads import ModelWorkload, Workload
+from accelbench_provider.spec.verdicts import AnyBetween, ComparisonOptions, Names, check_comparison
+from accelbench_provider.spec.workloads import ModelWorkload
 from accelbench_provider.spec.workloads.inputs import Source
 
 _Text = Annotated[str, before(lambda value: text(value).strip())]
 
 
-class _Form(Spec):
+class _ComparisonForm(Spec):
+    """The trigger form's fields for comparisons and bisections."""
+
     base: _Text | None = None
+    """The revision to compare against."""
     head: _Text | None = None
+    """The revision under test."""
     good: _Text | None = None
+    """The last revision that is known to be fast."""
     bad: _Text | None = None
+    """A later revision that is slow."""
     repository: _Text | None = None
+    """A git URL or `owner/name`, in place of the workload's source."""
     pull_request: Annotated[Count, before(lambda value: str(value).lstrip("#"))] | None = None
+    """The number of the pull request to measure and report to."""
     between: AnyBetween | None = None
+    """What the two revisions are."""
     benchmarks: Names = ()
+    """The only benchmarks that a bisection follows."""
 
 
 @dataclass(frozen=True)
 class ComparedRefs:
+    """The two revisions of a run as the form names them, before they are resolved."""
+
     between: Between
-    # Left out, these come from the pull request.
+    # The base or good revision, and the head or bad one. None if the pull request supplies it.
     first: str | None
     last: str | None
-    # With the form's repository in place of the workload's own.
+    # The workload's source, or the repository that the form gives in its place.
     source: Source | None
     pull_request: int | None = None
     benchmarks: tuple[str, ...] = ()
@@ -50,19 +62,10 @@ class ComparedRefs:
         return str(self.first), str(self.last)
 
 
-def check_comparison(
-    options: ComparisonOptions, workloads: Sequence[Workload], target: Target
-) -> None:
-    """What can be refused as the DAG is built."""
-    if target.hosts > 1:
-        raise SpecError(f"a {options.kind} runs on one machine, and {target.label} has several.")
-    for key in {key for workload in workloads for key in workload.params} & {*options.fields}:
-        raise SpecError(f"{key} is a field of a {options.kind}'s form. Rename the parameter.")
-
-
 def compared_refs(
     options: ComparisonOptions, form: Mapping[str, Any], selection: Selection
 ) -> ComparedRefs:
+    """Read and check the revisions on the form. Raises `SpecError` if they cannot be compared."""
     given = _parsed(options, form)
     if len(selection.workloads) > 1:
         raise SpecError(f"a {options.kind} takes one workload. Choose one with `models`.")
@@ -70,7 +73,7 @@ def compared_refs(
     check_comparison(options, [workload], target)
     first, last = given.base or given.good, given.head or given.bad
     source = _source(workload.source, given.repository)
-    between = given.between or options.between or _likely(source, target, first)
+    between = given.between or options.between or _default_between(source, target, first)
     if not (first and last) and not (given.pull_request and between == "commits"):
         names = " and ".join(options.fields[:2])
         raise SpecError(f"a {options.kind} needs {names}. Give both, as two {between}.")
@@ -84,27 +87,28 @@ def compared_refs(
     return ComparedRefs(between, first, last, source, given.pull_request, given.benchmarks)
 
 
-def entered(selection: Selection, ends: ComparedRefs) -> Selection:
-    """As a contest runs it: on one machine, one fresh process at a time."""
+def entered(selection: Selection, refs: ComparedRefs) -> Selection:
+    """Adapt a selection to a comparison, which runs one process at a time on one machine."""
     (workload,), target = selection.workloads, selection.target.changed(shards=1, pack=False)
-    source = ends.source
-    if source and ends.between == "commits":
-        source = source.changed(ref=ends.first)
+    source = refs.source
+    if source and refs.between == "commits":
+        source = source.changed(ref=refs.first)
     changes: dict[str, Any] = {"source": source, "repeats": 1}
     if isinstance(workload, ModelWorkload) and "isolation" not in workload.model_fields_set:
-        # Forks share their parent's layout in memory, and so a bias that no repeat would show.
+        # Forks share their parent's memory layout, which is a bias that repeats cannot reveal.
         changes["isolation"] = "fresh"
-    if workload.kind == "command" and "experiment_timeout" not in workload.model_fields_set:
-        # Else one side that hangs would use up all the time. Five rounds must fit in it.
-        changes["experiment_timeout"] = (target.workload_timeout or workload.timeout) / 10
-    if ends.between != "commits":
+    # One side that hangs must not use up all the time: five rounds of two sides must fit in it.
+    total = target.workload_timeout or workload.timeout
+    changes["experiment_timeout"] = workload.process_timeout(total / 10)
+    if refs.between != "commits":
         changes["release"] = None
-    if ends.between == "pythons":
-        target = target.changed(python=ends.last, release=None)
+    if refs.between == "pythons":
+        target = target.changed(python=refs.last, release=None)
     return replace(selection, target=target, workloads=(workload.model_copy(update=changes),))
 
 
 def night_of(end: str) -> date | None:
+    """Parse a nightly's date, such as 2026-03-31. Returns None for text of another shape."""
     found = re.fullmatch(r"(20\d\d)[-/.]?(\d\d)[-/.]?(\d\d)", end)
     try:
         return date(*map(int, found.groups())) if found else None
@@ -113,17 +117,20 @@ def night_of(end: str) -> date | None:
 
 
 def owner_and_name(url: str) -> str:
-    """Of a repository on GitHub."""
+    """Return `owner/name` from the URL of a repository on GitHub."""
     parts = re.split("[/:]", url.rstrip("/").removesuffix(".git"))
     return "/".join(parts[-2:])
 
 
-def _parsed(options: ComparisonOptions, form: Mapping[str, Any]) -> _Form:
-    given = {key: form.get(key) for key in options.fields if key in _Form.model_fields}
-    return _Form.parse({key: value for key, value in given.items() if value not in ("", [])})
+def _parsed(options: ComparisonOptions, form: Mapping[str, Any]) -> _ComparisonForm:
+    given = {key: form.get(key) for key in options.fields if key in _ComparisonForm.model_fields}
+    return _ComparisonForm.parse(
+        {key: value for key, value in given.items() if value not in ("", [])}
+    )
 
 
 def _source(own: Source | None, repository: str | None) -> Source | None:
+    """Return the workload's source, or one for the form's `repository` if that is given."""
     if not repository:
         return own
     home = urlsplit(own.git if own and own.git else "")
@@ -133,11 +140,12 @@ def _source(own: Source | None, repository: str | None) -> Source | None:
     with inside("repository"):
         source = Source.parse({"git": repository, "submodules": own and own.submodules})
     # Whoever fills in the form must not be able to send the token to a host of their own.
-    is_at_home = urlsplit(repository)[:2] == home[:2]
-    return source.changed(token=own.token) if own and is_at_home else source
+    is_same_host = urlsplit(repository)[:2] == home[:2]
+    return source.changed(token=own.token) if own and is_same_host else source
 
 
-def _likely(source: Source | None, target: Target, first: str | None) -> Between:
+def _default_between(source: Source | None, target: Target, first: str | None) -> Between:
+    """Infer what the revisions are, when neither the fleet nor the form says."""
     if source and source.git:
         return "commits"
     if isinstance(target, Local):

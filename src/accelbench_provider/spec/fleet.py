@@ -1,7 +1,5 @@
 """Fleets: workloads, targets, a schedule and a results location."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,12 +11,12 @@ from pydantic import ConfigDict
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import catalog, names
-from accelbench_provider.spec.base import inside
+from accelbench_provider.spec.base import Converted, field, inside
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.planning import check_pairing, check_workloads
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target, parse_target
-from accelbench_provider.spec.values import before, many, refuse_repeats
+from accelbench_provider.spec.values import Strings, before, many, refuse_repeats
 from accelbench_provider.spec.workloads import Workload, parse_workload
 from accelbench_provider.spec.yaml_text import Document, read_document
 
@@ -54,25 +52,74 @@ def _schedule(value: object) -> str | None:
     return text
 
 
-class _Keys(Settings):
+class FleetKeys(Settings):
+    """A fleet file describes one DAG. These are the keys at its top level.
+
+    Its keys are also the arguments of `benchmark_dag`, of a workload such as `Models` and of a
+    target. The same code checks both forms.
+
+    - Names from the catalog may be in any letter case. Keys may not.
+    - One value serves where a list is allowed. For names, so does text separated by commas or
+      spaces.
+    - A duration needs a unit: `45s`, `90m`, `1h30m`, up to `30d`.
+    - So does a size: `500kB`, `25MB`, `2GiB`.
+    - `release: 2.10` needs no quotes in a file. In Python and JSON it does.
+    - Relative paths are taken from the file's folder.
+    - A file may be UTF-8 or UTF-16, with any line ending, and may use anchors and `<<`.
+    - The limits are 1 MiB, 50,000 values with aliases expanded, 20 levels of nesting, and 100,000
+      experiments on a target.
+    """
+
     model_config = ConfigDict(title="the fleet, at the top of the file")
 
     name: Annotated[str, before(parse_fleet_name)]
+    """The DAG's id: up to 200 letters, digits, `.`, `-` and `_`."""
     description: str | None = None
+    """Text that Airflow shows with the DAG."""
     schedule: Annotated[str | None, before(_schedule)] = None
-    tags: Annotated[tuple[str, ...], before(many)] = ()
+    """A cron expression in UTC, or a preset such as `@daily`.
+
+    Without one, the DAG runs when it is triggered.
+    """
+    tags: Converted[Annotated[tuple[str, ...], before(many)], Strings] = field(default=())
+    """The DAG's tags in Airflow."""
     catalog: str | None = None
+    """A file that adds entries to the packaged catalog, or changes some of their fields.
+
+    The catalog holds machine shapes, prices and torch releases. Its sections are `prices_as_of`,
+    `gpus`, `tpus`, `instances` and `releases`. For example, `gpus: {H100: {price: 6.50}}` sets your
+    own price. Its rules on releases do not apply to a target that names its own `image`.
+    """
     workload: Any = None
+    """What to measure: one workload, or a list of up to 100.
+
+    The workloads on a target share one rental, and so one release and one image.
+    """
     workloads: Any = None
+    """Another name for `workload`. Give one of the two."""
     targets: Any
+    """Where to measure: one target, or a list of up to 1,000."""
     compare: Any = None
+    """Makes each run a comparison of two revisions on one machine. `true` takes the defaults.
+
+    A fleet has only one of `compare`, `bisect` and `regressions`.
+    """
     bisect: Any = None
+    """Makes each run a search for the revisions that slowed it down. `true` takes the defaults."""
     regressions: Any = None
+    """Looks for changes in the fleet's history after each run. `true` takes the defaults."""
     report: Any = None
+    """The options of the report that ends the DAG, with its sinks. `false` leaves it out.
+
+    A comparison or a bisection has a report only with this key. `accelbench run` likewise writes
+    one only for a file that has the key.
+    """
 
 
 @dataclass(frozen=True)
 class Fleet:
+    """A parsed and validated fleet file."""
+
     name: str
     description: str | None
     schedule: str | None
@@ -81,20 +128,23 @@ class Fleet:
     workloads: tuple[Workload, ...]
     targets: tuple[Target, ...]
     document: Document
-    contest: ComparisonOptions | None = None
-    regressions: RegressionOptions | None = None
-    # As the file gives it. With no such key, only its DAG in Airflow has one, and not a contest's.
-    report: ReportOptions | None = None
+    contest: "ComparisonOptions | None" = None
+    regressions: "RegressionOptions | None" = None
+    # The file's `report`. Without that key, `accelbench run` writes no report.
+    report: "ReportOptions | None" = None
+    # Whether its DAG in Airflow ends with a report. By default all do but comparisons.
     has_report: bool = True
 
-    def bisecting(self) -> Fleet:
-        """Any fleet can be bisected. Its runs then keep apart from the fleet's own."""
+    def bisecting(self) -> "Fleet":
+        """Return the fleet as a bisection, renamed so that its runs stay out of the fleet's own."""
         from accelbench_provider.spec.verdicts import BisectOptions
 
         if isinstance(self.contest, BisectOptions):
             return self
-        judging = self.contest or self.regressions
-        shared = {key: value for key, value in judging or () if key in BisectOptions.model_fields}
+        verdict_options = self.contest or self.regressions
+        shared = {
+            key: value for key, value in verdict_options or () if key in BisectOptions.model_fields
+        }
         name, options = f"{self.name[:190]}-bisection", BisectOptions.parse(shared)
         plain = replace(self, regressions=None, report=None, has_report=False)
         return replace(plain, name=name, contest=options)
@@ -110,6 +160,7 @@ class Fleet:
 
 
 def load_fleet(path: Path) -> Fleet:
+    """Read a fleet file. Raises a `SpecError` that names the file and the line at fault."""
     return parse_fleet(read_document(path))
 
 
@@ -124,7 +175,7 @@ def _parse(document: Document, path: Path) -> Fleet:
     if not isinstance(document.value, dict):
         found = "is empty" if document.value is None else "is not a mapping of keys to values"
         raise SpecError(f"the file {found}. `accelbench init` writes a fleet to start from.")
-    keys = _Keys.parse(document.value)
+    keys = FleetKeys.parse(document.value)
     if keys.workload is not None and keys.workloads is not None:
         raise SpecError("give `workload` or `workloads`, not both.", ("workloads",))
     folder = path.absolute().parent
@@ -168,13 +219,14 @@ def _parse(document: Document, path: Path) -> Fleet:
     )
     given = {key: getattr(keys, key) for key in ("compare", "bisect", "regressions")}
     if any(value is not None for value in given.values()):
-        fleet = _judging(fleet, given)
+        fleet = _with_verdict_options(fleet, given)
     if keys.report is None:
         return replace(fleet, has_report=not fleet.contest)
-    return _reporting(fleet, keys.report, folder)
+    return _with_report(fleet, keys.report, folder)
 
 
-def _reporting(fleet: Fleet, value: Any, folder: Path) -> Fleet:
+def _with_report(fleet: Fleet, value: Any, folder: Path) -> Fleet:
+    """Add the file's `report` to the fleet."""
     from accelbench_provider.spec.reports import ReportOptions
     from accelbench_provider.spec.verdicts import switch
 
@@ -184,9 +236,9 @@ def _reporting(fleet: Fleet, value: Any, folder: Path) -> Fleet:
         return replace(fleet, report=ReportOptions.parse(fields).anchored(folder))
 
 
-def _judging(fleet: Fleet, given: dict[str, Any]) -> Fleet:
+def _with_verdict_options(fleet: Fleet, given: dict[str, Any]) -> Fleet:
+    """Add whichever of `compare`, `bisect` and `regressions` the file switches on."""
     from accelbench_provider.spec import verdicts
-    from accelbench_provider.spec.comparison import check_comparison
 
     chosen = [
         (key, on) for key, value in given.items() if (on := verdicts.switch(value)) is not None
@@ -203,24 +255,25 @@ def _judging(fleet: Fleet, given: dict[str, Any]) -> Fleet:
             if len(fleet.workloads) > 1:
                 raise SpecError(f"a {contest.kind} takes one workload. Split the fleet.")
             for target in fleet.targets:
-                check_comparison(contest, fleet.workloads, target)
+                verdicts.check_comparison(contest, fleet.workloads, target)
             return replace(fleet, contest=contest)
     return fleet
 
 
-def _entries(keys: _Keys, key: str, most: int) -> list[tuple[tuple[str | int, ...], Any]]:
-    """The entries under a key that takes one or a list, each with its path."""
+def _entries(keys: FleetKeys, key: str, limit: int) -> list[tuple[tuple[str | int, ...], Any]]:
+    """List the entries of a key that takes one or a list, each with its key path."""
     value = getattr(keys, key)
     if not value:
         raise SpecError(f"the fleet has no {key}. Add at least one.", (key,))
     if not isinstance(value, list):
         return [((key,), value)]
-    if len(value) > most:
-        raise SpecError(f"{len(value)} {key} are over the limit of {most}. Split them.", (key,))
+    if len(value) > limit:
+        raise SpecError(f"{len(value)} {key} are over the limit of {limit}. Split them.", (key,))
     return [((key, index), entry) for index, entry in enumerate(value)]
 
 
 def check_quarantined_targets(workload: Workload, labels: Sequence[str]) -> None:
+    """Refuse a quarantine entry whose `target` matches none of the fleet's targets."""
     for index, entry in enumerate(workload.quarantine):
         with inside("quarantine", index, "target"):
             names.select(entry.target, labels, "target")

@@ -1,4 +1,4 @@
-"""The trigger form: how one run differs from its fleet."""
+"""Applies the trigger form, which says how one run differs from its fleet."""
 
 from __future__ import annotations
 
@@ -47,23 +47,32 @@ if TYPE_CHECKING:
 # The time limit is also what a stuck machine can cost, and a smoke run is often the first.
 SMOKE_TIMEOUT = timedelta(minutes=30)
 
-# Misspelt, these would rent more than was meant.
-_RISKY = [key for key in FORM_FILTERS if key != "hold"]
+# A misspelling of one of these filters would rent more machines than was meant.
+_COSTLY_IF_MISSPELT = [key for key in FORM_FILTERS if key != "hold"]
 
 
 class Filters(Spec):
+    """The trigger form's fields that every fleet has."""
+
     models: Words = ()
+    """Names or globs of the models or programs to run."""
     targets: Words = ()
+    """Names or globs of the targets to run on."""
     modes: Words = ()
+    """The modes to run."""
     backends: Words = ()
+    """The backends to run."""
     release: Release | None = None
+    """A torch release in place of the fleet's."""
     smoke: bool = False
+    """Whether to run one tiny model in place of the workloads."""
     hold: Hold | None = None
+    """How long to keep a machine that fails, in place of the fleet's `hold`."""
 
 
 @dataclass(frozen=True)
 class Group:
-    """What one call of `benchmark` asks for."""
+    """The workloads and the target of one call of `benchmark`."""
 
     workloads: tuple[Workload, ...]
     target: Target
@@ -72,7 +81,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Selection:
-    """What is left of a group once the form is applied, or why nothing is."""
+    """What one target runs once the form is applied. `skipped` says why it runs nothing."""
 
     target: Target
     workloads: tuple[Workload, ...] = ()
@@ -94,15 +103,16 @@ class Selection:
 
 
 def form_keys(groups: Sequence[Group]) -> list[str]:
+    """List the fields that the trigger form of these groups has."""
     own = [key for group in groups for workload in group.workloads for key in workload.params]
     own += [key for group in groups if group.contest for key in group.contest.fields]
-    own += [MACHINE_TYPE] * _offer_machines(groups)
+    own += [MACHINE_TYPE] if _has_machine_choice(groups) else []
     own += [VOUCH for group in groups if takes_vouch(group.workloads)]
     return list(dict.fromkeys([*FORM_FILTERS, *FORM_OVERRIDES, *own]))
 
 
 def refuse_unknown_keys(form: Iterable[str], known: Sequence[str]) -> None:
-    """A misspelt filter would otherwise run everything, everywhere."""
+    """Refuse a key that the form lacks. A misspelt filter would run everything, everywhere."""
     for key in form:
         if key == MACHINE_TYPE and key not in known:
             raise SpecError(f"{key}: no target allows a choice. List some in its `machine_types`.")
@@ -111,9 +121,11 @@ def refuse_unknown_keys(form: Iterable[str], known: Sequence[str]) -> None:
 
 
 def refuse_near_misses(form: Iterable[str], known: Sequence[str]) -> None:
-    """For a DAG whose runs may also have keys of their own."""
+    """Refuse only keys that look like misspelt filters, for a DAG with keys of its own."""
     for key in form:
-        if key not in known and difflib.get_close_matches(key.lower(), _RISKY, cutoff=0.8):
+        if key not in known and difflib.get_close_matches(
+            key.lower(), _COSTLY_IF_MISSPELT, cutoff=0.8
+        ):
             raise SpecError(
                 f"unknown parameter {quoted(key)}. {names.suggest(key, FORM_FILTERS)} "
                 "If it is your own, declare it in the DAG's params."
@@ -121,10 +133,10 @@ def refuse_near_misses(form: Iterable[str], known: Sequence[str]) -> None:
 
 
 def in_their_types(groups: Sequence[Group], form: Mapping[str, Any]) -> dict[str, Any]:
-    """A form that was typed as text, as Airflow's params take it."""
+    """Convert a form that was given as text to the types that Airflow's params expect."""
     examples: dict[str, Any] = {"batch_size": 1, "repeats": 1, "smoke": False}
     examples |= {k: v for group in groups for w in group.workloads for k, v in w.params.items()}
-    if MACHINE_TYPE in form and _offer_machines(groups):
+    if MACHINE_TYPE in form and _has_machine_choice(groups):
         form = {**form, MACHINE_TYPE: spelt_as_offered(form[MACHINE_TYPE])}
     return {k: like(examples[k], k, v) if k in examples else v for k, v in form.items()}
 
@@ -132,7 +144,7 @@ def in_their_types(groups: Sequence[Group], form: Mapping[str, Any]) -> dict[str
 def apply_form(
     groups: Sequence[Group], form: Mapping[str, Any], default_models: Sequence[str] | None = None
 ) -> dict[str, Selection]:
-    """Each target's selection, by its name. Raises if the form is wrong or leaves nothing."""
+    """Return each target's selection by its name. Raises if the form is wrong or leaves nothing."""
     form = {key: value for key, value in form.items() if value not in (None, "", [])}
     filters = Filters.parse({key: form[key] for key in FORM_FILTERS if key in form})
     for key in ("models", "targets", "modes", "backends"):
@@ -144,36 +156,36 @@ def apply_form(
     wanted = names.select(filters.targets, labels, "target") if filters.targets else labels
     kept = [group for group in groups if group.target.label in wanted]
     moved = {}
-    if _offer_machines(groups):
+    if _has_machine_choice(groups):
         moved = pick_machine(form.get(MACHINE_TYPE, ""), [group.target for group in kept])
-        kept = [_on(group, moved.get(group.target.label)) for group in kept]
+        kept = [_moved_to(group, moved.get(group.target.label)) for group in kept]
 
     everything = [workload for group in kept for workload in group.workloads]
-    _refuse_idle_overrides(form, everything)
+    _refuse_unused_overrides(form, everything)
     of_models = [(w, g.target) for g in kept for w in g.workloads if isinstance(w, ModelWorkload)]
 
     # A smoke test needs no checkout, so none is read for it.
-    offers = [w.offer(not (target.is_remote or filters.smoke)) for w, target in of_models]
+    known_models = [w.offer(not (target.is_remote or filters.smoke)) for w, target in of_models]
     models = None
     if filters.models:
-        offers += [_offer(w) for w in everything if not isinstance(w, ModelWorkload)]
-        models = choose_models(filters.models, offers)
-    elif default_models and offers and not filters.smoke:
-        models = choose_default_models(default_models, offers)
+        known_models += [
+            _as_known_models(w) for w in everything if not isinstance(w, ModelWorkload)
+        ]
+        models = choose_models(filters.models, known_models)
+    elif default_models and known_models and not filters.smoke:
+        models = choose_default_models(default_models, known_models)
     listed: set[str] = {mode for w, _ in of_models for mode in w.modes}
-    modes = _pick(filters.modes, listed, get_args(Mode), "mode")
+    modes = _filter(filters.modes, listed, get_args(Mode), "mode")
     listed = {backend for w, target in of_models for backend in backends_of(w, target)}
-    backends = _pick(filters.backends, listed, get_args(Backend), "backend")
+    backends = _filter(filters.backends, listed, get_args(Backend), "backend")
 
     selections = {
         group.target.label: Selection(group.target, skipped="the targets filter leaves it out")
         for group in groups
     }
     for group in kept:
-        label, selection = (
-            group.target.label,
-            _select(group, form, filters, models, modes, backends),
-        )
+        label = group.target.label
+        selection = _select(group, form, filters, models, modes, backends)
         vouch = form.get(VOUCH) if group.contest or takes_vouch(group.workloads) else None
         trust = trust_of(group.workloads, vouch)
         selections[label] = replace(selection, is_moved=label in moved, trust=trust)
@@ -182,8 +194,11 @@ def apply_form(
     return selections
 
 
-def _offer_machines(groups: Sequence[Group]) -> bool:
-    """If none does, `machine_type` is a name like any other, which a workload may have taken."""
+def _has_machine_choice(groups: Sequence[Group]) -> bool:
+    """Tell whether a target lists `machine_types`.
+
+    If none does, a workload is free to name one of its parameters `machine_type`.
+    """
     if not offered_machines(group.target for group in groups):
         return False
     if any(MACHINE_TYPE in workload.params for group in groups for workload in group.workloads):
@@ -191,27 +206,31 @@ def _offer_machines(groups: Sequence[Group]) -> bool:
     return True
 
 
-def _on(group: Group, target: Target | None) -> Group:
+def _moved_to(group: Group, target: Target | None) -> Group:
+    """Return the group on the machine that the form chose, if it chose one."""
     if target and group.contest:
-        from accelbench_provider.spec.comparison import check_comparison
+        from accelbench_provider.spec.verdicts import check_comparison
 
         check_comparison(group.contest, group.workloads, target)
     return replace(group, target=target or group.target)
 
 
 @dataclass(frozen=True)
-class _Pick:
+class _Filtered:
     """A filter's result: what it keeps of the fleet's own list, and what it adds by name."""
 
     kept: frozenset[str]
     added: tuple[str, ...] = ()
 
     def of(self, own: Iterable[str]) -> tuple[str, ...]:
+        """Apply the filter to one workload's own list."""
         return (*(name for name in own if name in self.kept), *self.added)
 
 
-def _pick(patterns: Sequence[str], listed: set[str], known: Sequence[str], what: str) -> _Pick:
-    """Globs choose among what the fleet lists. A full name may also be one that it does not."""
+def _filter(
+    patterns: Sequence[str], listed: set[str], known: Sequence[str], what: str
+) -> _Filtered:
+    """Apply a filter. Globs choose among `listed`, and a full name may be any of `known`."""
     kept = set() if patterns else set(listed)
     added: dict[str, None] = {}
     for pattern in patterns:
@@ -223,7 +242,7 @@ def _pick(patterns: Sequence[str], listed: set[str], known: Sequence[str], what:
         # Once the filter goes beyond the fleet, each name in it is meant for every workload.
         full = [pattern for pattern in patterns if not names.is_glob(pattern)]
         added = dict.fromkeys(names.select(full, known, what))
-    return _Pick(frozenset(kept - set(added)), tuple(added))
+    return _Filtered(frozenset(kept - set(added)), tuple(added))
 
 
 def _select(
@@ -231,9 +250,10 @@ def _select(
     form: Mapping[str, Any],
     filters: Filters,
     models: ModelChoice | None,
-    modes: _Pick,
-    backends: _Pick,
+    modes: _Filtered,
+    backends: _Filtered,
 ) -> Selection:
+    """Apply the form's filters and overrides to one group."""
     target = group.target.changed(release=filters.release) if filters.release else group.target
     if filters.hold is not None:
         target = target.changed(hold=filters.hold)
@@ -245,8 +265,8 @@ def _select(
         workload = _overridden(workload, form)
         check_devices(workload, target)
         if not isinstance(workload, ModelWorkload) and not filters.smoke:
-            # It has no mode and no backend, and `default_models` is not meant for it.
-            is_named = models and models.share_of(_offer(workload), ())
+            # A program has no mode or backend, and `default_models` does not apply to it.
+            is_named = models and models.share_of(_as_known_models(workload), ())
             if is_named if filters.models else not (filters.modes or filters.backends):
                 workloads.append(workload)
                 check_workloads(workloads)
@@ -273,8 +293,8 @@ def _select(
             workload = workload.narrowed(share)
             taken += share
         # Not validated again: narrowing may leave an option with nothing to apply to.
-        brief = {"repeats": 1, "timeout": min(workload.timeout, SMOKE_TIMEOUT), "expect": ()}
-        workload = workload.model_copy(update=narrowed | (brief if filters.smoke else {}))
+        smoke_limits = {"repeats": 1, "timeout": min(workload.timeout, SMOKE_TIMEOUT), "expect": ()}
+        workload = workload.model_copy(update=narrowed | (smoke_limits if filters.smoke else {}))
         workload = without_repeats(workload, workloads) if is_stand_in else workload
         if workload.backends:
             workloads.append(workload)
@@ -308,6 +328,7 @@ def _overrides(group: Group, form: Mapping[str, Any], filters: Filters) -> tuple
 
 
 def _overridden(workload: Workload, form: Mapping[str, Any]) -> Workload:
+    """Return the workload with the form's overrides and parameters."""
     own = type(workload).model_fields
     changes = {key: form[key] for key in FORM_OVERRIDES if key in form and key in own}
     params = {
@@ -316,12 +337,12 @@ def _overridden(workload: Workload, form: Mapping[str, Any]) -> Workload:
     return with_token_at_home(workload, workload.changed(**changes, params=params))
 
 
-def _offer(program: Workload) -> KnownModels:
-    """To the `models` filter, a program is one model."""
+def _as_known_models(program: Workload) -> KnownModels:
+    """Present a program to the `models` filter as one model with the program's name."""
     return KnownModels((program.label,), ())
 
 
-def _refuse_idle_overrides(form: Mapping[str, Any], workloads: Sequence[Workload]) -> None:
+def _refuse_unused_overrides(form: Mapping[str, Any], workloads: Sequence[Workload]) -> None:
     for key in FORM_OVERRIDES:
         if key in form and not any(key in {*type(w).model_fields, *w.params} for w in workloads):
             raise SpecError(f"{key} applies to none of this fleet's workloads. Leave it empty.")

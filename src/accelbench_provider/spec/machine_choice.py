@@ -1,4 +1,4 @@
-"""The trigger form's `machine_type`: another of a target's machines, for one run."""
+"""Applies the trigger form's `machine_type`, which moves targets to another machine for a run."""
 
 from __future__ import annotations
 
@@ -9,25 +9,26 @@ from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.targets import Target
 
 MACHINE_TYPE = "machine_type"
-# Stands for an empty field, which a list on Airflow 2's form cannot have.
+# Means no choice. A drop-down list on Airflow 2's form cannot be left empty.
 DEFAULT_MACHINE = "default"
-# In records, between a target and what the trigger form changed. No target's name has one.
+# In a record's `target`, separates the name from what the form changed. No name can contain it.
 _AT = "@"
 
 
 def offered_machines(targets: Iterable[Target]) -> list[str]:
-    """A target that lists others offers its own too."""
-    choosy = (target for target in targets if target.machine_types)
-    names = (name for t in choosy for name in (t.machine, *t.machine_types) if name)
+    """List the choices: the `machine_types` of each target that has some, and its own machine."""
+    with_choice = (target for target in targets if target.machine_types)
+    names = (name for t in with_choice for name in (t.machine, *t.machine_types) if name)
     return list(dict.fromkeys(name.lower() for name in names))
 
 
 def spelt_as_offered(value: object) -> str:
+    """Normalize a machine's name to its spelling in the form's list."""
     return str(value).strip().lower() or DEFAULT_MACHINE
 
 
 def pick_machine(value: object, targets: Sequence[Target]) -> dict[str, Target]:
-    """By label, the targets that the choice moves to another machine. The rest stay as they are."""
+    """Return the targets that the choice moves to another machine, by their names."""
     if (name := spelt_as_offered(value)) == DEFAULT_MACHINE:
         return {}
     if name not in (offered := offered_machines(targets)):
@@ -55,4 +56,5 @@ def has_overrides(recorded: str) -> bool:
 
 
 def label_of(recorded: str) -> str:
+    """Return the target's own name from a record's `target`."""
     return recorded.partition(_AT)[0]

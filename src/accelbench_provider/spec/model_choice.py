@@ -1,4 +1,4 @@
-"""The trigger form's `models`, or `default_models`, shared out among a fleet's workloads."""
+"""Divides the trigger form's `models`, or `default_models`, among a fleet's workloads."""
 
 from __future__ import annotations
 
@@ -12,53 +12,60 @@ from accelbench_provider.spec.workloads.base import KnownModels
 
 @dataclass(frozen=True)
 class ModelChoice:
-    """Globs choose among what the fleet lists. A full name may also be one that it does not."""
+    """A parsed `models` filter.
 
-    # Patterns that match what the fleet lists, names that it does not list, and patterns that
-    # only a machine's checkout can judge.
+    A glob chooses among the models that the fleet lists. A full name may also add one.
+    """
+
+    # Patterns that match models that the fleet lists.
     kept: tuple[str, ...] = ()
+    # Full names of known models that it does not list.
     added: tuple[str, ...] = ()
-    unseen: tuple[str, ...] = ()
+    # Patterns that can be checked only against a machine's checkout.
+    unchecked: tuple[str, ...] = ()
 
-    def share_of(self, offer: KnownModels, taken: Collection[str]) -> list[str]:
-        """One workload's patterns. A name that an earlier one has `taken` is not added twice."""
-        own = [p for p in self.kept if p.lower() == "all" or names.matching(p, offer.listed)]
-        extra = [name for name in self.added if name in offer.known]
-        if offer.certainty == "unknown":
-            extra += self.unseen
+    def share_of(self, models: KnownModels, taken: Collection[str]) -> list[str]:
+        """Return the patterns for one workload, without names that another has `taken`."""
+        own = [p for p in self.kept if p.lower() == "all" or names.matching(p, models.listed)]
+        extra = [name for name in self.added if name in models.known]
+        if models.certainty == "unknown":
+            extra += self.unchecked
         return own + [p for p in extra if names.is_glob(p) or p not in taken]
 
 
-def choose_models(patterns: Sequence[str], offers: Sequence[KnownModels]) -> ModelChoice:
-    listed = sorted({name for offer in offers for name in offer.listed})
-    known = list(dict.fromkeys([*listed, *(name for offer in offers for name in offer.known)]))
-    is_open = any(offer.certainty == "unknown" for offer in offers)
-    kept, unseen = [], []
+def choose_models(patterns: Sequence[str], workloads: Sequence[KnownModels]) -> ModelChoice:
+    """Sort a filter's patterns into a `ModelChoice`. Raises for one that can match nothing."""
+    listed = sorted({name for models in workloads for name in models.listed})
+    known = list(dict.fromkeys([*listed, *(name for models in workloads for name in models.known)]))
+    has_unknown_models = any(models.certainty == "unknown" for models in workloads)
+    kept, unchecked = [], []
     added: dict[str, None] = {}
     for pattern in patterns:
         among = listed if names.is_glob(pattern) else known
         if pattern.lower() == "all" or names.matching(pattern, listed):
             kept.append(pattern)
-        elif is_open and not names.matching(pattern, among):
-            unseen.append(pattern)
+        elif has_unknown_models and not names.matching(pattern, among):
+            unchecked.append(pattern)
         else:
             what = "model of this fleet" if names.is_glob(pattern) else "model"
             added.update(dict.fromkeys(names.select([pattern], among, what)))
-    return ModelChoice(tuple(kept), tuple(added), tuple(unseen))
+    return ModelChoice(tuple(kept), tuple(added), tuple(unchecked))
 
 
-def choose_default_models(patterns: Sequence[str], offers: Sequence[KnownModels]) -> ModelChoice:
-    """The setting serves every fleet, so each passes over the models of other kinds."""
-    known = {name for offer in offers for name in (*offer.listed, *offer.known)}
-    anywhere = [*catalog.models(), *catalog.torchbench_models()]
-    ours = [p for p in patterns if names.matching(p, known) or not names.matching(p, anywhere)]
+def choose_default_models(patterns: Sequence[str], workloads: Sequence[KnownModels]) -> ModelChoice:
+    """Apply `default_models`. It serves every fleet, so other kinds' models are ignored."""
+    known = {name for models in workloads for name in (*models.listed, *models.known)}
+    in_catalog = [*catalog.models(), *catalog.torchbench_models()]
+    relevant = [
+        p for p in patterns if names.matching(p, known) or not names.matching(p, in_catalog)
+    ]
     try:
-        if not ours:
-            example = next(name for offer in offers for name in offer.listed or offer.known)
+        if not relevant:
+            example = next(name for models in workloads for name in models.listed or models.known)
             raise SpecError(
                 f"this fleet's kind of workload has no {' or '.join(patterns)}. Add one of its "
                 f"models, such as {example}: each fleet takes the names that it knows."
             )
-        return choose_models(ours, offers)
+        return choose_models(relevant, workloads)
     except SpecError as error:
         raise SpecError(f"default_models: {error}") from None

@@ -1,4 +1,4 @@
-"""Names as people type them: any letter case, globs, lists in text, and near misses."""
+"""Matches names as people type them: in any letter case, as globs, or as lists in text."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def split(text: str) -> list[str]:
 
 
 def choose(value: object, names: Iterable[str], what: str) -> str:
-    """The one of `names` that `value` spells, in any letter case."""
+    """Return the one of `names` that `value` spells in any letter case, or raise `SpecError`."""
     known = {name.lower(): name for name in names}
     text = str(value).strip().lower()
     if text not in known:

@@ -1,4 +1,4 @@
-"""From specs to the plan that a machine reads."""
+"""Checks that workloads can run on a target, and turns them into the plan that a machine reads."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ from accelbench_provider.protocol.secret_references import (
     SECRET_MANAGER,
     split,
 )
+from accelbench_provider.protocol.workload_kinds import external_executor
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.workloads import ModelWorkload, Variant, Workload
 
 MAX_EXPERIMENTS = 100_000
-# What `data_parallel: true` means where there are no chips to count.
+# How many processes `data_parallel: true` starts on a CPU.
 CPU_RANKS = 2
 
 DEFAULT_BACKENDS: dict[Device, tuple[Backend, ...]] = {
@@ -43,7 +44,9 @@ class Run:
 
     @property
     def id(self) -> str:
-        """Sorts by time, and is the same for every task and after every clear."""
+        """The run's id. It sorts by time, and is the same in every task and after a task is
+        cleared.
+        """
         suffix = digest([self.installation, self.fleet, self.airflow_run_id], 6)
         return f"{self.time.astimezone(timezone.utc):%Y%m%d-%H%M%S}-{suffix}"
 
@@ -55,6 +58,7 @@ def make_plan(
     smoke: bool,
     emulated: bool = False,
 ) -> Plan:
+    """Build one target's plan from its workloads and the resolved target."""
     return Plan(
         fleet=run.fleet,
         run=run.id,
@@ -73,7 +77,7 @@ def make_plan(
 
 
 def backends_of(workload: Workload, target: Target) -> tuple[Backend, ...]:
-    """The same on each of its devices, so that their times can be set side by side."""
+    """Return a workload's backends here. All its devices share them, so times are comparable."""
     if not isinstance(workload, ModelWorkload):
         return ("eager",)
     return (
@@ -83,7 +87,7 @@ def backends_of(workload: Workload, target: Target) -> tuple[Backend, ...]:
 
 
 def devices_of(workload: Workload, target: Target) -> tuple[Device, ...]:
-    """Another target's accelerator is left out where this one's own is asked for."""
+    """Return a workload's devices here, without accelerators that only other targets have."""
     devices = workload.devices or (target.device,)
     if target.device != "cpu" and target.device in devices:
         return tuple(device for device in devices if device in (target.device, "cpu"))
@@ -95,7 +99,7 @@ def is_packed(workload: Workload, target: Target) -> bool:
 
 
 def why_nothing_runs(workloads: Sequence[Workload], target: Target) -> str | None:
-    """The reason that every experiment would be skipped, if that is known beforehand."""
+    """Say why every experiment would be skipped. None if some may run."""
     reasons = [
         why_unsupported(device, backend, target.release or workload.release)
         for workload in workloads
@@ -106,6 +110,7 @@ def why_nothing_runs(workloads: Sequence[Workload], target: Target) -> str | Non
 
 
 def check_pairing(workloads: Sequence[Workload], target: Target) -> None:
+    """Refuse workloads that cannot run on the target, or on any of its `machine_types`."""
     target.check(workloads)
     for workload in workloads:
         if target.is_remote:
@@ -128,11 +133,12 @@ def check_pairing(workloads: Sequence[Workload], target: Target) -> None:
 
 
 def check_devices(workload: Workload, target: Target) -> None:
+    """Refuse a workload whose `devices` names an accelerator, but not this target's."""
     devices = devices_of(workload, target)
     if target.device not in devices and devices != ("cpu",):
+        missing = next(device for device in devices if device != "cpu")
         raise SpecError(
-            f"{target.label} has no {devices[devices[0] == 'cpu']}. "
-            f"Add {target.device} to the workload's devices."
+            f"{target.label} has no {missing}. Add {target.device} to the workload's devices."
         )
 
 
@@ -167,8 +173,8 @@ def _check_limits(workload: ModelWorkload, target: Target) -> None:
 def _check_secrets(workload: Workload, target: Target) -> None:
     usable = target.secret_keepers
     for variable, reference in workload.secrets.items():
-        is_googles = reference.startswith(f"{SECRET_MANAGER}:projects/")
-        if split(reference)[0] not in usable or (is_googles and AWS_SECRETS_MANAGER in usable):
+        is_google_path = reference.startswith(f"{SECRET_MANAGER}:projects/")
+        if split(reference)[0] not in usable or (is_google_path and AWS_SECRETS_MANAGER in usable):
             remedy = "Remove it, and let the workload fetch it with the machine's own identity."
             if AWS_SECRETS_MANAGER in usable:
                 remedy = f"Keep it in AWS Secrets Manager, and write {AWS_SECRETS_MANAGER}:NAME."
@@ -180,7 +186,7 @@ def _check_secrets(workload: Workload, target: Target) -> None:
 
 
 def _check_data(workload: Workload, target: Target) -> None:
-    """S3 takes keys from a workload's secrets, but Cloud Storage only the machine's identity."""
+    """Refuse gs:// data off Google Cloud. Unlike S3, it takes no keys from `secrets`."""
     data = workload.data
     if data and data.count != 0 and data.location.startswith("gs://") and "gs" not in target.stores:
         raise SpecError(
@@ -190,9 +196,11 @@ def _check_data(workload: Workload, target: Target) -> None:
 
 
 def check_workloads(workloads: Sequence[Workload]) -> None:
-    """Refuse a last workload that is too large, or whose records would pass for another's."""
+    """Refuse the last workload if it makes too many experiments, or repeats an earlier one's."""
     *earlier, last = workloads
-    size = sum(_cases(w, False)[0] * len(_backends(w)) * _runs_of_each(w) for w in workloads)
+    size = sum(
+        _count_models(w, False)[0] * len(_backends(w)) * _runs_per_model(w) for w in workloads
+    )
     if size > MAX_EXPERIMENTS:
         raise SpecError(f"{size:,} experiments are over the limit of {MAX_EXPERIMENTS:,}.")
     for other in earlier:
@@ -211,7 +219,7 @@ def check_workloads(workloads: Sequence[Workload]) -> None:
 
 
 def without_repeats(workload: ModelWorkload, earlier: Sequence[Workload]) -> ModelWorkload:
-    """Without the backends on which an earlier workload already measures its models."""
+    """Return the workload without backends on which an earlier one measures its models."""
 
     def is_new(backend: Backend) -> bool:
         alone = workload.model_copy(update={"backends": (backend,)})
@@ -223,20 +231,21 @@ def without_repeats(workload: ModelWorkload, earlier: Sequence[Workload]) -> Mod
 
 
 def describe_size(workloads: Sequence[Workload], target: Target) -> str:
-    """How many experiments there are, as far as that is known before a machine starts."""
-    counts = [(workload, *_cases(workload, not target.is_remote)) for workload in workloads]
+    """Say how many experiments there are, as far as that is known before a machine starts."""
+    counts = [(workload, *_count_models(workload, not target.is_remote)) for workload in workloads]
     certainties = {certainty for _, _, certainty in counts}
     if "unknown" in certainties:
         return "experiments that only the machine can count"
     size = sum(
-        count * len(backends_of(w, target)) * len(devices_of(w, target)) * _runs_of_each(w)
+        count * len(backends_of(w, target)) * len(devices_of(w, target)) * _runs_per_model(w)
         for w, count, _ in counts
     )
-    return f"{'about ' * ('likely' in certainties)}{size} experiment{'s' * (size != 1)}"
+    about = "about " if "likely" in certainties else ""
+    return f"{about}{size} experiment{'' if size == 1 else 's'}"
 
 
-def _cases(workload: Workload, is_local: bool) -> tuple[int, str]:
-    """How many models or runs of a program it has, and how certain that is."""
+def _count_models(workload: Workload, is_local: bool) -> tuple[int, str]:
+    """Count a workload's models or a program's runs, and say how certain the count is."""
     count = len(workload.planned_models())
     if not isinstance(workload, ModelWorkload):
         return (count, "exact") if count else (len(workload.series()), "unknown")
@@ -244,14 +253,15 @@ def _cases(workload: Workload, is_local: bool) -> tuple[int, str]:
     return count or len(offer.listed), offer.certainty
 
 
-def _runs_of_each(workload: Workload) -> int:
-    """For one model on one backend."""
+def _runs_per_model(workload: Workload) -> int:
+    """Count the processes that measure one model on one backend."""
     if not isinstance(workload, ModelWorkload):
         return workload.repeats
     return len(workload.modes) * len(workload.variants or [None]) * workload.repeats
 
 
 def _backends(workload: Workload) -> set[Backend]:
+    """Return every backend that the workload could use on any target."""
     if not isinstance(workload, ModelWorkload):
         return {"eager"}
     return set(workload.backends or [b for usual in DEFAULT_BACKENDS.values() for b in usual])
@@ -262,6 +272,7 @@ def _share_a_device(first: Workload, second: Workload) -> bool:
 
 
 def _shared_experiment(first: Workload, second: Workload) -> str | None:
+    """Name an experiment that both workloads would record in one series, if there is one."""
     if not (isinstance(first, ModelWorkload) and isinstance(second, ModelWorkload)):
         return None
     if (first.data_parallel or False) != (second.data_parallel or False):
@@ -279,7 +290,7 @@ def _shared_experiment(first: Workload, second: Workload) -> str | None:
 
 
 def _shared_models(first: ModelWorkload, second: ModelWorkload) -> set[str]:
-    """A model whose batch size is left to its own code may turn out to have any."""
+    """Return the models that both may run at one batch size. An unset size could be any."""
     sizes = dict(first.series())
     both = ((name, {size, sizes[name]}) for name, size in second.series() if name in sizes)
     return {name for name, pair in both if len(pair - {None}) <= 1}
@@ -288,10 +299,7 @@ def _shared_models(first: ModelWorkload, second: ModelWorkload) -> set[str]:
 def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
     program = workload.program()
     data_parallel = workload.takes_every_chip(is_packed(workload, target))
-    timeout, each = target.workload_timeout or workload.timeout, workload.experiment_timeout
-    if workload.kind == "command" and "experiment_timeout" not in workload.model_fields_set:
-        # One run of a training script may well be all that there is to do.
-        each = timeout
+    timeout = target.workload_timeout or workload.timeout
     plan = WorkloadPlan(
         kind=workload.kind,
         models=workload.planned_models(),
@@ -300,7 +308,7 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
         variants=(wire.VariantPlan(env=workload.env),),
         repeats=workload.repeats,
         timeout=timeout.total_seconds(),
-        experiment_timeout=each.total_seconds(),
+        experiment_timeout=workload.process_timeout(timeout).total_seconds(),
         release=target.release or workload.release,
         quarantine=tuple(
             wire.QuarantineRule(
@@ -322,6 +330,7 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
         workspace=workload.workspace(not target.is_remote, program is not None),
         devices=tuple(None if d == target.device else d for d in devices_of(workload, target)),
         data_parallel=data_parallel,
+        executor=external_executor(workload.kind),
     )
     return _with_models(plan, workload, target) if isinstance(workload, ModelWorkload) else plan
 
@@ -329,7 +338,7 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
 def _named_variants(workload: ModelWorkload) -> list[tuple[str | None, Variant]]:
     variants: list[tuple[str | None, Variant]] = [*workload.variants.items()] or [(None, Variant())]
     if asked := workload.data_parallel:
-        # Its steps are another thing than one chip's, and so another series.
+        # A data-parallel step is not comparable with one chip's, so it gets its own series.
         label = "data-parallel" if asked is True else f"data-parallel-{asked}"
         variants = [("/".join(filter(None, [name, label])), v) for name, v in variants]
     return variants

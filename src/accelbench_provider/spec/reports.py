@@ -1,22 +1,31 @@
-"""A fleet's `report`: what follows its groups, however they ended."""
-
-from __future__ import annotations
+"""A fleet's `report`: the options of the report that follows its benchmarks, however they ended."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
+from typing_extensions import Self
+
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec.base import inside
+from accelbench_provider.spec.base import Converted, field, inside
 from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.values import Location, before, many, refuse_repeats, text
+from accelbench_provider.spec.values import (
+    Location,
+    OneOrMany,
+    Strings,
+    StrPath,
+    before,
+    many,
+    refuse_repeats,
+    text,
+)
 from accelbench_provider.spec.verdicts import RegressionOptions
 from accelbench_provider.stores import absolute_location
 
 
 def parse_pairs(value: Any) -> list[tuple[str, str]]:
-    """`L4,A100; T4,A100`, a list of such texts, or a list of lists."""
+    """Parse pairs of devices from `L4,A100; T4,A100`, a list of such texts, or a list of lists."""
     pairs = []
     for index, entry in enumerate(many(value)):
         is_text = not isinstance(entry, list | tuple)
@@ -34,6 +43,7 @@ def parse_pairs(value: Any) -> list[tuple[str, str]]:
 
 
 def _sinks(value: Any) -> list[Any]:
+    """Parse one or more sinks. Their module is imported only by the DAGs that have one."""
     from accelbench_provider.spec.sinks import Sink, parse_sink
 
     sinks = []
@@ -45,18 +55,37 @@ def _sinks(value: Any) -> list[Any]:
 
 
 class ReportOptions(RegressionOptions):
-    publish: Location | None = None
-    device_pairs: Annotated[tuple[tuple[str, str], ...], before(parse_pairs)] = ()
-    # Each a `Sink`, whose module is loaded only by the DAGs that have one.
-    sinks: Annotated[tuple[Any, ...], before(_sinks)] = ()
+    """Where a report goes and what it shows.
 
-    def anchored(self, folder: Path) -> ReportOptions:
+    `threshold` and `metrics` default to those of the fleet's `regressions`.
+    """
+
+    publish: Converted[Location | None, StrPath] = field(default=None)
+    """A folder or a bucket that gets a copy of the newest report.
+
+    Whoever reads it sees the ends of failed benchmarks' logs. `accelbench run` skips this with
+    `--results` or `--emulate`.
+    """
+    device_pairs: Converted[
+        Annotated[tuple[tuple[str, str], ...], before(parse_pairs)], OneOrMany[Strings]
+    ] = field(default=())
+    """The only pairs that the matrix of devices shows, as `L4,A100; T4,A100` or a list.
+
+    A device is a target's name, or words from that name and the device's own.
+    """
+    sinks: Converted[Annotated[tuple[Any, ...], before(_sinks)], Any] = field(default=())
+    """The places that get a copy of each run's records: one sink, or a list."""
+
+    def anchored(self, folder: Path) -> Self:
+        """Return the options with a relative `publish` folder made absolute from `folder`."""
         if self.publish is None:
             return self
         with inside("publish"):
             return self.model_copy(update={"publish": absolute_location(self.publish, folder)})
 
-    def over(self, judging: RegressionOptions | None) -> ReportOptions:
-        """Unless it says otherwise, it judges changes as the fleet's `regressions` does."""
+    def over(self, regressions: RegressionOptions | None) -> Self:
+        """Return the options, with `threshold` and `metrics` from `regressions` unless set here."""
         unset = RegressionOptions.model_fields.keys() - self.model_fields_set
-        return self.model_copy(update={key: value for key, value in judging or () if key in unset})
+        return self.model_copy(
+            update={key: value for key, value in regressions or () if key in unset}
+        )

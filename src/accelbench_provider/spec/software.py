@@ -1,23 +1,25 @@
-"""Which build of torch a machine gets, and the name of the image that holds it."""
+"""Chooses the build of torch that a machine gets, and names the image that holds it."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.plan import Device
 from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.catalog.entries import TorchRelease, XlaRelease
 from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.values import before, schema_of
 
-# The client of each kind of bucket. S3's, which is for data too, has conditional writes.
+# The client library for each kind of bucket. boto3 needs this version for conditional writes.
 STORE_CLIENTS = {"gs": "google-cloud-storage>=2.19", "s3": "boto3>=1.35.2"}
-# What a runner has beside torch. Unbounded, so that a base image's own versions will do. Inductor
-# imports setuptools.
+# What a runner needs beside torch. There are no upper bounds, so a base image's versions will do.
+# Inductor imports setuptools.
 LIBRARIES = ("transformers", "timm", "setuptools", *STORE_CLIENTS.values(), "pytest-benchmark>=4")
-# The file of docker/ that pins those and what they need for a nightly, where only torch may move.
+# The file in docker/ that pins those libraries for nightlies, so that only torch changes.
 NIGHTLY_PINS = "nightly.txt"
 
 _TORCH_INDEX = "https://download.pytorch.org/whl"
@@ -35,19 +37,20 @@ class Build:
 
     @property
     def tag(self) -> str:
-        return f"{self.release}-{self.cuda or self.device}{'-xla' * self.xla}"
+        return f"{self.release}-{self.cuda or self.device}{'-xla' if self.xla else ''}"
 
     @property
     def index(self) -> str:
-        """Where pip finds it."""
-        return f"{_TORCH_INDEX}{'/nightly' * (self.release == 'nightly')}/{self.cuda or 'cpu'}"
+        """The URL of the pip index that has this build."""
+        channel = "/nightly" if self.release == "nightly" else ""
+        return f"{_TORCH_INDEX}{channel}/{self.cuda or 'cpu'}"
 
     def image(self, repository: str, name: str) -> str:
         return f"{repository.rstrip('/')}/{name}:{self.tag}"
 
 
 def docker_folder() -> Path:
-    """The Dockerfile's folder. A wheel has it inside the package, and a checkout at its root."""
+    """Return the Dockerfile's folder: inside the package in a wheel, or at a checkout's root."""
     package = Path(__file__).parents[1]
     packaged = package / "images" / "docker"
     return packaged if packaged.is_dir() else package.parents[1] / "docker"
@@ -56,7 +59,7 @@ def docker_folder() -> Path:
 def torch_packages(
     release: str, entry: TorchRelease | XlaRelease, is_candidate: bool = False
 ) -> dict[str, str]:
-    """pip's requirements, by the package's name."""
+    """Return pip's requirements for torch and torchvision, by package name."""
     if release == "nightly":
         return {"torch": "torch", "torchvision": "torchvision"}
     is_patch = release.count(".") == 2
@@ -69,14 +72,18 @@ def torch_packages(
 
 
 def parse_cuda(value: object) -> str:
-    """`12.8`, `13`, `cu128` and `CUDA 12.8` all name a build."""
+    """Parse `12.8`, `13`, `cu128` or `CUDA 12.8` into the name of a build, such as `cu128`."""
     text = str(value).lower().replace(" ", "")
     if found := re.fullmatch(r"(?:cuda|cu)?(\d\d)(?:\.?(\d))?", text):
         return f"cu{found[1]}{found[2] or 0}"
     raise SpecError(f"{quoted(value)} is not a CUDA build. Give one like 12.8 or cu128.")
 
 
+Cuda = Annotated[str, before(parse_cuda), schema_of("CUDA version", r"[A-Za-z ]*[\d.]+", "number")]
+
+
 def tpu_build(catalog: Catalog, release: str | None) -> Build:
+    """Choose the build for a TPU. The default release is the newest that has torch_xla."""
     newest = [name for name in catalog.release_names() if catalog.release(name).xla][-1:]
     release = release or newest[0]
     if catalog.release(release).xla is None:
@@ -90,7 +97,7 @@ def tpu_build(catalog: Catalog, release: str | None) -> Build:
 def cuda_build(
     catalog: Catalog, release: str | None, gpu: str, cuda: str | None = None, xla: bool = False
 ) -> Build:
-    """Without a release, the newest that serves."""
+    """Choose a build that supports the GPU. The default release is the newest that has one."""
     capability = catalog.gpu(gpu)[1].capability
 
     def builds(name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Refusing a secret in a workload's settings, all of which are stored with its results.
+"""Refuses secrets in a workload's keys, since those are all stored with its results.
 
 No message here repeats a value.
 """
@@ -16,16 +16,17 @@ from accelbench_provider.protocol.secret_names import credentials_in, marks_of, 
 from accelbench_provider.spec.values import many
 from accelbench_provider.spec.yaml_text import Spelled
 
-# Marks that benchmarks' own settings have too, as in LOSS_KEY, FILE_PAT and TOKEN_MIXER.
+# Parts of a name that mark a secret, but that ordinary settings have too, as in
+# LOSS_KEY, FILE_PAT and TOKEN_MIXER.
 _AMBIGUOUS_MARK = re.compile(r"KEYS?|PAT|TOKEN_\w+")
-# One or two short words, a small number or a glob, which no issued key is.
-_WORDS = re.compile(r"[a-z]{1,10}([_./][a-z]{1,10})?\d{0,2}|\d{1,6}|[a-z_./]*\*[a-z_./*]*")
-# A count of tokens, or a tokenizer's special one.
-_OF_A_MODEL = re.compile(r"\d{1,6}|<\S{1,30}>|\[[A-Z]+\]")
+# One or two short words, a small number or a glob, unlike any real key.
+_PLAIN_VALUE = re.compile(r"[a-z]{1,10}([_./][a-z]{1,10})?\d{0,2}|\d{1,6}|[a-z_./]*\*[a-z_./*]*")
+# A number of tokens, or a tokenizer's special token such as <think> or [PAD].
+_MODEL_TOKEN = re.compile(r"\d{1,6}|<\S{1,30}>|\[[A-Z]+\]")
 
 
 def why_secret(name: str, value: str) -> str | None:
-    """What shows a named value to be a secret, as words that follow its name."""
+    """Say why a variable looks like a secret, in words that follow its name, or None."""
     if credentials_in(value):
         return "holds a login"
     if any(not _is_setting(mark, value) for mark in marks_of(name, value)):
@@ -34,16 +35,17 @@ def why_secret(name: str, value: str) -> str | None:
 
 
 def _is_setting(mark: str, value: str) -> bool:
-    if len(value) < MIN_SECRET_LENGTH or (mark == "TOKEN" and _OF_A_MODEL.fullmatch(value)):
+    """Tell whether a value is an ordinary setting, although `mark` in its name suggests a secret."""
+    if len(value) < MIN_SECRET_LENGTH or (mark == "TOKEN" and _MODEL_TOKEN.fullmatch(value)):
         return True
-    return bool(_AMBIGUOUS_MARK.fullmatch(mark) and _WORDS.fullmatch(value))
+    return bool(_AMBIGUOUS_MARK.fullmatch(mark) and _PLAIN_VALUE.fullmatch(value))
 
 
 def check_env(env: Mapping[str, str], params: Iterable[str]) -> None:
     """Refuse a variable that is a secret. A parameter in its value counts as a plain word."""
-    stand_ins = dict.fromkeys(params, "word")
+    placeholders = dict.fromkeys(params, "word")
     for name, value in env.items():
-        if reason := why_secret(name, fill(value, stand_ins)):
+        if reason := why_secret(name, fill(value, placeholders)):
             raise SpecError(
                 f"env: {name} {reason}, and `env` is stored with the results. Move it to "
                 f"`secrets`, as `{name}: secret-manager:NAME` or, on your own machine, "

@@ -1,4 +1,4 @@
-"""Which commits a run trusts: those in the fleet's own repositories, and those vouched for."""
+"""Decides which commits a run trusts: those of the fleet's repositories, and those in `vouch`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import words
 from accelbench_provider.spec.workloads import Workload
 
-# The trigger form's field.
+# The trigger form's field that lists commits to trust.
 VOUCH = "vouch"
 FULL_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}", re.IGNORECASE)
 
@@ -29,7 +29,7 @@ class Trust:
 
 
 def trust_of(workloads: Sequence[Workload], vouch: Any) -> Trust:
-    """Take the repositories from `workloads`, which the trigger form must not have changed."""
+    """Return what a run trusts. `workloads` must be the fleet's own, unchanged by the form."""
     own = []
     for workload in workloads:
         # A parameter whose default is empty leaves the fleet with no repository of its own.
@@ -40,12 +40,12 @@ def trust_of(workloads: Sequence[Workload], vouch: Any) -> Trust:
 
 
 def source_of(workload: Workload) -> SourceRequest | None:
-    """The workload's source, with its parameters filled in and its paths absolute."""
+    """Return the workload's source, with its parameters filled in and its paths absolute."""
     return workload.workspace(False, False).source if workload.source else None
 
 
 def takes_vouch(workloads: Sequence[Workload]) -> bool:
-    """Whether a workload fetches a commit, so that its trigger form has the field."""
+    """Tell whether the trigger form has `vouch`, which it does if a workload fetches a commit."""
     if not any(workload.source and workload.source.git for workload in workloads):
         return False
     if any(VOUCH in workload.params for workload in workloads):

@@ -1,15 +1,22 @@
-"""The kinds of value that specs are made of, in their ordinary spellings."""
+"""The types of value that specs are made of, and the parsers of their ordinary spellings."""
 
 from __future__ import annotations
 
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import (
+    BeforeValidator,
+    ByteSize,
+    Field,
+    PlainSerializer,
+    TypeAdapter,
+    WithJsonSchema,
+)
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import names
@@ -17,7 +24,17 @@ from accelbench_provider.spec.base import inside, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.yaml_text import Unquoted
 
-LONGEST = timedelta(days=30)
+T = TypeVar("T")
+
+# What a constructor takes, as the second argument of `Converted`.
+OneOrMany = T | Sequence[T]
+Strings = str | Sequence[str]
+StrPath = str | os.PathLike[str]
+Scalar = str | int | float | os.PathLike[str]
+# A spec within another, as an object or as a mapping of its keys.
+Nested = T | Mapping[str, Any]
+
+MAX_DURATION = timedelta(days=30)
 MAX_HOLD = timedelta(hours=24)
 
 _UNITS = {
@@ -28,14 +45,40 @@ _UNITS = {
     **dict.fromkeys(("d", "day", "days"), 86400),
 }
 _REPOSITORY = r"[a-z0-9][a-z0-9.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)*"
+_SIZE = r"\d{1,15}(\.\d+)? ?([kKmMgGtT][iI]?[bB]?|[bB])"
 _TERM = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*")
 
 
 def before(convert: Callable[[Any], Any]) -> BeforeValidator:
+    """Make a pydantic validator from a function that converts a value or raises `SpecError`."""
     return BeforeValidator(validator(convert))
 
 
+def schema_of(title: str, pattern: str, *types: str, **rules: Any) -> WithJsonSchema:
+    """Tell the JSON Schema that a value is text that matches `pattern`, or one of `types`."""
+    return WithJsonSchema(
+        {"title": title, "type": ["string", *types], "pattern": f"^\\s*({pattern})\\s*$", **rules}
+    )
+
+
+class Choices:
+    """Validates a field that takes names from a fixed set, and tells the JSON Schema the set."""
+
+    def __init__(
+        self,
+        convert: Callable[[Any], Any],
+        literal: Any,
+        aliases: Iterable[str] = (),
+        is_list: bool = False,
+    ) -> None:
+        self.names: tuple[str, ...] = get_args(literal)
+        self.aliases = tuple(aliases)
+        self.is_list = is_list
+        self.__get_pydantic_core_schema__ = before(convert).__get_pydantic_core_schema__
+
+
 def parse_duration(value: object) -> timedelta:
+    """Parse a `timedelta`, or text such as `90m` or `1h30m`."""
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
     else:
@@ -44,8 +87,10 @@ def parse_duration(value: object) -> timedelta:
         if not terms or _TERM.sub("", text) or any(unit not in _UNITS for _, unit in terms):
             raise SpecError(f"{quoted(value)} is not a duration. Give a unit: 45s, 90m or 1h30m.")
         seconds = sum(float(number) * _UNITS[unit] for number, unit in terms)
-    if not 0.001 <= seconds <= LONGEST.total_seconds():
-        raise SpecError(f"{quoted(value)} is out of range. Give between 1ms and {LONGEST.days}d.")
+    if not 0.001 <= seconds <= MAX_DURATION.total_seconds():
+        raise SpecError(
+            f"{quoted(value)} is out of range. Give between 1ms and {MAX_DURATION.days}d."
+        )
     return timedelta(seconds=seconds)
 
 
@@ -57,18 +102,17 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_size(value: object) -> int:
-    """In bytes. A file must give a unit, since 25 is more likely to mean megabytes."""
-    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?)b?|b)", str(value).strip().lower())
-    size = value if type(value) is int else 0
-    if found:
-        size = int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
-    if size <= 0:
-        raise SpecError(f"{quoted(value)} is not a size. Give a unit: 500kB, 25MB or 2GiB.")
-    return size
+    """Parse a size into bytes. Text needs a unit, since 25 is more likely to mean megabytes."""
+    spelling = str(value).strip().lower()
+    # ByteSize alone would also take bits, and would ignore whatever follows the unit.
+    is_size = re.fullmatch(r"\d{1,20}" if type(value) is int else _SIZE, spelling)
+    if is_size and (size := TypeAdapter(ByteSize).validate_python(spelling.rstrip("b") + "b")):
+        return int(size)
+    raise SpecError(f"{quoted(value)} is not a size. Give a unit: 500kB, 25MB or 2GiB.")
 
 
 def text(value: Any) -> str:
-    """One piece of text that a process can be given. A number is taken as it is spelt."""
+    """Return a string, a number or a path as text that can be passed to a process."""
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(value, bool) or not isinstance(value, str | int | float) or "\0" in str(value):
         raise SpecError(f"{quoted(value)} is not text. Put it in quotes.")
@@ -76,12 +120,12 @@ def text(value: Any) -> str:
 
 
 def many(value: Any) -> list[Any]:
-    """A list, from a list or from one value."""
+    """Return a list or a tuple as a list, and wrap any other value in one."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def words(value: Any) -> list[str]:
-    """A list of names, from a list, one name, or text separated by commas or spaces."""
+    """Parse names from a list, or from text separated by commas or spaces."""
     items = many(value)
     if not all(isinstance(item, str) for item in items):
         raise SpecError(f"{quoted(value)} is not a name or a list of names.")
@@ -89,25 +133,30 @@ def words(value: Any) -> list[str]:
 
 
 def some_words(value: Any) -> list[str]:
+    """Parse names as `words` does, and refuse an empty list."""
     if found := words(value):
         return found
     raise SpecError("the list is empty. Name at least one, or leave the key out.")
 
 
-def one_of(literal: Any, what: str, aliases: Mapping[str, str] | None = None) -> BeforeValidator:
+def one_of(literal: Any, what: str, aliases: Mapping[str, str] | None = None) -> Choices:
+    """Make a validator for one of a `Literal`'s names, in any letter case."""
+
     def convert(value: Any) -> str:
         spelling = (aliases or {}).get(str(value).lower(), value)
         return names.choose(spelling, get_args(literal), what)
 
-    return before(convert)
+    return Choices(convert, literal, aliases or ())
 
 
-def some_of(literal: Any, what: str) -> BeforeValidator:
+def some_of(literal: Any, what: str) -> Choices:
+    """Make a validator for some of a `Literal`'s names, given as names, globs or `all`."""
+
     def convert(value: Any) -> list[str]:
         spellings = [word.replace("_", "-") for word in some_words(value)]
         return names.select(spellings, get_args(literal), what)
 
-    return before(convert)
+    return Choices(convert, literal, is_list=True)
 
 
 def parse_release(value: object) -> str:
@@ -129,7 +178,7 @@ def parse_label(value: object) -> str:
 
 
 def refuse_repeats(labels: Iterable[str], what: str, remedy: str) -> None:
-    """Names that differ only in case are one name, to filters and to some disks."""
+    """Refuse a repeated name. Letter case is ignored, as filters and some disks ignore it."""
     seen: set[str] = set()
     for index, label in enumerate(labels):
         if label.lower() in seen:
@@ -138,7 +187,7 @@ def refuse_repeats(labels: Iterable[str], what: str, remedy: str) -> None:
 
 
 def typed(value: Any) -> Any:
-    """A value of free form, with what YAML left unquoted read as a number or truth value."""
+    """Convert the unquoted YAML scalars within a free-form value to numbers and booleans."""
     if isinstance(value, Unquoted):
         return value.typed()
     if isinstance(value, Mapping):
@@ -164,7 +213,7 @@ def _environment(value: Any) -> Any:
     return {str(key): "" if item is None else str(item) for key, item in value.items()}
 
 
-def _shaped(pattern: str, what: str, example: str) -> BeforeValidator:
+def _matching(pattern: str, what: str, example: str) -> BeforeValidator:
     def check(value: Any) -> str:
         if isinstance(value, str) and re.fullmatch(pattern, value.strip(), re.ASCII):
             return value.strip()
@@ -173,7 +222,7 @@ def _shaped(pattern: str, what: str, example: str) -> BeforeValidator:
     return before(check)
 
 
-def _not_a_truth_value(value: Any) -> Any:
+def _refuse_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise SpecError(f"{value} is not a number.")
     return value
@@ -207,50 +256,60 @@ def _hold(value: Any) -> timedelta:
     return hold
 
 
-Duration = Annotated[
-    timedelta,
-    before(parse_duration),
-    PlainSerializer(lambda value: format_duration(value.total_seconds()), when_used="json"),
-]
+_DURATION = r"(\d*\.?\d+\s*[mMsShHdD][A-Za-z]*\s*)+"
+_AMOUNT = r"(\$|usd|USD)? ?\d[\d,_.]* ?(\$|usd|USD)?"
+_AS_TEXT = PlainSerializer(lambda value: format_duration(value.total_seconds()), when_used="json")
+
+Duration = Annotated[timedelta, before(parse_duration), _AS_TEXT, schema_of("duration", _DURATION)]
+Size = Annotated[int, before(parse_size), schema_of("size", _SIZE)]
 Words = Annotated[tuple[str, ...], before(words)]
-Release = Annotated[str, before(parse_release)]
+Release = Annotated[
+    str, before(parse_release), schema_of("release", r"[vV]?\d+(\.\d+)+|[nN]ightly", "number")
+]
 Label = Annotated[str, before(parse_label)]
 Environment = Annotated[dict[str, str], before(_environment)]
-Count = Annotated[int, Field(ge=1, le=1_000_000), before(_not_a_truth_value)]
+Count = Annotated[int, Field(ge=1, le=1_000_000), before(_refuse_bool)]
 Shards = Annotated[Count, Field(le=256)]
-Tries = Annotated[int, Field(ge=0, le=100), before(_not_a_truth_value)]
-Gigabytes = Annotated[int, Field(ge=1), before(_gigabytes)]
-Dollars = Annotated[float, before(_dollars)]
-CostLimit = Annotated[float | Literal["none"], before(_cost_limit)]
-# `0` is no hold, so that the trigger form can switch a fleet's off.
+Tries = Annotated[int, Field(ge=0, le=100), before(_refuse_bool)]
+Gigabytes = Annotated[
+    int, Field(ge=1), before(_gigabytes), schema_of("gigabytes", r"\d+ ?([gG]i?[bB]?)?", "integer")
+]
+Dollars = Annotated[float, before(_dollars), schema_of("US dollars", _AMOUNT, "number")]
+CostLimit = Annotated[
+    float | Literal["none"],
+    before(_cost_limit),
+    schema_of("US dollars, or `none`", f"{_AMOUNT}|[nN]one", "number"),
+]
+# `0` means no hold, so that the trigger form can override a fleet's `hold`.
 Hold = Annotated[
     timedelta,
     before(_hold),
-    PlainSerializer(lambda value: format_duration(value.total_seconds()), when_used="json"),
+    _AS_TEXT,
+    schema_of("duration, or 0", f"{_DURATION}|0+", "integer", maximum=0),
 ]
 Location = Annotated[str, before(lambda v: os.fspath(v) if isinstance(v, os.PathLike) else v)]
 Project = Annotated[
-    str, _shaped(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]{0,62}", "a project's id", "my-project")
+    str, _matching(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]{0,62}", "a project's id", "my-project")
 ]
 Cluster = Annotated[
     str,
-    _shaped(
+    _matching(
         r"[a-z]+-[a-z]+\d+(-[a-z0-9]+)?/[a-z][a-z0-9-]{0,39}",
         "a cluster's location/name",
         "us-central1/benchmarking",
     ),
 ]
 Repository = Annotated[
-    str, _shaped(f"{_REPOSITORY}/?", "a repository", "us-docker.pkg.dev/my-project/accelbench")
+    str, _matching(f"{_REPOSITORY}/?", "a repository", "us-docker.pkg.dev/my-project/accelbench")
 ]
 Image = Annotated[
     str,
-    _shaped(
+    _matching(
         _REPOSITORY + r"(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?",
         "an image",
         "us-docker.pkg.dev/my-project/accelbench/runner:2.9-tpu",
     ),
 ]
 Account = Annotated[
-    str, _shaped(r"[\w.+-]+@[\w.-]+", "an account", "machines@my-project.iam.gserviceaccount.com")
+    str, _matching(r"[\w.+-]+@[\w.-]+", "an account", "machines@my-project.iam.gserviceaccount.com")
 ]

@@ -1,11 +1,10 @@
-"""YAML as people write it, read within limits and with the line of every value.
+"""Reads YAML within limits on its size, and keeps the line of every value.
 
-Scalars stay text, so `2.10` is not 2.1 and `no` is not false until a field says what it holds.
+Scalars stay text until a field converts them, so `2.10` is not 2.1 and `no` is not false.
 """
 
 from __future__ import annotations
 
-import codecs
 import math
 import re
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from typing import Any
 import yaml
 
 from accelbench_provider.errors import KeyPath, SpecError
+from accelbench_provider.protocol.text import decode_text
 
 MAX_BYTES = 1024 * 1024
 MAX_VALUES = 50_000
@@ -46,13 +46,15 @@ class Spelled(str):
 
 @dataclass(frozen=True)
 class Document:
+    """A parsed YAML file: its name, its bytes, its value, and the line of each key path."""
+
     source: str
     data: bytes
     value: Any
     lines: dict[KeyPath, int]
 
     def located(self, error: SpecError) -> SpecError:
-        """The same error, led by the file and the line of the nearest value that was written."""
+        """Return the error prefixed with the file and the line nearest to its key path."""
         path = error.path
         while path and path not in self.lines:
             path = path[:-1]
@@ -71,7 +73,7 @@ def read_document(path: Path) -> Document:
 def parse_document(data: bytes, source: str) -> Document:
     if len(data) > MAX_BYTES:
         raise SpecError(f"{source}:1: the file is over the limit of 1 MiB. Split the fleet.")
-    text = _decode(data, source)
+    text = decode_text(data, source)
     reader = _Reader(source, yaml.parse(text, LOADER))
     try:
         return Document(source, data, reader.document(), reader.lines)
@@ -80,16 +82,6 @@ def parse_document(data: bytes, source: str) -> Document:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
         raise SpecError(f"{source}:{line}: a control character is not text. Remove it.") from None
-
-
-def _decode(data: bytes, source: str) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise SpecError(f"{source}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> SpecError:
@@ -108,13 +100,13 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> SpecEr
 
 
 class _Reader:
-    """Builds values from parser events, so that a limit stops the parser before it does harm."""
+    """Builds values from parser events, so that parsing stops as soon as a limit is passed."""
 
     def __init__(self, source: str, events: Iterator[Any]) -> None:
         self.lines: dict[KeyPath, int] = {}
         self._source = source
         self._events = events
-        # name: (value, values in it, characters in it)
+        # For each anchor: its value, and how many values and characters that holds.
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = 0
         self._characters = 0

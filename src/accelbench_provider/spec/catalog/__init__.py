@@ -1,4 +1,4 @@
-"""Packaged data: what exists, and what can be derived from it."""
+"""The catalog: packaged data on models, accelerators, prices and torch releases."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _packaged(name: str) -> dict[str, Any]:
 
 
 def models() -> dict[str, dict[str, Any]]:
-    """The built-in models by name, each with its library, batch size and recipe."""
+    """Return the built-in models by name, each with its library, batch size and recipe."""
     return _packaged("models")
 
 
@@ -50,7 +50,7 @@ def torchbench_skips() -> list[dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Catalog:
-    """Entries are parsed as they are asked for, which keeps DAGs quick to parse."""
+    """The catalog's data. An entry is parsed only when asked for, to keep DAG parsing quick."""
 
     data: dict[str, Any]
 
@@ -62,7 +62,7 @@ class Catalog:
         return {name: TpuGeneration.parse(entry) for name, entry in self.data["tpus"].items()}
 
     def gpu(self, spelling: object) -> tuple[str, Gpu]:
-        """A GPU by its name, an alias or Google's accelerator type, and its name."""
+        """Return a GPU's name and entry, from its name, an alias or Google's accelerator type."""
         gpus = self.data["gpus"]
         text = "-".join(str(spelling).replace("_", " ").split()).lower()
         for name, entry in gpus.items():
@@ -77,7 +77,7 @@ class Catalog:
         return sorted(numbered, key=lambda name: [int(part) for part in name.split(".")])
 
     def find_release(self, name: str) -> TorchRelease | None:
-        """A patch release, such as 2.9.1, has the entry of 2.9 unless it has its own."""
+        """Return a release's entry, or None. 2.9.1 falls back on the entry of 2.9."""
         releases = self.data["releases"]
         entry = releases.get(name) or releases.get(".".join(name.split(".")[:2]))
         return None if entry is None else TorchRelease.parse(entry)
@@ -93,7 +93,7 @@ class Catalog:
 
 
 def load(extension: object = None) -> Catalog:
-    """The packaged catalog, with a user's file of the same form laid over it."""
+    """Return the packaged catalog, merged with the user's file at `extension` if there is one."""
     data = _packaged("accelerators") | _packaged("instances") | _packaged("releases")
     if extension is None:
         return Catalog(data)

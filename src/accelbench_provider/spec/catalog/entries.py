@@ -1,7 +1,5 @@
 """The entries of the catalog's accelerators and releases."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from pydantic import Field
@@ -14,50 +12,89 @@ Topology = Annotated[str, Field(pattern=r"^[0-9]+(x[0-9]+)+$")]
 
 
 class TpuGeneration(Spec):
+    """An entry of the catalog's `tpus`, under a name such as `v5e`."""
+
     api_name: str
+    """The generation's name in the TPU API, such as `v5litepod`."""
     cores_per_chip: Count
+    """How many units of a size make one chip: 2 if sizes count cores, and 1 if they count chips."""
     sizes: tuple[Count, ...]
+    """The sizes that exist, such as 8 for `v4-8`."""
     single_host_chips: Count
+    """The most chips that a slice of one host has."""
     runtime_version: str
+    """The default runtime of its TPU VMs."""
     price: Price
+    """US dollars an hour for one chip, on demand."""
     spot_price: Price | None = None
+    """US dollars an hour for one spot chip. The default is `price`."""
     gke_accelerator_type: str | None = None
-    # The chips of each machine type.
+    """Its name in GKE's node labels."""
     gke_machines: dict[str, Count] = Field(default_factory=dict)
+    """Its machine types on GKE, each with its number of chips."""
     gke_disk_type: str = "pd-balanced"
+    """The type of a GKE node's boot disk."""
     topologies: tuple[Topology, ...] = ()
+    """The usual topology of each size, such as `2x2x4`."""
 
 
 class MachineType(Spec):
+    """An entry of a GPU's `machines`, under the name of a Compute Engine machine type."""
+
     gpus: tuple[Count, ...]
+    """The numbers of GPUs that it can have."""
     price: Price = 0.0
+    """US dollars an hour for the machine, on top of its GPUs' price."""
     local_ssds: int = 0
-    # The kinds of capacity that it comes in, if not all.
+    """How many local SSDs it comes with."""
     only: Words = ()
+    """The kinds of capacity that it comes in. The default is all."""
 
 
 class Gpu(Spec):
+    """An entry of the catalog's `gpus`, under a name such as `H100`."""
+
     aliases: Words = ()
+    """Other names that select it."""
     accelerator_type: str
+    """Google's name for it, such as `nvidia-l4`."""
     capability: float
+    """Its CUDA compute capability, which decides the builds of torch that support it."""
     price: Price
+    """US dollars an hour for one GPU, on demand."""
     spot_price: Price | None = None
+    """US dollars an hour for one spot GPU. The default is `price`."""
     least_vcpus: int = 0
+    """The fewest vCPUs for each GPU that the default machine type should have."""
     machines: dict[str, MachineType]
+    """Google's machine types that can have it. The first that fits is the default."""
 
 
 class XlaRelease(Spec):
+    """A release's `xla`: the torch_xla that goes with it."""
+
     torch_xla: str
+    """The version of torch_xla."""
     torch: str
+    """The version of torch that it needs."""
     torchvision: str
+    """The version of torchvision that goes with that torch."""
     libtpu: str
+    """The version of libtpu."""
     pythons: Words = ()
-    # The CUDA build that its CUDA plugin goes with, for releases that had one.
+    """The versions of Python that it has wheels for."""
     cuda: str | None = None
+    """The CUDA build that its CUDA plugin goes with, if it has that plugin."""
 
 
 class TorchRelease(Spec):
+    """An entry of the catalog's `releases`, under a name such as `2.9`."""
+
     torch: str | None = None
+    """The exact version of torch to install."""
     torchvision: str | None = None
+    """The version of torchvision that goes with it."""
     cuda: dict[str, float] = Field(default_factory=dict)
+    """Its CUDA builds in order of preference, each with the lowest capability that it supports."""
     xla: XlaRelease | None = None
+    """The torch_xla that goes with it, if there is one."""

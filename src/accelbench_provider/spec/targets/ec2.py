@@ -1,25 +1,24 @@
 """A GPU instance on Amazon EC2."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.plan import XLA_BACKENDS, Device, Tuning
 from accelbench_provider.protocol.secret_references import AWS_SECRETS_MANAGER, SECRET_MANAGER
 from accelbench_provider.spec import catalog
-from accelbench_provider.spec.base import Spec, inside, validator
+from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
 from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.catalog.instances import InstanceType
 from accelbench_provider.spec.names import quoted, suggest
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.spec.software import Build, cuda_build, parse_cuda
+from accelbench_provider.spec.software import Build, Cuda, cuda_build
 from accelbench_provider.spec.targets.images import ImageTarget
-from accelbench_provider.spec.values import Gigabytes, before, some_of, some_words, text
+from accelbench_provider.spec.values import Gigabytes, Strings, before, some_of, some_words, text
 from accelbench_provider.spec.workloads import Workload
 
 T = TypeVar("T")
@@ -27,8 +26,8 @@ T = TypeVar("T")
 Ec2Capacity = Literal["on-demand", "spot", "reserved"]
 
 ANYWHERE = "*"
-# EC2 allows 50, and some are accelbench's own.
 _HYPER_THREADED = ("g4dn", "g5", "g6", "g6e", "p3", "p3dn", "p4d", "p4de", "p5", "p5e", "p5en")
+# EC2 allows 50 tags, and some are accelbench's own.
 MAX_TAGS = 40
 MAX_DISK = 16_384
 
@@ -41,6 +40,7 @@ def region_of(place: str) -> str:
 
 
 def at(regional: Mapping[str, T] | None, place: str) -> T | None:
+    """Return the value for a zone or region: its own, or its region's, or the one for all."""
     keys = (place, region_of(place), ANYWHERE)
     return next((regional[key] for key in keys if regional and key in regional), None)
 
@@ -76,7 +76,7 @@ def _groups(value: Any) -> list[str]:
 
 
 def _regional(convert: Callable[[Any], Any]) -> Any:
-    """One value where there is one region, or a value for each region or zone."""
+    """Make a validator for one value, or for a mapping of regions and zones to values."""
 
     def check(value: Any) -> dict[str, Any]:
         if not isinstance(value, Mapping):
@@ -120,45 +120,104 @@ class LaunchConfig(Spec):
     """What `plan` found in one region, so that every attempt there boots the same way."""
 
     ami: str
-    # The AMI's volumes, its root first.
+    """The id of the AMI."""
     devices: tuple[str, ...]
+    """The device names of the AMI's volumes, with its root first."""
     disk_size: int
+    """Gigabytes of the root volume."""
     reservation_zone: str | None = None
+    """The zone of the reservation, if there is one."""
     is_capacity_block: bool = False
+    """Whether the reservation is a Capacity Block."""
 
 
 class Ec2(ImageTarget):
-    """An instance: `Ec2("g6.xlarge", regions=["us-east-1"], instance_profile="accelbench")`."""
+    """An EC2 instance: `Ec2("g6.xlarge", regions=["us-east-1"], instance_profile="accelbench")`.
 
-    positional: ClassVar[str] = "ec2"
+    It needs the `aws` extra, and results in S3. Prices are approximate: on demand in us-east-1,
+    without the disk. Spot is counted at the same price unless the catalog gives a `spot_price`.
+    """
+
     place_keys: ClassVar[tuple[str, ...]] = ("connection", "regions")
     stores: ClassVar[tuple[str, ...]] = ("s3",)
     # Here `secret-manager:NAME` is in AWS too, so that one workload can run on both clouds.
     secret_keepers: ClassVar[tuple[str, ...]] = (AWS_SECRETS_MANAGER, SECRET_MANAGER)
 
-    ec2: str
-    regions: Annotated[tuple[str, ...], before(_places)] = ()
-    capacity: Annotated[tuple[Ec2Capacity, ...], some_of(Ec2Capacity, "capacity")] = ("on-demand",)
+    ec2: str = field(kw_only=False)
+    """The instance type: any size of g4dn (T4), g5 (A10G), g6 (L4), p4d, p4de (A100) or p5 (H100).
+
+    A `catalog` file can add other x86 types under `instances`.
+    """
+    regions: Converted[Annotated[tuple[str, ...], before(_places)], Strings] = field(default=())
+    """The regions to try, in order. At least one is required.
+
+    EC2 picks the zone within a region. To pick it yourself, name zones such as `us-east-1a`.
+    """
+    capacity: Converted[
+        Annotated[tuple[Ec2Capacity, ...], some_of(Ec2Capacity, "capacity")], Strings
+    ] = field(default=("on-demand",))
+    """The kinds of capacity to try. Every region is tried on the first kind before the second."""
     instance_profile: Annotated[str, before(_profile)] | None = None
+    """The name or ARN of the instance's profile. It is required.
+
+    Its role must be able to read, write and list the results, and to pull the image.
+    """
     connection: str | None = None
-    ami: Annotated[dict[str, str], _regional(_id("ami"))] | None = None
-    subnet: Annotated[dict[str, str], _regional(_id("subnet"))] | None = None
-    security_groups: Annotated[dict[str, tuple[str, ...]], _regional(_groups)] | None = None
-    reservation: Annotated[dict[str, str], _regional(_id("cr"))] | None = None
-    disk_size: Annotated[Gigabytes, Field(le=MAX_DISK)] | None = None
-    tags: Annotated[dict[str, str], Field(max_length=MAX_TAGS), before(_tags)] = Field(
-        default_factory=dict
+    """An Airflow connection to AWS. The default is the fleet's `aws_connection`."""
+    ami: Converted[
+        Annotated[dict[str, str], _regional(_id("ami"))] | None, str | Mapping[str, str]
+    ] = field(default=None)
+    """The AMI: one id, or an id for each region.
+
+    The default is the newest Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04), which
+    `plan` pins for the run. Name one to keep the driver the same between runs. It needs cloud-init,
+    the driver, Docker with NVIDIA's toolkit, and the AWS CLI.
+    """
+    subnet: Converted[
+        Annotated[dict[str, str], _regional(_id("subnet"))] | None, str | Mapping[str, str]
+    ] = field(default=None)
+    """The subnet: one id, or an id for each region or zone. The default is the default VPC's.
+
+    The instance must reach S3 and the registry. A subnet is in one zone, so list zones in `regions`
+    to fail over within a VPC.
+    """
+    security_groups: Converted[
+        Annotated[dict[str, tuple[str, ...]], _regional(_groups)] | None,
+        Strings | Mapping[str, Strings],
+    ] = field(default=None)
+    """The ids of security groups, for all regions or for each. No port needs to be open.
+
+    The default is the default VPC's group.
+    """
+    reservation: Converted[
+        Annotated[dict[str, str], _regional(_id("cr"))] | None, str | Mapping[str, str]
+    ] = field(default=None)
+    """A Capacity Reservation or an active Capacity Block, for `capacity: reserved`.
+
+    Give one id, or an id for each region or zone.
+    """
+    disk_size: Converted[Annotated[Gigabytes, Field(le=MAX_DISK)] | None, int | str] = field(
+        default=None
     )
-    cuda: Annotated[str, before(parse_cuda)] | None = None
-    # From the catalog. A plan carries it, because the triggerer cannot read a user's catalog.
-    shape: InstanceType | None = None
-    # From `plan`, for each of `regions`.
-    footings: dict[str, LaunchConfig] | None = None
+    """Gigabytes of encrypted gp3, at 500 MiB/s. The default is the AMI's size and 150 more."""
+    tags: Converted[
+        Annotated[dict[str, str], Field(max_length=MAX_TAGS), before(_tags)],
+        Mapping[str, str | float | None],
+    ] = field(default={})
+    """Up to 40 tags for the instance and its volumes."""
+    cuda: Converted[Cuda | None, str | float] = field(default=None)
+    """A CUDA build of torch, such as `12.6`. The default is the first that supports the GPU."""
+    shape: InstanceType | None = field(default=None, init=False)
+    """The catalog's entry. A plan carries it, because the triggerer cannot read a user's catalog.
+    """
+    footings: dict[str, LaunchConfig] | None = field(default=None, init=False)
+    """The launch config that `plan` found for each of `regions`. Stored plans use this name."""
 
     @model_validator(mode="before")
     @classmethod
     @validator
     def _look_up(cls, fields: Any) -> Any:
+        """Fill in `shape` from the catalog."""
         if not isinstance(fields, Mapping) or fields.get("shape") or fields.get("ec2") is None:
             return fields
         known = catalog.load(fields.get("catalog"))
@@ -168,7 +227,7 @@ class Ec2(ImageTarget):
 
     @model_validator(mode="after")
     @validator
-    def _check(self) -> Ec2:
+    def _check(self) -> Self:
         if not self.regions:
             raise SpecError("an instance needs `regions`, such as [us-east-1]. Add them.")
         if not self.instance_profile:
@@ -225,7 +284,7 @@ class Ec2(ImageTarget):
             "without its disk",
         }
 
-    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> Ec2:
+    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> Self:
         self.check_store(settings)
         return self.changed(
             hold=self.with_hold(settings).hold,
@@ -233,8 +292,11 @@ class Ec2(ImageTarget):
             **self.image_fields(settings, workloads),
         )
 
-    def within(self, footings: Mapping[str, LaunchConfig]) -> Ec2:
-        """In these places alone, and so perhaps without its reservation."""
+    def within(self, footings: Mapping[str, LaunchConfig]) -> Self:
+        """Return the target limited to the regions or zones that have a launch config.
+
+        If its reservation is in none of them, it loses its reserved capacity.
+        """
         if any(at(self.reservation, place) for place in footings):
             return self.changed(regions=list(footings), footings=footings)
         capacity = [kind for kind in self.capacity if kind != "reserved"]
@@ -256,20 +318,21 @@ class Ec2(ImageTarget):
         return cuda_build(known, release, self.hardware.gpu, self.cuda, xla)
 
     def _check_regional(self, key: str) -> None:
+        """Refuse a key that lacks a region's value, or that gives one id for two regions."""
         if not (regional := getattr(self, key)):
             return
         is_zonal = key in ("subnet", "reservation")
-        homes: dict[object, str] = {}
+        first_place_of: dict[object, str] = {}
         for place in self.regions:
             if (value := at(regional, place)) is None:
                 if key != "reservation" or self.capacity == ("reserved",):
                     raise SpecError(f"{key} has none for {place}. Add it.")
                 continue
-            home = place if is_zonal else region_of(place)
-            if (other := homes.setdefault(value, home)) != home:
+            scope = place if is_zonal else region_of(place)
+            if (other := first_place_of.setdefault(value, scope)) != scope:
                 raise SpecError(
-                    f"the same {key} cannot be in both {other} and {home}. Give one for each: "
-                    f"{key}: {{{other}: ..., {home}: ...}}."
+                    f"the same {key} cannot be in both {other} and {scope}. Give one for each: "
+                    f"{key}: {{{other}: ..., {scope}: ...}}."
                 )
 
 

@@ -1,22 +1,21 @@
 """GPUs or a TPU slice on a GKE cluster."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.plan import XLA_BACKENDS, Device, Tuning
 from accelbench_provider.protocol.secret_references import KUBERNETES, SECRET_MANAGER, split
 from accelbench_provider.spec import catalog
-from accelbench_provider.spec.base import validator
+from accelbench_provider.spec.base import Converted, field, validator
 from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.spec.software import Build, cuda_build, parse_cuda, tpu_build
+from accelbench_provider.spec.software import Build, Cuda, cuda_build, tpu_build
 from accelbench_provider.spec.targets.gke_shapes import NodeShape, gpu_keys, gpus_of, tpu_keys
 from accelbench_provider.spec.targets.google import GoogleTarget, region_of
 from accelbench_provider.spec.values import (
@@ -24,6 +23,7 @@ from accelbench_provider.spec.values import (
     Cluster,
     Count,
     Gigabytes,
+    Strings,
     before,
     one_of,
     some_of,
@@ -36,10 +36,10 @@ Endpoint = Literal["auto", "ip", "dns"]
 
 AUTOPILOT = "autopilot"
 
-_OF_A_NEW_POOL = ("driver", "disk_size", "node_service_account")
-_ON_AUTOPILOT = ("driver", "disk_size")
-_OF_A_GPU = ("count", "cuda", "driver")
-_OF_A_TPU_VM = ("runtime_version", "network", "subnetwork", "external_ips")
+_NEW_POOL_KEYS = ("driver", "disk_size", "node_service_account")
+_AUTOPILOT_KEYS = ("driver", "disk_size")
+_GPU_KEYS = ("count", "cuda", "driver")
+_TPU_VM_KEYS = ("runtime_version", "network", "subnetwork", "external_ips")
 
 
 def _object_name(value: Any) -> str:
@@ -56,43 +56,109 @@ ObjectName = Annotated[str, before(_object_name)]
 
 
 class GkePool(GoogleTarget):
-    """A Job on a node pool that is made for it, or with `node_pool` on one that exists.
+    """GPUs or a TPU slice on GKE: `GkePool("H100", count=8)` or `GkePool(tpu="v5e-16")`.
 
-    `GkePool(gpu="H100", count=8)`, or `GkePool(tpu="v5e-16")`.
+    It runs a Job on a node pool that is made for it, or with `node_pool` on one that exists. A new
+    GPU pool has one node in one zone, is tainted against other pods, and scales down to none. The
+    pod is marked as not safe to evict, except on Autopilot's spot and flex-start nodes, since
+    Autopilot adds no spot node for such a pod. A RoleBinding for Airflow's Google account must name
+    it by e-mail address, not by number.
+
+    A TPU slice of several hosts is one pool that grows and shrinks whole. So it is billed until its
+    last host is done, and is replaced if any host is lost. Its Job has a pod for each host, and a
+    headless Service through which libtpu finds its peers. Airflow needs the right to create that
+    Service, and Kubernetes deletes it with the Job. Two Jobs never share a slice: the second waits.
+    Under `hold`, only a pod that had a failure stays. No real TPU has run this.
     """
 
-    positional: ClassVar[str] = "gpu"
     place_keys: ClassVar[tuple[str, ...]] = ("project", "connection", "cluster", "namespace")
     secret_keepers: ClassVar[tuple[str, ...]] = (SECRET_MANAGER, KUBERNETES)
 
-    gpu: str | None = None
+    gpu: str | None = field(default=None, kw_only=False)
+    """The GPU: `T4`, `V100`, `L4`, `A100`, `A100-80GB`, `H100`, or one that `catalog` adds."""
     tpu: str | None = None
-    # Of each host's chips. For a TPU it follows from the machine type.
+    """A TPU slice in place of `gpu`, named and priced as for a TPU VM.
+
+    In a fleet file the target itself must have `cluster`, or it is a TPU VM. The slice draws on
+    Compute Engine's quota, and takes no `count`, `cuda` or `driver`.
+    """
     count: Count = 1
+    """How many GPUs. It follows from `machine_type` if that is given.
+
+    Fewer than 8 H100s come only as spot or flex-start.
+    """
     machine_type: str | None = None
+    """The node's machine type. The default follows from the GPU and `count`.
+
+    A TPU gets one host if it can. `ct5lp-hightpu-4t` or `ct6e-standard-4t` makes 8 chips two hosts.
+    """
     topology: str | None = None
+    """Another arrangement of a v4 or v5p slice, whose sides are multiples of 4.
+
+    The default follows from the size, such as `4x4` or `2x2x4`.
+    """
     cluster: Cluster | None = None
-    capacity: Capacities = ("on-demand",)
+    """The cluster, as `location/name`. The default is the fleet's."""
+    capacity: Converted[Capacities, Strings] = field(default=("on-demand",))
+    """The kinds of capacity to try. Every zone is tried on the first kind before the second.
+
+    A request that stays queued gets an equal share of `queue_timeout`.
+    """
     node_pool: ObjectName | None = None
-    cuda: Annotated[str, before(parse_cuda)] | None = None
-    driver: Annotated[Driver, one_of(Driver, "driver")] | None = None
-    disk_size: Annotated[Gigabytes, Field(ge=12)] | None = None
+    """The name of an existing pool, or `autopilot`. The default is a new pool.
+
+    Only the Job is then deleted. A pool that shares or partitions its GPUs is refused. A TPU pool
+    must have the target's machine type and topology.
+    """
+    cuda: Converted[Cuda | None, str | float] = field(default=None)
+    """A CUDA build of torch, such as `12.6`. The default is the first that supports the GPU."""
+    driver: Converted[Annotated[Driver, one_of(Driver, "driver")] | None, Driver | str] = field(
+        default=None
+    )
+    """Which of GKE's GPU drivers a new node gets. `default` may be too old for CUDA 13.
+
+    Without this key it is `latest`, except on a V100, which NVIDIA's newest drivers have dropped.
+    """
+    disk_size: Converted[Annotated[Gigabytes, Field(ge=12)] | None, int | str] = field(default=None)
+    """Gigabytes of disk for each new node. The default is 200.
+
+    They count against the region's `SSD_TOTAL_GB` quota, or `HDB_TOTAL_GB` for v6e. On Autopilot
+    this is the pod's scratch space, and the default is 10.
+    """
     cpu: Count | None = None
-    memory: Gigabytes | None = None
-    shared_memory: Gigabytes = 8
+    """Cores to reserve for the pod, fewer than the node has. By default there is no limit.
+
+    Set it and `memory` on a pool that others use, or under a namespace's quota.
+    """
+    memory: Converted[Gigabytes | None, int | str] = field(default=None)
+    """Gigabytes to reserve for the pod, fewer than the node has. By default there is no limit."""
+    shared_memory: Converted[Gigabytes, int | str] = field(default=8)
+    """Gigabytes of `/dev/shm`."""
     namespace: ObjectName = "default"
+    """The Kubernetes namespace of the Job."""
     service_account: ObjectName | None = None
+    """A Kubernetes service account, for Workload Identity.
+
+    Without it, a pod on a new pool acts as its node.
+    """
     node_service_account: Account | None = None
-    endpoint: Annotated[Endpoint, one_of(Endpoint, "endpoint")] = "auto"
-    # From the catalog. A plan carries it, because the triggerer cannot read a user's catalog.
-    shape: NodeShape | None = None
-    # From the workloads: the references that the Job hands to the runner.
-    kubernetes_secrets: tuple[str, ...] | None = None
+    """The Google account of a new pool's nodes. The default is the fleet's `machine_account`."""
+    endpoint: Converted[Annotated[Endpoint, one_of(Endpoint, "endpoint")], Endpoint | str] = field(
+        default="auto"
+    )
+    """How Airflow reaches the cluster. `auto` takes the DNS endpoint if it allows outside traffic.
+    """
+    shape: NodeShape | None = field(default=None, init=False)
+    """The catalog's entry. A plan carries it, because the triggerer cannot read a user's catalog.
+    """
+    kubernetes_secrets: tuple[str, ...] | None = field(default=None, init=False)
+    """The workloads' `kubernetes:` secret references, which the Job passes to the runner."""
 
     @model_validator(mode="before")
     @classmethod
     @validator
     def _look_up(cls, fields: Any) -> Any:
+        """Fill in `shape` and `count` from the catalog, and refuse keys of another kind of chip."""
         if not isinstance(fields, Mapping) or fields.get("shape"):
             return fields
         given = {key: value for key, value in fields.items() if value is not None}
@@ -106,22 +172,22 @@ class GkePool(GoogleTarget):
                 raise SpecError("topology is for a TPU. Remove it.", ("topology",))
             return {**fields, **gpu_keys(known, given["gpu"], machine_type, given.get("count"))}
         for key in given:
-            if key in _OF_A_GPU:
+            if key in _GPU_KEYS:
                 raise SpecError(f"{key} is for a GPU, and `tpu` says it all. Remove it.", (key,))
-            if key in _OF_A_TPU_VM:
+            if key in _TPU_VM_KEYS:
                 raise SpecError(f"{key} is for a TPU VM. Remove it, or remove `cluster`.", (key,))
         return {**fields, **tpu_keys(known, given["tpu"], machine_type, given.get("topology"))}
 
     @model_validator(mode="after")
     @validator
-    def _check(self) -> GkePool:
+    def _check(self) -> Self:
         if self.shape is None:
             raise SpecError("the key 'gpu' is missing. Add it, or `tpu`.", ("gpu",))
         self._check_reservation()
         if "reserved" in self.capacity and not self.reservation:
             raise SpecError("reserved capacity needs its `reservation`. Name it.", ("capacity",))
-        for key in _OF_A_NEW_POOL if self.node_pool else ():
-            if getattr(self, key) and (self.node_pool != AUTOPILOT or key not in _ON_AUTOPILOT):
+        for key in _NEW_POOL_KEYS if self.node_pool else ():
+            if getattr(self, key) and (self.node_pool != AUTOPILOT or key not in _AUTOPILOT_KEYS):
                 message = (
                     f"{key} shapes a new pool, and node_pool names one that exists. Remove one."
                 )
@@ -153,7 +219,7 @@ class GkePool(GoogleTarget):
 
     @property
     def accelerator(self) -> str:
-        """As the target names it."""
+        """The value of `gpu` or `tpu`, whichever is set."""
         return str(self.gpu or self.tpu)
 
     @property
@@ -212,7 +278,7 @@ class GkePool(GoogleTarget):
         where = ", ".join(self.zones) or f"any zone of the cluster that has the {self.accelerator}"
         return {"machine": machine, "cluster": self.cluster, **facts, "where": where}
 
-    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> GoogleTarget:
+    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> Self:
         cluster = self.cluster or settings.require("cluster")
         account = None if self.node_pool else self.node_service_account or settings.machine_account
         resolved = super().resolved(settings, workloads)

@@ -1,6 +1,4 @@
-"""The nodes that GKE makes for some GPUs or for a TPU slice, from the catalog."""
-
-from __future__ import annotations
+"""Works out from the catalog which nodes GKE must make for some GPUs or a TPU slice."""
 
 import math
 import re
@@ -19,28 +17,39 @@ _TURING = 7.5
 
 
 class NodeShape(Spec):
-    """The prices are for all the workers."""
+    """The nodes of one GKE target."""
 
     accelerator_type: str
+    """The accelerator's name in GKE's node labels."""
     machine_type: str
+    """The machine type of each node."""
     local_ssds: int = 0
+    """How many local SSDs each node has."""
     only: tuple[str, ...] = ()
+    """The kinds of capacity that the machine type comes in. Empty means all."""
     price: float
+    """US dollars an hour for all the nodes, on demand."""
     spot_price: float | None = None
+    """US dollars an hour for all the nodes as spot capacity."""
     topology: str | None = None
+    """The topology of a TPU slice."""
     workers: int = 1
-    # Newer machines refuse GKE's default, pd-standard.
+    """How many nodes there are."""
     disk_type: str = "pd-balanced"
-    # The GPU driver, unless the target names one.
+    """The type of the boot disk. Newer machines refuse GKE's default, pd-standard."""
     driver: str = "latest"
+    """The GPU driver to install, unless the target names one."""
 
 
-class _Asked(Spec):
+class _GpuCount(Spec):
+    """Validates `count`, which is needed before the target itself is built."""
+
     count: Count | None = None
+    """How many GPUs were asked for."""
 
 
 def gpu_keys(known: Catalog, spelling: Any, machine_type: Any, count: Any) -> dict[str, Any]:
-    """A target's `gpu`, `count` and `shape`."""
+    """Return a GPU target's `gpu`, `count` and `shape`."""
     with inside("gpu"):
         name, gpu = known.gpu(spelling)
         if not gpu.machines:
@@ -49,7 +58,7 @@ def gpu_keys(known: Catalog, spelling: Any, machine_type: Any, count: Any) -> di
     if (others := _gpus_on(known, asked)) and name not in others:
         message = f"{asked} has no {name}. Set gpu: {others[0]}, or leave machine_type out."
         raise SpecError(message, ("machine_type",))
-    machine_type, count = _machine(name, gpu, machine_type, _Asked.parse({"count": count}).count)
+    machine_type, count = _machine(name, gpu, machine_type, _GpuCount.parse({"count": count}).count)
     machine = gpu.machines[machine_type]
     shape = NodeShape(
         accelerator_type=gpu.accelerator_type,
@@ -64,7 +73,7 @@ def gpu_keys(known: Catalog, spelling: Any, machine_type: Any, count: Any) -> di
 
 
 def gpus_of(known: Catalog, machine_type: str, gpu: str, count: int) -> tuple[str, int]:
-    """The GPU and the count of another machine type: those given, as far as it can have them."""
+    """Return the GPU and count on another machine type, keeping those given where it can."""
     names = _gpus_on(known, machine_type)
     if not names:
         every = [type_ for entry in known.data["gpus"].values() for type_ in entry["machines"]]
@@ -81,7 +90,7 @@ def gpus_of(known: Catalog, machine_type: str, gpu: str, count: int) -> tuple[st
 
 
 def tpu_keys(known: Catalog, spelling: Any, machine_type: Any, topology: Any) -> dict[str, Any]:
-    """A target's `tpu`, `count` and `shape`. The count is of each host's chips."""
+    """Return a TPU target's `tpu`, `count` and `shape`. `count` is the chips of one host."""
     with inside("tpu"):
         name, vms = tpu_shape(known, spelling)
         generation = known.tpus()[name.rpartition("-")[0]]
@@ -113,6 +122,8 @@ def tpu_keys(known: Catalog, spelling: Any, machine_type: Any, topology: Any) ->
 
 
 def _topology(name: str, generation: TpuGeneration, chips: int, is_split: bool, asked: Any) -> str:
+    """Check the topology that was asked for, or return the usual one for this many chips."""
+
     def sides(topology: str) -> list[int]:
         return [int(side) for side in topology.split("x")]
 
@@ -136,7 +147,7 @@ def _gpus_on(known: Catalog, machine_type: str) -> list[str]:
 
 
 def _machine(name: str, gpu: Gpu, asked: Any, count: int | None) -> tuple[str, int]:
-    """A machine type and a count of GPUs that go together, from either, both or neither."""
+    """Choose a machine type and a number of GPUs that go together. Either may be given."""
 
     def vcpus(machine_type: str) -> int:
         size = machine_type.rpartition("-")[2]
@@ -144,8 +155,8 @@ def _machine(name: str, gpu: Gpu, asked: Any, count: int | None) -> tuple[str, i
 
     def default_for(count: int) -> str | None:
         fitting = [type_ for type_, machine in gpu.machines.items() if count in machine.gpus]
-        roomy = [type_ for type_ in fitting if vcpus(type_) >= gpu.least_vcpus * count]
-        return next(iter(roomy or fitting), None)
+        large_enough = [type_ for type_ in fitting if vcpus(type_) >= gpu.least_vcpus * count]
+        return next(iter(large_enough or fitting), None)
 
     if asked is None:
         counts = sorted({valid for machine in gpu.machines.values() for valid in machine.gpus})

@@ -1,21 +1,21 @@
 """What the targets on Google Cloud have in common."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
+from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.plan import Tuning
 from accelbench_provider.protocol.secret_references import SECRET_MANAGER
 from accelbench_provider.spec import catalog
+from accelbench_provider.spec.base import Converted, field
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets.images import ImageTarget
-from accelbench_provider.spec.values import Project, Words, before, words
+from accelbench_provider.spec.values import Project, Strings, Words, before, words
 from accelbench_provider.spec.workloads import Workload
 
 ANYWHERE = "*"
@@ -65,30 +65,43 @@ def _labels(value: Any) -> Any:
 
 
 Zones = Annotated[tuple[str, ...], before(_zones)]
-# One name for everywhere, or a name for each region or zone.
+# One name for all zones, or a name for each region or zone.
 Regional = Annotated[dict[str, str], before(_regional)]
 
 
 def in_zone(regional: Mapping[str, str] | None, zone: str) -> str | None:
+    """Return the value for a zone: its own, or else its region's, or else the one for all."""
     places = (zone, region_of(zone), ANYWHERE)
     return next((regional[place] for place in places if regional and place in regional), None)
 
 
 class GoogleTarget(ImageTarget):
+    """A target on Google Cloud."""
+
     stores: ClassVar[tuple[str, ...]] = ("gs",)
     secret_keepers: ClassVar[tuple[str, ...]] = (SECRET_MANAGER,)
 
     project: Project | None = None
+    """The Google Cloud project. The default is the fleet's."""
     connection: str | None = None
-    impersonation_chain: Words | None = None
-    zones: Zones = ()
-    capacity: tuple[str, ...] = ("on-demand",)
-    reservation: Regional | None = None
-    labels: Annotated[dict[str, str], Field(max_length=MAX_LABELS), before(_labels)] = Field(
-        default_factory=dict
-    )
+    """The Airflow connection to Google Cloud. The default is the fleet's."""
+    impersonation_chain: Converted[Words | None, Strings] = field(default=None)
+    """A service account to act as, or a chain of them. The default is the fleet's."""
+    zones: Converted[Zones, Strings] = field(default=())
+    """The zones to try, in order.
 
-    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> GoogleTarget:
+    A TPU VM needs at least one. On GKE the default is the cluster's zones that have the chips.
+    """
+    capacity: Converted[tuple[str, ...], Strings] = field(default=("on-demand",))
+    """The kinds of capacity to try, in order."""
+    reservation: Converted[Regional | None, str | Mapping[str, str]] = field(default=None)
+    """The reservation for `capacity: reserved`: one name, or a name for each region or zone."""
+    labels: Converted[
+        Annotated[dict[str, str], Field(max_length=MAX_LABELS), before(_labels)], Mapping[str, str]
+    ] = field(default={})
+    """Up to 32 labels for the machine, which show in the billing report."""
+
+    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> Self:
         self.check_store(settings)
         return self.changed(
             **self.image_fields(settings, workloads),
@@ -111,7 +124,7 @@ class GoogleTarget(ImageTarget):
     def _why_not_tuned(self, kind: Tuning) -> str | None:
         if kind == "require":
             return "Google's machines have hyper-threading on"
-        # A workload's `lock` is meant for whichever of its targets have GPUs.
+        # A workload's `lock` is for its GPU targets, so a TPU refuses only its own `tuning`.
         return "a TPU has no clock that can be locked" if self.tuning else None
 
     def _check_regional(self, key: str) -> None:

@@ -1,30 +1,40 @@
 """What the targets that run a container image have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import TypeVar
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import catalog
+from accelbench_provider.spec.base import Converted, field
 from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.software import Build
 from accelbench_provider.spec.targets.base import Target
-from accelbench_provider.spec.values import Duration, Image, Location
+from accelbench_provider.spec.values import Duration, Image, Location, StrPath
 from accelbench_provider.spec.workloads import Workload
 
 T = TypeVar("T")
 
 
 class ImageTarget(Target):
+    """A target that runs the runner's container image."""
+
     image: Image | None = None
-    max_image_age: Duration = timedelta(hours=36)
-    catalog: Location | None = None
+    """An image of your own. The default follows from `image_repository` and the release.
+
+    `plan` pins it to its digest. EC2 takes one in ECR or a public registry. An SSH host pulls with
+    its own `docker login`, and a `localhost/...` image is one that was built there.
+    """
+    max_image_age: Converted[Duration, timedelta | str] = field(default=timedelta(hours=36))
+    """`plan` refuses a `nightly` image that is older than this."""
+    catalog: Converted[Location | None, StrPath] = field(default=None)
+    """A file that extends the catalog. The default is the fleet's. In Python, give an absolute
+    path.
+    """
 
     def build(self, workloads: Sequence[Workload]) -> Build | None:
-        """The build that the workloads need here. None if a named image decides that."""
+        """Choose the build of torch for these workloads. Returns None if an `image` is named."""
         release = self._release(workloads)
         if self._image(workloads):
             return None
@@ -37,7 +47,7 @@ class ImageTarget(Target):
     def image_fields(
         self, settings: Settings, workloads: Sequence[Workload]
     ) -> dict[str, str | None]:
-        """The `release` and `image` of the resolved target."""
+        """Return the `release` and `image` of the resolved target."""
         release, image = self._release(workloads), self._image(workloads)
         if build := self.build(workloads):
             image = build.image(settings.require("image_repository"), image_name(workloads))
@@ -45,22 +55,25 @@ class ImageTarget(Target):
         return {"release": release, "image": image}
 
     def _release(self, workloads: Sequence[Workload]) -> str | None:
-        return self.release or _agreed((workload.release for workload in workloads), "release")
+        return self.release or _shared_value(
+            (workload.release for workload in workloads), "release"
+        )
 
     def _image(self, workloads: Sequence[Workload]) -> str | None:
-        return self.image or _agreed((workload.image for workload in workloads), "image")
+        return self.image or _shared_value((workload.image for workload in workloads), "image")
 
     def _build(self, known: Catalog, release: str | None, workloads: Sequence[Workload]) -> Build:
         raise NotImplementedError
 
 
 def image_name(workloads: Sequence[Workload]) -> str:
-    """Every image can run the built-in models, so a workload that needs more decides."""
+    """Name the image that the workloads share. Any image can run the built-in models."""
     special = (w.image_name for w in workloads if w.image_name != Workload.image_name)
-    return _agreed(special, "image") or Workload.image_name
+    return _shared_value(special, "image") or Workload.image_name
 
 
-def _agreed(values: Iterable[T | None], what: str) -> T | None:
+def _shared_value(values: Iterable[T | None], what: str) -> T | None:
+    """Return the one value that the workloads give, or None. Raises if they give several."""
     distinct = list(dict.fromkeys(value for value in values if value is not None))
     if len(distinct) > 1:
         raise SpecError(

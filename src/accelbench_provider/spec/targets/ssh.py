@@ -1,48 +1,48 @@
 """A machine that the team owns, reached through an Airflow SSH connection."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import model_validator
+from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.plan import XLA_BACKENDS, Device
 from accelbench_provider.protocol.secret_names import credentials_in
 from accelbench_provider.protocol.secret_references import ENVIRONMENT, SECRET_MANAGER, split
 from accelbench_provider.spec import catalog
-from accelbench_provider.spec.base import validator
+from accelbench_provider.spec.base import Converted, field, validator
 from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.spec.software import Build, cuda_build, parse_cuda, torch_packages
+from accelbench_provider.spec.software import Build, Cuda, cuda_build, torch_packages
 from accelbench_provider.spec.targets.images import ImageTarget
 from accelbench_provider.spec.values import (
     Count,
     Dollars,
+    Size,
+    Strings,
     Words,
     before,
     many,
     one_of,
-    parse_size,
     text,
 )
 from accelbench_provider.spec.workloads import Workload
 
 Runtime = Literal["container", "docker", "podman", "venv"]
 
-_OF_A_VENV = ("python", "system_packages", "packages", "index_url")
-_OF_A_CONTAINER = ("image", "keep_image")
-# A GPU that the catalog lacks gets the build of one that every build supports.
-_ANY_GPU = "H100"
+_VENV_KEYS = ("python", "system_packages", "packages", "index_url")
+_CONTAINER_KEYS = ("image", "keep_image")
+# A GPU that the catalog lacks is treated as this one, which every build supports.
+_FALLBACK_GPU = "H100"
 
 
 def _connection(value: Any) -> str:
     if isinstance(value, str) and re.fullmatch(r"[A-Za-z0-9][\w.-]{0,199}", value, re.ASCII):
         return value
-    # Not quoted: an address may hold a password.
+    # The message leaves the value out, since an address may hold a password.
     raise SpecError(
         "give the id of an Airflow SSH connection, such as lab-t4. The address and the user go in "
         "that connection."
@@ -92,47 +92,93 @@ def _packages(value: Any) -> list[str]:
 
 
 class SshHost(ImageTarget):
-    """A Linux machine of your own, by its Airflow connection: `SshHost("lab-t4", gpu="T4")`."""
+    """A Linux machine of your own, by its Airflow connection: `SshHost("lab-t4", gpu="T4")`.
 
-    positional: ClassVar[str] = "host"
+    It needs the `ssh` extra. A host takes one run at a time, so it has no `shards`: use `pack` for
+    several GPUs.
+    """
+
     place_keys: ClassVar[tuple[str, ...]] = ("host",)
     is_rented: ClassVar[bool] = False
     secret_keepers: ClassVar[tuple[str, ...]] = (SECRET_MANAGER, ENVIRONMENT)
 
-    host: Annotated[str, before(_connection)]
-    # Without one, its CPU is measured.
+    host: Annotated[str, before(_connection)] = field(kw_only=False)
+    """The id of an Airflow SSH connection. It is also the target's default name.
+
+    Beside `host`, `port`, `login` and `password`, the connection may have these extras:
+
+    - `private_key` or `key_file`, and `private_key_passphrase`: an Ed25519, ECDSA or RSA key. With
+      neither, the SSH agent and `~/.ssh` are tried, unless `look_for_keys` is false.
+    - `host_key`: the line in the host's `/etc/ssh/ssh_host_ed25519_key.pub`. Without it, the key
+      must be in `~/.ssh/known_hosts`.
+    - `conn_timeout`, which is 15 s by default, and `disabled_algorithms`.
+
+    The host's key is always checked: `no_host_key_check` and `allow_host_key_change` have no
+    effect. For a jump host, put a `ProxyCommand` in the `~/.ssh/config` of Airflow's user.
+    """
     gpu: Annotated[str, before(_gpu)] | None = None
+    """Words of the name that `nvidia-smi` shows, such as `T4` or `RTX 4090`.
+
+    Without it, the host's CPU is measured.
+    """
     count: Count | None = None
-    cuda: Annotated[str, before(parse_cuda)] | None = None
-    # US dollars an hour.
-    price: Dollars | None = None
-    runtime: Annotated[Runtime, one_of(Runtime, "runtime", {"virtualenv": "venv"})] = "container"
+    """How many of those GPUs the run sees. It gets the first ones, and 1 by default."""
+    cuda: Converted[Cuda | None, str | float] = field(default=None)
+    """A CUDA build of torch, such as `12.6`. The default is the first that supports the GPU."""
+    price: Converted[Dollars | None, float | str] = field(default=None)
+    """US dollars an hour, for costs, samples per dollar and `max_cost`."""
+    runtime: Converted[
+        Annotated[Runtime, one_of(Runtime, "runtime", {"virtualenv": "venv"})], Runtime | str
+    ] = field(default="container")
+    """What the benchmarks run in. `container` is Docker if that works, and otherwise Podman.
+
+    `venv` makes a virtual environment, and ignores the workload's `image`. TorchBench then needs a
+    `source`, or a `checkout` on the host.
+    """
     scratch: Annotated[str, before(_path)] | None = None
-    free_disk: Annotated[int, before(parse_size)] | None = None
+    """The host's folder for the log and a virtual environment. The default is `/var/tmp`."""
+    free_disk: Converted[Size | None, int | str] = field(default=None)
+    """The least space that must be free where images are kept, or in `scratch`.
+
+    The default is 20GB, or 2GB if there is nothing to fetch.
+    """
     keep_image: bool = False
+    """Whether to keep a pulled image for the next run. One that was there before always stays."""
     python: Annotated[str, before(_python)] | None = None
+    """For `venv`: the host's interpreter to make it from. The default is `python3`."""
     system_packages: bool = False
-    packages: Annotated[tuple[str, ...], before(_packages)] = ()
+    """For `venv`: whether to use the torch and libraries that `python` already has.
+
+    What a run installs is still thrown away.
+    """
+    packages: Converted[Annotated[tuple[str, ...], before(_packages)], Strings] = field(default=())
+    """For `venv`: more requirements for pip."""
     index_url: Annotated[str, before(_index)] | None = None
-    # From the catalog. A plan carries it, because the triggerer cannot read a user's catalog.
-    torch: Annotated[tuple[str, ...], before(_packages)] = ()
-    # From the workloads: the host's variables that hold their secrets.
-    secret_variables: Words = ()
-    # From the settings: who looks up an image in one of Google's registries.
-    registry_connection: str | None = None
-    impersonation_chain: Words | None = None
+    """For `venv`: the index that torch comes from. The default is PyTorch's.
+
+    Other packages follow the host's own pip settings.
+    """
+    torch: Annotated[tuple[str, ...], before(_packages)] = field(default=(), init=False)
+    """pip's requirements for torch. A plan carries them, since the triggerer has no catalog."""
+    secret_variables: Words = field(default=(), init=False)
+    """The host's variables that hold the workloads' secrets."""
+    registry_connection: str | None = field(default=None, init=False)
+    """The fleet's `connection`, which looks up an image in one of Google's registries."""
+    impersonation_chain: Words | None = field(default=None, init=False)
+    """The fleet's `impersonation_chain`, for that same look-up."""
 
     @model_validator(mode="before")
     @classmethod
     @validator
     def _look_up(cls, fields: Any) -> Any:
+        """Give `gpu` the catalog's spelling, if the catalog has it."""
         if not isinstance(fields, Mapping) or not fields.get("gpu") or fields.get("catalog"):
             return fields
-        return {**fields, "gpu": _known(catalog.load(), fields["gpu"]) or fields["gpu"]}
+        return {**fields, "gpu": _catalog_name(catalog.load(), fields["gpu"]) or fields["gpu"]}
 
     @model_validator(mode="after")
     @validator
-    def _check(self) -> SshHost:
+    def _check(self) -> Self:
         def refuse(keys: Sequence[str], why: str) -> None:
             for key in keys:
                 if getattr(self, key):
@@ -141,9 +187,9 @@ class SshHost(ImageTarget):
         if not self.gpu:
             refuse(("count", "cuda"), "is about GPUs. Add `gpu`, or remove it.")
         if self.is_venv:
-            refuse(_OF_A_CONTAINER, "is for a container, and runtime is venv. Remove one.")
+            refuse(_CONTAINER_KEYS, "is for a container, and runtime is venv. Remove one.")
         else:
-            refuse(_OF_A_VENV, "is for a virtual environment. Add `runtime: venv`, or remove it.")
+            refuse(_VENV_KEYS, "is for a virtual environment. Add `runtime: venv`, or remove it.")
         if self.system_packages:
             refuse(("cuda", "index_url"), "picks a torch, and system_packages has one. Remove one.")
         if self.shards and self.shards > 1:
@@ -176,7 +222,7 @@ class SshHost(ImageTarget):
         return (self.count or 1) if self.gpu else None
 
     def shard_count(self, workloads: Sequence[Workload]) -> int:
-        # They would only queue behind each other.
+        # Shards on one host would only queue behind each other.
         return 1
 
     def build(self, workloads: Sequence[Workload]) -> Build | None:
@@ -186,11 +232,11 @@ class SshHost(ImageTarget):
         super().check(workloads)
         self._venv_fields(workloads)
 
-    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> SshHost:
+    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> Self:
         secrets = (split(reference) for w in workloads for reference in w.secrets.values())
         target = self.changed(
             hold=self.with_hold(settings).hold,
-            secret_variables=sorted({name for keeper, name in secrets if keeper == ENVIRONMENT}),
+            secret_variables=sorted({name for scheme, name in secrets if scheme == ENVIRONMENT}),
         )
         if self.is_venv:
             return target.changed(**self._venv_fields(workloads))
@@ -216,7 +262,10 @@ class SshHost(ImageTarget):
         }
 
     def _venv_fields(self, workloads: Sequence[Workload]) -> dict[str, object]:
-        """A workload's `image` is for the fleet's other targets."""
+        """Return the fields that say which torch a virtual environment installs.
+
+        A workload's `image` is ignored, since it is meant for the fleet's other targets.
+        """
         if not self.is_venv or self.system_packages:
             return {}
         known, release = catalog.load(self.catalog), self._release(workloads)
@@ -237,11 +286,13 @@ class SshHost(ImageTarget):
         if not self.gpu:
             return Build(release or known.release_names()[-1], "cpu")
         xla = any(b in XLA_BACKENDS for workload in workloads for b in workload.named_backends)
-        return cuda_build(known, release, _known(known, self.gpu) or _ANY_GPU, self.cuda, xla)
+        return cuda_build(
+            known, release, _catalog_name(known, self.gpu) or _FALLBACK_GPU, self.cuda, xla
+        )
 
 
-def _known(known: Catalog, gpu: object) -> str | None:
-    """The catalog lists what clouds rent, and a team may own anything."""
+def _catalog_name(known: Catalog, gpu: object) -> str | None:
+    """Return a GPU's name in the catalog, or None. A team may own GPUs that no cloud rents."""
     try:
         return known.gpu(gpu)[0]
     except SpecError:

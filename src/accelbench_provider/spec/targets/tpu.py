@@ -1,23 +1,22 @@
 """A Cloud TPU VM, or a slice of several."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import model_validator
+from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.plan import Device
 from accelbench_provider.spec import catalog
-from accelbench_provider.spec.base import Spec, inside, validator
+from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
 from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.names import quoted, suggest
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.software import Build, tpu_build
 from accelbench_provider.spec.targets.google import GoogleTarget, Regional
-from accelbench_provider.spec.values import Account, some_of
+from accelbench_provider.spec.values import Account, Strings, some_of
 from accelbench_provider.spec.workloads import Workload
 
 TpuCapacity = Literal["on-demand", "spot", "preemptible", "reserved"]
@@ -26,44 +25,77 @@ CHIPS_PER_WORKER = 4
 # How one host's chips are laid out, by their number.
 _CHIP_BOUNDS = {4: "2,2,1", 8: "2,4,1"}
 
-_OF_A_POOL = {"node_pool", "namespace", "topology", "machine_type", "node_service_account"}
+_GKE_KEYS = {"node_pool", "namespace", "topology", "machine_type", "node_service_account"}
 
 
 class TpuShape(Spec):
+    """What the catalog says of one size of TPU."""
+
     accelerator_type: str
+    """Its name in the TPU API."""
     chips: int
+    """How many chips the slice has."""
     workers: int
+    """How many hosts the slice has."""
     runtime_version: str
+    """The default runtime of its generation."""
     price: float
+    """US dollars an hour for the slice, on demand."""
     spot_price: float | None = None
+    """US dollars an hour for the slice as spot capacity."""
 
 
 class TpuVm(GoogleTarget):
-    """A TPU, rented as a queued resource: `TpuVm("v4-8", zones=["us-central2-b"])`."""
+    """A TPU, rented as a queued resource: `TpuVm("v4-8", zones=["us-central2-b"])`.
 
-    positional: ClassVar[str] = "tpu"
+    A boot script pulls the image and starts the runner. It deletes the queued resource when every
+    host is done, when one fails, or when time is up. The hosts of a larger slice share the
+    experiments out, and each experiment is confined to one chip.
+    """
+
     place_keys: ClassVar[tuple[str, ...]] = ("project", "connection", "zones")
 
-    tpu: str
-    capacity: Annotated[tuple[TpuCapacity, ...], some_of(TpuCapacity, "capacity")] = ("on-demand",)
+    tpu: str = field(kw_only=False)
+    """The generation and size.
+
+    `v4-N` and `v5p-N` count cores, two to a chip. `v5e-N` and `v6e-N` count chips.
+    """
+    capacity: Converted[
+        Annotated[tuple[TpuCapacity, ...], some_of(TpuCapacity, "capacity")], Strings
+    ] = field(default=("on-demand",))
+    """The kinds of capacity to try. Every zone is tried on the first kind before the second.
+
+    A request that stays queued gets an equal share of `queue_timeout`. `preemptible` means `spot`,
+    since queued resources have no such tier.
+    """
     runtime_version: str | None = None
+    """The TPU VM's software version. The default follows from the generation."""
     network: str | None = None
-    subnetwork: Regional | None = None
+    """The VPC network. The default is the project's default network."""
+    subnetwork: Converted[Regional | None, str | Mapping[str, str]] = field(default=None)
+    """The subnetwork: one name, or a name for each region or zone."""
     service_account: Account | None = None
+    """The VM's service account. The default is the fleet's `machine_account`.
+
+    It pulls the image, uses the bucket and deletes its own queued resource.
+    """
     external_ips: bool = True
-    # From the catalog. A plan carries it, because the triggerer cannot read a user's catalog.
-    shape: TpuShape | None = None
+    """Whether the VMs get public addresses. Without them the subnet needs Private Google Access."""
+    shape: TpuShape | None = field(default=None, init=False)
+    """The catalog's entry. A plan carries it, because the triggerer cannot read a user's catalog.
+    """
 
     @model_validator(mode="before")
     @classmethod
     @validator
     def _look_up(cls, fields: Any) -> Any:
+        """Fill in `shape` from the catalog, and refuse the keys that belong to GKE."""
         if not isinstance(fields, Mapping) or fields.get("shape") or not fields.get("tpu"):
             return fields
         if "cluster" in fields:
             message = "a TPU VM is on no cluster. Remove it, or use GkePool(tpu=..., cluster=...)."
             raise SpecError(message, ("cluster",))
-        for key in fields.keys() & _OF_A_POOL:
+        for key in fields.keys() & _GKE_KEYS:
             raise SpecError(f"{key} is for a TPU on GKE. Add `cluster`, or remove it.", (key,))
         known = catalog.load(fields.get("catalog"))
         with inside("tpu"):
@@ -80,7 +112,7 @@ class TpuVm(GoogleTarget):
 
     @model_validator(mode="after")
     @validator
-    def _check(self) -> TpuVm:
+    def _check(self) -> Self:
         if not self.zones:
             raise SpecError("a TPU needs `zones`, such as [us-central2-b]. Add them.")
         self._check_reservation()
@@ -131,18 +163,18 @@ class TpuVm(GoogleTarget):
         }
 
     def _keys_for(self, machine: str) -> dict[str, object]:
-        # A runtime belongs to its generation.
+        # A runtime version works on one TPU generation only.
         generation = tpu_shape(catalog.load(self.catalog), machine)[0].rpartition("-")[0]
         runtime = self.runtime_version if self.tpu.startswith(f"{generation}-") else None
         return {"tpu": machine, "runtime_version": runtime, "shape": None}
 
     def describe(self) -> dict[str, str | None]:
         shape = self.hardware
-        chips = f"{shape.chips} chip" + "s" * (shape.chips > 1)
-        hosts = f"{shape.workers} VM" + "s" * (shape.workers > 1)
+        chips = f"{shape.chips} chip{'s' if shape.chips > 1 else ''}"
+        hosts = f"{shape.workers} VM{'s' if shape.workers > 1 else ''}"
         return {"machine": f"{shape.accelerator_type}: {chips} on {hosts}", **super().describe()}
 
-    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> GoogleTarget:
+    def resolved(self, settings: Settings, workloads: Sequence[Workload]) -> Self:
         account = self.service_account or settings.machine_account
         return super().resolved(settings, workloads).changed(service_account=account)
 
@@ -151,6 +183,7 @@ class TpuVm(GoogleTarget):
 
 
 def tpu_shape(known: Catalog, spelling: object) -> tuple[str, TpuShape]:
+    """Look up a TPU such as `v5e-4`. Return its standard name and its shape."""
     generations, text = known.tpus(), str(spelling).strip().lower()
     found = re.fullmatch(r"(\w+)-(\d{1,6})", text)
     for name, generation in generations.items():

@@ -1,12 +1,12 @@
-"""Workloads: what to measure."""
+"""Workloads: what to measure. A kind's class is imported only when a fleet uses it."""
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.workload_kinds import WORKLOAD_KINDS, load
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.names import quoted
@@ -20,12 +20,21 @@ from accelbench_provider.spec.workloads.base import (
     Workload,
 )
 from accelbench_provider.spec.workloads.models import Models, smoke_test
-from accelbench_provider.spec.workloads.torchbench import TorchBench
+
+if TYPE_CHECKING:
+    from accelbench_provider.spec.workloads.torchbench import TorchBench
+else:
+
+    def __getattr__(name: str) -> type[Workload]:
+        if name != "TorchBench":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return workload_class("torchbench")
+
 
 __all__ = [
+    "DEFAULT_KIND",
     "FORM_FILTERS",
     "FORM_OVERRIDES",
-    "KINDS",
     "ModelWorkload",
     "Models",
     "Quarantine",
@@ -34,31 +43,28 @@ __all__ = [
     "Workload",
     "parse_workload",
     "smoke_test",
+    "workload_class",
 ]
 
-# Each kind's module and class. Only those that a fleet uses are imported as its DAG is parsed.
-KINDS = {
-    "models": ("models", "Models"),
-    "torchbench": ("torchbench", "TorchBench"),
-    "userbenchmark": ("programs", "UserBenchmark"),
-    "command": ("programs", "Command"),
-    "pytest": ("programs", "Pytest"),
-}
+DEFAULT_KIND = "models"
 
 
 def parse_workload(fields: Any) -> Workload:
+    """Build the workload that a mapping describes, choosing its class by `kind`."""
     if not isinstance(fields, Mapping):
         raise SpecError(f"a workload is a mapping, such as `kind: models`, not {quoted(fields)}.")
     with inside("kind"):
-        kind = names.choose(fields.get("kind") or "models", KINDS, "kind of workload")
-    spec = _class_of(kind)
+        kind = names.choose(fields.get("kind") or DEFAULT_KIND, WORKLOAD_KINDS, "kind of workload")
+    spec = workload_class(kind)
     for key in (key for key in fields if key not in {*spec.model_fields, *Settings.model_fields}):
-        if homes := [name for name in KINDS if key in _class_of(name).model_fields]:
-            raise SpecError(f"{key} belongs to `kind: {homes[0]}`. Set that, or remove it.", (key,))
+        for other in WORKLOAD_KINDS:
+            if key in workload_class(other).model_fields:
+                message = f"{key} belongs to `kind: {other}`. Set that, or remove it."
+                raise SpecError(message, (key,))
     return spec.parse({**fields, "kind": kind})
 
 
-def _class_of(kind: str) -> type[Workload]:
-    module, name = KINDS[kind]
-    spec: type[Workload] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+def workload_class(kind: str) -> type[Workload]:
+    """Import and return the spec class of a registered kind of workload."""
+    spec: type[Workload] = load(WORKLOAD_KINDS[kind].spec)
     return spec

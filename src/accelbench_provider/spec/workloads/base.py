@@ -1,15 +1,14 @@
 """What workloads have in common."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, model_validator
+from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol import plan as wire
@@ -28,17 +27,23 @@ from accelbench_provider.protocol.records import METRICS
 from accelbench_provider.protocol.skips import SkipRule
 from accelbench_provider.protocol.workspace import Workspace
 from accelbench_provider.spec import names
-from accelbench_provider.spec.base import Spec, inside, validator
+from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.stored_secrets import check_env, check_lines, check_params
 from accelbench_provider.spec.values import (
+    Choices,
     Count,
     Duration,
     Environment,
     Image,
     Label,
+    Nested,
+    OneOrMany,
     Release,
+    Scalar,
     Shards,
+    Strings,
+    StrPath,
     Tries,
     Words,
     before,
@@ -52,8 +57,10 @@ from accelbench_provider.spec.values import (
 from accelbench_provider.spec.workloads.inputs import (
     AnyData,
     AnySource,
+    Data,
     Secrets,
     ShellLines,
+    Source,
     Texts,
     Workdir,
 )
@@ -62,11 +69,9 @@ from accelbench_provider.spec.workloads.parameters import parse_params
 
 MAX_RANKS = 64
 
-W = TypeVar("W", bound="Workload")
-
 
 def _data_parallel(value: Any) -> bool | int:
-    """True or false, or for a model the number of processes."""
+    """Parse `data_parallel`: true, false, or a number of processes."""
     found = typed(value)
     found = {"yes": True, "no": False, "on": True, "off": False}.get(str(found).lower(), found)
     if isinstance(found, bool) or (isinstance(found, int) and 2 <= found <= MAX_RANKS):
@@ -78,11 +83,17 @@ def _tunings(value: Any) -> list[str]:
     return [names.choose(word, get_args(Tuning), "kind of tuning") for word in words(value)]
 
 
+def _devices(value: Any) -> list[str]:
+    spellings = ["cuda" if word.lower() == "gpu" else word for word in words(value)]
+    return list(dict.fromkeys(names.choose(word, get_args(Device), "device") for word in spellings))
+
+
 FailOn = Literal["any", "new"]
 Modes = Annotated[tuple[Mode, ...], some_of(Mode, "mode")]
 Backends = Annotated[tuple[Backend, ...], some_of(Backend, "backend")]
 
-Tunings = Annotated[tuple[Tuning, ...], before(_tunings)]
+Devices = Annotated[tuple[Device, ...], Choices(_devices, Device, ["gpu"], is_list=True)]
+Tunings = Annotated[tuple[Tuning, ...], Choices(_tunings, Tuning, is_list=True)]
 
 FORM_FILTERS = ("models", "targets", "modes", "backends", "release", "smoke", "hold")
 FORM_OVERRIDES = ("batch_size", "dtype", "repeats", "devices")
@@ -116,29 +127,40 @@ CompileOptions = Annotated[dict[str, Any], before(_compile_options)]
 class Variant(Spec):
     """A named set of changes to a workload's environment and compile options."""
 
-    env: Environment = Field(default_factory=dict)
-    compile_options: CompileOptions = Field(default_factory=dict)
+    env: Converted[Environment, Mapping[str, Scalar | bool | None]] = field(default={})
+    """Variables that are laid over the workload's `env`."""
+    compile_options: Converted[CompileOptions, Mapping[str, Any]] = field(default={})
+    """Options that are laid over the workload's `compile_options`."""
 
     @model_validator(mode="after")
     @validator
-    def _holds_no_secret(self) -> Variant:
+    def _refuse_secrets(self) -> Self:
         check_env(self.env, ())
         return self
 
 
 class Quarantine(Spec):
-    """Experiments that still run, but whose failure does not turn the run red."""
+    """Experiments that still run, but whose failure does not turn the run red.
 
-    name: Texts = ()
-    model: Words = ()
-    mode: Modes = ()
-    backend: Backends = ()
-    target: Words = ()
+    An experiment must match every key that the entry gives.
+    """
+
+    name: Converted[Texts, Strings] = field(default=())
+    """Names or globs of benchmarks. A program takes this in place of model, mode and backend."""
+    model: Converted[Words, Strings] = field(default=())
+    """Names or globs of models."""
+    mode: Converted[Modes, Strings] = field(default=())
+    """The modes that the entry covers."""
+    backend: Converted[Backends, Strings] = field(default=())
+    """The backends that the entry covers."""
+    target: Converted[Words, Strings] = field(default=())
+    """Names or globs of targets."""
     reason: str | None = None
+    """Why the failure is expected."""
 
     @model_validator(mode="after")
     @validator
-    def _covers_less_than_everything(self) -> Quarantine:
+    def _check_scope(self) -> Self:
         if not (self.name or self.model or self.mode or self.backend or self.target):
             raise SpecError("an entry needs a model, mode, backend or target, or a name.")
         if self.name and (self.model or self.mode or self.backend):
@@ -148,7 +170,7 @@ class Quarantine(Spec):
 
 def _quarantine(value: Any) -> list[Any]:
     def fields(name: str) -> dict[str, str]:
-        """Of a model's name, or of a benchmark's as the table prints it."""
+        """Split a model's name, or a benchmark's as the table prints it, into an entry's keys."""
         parts = name.removeprefix("torchbench/").replace(NATIVE_SUFFIX, "").split("/", 2)
         return dict(zip(("model", "mode", "backend"), parts, strict=False))
 
@@ -168,54 +190,200 @@ def _variants(value: Any) -> Any:
     return {name: {} if variant is None else variant for name, variant in pairs}
 
 
-def _devices(value: Any) -> list[str]:
-    spellings = ["cuda" if word.lower() == "gpu" else word for word in words(value)]
-    return list(dict.fromkeys(names.choose(word, get_args(Device), "device") for word in spellings))
-
-
 def _params(value: Any) -> Any:
     return parse_params(value, (*FORM_FILTERS, *FORM_OVERRIDES))
 
 
 class Workload(Spec):
-    """What every kind of workload has."""
+    """What to measure. These keys belong to every kind of workload."""
 
     model_config = ConfigDict(title="a workload")
 
-    # The image that it runs in, within `image_repository`.
+    # The name of its image within `image_repository`.
     image_name: ClassVar[str] = "runner"
 
     kind: str
+    """The kind of workload. The default is `models`. In Python the class decides."""
     release: Release | None = None
-    image: Image | None = None
-    env: Environment = Field(default_factory=dict)
-    params: Annotated[dict[str, Any], before(_params)] = Field(default_factory=dict)
-    repeats: Annotated[Count, Field(le=1000)] = 1
-    timeout: Duration = timedelta(hours=6)
-    experiment_timeout: Duration = timedelta(minutes=30)
-    quarantine: Annotated[tuple[Quarantine, ...], before(_quarantine)] = ()
-    fail_on: Annotated[FailOn, one_of(FailOn, "value")] = "any"
-    expect: Annotated[tuple[Limit, ...], before(many)] = ()
-    retries: Tries = 0
-    remeasure: Annotated[Tries, Field(le=5)] = 2
-    shards: Shards = 1
-    pack: bool = False
-    devices: Annotated[tuple[Device, ...], before(_devices)] = ()
-    data_parallel: Annotated[bool | int, before(_data_parallel)] | None = None
-    tuning: Tunings = ()
-    source: AnySource | None = None
-    workdir: Workdir | None = None
-    setup: ShellLines = ()
-    build: ShellLines = ()
-    data: AnyData | None = None
-    secrets: Secrets = Field(default_factory=dict)
+    """A torch release such as `2.9`, or `nightly`. The default is the newest that suits the target.
 
-    # The folder of the file that names it.
-    _home: Path | None = None
+    On a `local` target it must be the release that is installed.
+    """
+    image: Image | None = None
+    """An image of your own, for targets that run one. The default follows from the release."""
+    env: Converted[Environment, Mapping[str, Scalar | bool | None]] = field(default={})
+    """Environment variables, which are set before the process starts.
+
+    They are stored with the results, so a secret is refused: put it in `secrets`. A value counts as
+    one if it has a URL with a password, token or signature, or a prefix such as `hf_`, `ghp_` or
+    `sk-`. So does one whose name marks it:
+
+    - Refused: `HF_TOKEN`, `WANDB_API_KEY`, `AWS_SECRET_ACCESS_KEY`, `PGPASSWORD`, `DB_PASS`,
+      `GITHUB_PAT`, `SLACK_WEBHOOK_URL`.
+    - Accepted for the name: `TOKENIZERS_PARALLELISM`, `MAX_NEW_TOKENS`, `PAD_TOKEN`, `CACHE_KEY`,
+      `HF_TOKEN_PATH`, `AWS_ACCESS_KEY_ID`.
+    - Accepted for the value: `PROMPT_TOKEN: 512`, `THINK_TOKEN: <think>`, `TOKEN_MIXER: pool`,
+      `EVAL_KEY: accuracy`, a switch, a path, and anything under 4 characters.
+
+    A workload also inherits the runner's variables. One that is named as a secret is masked in all
+    output if it has at least 6 characters.
+    """
+    params: Converted[
+        Annotated[dict[str, Any], before(_params)], Mapping[str, OneOrMany[str | float | bool]]
+    ] = field(default={})
+    """The arguments of your own model functions, with their defaults.
+
+    Each is a field of the trigger form, typed by its default, and `--param KEY=VALUE` on the
+    command line. Each becomes part of the benchmark's name. A list is a sweep over every
+    combination, of up to 10,000 points. `{name}` stands for a parameter in `source` and `data`.
+    Secrets are refused, as in `env`.
+    """
+    repeats: Annotated[Count, Field(le=1000)] = 1
+    """How many processes measure each experiment, up to 1,000."""
+    timeout: Converted[Duration, timedelta | str] = field(default=timedelta(hours=6))
+    """The time limit for all the measuring on one machine, `setup` and `build` included."""
+    experiment_timeout: Converted[Duration, timedelta | str] = field(default=timedelta(minutes=30))
+    """The time limit for one process. For a command, the default is `timeout`."""
+    quarantine: Converted[
+        Annotated[tuple[Quarantine, ...], before(_quarantine)], OneOrMany[Nested[Quarantine] | str]
+    ] = field(default=())
+    """Experiments that still run, but whose failure does not turn the run red.
+
+    Give names such as `gpt2` or `gpt2/train/xla`, or entries of `model`, `mode`, `backend`,
+    `target` and `reason`.
+    """
+    fail_on: Converted[Annotated[FailOn, one_of(FailOn, "value")], FailOn | str] = field(
+        default="any"
+    )
+    """Which failures turn the run red.
+
+    `new` excuses an experiment that also failed the last time that this fleet ran it on this
+    target, within 50 runs. One that `timeout` kept out or cut short is never excused.
+    """
+    expect: Converted[Annotated[tuple[Limit, ...], before(many)], OneOrMany[Nested[Limit]]] = field(
+        default=()
+    )
+    """Floors and ceilings for its metrics, such as `{metric: step_time, max: 80ms}`.
+
+    Each benchmark is checked by the median of its undisturbed processes. With `devices: [cuda,
+    cpu]`, the CPU's records are not checked. Adding a limit starts no new series.
+
+    - A miss turns the run red, whatever `quarantine` and `fail_on` say.
+    - So does a benchmark that has only disturbed values.
+    - So does a metric that no benchmark measured, unless all that match failed in quarantine.
+    - So does a `benchmark` that matches nothing. It is only a note if the trigger form narrowed the
+      run. For `kind: models` it is refused as the DAG is built.
+    - If one benchmark failed or was skipped and others were checked, there is a note. The failure
+      counts as it would with no limit.
+    - A comparison checks the contender. Smoke runs and bisections check no limits.
+    """
+    retries: Tries = 0
+    """How many more tries a failed experiment gets, or a failed line of `setup` or `build`."""
+    remeasure: Annotated[Tries, Field(le=5)] = 2
+    """How many times a disturbed timing is measured again, from 0 to 5.
+
+    Set 0 for a program that must not run twice. If every try is disturbed, the last is kept and
+    marked. An experiment is not measured again if:
+
+    - any part of it failed, or its output did not match eager's;
+    - it took more than 10 minutes;
+    - too little of `timeout` would be left for the rest, or measuring again would have taken over a
+      quarter of it;
+    - the workload's last three experiments all stayed disturbed.
+    """
+    shards: Shards = 1
+    """How many machines of each target share the experiments, up to 256.
+
+    Each shard fails over, resumes and is released by itself, and has the whole `timeout`. One that
+    fails stops no other, and one with nothing to run rents nothing. Workloads that share a target
+    are spread together, by the largest `shards` among them.
+
+    Shards are balanced by how long each experiment took when it last ran on the target, within 10
+    runs. With no history they get equal counts. A model's experiments stay on one machine unless
+    that would make the run 3% longer, so that its backends are compared on the same hardware.
+
+    On `local: cpu` the shards share the machine, so their records are marked `packed`. `local:
+    cuda` and an SSH host have one shard.
+    """
+    pack: bool = False
+    """Whether to run one experiment on each of a machine's chips at once.
+
+    Each process sees only its own chip, and gets an equal part of the cores. They still share the
+    host's memory and buses, so packed and unpacked timings never share a history. On a machine with
+    one chip it changes nothing. Packing has run only on CPUs that stood in for chips, so try it on
+    two small models first.
+    """
+    devices: Converted[Devices, Strings] = field(default=())
+    """The devices to measure on. The default is the target's own.
+
+    `[cuda, cpu]` or `[tpu, cpu]` also measures on the machine's CPU with the same backends, and the
+    table shows the speed-up. Each target measures those that it has.
+    """
+    data_parallel: Annotated[bool | int, before(_data_parallel)] | None = None
+    """Whether one experiment uses all the chips of its machine.
+
+    `kind: models` then trains on all the target's GPUs or one TPU host's chips, or in two processes
+    on a CPU. A number from 2 to 64 sets the processes, except on a TPU. It uses DDP, or SPMD with
+    `xla` and `openxla`. Names end in `/data-parallel`, `batch_size` is one chip's, each sample is
+    the slowest rank's, and `throughput` counts the global batch. The model must use the same
+    parameters in every step. This has run on CPUs only. TorchBench does not take the key.
+
+    A program starts its own processes, so it takes only `true` or `false`, which gives it one chip.
+    The default is `true` for a command that is not packed, and otherwise `false`.
+    """
+    tuning: Converted[Tunings, Strings] = field(default=())
+    """What to do about the machine's state. The default, `record`, only records it.
+
+    `require` refuses an untuned machine before `setup`, with a remedy for each cause. `lock` fixes
+    each GPU's clock until the end, which needs root and Volta or later. The clocks are then reset
+    to the driver's defaults. If the whole container is killed, run `nvidia-smi --reset-gpu-clocks`.
+    Both may be given, and they hold for every workload of the rental. Not every target can give
+    them: see the target's `tuning`.
+    """
+    source: Converted[AnySource | None, Nested[Source] | StrPath] = field(default=None)
+    """The code under test: a git URL, a folder, or a mapping with `git` or `folder`.
+
+    Records have `versions.commit`, or a hash of a folder's files as `versions.source`. The limit is
+    2 GiB and 200,000 files. For `kind: torchbench`, the source is the checkout.
+    """
+    workdir: Converted[Workdir | None, StrPath] = field(default=None)
+    """The folder where a program runs and model functions are found, within `source`.
+
+    Without `source`, the default is the fleet file's folder on a local target, and the image's
+    working folder on others.
+    """
+    setup: Converted[ShellLines, Strings] = field(default=())
+    """Shell lines that run once on each machine, in the checkout's root.
+
+    `python` is the runner's own interpreter, so on a local target `setup` installs into that. Every
+    workload is prepared before the first is measured. If a line fails, that workload's experiments
+    fail with its output, and the other workloads run.
+    """
+    build: Converted[ShellLines, Strings] = field(default=())
+    """Shell lines that run after `setup`, once for each revision of `source`."""
+    data: Converted[AnyData | None, Nested[Data] | StrPath] = field(default=None)
+    """Files to stage on the machine: a bucket's URL, a folder, or a mapping with `location`."""
+    secrets: Converted[Secrets, Mapping[str, str]] = field(default={})
+    """Environment variables whose values are secret, each given as a reference.
+
+    The workload, its `setup` and its `build` get the variables. Only the reference is stored, and
+    the value is masked in all output. A secret must have at least 4 characters.
+
+    - `secret-manager:NAME`, or `secret-manager:projects/P/secrets/NAME/versions/V`, is read by the
+      machine's account, which needs `roles/secretmanager.secretAccessor`. On EC2, `NAME` is in AWS
+      Secrets Manager.
+    - `aws-secrets-manager:NAME` or `:ARN`, with `#KEY` for one key of its JSON, is read on EC2 by
+      the instance's role.
+    - `kubernetes:SECRET/KEY` is read on GKE from the Job's namespace.
+    - `env:VARIABLE` is read from the task on a local target, or from a login on an SSH host.
+    """
+
+    # The folder of the fleet or DAG file, from which relative paths are taken.
+    _home: Path | None = PrivateAttr(default=None, init=False)
 
     @model_validator(mode="after")
     @validator
-    def _holds_no_secret(self) -> Workload:
+    def _refuse_secrets(self) -> Self:
         check_env(self.env, self.params)
         check_params(self.params)
         check_lines("setup", self.setup)
@@ -224,7 +392,7 @@ class Workload(Spec):
 
     @model_validator(mode="after")
     @validator
-    def _inputs_make_sense(self) -> Workload:
+    def _check_inputs(self) -> Self:
         for key in self.input_parameters():
             if isinstance(self.params.get(key), list):
                 message = f"{key} chooses what a machine fetches, so it cannot be swept."
@@ -240,15 +408,14 @@ class Workload(Spec):
             raise SpecError("there is no `source` to build. Add one, or use `setup`.", ("build",))
         for variable in self.secrets.keys() & self.env.keys():
             raise SpecError(f"{variable} is also in `secrets`. Keep one.", ("env", variable))
-        if self.data_parallel and self.kind == "torchbench":
-            message = "data_parallel trains the models of `kind: models`, and not TorchBench's."
-            raise SpecError(message, ("data_parallel",))
-        if self.kind != "models" and not isinstance(self.data_parallel, bool | None):
-            message = "a program starts its own processes. Give true or false."
-            raise SpecError(message, ("data_parallel",))
+        with inside("data_parallel"):
+            self._check_data_parallel()
         if self.pack and self.data_parallel:
             raise SpecError("pack gives each experiment one chip, and data_parallel all. Keep one.")
         return self
+
+    def _check_data_parallel(self) -> None:
+        """Refuse a value of `data_parallel` that this kind of workload cannot honour."""
 
     @property
     def label(self) -> str:
@@ -259,26 +426,30 @@ class Workload(Spec):
         """The backends that were asked for by name, which the machine's image must have."""
         return ()
 
-    def changed(self: W, **changes: Any) -> W:
+    def changed(self, **changes: Any) -> Self:
         copy = super().changed(**changes)
         copy._home = self._home
         return copy
 
-    def anchored(self: W, folder: Path, is_local: bool) -> W:
-        """With its relative paths taken from `folder`, and checked against what is there."""
+    def anchored(self, folder: Path, is_local: bool) -> Self:
+        """Return a copy whose relative paths are taken from `folder`.
+
+        If `is_local`, a subclass may also check them against this machine's files.
+        """
         copy = self.model_copy()
         copy._home = self._home or folder
         return copy
 
     def input_parameters(self) -> set[str]:
-        """Those that are filled in by `plan`, and so hold for the whole run."""
+        """Return the parameters that choose its inputs. `plan` fills them in, once for the run."""
         return {name for given in (self.source, self.data) if given for name in given.parameters()}
 
     def default_workdir(self) -> str | None:
-        """Without a source."""
+        """Return the working folder to use when there is neither `source` nor `workdir`."""
         return None
 
     def workspace(self, is_local: bool, runs_commands: bool) -> Workspace:
+        """Return what a machine must fetch and run before it measures this workload."""
         home, workdir = self._home or Path.cwd(), self.workdir
         if not self.source:
             workdir = workdir or self.default_workdir()
@@ -301,24 +472,29 @@ class Workload(Spec):
         )
 
     def program(self) -> Program | None:
+        """Return the program that it runs, or None if it measures models."""
         return None
+
+    def process_timeout(self, total: timedelta) -> timedelta:
+        """Return the time limit for one process, if all of them together may take `total`."""
+        return self.experiment_timeout
 
     def takes_every_chip(self, is_packed: bool) -> bool:
         return bool(self.data_parallel)
 
     def check_packable(self) -> None:
-        """Refuse what would go wrong with several of its processes at once."""
+        """Refuse whatever would go wrong if several of its processes ran at once."""
 
     def planned_models(self) -> tuple[wire.Model, ...]:
-        """Empty if the machine is to list them."""
+        """List what it measures. The list is empty if only the machine can make it."""
         return ()
 
     def series(self) -> set[tuple[str, int | None]]:
-        """The name and batch size under which each model is expected to be recorded."""
+        """Return the name and batch size under which each model is expected to be recorded."""
         return {(model.identity, model.batch_size) for model in self.planned_models()}
 
     def describe_models(self, is_local: bool) -> str:
-        """What `accelbench plan` says of them."""
+        """Describe what it measures, for `accelbench plan`."""
         return ", ".join(model.identity for model in self.planned_models())
 
     def check_limit_targets(self, labels: Sequence[str]) -> None:
@@ -332,14 +508,14 @@ class Workload(Spec):
                 )
 
     def check_remote(self, label: str) -> None:
-        """Refuse what makes no sense on another machine."""
+        """Refuse keys that cannot work on the remote target named `label`."""
 
 
 @dataclass(frozen=True)
 class KnownModels:
     """A workload's models, as far as they can be known before a machine starts."""
 
-    # Those that it measures, and those that the trigger form may add by name.
+    # `listed` are the models that it measures. The trigger form may add any of `known` by name.
     listed: tuple[str, ...]
     known: tuple[str, ...]
     # `likely`: the machine's checkout may differ a little. `unknown`: it may hold anything.
@@ -349,25 +525,75 @@ class KnownModels:
 class ModelWorkload(Workload):
     """A workload whose experiments are models, each in some modes and through some backends."""
 
-    positional: ClassVar[str] = "models"
+    models: Converted[tuple[str, ...], Strings] = field(kw_only=False)
+    """The models to measure."""
+    modes: Converted[Modes, Strings] = field(default=("eval", "train"))
+    """What a step does. With `data_parallel`, the default is `train` alone.
 
-    models: tuple[str, ...]
-    modes: Modes = ("eval", "train")
-    backends: Backends | None = None
+    `eval` is a forward pass without gradients. `train` adds the loss, the backward pass and an SGD
+    update.
+    """
+    backends: Converted[Backends | None, Strings] = field(default=None)
+    """How the model is run.
+
+    The default is `eager` and `inductor` on CPUs and GPUs, and `xla` and `openxla` on TPUs.
+
+    - `eager` runs the module as it is. On a TPU, that is torch_xla's eager mode.
+    - `inductor` uses `torch.compile`. It does not run on TPUs, nor in `bfloat16` on GPUs before
+      Ampere. On the CPU it needs a C++ compiler.
+    - `xla` uses torch_xla's lazy mode. On CUDA it exists only up to release 2.7.
+    - `openxla` uses `torch.compile(backend="openxla")`, with the same limit.
+    """
     batch_size: Count | None = None
-    dtype: Annotated[Dtype, one_of(Dtype, "dtype", _DTYPE_ALIASES)] = "float32"
-    compile_options: CompileOptions = Field(default_factory=dict)
-    variants: Annotated[dict[Label, Variant], before(_variants)] = Field(default_factory=dict)
+    """The batch size, which is the same on every device. The default is each model's own."""
+    dtype: Converted[Annotated[Dtype, one_of(Dtype, "dtype", _DTYPE_ALIASES)], Dtype | str] = field(
+        default="float32"
+    )
+    """The type that weights and inputs are cast to. `fp32`, `bf16` and `fp16` also work."""
+    compile_options: Converted[CompileOptions, Mapping[str, Any]] = field(default={})
+    """Options for `inductor` and `openxla`.
+
+    `mode`, `fullgraph` and `dynamic` are arguments of `torch.compile`. Other keys go in its
+    `options`.
+    """
+    variants: Converted[
+        Annotated[dict[Label, Variant], before(_variants)],
+        Mapping[str, Nested[Variant] | None] | Sequence[Mapping[str, Any]],
+    ] = field(default={})
+    """Named sets of `env` and `compile_options`. Every experiment runs once with each.
+
+    Give a mapping by name, or a list in which each has a `name`.
+    """
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    matmul_precision: Annotated[MatmulPrecision, one_of(MatmulPrecision, "precision")] = "highest"
+    """The seed for random weights and inputs."""
+    matmul_precision: Converted[
+        Annotated[MatmulPrecision, one_of(MatmulPrecision, "precision")], MatmulPrecision | str
+    ] = field(default="highest")
+    """The precision of float32 matrix products. `high` allows TF32, and `medium` bfloat16."""
     steps: Annotated[Count, Field(le=10_000)] = 20
-    min_time: Duration = timedelta(seconds=1)
-    isolation: Annotated[Isolation, one_of(Isolation, "isolation")] = "fork"
+    """The least number of samples that a process takes, up to 10,000."""
+    min_time: Converted[Duration, timedelta | str] = field(default=timedelta(seconds=1))
+    """The least time that a process spends on its samples."""
+    isolation: Converted[Annotated[Isolation, one_of(Isolation, "isolation")], Isolation | str] = (
+        field(default="fork")
+    )
+    """How each experiment's process starts.
+
+    `fork` imports the libraries once and forks. `fresh` starts a new interpreter, and is the
+    default in a comparison.
+    """
     profile: bool = False
+    """Whether to profile each benchmark for three steps, in a new process after its first timings.
+
+    That leaves two artifacts. `trace.json` opens in Perfetto. `operators.json` has each operator's
+    calls and seconds in one step, without the operators that it calls. A profiler slows small
+    operators, so these do not add up to `step_time`. XLA needs a torch_xla that has `start_trace`,
+    as 2.9 does. Of several ranks, the first is profiled. Profiles have been taken on CPUs only.
+    """
 
     @model_validator(mode="after")
     @validator
-    def _compile_options_take_effect(self) -> ModelWorkload:
+    def _compile_options_take_effect(self) -> Self:
         if self.backends and not {"inductor", "openxla"} & set(self.backends):
             holders: dict[tuple[str, ...], ModelWorkload | Variant] = {(): self}
             holders |= {("variants", name): variant for name, variant in self.variants.items()}
@@ -382,7 +608,7 @@ class ModelWorkload(Workload):
 
     @model_validator(mode="after")
     @validator
-    def _limits_name_known_metrics(self) -> ModelWorkload:
+    def _limits_name_known_metrics(self) -> Self:
         for index, limit in enumerate(self.expect):
             with inside("expect", index, "metric"):
                 unit = METRICS[names.choose(limit.metric, METRICS, "metric")][0]
@@ -395,11 +621,11 @@ class ModelWorkload(Workload):
         return self.backends or ()
 
     def offer(self, is_local: bool = False) -> KnownModels:
-        """`is_local` says that it runs on this machine, whose folders can then be read."""
+        """Return the models that it lists and knows. If `is_local`, a checkout may be read."""
         raise NotImplementedError
 
-    def narrowed(self, patterns: Sequence[str]) -> ModelWorkload:
-        """With only what the patterns match of its own models, and those that they name."""
+    def narrowed(self, patterns: Sequence[str]) -> Self:
+        """Return a copy with its models that `patterns` match, and any that they name in full."""
         raise NotImplementedError
 
     def model_filter(self) -> ModelFilter | None:

@@ -3,32 +3,37 @@
 A value here may name parameters, as in `ref: "{branch}"`. It is checked once they are filled in.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, model_validator
+from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol import workspace as wire
 from accelbench_provider.protocol.programs import fill, placeholders
 from accelbench_provider.protocol.secret_references import is_loopback
-from accelbench_provider.spec.base import Spec, inside, validator
+from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
 from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.values import before, many, parse_size, text
+from accelbench_provider.spec.values import (
+    Strings,
+    StrPath,
+    before,
+    many,
+    parse_size,
+    schema_of,
+    text,
+)
 from accelbench_provider.stores import split_bucket_url
 
-T = TypeVar("T", bound="_Input")
-
 _NAME = r"[\w-]{1,255}"
-# Where a secret can be kept, how it is named there, and an example.
-_KEEPERS = {
+# For each kind of secret reference: the pattern of its names, and an example.
+_REFERENCES = {
     "secret-manager": (
         rf"{_NAME}|projects/[\w.:-]+/secrets/{_NAME}(/versions/(\d+|latest))?",
         "secret-manager:wandb-key",
@@ -44,17 +49,19 @@ _KEEPERS = {
 _SCP_LIKE = re.compile(r"[\w.-]+@[\w.-]+:")
 
 
-def _reference(*keepers: str) -> Callable[[Any], str]:
+def _reference(*schemes: str) -> Callable[[Any], str]:
+    """Make a validator for a reference to a secret, such as `env:NAME`, in one of `schemes`."""
+
     def check(value: Any) -> str:
         if isinstance(value, Mapping) and len(value) == 1:
-            # What YAML makes of a space after the colon.
+            # With a space after the colon, YAML reads the reference as a mapping.
             value = ":".join(map(str, *value.items()))
-        keeper, _, name = (part.strip() for part in str(value).partition(":"))
-        keeper = keeper.lower().replace("_", "-")
-        if keeper in keepers and re.fullmatch(_KEEPERS[keeper][0], name, re.ASCII):
-            return f"{keeper}:{name}"
-        # Never quoted, since it may be the secret itself.
-        examples = ", ".join(_KEEPERS[keeper][1] for keeper in keepers)
+        scheme, _, name = (part.strip() for part in str(value).partition(":"))
+        scheme = scheme.lower().replace("_", "-")
+        if scheme in schemes and re.fullmatch(_REFERENCES[scheme][0], name, re.ASCII):
+            return f"{scheme}:{name}"
+        # The message leaves the value out, since it may be the secret itself.
+        examples = ", ".join(_REFERENCES[scheme][1] for scheme in schemes)
         raise SpecError(f"give a reference to the secret, and never its value: {examples}.")
 
     return check
@@ -88,7 +95,9 @@ def _shell_lines(value: Any) -> list[str]:
     return lines
 
 
-def _once_filled(check: Callable[[Any], Any]) -> BeforeValidator:
+def _unless_templated(check: Callable[[Any], Any]) -> BeforeValidator:
+    """Apply `check` only to a value with no `{parameter}` left in it."""
+
     def convert(value: Any) -> Any:
         if isinstance(value, Mapping) and list(value.values()) == [None]:
             raise SpecError(f'put a parameter in quotes: "{{{next(iter(value))}}}".')
@@ -97,7 +106,7 @@ def _once_filled(check: Callable[[Any], Any]) -> BeforeValidator:
     return before(convert)
 
 
-def _place(value: Any) -> str:
+def _folder_or_url(value: Any) -> str:
     place = text(value).strip()
     if not place or not place.isprintable() or place.startswith("-"):
         raise SpecError(f"{quoted(value)} is not a folder or a URL.")
@@ -105,7 +114,7 @@ def _place(value: Any) -> str:
 
 
 def _without_password(value: Any) -> str:
-    url = _place(value)
+    url = _folder_or_url(value)
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -148,7 +157,7 @@ def _whole_number(value: Any) -> int:
 
 
 def _workdir(value: Any) -> str:
-    place = _place(value)
+    place = _folder_or_url(value)
     if "://" in place:
         raise SpecError(f"{quoted(value)} is not a folder. Give a repository as `source`.")
     return place
@@ -159,18 +168,26 @@ Token = Annotated[str, before(_reference("secret-manager", "connection", "env"))
 ShellLines = Annotated[tuple[str, ...], before(_shell_lines)]
 Workdir = Annotated[str, before(_workdir)]
 Texts = Annotated[tuple[str, ...], before(lambda value: [text(item) for item in many(value)])]
-_Number = Annotated[Any, _once_filled(_whole_number)]
-_Size = Annotated[Any, _once_filled(parse_size)]
+_Number = Annotated[
+    Any, _unless_templated(_whole_number), schema_of("whole number", r"\d+|.*\{\w+\}.*", "integer")
+]
+_Size = Annotated[
+    Any, _unless_templated(parse_size), schema_of("size", r"[\d.]+ ?[A-Za-z]+|.*\{\w+\}.*")
+]
 
 
 class _Input(Spec):
+    """A spec whose values may name the workload's parameters."""
+
     def parameters(self, *keys: str) -> set[str]:
-        """Those that its values name, or the values of some keys."""
+        """Return the parameters that its values name. With `keys`, look only at those fields."""
         values = (v for key, v in self if not keys or key in keys)
         texts = (item for value in values for item in many(value) if isinstance(item, str))
         return {name for item in texts for name in placeholders(item)}
 
-    def filled(self: T, params: Mapping[str, Any]) -> T:
+    def filled(self, params: Mapping[str, Any]) -> Self:
+        """Return a validated copy with `params` filled in. Raises if any other is named."""
+
         def filled(value: Any) -> Any:
             if isinstance(value, tuple):
                 return tuple(map(filled, value))
@@ -185,17 +202,48 @@ class _Input(Spec):
 
 
 class Source(_Input):
-    """A git repository at a branch, tag or commit, or a folder."""
+    """The code under test: a git repository at a branch, tag or commit, or a folder."""
 
-    git: Annotated[str, _once_filled(_without_password)] | None = None
-    ref: Annotated[Any, _once_filled(_ref)] = None
+    git: Converted[Annotated[str, _unless_templated(_without_password)] | None, StrPath] = field(
+        default=None
+    )
+    """The repository's URL or path. An SSH URL uses the keys of whoever runs `plan`.
+
+    `plan` resolves the ref once for all targets, and leaves a shallow clone in the results
+    location. So `plan` needs git, and a machine needs neither git nor the token. A commit that no
+    branch or tag of the fleet's own repository reaches is untrusted.
+    """
+    ref: Converted[Annotated[Any, _unless_templated(_ref)], str | float] = field(default=None)
+    """A branch, a tag, a commit or a ref such as `refs/pull/12/head`. The default is `HEAD`."""
     token: Token | None = None
+    """A reference to a secret that holds `TOKEN` or `USER:TOKEN`, for an https:// URL.
+
+    Write `connection:ID` for an Airflow connection's login and password, `secret-manager:NAME` or
+    `env:VARIABLE`. If a parameter moves `git` to another host, the token is not sent there.
+    """
     submodules: bool = False
-    folder: Annotated[str, _once_filled(_workdir)] | None = None
+    """Whether to fetch the repository's submodules too."""
+    folder: Converted[Annotated[str, _unless_templated(_workdir)] | None, StrPath] = field(
+        default=None
+    )
+    """A folder to copy, in place of `git`.
+
+    What git ignores is left out, as are virtual environments and these:
+
+    - Environment files: `.env*` and `*.env`.
+    - Keys, such as `*.pem`, `*.key`, `*.p12`, `id_ed25519`, and any file of up to 64 KiB that
+      begins as a private key does.
+    - Credentials, such as `.netrc`, `.pypirc`, `.ssh/`, `.aws/`, `credentials.json`,
+      `secrets.yaml`, and JSON of up to 64 KiB with a `private_key` or a `refresh_token`.
+    - The results location, and any other folder that holds accelbench's runs.
+
+    `accelbench plan` and the run's log name the first 50. None is part of the source's hash. A file
+    that git tracks is kept, unless it is in this run's results location.
+    """
 
     @model_validator(mode="after")
     @validator
-    def _is_one_or_the_other(self) -> Source:
+    def _is_one_or_the_other(self) -> Self:
         if (self.git is None) == (self.folder is None):
             raise SpecError("give either `git` or `folder`.")
         for key in ("ref", "token", "submodules") if self.folder else ():
@@ -206,6 +254,7 @@ class Source(_Input):
         return self
 
     def planned(self, home: Path) -> wire.SourceRequest:
+        """Return the source as a plan stores it, with relative paths taken from `home`."""
         git = self.git
         if git and "://" not in git and not _SCP_LIKE.match(git):
             git = _anchored(git, home)
@@ -214,29 +263,48 @@ class Source(_Input):
 
 
 class Data(_Input):
-    """Files from a bucket or a folder, the same ones on every run."""
+    """Files to stage on the machine, from a bucket or a folder.
 
-    location: Annotated[str, _once_filled(_data_location)]
-    include: Texts = ()
-    count: _Number = None
-    max_file_size: _Size = None
-    max_size: _Size = None
-    seed: _Number = 0
-    endpoint: Annotated[Any, _once_filled(_endpoint)] = None
+    Files are chosen in the order of a hash of their names. So every run gets the same ones, and a
+    larger `count` only adds to them. A hash of their names and contents is recorded as
+    `dataset_version`.
+    """
+
+    location: Converted[Annotated[str, _unless_templated(_data_location)], StrPath]
+    """`gs://bucket/prefix`, `s3://bucket/prefix` or a folder, with up to 1,000,000 files.
+
+    The machine reads a bucket as its own account. For S3 it uses the `AWS_*` variables of `secrets`
+    and `env`, or else boto3's usual places, and a local target needs the `aws` extra. A folder for
+    a cloud target may have 2 GiB and 200,000 files.
+    """
+    include: Converted[Texts, Strings] = field(default=())
+    """Globs for the names of the files to take. The default is all."""
+    count: Converted[_Number, int | str] = field(default=None)
+    """The most files to stage. 0 stages none."""
+    max_file_size: Converted[_Size, int | str] = field(default=None)
+    """The largest file to take, such as `25MB`."""
+    max_size: Converted[_Size, int | str] = field(default=None)
+    """The most to stage in all, such as `2GiB`."""
+    seed: Converted[_Number, int | str] = field(default=0)
+    """Another seed gives another choice of files."""
+    endpoint: Converted[Annotated[Any, _unless_templated(_endpoint)], str] = field(default=None)
+    """The URL of a store other than Amazon's that speaks S3."""
 
     @model_validator(mode="after")
     @validator
-    def _endpoint_is_used(self) -> Data:
+    def _endpoint_is_used(self) -> Self:
         if self.endpoint and not self.parameters() and not self.location.startswith("s3://"):
             raise SpecError("an endpoint goes with an s3:// location.", ("endpoint",))
         return self
 
     def planned(self, home: Path) -> wire.Dataset:
+        """Return the data as a plan stores it, with a relative folder taken from `home`."""
         location = self.location if "://" in self.location else _anchored(self.location, home)
         return replace(wire.Dataset(**dict(self)), location=location)
 
 
 def is_on_the_web(url: str) -> bool:
+    """Tell whether a token may be sent to the URL: it is https, or http on loopback."""
     return url.startswith("https://") or (url.startswith("http://") and is_loopback(url))
 
 
@@ -245,6 +313,7 @@ def _anchored(path: str, home: Path) -> str:
 
 
 def _source(value: Any) -> Any:
+    """Expand a bare URL or path to the mapping that `Source` takes."""
     if not isinstance(value, str | os.PathLike):
         return value
     place = str(value).strip()

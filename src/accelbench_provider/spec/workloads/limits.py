@@ -1,17 +1,17 @@
 """A workload's `expect`: absolute floors and ceilings for its metrics."""
 
-from __future__ import annotations
-
 import contextlib
 import math
+from datetime import timedelta
 from typing import Annotated, Any
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol import limits as wire
 from accelbench_provider.spec import names
-from accelbench_provider.spec.base import Spec, inside, validator
+from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
 from accelbench_provider.spec.values import before, parse_duration, parse_size, text
 
 
@@ -44,17 +44,33 @@ Name = Annotated[str, before(_name)]
 
 
 class Limit(Spec):
-    """A floor, a ceiling or both for one metric. A miss turns the run red."""
+    """A floor, a ceiling or both for one metric.
+
+    A plain number is in the record's unit, so times are in seconds whatever the program printed. A
+    duration such as `80ms` or a size such as `20GiB` states its own unit. A limit with no bound, or
+    with `min` above `max`, is refused as the DAG is built.
+    """
 
     metric: Name = Field(description="The metric's name in the records.")
+    """The metric's name in the records. For models, an unknown metric is refused."""
     benchmark: Name | None = Field(None, description="A name or glob. By default, every benchmark.")
+    """A name, a glob, or a model or program for all of its benchmarks.
+
+    The default is every benchmark that has the metric.
+    """
     target: Name | None = Field(None, description="A name or glob. By default, every target.")
-    min: Any = Field(None, description="The lowest value that passes.")
-    max: Any = Field(None, description="The highest value that passes.")
+    """A target's name, or a glob. The default is every target.
+
+    One that matches none is refused: in a fleet file as it is read, and otherwise by `plan`.
+    """
+    min: Converted[Any, float | str | timedelta] = field(default=None)
+    """The lowest value that passes."""
+    max: Converted[Any, float | str | timedelta] = field(default=None)
+    """The highest value that passes."""
 
     @model_validator(mode="after")
     @validator
-    def _can_be_met(self) -> Limit:
+    def _can_be_met(self) -> Self:
         limit = self.planned()
         if limit.min is None and limit.max is None:
             raise SpecError(f"the limit on {self.metric} checks nothing. Give min, max or both.")
@@ -66,6 +82,7 @@ class Limit(Spec):
         return self.target is None or names.matches(self.target, target)
 
     def planned(self) -> wire.Limit:
+        """Return the limit as a plan stores it, with bounds in seconds, bytes or plain numbers."""
         bounds, units = {}, set()
         for key in ("min", "max"):
             if (given := getattr(self, key)) is not None:

@@ -1,21 +1,21 @@
 """The built-in models, and the user's own."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
+from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol import plan as wire
 from accelbench_provider.protocol.checkout import TORCHBENCH
 from accelbench_provider.protocol.programs import placeholders
 from accelbench_provider.spec import catalog, names
-from accelbench_provider.spec.base import validator
+from accelbench_provider.spec.base import Converted, field, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import (
+    Strings,
     before,
     many,
     some_words,
@@ -46,17 +46,22 @@ def _expand(word: str) -> list[str]:
 
 
 class Models(ModelWorkload):
-    """Built-in architectures with random weights, and your own as `package.module:function`."""
+    """Built-in architectures with random weights, and your own models: `Models(["resnet*"])`."""
 
     kind: Literal["models"] = "models"
-    models: Annotated[tuple[str, ...], before(_model_names)] = Field(
-        default_factory=lambda: tuple(catalog.models())
+    """Selects this kind of workload. It is the default."""
+    models: Converted[Annotated[tuple[str, ...], before(_model_names)], Strings] = field(
+        default_factory=lambda: tuple(catalog.models()), kw_only=False
     )
+    """Names, globs, `all`, or your own as `package.module:function`.
+
+    The default is every built-in model.
+    """
 
     @model_validator(mode="before")
     @classmethod
     def _train_only(cls, fields: Any) -> Any:
-        """Data-parallel work is training, so that is then the default mode."""
+        """Default `modes` to `train` when `data_parallel` is set."""
         if isinstance(fields, Mapping) and not fields.get("modes"):
             asked = str(fields.get("data_parallel")).lower() not in ("none", "false", "no", "off")
             return {**fields, "modes": "train"} if asked else fields
@@ -64,7 +69,7 @@ class Models(ModelWorkload):
 
     @model_validator(mode="after")
     @validator
-    def _everything_takes_effect(self) -> Models:
+    def _refuse_unused_keys(self) -> Self:
         if self._arguments() and not any(":" in name for name in self.models):
             message = "params reach your own model functions, and models lists none. Remove them."
             raise SpecError(message, ("params",))
@@ -77,7 +82,7 @@ class Models(ModelWorkload):
     def offer(self, is_local: bool = False) -> KnownModels:
         return KnownModels(self.models, tuple(catalog.models()))
 
-    def narrowed(self, patterns: Sequence[str]) -> Models:
+    def narrowed(self, patterns: Sequence[str]) -> Self:
         own = [name for name in self.models if any(names.matches(p, name) for p in patterns)]
         added = [p for p in patterns if not names.matching(p, own)]
         # Not validated again: narrowing may leave an option with nothing to apply to.
@@ -98,6 +103,7 @@ class Models(ModelWorkload):
         return [wire.Model(name, library, recipe, self.batch_size or batch_size)]
 
     def _arguments(self) -> dict[str, Any]:
+        """Return the parameters that are passed to model functions."""
         return {k: v for k, v in self.params.items() if k not in self.input_parameters()}
 
 
@@ -108,7 +114,7 @@ class _SmokeTest(Models):
 
 
 def smoke_test(workload: Workload) -> Models:
-    """One tiny model, on the same machine and in the same image. Nothing is fetched or built."""
+    """Return one tiny model to run in the workload's place and image. It fetches nothing."""
     base = ModelWorkload if isinstance(workload, ModelWorkload) else Workload
     own = ("source", "workdir", "setup", "build", "data", "secrets", "params")
     shared = {key: getattr(workload, key) for key in base.model_fields if key not in own}

@@ -1,6 +1,6 @@
-"""A workload's own parameters: typed by their defaults, and swept if those are lists.
+"""A workload's parameters. Each has the type of its default, and a list is a sweep.
 
-A value keeps its spelling, since to a program `12.10` and `12.1` may be different things.
+A value keeps its spelling, since a program may treat `12.10` and `12.1` differently.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ _TYPES: dict[type, tuple[str, Callable[[Any], bool]]] = {
 
 
 def parse_params(value: Any, reserved: Collection[str]) -> Any:
+    """Parse `params`, and refuse the names in `reserved`."""
     if not isinstance(value, Mapping):
         return value
     params = {}
@@ -83,6 +84,7 @@ def is_text_field(default: Any) -> bool:
 
 
 def type_of(default: Any, key: str = "a parameter") -> type:
+    """Return the one type of a default, or of the values that it sweeps."""
     kinds = {str if isinstance(item, str) else type(item) for item in map(_value, many(default))}
     if kinds == {int, float}:
         return float
@@ -99,15 +101,15 @@ def like(default: Any, key: str, given: Any) -> Any:
     """Check a parameter's value against the type of its default, and convert it."""
     kind, keeps_spelling = type_of(default, key), is_text_field(default)
     if not isinstance(default, list):
-        return _as(kind, key, given, keeps_spelling)
+        return _convert(kind, key, given, keeps_spelling)
     items = [item.strip() for item in given.split(",")] if isinstance(given, str) else many(given)
-    values = [_as(kind, key, item, keeps_spelling) for item in items]
+    values = [_convert(kind, key, item, keeps_spelling) for item in items]
     if not values or len(set(values)) < len(values):
         raise SpecError(f"{key} should list each value once, not {quoted(given)}.")
     return values
 
 
-def _as(kind: type, key: str, given: Any, keeps_spelling: bool) -> Any:
+def _convert(kind: type, key: str, given: Any, keeps_spelling: bool) -> Any:
     is_spelt = isinstance(given, str) and kind is not str
     value = Unquoted(given.strip()).typed() if is_spelt else given
     description, fits = _TYPES[kind]
@@ -119,7 +121,7 @@ def _as(kind: type, key: str, given: Any, keeps_spelling: bool) -> Any:
 
 
 def points(params: Mapping[str, Any], spell: Callable[[Any], str] = spelt) -> tuple[Point, ...]:
-    """Every combination of the values. One that is empty text adds nothing to a name."""
+    """List every combination of the values. An empty value is left out of a point's name."""
     found = []
     for values in itertools.product(*map(many, params.values())):
         chosen = dict(zip(params, values, strict=True))

@@ -1,17 +1,17 @@
 """Workloads that run a team's own program."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from accelbench_provider.errors import KeyPath, SpecError
 from accelbench_provider.protocol import programs as wire
@@ -19,10 +19,22 @@ from accelbench_provider.protocol.checkout import DEFAULT_CHECKOUT, TORCHBENCH
 from accelbench_provider.protocol.plan import Model, cases_of
 from accelbench_provider.protocol.programs import PLACEHOLDERS, Summary, fill, placeholders
 from accelbench_provider.protocol.records import WALL_TIME, Better
-from accelbench_provider.spec.base import Spec, inside, validator
+from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.stored_secrets import check_lines
-from accelbench_provider.spec.values import Label, before, many, one_of, text, words
+from accelbench_provider.spec.values import (
+    Label,
+    Nested,
+    OneOrMany,
+    Scalar,
+    Strings,
+    StrPath,
+    before,
+    many,
+    one_of,
+    text,
+    words,
+)
 from accelbench_provider.spec.workloads.base import FORM_FILTERS, Quarantine, Workload
 from accelbench_provider.spec.workloads.inputs import Texts
 from accelbench_provider.spec.workloads.parameters import parse_params, points, type_of
@@ -30,7 +42,7 @@ from accelbench_provider.spec.workloads.scripts import code_arguments, split
 
 MAX_PATTERNS = 100
 
-# The form's `batch_size` and `dtype` mean nothing else to a program, so they may be its own.
+# A program may name parameters `batch_size` and `dtype`, since it has no keys of those names.
 _RESERVED = (*FORM_FILTERS, "repeats", "devices", *PLACEHOLDERS)
 _OPERATORS = ("|", "||", "&&", "&", ";", ">", ">>", "<", "2>&1")
 
@@ -43,6 +55,7 @@ def split_line(line: str) -> list[str]:
 
 
 def _arguments(value: Any) -> list[str]:
+    """Parse a list of arguments, or split a line into them. Refuses a line that needs a shell."""
     if isinstance(value, str):
         line = value.replace("\\\n", " ").strip()
         found = split_line(text(line))
@@ -54,13 +67,14 @@ def _arguments(value: Any) -> list[str]:
     for index, argument in enumerate(many(value)):
         with inside(index):
             if isinstance(argument, Mapping) and list(argument.values()) == [None]:
-                # What YAML makes of {epochs} without quotes.
+                # Without quotes, YAML reads {epochs} as a mapping.
                 argument = f"{{{next(iter(argument))}}}"
             arguments.append(text(argument))
     return arguments
 
 
 def _options(value: Any) -> tuple[str, ...] | str:
+    """Parse `options`. A lone `{parameter}` stays whole, and is split once it is filled in."""
     if isinstance(value, str) and re.fullmatch(r"\{\w+\}", value):
         return str(value)
     return tuple(_arguments(value))
@@ -83,9 +97,24 @@ class Metric(Spec):
     """A number that a program prints."""
 
     pattern: Annotated[str, before(_pattern)]
+    """A regular expression with one group around the number.
+
+    It is tried on each line of stdout and stderr.
+    """
     unit: str = ""
-    better: Annotated[Better, one_of(Better, "direction")] | None = None
-    summary: Annotated[Summary, one_of(Summary, "summary")] = "last"
+    """The unit of the number. A printed unit is converted to it, and times are stored in seconds.
+    """
+    better: Converted[Annotated[Better, one_of(Better, "direction")] | None, Better | str] = field(
+        default=None
+    )
+    """Which direction is better. By default it follows from the name and the unit.
+
+    If it is unknown, a significant move fails a gate as `changed`.
+    """
+    summary: Converted[Annotated[Summary, one_of(Summary, "summary")], Summary | str] = field(
+        default="last"
+    )
+    """How several matches become one value. `median` and `mean` keep each match as a sample."""
 
 
 def _metrics(value: Any) -> Any:
@@ -106,21 +135,70 @@ Arguments = Annotated[tuple[str, ...], before(_arguments)]
 
 
 class ProgramWorkload(Workload):
+    """A workload that runs a program of yours.
+
+    Programs run on every target, and resume, retry, shard and pack as models do.
+    """
+
     name: Label | None = None
-    params: Annotated[dict[str, Any], before(lambda v: parse_params(v, _RESERVED))] = Field(
-        default_factory=dict
-    )
-    quarantine: Annotated[tuple[Quarantine, ...], before(_quarantine)] = ()
-    artifacts: Texts = ()
-    # By a metric's or a benchmark's name or glob. Most result files cannot state a direction.
-    better: dict[str, Annotated[Better, one_of(Better, "direction")]] = Field(default_factory=dict)
+    """The name of its records. A command's default is its script's name.
+
+    Parameters follow it, as in `train[channels=8,epochs=5]`.
+    """
+    params: Converted[
+        Annotated[dict[str, Any], before(lambda v: parse_params(v, _RESERVED))],
+        Mapping[str, OneOrMany[str | float | bool]],
+    ] = field(default={})
+    """The program's parameters, with their defaults. One that is used nowhere is an error.
+
+    Each is a field of the trigger form, typed by its default, and `--param KEY=VALUE` on the
+    command line. A list is a sweep over every combination, of up to 10,000 points.
+
+    `{name}` stands for a parameter in `command`, `options`, `paths`, `python`, `env`, `results`,
+    `artifacts`, `source` and `data`. A value stays within its argument, whatever it holds.
+    `${name}` and braces around other words are left alone, and `{{name}}` gives `{name}`.
+
+    A value keeps its spelling: `12.10` stays `12.10`, and two spellings are two benchmarks. So the
+    form has a text field for a decimal number, and the REST API should be sent a string.
+
+    A text parameter is refused in an argument that is run as code, also with each trigger's values.
+    Pass it through `env`, or as an argument after the script. Numbers, `true` and `false` may stand
+    anywhere. These count as code:
+
+    - Anywhere in the command: a shell's `-c`; `python -c` and `-m timeit`; `-e` and its like in
+      Perl, Ruby, Node, PHP, Lua, R and Julia; `env -S`; and `-c` of `su`, `runuser`, `flock` and
+      `script`.
+    - As the program, or behind a wrapper such as `taskset`, `env`, `nice`, `timeout`, `numactl`,
+      `sudo` or `xargs`: the arguments of `ssh`, `watch`, `parallel`, `hyperfine`, `gdb`, `sudo -s`
+      and `sudo -i`, and the script of `awk` or `sed`.
+    """
+    quarantine: Converted[
+        Annotated[tuple[Quarantine, ...], before(_quarantine)], OneOrMany[Nested[Quarantine] | str]
+    ] = field(default=())
+    """Benchmarks that still run, but whose failure does not turn the run red.
+
+    Give names or globs such as `*::test_flaky`, or entries of `name`, `target` and `reason`.
+    """
+    artifacts: Converted[Texts, OneOrMany[StrPath]] = field(default=())
+    """Files, folders or globs to keep as each process ends, also after a failure.
+
+    A process may keep 512 MiB in one file, and 2 GiB and 1,000 files in all. The rest is left out,
+    with a note. With `pack`, they must be under `{output}`.
+    """
+    better: Converted[
+        dict[str, Annotated[Better, one_of(Better, "direction")]], Mapping[str, str]
+    ] = field(default={})
+    """Which direction is better, `higher` or `lower`, where a result file does not say.
+
+    Each key is a metric, a benchmark or a glob, as in `{"tok_*": higher}`. The last match counts.
+    """
 
     # The keys in whose text a parameter is filled in on the machine.
     templates: ClassVar[tuple[str, ...]] = ("env", "artifacts")
 
     @model_validator(mode="after")
     @validator
-    def _everything_takes_effect(self) -> ProgramWorkload:
+    def _refuse_unused_keys(self) -> Self:
         known = [*self.params, *PLACEHOLDERS]
         for path, template in self._texts():
             with inside(*path):
@@ -140,14 +218,14 @@ class ProgramWorkload(Workload):
 
     @property
     def label(self) -> str:
-        """What the form's `models` filter knows it by."""
+        """The name by which the trigger form's `models` filter selects it."""
         return self.name or self.kind
 
     def program(self) -> wire.Program:
         raise NotImplementedError
 
     def items(self) -> Sequence[str]:
-        """What it runs at each point of its sweep. Empty if only the machine can list them."""
+        """List what it runs at each point of its sweep. Empty if only the machine can list that."""
         return ()
 
     def planned_models(self) -> tuple[Model, ...]:
@@ -166,16 +244,22 @@ class ProgramWorkload(Workload):
                     (key,),
                 )
 
+    def _check_data_parallel(self) -> None:
+        if not isinstance(self.data_parallel, bool | None):
+            raise SpecError("a program starts its own processes. Give true or false.")
+
     def _points(self) -> tuple[wire.Point, ...]:
-        """A parameter that only says where the inputs are is no part of a benchmark's name."""
+        """List the sweep's points, without the parameters that only say where the inputs are."""
         sizes = ("count", "max_file_size", "max_size")
         named = self._used() | (self.data.parameters(*sizes) if self.data else set())
         return points({key: value for key, value in self.params.items() if key in named})
 
     def _used(self) -> set[str]:
+        """Return the parameters that its templates name."""
         return {name for _, template in self._texts() for name in placeholders(template)}
 
     def _texts(self) -> Iterator[tuple[KeyPath, str]]:
+        """Yield each text in which parameters are filled in, with its key path."""
         for key in self.templates:
             value = getattr(self, key)
             entries = value.items() if isinstance(value, dict) else enumerate(many(value))
@@ -213,19 +297,52 @@ class ProgramWorkload(Workload):
 
 
 class Command(ProgramWorkload):
-    """Any argument list: `Command(["python", "train.py", "--epochs={epochs}"], params=...)`."""
+    """Runs any program: `Command(["python", "train.py", "--epochs={epochs}"], params=...)`.
 
-    positional: ClassVar[str] = "command"
+    Every run records `wall_time` and `peak_memory`. The latter is the host memory of its largest
+    process, and never under about 9 MiB.
+    """
+
     templates: ClassVar[tuple[str, ...]] = ("command", "env", "results", "artifacts")
 
     kind: Literal["command"] = "command"
-    command: Arguments
-    results: Texts = ()
-    metrics: Annotated[dict[Label, Metric], before(_metrics)] = Field(default_factory=dict)
+    """Selects this kind of workload."""
+    command: Converted[Arguments, str | Sequence[Scalar | bool]] = field(kw_only=False)
+    """A list of arguments, or one line that is split into them.
+
+    No shell reads it: for that, write `[bash, -c, SCRIPT]`. The machine fills in these
+    placeholders, and also sets each as a variable such as `ACCELBENCH_OUTPUT`:
+
+    - `{output}`: an empty folder for this process alone.
+    - `{source}` and `{data}`: the checkout, and the folder of staged files.
+    - `{device}` and `{chips}`: `cpu`, `cuda` or `tpu`, and how many chips of this host it has.
+    - `{rank}`, `{world_size}` and `{coordinator}`: this host's number, the number of hosts, and the
+      first host's `address:port`.
+
+    On a TPU slice of several hosts, the command starts on all of them at once, with `RANK`,
+    `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT` set. These count hosts, so the command must start
+    a process for each chip. It is recorded once, with the greatest time and memory of any host. If
+    one host fails, the others are stopped.
+    """
+    results: Converted[Texts, OneOrMany[StrPath]] = field(default=())
+    """The result files that it writes, as paths or globs, in any format that can be imported.
+
+    Each result is recorded as `NAME/RESULT`, and rows that repeat a benchmark are its samples. A
+    file that cannot be used is kept as an artifact, and none of its values is recorded. The limit
+    is 64 MiB and 20,000 results. With `pack`, they must be under `{output}`.
+    """
+    metrics: Converted[
+        Annotated[dict[Label, Metric], before(_metrics)], Mapping[str, Nested[Metric] | str]
+    ] = field(default={})
+    """Up to 100 numbers to read from its output, by name.
+
+    Each is a regular expression with one group around the number, or a mapping of `pattern`,
+    `unit`, `better` and `summary`.
+    """
 
     @model_validator(mode="after")
     @validator
-    def _can_be_run(self) -> Command:
+    def _can_be_run(self) -> Self:
         if not self.command or not self.command[0].strip():
             raise SpecError("the command is empty. Give one like [python, train.py].", ("command",))
         if "\xa0" in self.command[0]:
@@ -237,7 +354,7 @@ class Command(ProgramWorkload):
 
     @property
     def label(self) -> str:
-        """Without a name, that of its script, its module or else its program."""
+        """Its `name`, or else the name of its script, its module or its program."""
         pairs = zip(("", *self.command), self.command, strict=False)
         scripts = (
             word if before == "-m" else PurePosixPath(word).stem
@@ -246,6 +363,10 @@ class Command(ProgramWorkload):
             or (before == "-m" and re.fullmatch(r"[\w.]+", word))
         )
         return self.name or next(scripts, os.path.basename(self.command[0]))
+
+    def process_timeout(self, total: timedelta) -> timedelta:
+        # One run of a training script may well be all that there is to do.
+        return self.experiment_timeout if "experiment_timeout" in self.model_fields_set else total
 
     def takes_every_chip(self, is_packed: bool) -> bool:
         return not is_packed if self.data_parallel is None else bool(self.data_parallel)
@@ -268,16 +389,26 @@ class Command(ProgramWorkload):
         return shlex.join(self.command)
 
 
-class _InPython(ProgramWorkload):
-    # Such as `.venv/bin/python` or `uv run python`, for an environment that `setup` made.
-    python: Annotated[Arguments, Field(min_length=1)] = ("python",)
-    options: Annotated[Any, before(_options)] = ()
+class PythonSuite(ProgramWorkload):
+    """A suite of benchmarks that a Python interpreter runs."""
+
+    python: Converted[Annotated[Arguments, Field(min_length=1)], str | Sequence[StrPath]] = field(
+        default=("python",)
+    )
+    """The interpreter, such as `.venv/bin/python` or `uv run python` for one that `setup` made.
+
+    For `pytest`, it must have pytest-benchmark.
+    """
+    options: Converted[Annotated[Any, before(_options)], str | Sequence[Scalar | bool]] = field(
+        default=()
+    )
+    """Further arguments for pytest, such as `-k small`, or for each userbenchmark."""
 
     @model_validator(mode="after")
     @validator
-    def _options_can_be_split(self) -> _InPython:
+    def _options_can_be_split(self) -> Self:
         with inside("options"):
-            options = self._words()
+            options = self._option_words()
         check_lines("options", options)
         with inside("python"):
             # The suite's script, and then its own arguments, follow the interpreter's.
@@ -286,12 +417,12 @@ class _InPython(ProgramWorkload):
         return self
 
     def program(self) -> wire.Program:
-        options, points = self._words(), self._points()
+        options, points = self._option_words(), self._points()
         program = wire.Program(self.python, self.name, options, points, artifacts=self.artifacts)
         return replace(program, better=tuple(self.better.items()))
 
-    def _words(self) -> tuple[str, ...]:
-        """Options that are just one parameter are split into words, for the trigger form's sake."""
+    def _option_words(self) -> tuple[str, ...]:
+        """Return the options as words. A lone parameter is split, so the form can give many."""
         if not isinstance(self.options, str):
             return tuple(self.options)
         if isinstance(value := self.params.get(self.options[1:-1], self.options), list):
@@ -299,19 +430,41 @@ class _InPython(ProgramWorkload):
         return tuple(split_line(str(value)))
 
 
-class Pytest(_InPython):
-    """A pytest-benchmark suite: `Pytest("benchmarks", source="https://...")`."""
+class Pytest(PythonSuite):
+    """Runs a pytest-benchmark suite: `Pytest("benchmarks", source="https://...")`.
 
-    positional: ClassVar[str] = "paths"
+    Each file that holds benchmarks is an experiment with its own process. A test is recorded under
+    its full name, with the metric `time`: the median, and every sample. A test that fails spoils no
+    other. It is recorded as:
+
+    - `failed` if it or its fixture fails, or if it is never reached.
+    - `failed` or `oom` if it ends its process. A new process runs the later tests.
+    - `timeout` if it is running when `experiment_timeout` is up. The later tests get a new process
+      and that long again, up to three times for a file.
+    - `skipped` if it is skipped, fails as expected, does not call `benchmark`, or is deselected by
+      the suite's `addopts`. A test that `options` deselects has no record.
+
+    A file that skips itself or cannot be imported has one record, under its path.
+
+    These options are switched off wherever they are set: `-x`, `--maxfail`, `--stepwise`, `--lf`,
+    `--ff`, `--nf`, xdist's `-n` and `-f`, `--forked`, `--pdb`, `--trace`, `--collect-only`,
+    `--setup-only`, `--setup-plan`, `--cov-fail-under`, `--benchmark-skip`, `--benchmark-disable`,
+    `--benchmark-json` and `-p no:benchmark`. `--benchmark-compare`, `--benchmark-compare-fail` and
+    `--benchmark-histogram` apply only from `options`. The plugin that defines an option must still
+    be installed.
+    """
+
     templates: ClassVar[tuple[str, ...]] = ("options", "paths", "python", "env", "artifacts")
 
     kind: Literal["pytest"] = "pytest"
-    paths: Texts = ()
+    """Selects this kind of workload."""
+    paths: Converted[Texts, OneOrMany[StrPath]] = field(default=(), kw_only=False)
+    """Folders, files or test ids. The default is pytest's own."""
 
     @model_validator(mode="after")
     @validator
-    def _leaves_the_results_to_us(self) -> Pytest:
-        for option in self._words():
+    def _refuse_options_without_timings(self) -> Self:
+        for option in self._option_words():
             if re.match(r"--benchmark-(json|disable$|skip$)|--collect-only$", option):
                 raise SpecError(f"with {option} there would be no timings to record.", ("options",))
         return self
@@ -320,23 +473,33 @@ class Pytest(_InPython):
         return replace(super().program(), paths=self.paths)
 
     def describe_models(self, is_local: bool) -> str:
-        return shlex.join([*self.paths, *self._words()]) or "every test"
+        return shlex.join([*self.paths, *self._option_words()]) or "every test"
 
 
-class UserBenchmark(_InPython):
-    """TorchBench's userbenchmarks: `UserBenchmark("test_bench")`, or a `platform`'s."""
+class UserBenchmark(PythonSuite):
+    """Runs TorchBench's userbenchmarks: `UserBenchmark("test_bench")`.
 
-    positional: ClassVar[str] = "benchmarks"
+    The checkout is `source`, or `workdir`, or else `/workspace/benchmark` in the `torchbench`
+    image. Each userbenchmark is an experiment, so one that fails stops no other. Its `install.py`
+    runs first, untimed. Its metrics are recorded as `NAME/METRIC`, and its folder under
+    `.userbenchmark` is kept as artifacts. One that writes no metrics has failed.
+    """
+
     image_name: ClassVar[str] = TORCHBENCH
     templates: ClassVar[tuple[str, ...]] = ("options", "python", "env", "artifacts")
 
     kind: Literal["userbenchmark"] = "userbenchmark"
-    benchmarks: Annotated[tuple[str, ...], before(words)] = ()
+    """Selects this kind of workload."""
+    benchmarks: Converted[Annotated[tuple[str, ...], before(words)], Strings] = field(
+        default=(), kw_only=False
+    )
+    """The names of the userbenchmarks to run."""
     platform: str | None = None
+    """If `benchmarks` names none, runs all those whose `ci.yaml` has this platform."""
 
     @model_validator(mode="after")
     @validator
-    def _chooses_some(self) -> UserBenchmark:
+    def _check_benchmarks(self) -> Self:
         for name in self.items():
             if not re.fullmatch(r"\w[\w.-]*", name):
                 raise SpecError(f"{quoted(name)} is not a userbenchmark's name.", ("benchmarks",))

@@ -1,4 +1,4 @@
-"""Which of a command's arguments are run as code, whatever wrappers stand before the program."""
+"""Finds the arguments of a command that are run as code, also behind wrappers such as `env`."""
 
 from __future__ import annotations
 
@@ -70,9 +70,9 @@ def code_arguments(command: Sequence[str], is_program: bool = True) -> dict[int,
     for index, word in enumerate(words):
         program = re.sub(r"(?<=[a-z])-?\d[\d.]*$", "", os.path.basename(word))
         rest = words[index + 1 :]
-        offsets = [*_of_interpreter(program, rest)]
+        offsets = [*_interpreter_code(program, rest)]
         if may_be_program:
-            offsets += _of_tool(program, rest)
+            offsets += _tool_code(program, rest)
             # A wrapper's own options and operands may be paths too.
             is_operand = index and re.fullmatch(r"-.*|(.*/)?(flock|chroot)", words[index - 1])
             is_users = word.startswith("./") and not is_operand
@@ -109,16 +109,17 @@ def _with_split_strings(command: Sequence[str]) -> tuple[list[int], list[str]]:
     return origins, words
 
 
-def _of_interpreter(program: str, arguments: Sequence[str]) -> Iterator[int]:
+def _interpreter_code(program: str, arguments: Sequence[str]) -> Iterator[int]:
+    """Yield the indexes of the arguments that a shell or an interpreter runs as code."""
     if _SHELL.fullmatch(program):
-        yield from _of_shell(arguments)
+        yield from _shell_code(arguments)
     for syntax in _SYNTAXES:
         if re.fullmatch(syntax.program, program):
-            yield from _of_options(syntax, arguments)
+            yield from _option_code(syntax, arguments)
 
 
-def _of_shell(arguments: Sequence[str]) -> Iterator[int]:
-    """A shell's `-c` takes no value: it makes the first operand a script."""
+def _shell_code(arguments: Sequence[str]) -> Iterator[int]:
+    """Yield the indexes of a shell's script. `-c` takes no value, but makes an operand code."""
     has_script, values = False, 0
     for index, word in enumerate(arguments):
         if has_script:
@@ -134,7 +135,8 @@ def _of_shell(arguments: Sequence[str]) -> Iterator[int]:
             return
 
 
-def _of_options(syntax: _Syntax, arguments: Sequence[str]) -> Iterator[int]:
+def _option_code(syntax: _Syntax, arguments: Sequence[str]) -> Iterator[int]:
+    """Yield the indexes of the options that take code, and of their values."""
     is_python = syntax.program == _PYTHON
     index = 0
     while index < len(arguments):
@@ -149,7 +151,7 @@ def _of_options(syntax: _Syntax, arguments: Sequence[str]) -> Iterator[int]:
             letters = syntax.code_letters + syntax.value_letters + ("m" if is_python else "")
             first = next((n for n, letter in enumerate(word) if letter in letters), None)
             if first is not None and is_python and word[first] == "m":
-                yield from (index + n for n in _of_module(word[first + 1 :], arguments[index:]))
+                yield from (index + n for n in _module_code(word[first + 1 :], arguments[index:]))
                 return
             if first is not None:
                 is_code = word[first] in syntax.code_letters
@@ -164,18 +166,22 @@ def _of_options(syntax: _Syntax, arguments: Sequence[str]) -> Iterator[int]:
         index += 1 + takes_next
 
 
-def _of_module(attached: str, arguments: Sequence[str]) -> Iterator[int]:
-    """`arguments` begin with Python's `-m`, to which the module's name may be attached."""
+def _module_code(attached: str, arguments: Sequence[str]) -> Iterator[int]:
+    """Yield the indexes of code after Python's `-m`, which is the first of `arguments`.
+
+    `attached` is the module's name if it is written without a space, as in `-mtimeit`.
+    """
     start = 1 if attached else 2
     module = attached or "".join(arguments[1:2])
     if module in ("timeit", "pyperf"):
         yield from range(start, len(arguments))
     elif module in ("pdb", "IPython"):
         syntax = _Syntax(module, "c", "command|c")
-        yield from (start + offset for offset in _of_options(syntax, arguments[start:]))
+        yield from (start + offset for offset in _option_code(syntax, arguments[start:]))
 
 
-def _of_tool(program: str, arguments: Sequence[str]) -> Iterator[int]:
+def _tool_code(program: str, arguments: Sequence[str]) -> Iterator[int]:
+    """Yield the indexes of the arguments that a tool such as ssh or awk runs as code."""
     if _ALL_CODE.fullmatch(program) or (program == "sudo" and _starts_a_shell(arguments)):
         yield from range(len(arguments))
     elif _FIRST_IS_CODE.fullmatch(program):

@@ -1,13 +1,12 @@
 """The models of a pytorch/benchmark checkout."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import model_validator
+from pydantic import PrivateAttr, model_validator
+from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.checkout import (
@@ -23,9 +22,17 @@ from accelbench_provider.protocol.codec import build
 from accelbench_provider.protocol.plan import Model
 from accelbench_provider.protocol.skips import SkipRule
 from accelbench_provider.spec import catalog, names
-from accelbench_provider.spec.base import validator
+from accelbench_provider.spec.base import Converted, field, validator
 from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.values import Location, Words, before, one_of, some_words
+from accelbench_provider.spec.values import (
+    Location,
+    Strings,
+    StrPath,
+    Words,
+    before,
+    one_of,
+    some_words,
+)
 from accelbench_provider.spec.workloads.base import KnownModels, ModelWorkload
 
 
@@ -36,22 +43,64 @@ def _folder(value: Any) -> Any:
 
 
 class TorchBench(ModelWorkload):
-    """TorchBench's models, from the checkout that the image or a folder provides."""
+    """The models of a pytorch/benchmark checkout: `TorchBench(release="2.9")`.
+
+    Records are named like `torchbench/resnet18/eval/xla`. The batch size defaults to each model's
+    `DEFAULT_EVAL_BSIZE` or `DEFAULT_TRAIN_BSIZE`. TorchBench's batch sizes for particular devices,
+    and its fp16 and AMP defaults on CUDA, are not used. accelbench installs nothing: the models'
+    packages, weights and data must be in place.
+    """
 
     image_name: ClassVar[str] = TORCHBENCH
 
     kind: Literal["torchbench"] = "torchbench"
-    models: Annotated[tuple[str, ...], before(some_words)] = ("all",)
-    exclude: Words = ()
-    checkout: Annotated[Location, before(_folder)] | None = None
-    step: Annotated[StepKind, one_of(StepKind, "step")] = "module"
+    """Selects this kind of workload."""
+    models: Converted[Annotated[tuple[str, ...], before(some_words)], Strings] = field(
+        default=("all",), kw_only=False
+    )
+    """Names, globs or `all`, in any letter case.
+
+    The first machine lists the checkout and stores the list as `models.json`. Replacements and
+    cleared tasks use that list. So for a cloud target, `accelbench plan` shows an estimate.
+
+    A pattern that matches nothing is an error. With the default checkout it is checked against the
+    catalog's list, and on a local target against the folder, as the fleet is read. With a named
+    checkout on a cloud target it is checked as the runner starts, which ends the rental.
+    """
+    exclude: Converted[Words, Strings] = field(default=())
+    """Names or globs of models to leave out."""
+    checkout: Converted[Annotated[Location, before(_folder)] | None, StrPath] = field(default=None)
+    """The folder that TorchBench is installed in. The default is `/workspace/benchmark`.
+
+    On a cloud target it is an absolute path within the image, `<image_repository>/torchbench`. On a
+    local target it may be relative to the fleet file. For a model that your image has and the
+    catalog lacks, write the default out.
+    """
+    step: Converted[Annotated[StepKind, one_of(StepKind, "step")], StepKind | str] = field(
+        default="module"
+    )
+    """Whose step is timed.
+
+    `module` is accelbench's step around `get_module()`. `native` is one call of the model's own
+    `eval()` or `train()`, with its own loss, optimiser and dropout. `inductor` and `openxla`
+    compile that method. With `native`:
+
+    - Records are named like `torchbench/lennard_jones[step=native]/eval/xla`, and are series of
+      their own.
+    - TorchBench does the casting. A model that it leaves in another `dtype` is skipped.
+    - An `eval()` that returns nothing runs only in `eager`, since a compiler would drop its work.
+    - The inputs of `get_module()` are restored after each step. The model's other state is not.
+    - Training is compared with eager only if it leaves a loss or gradients and draws no random
+      numbers.
+    - `throughput` is the batch size over the step's time, even if the method runs several batches.
+    """
 
     # The trigger form's patterns, which only the machine can apply.
-    _only: tuple[str, ...] = ()
+    _only: tuple[str, ...] = PrivateAttr(default=(), init=False)
 
     @model_validator(mode="after")
     @validator
-    def _everything_takes_effect(self) -> TorchBench:
+    def _refuse_unused_keys(self) -> Self:
         if self.params.keys() - self.input_parameters():
             message = "params reach your own model functions, not TorchBench's. Remove them."
             raise SpecError(message, ("params",))
@@ -67,6 +116,12 @@ class TorchBench(ModelWorkload):
             remedy = f"For a model that only your image has, set `checkout: {DEFAULT_CHECKOUT}`."
             raise SpecError(f"{error} {remedy}", error.path) from None
         return self
+
+    def _check_data_parallel(self) -> None:
+        if self.data_parallel:
+            raise SpecError(
+                "data_parallel trains the models of `kind: models`, and not TorchBench's."
+            )
 
     def model_filter(self) -> ModelFilter:
         fetched = self.source and str(PurePosixPath("{source}", self.workdir or ""))
@@ -90,7 +145,7 @@ class TorchBench(ModelWorkload):
         listed = tuple(filter(wanted.keeps, known))
         return KnownModels(listed, known, "unknown" if self.checkout or self.source else "likely")
 
-    def narrowed(self, patterns: Sequence[str]) -> TorchBench:
+    def narrowed(self, patterns: Sequence[str]) -> Self:
         copy = self.model_copy()
         copy._only = tuple(patterns)
         return copy
@@ -117,7 +172,7 @@ class TorchBench(ModelWorkload):
                 f"folders. Give the absolute path within the image, such as {DEFAULT_CHECKOUT}."
             )
 
-    def anchored(self, folder: Path, is_local: bool) -> TorchBench:
+    def anchored(self, folder: Path, is_local: bool) -> Self:
         moved = super().anchored(folder, is_local)
         if not is_local or self.source:
             return moved

@@ -1,0 +1,1 @@
+"""Programs for maintaining the repository. They are not installed with accelbench."""
