@@ -53,7 +53,7 @@ def test_a_sample_of_permutations_sees_rare_events_about_as_often_as_all_of_them
     group, p_values = Contrasts(values[:, :10], values[:, 10:]), np.array([1e-4, 1e-2, 0.2])
     sampled = group.permuted_hits(p_values, 1)
     monkeypatch.setattr(contrasts, "MAX_PERMUTATIONS", 5000)
-    monkeypatch.setattr(contrasts, "_shuffles", contrasts._permutations.__wrapped__)
+    monkeypatch.setattr(contrasts, "_permutations", contrasts._permutations.__wrapped__)
     # The levels leave room for an error of a factor of two.
     assert sampled == pytest.approx(group.permuted_hits(p_values, 1), rel=0.5)
 

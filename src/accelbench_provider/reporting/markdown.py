@@ -17,9 +17,9 @@ _SCALES = {
 _DIRECTION_MARKS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 
 
-def code(text: str) -> str:
+def code(text: str, max_length: int = MAX_TEXT_LENGTH) -> str:
     """Return a code span, in which nothing is markup, a link or a mention."""
-    text = shortened(_DIRECTION_MARKS.sub("", printable(text)), MAX_TEXT_LENGTH)
+    text = shortened(_DIRECTION_MARKS.sub("", printable(text)), max_length)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if "`" in text or not text else ""
     return f"{fence}{padding}{text}{padding}{fence}"
