@@ -14,6 +14,7 @@ from accelbench_provider.operators.base import (
     QUICK_TASK_TIMEOUT,
     RETRIES,
     RETRY_DELAY,
+    TASK_ARGUMENTS,
     WAITING_RETRIES,
 )
 from accelbench_provider.operators.dags import (
@@ -22,6 +23,7 @@ from accelbench_provider.operators.dags import (
     DagOptions,
     FleetArguments,
     calling_file,
+    load_fleet_beside,
 )
 from accelbench_provider.operators.machines import ProvisionOperator, RunOperator, TeardownOperator
 from accelbench_provider.operators.outcome import CollectOperator, VerdictOperator
@@ -293,9 +295,7 @@ def fleet_dag(
     - `notify`: notifiers that get each run's digest, as in `report`.
     - `dag_arguments`: any arguments of `benchmark_dag`. They override the file's values.
     """
-    beside = calling_file().parent / path
-    fleet = load_fleet(beside if beside.exists() else Path(path))
-    return build_dag(fleet, notify=notify, **dag_arguments)
+    return build_dag(load_fleet_beside(calling_file(), path), notify=notify, **dag_arguments)
 
 
 def doctor_dag(*fleet_paths: StrPath, **dag_arguments: Unpack[DagArguments]) -> DAG:
@@ -343,17 +343,10 @@ def build_dag(fleet: Fleet, *, notify: Notifiers = (), **dag_arguments: Any) -> 
 
 
 def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: bool) -> None:
-    # These are explicit, so that a DAG's default_args cannot delay a teardown or cut it short.
-    waiting: dict[str, Any] = {
-        "benchmark_group": group,
-        "benchmark_settings": settings,
-        "retries": WAITING_RETRIES,
-        "retry_delay": RETRY_DELAY,
-        "depends_on_past": False,
-        "wait_for_downstream": False,
-        "execution_timeout": None,
-    }
-    quick: dict[str, Any] = waiting | {"execution_timeout": QUICK_TASK_TIMEOUT, "retries": RETRIES}
+    shared = TASK_ARGUMENTS | {"benchmark_group": group, "benchmark_settings": settings}
+    quick = shared | {"execution_timeout": QUICK_TASK_TIMEOUT}
+    # An explicit None, so that a DAG's default_args cannot cut a teardown short.
+    waiting = shared | {"execution_timeout": None, "retries": WAITING_RETRIES}
     plan_class, verdict_class = PlanOperator, VerdictOperator
     if group.contest:
         from accelbench_provider.operators import comparison

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 import time
 import uuid
@@ -15,6 +14,7 @@ import typer
 from accelbench_provider.cli.console import say
 from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.following import catching_signals
+from accelbench_provider.cli.request import configured_settings
 from accelbench_provider.errors import SpecError
 from accelbench_provider.images import engines
 from accelbench_provider.images.engines import BuildFailed
@@ -94,9 +94,7 @@ def build(
     Interrupting the command cancels its builds.
     """
     builder = builder and choose(builder, (*engines.ENGINES, CLOUD_BUILD), "builder")
-    settings = Settings.from_configuration(
-        lambda key: os.environ.get(f"AIRFLOW__ACCELBENCH__{key.upper()}")
-    )
+    settings = configured_settings()
     sources = Sources.parse(
         {"base": base, "python": python, "wheels": wheel, "index_url": index_url}
     )
@@ -133,21 +131,21 @@ def build(
         _refuse_options("goes into the default name, which --tag replaces", repository=repository)
     elif not settings.image_repository and (push or builder == CLOUD_BUILD):
         raise SpecError("there is no repository to push to. Give --repository, or --tag.")
-    now, repository = (
-        datetime.now(timezone.utc),
-        settings.image_repository or "localhost/accelbench",
-    )
+    now = datetime.now(timezone.utc)
+    repository = settings.image_repository or "localhost/accelbench"
     recipes = [recipe_for(one, tag or one.image(repository), sources, now) for one in images]
 
     if dry_run:
         _print_commands(builder, recipes, push, ca_bundle)
-    elif builder == CLOUD_BUILD:
-        _exit_on_failures(_build_in_the_cloud(recipes, settings, options), len(recipes))
+        return
+    if builder == CLOUD_BUILD:
+        failures = _build_in_the_cloud(recipes, settings, options)
     else:
         engine = engines.find_engine(builder)
-        _exit_on_failures(
-            _build_here(engine, recipes, push, ca_bundle, options.timeout), len(recipes)
-        )
+        failures = _build_here(engine, recipes, push, ca_bundle, options.timeout)
+    if failures:
+        say("\n".join([*failures, f"{len(failures)} of {len(recipes)} failed."]))
+        raise typer.Exit(1)
 
 
 def _refuse_options(why: str, **options: object) -> None:
@@ -244,11 +242,3 @@ def _build_in_the_cloud(
     return failures + [
         f"{waiting[t].image}: {why}. {last_message.get(t, '')}".strip() for t in waiting
     ]
-
-
-def _exit_on_failures(failures: list[str], count: int) -> None:
-    for failure in failures:
-        say(failure)
-    if failures:
-        say(f"{len(failures)} of {count} failed.")
-        raise typer.Exit(1)

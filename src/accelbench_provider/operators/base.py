@@ -30,6 +30,13 @@ RETRIES = 3
 # Higher, because Airflow also spends retries on a killed worker or a trigger that fires very soon.
 WAITING_RETRIES = 10
 RETRY_DELAY = timedelta(seconds=15)
+# Passed explicitly, so that a DAG's default_args cannot delay a teardown or hide a failure.
+TASK_ARGUMENTS: dict[str, Any] = {
+    "retries": RETRIES,
+    "retry_delay": RETRY_DELAY,
+    "depends_on_past": False,
+    "wait_for_downstream": False,
+}
 QUICK_TASK_TIMEOUT = timedelta(minutes=15)
 STORE_TIMEOUT = 600.0
 

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any, TypedDict
 
+from accelbench_provider.spec.fleet import Fleet, load_fleet
 from accelbench_provider.spec.values import Strings, StrPath
 
 # A new DAG must not start renting machines by itself, or once for each run that it has missed.
@@ -79,3 +80,9 @@ def calling_file() -> Path:
     while frame.f_back and frame.f_globals["__name__"] == builder_module:
         frame = frame.f_back
     return Path(frame.f_code.co_filename).absolute()
+
+
+def load_fleet_beside(file: StrPath, path: StrPath) -> Fleet:
+    """Load a fleet. A relative path is tried beside a DAG's file, then in the working folder."""
+    beside = Path(file).absolute().parent / path
+    return load_fleet(beside if beside.exists() else Path(path))

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
-from pathlib import Path
 from typing import Any
 
 from airflow.providers.common.compat.sdk import BaseOperator, BaseSensorOperator, TaskGroup
@@ -16,19 +14,19 @@ from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.images.options import CloudOptions, Sources
 from accelbench_provider.images.selection import ImageRequest, images_of
 from accelbench_provider.operators.base import (
-    RETRIES,
-    RETRY_DELAY,
+    TASK_ARGUMENTS,
     TaskFailed,
     configured_settings,
     final_errors,
 )
+from accelbench_provider.operators.dags import load_fleet_beside
 from accelbench_provider.protocol.codec import digest
-from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings
+from accelbench_provider.spec.values import StrPath
 
 
 def build_images(
-    fleet_path: str | os.PathLike[str],
+    fleet_path: StrPath,
     *,
     outlets: Sequence[Any] = (),
     group_id: str = "images",
@@ -65,8 +63,7 @@ def build_images(
         raise SpecError(
             f"{error}. Call build_images inside a DAG, with a group_id of its own."
         ) from None
-    beside = Path(tasks.dag.fileloc).absolute().parent / fleet_path
-    fleet = load_fleet(beside if beside.exists() else Path(fleet_path))
+    fleet = load_fleet_beside(tasks.dag.fileloc, fleet_path)
     sources = Sources(base=base, python=python)
     options = CloudOptions(
         staging=staging,
@@ -75,13 +72,6 @@ def build_images(
         timeout=timeout,
         queue_timeout=queue_timeout,
     )
-    # These are explicit, so that a DAG's default_args cannot delay a nightly or hide a failure.
-    common: dict[str, Any] = {
-        "retries": RETRIES,
-        "retry_delay": RETRY_DELAY,
-        "depends_on_past": False,
-        "wait_for_downstream": False,
-    }
     with tasks:
         builds = [
             BuildImageSensor(
@@ -95,15 +85,15 @@ def build_images(
                 poke_interval=poke_interval,
                 timeout=options.longest_wait.total_seconds(),
                 soft_fail=False,
-                **common,
+                **TASK_ARGUMENTS,
             )
             for request in images_of(fleet)
         ]
         # Only a task that succeeds emits its outlets. So `ended` always succeeds, and `verdict` is
         # what fails the DAG.
-        verdict = MilestoneOperator(task_id="verdict", trigger_rule="none_failed", **common)
+        verdict = MilestoneOperator(task_id="verdict", trigger_rule="none_failed", **TASK_ARGUMENTS)
         ended = MilestoneOperator(
-            task_id="ended", trigger_rule="all_done", outlets=list(outlets), **common
+            task_id="ended", trigger_rule="all_done", outlets=list(outlets), **TASK_ARGUMENTS
         )
     for build in builds:
         build >> [verdict, ended]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from airflow.providers.common.compat.sdk import Asset, BaseOperator, TaskGroup
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, RETRIES, RETRY_DELAY
+from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, TASK_ARGUMENTS
 from accelbench_provider.operators.machines import TeardownOperator
 from accelbench_provider.operators.notifying import Notifier, NotifyOperator
 from accelbench_provider.operators.outcome import VerdictOperator
@@ -98,16 +98,9 @@ def add_report(
         raise SpecError(f"a target is named {GROUP!r}, as the report is. Give it another `name`.")
     options = options and options.anchored(Path(dag.fileloc).absolute().parent)
     tasks = TaskGroup(GROUP, dag=dag)
-    plain: dict[str, Any] = {
-        "dag": dag,
-        "task_group": tasks,
-        "depends_on_past": False,
-        "wait_for_downstream": False,
-    }
-    shared: dict[str, Any] = plain | {
+    plain = TASK_ARGUMENTS | {"dag": dag, "task_group": tasks}
+    shared = plain | {
         "benchmark_settings": last[0].benchmark_settings,
-        "retries": RETRIES,
-        "retry_delay": RETRY_DELAY,
         "execution_timeout": 2 * QUICK_TASK_TIMEOUT,
     }
     write = WriteReportOperator(
