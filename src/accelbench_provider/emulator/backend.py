@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,6 +18,9 @@ class EmulatorBackend(Protocol):
 
     def stage(self, target: Any) -> dict[str, dict[str, Any]]:
         """Create what a resolved target expects to find. Return its Airflow connections by id."""
+
+    def stage_secrets(self, target: Any, secrets: Sequence[tuple[str, str]]) -> bool:
+        """Create the secrets of (variable, reference) pairs. False if this cloud stores none."""
 
     def resources(self) -> list[str]:
         """Name everything that a run has created and not removed."""

@@ -63,8 +63,7 @@ class _Builds:
             build.status = "QUEUED"
             self._builds[f"{10**9 - self._context.serial()}"] = build
             if self._context.faults.stuck_queue.fire("cloudbuild", " ".join(build.images)):
-                expiry = self._context.now + (build.queue_ttl.total_seconds() or 3600)
-                self._context.at(expiry, lambda: _expire(build))
+                self._context.after(build.queue_ttl.total_seconds() or 3600, lambda: _expire(build))
             else:
                 self._context.soon(lambda: self._start(build, files))
             operation = operations_pb2.Operation(name=f"operations/build/{build.id}")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from accelbench_provider.emulator.core.context import EmulatorContext
+from accelbench_provider.emulator.core.context import EmulatorContext, Json
 from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.gke.quota import METRICS
 from accelbench_provider.emulator.gke.shapes import ACCELERATORS, exists, size_of
 from accelbench_provider.emulator.gke.state import Gke
 from accelbench_provider.emulator.kube.tpus import MACHINES
-from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
+from accelbench_provider.emulator.web.routes import Request, Service
 
 DEFAULT_ACCOUNT = "123456789012-compute@developer.gserviceaccount.com"
 
@@ -43,27 +43,27 @@ def service(context: EmulatorContext, state: Compute, gke: Gke) -> Service:
         denial = f"Required 'compute.{kind}.get' permission for '{name}'"
         return context.call("compute", f"get_{kind}", name, denial, zone)
 
-    def get_project(request: Request, project: str) -> Response:
+    def get_project(request: Request, project: str) -> Json:
         with call("projects", f"projects/{project}"):
-            return json_response({"name": project, "defaultServiceAccount": DEFAULT_ACCOUNT})
+            return {"name": project, "defaultServiceAccount": DEFAULT_ACCOUNT}
 
-    def get_region(request: Request, project: str, region: str) -> Response:
+    def get_region(request: Request, project: str, region: str) -> Json:
         with call("regions", f"projects/{project}/regions/{region}"):
             limit, used = gke.quota.limit, gke.usage(region)
             quotas = [
                 {"metric": name, "limit": float(limit(region, name)), "usage": float(used[name])}
                 for name in METRICS
             ]
-            return json_response({"kind": "compute#region", "name": region, "quotas": quotas})
+            return {"kind": "compute#region", "name": region, "quotas": quotas}
 
-    def get_accelerator_type(request: Request, project: str, zone: str, kind: str) -> Response:
+    def get_accelerator_type(request: Request, project: str, zone: str, kind: str) -> Json:
         name = f"projects/{project}/zones/{zone}/acceleratorTypes/{kind}"
         with call("acceleratorTypes", name, zone):
             if kind not in state.gpus.get(zone, ACCELERATORS):
                 raise _not_found(name)
-            return json_response({"kind": "compute#acceleratorType", "name": kind})
+            return {"kind": "compute#acceleratorType", "name": kind}
 
-    def get_machine_type(request: Request, project: str, zone: str, kind: str) -> Response:
+    def get_machine_type(request: Request, project: str, zone: str, kind: str) -> Json:
         name = f"projects/{project}/zones/{zone}/machineTypes/{kind}"
         with call("machineTypes", name, zone):
             if not exists(kind) or (
@@ -72,9 +72,9 @@ def service(context: EmulatorContext, state: Compute, gke: Gke) -> Service:
                 raise _not_found(name)
             cpus, memory = size_of(kind)
             size = {"guestCpus": cpus, "memoryMb": int(memory * 1024)}
-            return json_response({"kind": "compute#machineType", "name": kind, **size})
+            return {"kind": "compute#machineType", "name": kind, **size}
 
-    def get_subnetwork(request: Request, project: str, region: str, subnet: str) -> Response:
+    def get_subnetwork(request: Request, project: str, region: str, subnet: str) -> Json:
         name = f"projects/{project}/regions/{region}/subnetworks/{subnet}"
         with call("subnetworks", name):
             default = Subnet() if state.default_network and subnet == "default" else None
@@ -82,14 +82,12 @@ def service(context: EmulatorContext, state: Compute, gke: Gke) -> Service:
             if found is None:
                 raise _not_found(name)
             networks = f"https://www.googleapis.com/compute/v1/projects/{project}/global/networks"
-            return json_response(
-                {
-                    "kind": "compute#subnetwork",
-                    "name": subnet,
-                    "network": f"{networks}/{found.network}",
-                    "privateIpGoogleAccess": found.private_google_access,
-                }
-            )
+            return {
+                "kind": "compute#subnetwork",
+                "name": subnet,
+                "network": f"{networks}/{found.network}",
+                "privateIpGoogleAccess": found.private_google_access,
+            }
 
     return Service(
         [

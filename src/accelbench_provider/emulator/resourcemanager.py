@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from accelbench_provider.emulator.core.context import EmulatorContext
+from accelbench_provider.emulator.core.context import EmulatorContext, Json
 from accelbench_provider.emulator.core.refusals import Code, Refusal, require
-from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
+from accelbench_provider.emulator.web.routes import Request, Service
 
 
 @dataclass(slots=True)
@@ -24,7 +24,7 @@ class Iam:
 def service(context: EmulatorContext, state: Iam) -> Service:
     """Serve Resource Manager, IAM and OAuth's token information, whose paths do not overlap."""
 
-    def test_permissions(request: Request, project: str, account: str) -> Response:
+    def test_permissions(request: Request, project: str, account: str) -> Json:
         name = f"{project}/serviceAccounts/{account}" if account else project
         api = "iam" if account else "resourcemanager"
         with context.call(api, "test_permissions", name, "The caller lacks permission"):
@@ -33,16 +33,13 @@ def service(context: EmulatorContext, state: Iam) -> Service:
             asked = request.json().get("permissions", [])
             require(all(p.count(".") == 2 and "*" not in p for p in asked), "Invalid permission.")
             held = [permission for permission in asked if permission not in state.withheld]
-            return json_response({"permissions": held} if held else {})
-
-    def token_info(request: Request) -> Response:
-        return json_response({"email": state.caller})
+            return {"permissions": held} if held else {}
 
     resource = "(projects/[^/:]+)(?:/serviceAccounts/([^/:]+))?"
     return Service(
         [
             ("POST", f"/v1/{resource}:testIamPermissions", test_permissions),
-            ("POST", "/tokeninfo", token_info),
+            ("POST", "/tokeninfo", lambda request: {"email": state.caller}),
         ],
         context.tokens,
     )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import base64
 
-from accelbench_provider.emulator.core.refusals import Code, Refusal, require
-from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
+from accelbench_provider.emulator.core.context import Json
+from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, require
+from accelbench_provider.emulator.web.routes import Request, Service
 from accelbench_provider.emulator.world import World
 
 MAX_BYTES = 64 * 1024
@@ -18,34 +19,32 @@ def service(cloud: World) -> Service:
     secrets: dict[str, list[str]] = {}
 
     def versions_of(secret: str) -> list[str]:
-        if secret not in secrets:
-            raise Refusal(Code.NOT_FOUND, f"Secret [{secret}] not found or has no versions.")
-        return secrets[secret]
+        return look_up(secrets, secret, f"Secret [{secret}] not found or has no versions.")
 
-    def create(request: Request, project: str) -> Response:
+    def create(request: Request, project: str) -> Json:
         name = f"{project}/secrets/{request.query('secretId')}"
         with cloud.context.call("secretmanager", "create", name, _denied("secrets.create")):
             require("replication" in request.json(), "Secret.replication must be specified.")
             if name in secrets:
                 raise Refusal(Code.ALREADY_EXISTS, f"Secret [{name}] already exists.")
             secrets[name] = []
-            return json_response({"name": name})
+            return {"name": name}
 
-    def add_version(request: Request, secret: str) -> Response:
+    def add_version(request: Request, secret: str) -> Json:
         with cloud.context.call("secretmanager", "add_version", secret, _denied("versions.add")):
             data = request.json().get("payload", {}).get("data", "")
             require(0 < len(base64.b64decode(data)) <= MAX_BYTES, "Invalid payload size.")
             versions_of(secret).append(data)
-            return json_response({"name": f"{secret}/versions/{len(secrets[secret])}"})
+            return {"name": f"{secret}/versions/{len(secrets[secret])}"}
 
-    def access(request: Request, secret: str, version: str) -> Response:
+    def access(request: Request, secret: str, version: str) -> Json:
         with cloud.context.call("secretmanager", "access", secret, _denied("versions.access")):
             versions = versions_of(secret)
             number = len(versions) if version == "latest" else int(version)
             name = f"{secret}/versions/{number}"
             if not 1 <= number <= len(versions):
                 raise Refusal(Code.NOT_FOUND, f"Secret Version [{name}] not found.")
-            return json_response({"name": name, "payload": {"data": versions[number - 1]}})
+            return {"name": name, "payload": {"data": versions[number - 1]}}
 
     return Service(
         [

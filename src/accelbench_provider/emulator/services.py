@@ -12,20 +12,20 @@ from accelbench_provider.emulator import (
     serviceusage,
 )
 from accelbench_provider.emulator.bigquery import api as bigquery
-from accelbench_provider.emulator.core.context import LoggedCall
+from accelbench_provider.emulator.core.context import Json, LoggedCall
 from accelbench_provider.emulator.core.tokens import scopes_asked
 from accelbench_provider.emulator.gke import api as gke
 from accelbench_provider.emulator.registry import api as registry
 from accelbench_provider.emulator.storage import api as storage
 from accelbench_provider.emulator.tpu import api as tpu
-from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
+from accelbench_provider.emulator.web.routes import Request, Service
 from accelbench_provider.emulator.world import World
 
 
 def _token(cloud: World) -> Service:
-    def issue(request: Request) -> Response:
+    def issue(request: Request) -> Json:
         cloud.calls.append(LoggedCall(cloud.context.clock(), "token", "issue_token", ""))
-        return json_response(cloud.tokens.grant(scopes=scopes_asked(request.body)))
+        return cloud.tokens.grant(scopes=scopes_asked(request.body))
 
     return Service([("POST", "/.*", issue)])
 

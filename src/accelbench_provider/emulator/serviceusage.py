@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from accelbench_provider.emulator.core.context import EmulatorContext, Json
 from accelbench_provider.emulator.core.paging import page
 from accelbench_provider.emulator.core.refusals import require
-from accelbench_provider.emulator.web.routes import Request, Response, Service, json_response
+from accelbench_provider.emulator.web.routes import Request, Service
 
 PROJECT_NUMBER = "123456789012"
 
@@ -67,7 +67,7 @@ def _bucket(dimensions: dict[str, str], limit: int) -> Json:
 
 
 def service(context: EmulatorContext, state: ServiceUsage) -> Service:
-    def batch_get(request: Request, parent: str) -> Response:
+    def batch_get(request: Request, parent: str) -> Json:
         denial = f"Permission denied to get services for consumer container [{parent}]"
         with context.call("serviceusage", "batch_get_services", parent, denial):
             names = [value for key, value in request.parameters if key == "names"]
@@ -80,16 +80,16 @@ def service(context: EmulatorContext, state: ServiceUsage) -> Service:
                 }
                 for api in (name.rpartition("/")[2] for name in names)
             ]
-            return json_response({"services": services})
+            return {"services": services}
 
-    def list_metrics(request: Request, parent: str, api: str) -> Response:
+    def list_metrics(request: Request, parent: str, api: str) -> Json:
         denial = f"Permission denied to get quota on service [{api}]"
         with context.call("serviceusage", "list_quota_metrics", f"{parent}/{api}", denial):
             every = (metric for metric in state.metrics if metric.startswith(f"{api}/"))
             asked = request.number("pageSize") or 0
             names, token = page(every, request.query("pageToken"), asked, _PAGE)
             answer = {"metrics": [state.describe(name) for name in names], "nextPageToken": token}
-            return json_response({key: value for key, value in answer.items() if value})
+            return {key: value for key, value in answer.items() if value}
 
     project = "(projects/[^/]+)"
     return Service(

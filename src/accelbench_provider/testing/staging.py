@@ -25,8 +25,7 @@ def stage(cloud: Cloud, targets: Iterable[Target], entrypoint: Sequence[str] = R
             location, _, name = str(target.cluster).partition("/")
             clusters[str(target.project), location, name].append(target)
     for image in images:
-        labels = {PROTOCOL_LABEL: str(PROTOCOL)}
-        cloud.add_image(image, labels=labels, entrypoint=entrypoint)
+        cloud.add_image(image, labels={PROTOCOL_LABEL: str(PROTOCOL)}, entrypoint=entrypoint)
     for (project, location, name), users in clusters.items():
         is_regional = location == region_of(location)
         zones = [f"{location}-{zone}" for zone in "abc"] if is_regional else [location]

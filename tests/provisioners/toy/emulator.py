@@ -42,6 +42,9 @@ class ToyBackend:
         endpoints = {"toy": f"http://127.0.0.1:{self._server.server_address[1]}"}
         return {target.connection: {"conn_type": "toy", "extra": {EMULATOR_KEY: endpoints}}}
 
+    def stage_secrets(self, target, secrets):
+        return False
+
     def resources(self):
         return list(self._labels)
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from accelbench_provider.auth.base import EMULATOR_KEY
+from accelbench_provider.emulator.aws import services
 from accelbench_provider.emulator.aws.account import MotoAccount, Reservation
 from accelbench_provider.emulator.aws.api import Ec2Api
 from accelbench_provider.emulator.aws.instances import Instances
-from accelbench_provider.emulator.aws.quotas import quotas_service
-from accelbench_provider.emulator.aws.registries import ecr_service, images_service
-from accelbench_provider.emulator.aws.secretsmanager import secrets_service
+from accelbench_provider.emulator.backend import secret_value
 from accelbench_provider.emulator.core.refusals import raise_first_bug
 from accelbench_provider.emulator.web.server import Server
 from accelbench_provider.emulator.world import World
+from accelbench_provider.protocol.aws_secrets import region_in
+from accelbench_provider.protocol.secret_references import split
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION
 from accelbench_provider.spec.targets.ec2 import Ec2, at, region_of
 
@@ -27,14 +30,14 @@ class AwsBackend:
         self.account = MotoAccount()
         self.instances = Instances(cloud.infra)
         self._bugs: list[BaseException] = []
-        services = {
+        apis = {
             "ec2": Ec2Api(self.instances, self.account).service(),
-            "ecr": ecr_service(cloud),
-            "service-quotas": quotas_service(self.instances),
-            "secretsmanager": secrets_service(self.account, cloud.context),
-            "images": images_service(cloud),
+            "ecr": services.ecr_service(cloud),
+            "service-quotas": services.quotas_service(self.instances),
+            "secretsmanager": services.secrets_service(self.account, cloud.context),
+            "images": services.images_service(cloud),
         }
-        self._servers = {name: Server(one, self._bugs.append) for name, one in services.items()}
+        self._servers = {name: Server(one, self._bugs.append) for name, one in apis.items()}
         self.endpoints = {name: server.url for name, server in self._servers.items()}
         # For every service but S3, so that a machine's other calls cannot reach AWS either.
         self.instances.environment["AWS_ENDPOINT_URL"] = self.endpoints["ecr"]
@@ -56,6 +59,16 @@ class AwsBackend:
                 account.reservations[region, reservation] = Reservation(target.ec2, zone)
         connection = {"conn_type": "aws", "extra": {EMULATOR_KEY: dict(self.endpoints)}}
         return {target.connection or DEFAULT_AWS_CONNECTION: connection}
+
+    def stage_secrets(self, target: Ec2, secrets: Sequence[tuple[str, str]]) -> bool:
+        fields: dict[str, dict[str, str]] = {}
+        for variable, reference in secrets:
+            name, _, key = split(reference)[1].partition("#")
+            fields.setdefault(name, {})[key] = secret_value(variable)
+        for name, values in fields.items():
+            value = values[""] if values.keys() == {""} else json.dumps(values)
+            self.account.add_secret(region_in(name) or region_of(target.regions[0]), name, value)
+        return True
 
     def resources(self) -> list[str]:
         return self.instances.resources()

@@ -59,8 +59,8 @@ class Instance:
         if self.state in ("shutting-down", "terminated"):
             return
         self.state, self.reason = "shutting-down", reason
-        self._context.at(self._context.now + lag, self._power_off)
-        self._context.at(self._context.now + lag + self._context.delay, self._finish_terminating)
+        self._context.after(lag, self._power_off)
+        self._context.after(lag + self._context.delay, self._finish_terminating)
 
     def reboot(self) -> None:
         self._power_off()
@@ -217,7 +217,7 @@ class Instances:
                 if instance.launch.is_spot:
                     reason = "Server.SpotInstanceTermination"
                     instance.interruption = self._context.now + notice
-                self._context.at(self._context.now + notice, lambda: instance.terminate(reason))
+                self._context.after(notice, lambda: instance.terminate(reason))
         self._context.advance()
         return instance is not None
 

@@ -55,23 +55,23 @@ class _Api:
         self._state = BigQuery(cloud.context)
         self._uploads: dict[str, tuple[Json, bytearray]] = {}
 
-    def create_dataset(self, request: Request, project: str) -> Response:
+    def create_dataset(self, request: Request, project: str) -> Json:
         resource = request.json()
         name = f"{project}:{resource['datasetReference']['datasetId']}"
         with self._call("create_dataset", name, "datasets.create"):
             if name in self._state.datasets:
                 raise Refusal(Code.ALREADY_EXISTS, f"Already Exists: Dataset {name}")
             self._state.datasets[name] = resource.setdefault("location", "US")
-            return json_response(resource)
+            return resource
 
-    def create_table(self, request: Request, project: str) -> Response:
+    def create_table(self, request: Request, project: str) -> Json:
         resource = request.json()
         with self._call("create_table", name_of(resource["tableReference"]), "tables.create"):
-            return json_response(self._state.create_table(resource).resource)
+            return self._state.create_table(resource).resource
 
-    def get_table(self, request: Request, *parts: str) -> Response:
+    def get_table(self, request: Request, *parts: str) -> Json:
         with self._call("get_table", name := "{}:{}.{}".format(*parts), "tables.get"):
-            return json_response(self._state.table(name).resource)
+            return self._state.table(name).resource
 
     def delete_table(self, request: Request, *parts: str) -> Response:
         with self._call("delete_table", name := "{}:{}.{}".format(*parts), "tables.delete"):
@@ -79,11 +79,11 @@ class _Api:
             del self._state.tables[name]
             return Response(204)
 
-    def list_rows(self, request: Request, *parts: str) -> Response:
+    def list_rows(self, request: Request, *parts: str) -> Json:
         with self._call("list_rows", name := "{}:{}.{}".format(*parts), "tables.getData"):
             table = self._state.table(name)
             rows = [cells(row, table.schema) for row in table.rows]
-            return json_response({"totalRows": str(len(rows)), "rows": rows})
+            return {"totalRows": str(len(rows)), "rows": rows}
 
     def begin_upload(self, request: Request, project: str) -> Response:
         if request.query("uploadType") != "resumable":
@@ -107,11 +107,11 @@ class _Api:
         with self._call("load", table, "tables.updateData"):
             return json_response(self._state.load(project, job, bytes(data)))
 
-    def get_job(self, request: Request, project: str, id: str) -> Response:
+    def get_job(self, request: Request, project: str, id: str) -> Json:
         with self._call("get_job", id, "jobs.get"):
-            return json_response(self._state.job(project, request.query("location"), id))
+            return self._state.job(project, request.query("location"), id)
 
-    def query(self, request: Request, project: str) -> Response:
+    def query(self, request: Request, project: str) -> Json:
         """Run the only query that is emulated: whether a table has a row with given values."""
         body = request.json()
         if body.get("useLegacySql", True) or not (lookup := _LOOKUP.fullmatch(body["query"])):
@@ -129,14 +129,12 @@ class _Api:
                 value = given[parameter]["parameterValue"]["value"]
                 wanted[column] = microseconds(value) if kind == "TIMESTAMP" else value
             count = int(any(all(row.get(c) == v for c, v in wanted.items()) for row in table.rows))
-        return json_response(
-            {
-                "jobComplete": True,
-                "schema": {"fields": [{"name": "found", "type": "INTEGER"}]},
-                "totalRows": str(count),
-                "rows": [{"f": [{"v": "1"}]}] * count,
-            }
-        )
+        return {
+            "jobComplete": True,
+            "schema": {"fields": [{"name": "found", "type": "INTEGER"}]},
+            "totalRows": str(count),
+            "rows": [{"f": [{"v": "1"}]}] * count,
+        }
 
     def _call(self, method: str, resource: str, permission: str) -> AbstractContextManager[None]:
         denial = f"Access Denied: {resource}: Permission bigquery.{permission} denied."

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from accelbench_provider.emulator.bigquery.rows import parse_row, schema_of
 from accelbench_provider.emulator.core.context import EmulatorContext, Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
+from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, not_emulated, require
 
 DAY = 86_400
 LOADS_PER_DAY = 1500
@@ -49,15 +49,11 @@ class BigQuery:
 
     def location(self, table: str) -> str:
         dataset = table.rpartition(".")[0]
-        if dataset not in self.datasets:
-            raise Refusal(Code.NOT_FOUND, f"Not found: Dataset {dataset}")
-        return self.datasets[dataset]
+        return look_up(self.datasets, dataset, f"Not found: Dataset {dataset}")
 
     def table(self, name: str) -> EmulatedTable:
         self.location(name)
-        if name not in self.tables:
-            raise Refusal(Code.NOT_FOUND, f"Not found: Table {name}")
-        return self.tables[name]
+        return look_up(self.tables, name, f"Not found: Table {name}")
 
     def create_table(self, resource: Json) -> EmulatedTable:
         name = name_of(resource["tableReference"])
@@ -78,9 +74,7 @@ class BigQuery:
 
     def job(self, project: str, location: str, id: str) -> Json:
         name = f"{project}:{location or 'US'}.{id}"
-        if name not in self._jobs:
-            raise Refusal(Code.NOT_FOUND, f"Not found: Job {name}")
-        return self._jobs[name]
+        return look_up(self._jobs, name, f"Not found: Job {name}")
 
     def load(self, project: str, job: Json, data: bytes) -> Json:
         reference, options = job["jobReference"], job["configuration"]["load"]
@@ -111,7 +105,7 @@ class BigQuery:
             del self._jobs[name]
 
         self._context.soon(finish)
-        self._context.at(self._context.now + JOB_RETENTION, forget)
+        self._context.after(JOB_RETENTION, forget)
         return job
 
     def _append(self, table: EmulatedTable, options: Json, data: bytes) -> None:

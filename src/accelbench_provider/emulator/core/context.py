@@ -80,9 +80,12 @@ class EmulatorContext:
         if not self._halted:
             heapq.heappush(self._timers, (time, self.serial(), action))
 
+    def after(self, seconds: float, action: Callable[[], None]) -> None:
+        self.at(self.now + seconds, action)
+
     def soon(self, action: Callable[[], None]) -> None:
         """Run an action after `delay`, the time that one change of state takes."""
-        self.at(self.now + self.delay, action)
+        self.after(self.delay, action)
 
     def delete_lag(self, service: str, method: str, resource: str, zone: str = "") -> float:
         """Return the seconds that the fault `slow_delete` adds to a delete just accepted."""

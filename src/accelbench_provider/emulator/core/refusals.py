@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from typing import TypeVar
 
 from accelbench_provider.errors import AccelbenchError
+
+T = TypeVar("T")
 
 
 class Code(IntEnum):
@@ -74,6 +77,13 @@ def raise_first_bug(bugs: Sequence[BaseException], where: str) -> None:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise Refusal(Code.INVALID_ARGUMENT, message)
+
+
+def look_up(items: Mapping[str, T], name: str, missing: str) -> T:
+    """Return the named item. Raises NOT_FOUND with the message `missing` if there is none."""
+    if name not in items:
+        raise Refusal(Code.NOT_FOUND, missing)
+    return items[name]
 
 
 def not_emulated(what: str) -> Refusal:

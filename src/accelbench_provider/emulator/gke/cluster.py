@@ -13,6 +13,7 @@ from accelbench_provider.emulator.gke import rules, shapes
 from accelbench_provider.emulator.gke.pools import GKE, ZONE, Pool
 from accelbench_provider.emulator.kube import scheduling, tpus
 from accelbench_provider.emulator.kube.protocol import ClusterNode, Kubernetes
+from accelbench_provider.emulator.kube.rules import GPU
 from accelbench_provider.emulator.kube.state import ControlPlane
 
 _VERSION = "1.34.1-gke.1000"
@@ -153,7 +154,7 @@ class Cluster:
             and not self._is_settled()
         ):
             self._scan_due = True
-            self._context.at(self._context.now + self._context.backoff(0), self._scan)
+            self._context.after(self._context.backoff(0), self._scan)
 
     def _is_settled(self) -> bool:
         """Whether no pod waits and no node idles. Never true of an external control plane."""
@@ -226,11 +227,11 @@ class Cluster:
 
     def _autopilot_pools(self, pod: Json) -> list[Pool]:
         """Return the pool that Autopilot makes for a pod, if the pod asks for a real shape."""
-        selects, count = pod["spec"].get("nodeSelector", {}), scheduling.gpus_wanted(pod)
+        selects, count = pod["spec"].get("nodeSelector", {}), tpus.limit_of(pod, GPU)
         accelerator = selects.get(f"{GKE}accelerator", "") if count else ""
         machine = shapes.smallest_machine(accelerator, count) if count else "e2-standard-4"
         hosts = 1
-        if chips := tpus.tpus_wanted(pod):
+        if chips := tpus.limit_of(pod, tpus.TPU):
             machine = tpus.machine_for(selects, chips)
             hosts = tpus.hosts_in(machine, selects[tpus.TOPOLOGY]) if machine else 0
         is_spot = selects.get(f"{GKE}spot") == "true"

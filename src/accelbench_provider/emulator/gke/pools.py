@@ -132,7 +132,7 @@ class Pool:
         self._kubernetes.add_node(node)
         config = container_v1.NodeConfig.pb(self.message.config)
         if lifetime := config.max_run_duration.ToSeconds():
-            self._context.at(self._context.now + lifetime, lambda: self._expire(node))
+            self._context.after(lifetime, lambda: self._expire(node))
         return node
 
     def remove_node(self, node: ClusterNode, *, preempted: bool = False) -> None:
@@ -197,9 +197,8 @@ class Pool:
         )
 
     def _keep_trying(self, zone: str, nodes: int) -> None:
-        retry = self._context.now + self._context.backoff(5)
         for _ in range(nodes):
-            self._context.at(retry, lambda: self._replace(zone, 5))
+            self._context.after(self._context.backoff(5), lambda: self._replace(zone, 5))
 
     def _expire(self, node: ClusterNode) -> None:
         if node.name in self.nodes:
@@ -215,7 +214,7 @@ class Pool:
         faults = self._context.faults
         short = (faults.stockout, faults.quota, faults.zero_quota)
         if any(fault.would_fire("container", self.name, zone) for fault in short):
-            retry = self._context.now + self._context.backoff(failures)
-            self._context.at(retry, lambda: self._replace(zone, failures + 1))
+            pause = self._context.backoff(failures)
+            self._context.after(pause, lambda: self._replace(zone, failures + 1))
         else:
             self.add_node(zone)

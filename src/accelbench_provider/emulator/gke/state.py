@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from google.cloud import container_v1
 
 from accelbench_provider.emulator.core.context import EmulatorContext, Json, to_rfc3339
-from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, require
 from accelbench_provider.emulator.gke import rules
 from accelbench_provider.emulator.gke.cluster import Cluster
 from accelbench_provider.emulator.gke.pools import Pool, Shortage
@@ -92,7 +92,7 @@ class Gke:
             pool.set_status("STOPPING")
             operation = self._begin(cluster, pool, "DELETE_NODE_POOL")
             if lag := self._context.delete_lag("container", "delete_node_pool", pool.name):
-                self._context.at(self._context.now + lag, lambda: self._drain(cluster, pool))
+                self._context.after(lag, lambda: self._drain(cluster, pool))
             else:
                 self._drain(cluster, pool)
             return Operation(operation)
@@ -107,9 +107,7 @@ class Gke:
 
     def get_operation(self, request: container_v1.GetOperationRequest) -> Operation:
         with self._call("get_operation", request.name, "operations.get"):
-            if request.name not in self._operations:
-                raise _not_found(request.name)
-            return Operation(self._operations[request.name])
+            return Operation(look_up(self._operations, request.name, f"Not found: {request.name}."))
 
     def is_busy(self, cluster: Cluster) -> bool:
         """Whether an operation is running, which holds up every other."""
@@ -147,16 +145,12 @@ class Gke:
         return self._context.call("container", method, resource, denial, zone)
 
     def _cluster(self, name: str) -> Cluster:
-        if name not in self.clusters:
-            raise _not_found(name)
-        return self.clusters[name]
+        return look_up(self.clusters, name, f"Not found: {name}.")
 
     def _pool(self, name: str) -> tuple[Cluster, Pool]:
         parent, _, short = name.rsplit("/", 2)
         cluster = self._cluster(parent)
-        if short not in cluster.pools:
-            raise _not_found(name)
-        return cluster, cluster.pools[short]
+        return cluster, look_up(cluster.pools, short, f"Not found: {name}.")
 
     def _check_idle(self, cluster: Cluster, pool: str, method: str) -> None:
         running = self._running.get(cluster.name)
@@ -229,8 +223,9 @@ class Gke:
         """Remove a drained pool once its evicted pods have ended, or after an hour."""
         context = self._context
         if context.now < deadline and drained & set(chips_in_use(cluster.kubernetes.pods())):
-            retry = context.now + context.backoff(0)
-            context.at(retry, lambda: self._remove(cluster, pool, drained, deadline))
+            context.after(
+                context.backoff(0), lambda: self._remove(cluster, pool, drained, deadline)
+            )
             return
         del cluster.pools[pool.message.name]
         self._end(cluster)
@@ -243,7 +238,3 @@ def _job_names(cluster: Cluster, pod: Json) -> tuple[str, str]:
 
 def _check_standard(cluster: Cluster) -> None:
     require(not cluster.autopilot, "Autopilot node pools cannot be accessed or modified.")
-
-
-def _not_found(name: str) -> Refusal:
-    return Refusal(Code.NOT_FOUND, f"Not found: {name}.")

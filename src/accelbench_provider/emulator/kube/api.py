@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from accelbench_provider.emulator.core.context import Json
 from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated
 from accelbench_provider.emulator.core.tokens import EMAIL_SCOPE, Tokens
 from accelbench_provider.emulator.kube.schema import decoded
 from accelbench_provider.emulator.kube.state import ControlPlane, Listing
-from accelbench_provider.emulator.web.routes import Request, Response, Route, Service, json_response
+from accelbench_provider.emulator.web.routes import (
+    Handler,
+    Request,
+    Response,
+    Route,
+    Service,
+    json_response,
+)
 
 _NAMESPACE = "/namespaces/([^/]+)"
 _JOB = f"/apis/batch/v1{_NAMESPACE}/jobs/([^/]+)"
-_POD = f"/api/v1{_NAMESPACE}/pods/([^/]+)"
+_ACCOUNT = f"/api/v1{_NAMESPACE}/serviceaccounts/([^/]+)"
 _REASONS = {
     400: "BadRequest",
     401: "Unauthorized",
@@ -28,24 +33,23 @@ _REASONS = {
 
 def service(plane: ControlPlane, tokens: Tokens) -> Service:
     def create(request: Request, namespace: str) -> Response:
-        dry_run = bool(request.query("dryRun"))
-        return json_response(plane.create_job(namespace, request.json(), dry_run=dry_run), 201)
+        if request.query("dryRun"):
+            raise not_emulated("a dry run of a create")
+        return json_response(plane.create_job(namespace, request.json()), 201)
 
     def create_service(request: Request, namespace: str) -> Response:
         return json_response(plane.create_service(namespace, request.json()), 201)
 
-    def delete(request: Request, namespace: str, name: str) -> Response:
+    def delete(request: Request, namespace: str, name: str) -> Json:
         # The server reads the options from the query only if there is no body.
         options = (
             decoded(request.json(), "V1DeleteOptions") if request.body else dict(request.parameters)
         )
         if options.get("dryRun"):
             raise not_emulated("a dry run of a delete")
-        return json_response(
-            plane.delete_job(namespace, name, options.get("propagationPolicy", ""))
-        )
+        return plane.delete_job(namespace, name, options.get("propagationPolicy", ""))
 
-    def listed(request: Request, namespace: str, kind: str) -> Response:
+    def listed(request: Request, namespace: str, kind: str) -> Json:
         _refuse_streams(request)
         listing = Listing(
             namespace=namespace,
@@ -54,7 +58,7 @@ def service(plane: ControlPlane, tokens: Tokens) -> Service:
             limit=request.number("limit") or 0,
             token=request.query("continue"),
         )
-        return json_response(plane.list_objects(kind, listing))
+        return plane.list_objects(kind, listing)
 
     def log(request: Request, namespace: str, name: str) -> Response:
         _refuse_streams(request)
@@ -70,39 +74,29 @@ def service(plane: ControlPlane, tokens: Tokens) -> Service:
     routes: list[Route] = [
         ("POST", f"/apis/batch/v1{_NAMESPACE}/jobs", create),
         ("GET", f"/apis/batch/v1(?:{_NAMESPACE})?/(jobs)", listed),
-        ("GET", f"{_JOB}(?:/status)?", _as_json(plane.get_job)),
+        ("GET", f"{_JOB}(?:/status)?", lambda request, *names: plane.get_job(*names)),
         ("DELETE", _JOB, delete),
         ("GET", f"/api/v1(?:{_NAMESPACE})?/(pods|events)", listed),
-        ("GET", f"{_POD}(?:/status)?", _as_json(plane.get_pod)),
-        ("GET", f"{_POD}/log", log),
-        ("DELETE", _POD, _as_json(plane.delete_pod)),
+        ("GET", f"/api/v1{_NAMESPACE}/pods/([^/]+)/log", log),
         ("POST", f"/api/v1{_NAMESPACE}/services", create_service),
-        ("GET", f"/api/v1{_NAMESPACE}", _as_json(plane.get_namespace)),
-        (
-            "GET",
-            f"/api/v1{_NAMESPACE}/serviceaccounts/([^/]+)",
-            _as_json(plane.get_service_account),
-        ),
+        ("GET", f"/api/v1{_NAMESPACE}", lambda request, name: plane.get_namespace(name)),
+        ("GET", _ACCOUNT, lambda request, *names: plane.get_service_account(*names)),
         ("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review),
     ]
     bound = [(verb, pattern, _requiring_email_scope(handler)) for verb, pattern, handler in routes]
     return Service(bound, tokens, error=error_response)
 
 
-def _requiring_email_scope(handler: Callable[..., Response]) -> Callable[..., Response]:
+def _requiring_email_scope(handler: Handler) -> Handler:
     """Refuse a token without the e-mail scope. GKE needs it to match the caller's RoleBinding."""
 
-    def checked(request: Request, *names: str) -> Response:
+    def checked(request: Request, *names: str) -> Response | Json:
         if request.token and EMAIL_SCOPE not in request.token.scopes:
             message = f'forbidden: User "104729000000000000001" cannot access "{request.path}"'
             raise Refusal(Code.PERMISSION_DENIED, message)
         return handler(request, *names)
 
     return checked
-
-
-def _as_json(method: Callable[..., Json]) -> Callable[..., Response]:
-    return lambda request, *names: json_response(method(*names))
 
 
 def _refuse_streams(request: Request) -> None:

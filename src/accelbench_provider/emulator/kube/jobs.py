@@ -9,7 +9,6 @@ from accelbench_provider.emulator.kube import tpus
 from accelbench_provider.emulator.kube.objects import ClusterObjects, key_of
 from accelbench_provider.emulator.kube.pods import Pod
 from accelbench_provider.emulator.kube.rules import GPU
-from accelbench_provider.emulator.kube.scheduling import gpus_wanted
 
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
@@ -208,8 +207,8 @@ class KubeJob:
             added = {"JOB_COMPLETION_INDEX": index, **tpus.peer_variables(self.body, index)}
             variables = spec["containers"][0].setdefault("env", [])
             variables += [{"name": name, "value": value} for name, value in added.items()]
-        for chips, wanted in ((GPU, gpus_wanted), (tpus.TPU, tpus.tpus_wanted)):
-            if wanted(body):
+        for chips in (GPU, tpus.TPU):
+            if tpus.limit_of(body, chips):
                 # GKE runs the ExtendedResourceToleration admission plugin.
                 toleration = {"key": chips, "operator": "Exists", "effect": "NoSchedule"}
                 spec.setdefault("tolerations", []).append(toleration)

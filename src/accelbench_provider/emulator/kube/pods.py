@@ -18,7 +18,6 @@ from accelbench_provider.emulator.kube import scheduling, tpus
 from accelbench_provider.emulator.kube.objects import ClusterObjects, key_of
 from accelbench_provider.emulator.kube.protocol import ClusterNode
 from accelbench_provider.emulator.kube.rules import GPU
-from accelbench_provider.emulator.kube.selectors import field_of
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
@@ -55,7 +54,7 @@ class Pod:
         return str(self.body["spec"].get("nodeName", ""))
 
     def schedule(self, used: Counter[str]) -> None:
-        obstacles, chips = [], tpus.TPU if tpus.tpus_wanted(self.body) else GPU
+        obstacles, chips = [], tpus.TPU if tpus.limit_of(self.body, tpus.TPU) else GPU
         for node in self._objects.nodes.values():
             obstacle = scheduling.obstacle(self.body, node, used[node.name])
             if not obstacle and not self._is_held(node):
@@ -154,7 +153,7 @@ class Pod:
         except Refusal as error:
             self._wait_to_retry(node, "CreateContainerConfigError", error.message)
             return
-        if chips := tpus.tpus_wanted(self.body):
+        if chips := tpus.limit_of(self.body, tpus.TPU):
             variables = tpus.device_variables(node.labels[tpus.TOPOLOGY], chips) | variables
         command = [expand(word, variables) for word in self._container.get("command", [])]
         arguments = [expand(word, variables) for word in self._container.get("args", [])]
@@ -212,24 +211,21 @@ class Pod:
                 self._set_state(waiting={"reason": "ImagePullBackOff", "message": detail})
 
         self._record("Warning", "Failed", f'Failed to pull image "{reference}": {problem}')
-        self._context.at(self._context.now + self._context.backoff(0), back_off)
+        self._context.after(self._context.backoff(0), back_off)
         self._wait_to_retry(node, "ErrImagePull", problem)
 
     def _wait_to_retry(self, node: ClusterNode, reason: str, message: str) -> None:
         self._set_state(waiting={"reason": reason, "message": message})
         self._record("Warning", "Failed", f"Error: {reason}")
         self._failures += 1
-        retry = self._context.now + self._context.backoff(self._failures)
-        self._context.at(retry, lambda: self._start(node))
+        self._context.after(self._context.backoff(self._failures), lambda: self._start(node))
 
     def _variables(self) -> dict[str, str]:
         variables: dict[str, str] = {}
         secrets = self._objects.namespaces[self.body["metadata"]["namespace"]].secrets
         for variable in self._container.get("env", []):
             name, source = variable["name"], variable.get("valueFrom", {})
-            if "fieldRef" in source:
-                variables[name] = field_of(self.body, source["fieldRef"]["fieldPath"])
-            elif wanted := source.get("secretKeyRef"):
+            if wanted := source.get("secretKeyRef"):
                 secret, key = wanted.get("name"), wanted.get("key")
                 if key in secrets.get(secret, {}):
                     variables[name] = secrets[secret][key]

@@ -28,6 +28,7 @@ def check_job(job: Json) -> None:
         (len(pod["containers"]) > 1 or pod.get("initContainers"), "pods of several containers"),
         (pod["containers"][0].get("envFrom"), "envFrom"),
         (pod["restartPolicy"] == "OnFailure", "restartPolicy: OnFailure"),
+        (pod.get("affinity", {}).get("nodeAffinity"), "nodeAffinity"),
         ("backoffLimitPerIndex" in spec, "backoffLimitPerIndex"),
         ("successPolicy" in spec, "successPolicy"),
     ):

@@ -8,17 +8,11 @@ from collections.abc import Iterable, Mapping
 from accelbench_provider.emulator.core.context import Json
 from accelbench_provider.emulator.kube.protocol import ClusterNode
 from accelbench_provider.emulator.kube.rules import GPU
-from accelbench_provider.emulator.kube.selectors import holds
-from accelbench_provider.emulator.kube.tpus import TPU, tpus_wanted
+from accelbench_provider.emulator.kube.tpus import TPU, limit_of
 
 
 def chips_wanted(pod: Json) -> int:
-    return gpus_wanted(pod) + tpus_wanted(pod)
-
-
-def gpus_wanted(pod: Json) -> int:
-    containers = pod["spec"]["containers"]
-    return sum(int(each.get("resources", {}).get("limits", {}).get(GPU, 0)) for each in containers)
+    return limit_of(pod, GPU) + limit_of(pod, TPU)
 
 
 def has_ended(pod: Json) -> bool:
@@ -41,12 +35,11 @@ def obstacle(pod: Json, node: ClusterNode, used: int = 0) -> str:
         tolerated = any(_tolerates(each, taint) for each in spec.get("tolerations", []))
         if taint["effect"] != "PreferNoSchedule" and not tolerated:
             return f"node(s) had untolerated taint {{{taint['key']}: {taint['value']}}}"
-    if not _selects(spec, node.labels):
+    if not spec.get("nodeSelector", {}).items() <= node.labels.items():
         return "node(s) didn't match Pod's node affinity/selector"
-    if gpus_wanted(pod) > max(node.gpus - used, 0):
-        return f"Insufficient {GPU}"
-    if tpus_wanted(pod) > max(node.tpus - used, 0):
-        return f"Insufficient {TPU}"
+    for chip, capacity in ((GPU, node.gpus), (TPU, node.tpus)):
+        if limit_of(pod, chip) > max(capacity - used, 0):
+            return f"Insufficient {chip}"
     return ""
 
 
@@ -68,18 +61,4 @@ def _tolerates(toleration: Json, taint: Mapping[str, str]) -> bool:
         and (
             toleration.get("operator") == "Exists" or toleration.get("value", "") == taint["value"]
         )
-    )
-
-
-def _selects(spec: Json, labels: Mapping[str, str]) -> bool:
-    if any(labels.get(key) != value for key, value in spec.get("nodeSelector", {}).items()):
-        return False
-    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
-    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
-    return not required or any(
-        all(
-            holds(labels, each["key"], each["operator"], each.get("values", []))
-            for each in term.get("matchExpressions", [])
-        )
-        for term in required.get("nodeSelectorTerms", [])
     )

@@ -20,7 +20,7 @@ _FIELDS = {
 }
 
 
-def holds(labels: Mapping[str, str], key: str, operator: str, values: Sequence[str]) -> bool:
+def _holds(labels: Mapping[str, str], key: str, operator: str, values: Sequence[str]) -> bool:
     """Return whether the labels meet one requirement of a selector."""
     if operator in ("Exists", "DoesNotExist"):
         return (key in labels) == (operator == "Exists")
@@ -36,18 +36,17 @@ def selector(kind: str, labels: str, fields: str) -> Callable[[Json], bool]:
 
     def selects(item: Json) -> bool:
         own = item["metadata"].get("labels", {})
-        return all(holds(own, *term) for term in by_label) and all(
-            holds({term[0]: field_of(item, term[0])}, *term) for term in by_field
+        return all(_holds(own, *term) for term in by_label) and all(
+            _holds({term[0]: _field(item, term[0])}, *term) for term in by_field
         )
 
     return selects
 
 
-def field_of(item: Json, path: str) -> str:
-    """Return the value at a path such as `spec.nodeName` or `metadata.labels['key']`."""
-    dotted, _, key = path.partition("['")
+def _field(item: Json, path: str) -> str:
+    """Return the value at a path such as `spec.nodeName`."""
     value: Any = item
-    for part in [*dotted.split("."), *([key[:-2]] if key else [])]:
+    for part in path.split("."):
         value = value.get(part) if isinstance(value, dict) else None
     return str(value or "")
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from accelbench_provider.emulator.core.context import Json, LoggedCall
 from accelbench_provider.emulator.core.infrastructure import Infrastructure
 from accelbench_provider.emulator.core.paging import page
-from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, require
 from accelbench_provider.emulator.kube.jobs import KubeJob, set_defaults
 from accelbench_provider.emulator.kube.objects import ClusterObjects, key_of
 from accelbench_provider.emulator.kube.pods import Pod
@@ -42,7 +42,7 @@ class ControlPlane:
         self._services: dict[str, Json] = {}
         infra.context.controllers.append(self._reconcile)
 
-    def create_job(self, namespace: str, given: Json, *, dry_run: bool = False) -> Json:
+    def create_job(self, namespace: str, given: Json) -> Json:
         body: Json = decoded(given, "V1Job")
         metadata = body.get("metadata", {})
         with self._call("create", "jobs", namespace, metadata.get("name", "")):
@@ -56,24 +56,21 @@ class ControlPlane:
                 "the namespace of the provided object does not match the namespace sent on the "
                 "request",
             )
-            if namespace not in self.objects.namespaces:
-                raise _not_found("namespaces", namespace)
+            self._check_namespace(namespace)
             set_defaults(body, namespace, self.objects)
             check_job(body)
             self._charge_quota("jobs", namespace, body["metadata"]["name"])
             if key_of(body) in self._jobs:
                 name = body["metadata"]["name"]
                 raise Refusal(Code.ALREADY_EXISTS, f'jobs.batch "{name}" already exists')
-            if not dry_run:
-                self._jobs[key_of(body)] = KubeJob(self.objects, _copy(body))
+            self._jobs[key_of(body)] = KubeJob(self.objects, _copy(body))
             return body
 
     def create_service(self, namespace: str, given: Json) -> Json:
         body: Json = decoded(given, "V1Service")
         name = body.get("metadata", {}).get("name", "")
         with self._call("create", "services", namespace, name):
-            if namespace not in self.objects.namespaces:
-                raise _not_found("namespaces", namespace)
+            self._check_namespace(namespace)
             check_service(body)
             self._charge_quota("services", namespace, name)
             body["metadata"].update(self.objects.identity(), namespace=namespace)
@@ -105,19 +102,9 @@ class ControlPlane:
             details = {"name": name, "group": "batch", "kind": "jobs"}
             return {"kind": "Status", "apiVersion": "v1", "status": "Success", "details": details}
 
-    def get_pod(self, namespace: str, name: str) -> Json:
-        with self._call("get", "pods", namespace, name):
-            return _copy(self._pod(namespace, name).body)
-
     def get_pod_log(self, namespace: str, name: str) -> bytes:
         with self._call("get", "pods/log", namespace, name):
-            return self._pod(namespace, name).log()
-
-    def delete_pod(self, namespace: str, name: str) -> Json:
-        with self._call("delete", "pods", namespace, name):
-            pod = self._pod(namespace, name)
-            pod.delete()
-            return _copy(pod.body)
+            return look_up(self._pods, f"{namespace}/{name}", f'pods "{name}" not found').log()
 
     def list_objects(self, kind: str, listing: Listing) -> Json:
         with self._call("list", kind, listing.namespace, ""):
@@ -144,8 +131,7 @@ class ControlPlane:
 
     def get_namespace(self, name: str) -> Json:
         with self._call("get", "namespaces", "", name):
-            if name not in self.objects.namespaces:
-                raise _not_found("namespaces", name)
+            self._check_namespace(name)
             head = {"apiVersion": "v1", "kind": "Namespace"}
             return {**head, "metadata": {"name": name}, "status": {"phase": "Active"}}
 
@@ -153,7 +139,7 @@ class ControlPlane:
         with self._call("get", "serviceaccounts", namespace, name):
             found = self.objects.namespaces.get(namespace)
             if not found or name not in found.service_accounts:
-                raise _not_found("serviceaccounts", name)
+                raise Refusal(Code.NOT_FOUND, f'serviceaccounts "{name}" not found')
             metadata = {"name": name, "namespace": namespace}
             return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
 
@@ -185,7 +171,7 @@ class ControlPlane:
             if not pod.ended:
                 (pod.preempt if preempted else pod.evict)()
             # The garbage collector takes the pods of a node that is gone, and their logs with them.
-            self._context.at(self._context.now + 10 * self._context.delay, pod.delete)
+            self._context.after(10 * self._context.delay, pod.delete)
 
     def jobs(self) -> Sequence[Json]:
         return [job.body for job in self._jobs.values()]
@@ -200,7 +186,7 @@ class ControlPlane:
         self.objects.record(pod, "cluster-autoscaler", kind, reason, message)
 
     def leftovers(self) -> Sequence[str]:
-        owners = {job.body["metadata"]["uid"] for job in self._jobs.values()}
+        owners = self._job_uids()
         orphans = [
             key
             for key, pod in self._pods.items()
@@ -226,15 +212,14 @@ class ControlPlane:
         if conflict := self.objects.quota_conflict(_method("create", kind), resource):
             raise Refusal(Code.ABORTED, conflict)
 
-    def _job(self, namespace: str, name: str) -> KubeJob:
-        if job := self._jobs.get(f"{namespace}/{name}"):
-            return job
-        raise _not_found("jobs.batch", name)
+    def _job_uids(self) -> set[str]:
+        return {job.body["metadata"]["uid"] for job in self._jobs.values()}
 
-    def _pod(self, namespace: str, name: str) -> Pod:
-        if pod := self._pods.get(f"{namespace}/{name}"):
-            return pod
-        raise _not_found("pods", name)
+    def _job(self, namespace: str, name: str) -> KubeJob:
+        return look_up(self._jobs, f"{namespace}/{name}", f'jobs.batch "{name}" not found')
+
+    def _check_namespace(self, name: str) -> None:
+        look_up(self.objects.namespaces, name, f'namespaces "{name}" not found')
 
     def _delete(self, job: KubeJob, propagation: str) -> None:
         lingers = job.lingers_until > self._context.now
@@ -269,18 +254,13 @@ class ControlPlane:
             due = job.deleted and self._context.now >= job.lingers_until
             if due and not any(map(job.owns, self._pods.values())):
                 del self._jobs[job.key]
-        if self._services:
-            self._collect_services()
+        for key, service in list(self._services.items()):
+            if (owners := _owners(service)) and not owners & self._job_uids():
+                del self._services[key]
         if waiting := [pod for pod in self._pods.values() if not pod.node and not pod.ended]:
             used = chips_in_use(self.pods())
             for pod in waiting:
                 pod.schedule(used)
-
-    def _collect_services(self) -> None:
-        alive = {job.body["metadata"]["uid"] for job in self._jobs.values()}
-        for key, service in list(self._services.items()):
-            if (owners := _owners(service)) and not owners & alive:
-                del self._services[key]
 
 
 def _owners(item: Json) -> set[str]:
@@ -301,7 +281,3 @@ def _method(verb: str, kind: str) -> str:
 def _resource(kind: str, namespace: str, name: str) -> str:
     parts = (namespace and f"namespaces/{namespace}", kind.partition("/")[0], name)
     return "/".join(filter(None, parts))
-
-
-def _not_found(kind: str, name: str) -> Refusal:
-    return Refusal(Code.NOT_FOUND, f'{kind} "{name}" not found')

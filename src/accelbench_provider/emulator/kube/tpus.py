@@ -65,14 +65,15 @@ def machine_for(selector: Mapping[str, str], chips: int) -> str | None:
     return None
 
 
-def tpus_wanted(pod: Json) -> int:
+def limit_of(pod: Json, chip: str) -> int:
+    """Count the accelerators of one kind, such as `TPU`, that a pod asks for."""
     containers = pod["spec"]["containers"]
-    return sum(int(each.get("resources", {}).get("limits", {}).get(TPU, 0)) for each in containers)
+    return sum(int(each.get("resources", {}).get("limits", {}).get(chip, 0)) for each in containers)
 
 
 def admit(pod: Json) -> None:
     """Refuse a TPU pod that GKE's admission webhook would."""
-    if not (chips := tpus_wanted(pod)):
+    if not (chips := limit_of(pod, TPU)):
         return
     selector = pod["spec"].get("nodeSelector", {})
     for label in (ACCELERATOR, TOPOLOGY):
@@ -88,7 +89,7 @@ def peer_variables(job: Json, index: str) -> dict[str, str]:
     """Return the variables that GKE's webhook adds to a TPU pod of an Indexed Job."""
     spec, name = job["spec"], job["metadata"]["name"]
     subdomain = spec["template"]["spec"].get("subdomain")
-    if not (subdomain and spec["parallelism"] > 1 and tpus_wanted(spec["template"])):
+    if not (subdomain and spec["parallelism"] > 1 and limit_of(spec["template"], TPU)):
         return {}
     names = (f"{name}-{number}.{subdomain}" for number in range(spec["parallelism"]))
     return {"TPU_WORKER_ID": index, "TPU_WORKER_HOSTNAMES": ",".join(names)}

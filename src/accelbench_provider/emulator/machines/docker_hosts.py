@@ -96,10 +96,6 @@ class SshDockerHost:
             devices = fields[0].removeprefix("device=").split(",")
             if len(fields) > 1 or not set(devices) <= set(self.gpu_uuids):
                 raise daemon_error(f"could not select the devices {fields}", 125)
-        line, variables = (
-            [*image.entrypoint, *command.operands[1:]],
-            command.container_environment(),
-        )
-        return self.run(
-            ContainerConfig(name, image, line, variables, "--gpus" in command.flags, name)
-        )
+        line, has_device = [*image.entrypoint, *command.operands[1:]], "--gpus" in command.flags
+        variables = command.container_environment()
+        return self.run(ContainerConfig(name, image, line, variables, has_device, name))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from accelbench_provider.emulator.core.executor import VmConfig
-from accelbench_provider.emulator.core.refusals import Code, Refusal
+from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up
 from accelbench_provider.emulator.web.routes import Request, Response, Route, Service
 
 _ROOT = "/computeMetadata/v1"
@@ -15,11 +15,7 @@ def service(worker: VmConfig) -> Service:
     account = "instance/service-accounts/default"
     values = {
         "project/project-id": worker.project,
-        "project/numeric-project-id": "1",
-        "instance/name": worker.id,
-        "instance/hostname": f"{worker.id}.{worker.zone}.c.{worker.project}.internal",
         "instance/zone": f"projects/1/zones/{worker.zone}",
-        "instance/attributes/": "".join(f"{key}\n" for key in sorted(worker.attributes)),
         f"{account}/email": worker.service_account,
     } | {f"instance/attributes/{key}": value for key, value in worker.attributes.items()}
 
@@ -27,11 +23,7 @@ def service(worker: VmConfig) -> Service:
         _check_flavor(request)
         if path == f"{account}/token":
             return _answer(json.dumps(worker.guest.grant()), kind="application/json")
-        if path == "instance/attributes/" and request.query("recursive").lower() == "true":
-            return _answer(json.dumps(dict(worker.attributes)), kind="application/json")
-        if path not in values:
-            raise Refusal(Code.NOT_FOUND, f"The requested URL {request.path} was not found.")
-        return _answer(values[path])
+        return _answer(look_up(values, path, f"The requested URL {request.path} was not found."))
 
     def write(request: Request, namespace: str, key: str) -> Response:
         _check_flavor(request)

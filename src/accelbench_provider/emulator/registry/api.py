@@ -35,7 +35,7 @@ def service(cloud: World) -> Service:
     routes: list[Route] = []
     for verb in ("GET", "HEAD"):
         routes += [
-            (verb, "/v2/?", lambda request: json_response({})),
+            (verb, "/v2/?", lambda request: {}),
             (verb, "/v2/(.+)/manifests/([^/]+)", manifest),
             (verb, "/v2/(.+)/blobs/([^/]+)", blob),
         ]

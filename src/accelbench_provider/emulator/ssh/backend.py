@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,9 @@ class SshBackend:
         if target.keep_image:
             self._kept_images[id].append(split_reference(str(target.image))[0])
         return {id: host.connection()}
+
+    def stage_secrets(self, target: SshHost, secrets: Sequence[tuple[str, str]]) -> bool:
+        return False
 
     def resources(self) -> list[str]:
         return [

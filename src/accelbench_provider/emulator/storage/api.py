@@ -7,7 +7,7 @@ import uuid
 from dataclasses import dataclass
 
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
+from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, not_emulated, require
 from accelbench_provider.emulator.storage.bucket import StoredObject
 from accelbench_provider.emulator.storage.state import USER, ObjectQuery, Storage, StorageCaller
 from accelbench_provider.emulator.web.routes import (
@@ -68,39 +68,35 @@ class _Api:
         self._caller = caller
         self._sessions: dict[str, _ResumableUpload] = {}
 
-    def get_bucket(self, request: Request, bucket: str) -> Response:
-        return json_response(self._storage.get_bucket(bucket, self._caller))
+    def get_bucket(self, request: Request, bucket: str) -> Json:
+        return self._storage.get_bucket(bucket, self._caller)
 
-    def test_permissions(self, request: Request, bucket: str) -> Response:
+    def test_permissions(self, request: Request, bucket: str) -> Json:
         asked = [value for key, value in request.parameters if key == "permissions"]
         answer: Json = {"kind": "storage#testIamPermissionsResponse"}
         if held := self._storage.test_permissions(bucket, asked, self._caller):
             answer["permissions"] = held
-        return json_response(answer)
+        return answer
 
-    def list_objects(self, request: Request, bucket: str) -> Response:
+    def list_objects(self, request: Request, bucket: str) -> Json:
         _check_parameters(request)
         keys = ("prefix", "delimiter", "startOffset", "endOffset", "pageToken")
         prefix, delimiter, start, end, token = map(request.query, keys)
         listing = ObjectQuery(
             prefix, delimiter, start, end, token, request.number("maxResults") or 0
         )
-        return json_response(self._storage.list_objects(bucket, listing, self._caller))
+        return self._storage.list_objects(bucket, listing, self._caller)
 
     def get_object(self, request: Request, bucket: str, name: str) -> Response:
-        generation = request.number("generation")
-        stored = self._storage.get_object(
-            bucket, name, generation, _generation_match(request), self._caller
-        )
+        generation, match = request.number("generation"), _generation_match(request)
+        stored = self._storage.get_object(bucket, name, generation, match, self._caller)
         if request.query("alt") == "media":
             return _download(stored, request.headers.get("range", ""))
         return json_response(stored.resource)
 
     def delete_object(self, request: Request, bucket: str, name: str) -> Response:
-        generation = request.number("generation")
-        self._storage.delete_object(
-            bucket, name, generation, _generation_match(request), self._caller
-        )
+        generation, match = request.number("generation"), _generation_match(request)
+        self._storage.delete_object(bucket, name, generation, match, self._caller)
         return Response(204)
 
     def upload(self, request: Request, bucket: str) -> Response:
@@ -114,19 +110,16 @@ class _Api:
             given = {"contentType": request.headers.get("content-type")}
         if name := request.query("name"):
             given["name"] = name
+        match = _generation_match(request)
         if kind != "resumable":
-            return json_response(
-                self._create(request, bucket, given, data, _generation_match(request))
-            )
+            return json_response(self._create(request, bucket, given, data, match))
         session = uuid.uuid4().hex
-        self._sessions[session] = _ResumableUpload(given, _generation_match(request))
+        self._sessions[session] = _ResumableUpload(given, match)
         url = f"http://{request.headers.get('host')}{request.path}"
         return Response(headers={"Location": f"{url}?uploadType=resumable&upload_id={session}"})
 
     def resume(self, request: Request, bucket: str) -> Response:
-        session = self._sessions.get(request.query("upload_id"))
-        if session is None:
-            raise Refusal(Code.NOT_FOUND, "No such upload.")
+        session = look_up(self._sessions, request.query("upload_id"), "No such upload.")
         if session.finished:
             return json_response(session.finished)
         header = request.headers.get("content-range", f"bytes 0-0/{len(request.body)}")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from accelbench_provider.emulator.core.context import EmulatorContext, Json
 from accelbench_provider.emulator.core.paging import page
-from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, require
 from accelbench_provider.emulator.storage.bucket import Bucket, StoredObject, checksums
 
 _PERMISSIONS = {
@@ -170,9 +170,7 @@ class Storage:
             yield self._bucket(bucket)
 
     def _bucket(self, name: str) -> Bucket:
-        if name not in self._buckets:
-            raise Refusal(Code.NOT_FOUND, "The specified bucket does not exist.")
-        return self._buckets[name]
+        return look_up(self._buckets, name, "The specified bucket does not exist.")
 
     def _count_change(self, bucket: str, name: str) -> None:
         now = self._context.clock()

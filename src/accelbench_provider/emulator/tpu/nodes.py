@@ -71,20 +71,12 @@ class TpuNode:
 
     def _worker(self, index: int) -> VmConfig:
         message = self.message
-        tpu_env = {
-            "ACCELERATOR_TYPE": message.accelerator_type,
-            "CONSUMER_PROJECT_ID": self.project,
-            "NODE_ID": self.id,
-            "WORKER_ID": index,
-            "ZONE": self.zone,
-        }
         attributes = {
             **message.metadata,
             "accelerator-type": message.accelerator_type,
             "agent-worker-number": str(index),
             "instance-id": self.id,
             "queued-resource-name": message.queued_resource.rpartition("/")[2],
-            "tpu-env": "".join(f"{key}: '{value}'\n" for key, value in tpu_env.items()),
             "worker-network-endpoints": ",".join(f"unknown:unknown:{ip}" for ip in self._addresses),
         }
         return VmConfig(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from google.cloud import tpu_v2
 from google.cloud.common import OperationMetadata
@@ -15,11 +15,13 @@ from google.protobuf.empty_pb2 import Empty
 from accelbench_provider.emulator.core.context import moment
 from accelbench_provider.emulator.core.infrastructure import Infrastructure
 from accelbench_provider.emulator.core.paging import page
-from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, require
 from accelbench_provider.emulator.tpu import rules
 from accelbench_provider.emulator.tpu.nodes import TpuNode
 from accelbench_provider.emulator.tpu.queued import Finish, QueuedResource
 from accelbench_provider.emulator.tpu.shapes import RUNTIMES, SHAPES
+
+T = TypeVar("T")
 
 
 class Tpu:
@@ -73,7 +75,7 @@ class Tpu:
                 raise Refusal(Code.PERMISSION_DENIED, _denial("nodes.delete", name))
             if replay := self._replay(name, "delete", request.request_id):
                 return replay
-            queued = self._queued(name)
+            queued = _find(self.queued, name)
             queued.check_deletable(request.force)
             operation, finish = self._begin(name, "delete", request.request_id, Empty)
             queued.delete(finish)
@@ -83,7 +85,7 @@ class Tpu:
         self, request: tpu_v2.GetQueuedResourceRequest
     ) -> tpu_v2.QueuedResource:
         with self._call("get_queued_resource", request.name, "nodes.get"):
-            return self._queued(request.name).reply()
+            return _find(self.queued, request.name).reply()
 
     def list_queued_resources(
         self, request: tpu_v2.ListQueuedResourcesRequest
@@ -98,7 +100,7 @@ class Tpu:
 
     def get_node(self, request: tpu_v2.GetNodeRequest) -> tpu_v2.Node:
         with self._call("get_node", request.name, "nodes.get"):
-            return self._node(request.name).reply()
+            return _find(self._nodes(), request.name).reply()
 
     def list_nodes(self, request: tpu_v2.ListNodesRequest) -> tpu_v2.ListNodesResponse:
         with self._call("list_nodes", request.parent, "nodes.list"):
@@ -114,7 +116,7 @@ class Tpu:
         self, request: tpu_v2.GetGuestAttributesRequest
     ) -> tpu_v2.GetGuestAttributesResponse:
         with self._call("get_guest_attributes", request.name, "nodes.get"):
-            node = self._node(request.name)
+            node = _find(self._nodes(), request.name)
             node.check_guest_attributes("get_guest_attributes")
             workers = {str(index): each for index, each in enumerate(node.workers)}
             wanted = tuple(part for part in request.query_path.split("/") if part)
@@ -131,9 +133,7 @@ class Tpu:
 
     def get_operation(self, request: GetOperationRequest) -> Operation:
         with self._call("get_operation", request.name, "operations.get"):
-            if request.name not in self._operations:
-                raise _not_found(request.name)
-            return copy.deepcopy(self._operations[request.name])
+            return copy.deepcopy(_find(self._operations, request.name))
 
     def get_accelerator_type(
         self, request: tpu_v2.GetAcceleratorTypeRequest
@@ -184,18 +184,8 @@ class Tpu:
                 rules.check_zone(zone)
             yield
 
-    def _queued(self, name: str) -> QueuedResource:
-        if name not in self.queued:
-            raise _not_found(name)
-        return self.queued[name]
-
     def _nodes(self) -> dict[str, TpuNode]:
         return {name: node for each in self.queued.values() for name, node in each.nodes.items()}
-
-    def _node(self, name: str) -> TpuNode:
-        if node := self._nodes().get(name):
-            return node
-        raise _not_found(name)
 
     def _page(self, names: Iterable[str], request: Any) -> tuple[list[str], str]:
         return page(names, request.page_token, request.page_size, self._context.limits.page_size)
@@ -291,20 +281,19 @@ def _denial(permission: str, resource: str) -> str:
     return f"Permission 'tpu.{permission}' denied on '{resource}'"
 
 
-def _not_found(name: str) -> Refusal:
-    return Refusal(Code.NOT_FOUND, f"Resource '{name}' was not found")
+def _find(items: Mapping[str, T], name: str) -> T:
+    return look_up(items, name, f"Resource '{name}' was not found")
 
 
 def _accelerator_type(name: str) -> tpu_v2.AcceleratorType:
     kind = name.rpartition("/")[2]
-    if kind not in SHAPES:
-        raise _not_found(name)
-    config = tpu_v2.AcceleratorConfig(type_=SHAPES[kind].generation)
+    shape = look_up(SHAPES, kind, f"Resource '{name}' was not found")
+    config = tpu_v2.AcceleratorConfig(type_=shape.generation)
     return tpu_v2.AcceleratorType(name=name, type_=kind, accelerator_configs=[config])
 
 
 def _runtime_version(name: str) -> tpu_v2.RuntimeVersion:
     version = name.rpartition("/")[2]
     if version not in RUNTIMES:
-        raise _not_found(name)
+        raise Refusal(Code.NOT_FOUND, f"Resource '{name}' was not found")
     return tpu_v2.RuntimeVersion(name=name, version=version)

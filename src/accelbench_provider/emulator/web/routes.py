@@ -79,8 +79,10 @@ def legacy_error(status: int, message: str, reason: str) -> Response:
     return json_response({"error": {"code": status, "message": message, "errors": errors}}, status)
 
 
-#: A verb, a regular expression for the whole path, and a handler of the request and the groups.
-Route = tuple[str, str, Callable[..., Response]]
+#: Takes the request and the path's groups. A plain `Json` reply is sent with the status 200.
+Handler = Callable[..., Response | Json]
+#: A verb, a regular expression for the whole path, and its handler.
+Route = tuple[str, str, Handler]
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,8 @@ class Service:
     def _route(self, request: Request) -> Response:
         for verb, pattern, handler in self.routes:
             if verb == request.verb and (match := re.fullmatch(pattern, request.path)):
-                return handler(request, *(unquote(part) for part in match.groups("")))
+                reply = handler(request, *(unquote(part) for part in match.groups("")))
+                return reply if isinstance(reply, Response) else json_response(reply)
         raise not_emulated(f"{request.verb} {request.path}")
 
 

@@ -12,8 +12,8 @@ def class_of(task: Any) -> type:
     return mapped if isinstance(mapped, type) else type(task)
 
 
-def argument(task: Any, name: str, default: Any = None) -> Any:
-    return getattr(task, "partial_kwargs", {}).get(name, getattr(task, name, default))
+def argument(task: Any, name: str) -> Any:
+    return getattr(task, "partial_kwargs", {}).get(name, getattr(task, name, None))
 
 
 def rule_of(task: Any) -> str:
