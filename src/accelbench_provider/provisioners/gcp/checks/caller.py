@@ -55,9 +55,9 @@ class GoogleCaller:
         self,
         service: str,
         path: str,
-        *,
         project: str,
         permission: str = "",
+        *,
         query: Json | None = None,
         body: Json | None = None,
     ) -> Json | None:

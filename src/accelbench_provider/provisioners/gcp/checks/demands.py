@@ -40,7 +40,9 @@ def choices(target: GoogleTarget) -> list[tuple[str, str]]:
 
 
 def demands_of(target: GoogleTarget, capacity: str, place: str) -> list[Demand]:
-    """List the chips and CPUs that one rental needs."""
+    """List the chips and CPUs that one rental needs. A reservation has its quota already."""
+    if capacity == "reserved":
+        return []
     if isinstance(target, TpuVm):
         return _tpu_vm_demands(target, capacity, place)
     assert isinstance(target, GkePool)
@@ -53,8 +55,6 @@ def _dimensions(place: str) -> dict[str, str]:
 
 
 def _tpu_vm_demands(target: TpuVm, capacity: str, zone: str) -> list[Demand]:
-    if capacity == "reserved":
-        return []
     # Quota counts cores, as the number in the type's name does. v5e and v6e have one core a chip.
     generation, _, cores = target.hardware.accelerator_type.rpartition("-")
     name = _TPU_METRICS.get(generation, generation)
@@ -66,8 +66,6 @@ def _tpu_vm_demands(target: TpuVm, capacity: str, zone: str) -> list[Demand]:
 
 
 def _tpu_pool_demands(target: GkePool, capacity: str, place: str) -> list[Demand]:
-    if capacity == "reserved":
-        return []
     # Unlike the TPU API, Compute Engine counts chips.
     kind, where = target.hardware.accelerator_type, _dimensions(place)
     chips = target.count * target.hosts
@@ -82,8 +80,6 @@ def _tpu_pool_demands(target: GkePool, capacity: str, place: str) -> list[Demand
 
 
 def _gpu_pool_demands(target: GkePool, capacity: str, place: str) -> list[Demand]:
-    if capacity == "reserved":
-        return []
     shape, where = target.hardware, _dimensions(place)
 
     def demand(name: str, amount: int, family: str | None = None) -> Demand:

@@ -87,7 +87,4 @@ class ClusterChecks:
 
     def _offers(self, zone: str) -> bool:
         project, (path, permission) = str(self._target.project), offering(self._target, zone)
-        return (
-            self._caller.request("compute", path, project=project, permission=permission)
-            is not None
-        )
+        return self._caller.request("compute", path, project, permission) is not None

@@ -13,13 +13,9 @@ _ACT_AS = "iam.serviceAccounts.actAs"
 
 def check_apis(caller: GoogleCaller, project: str, uses: Collection[str]) -> str:
     apis = needed("api", uses)
-    reply = caller.request(
-        "serviceusage",
-        f"v1/projects/{project}/services:batchGet",
-        project=project,
-        permission="serviceusage.services.get",
-        query={"names": [f"projects/{project}/services/{api}" for api in apis]},
-    )
+    path = f"v1/projects/{project}/services:batchGet"
+    query = {"names": [f"projects/{project}/services/{api}" for api in apis]}
+    reply = caller.request("serviceusage", path, project, "serviceusage.services.get", query=query)
     services = _require_project(reply, project).get("services", ())
     enabled = {s["name"].rpartition("/")[2] for s in services if s.get("state") == "ENABLED"}
     if disabled := [api for api in apis if api not in enabled]:
@@ -30,12 +26,8 @@ def check_apis(caller: GoogleCaller, project: str, uses: Collection[str]) -> str
 
 def check_permissions(caller: GoogleCaller, project: str, uses: Collection[str]) -> str:
     permissions = needed("airflow", uses)
-    reply = caller.request(
-        "resourcemanager",
-        f"v1/projects/{project}:testIamPermissions",
-        project=project,
-        body={"permissions": permissions},
-    )
+    path = f"v1/projects/{project}:testIamPermissions"
+    reply = caller.request("resourcemanager", path, project, body={"permissions": permissions})
     held = _require_project(reply, project).get("permissions", ())
     if lacking := [permission for permission in permissions if permission not in held]:
         raise CheckFailed(f"lacks {', '.join(lacking)}", grants(project, caller.member, lacking))
@@ -45,21 +37,12 @@ def check_permissions(caller: GoogleCaller, project: str, uses: Collection[str])
 def check_account(caller: GoogleCaller, project: str, account: str | None) -> str:
     """Check that the caller may act as the machines' service account. None means the default."""
     if account is None:
-        reply = caller.request(
-            "compute",
-            f"compute/v1/projects/{project}",
-            project=project,
-            permission="compute.projects.get",
-            query={"fields": "defaultServiceAccount"},
-        )
+        path, query = f"compute/v1/projects/{project}", {"fields": "defaultServiceAccount"}
+        reply = caller.request("compute", path, project, "compute.projects.get", query=query)
         account = _require_project(reply, project)["defaultServiceAccount"]
     # The account may belong to another project, which `-` leaves to IAM to find.
-    reply = caller.request(
-        "iam",
-        f"v1/projects/-/serviceAccounts/{account}:testIamPermissions",
-        project=project,
-        body={"permissions": [_ACT_AS]},
-    )
+    path = f"v1/projects/-/serviceAccounts/{account}:testIamPermissions"
+    reply = caller.request("iam", path, project, body={"permissions": [_ACT_AS]})
     if reply is None:
         remedy = f"Name one of: gcloud iam service-accounts list --project={project}"
         raise CheckFailed(f"there is no service account {account}", remedy)

@@ -122,15 +122,11 @@ class ProjectQuota:
         return self._metrics[api]
 
     def _fetch_metrics(self, caller: GoogleCaller, api: str) -> Iterator[Json]:
+        path = f"v1beta1/projects/{self._project}/services/{api}/consumerQuotaMetrics"
+        permission = "serviceusage.quotas.get"
         query: Json = {"pageSize": 200}
         while True:
-            page = caller.request(
-                "serviceusage",
-                f"v1beta1/projects/{self._project}/services/{api}/consumerQuotaMetrics",
-                project=self._project,
-                permission="serviceusage.quotas.get",
-                query=query,
-            )
+            page = caller.request("serviceusage", path, self._project, permission, query=query)
             yield from (page or {}).get("metrics", ())
             if not page or not page.get("nextPageToken"):
                 return

@@ -45,7 +45,7 @@ class RegionQuotas:
         self, caller: GoogleCaller, project: str, name: str, clusters: Iterable[Any]
     ) -> None:
         path = f"compute/v1/projects/{project}/regions/{name}"
-        found = caller.request("compute", path, project=project, permission="compute.regions.get")
+        found = caller.request("compute", path, project, "compute.regions.get")
         quotas = {quota["metric"]: quota for quota in (found or {}).get("quotas", ())}
         # Spot VMs use the ordinary quota where a project has no preemptible one.
         self._has_spot_ssd = bool(quotas.get(_SPOT_LOCAL_SSD, {}).get("limit"))

@@ -12,24 +12,14 @@ from accelbench_provider.spec.targets.google import in_zone, region_of
 
 def check_accelerator(caller: GoogleCaller, target: TpuVm, zone: str) -> str:
     name = target.hardware.accelerator_type
-    if not _offers(caller, target, zone, "acceleratorTypes", name):
-        raise CheckFailed(
-            f"{zone} has no {name}",
-            "Change `zones`. To see what a zone has: gcloud compute tpus accelerator-types list "
-            f"--zone={zone} --project={target.project}",
-        )
-    return f"{zone} has {name}"
+    remedy = "Change `zones`. To see what a zone has: gcloud compute tpus accelerator-types list"
+    return _check_offered(caller, str(target.project), zone, "acceleratorTypes", name, remedy)
 
 
 def check_runtime(caller: GoogleCaller, target: TpuVm, zone: str) -> str:
     name = target.runtime_version or target.hardware.runtime_version
-    if not _offers(caller, target, zone, "runtimeVersions", name):
-        raise CheckFailed(
-            f"{zone} has no {name}",
-            "Set `runtime_version` to one of: gcloud compute tpus tpu-vm versions list "
-            f"--zone={zone} --project={target.project}",
-        )
-    return f"{zone} has {name}"
+    remedy = "Set `runtime_version` to one of: gcloud compute tpus tpu-vm versions list"
+    return _check_offered(caller, str(target.project), zone, "runtimeVersions", name, remedy)
 
 
 def check_subnet(caller: GoogleCaller, target: TpuVm, zone: str) -> str:
@@ -46,12 +36,8 @@ def check_subnet(caller: GoogleCaller, target: TpuVm, zone: str) -> str:
     )
     if region != region_of(zone):
         raise CheckFailed(f"the subnet {name} is in {region}, and {zone} is not", choose)
-    subnet = caller.request(
-        "compute",
-        f"compute/v1/projects/{project}/regions/{region}/subnetworks/{name}",
-        project=project,
-        permission="compute.subnetworks.get",
-    )
+    path = f"compute/v1/projects/{project}/regions/{region}/subnetworks/{name}"
+    subnet = caller.request("compute", path, project, "compute.subnetworks.get")
     if subnet is None:
         raise CheckFailed(f"{project} has no subnet {name} in {region}", choose)
     if (actual := subnet["network"].rpartition("/")[2]) != network:
@@ -68,12 +54,13 @@ def check_subnet(caller: GoogleCaller, target: TpuVm, zone: str) -> str:
     return f"{region} has {name}, with Private Google Access"
 
 
-def _offers(caller: GoogleCaller, target: TpuVm, zone: str, collection: str, name: str) -> bool:
-    path = f"v2/projects/{target.project}/locations/{zone}/{collection}/{name}"
-    permission = f"tpu.{collection.lower()}.get"
-    return (
-        caller.request("tpu", path, project=str(target.project), permission=permission) is not None
-    )
+def _check_offered(
+    caller: GoogleCaller, project: str, zone: str, collection: str, name: str, remedy: str
+) -> str:
+    path = f"v2/projects/{project}/locations/{zone}/{collection}/{name}"
+    if caller.request("tpu", path, project, f"tpu.{collection.lower()}.get") is None:
+        raise CheckFailed(f"{zone} has no {name}", f"{remedy} --zone={zone} --project={project}")
+    return f"{zone} has {name}"
 
 
 def _path_segment(path: str, collection: str) -> str | None:

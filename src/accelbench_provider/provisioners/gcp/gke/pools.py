@@ -156,15 +156,13 @@ class NodePools:
                 listing = self._client.list_operations(
                     {"parent": self._location}, timeout=CALL_TIMEOUT
                 )
-                operations = (
-                    op for op in listing.operations if op.target_link.endswith(f"/{name}")
-                )
-                messages = [
-                    operation.error.message for operation in operations if operation.error.code
-                ]
+                ours = [op for op in listing.operations if op.target_link.endswith(f"/{name}")]
+                messages = [op.error.message for op in ours if op.error.code]
         return " ".join(messages) or str(pool.status_message if pool else "")
 
     def owned(self) -> list[Owned]:
+        if self._target.node_pool:
+            return []
         found = (
             listed(self._scope, p.name, p.config.resource_labels, next(iter(p.locations), ""))
             for p in self._all()

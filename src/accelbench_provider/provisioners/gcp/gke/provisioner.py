@@ -172,7 +172,7 @@ class GkeProvisioner:
     def owned(self) -> list[Owned]:
         found, failure = [], None
         # Pools and Jobs are behind two APIs, and either can be down while the other is up.
-        for listing in (self._owned_pools, self._owned_jobs):
+        for listing in (self._pools.owned, self._owned_jobs):
             try:
                 found += listing()
             except ProvisionError as error:
@@ -180,9 +180,6 @@ class GkeProvisioner:
         if failure:
             raise PartialListing(failure.cause, str(failure), found) from failure
         return list(dict.fromkeys(found))
-
-    def _owned_pools(self) -> list[Owned]:
-        return [] if self._target.node_pool else self._pools.owned()
 
     def _owned_jobs(self) -> list[Owned]:
         found = self._api.items(

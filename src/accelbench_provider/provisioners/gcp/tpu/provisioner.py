@@ -276,10 +276,9 @@ class TpuProvisioner:
 
     def _metadata(self, attempt: Attempt) -> dict[str, str]:
         """Return the boot script and its settings, which anyone who can get the node can read."""
+        image, retry_timeout = str(self._target.image), self._access.retry_timeout
         data = {
-            **boot_settings(
-                self._scope, attempt, str(self._target.image), self._access.retry_timeout
-            ),
+            **boot_settings(self._scope, attempt, image, retry_timeout),
             "resource": self._name(Resource.of(attempt)),
             "workers": str(attempt.workers),
         }
