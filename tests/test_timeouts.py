@@ -45,8 +45,8 @@ from accelbench_provider.runner import data, images
 from accelbench_provider.spec.sinks import BigQuery, WandB, Webhook
 from accelbench_provider.spec.software import Build
 from accelbench_provider.stores import open_store
-from tests.ec2.direct import footed
-from tests.ec2.rig import EAST, ECR_IMAGE, attempt_of, ec2
+from tests.ec2.direct import with_launch_configs
+from tests.ec2.helpers import EAST, ECR_IMAGE, attempt_of, ec2
 from tests.sinks.rig import Rig
 from tests.support.fast_forward import fast_forward
 from tests.support.stalled import must_end, stalled_server
@@ -83,7 +83,7 @@ class Outside:
     def ec2(self, verb):
         scope = Scope("ours", GroupFiles(open_store(str(self.folder)), "f", "r", "t"), self)
         object.__setattr__(scope.files, "url", lambda path: f"s3://bucket/{path}")
-        provisioner = provisioner_for(footed(ec2(image="a.test/b:1")), scope)
+        provisioner = provisioner_for(with_launch_configs(ec2(image="a.test/b:1")), scope)
         if verb == "start":
             return provisioner.start(attempt_of(scope, 1.8e9))
         return provisioner.release(Resource("name", EAST))

@@ -89,7 +89,7 @@ def print_lifecycles(totals, seeds):
 
 def replay(seed):
     simulation = Simulation(draw(seed)).run()
-    changes = (call for call in simulation.world.calls if call.method.startswith(CHANGES))
+    changes = (call for call in simulation.cloud.calls if call.method.startswith(CHANGES))
     calls = [(call.time - START, f"> {call.method} {call.resource}") for call in changes]
     print(simulation.scenario)
     for time, line in sorted(simulation.log + calls, key=lambda event: event[0]):

@@ -47,8 +47,8 @@ class Audit:
         # While a pass of the reaper lasts: the resources that it has begun to delete, and
         # whether it has met a fault, in which case the time is not held against it.
         self.being_reaped, self.reaper_met_a_fault = set(), False
-        self._sim, self._timeline, self._world = simulation, simulation.timeline, simulation.world
-        self._inventory = Inventory(simulation.world, simulation.instances, simulation.host)
+        self._sim, self._timeline, self._cloud = simulation, simulation.timeline, simulation.cloud
+        self._inventory = Inventory(simulation.cloud, simulation.instances, simulation.host)
         self._since = self._timeline.now
         self._attempts, self._groups = {}, {}
         # Made by a request that was on its way while its attempt was ended. No cloud can refuse
@@ -208,7 +208,7 @@ class Audit:
         return (self._groups[name].files.target, attempt.shard) if attempt else name
 
     def _may_end_itself(self, item):
-        return item.kind != "tpu" or self._world.faults.readings.self_deletion
+        return item.kind != "tpu" or self._cloud.faults.readings.self_deletion
 
     def _entry(self, name):
         group = next(g for g in self._sim.groups if g.scope.group in name)

@@ -94,7 +94,7 @@ def _on(kind, suits=lambda scenario: True):
 
 
 def _has_no_labels(scenario):
-    return _on("TPU VM")(scenario) and not scenario.readings["tpu_labels_returned"]
+    return _on("TPU VM")(scenario) and not scenario.assumptions["tpu_labels_returned"]
 
 
 def _is_abandoned(scenario):

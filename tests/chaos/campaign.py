@@ -39,7 +39,7 @@ def _run_seed(seed):
     audit = simulation.audit
     seen = {what for what, count in simulation.seen.items() if count}
     seen |= {f"target: {setup.kind}" for setup in scenario.targets}
-    seen |= {f"reading: {name} = {value}" for name, value in scenario.readings.items()}
-    seen |= {f"fault: {name}" for name, _ in scenario.faults if simulation.has_struck(name)}
+    seen |= {f"assumption: {name} = {value}" for name, value in scenario.assumptions.items()}
+    seen |= {f"fault: {name}" for name, _ in scenario.faults if simulation.has_fired(name)}
     broken = [(seed, promise, detail) for promise, detail in audit.broken.items()]
     return Totals(1, broken, Counter(seen), audit.longest_overdue, audit.spending)

@@ -52,13 +52,13 @@ class GoogleClient:
 
 
 class GkeClient(GoogleClient):
-    def __init__(self, world):
-        super().__init__(world.gke, container_v1)
+    def __init__(self, cloud):
+        super().__init__(cloud.gke, container_v1)
 
 
 class TpuClient(GoogleClient):
-    def __init__(self, world):
-        super().__init__(world.tpu, tpu_v2)
+    def __init__(self, cloud):
+        super().__init__(cloud.tpu, tpu_v2)
 
     def get_operation(self, request, *, timeout):
         return self._send("get_operation", GetOperationRequest(**request))

@@ -11,7 +11,7 @@ from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 from tests.chaos.scenarios import EC2, SSH_HOST
 from tests.chaos.timeline import START
-from tests.ec2.direct import footed
+from tests.ec2.direct import with_launch_configs
 from tests.support.runs import quick
 
 PROJECT = "a-project"
@@ -60,7 +60,7 @@ def _planned(setup, index, repeats, hold, results):
     workloads = [quick("mlp", repeats=repeats, timeout=f"{TIMEOUT}s")]
     target = parse_target(options | _keys(setup))
     target = target.resolved(SETTINGS.changed(results=results), workloads)
-    target = footed(target) if setup.kind == EC2 else target
+    target = with_launch_configs(target) if setup.kind == EC2 else target
     plan = make_plan(RUN, workloads, target, smoke=False, emulated=True)
     return Selection(target, tuple(workloads)), replace(plan, heartbeat=HEARTBEAT)
 

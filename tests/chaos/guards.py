@@ -8,7 +8,7 @@ from accelbench_provider.emulator import Readings
 from accelbench_provider.emulator.gke.pools import Pool
 from accelbench_provider.provisioners.gcp.gke import jobs as gke_jobs
 from tests.chaos.machines import Behaviour
-from tests.chaos.scenarios import EC2, KINDS, READINGS, SSH_HOST, TPU_POOL, Scenario, TargetSetup
+from tests.chaos.scenarios import ASSUMPTIONS, EC2, KINDS, SSH_HOST, TPU_POOL, Scenario, TargetSetup
 from tests.chaos.simulation import Simulation
 
 TEARDOWN, OWN_DEADLINE, REAPER = GUARDS = ("teardown", "own deadline", "reaper")
@@ -25,8 +25,8 @@ ON_TIME, LATE, NEVER = ANSWERS = ("on time", "late", "never")
 # Airflow stops once it has asked for the machine. Teardown comes when the phase has been reached.
 _ABANDONED_AT, _TEARDOWN_AFTER = 30, 400
 _LONG, _SHORT = ((400, "ok"), (400, "ok")), ((30, "ok"),)
-_USUAL = {name: getattr(Readings(), name) for name in READINGS}
-_SIDES = (_USUAL, {name: not value for name, value in _USUAL.items()})
+_DEFAULTS = {name: getattr(Readings(), name) for name in ASSUMPTIONS}
+_BOTH_EXTREMES = (_DEFAULTS, {name: not value for name, value in _DEFAULTS.items()})
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def phases(kind):
 
 
 def measure(kind, phase, guards):
-    """Return when billing stops and when the resource goes: the worse of two opposite readings."""
+    """Return when billing stops and the resource goes, at worst, under opposite assumptions."""
     events = [("run is marked failed", 0), ("airflow restarts", _TEARDOWN_AFTER)]
     events = events if TEARDOWN in guards else [("airflow dies", 0)]
     scenario = Scenario(
@@ -78,14 +78,14 @@ def measure(kind, phase, guards):
     )
     scenario = replace(scenario, **phases(kind)[phase])
     answers = []
-    for side in _SIDES:
+    for side in _BOTH_EXTREMES:
         # A stockout that fails the operation is released by `provision`, before any guard is due.
-        readings = side | {
+        assumptions = side | {
             "self_deletion": OWN_DEADLINE in guards,
             "stockout_fails_operation": False,
         }
         with contextlib.nullcontext() if OWN_DEADLINE in guards else _gke_never_ends():
-            answers.append(_answers(Simulation(replace(scenario, readings=readings)).run()))
+            answers.append(_answers(Simulation(replace(scenario, assumptions=assumptions)).run()))
     return tuple(ANSWERS[max(each)] for each in zip(*answers, strict=True))
 
 
@@ -94,7 +94,7 @@ def _answers(simulation):
     if simulation.error:
         raise simulation.error
     # Else the row would be of another phase than it says.
-    assert all(simulation.has_struck(name) for name, _ in simulation.scenario.faults)
+    assert all(simulation.has_fired(name) for name, _ in simulation.scenario.faults)
     assert all(
         simulation.seen[f"a machine {behaviour.kind}"]
         for behaviour in simulation.scenario.behaviours

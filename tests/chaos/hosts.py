@@ -48,7 +48,7 @@ class Host:
         self._executor, self._timeline, self._context = (
             executor,
             executor.timeline,
-            executor.world.context,
+            executor.cloud.context,
         )
         self._boot = "first"
         ticket = LeaseRequest(
@@ -132,7 +132,7 @@ class Host:
         while behaviour.kind == "never boots" or folder.lease.stage != "booting":
             timeline.wait()
         try:
-            executor.world.registry.pull(job.requirements.image, "lab")
+            executor.cloud.registry.pull(job.requirements.image, "lab")
         except Refusal:
             return self._fail(job, folder, "fatal", "the image could not be pulled")
         self._enter(folder, "running")

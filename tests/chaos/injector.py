@@ -33,7 +33,7 @@ _BROKEN_CONNECTION = {
 }
 
 
-class Spinning(BaseException):
+class BusyLoop(BaseException):
     """Production code goes round and round with no pause."""
 
 
@@ -48,8 +48,8 @@ class FaultInjector:
     something are where a crash hurts.
     """
 
-    def __init__(self, timeline, world, call_faults, seen):
-        self.timeline, self.world, self.seen = timeline, world, seen
+    def __init__(self, timeline, cloud, call_faults, seen):
+        self.timeline, self.cloud, self.seen = timeline, cloud, seen
         self.on_change = self.on_stall = self.on_fault = lambda *_: None
         self._call_faults = dict(call_faults)
         self._counts = Counter()
@@ -63,7 +63,7 @@ class FaultInjector:
         if process.latency:
             timeline.sleep(process.latency)
         timeline.check_alive()
-        self._check_for_spinning()
+        self._check_for_busy_loop()
         changes = method.startswith(CHANGES)
         if changes and service != "store":
             send = functools.partial(self._change, process.role, send)
@@ -81,23 +81,23 @@ class FaultInjector:
         self._counts[counter] += 1
         return self._call_faults.pop((counter, self._counts[counter]), None)
 
-    def _check_for_spinning(self):
+    def _check_for_busy_loop(self):
         time, calls = self._instant
         self._instant = self.timeline.now, calls + 1 if time == self.timeline.now else 1
         if calls > MAX_CALLS_AT_ONE_INSTANT:
-            raise Spinning
+            raise BusyLoop
 
     def _change(self, role, send):
-        first = len(self.world.calls)
+        first = len(self.cloud.calls)
         self.on_change(role, None)
         try:
             return send()
         finally:
-            self.on_change(role, self.world.calls[first:])
+            self.on_change(role, self.cloud.calls[first:])
 
     def _inject(self, process, service, send, kind, seconds):
         if kind in REFUSALS and service != "store":
-            rule = getattr(self.world.faults, kind).set(times=1, service=service)
+            rule = getattr(self.cloud.faults, kind).set(times=1, service=service)
             try:
                 return send()
             finally:
@@ -170,11 +170,11 @@ class VirtualAccess(GoogleAccess):
         return "unchecked"
 
     def tpu_client(self):
-        client = self.real.tpu_client() if self.real else clients.TpuClient(self.injector.world)
+        client = self.real.tpu_client() if self.real else clients.TpuClient(self.injector.cloud)
         return _InterceptedClient(self.injector, "tpu", client)
 
     def gke_client(self):
-        client = self.real.gke_client() if self.real else clients.GkeClient(self.injector.world)
+        client = self.real.gke_client() if self.real else clients.GkeClient(self.injector.cloud)
         return _InterceptedClient(self.injector, "container", client)
 
     def kubernetes(self, client, cluster, endpoint):
@@ -182,7 +182,7 @@ class VirtualAccess(GoogleAccess):
             api = copy.copy(self.real.kubernetes(client, cluster, endpoint))
         else:
             name = cluster.self_link.partition("/v1/")[2]
-            api = clients.Kubernetes(self.injector.world.gke.clusters[name].kubernetes, self)
+            api = clients.Kubernetes(self.injector.cloud.gke.clusters[name].kubernetes, self)
         api.batch = _InterceptedClient(self.injector, "kubernetes", api.batch)
         api.core = _InterceptedClient(self.injector, "kubernetes", api.core)
         return api

@@ -23,15 +23,15 @@ class Item(NamedTuple):
 
 
 class Inventory:
-    def __init__(self, world, instances, host):
+    def __init__(self, cloud, instances, host):
         # A zone or a service, while it gives no answer.
         self.blackout = None
-        self._world, self._instances, self._host = world, instances, host
+        self._cloud, self._instances, self._host = cloud, instances, host
         self._labels = {}
 
     def take(self):
-        items = [self._tpu(queued) for queued in self._world.tpu.queued.values()]
-        for cluster in self._world.gke.clusters.values():
+        items = [self._tpu(queued) for queued in self._cloud.tpu.queued.values()]
+        for cluster in self._cloud.gke.clusters.values():
             items += [self._pool(cluster, pool) for pool in cluster.pools.values() if pool.rented]
             items += [self._job(cluster, job) for job in cluster.kubernetes.jobs()]
         items += [self._instance(i) for i in self._instances.all if i.state != "terminated"]
@@ -39,7 +39,7 @@ class Inventory:
 
     def leftovers(self):
         """List the Services and volumes that remain. They must be deleted too."""
-        clusters = self._world.gke.clusters.values()
+        clusters = self._cloud.gke.clusters.values()
         services = [s["metadata"]["name"] for c in clusters for s in c.kubernetes.services()]
         return services + [name for name in self._instances.resources() if "/volumes/" in name]
 
@@ -78,8 +78,8 @@ class Inventory:
     def _pool(self, cluster, pool):
         if pool not in self._labels:
             self._labels[pool] = dict(pool.message.config.resource_labels)
-        interrupts = self._world.faults.readings.delete_pool_while_creating
-        deletable = not self._world.gke.is_busy(cluster)
+        interrupts = self._cloud.faults.readings.delete_pool_while_creating
+        deletable = not self._cloud.gke.is_busy(cluster)
         deletable |= interrupts and pool.status == "PROVISIONING"
         is_dead = pool.status in ("ERROR", "RUNNING_WITH_ERROR", "STOPPING")
         name = pool.name.rpartition("/")[2]

@@ -46,8 +46,8 @@ class VirtualExecutor:
 
     def __init__(self, timeline, behaviours, work, seen):
         self.timeline, self.work, self.seen = timeline, work, seen
-        self.world = self.store = None
-        # EC2's instances and the SSH host, which are not part of the world.
+        self.cloud = self.store = None
+        # EC2's instances and the SSH host, which `cloud` does not hold.
         self.backends, self.own_deadline = (), True
         self.on_change = lambda: None
         self.serials = itertools.count(1)
@@ -88,7 +88,7 @@ class VirtualExecutor:
         with contextlib.suppress(EmulatorError):
             command = "reboot" if behaviour.kind == "reboots" else "preempt"
             if not any(getattr(backend, command)(resource) for backend in self.backends):
-                getattr(self.world, command)(resource)
+                getattr(self.cloud, command)(resource)
             self.seen[f"a machine {behaviour.kind}"] += 1
             self.on_change()
 
@@ -165,10 +165,10 @@ class _Script:
 
     def _delete_self(self):
         request = tpu_v2.DeleteQueuedResourceRequest(name=self._asked["resource"], force=True)
-        world = self._executor.world
-        while world.faults.readings.self_deletion:
+        cloud = self._executor.cloud
+        while cloud.faults.readings.self_deletion:
             with contextlib.suppress(Refusal):
-                world.tpu.delete_queued_resource(request, by_machine=True)
+                cloud.tpu.delete_queued_resource(request, by_machine=True)
                 self._executor.seen["a TPU deleted itself"] += 1
             self._executor.on_change()
             self._timeline.sleep(PAUSE)
@@ -209,7 +209,7 @@ class _Container:
                 self._timeline.wait()
             self._runner = executor.start_runner(resource, plan_url, int(number), worker)
             self._code = self._runner.run()
-            executor.world.advance()
+            executor.cloud.advance()
             executor.on_change()
 
         self._process = executor.timeline.spawn("machine", main)

@@ -20,11 +20,11 @@ NEIGHBOURS = {
 }
 
 
-def add_to_google(world, project, zone, image):
+def add_to_google(cloud, project, zone, image):
     for name, tags in NEIGHBOURS.items():
         tags = tags | {labels.ZONE: zone}
-        _add_tpu(world, f"projects/{project}/locations/{zone}", name, tags)
-        for cluster in world.gke.clusters.values():
+        _add_tpu(cloud, f"projects/{project}/locations/{zone}", name, tags)
+        for cluster in cloud.gke.clusters.values():
             _add_job(cluster, name, tags, image)
             if not cluster.autopilot:
                 pool = working_pool(name, "e2-standard-4", resource_labels=tags)
@@ -54,13 +54,13 @@ def _add_instance(instances, region, name, tags):
     instances.run(Launch(region, asked))
 
 
-def _add_tpu(world, parent, name, tags):
+def _add_tpu(cloud, parent, name, tags):
     node = {"accelerator_type": "v4-8", "runtime_version": "tpu-ubuntu2204-base", "labels": tags}
     queued = {"tpu": {"node_spec": [{"parent": parent, "node_id": name, "node": node}]}}
     if labels.OWNER in tags:
         # It ends FAILED, which the reaper deletes at once if it is its own.
-        world.faults.stockout.set(times=1, resource=name)
-    world.tpu.create_queued_resource(
+        cloud.faults.stockout.set(times=1, resource=name)
+    cloud.tpu.create_queued_resource(
         tpu_v2.CreateQueuedResourceRequest(
             parent=parent, queued_resource_id=name, queued_resource=queued
         )

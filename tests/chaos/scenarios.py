@@ -14,7 +14,7 @@ TPU_POOL, EXISTING_TPU_POOL, EC2, SSH_HOST = OTHER_KINDS = (
 )
 # The seeds from here on draw the other kinds.
 OTHER_SEEDS = 1_000_000
-READINGS = tuple(reading.name for reading in dataclasses.fields(Readings))
+ASSUMPTIONS = tuple(assumption.name for assumption in dataclasses.fields(Readings))
 
 _DISTURBANCES = ("unavailable", "rate_limit", "lost_reply", "timeout", "late arrival")
 _DISTURBANCES += ("garbled_reply", "stall")
@@ -44,7 +44,7 @@ class Scenario:
     targets: tuple
     # The seconds that each experiment takes, and `ok`, `failed`, or `kills` for its machine.
     work: tuple = ((90, "ok"), (90, "ok"))
-    readings: dict = field(default_factory=dict)
+    assumptions: dict = field(default_factory=dict)
     hold: int = 0
     # max_cost: 0 is the least that `plan` accepts, and 1 pays for each shard's longest attempt.
     budget: float | None = None
@@ -69,7 +69,7 @@ class Scenario:
     # For how long EC2 lists no new instance, and for how long another run has the SSH host.
     listing_lag: int = 40
     host_taken_for: int = 0
-    # Whether an instance and an SSH host keep their own deadlines. A TPU's is in `readings`.
+    # Whether an instance and an SSH host keep their own deadlines. A TPU's is in `assumptions`.
     own_deadline: bool = True
     # How far through its period the reaper is at the start. None switches it off.
     reaper_phase: float | None = 0.5
@@ -90,8 +90,8 @@ def draw(seed):
     scenario = Scenario(
         targets=targets,
         work=tuple((rng.randint(30, 150), rng.choice(statuses)) for _ in range(count)),
-        # Seeded separately, so that adding a reading changes no existing scenario.
-        readings={name: random.Random(f"{seed}/{name}").random() < 0.5 for name in READINGS},
+        # Seeded separately, so that adding an assumption changes no existing scenario.
+        assumptions={name: random.Random(f"{seed}/{name}").random() < 0.5 for name in ASSUMPTIONS},
         hold=rng.choice((0, 0, 0, 600, 1800)),
         budget=rng.choice((None, 1.0, 3.0) if recoverable else (None, 0.0, 0.0, 0.2, 1.0)),
         max_machines=rng.choice((None, rng.randint(1, machines))),

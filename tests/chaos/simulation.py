@@ -19,7 +19,7 @@ from accelbench_provider.testing.staging import stage
 from tests.chaos import fleet, neighbours
 from tests.chaos.audit import Audit
 from tests.chaos.hosts import Host
-from tests.chaos.injector import FaultInjector, Spinning, VirtualAccess, VirtualConnection
+from tests.chaos.injector import BusyLoop, FaultInjector, VirtualAccess, VirtualConnection
 from tests.chaos.machines import VirtualExecutor
 from tests.chaos.reaper import keep_reaping
 from tests.chaos.scenarios import EC2, OTHER_KINDS, SSH_HOST, TPU_POOL
@@ -62,7 +62,7 @@ class Group:
         )
         self.tasks.on_torn_down = lambda: simulation.audit.on_torn_down(self)
 
-    def named_in(self, fault):
+    def resource_for(self, fault):
         """Return the part of a resource's name that aims a fault at this group."""
         if fault in ("unreachable_zone", "unpullable_image"):
             return ""
@@ -89,21 +89,21 @@ class Group:
 
 
 class Simulation:
-    """`cloud(executor, clock)` may give a served Cloud, and an Access with real clients."""
+    """`serve(executor, clock)` may give a served Cloud, and an Access with real clients."""
 
-    def __init__(self, scenario, cloud=None):
+    def __init__(self, scenario, serve=None):
         self.scenario, self.seen, self.log = scenario, Counter(), []
         self.error = None
         self.timeline = timeline = Timeline()
         self.executor = executor = VirtualExecutor(
             timeline, scenario.behaviours, scenario.work, self.seen
         )
-        if cloud:
-            self.world, real = cloud(executor, timeline.clock)
+        if serve:
+            self.cloud, real = serve(executor, timeline.clock)
         else:
-            self.world, real = World(executor, delay=DELAY, clock=timeline.clock), None
+            self.cloud, real = World(executor, delay=DELAY, clock=timeline.clock), None
         self.injector = injector = FaultInjector(
-            timeline, self.world, scenario.call_faults, self.seen
+            timeline, self.cloud, scenario.call_faults, self.seen
         )
         outages = [(START + at, START + at + long, who) for at, long, who in scenario.outages]
         self.store = MemoryStore(
@@ -115,13 +115,13 @@ class Simulation:
             injector=injector,
             real=real,
         )
-        executor.world, executor.store, executor.own_deadline = (
-            self.world,
+        executor.cloud, executor.store, executor.own_deadline = (
+            self.cloud,
             self.store,
             scenario.own_deadline,
         )
         executor.backends = self.instances, self.host = (
-            Instances(self.world.site),
+            Instances(self.cloud.infra),
             Host(executor, scenario.host_taken_for),
         )
         self.instances.lag = scenario.listing_lag
@@ -154,15 +154,15 @@ class Simulation:
         if re.search(r"unexpected reply \((?!Garbled)", line):
             self.audit.report("end", line)
 
-    def has_struck(self, fault):
+    def has_fired(self, fault):
         return self._fault(fault).strikes > 0
 
     def run(self):
         try:
             with mock.patch.object(ssh, "RpcClient", lambda connection: connection):
-                self.timeline.run(self.world, START + HORIZON, self.audit.observe, self._is_over)
+                self.timeline.run(self.cloud, START + HORIZON, self.audit.observe, self._is_over)
             self.audit.conclude()
-        except (Exception, Spinning) as error:
+        except (Exception, BusyLoop) as error:
             self.error = error
             self.audit.report("end", f"{error!r} was raised")
         finally:
@@ -170,7 +170,7 @@ class Simulation:
         return self
 
     def _fault(self, name):
-        return getattr(self.instances if name == "late_stockout" else self.world.faults, name)
+        return getattr(self.instances if name == "late_stockout" else self.cloud.faults, name)
 
     def _is_over(self):
         return (
@@ -184,7 +184,7 @@ class Simulation:
             group.tasks.notice_frozen(process, seconds)
 
     def _black_out(self, start, length, what):
-        faults = self.world.faults
+        faults = self.cloud.faults
         self.timeline.sleep(start)
         if what == "zone":
             rule = faults.unreachable_zone.set(zone=fleet.ZONES[1])
@@ -196,19 +196,19 @@ class Simulation:
         self.audit.on_blackout(None)
 
     def _set_up(self):
-        scenario, world = self.scenario, self.world
-        stage(world, [group.target for group in self.groups])
-        for name, value in scenario.readings.items():
-            setattr(world.faults.readings, name, value)
+        scenario, cloud = self.scenario, self.cloud
+        stage(cloud, [group.target for group in self.groups])
+        for name, value in scenario.assumptions.items():
+            setattr(cloud.faults.readings, name, value)
         if scenario.has_neighbours:
             if scenario.targets[0].kind in OTHER_KINDS:
                 neighbours.add_to_ec2_and_host(self.instances, fleet.REGIONS[0], self.host)
             neighbours.add_to_google(
-                world, fleet.PROJECT, fleet.ZONES[1], self.groups[0].target.image
+                cloud, fleet.PROJECT, fleet.ZONES[1], self.groups[0].target.image
             )
         for name, times in scenario.faults:
             for group in self.groups:
-                self._fault(name).set(times=times, resource=group.named_in(name))
+                self._fault(name).set(times=times, resource=group.resource_for(name))
         if scenario.reaper_phase is not None:
             self.timeline.spawn("scheduler", lambda: keep_reaping(self, scenario.reaper_phase))
         if scenario.blackout:

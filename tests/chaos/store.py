@@ -17,13 +17,13 @@ class MemoryStore:
         self._folders = defaultdict(dict)
 
     def create(self, name, data):
-        return self._call("create", lambda: self._beside(name).setdefault(name, data) == data)
+        return self._call("create", lambda: self._folder_of(name).setdefault(name, data) == data)
 
     def replace(self, name, data):
-        self._call("replace", lambda: self._beside(name).update({name: data}))
+        self._call("replace", lambda: self._folder_of(name).update({name: data}))
 
     def read(self, name):
-        return self._call("read", lambda: self._beside(name).get(name))
+        return self._call("read", lambda: self._folder_of(name).get(name))
 
     def names(self, folder, after=""):
         return self._call("names", lambda: sorted(n for n in self._folders[folder] if n > after))
@@ -38,7 +38,7 @@ class MemoryStore:
     def check_writable(self):
         self._call("check_writable", lambda: None)
 
-    def _beside(self, name):
+    def _folder_of(self, name):
         return self._folders[name.rpartition("/")[0]]
 
     def _call(self, method, act):

@@ -15,7 +15,7 @@ SCHEDULING = 3
 ZOMBIE_AFTER = 120
 # How long a zombie that has woken goes on before its own heartbeat ends it.
 ZOMBIE_LIFE = 300
-FOR_GOOD = float("inf")
+FOREVER = float("inf")
 
 
 class _Try:
@@ -47,19 +47,19 @@ class Tasks:
 
     @property
     def are_over(self):
-        idle = not self._goals or self._not_before == FOR_GOOD
+        idle = not self._goals or self._not_before == FOREVER
         return idle and all(each.process.has_ended for each in self.tries)
 
     def take(self, event, seconds=0):
         current, now = self._current, self._timeline.now
         goal = self._goals[0] if self._goals else None
-        if self._not_before == FOR_GOOD or (goal is None and event != "task is cleared"):
+        if self._not_before == FOREVER or (goal is None and event != "task is cleared"):
             return
         if event in STOPS and goal == "gone":
             return
         self._seen[f"{event}"] += 1
         if event.startswith("airflow"):
-            self._not_before = FOR_GOOD if event == "airflow dies" else now + seconds
+            self._not_before = FOREVER if event == "airflow dies" else now + seconds
             for each in self.tries:
                 self._timeline.kill(each.process)
             return
@@ -81,14 +81,14 @@ class Tasks:
         self._timeline.wake(self._scheduler)
 
     def notice_frozen(self, process, seconds):
-        def give_up_on_it():
+        def mark_as_zombie():
             if (current := self._current) and current.process is process:
                 self._seen["a zombie outlived its task"] += not current.deferred
                 self._disown(current, life=seconds - ZOMBIE_AFTER + ZOMBIE_LIFE)
                 self._timeline.wake(self._scheduler)
 
         if seconds > ZOMBIE_AFTER:
-            self._timeline.spawn("scheduler", give_up_on_it, ZOMBIE_AFTER)
+            self._timeline.spawn("scheduler", mark_as_zombie, ZOMBIE_AFTER)
 
     def _disown(self, zombie, life):
         zombie.is_zombie = zombie.process.is_stale = True
@@ -103,7 +103,7 @@ class Tasks:
             if current and (current.process.has_ended or current.is_zombie):
                 self._current = None
                 self._finish(current)
-            elif current or not self._goals or self._not_before == FOR_GOOD:
+            elif current or not self._goals or self._not_before == FOREVER:
                 timeline.wait()
             elif timeline.now < self._not_before:
                 timeline.sleep(self._not_before - timeline.now)

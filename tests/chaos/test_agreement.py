@@ -15,7 +15,7 @@ REFUSALS = ["lost_reply", "rate_limit", "unavailable", "lost_reply"]
 
 
 def outcome(simulation):
-    calls = [call for call in simulation.world.calls if call.service != "token"]
+    calls = [call for call in simulation.cloud.calls if call.service != "token"]
     endings = [line.partition(".")[0] for _, line in simulation.log if " ended: " in line]
     return calls, endings, simulation.audit.billed, [g.tasks.results for g in simulation.groups]
 
@@ -37,7 +37,7 @@ def test_the_real_clients_make_the_same_calls_and_come_to_the_same_end(
                 kind, zones=1 if kind == "existing pool" else 2, hosts=1 + (kind == TPU_POOL)
             ),
         ),
-        readings={"stockout_fails_operation": True, "self_deletion": not airflow_dies},
+        assumptions={"stockout_fails_operation": True, "self_deletion": not airflow_dies},
         faults=(("stockout", 1), ("busy_cluster", 1)),
         behaviours=(Behaviour("is preempted", 100),),
         call_faults={("task changes", 2 * n + 2): (name, 0) for n, name in enumerate(REFUSALS)},

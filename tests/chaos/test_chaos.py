@@ -6,7 +6,7 @@ import pytest
 
 from tests.chaos import bugs, guards
 from tests.chaos.campaign import run_seeds
-from tests.chaos.scenarios import KINDS, OTHER_KINDS, OTHER_SEEDS, READINGS, STORE_FAULTS
+from tests.chaos.scenarios import ASSUMPTIONS, KINDS, OTHER_KINDS, OTHER_SEEDS, STORE_FAULTS
 
 DOCS = Path(__file__).parents[2] / "docs" / "guards.md"
 SEEDS = [*range(140), *range(OTHER_SEEDS, OTHER_SEEDS + 70)]
@@ -24,7 +24,7 @@ def test_no_seeded_lifecycle_breaks_a_promise(totals):
 
 def test_the_lifecycles_meet_all_that_the_promises_are_about(totals):
     wanted = {f"target: {kind}" for kind in (*KINDS, *OTHER_KINDS)}
-    wanted |= {f"reading: {name} = {value}" for name in READINGS for value in (False, True)}
+    wanted |= {f"assumption: {name} = {value}" for name in ASSUMPTIONS for value in (False, True)}
     wanted |= {
         f"a machine {behaviour}" for behaviour in ("is preempted", "hangs", "reboots", "is cut off")
     }

@@ -32,13 +32,13 @@ def test_the_reaper_deletes_what_it_can_list_while_the_rest_is_out_of_reach(kind
         kind,
         zones=2,
         behaviours=(Behaviour("hangs", 10),),
-        readings={"self_deletion": False},
+        assumptions={"self_deletion": False},
         events=DIES,
         blackout=(100, 9000, what),
         has_neighbours=True,
     )
     deletes = ("delete_node_pool", "delete_queued_resource")
-    assert min(c.time for c in simulation.world.calls if c.method in deletes) < START + 9000
+    assert min(c.time for c in simulation.cloud.calls if c.method in deletes) < START + 9000
     assert any("list" in line for _, line in simulation.log if line.startswith("reaper"))
 
 
@@ -78,7 +78,7 @@ def test_a_preemption_is_still_known_for_one_after_its_pod_is_gone(kind):
 
 @pytest.mark.parametrize("kind", [TPU, POOL])
 def test_the_reaper_does_not_wait_for_the_expiry_of_a_machine_that_has_finished(kind):
-    simulation = simulate(kind, readings={"self_deletion": False}, events=DIES, reaper_phase=0.9)
+    simulation = simulate(kind, assumptions={"self_deletion": False}, events=DIES, reaper_phase=0.9)
     assert simulation.audit.last_present < START + 900
     assert [entry.ending.cause for entry in entries(simulation)] == ["done"]
 
@@ -86,7 +86,7 @@ def test_the_reaper_does_not_wait_for_the_expiry_of_a_machine_that_has_finished(
 def test_the_reaper_leaves_a_failed_machine_for_its_hold_though_airflow_never_saw_it_fail():
     fails = (Behaviour("fails", 10),)
     simulation = simulate(
-        TPU, readings={"self_deletion": False}, events=DIES, behaviours=fails, hold=1800
+        TPU, assumptions={"self_deletion": False}, events=DIES, behaviours=fails, hold=1800
     )
     assert 1800 < simulation.audit.last_billed - START < 1800 + 2 * 900
 
@@ -128,7 +128,7 @@ def test_a_flex_start_node_with_no_usable_gpu_is_charged_to_max_cost():
 
 def test_a_late_request_is_undone_when_a_read_only_store_cannot_say_that_the_run_was_stopped():
     simulation = Simulation(draw(1003391)).run()
-    changes = [call.method for call in simulation.world.calls if call.method.endswith("_lease")]
+    changes = [call.method for call in simulation.cloud.calls if call.method.endswith("_lease")]
     changes = [method for method in changes if method != "get_lease"]
     assert changes == ["create_lease", "delete_lease"] * 2
     assert simulation.audit.broken == {}
@@ -150,6 +150,6 @@ def test_a_jobs_deadline_is_not_delayed_by_a_stalled_read_before_its_create():
 
 def test_the_reaper_gives_no_hold_to_a_machine_whose_runner_finished_without_a_failure():
     simulation = simulate(
-        TPU, readings={"self_deletion": False}, events=DIES, hold=1800, reaper_phase=0.9
+        TPU, assumptions={"self_deletion": False}, events=DIES, hold=1800, reaper_phase=0.9
     )
     assert simulation.audit.last_billed < START + 900

@@ -80,17 +80,17 @@ class Timeline:
         self._scheduler.switch()
         self.check_alive()
 
-    def run(self, world, until, observe, is_over):
+    def run(self, cloud, until, observe, is_over):
         """Jump from each event to the next: a process's turn, or a timer of the emulator."""
         while not is_over():
             while self._due and self._due[0][1] != self._due[0][2].ticket:
                 heapq.heappop(self._due)
-            turn, timer = self._due[0][0] if self._due else until, world.context.next_due
+            turn, timer = self._due[0][0] if self._due else until, cloud.context.next_due
             self.now = max(self.now, min(turn, timer, until))
             if self.now >= until:
                 break
             if timer <= turn:
-                world.advance()
+                cloud.advance()
                 observe()
             else:
                 self._switch_to(heapq.heappop(self._due)[2])

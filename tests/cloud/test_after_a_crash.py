@@ -31,7 +31,7 @@ def run_named(cloud, run, fleet="fleet"):
 def crashed(cloud, fleet="fleet"):
     """A run whose Airflow died, and whose TPU then finished and deleted itself."""
     rental = run_named(cloud, "crashed", fleet)
-    rental.driver("started").advance()
+    rental.reconciler("started").advance()
     eventually(lambda: cloud.resources() == [])
     return rental
 
@@ -49,9 +49,9 @@ def test_the_next_run_frees_a_reservation_whose_machine_is_gone(cloud):
 
 def test_it_also_frees_one_whose_run_died_before_asking_for_the_machine(cloud, monkeypatch):
     cloud.faults.unavailable.set(times=1, method="create_queued_resource")
-    run_named(cloud, "crashed").driver("started").advance()
+    run_named(cloud, "crashed").reconciler("started").advance()
     second = run_named(cloud, "next")
-    assert second.driver("started").advance().note == "waiting"
+    assert second.reconciler("started").advance().note == "waiting"
     monkeypatch.setattr(abandoned, "REQUEST_GRACE", 0)
     assert second.whole() is None
 
@@ -59,7 +59,7 @@ def test_it_also_frees_one_whose_run_died_before_asking_for_the_machine(cloud, m
 def test_it_says_what_it_waits_for_while_the_machine_is_there(cloud, hold):
     first, second = run_named(cloud, "crashed"), run_named(cloud, "next")
     first.until("started")
-    reason = second.driver("started").advance().reason
+    reason = second.reconciler("started").advance().reason
     assert f"{first.scope.attempt_name(1)} (tpu-v5e-4 of run crashed)" in reason
     assert Ledger(second.files).detail_of(1, "waiting") == reason
     assert (first.entries()[0].ending, second.entries()) == (None, ())

@@ -56,8 +56,8 @@ def test_a_preempted_machine_is_replaced_and_nothing_is_measured_twice(cloud, ta
     rental.until("started")
     eventually(rental.files.outcomes)
     cloud.preempt(rental.entries()[0].attempt.name)
-    driver = rental.driver("finished")
-    eventually(lambda: driver.advance() and len(rental.entries()) == 2)
+    reconciler = rental.reconciler("finished")
+    eventually(lambda: reconciler.advance() and len(rental.entries()) == 2)
     hold.unlink()
     assert rental.whole() is None
     assert [name.attempt for name in sorted(rental.files.outcomes(), key=lambda n: n.boot)] == [

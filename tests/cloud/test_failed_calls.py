@@ -80,13 +80,15 @@ def test_one_machine_that_gives_no_answer_does_not_keep_the_others_running(
     cloud, hold, monkeypatch
 ):
     rental = Rental(cloud, TpuVm("v5e-4", zones=ZONE, shards=2))
-    driver = rental.driver("finished")
-    eventually(lambda: driver.advance() and len(cloud.tpu.running(rental.scope.attempt_name(2))))
+    reconciler = rental.reconciler("finished")
+    eventually(
+        lambda: reconciler.advance() and len(cloud.tpu.running(rental.scope.attempt_name(2)))
+    )
     eventually(lambda: all(queued.state == "ACTIVE" for queued in cloud.tpu.queued.values()))
     stalled, _ = cloud.resources()
     monkeypatch.setattr("accelbench_provider.provisioners.gcp.tpu.provisioner.CALL_TIMEOUT", 1.5)
     cloud.faults.no_answer.set(resource=stalled)
-    assert "waiting for" in rental.driver("gone").advance().reason
+    assert "waiting for" in rental.reconciler("gone").advance().reason
     eventually(lambda: cloud.resources() == [stalled])
     cloud.faults.clear()
     rental.until("gone")

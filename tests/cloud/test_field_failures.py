@@ -36,7 +36,7 @@ def test_every_row_that_touches_what_is_built_has_a_test():
 def test_field_02_a_request_that_was_given_up_cannot_boot_later(cloud):
     cloud.faults.stuck_queue.set()
     rental = Rental(cloud, tpu(queue_timeout="1s"))
-    rental.driver("started").advance()
+    rental.reconciler("started").advance()
     resource = Resource.of(rental.entries()[0].attempt)
     eventually(lambda: rental.provisioner.observe(resource).phase == "broken")
     cloud.faults.clear()
@@ -50,8 +50,8 @@ def test_field_03_a_node_that_leaves_ready_is_deleted_before_the_next_is_asked_f
     rental.until("started")
     ((_, node),) = cloud.tpu.running(rental.entries()[0].attempt.name)
     node.message.state = tpu_v2.Node.State.TERMINATED
-    driver = rental.driver("finished")
-    eventually(lambda: driver.advance() and len(rental.entries()) == 2)
+    reconciler = rental.reconciler("finished")
+    eventually(lambda: reconciler.advance() and len(rental.entries()) == 2)
     assert len(cloud.resources()) == 1
     hold.unlink()
     assert rental.whole() is None
@@ -60,8 +60,8 @@ def test_field_03_a_node_that_leaves_ready_is_deleted_before_the_next_is_asked_f
 def test_field_04_a_preemption_during_setup_leaves_no_second_machine(cloud):
     cloud.faults.unpullable_image.set()
     rental = Rental(cloud, tpu(capacity="spot"))
-    driver = rental.driver("started")
-    eventually(lambda: "booting" in driver.advance().reason)
+    reconciler = rental.reconciler("started")
+    eventually(lambda: "booting" in reconciler.advance().reason)
     cloud.preempt(rental.entries()[0].attempt.name)
     cloud.faults.clear()
     assert rental.whole() is None
@@ -83,7 +83,7 @@ def test_field_05_a_machine_that_someone_deletes_is_replaced(cloud, target, hold
 
 def test_field_06_teardown_succeeds_if_the_machine_has_gone_already(cloud):
     rental = Rental(cloud, tpu())
-    rental.driver("started").advance()
+    rental.reconciler("started").advance()
     eventually(lambda: cloud.resources() == [])
     rental.provisioner.release(Resource.of(rental.entries()[0].attempt))
     assert rental.until("gone") == Reached()
@@ -99,8 +99,8 @@ def test_field_08_a_pull_that_is_denied_at_first_is_tried_again_by_each_worker(c
 def test_field_09_a_slice_has_started_only_when_every_worker_has(cloud, hold):
     cloud.faults.unpullable_image.set(times=1)
     rental = Rental(cloud, tpu("v4-16"))
-    driver = rental.driver("started")
-    while isinstance(driver.advance(), Wait):
+    reconciler = rental.reconciler("started")
+    while isinstance(reconciler.advance(), Wait):
         assert rental.entries()[0].ending is None
     assert {m.worker for m in rental.files.markers(1) if m.kind == "started"} == {0, 1}
 
@@ -161,7 +161,7 @@ def test_field_15_names_stay_short_whatever_the_target_is_called(cloud):
 
 def test_field_19_a_finished_job_passes_though_its_pod_is_gone(cloud):
     rental = Rental(cloud, GkePool("L4"))
-    rental.driver("started").advance()
+    rental.reconciler("started").advance()
     eventually(lambda: rental.measured.marker("done"))
     rental.provisioner.release(Resource.of(rental.entries()[0].attempt))
     eventually(lambda: not cloud.control_plane(*CLUSTER).pods())

@@ -153,7 +153,7 @@ def test_the_pool_goes_even_while_kubernetes_cannot_be_reached(cloud, hold):
     rental = Rental(cloud, GkePool("L4"))
     rental.until("started")
     cloud.faults.unavailable.set(service="kubernetes")
-    teardown = rental.driver("gone")
+    teardown = rental.reconciler("gone")
     eventually(lambda: teardown.advance() and not any("nodePools" in r for r in cloud.resources()))
     cloud.faults.clear()
     rental.until("gone")

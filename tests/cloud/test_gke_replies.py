@@ -57,11 +57,13 @@ def short_timeouts(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "reading", ["flex_start_taints_nodes", "gvnic_required", "latest_driver_drops_v100"]
+    "assumption", ["flex_start_taints_nodes", "gvnic_required", "latest_driver_drops_v100"]
 )
-def test_a_pool_works_under_the_stricter_reading_of_what_is_unsettled(cloud, hold, reading):
-    setattr(cloud.faults.readings, reading, True)
-    target = GkePool("V100") if "v100" in reading else GkePool("H100", capacity="flex-start")
+def test_a_pool_works_under_the_stricter_assumption_about_undocumented_behaviour(
+    cloud, hold, assumption
+):
+    setattr(cloud.faults.readings, assumption, True)
+    target = GkePool("V100") if "v100" in assumption else GkePool("H100", capacity="flex-start")
     rental = Rental(cloud, target.changed(queue_timeout="20s"))
     assert rental.until("started") == Reached()
     ((_, node),) = cloud.gke.running(rental.entries()[0].attempt.name)
@@ -243,7 +245,7 @@ def test_the_pool_is_deleted_while_the_control_plane_never_answers(cloud, hold, 
     rental = Rental(cloud, GkePool("L4"))
     rental.until("started")
     cloud.faults.no_answer.set(service="kubernetes")
-    assert must_end(rental.driver("gone").advance) != Reached()
+    assert must_end(rental.reconciler("gone").advance) != Reached()
     eventually(lambda: not pools(cloud))
     cloud.faults.clear()
     assert rental.until("gone") == Reached()

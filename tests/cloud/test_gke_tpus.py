@@ -87,10 +87,10 @@ def test_an_experiment_on_one_chip_is_not_told_of_the_rest_of_the_slice(monkeypa
 def test_a_slice_is_held_for_one_hosts_failure_though_the_other_has_ended(cloud):
     failing = Command("false", name="no", data_parallel=False)
     rental = Rental(cloud, two_hosts(hold="30m"), failing, REAL_RUNNER)
-    driver, plane = rental.driver("finished"), cloud.control_plane(*CLUSTER)
-    eventually(lambda: driver.advance() and rental.entries() and rental.entries()[0].ending)
+    reconciler, plane = rental.reconciler("finished"), cloud.control_plane(*CLUSTER)
+    eventually(lambda: reconciler.advance() and rental.entries() and rental.entries()[0].ending)
     eventually(lambda: "Succeeded" in [pod["status"]["phase"] for pod in plane.pods()])
-    assert "holding" in driver.advance().reason
+    assert "holding" in reconciler.advance().reason
     assert len(cloud.gke.running(rental.entries()[0].attempt.name)) == 2
     assert "kubectl exec" in rental.entries()[0].ending.reach
 

@@ -28,7 +28,7 @@ def reap(rental, targets=(), later=0, **options):
 
 def abandoned(rental):
     """Airflow asks for the machine, and is never heard from again."""
-    rental.driver("started").advance()
+    rental.reconciler("started").advance()
     return rental.provisioner.owned()[0].resource
 
 
@@ -86,14 +86,14 @@ def test_a_job_whose_pool_is_still_being_asked_for_is_not_taken_for_a_failure(cl
 
 def test_a_machine_that_ended_itself_unwatched_is_costed_and_frees_its_reservation(cloud):
     rental = Rental(cloud, TpuVm("v5e-4", zones=ZONE))
-    driver = rental.driver("started")
-    driver.limits = FleetLimits(max_machines=1)
-    driver.advance()
+    reconciler = rental.reconciler("started")
+    reconciler.limits = FleetLimits(max_machines=1)
+    reconciler.advance()
     eventually(lambda: cloud.resources() == [])
-    assert driver.reservations.remaining(driver.limits, 1, 2).full_until
+    assert reconciler.reservations.remaining(reconciler.limits, 1, 2).full_until
     reap(rental)
     assert (rental.attempts()[0][2], rental.entries()[0].usage.cost > 0) == ("done", True)
-    assert driver.reservations.remaining(driver.limits, 1, 2).full_until is None
+    assert reconciler.reservations.remaining(reconciler.limits, 1, 2).full_until is None
 
 
 def test_a_held_machine_is_spared_until_someone_asks_for_its_fleets(cloud, target):

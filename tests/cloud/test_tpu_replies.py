@@ -90,7 +90,7 @@ def test_teardown_finds_an_unlabelled_tpu_with_no_ledger_and_spares_strangers(cl
         add_stranger(cloud, rental.scope.attempt_name(3) + "-copy"),
     ]
     cloud.faults.permission_denied.set(service="storage")
-    teardown = rental.driver("gone")
+    teardown = rental.reconciler("gone")
     eventually(lambda: not try_to(teardown.advance) or cloud.resources() == sorted(strangers))
     assert cloud.resources() == sorted(strangers)
 
@@ -116,10 +116,10 @@ def test_the_reaper_deletes_an_unlabelled_tpu_only_once_its_own_ledger_says_so(c
     attempt = ours.entries()[0].attempt
 
     reaper = Reaper(ours.files.store, ours.run.installation, [], ours)
-    reaping = reaper.reap()
-    assert (reaping.spared, reaping.catches, reaping.problems) == (1, [], [])
-    reaping = replace(reaper, clock=lambda: attempt.expires + 60).reap()
-    assert [catch.owned.resource for catch in reaping.catches] == [Resource.of(attempt)]
+    reaped = reaper.reap()
+    assert (reaped.spared, reaped.catches, reaped.problems) == (1, [], [])
+    reaped = replace(reaper, clock=lambda: attempt.expires + 60).reap()
+    assert [candidate.owned.resource for candidate in reaped.catches] == [Resource.of(attempt)]
     eventually(lambda: cloud.resources() == foreign)
 
 
@@ -165,7 +165,7 @@ def test_spot_that_cannot_be_provisioned_is_no_preemption_and_gives_way_to_on_de
 def test_spot_that_is_preempted_while_it_is_made_gives_way_to_on_demand(cloud):
     cloud.context.delay = 0.5
     rental = rent(cloud, [A], capacity="spot, on-demand")
-    rental.driver("started").advance()
+    rental.reconciler("started").advance()
     eventually(lambda: cloud.tpu.running(rental.scope.attempt_name(1)))
     cloud.preempt(rental.scope.attempt_name(1))
     assert rental.whole() is None

@@ -77,7 +77,7 @@ def test_the_network_and_account_reach_the_node_and_env_does_not(cloud, hold):
 def test_a_slice_deletes_itself_once_every_worker_is_done_with_airflow_away(cloud):
     cloud.limits.storage_page_size = 1
     rental = Rental(cloud, tpu("v4-16"), quick("mlp", repeats=3))
-    rental.driver("started").advance()
+    rental.reconciler("started").advance()
     eventually(lambda: cloud.resources() == [])
     assert sorted(record.process for record in rental.measured.all()) == [0, 1, 2]
     assert rental.whole() is None
@@ -147,7 +147,7 @@ def test_a_queue_that_never_moves_is_left_at_its_deadline(cloud):
 
 
 @pytest.mark.parametrize(
-    "reading",
+    "assumption",
     [
         "force_deletes_in_any_state",
         "delete_leaves_suspended",
@@ -158,8 +158,8 @@ def test_a_queue_that_never_moves_is_left_at_its_deadline(cloud):
         "self_deletion",
     ],
 )
-def test_each_unconfirmed_fact_may_go_the_other_way(cloud, reading):
-    setattr(cloud.faults.readings, reading, not getattr(cloud.faults.readings, reading))
+def test_each_unconfirmed_fact_may_go_the_other_way(cloud, assumption):
+    setattr(cloud.faults.readings, assumption, not getattr(cloud.faults.readings, assumption))
     cloud.faults.stockout.set(times=1)
     rental = Rental(cloud, tpu())
     assert rental.whole() is None
@@ -169,7 +169,7 @@ def test_each_unconfirmed_fact_may_go_the_other_way(cloud, reading):
 def test_teardown_waits_out_a_request_that_cannot_be_deleted_yet(cloud):
     cloud.context.delay = 0.5
     rental = Rental(cloud, tpu())
-    rental.driver("started").advance()
+    rental.reconciler("started").advance()
     resource = rental.provisioner.owned()[0].resource
     eventually(lambda: rental.provisioner.observe(resource).detail == "provisioning")
     rental.until("gone")

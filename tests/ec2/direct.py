@@ -17,7 +17,7 @@ from accelbench_provider.emulator.core.refusals import GarbledReply, Refusal
 from accelbench_provider.spec.targets.ec2 import LaunchConfig
 
 
-def footed(target):
+def with_launch_configs(target):
     """Add the launch configs that `check` would, which these clients cannot look up."""
     config = LaunchConfig(ami="ami-00000000", devices=("/dev/sda1",), disk_size=200)
     return target.changed(footings=dict.fromkeys(target.regions, config))
@@ -32,7 +32,7 @@ def direct_access(instances, sleep, through=lambda method, call: call()):
             return _Client(instances, region, through)
 
         def clock(self):
-            return instances.site.context.clock()
+            return instances.infra.context.clock()
 
         def sleep(self, seconds):
             sleep(seconds)

@@ -16,8 +16,8 @@ from accelbench_provider.protocol.ledger import Ending, Ledger
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource, Scope
 from accelbench_provider.stores import open_store
-from tests.ec2.direct import direct_access, footed
-from tests.ec2.rig import EAST, WEST, attempt_of, ec2
+from tests.ec2.direct import direct_access, with_launch_configs
+from tests.ec2.helpers import EAST, WEST, attempt_of, ec2
 
 
 class IdleExecutor:
@@ -32,10 +32,10 @@ class Aws:
 
     def __init__(self, folder, lag=300, **options):
         self.now = 1.8e9
-        self.world = World(IdleExecutor(), delay=30, clock=lambda: self.now)
-        self.faults, self.instances = self.world.faults, Instances(self.world.site)
+        self.cloud = World(IdleExecutor(), delay=30, clock=lambda: self.now)
+        self.faults, self.instances = self.cloud.faults, Instances(self.cloud.infra)
         self.instances.lag = lag
-        self.target = footed(ec2(image="example.com/runner:1", **options))
+        self.target = with_launch_configs(ec2(image="example.com/runner:1", **options))
         self.scope = Scope("ours", GroupFiles(open_store(str(folder)), "f", "r", "t"), self)
         # User data names a bucket, and receipts need a store that works.
         object.__setattr__(self.scope.files, "url", lambda path: f"s3://bucket/{path}")

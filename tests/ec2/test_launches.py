@@ -10,7 +10,7 @@ from accelbench_provider.emulator.aws.account import Reservation
 from accelbench_provider.errors import SpecError
 from accelbench_provider.provisioners.base import ProvisionError, Resource
 from accelbench_provider.testing import Cloud
-from tests.ec2.rig import EAST, ECR_IMAGE, WEST, attempt_of, client, ec2, instances, started
+from tests.ec2.helpers import EAST, ECR_IMAGE, WEST, attempt_of, client, ec2, instances, started
 from tests.support.cloud import BUCKET, Rental
 from tests.support.runs import eventually, quick
 

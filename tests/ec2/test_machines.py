@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from accelbench_provider.lifecycle.reaper import Reaper
-from tests.ec2.rig import EAST, ECR_IMAGE, WEST, client, ec2, instances, started
+from tests.ec2.helpers import EAST, ECR_IMAGE, WEST, client, ec2, instances, started
 from tests.support.cloud import Rental
 from tests.support.runs import eventually
 
@@ -120,11 +120,11 @@ def test_the_reaper_terminates_an_instance_once_it_has_expired(cloud, hold):
 
     attempt = rental.entries()[-1].attempt
     assert reap(attempt.expires - 1).spared == 1
-    reaping = reap(attempt.expires)
-    assert [str(catch) for catch in reaping.catches] == [
+    reaped = reap(attempt.expires)
+    assert [str(candidate) for candidate in reaped.catches] == [
         f"{attempt.name} in {WEST}: it has expired"
     ]
-    assert (reaping.problems, cloud.resources()) == ([], [])
+    assert (reaped.problems, cloud.resources()) == ([], [])
 
 
 @slow

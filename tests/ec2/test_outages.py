@@ -12,7 +12,7 @@ from accelbench_provider.lifecycle.steps import GiveUp, Reached, Wait
 from accelbench_provider.lifecycle.teardown import TeardownReconciler
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.provisioners.base import ProvisionError, Resource
-from tests.ec2.rig import EAST, WEST, attempt_of, client, ec2, instances
+from tests.ec2.helpers import EAST, WEST, attempt_of, client, ec2, instances
 from tests.ec2.test_consistency import Aws
 from tests.ec2.test_launches import cloud
 from tests.support.cloud import Rental

@@ -8,25 +8,25 @@ from accelbench_provider import Command, TpuVm
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.planning import check_pairing
 from accelbench_provider.testing.secrets import stage_secrets
-from tests.ec2.rig import EAST, WEST, ec2, instances
+from tests.ec2.helpers import EAST, WEST, ec2, instances
 from tests.workloads.rig import Rented, stored_bytes
 
 SECRET = "s3cr3t/0123+456789"
 ELSEWHERE = "arn:aws:secretsmanager:eu-west-1:123456789012:secret:shared-AbCdEf"
 
 
-def needing(name="job", **secrets):
+def script_with_secrets(name="job", **secrets):
     script = "; ".join(f'echo "${key}" ${{#{key}}}' for key in secrets)
     return Command(["sh", "-c", script], name=name, secrets=secrets)
 
 
 def test_an_instance_reads_secrets_by_name_key_or_arn_and_none_is_stored(cloud, tmp_path):
-    job = needing(
+    job = script_with_secrets(
         A="secret-manager:key",
         B="aws-secrets-manager:prod/wandb#api_key",
         C=f"aws-secrets-manager:{ELSEWHERE}",
     )
-    wrong = needing("wrong", A="aws-secrets-manager:prod/wandb#absent")
+    wrong = script_with_secrets("wrong", A="aws-secrets-manager:prod/wandb#absent")
     rental = Rented(cloud, ec2(regions=[EAST, WEST]), job, wrong)
     account = cloud.annex("aws").account
     account.add_secret(WEST, "key", SECRET + "\n")
@@ -43,7 +43,9 @@ def test_an_instance_reads_secrets_by_name_key_or_arn_and_none_is_stored(cloud, 
 
 
 def test_plan_reads_no_value_and_refuses_a_secret_that_is_missing_deleted_or_denied(cloud):
-    rental = Rented(cloud, ec2(regions=[EAST, WEST]), needing(A="aws-secrets-manager:key"))
+    rental = Rented(
+        cloud, ec2(regions=[EAST, WEST]), script_with_secrets(A="aws-secrets-manager:key")
+    )
     with pytest.raises(SpecError, match=f"has no secret key in {EAST} or {WEST}. Create it"):
         rental.plan()
     stage_secrets(cloud, rental.target, rental.workloads, None)
@@ -59,7 +61,7 @@ def test_plan_reads_no_value_and_refuses_a_secret_that_is_missing_deleted_or_den
 
 
 def test_a_role_that_may_not_read_a_secret_fails_its_workload_with_the_grant(cloud):
-    rental = Rented(cloud, ec2(), needing(A="secret-manager:key"))
+    rental = Rented(cloud, ec2(), script_with_secrets(A="secret-manager:key"))
     stage_secrets(cloud, rental.target, rental.workloads, None)
     cloud.faults.permission_denied.set(service="secretsmanager", method="get_secret_value")
     rental.whole()
@@ -76,4 +78,4 @@ def test_a_role_that_may_not_read_a_secret_fails_its_workload_with_the_grant(clo
 )
 def test_a_secret_of_the_other_cloud_is_refused(target, reference, remedy):
     with pytest.raises(SpecError, match=f"cannot read {reference}.*{remedy}"):
-        check_pairing([needing(A=reference)], target)
+        check_pairing([script_with_secrets(A=reference)], target)

@@ -9,7 +9,7 @@ from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
-from tests.ec2.rig import EAST, WEST, ec2
+from tests.ec2.helpers import EAST, WEST, ec2
 from tests.support.runs import quick
 from tests.verdicts.histories import refused
 

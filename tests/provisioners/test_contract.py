@@ -167,8 +167,8 @@ def test_a_lost_machine_is_replaced_and_what_it_finished_is_not_measured_again(r
     attempt = started(rental)
     eventually(rental.files.outcomes)
     rental.cloud.preempt(attempt.name)
-    driver = rental.driver("finished")
-    eventually(lambda: driver.advance() and rental.entries()[0].ending)
+    reconciler = rental.reconciler("finished")
+    eventually(lambda: reconciler.advance() and rental.entries()[0].ending)
     hold.unlink()
     assert rental.whole() is None
     first, second = (entry.ending.cause for entry in rental.entries())

@@ -9,7 +9,7 @@ from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource
 from accelbench_provider.provisioners.ssh import rpc
 from accelbench_provider.provisioners.ssh.agent.messages import REPLY_PREFIX
-from tests.ec2.rig import attempt_of
+from tests.ec2.helpers import attempt_of
 from tests.support.cloud import Rental
 from tests.support.stalled import must_end
 

@@ -97,8 +97,8 @@ def test_a_run_whose_supervisor_is_killed_is_cleaned_up_and_resumed(cloud, hold)
     eventually(rental.files.outcomes)
     (supervisor,) = (p for p in host_of(cloud).processes() if "ACCELBENCH_KEEPER" in p.environ())
     supervisor.kill()
-    driver = rental.driver("finished")
-    eventually(lambda: driver.advance() and rental.entries()[0].ending)
+    reconciler = rental.reconciler("finished")
+    eventually(lambda: reconciler.advance() and rental.entries()[0].ending)
     hold.unlink()
     assert rental.whole() is None
     assert [cause for *_, cause in rental.attempts()] == ["lost", "done"]

@@ -80,27 +80,27 @@ class Rental:
         self.provisioner = provisioner_for(parse_target(plan.target_spec), self.scope)
         return plan
 
-    def driver(self, goal):
+    def reconciler(self, goal):
         if not hasattr(self, "provisioner"):
             self.plan()
-        surroundings = ReconcilerContext(
+        context = ReconcilerContext(
             self.scope, self.provisioner, self.lines.append, limits=self.limits
         )
         if goal == "gone":
-            return TeardownReconciler(surroundings)
-        return RunReconciler(surroundings, self.files.plan(), goal)
+            return TeardownReconciler(context)
+        return RunReconciler(context, self.files.plan(), goal)
 
     def until(self, goal, seconds=240):
-        driver, deadline = self.driver(goal), time.monotonic() + seconds
-        while isinstance(pause := driver.advance(), Wait):
+        reconciler, deadline = self.reconciler(goal), time.monotonic() + seconds
+        while isinstance(pause := reconciler.advance(), Wait):
             assert time.monotonic() < deadline, (pause, self.lines)
             time.sleep(0.1)
         return pause
 
     def until_held(self):
         """Run until nothing is left but a hold, and give the held attempt's ending."""
-        driver = self.driver("finished")
-        eventually(lambda: getattr(driver.advance(), "note", None) == "holding")
+        reconciler = self.reconciler("finished")
+        eventually(lambda: getattr(reconciler.advance(), "note", None) == "holding")
         return self.entries()[0].ending
 
     def whole(self):

@@ -92,10 +92,10 @@ def cloud(tmp_path):
 def rent(cloud, fields, collection):
     """Our request to create the machine, the attempt that it is for, and the attempt's labels."""
     rental = Rental(cloud, parse_target({"zones": ZONE, "labels": {"team": "a"}, **fields}))
-    driver = rental.driver("started")
+    reconciler = rental.reconciler("started")
 
     def creates():
-        driver.advance()
+        reconciler.advance()
         sent = (exchange.request for exchange in cloud.exchanges())
         return [r for r in sent if r.verb == "POST" and r.path.endswith(collection)]
 
