@@ -11,9 +11,8 @@ import re
 from dataclasses import dataclass
 
 from accelbench_provider.errors import FormatError, NewerFormatError
-from accelbench_provider.protocol.layout import RUNS, GroupFiles
+from accelbench_provider.protocol.layout import GroupFiles, run_folder
 from accelbench_provider.results.damage import Loss
-from accelbench_provider.stores import Store
 
 # The fleet, target folder and workload of every imported run.
 IMPORTED = "imported"
@@ -51,20 +50,6 @@ def import_loss(files: GroupFiles, problem: FormatError) -> Loss:
     source = source_of(files)
     remedy = (
         f"Import {source.name if source else 'the file'} again to repair it, "
-        f"or delete {files.store.url}/{RUNS}/{IMPORTED}/{files.run}."
+        f"or delete {files.store.url}/{run_folder(IMPORTED, files.run)}."
     )
     return Loss(f"{problem} {remedy}", files)
-
-
-def deleted_imports(store: Store) -> list[str]:
-    """Name each import that was claimed and has no folder.
-
-    Deleting its folder is how an import is withdrawn, so this is no loss.
-    """
-    kept = {run.rpartition("-")[2] for run in store.folders(f"{RUNS}/{IMPORTED}")}
-    return [
-        f"{store.url}/{RUNS}/{IMPORTED}/*-{claim[1]} is missing. Import its file again, or if you "
-        f"deleted it, delete {store.url}/{claim[0]} too."
-        for claim in map(CLAIM_NAME.fullmatch, store.names(CLAIMS))
-        if claim and claim[1] not in kept
-    ]
