@@ -43,8 +43,7 @@ def _compare(case: str) -> tuple[float, int, int]:
     import torch
     from torch.utils import benchmark
 
-    from accelbench_provider.runner.workloads.models.devices import open_device
-    from accelbench_provider.runner.workloads.models.experiment import prepare
+    from accelbench_provider.runner.workloads.models.experiment import open_for, prepare
     from accelbench_provider.runner.workloads.models.process_group import SingleProcess
     from accelbench_provider.runner.workloads.models.timing import Timer
 
@@ -52,7 +51,7 @@ def _compare(case: str) -> tuple[float, int, int]:
     workload = Models(models=model, modes=mode, backends=backend, batch_size=2)
     run = Run("agreement", "bench", datetime.now(timezone.utc), case)
     (experiment,) = make_plan(run, [workload], Local(), smoke=False).experiments()
-    device = open_device("cpu", experiment.uses_xla("cpu"))
+    device = open_for("cpu", experiment)
     _, step = prepare(device, experiment, SingleProcess())
     warm = Timer(step, device.compilations)
     warm.warm_up(SECONDS)

@@ -47,6 +47,17 @@ def test_the_table_marks_a_disturbed_timing_and_takes_no_median_or_speed_up_from
     assert "Speed-up over the CPU" not in lines
 
 
+def test_the_table_says_when_an_output_was_compared_with_eager_in_part_or_not_at_all():
+    lines = printed(
+        [
+            record("some", 1.0, matches_eager=True, details={"unchecked": "2 of 9 tensors"}),
+            record("none", 1.0, details={"not_compared": "it is random"}),
+        ]
+    )
+    assert "some: only partly compared with eager: 2 of 9 tensors" in lines
+    assert "none: not compared with eager: it is random" in lines
+
+
 def test_the_report_lists_a_disturbed_timing_and_ranks_nothing_by_it(tmp_path):
     store_group(tmp_path, 0, "a100", step("net", None), price=4)
     steps = [step("net", 1.0, disturbed=BUSY), step("net", 0.5, "inductor", disturbed=BUSY)]

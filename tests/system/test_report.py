@@ -71,6 +71,20 @@ def view(page, name):
     return found
 
 
+def test_the_grid_marks_an_output_that_was_not_compared_with_eager(browser, tmp_path):
+    random = step("gan", 1.0, "inductor", details={"not_compared": "the step is random"})
+    matching = step("bert", 1.0, "inductor", matches_eager=True)
+    store_group(tmp_path / "results", 0, "a100", random, matching)
+    with browser.page(write(tmp_path / "results", tmp_path / "site").as_uri()) as page:
+        marked = view(page, "results").locator("tbody tr", has_text="not compared")
+        expect(marked).to_have_count(1)
+        expect(marked).to_contain_text("gan")
+        marked.locator("button").click()
+        expect(page.locator("dialog")).to_contain_text(
+            "not compared with eager: the step is random"
+        )
+
+
 def test_the_first_screen_answers_and_leads_to_the_log_and_the_chart(browser, site):
     with browser.page(site) as page:
         page.wait_for_selector("body[data-ready]")

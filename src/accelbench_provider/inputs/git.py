@@ -8,7 +8,6 @@ import os
 import re
 import signal
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -65,12 +64,14 @@ def _add_public_submodules(folder: Path, commit: str) -> None:
         ) from None
 
 
-def unreached(source: SourceRequest, token: str | None, commits: Sequence[str]) -> list[str]:
+def unreached(
+    source: SourceRequest, token: str | None, folder: Path, commits: Sequence[str]
+) -> list[str]:
     """Return those of `commits` that no branch or tag of the repository contains.
 
     Being able to fetch a commit proves nothing: GitHub serves a fork's commits from its parent too.
     """
-    with _cloning(source, token) as git:
+    with _cloning(source, token, folder) as git:
         tips = set(git("ls-remote", "--heads", "--tags", "origin").split())
         if (left := [commit for commit in commits if commit not in tips]) and tips:
             git("fetch", "--quiet", "--tags", "--update-shallow", "--filter=tree:0", "origin")
@@ -80,10 +81,10 @@ def unreached(source: SourceRequest, token: str | None, commits: Sequence[str]) 
 
 
 def commits_between(
-    source: SourceRequest, token: str | None, good: str, bad: str
+    source: SourceRequest, token: str | None, folder: Path, good: str, bad: str
 ) -> list[tuple[str, str]]:
     """Return (hash, subject) for each first-parent commit after `good`, up to `bad`."""
-    with _cloning(source, token) as git:
+    with _cloning(source, token, folder) as git:
         try:
             git("fetch", "--quiet", "--filter=tree:0", "--", "origin", good, bad)
         except _Failed:
@@ -103,14 +104,13 @@ def commits_between(
 
 
 @contextlib.contextmanager
-def _cloning(source: SourceRequest, token: str | None, into: Path | None = None) -> Iterator[_Git]:
-    """Start an empty clone, by default a temporary one, and explain any git failure in it."""
+def _cloning(source: SourceRequest, token: str | None, folder: Path) -> Iterator[_Git]:
+    """Start an empty clone, and turn a git failure into `SpecError` or `GitUnreachable`."""
+    git = _Git(folder, str(source.git), token)
     try:
-        with tempfile.TemporaryDirectory(prefix="accelbench-") as temporary:
-            git = _Git(into or Path(temporary), str(source.git), token)
-            git("init", "--quiet", "--template=")
-            git("remote", "add", "--", "origin", str(source.git))
-            yield git
+        git("init", "--quiet", "--template=")
+        git("remote", "add", "--", "origin", str(source.git))
+        yield git
     except _Failed as error:
         problem = f"source: cannot fetch {source.git}: {error}"
         if _TRANSIENT.search(str(error)):

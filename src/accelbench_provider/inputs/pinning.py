@@ -99,10 +99,15 @@ class Pinner:
             if not Path(own.folder, ".git").exists():
                 return commits
             own = SourceRequest(git=own.folder)
-        return git.unreached(own, own.token and self.token(own.token), commits)
+        with tempfile.TemporaryDirectory(prefix="accelbench-") as folder:
+            return git.unreached(own, self._token_of(own), Path(folder), commits)
 
     def commits_between(self, source: SourceRequest, good: str, bad: str) -> list[tuple[str, str]]:
-        return git.commits_between(source, source.token and self.token(source.token), good, bad)
+        with tempfile.TemporaryDirectory(prefix="accelbench-") as folder:
+            return git.commits_between(source, self._token_of(source), Path(folder), good, bad)
+
+    def _token_of(self, source: SourceRequest) -> str | None:
+        return source.token and self.token(source.token)
 
     def _workspace(self, workspace: Workspace, plan: Plan, is_remote: bool) -> Workspace:
         secrets = {
@@ -135,7 +140,7 @@ class Pinner:
                 names, left_out = folders.source_files(folder, self.files.store.url)
                 return Revision(folders.folder_id(folder, names), pack(folder, names), left_out)
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="accelbench-")))
-            token = source.token and self.token(source.token)
+            token = self._token_of(source)
             commit = git.check_out(source, token, folder, lambda c: not self.untrusted(source, [c]))
             what = f"source: {source.git}"
             names = folders.within_limits(folder, folders.all_paths(folder), what)

@@ -21,8 +21,8 @@ _QUALIFIERS = ("metric", "fleet", "device", "device_name", "dtype", "batch_size"
 _UNREADABLE = "Some records could not be read, so a regression may be hidden.\n"
 _DIRECTION_UNKNOWN = (
     "A `changed` series of unknown direction may have become better or worse. Declare its "
-    "direction with `--better METRIC=higher` or `lower`, or with `better` in the fleet's metrics "
-    "or the result file."
+    "direction with `--better METRIC=higher` or `lower`, with `better: {METRIC: higher}` on the "
+    "workload, or with `better` in its `metrics` or the result file."
 )
 _UNIT_CHANGED = (
     "A series whose unit changed cannot be compared with its past. Go back to the old unit, "

@@ -16,8 +16,8 @@ MAX_ROWS = 30
 EMULATED = "EMULATED: results so marked were measured on a CPU, and say nothing of an accelerator."
 DISTURBED = "These timings are doubtful, and are left out of history and verdicts."
 UNKNOWN_DIRECTION = (
-    "A metric that has changed has no known direction. Declare one with `better: lower` or "
-    "`better: higher`, on the metric or as a column of its result file."
+    "A metric that has changed has no known direction. Declare `higher` or `lower` with "
+    "`better: {METRIC: higher}` on the workload, or with `better` in its `metrics` or result file."
 )
 
 _PLAIN_URL = re.compile(r"https?://[\w.:/~%+=&?#-]+", re.ASCII)

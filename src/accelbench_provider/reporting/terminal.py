@@ -40,6 +40,7 @@ _DETAIL_NOTES = {
     "held_up_by_output": "it may have waited up to {} for its output to be read. Print less",
     DIFFER_IN: "rows that differ in {} are taken as repeats. If not, rename them",
     "not_compared": "not compared with eager: {}",
+    "unchecked": "only partly compared with eager: {}",
     "cpu_fallbacks": "fell back to the CPU for {}",
     "disturbed_tries": "measured again, after: {}",
     "not_finite": "{}",

@@ -48,6 +48,7 @@ class PageContent:
                     "column": self.columns[cell.column],
                     "status": cell.status,
                     "metrics": {name: rounded(value) for name, value in cell.metrics.items()},
+                    "notCompared": cell.is_not_compared,
                     "stale": None if is_current else cell.record.time[:10],
                     "slower": change and [rounded(change.change), change.state],
                     "note": headlines.failure_note(overview, cell) if cell.has_failed else None,

@@ -87,6 +87,12 @@ class Cell:
         return "its output does not match eager's" if is_wrong else self.record.error or ""
 
     @property
+    def is_not_compared(self) -> bool:
+        """Whether its output should have been checked against eager's, and no process could."""
+        was_tried = any("not_compared" in record.details for record in self.processes)
+        return was_tried and all(record.matches_eager is None for record in self.processes)
+
+    @property
     def failed_before(self) -> list[str]:
         """The consecutive runs just before this one in which it failed, newest first."""
         return [run for run, _ in itertools.takewhile(lambda result: result[1], self.earlier)]

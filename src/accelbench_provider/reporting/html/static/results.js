@@ -40,7 +40,7 @@ function resultsView(view) {
     const text = cell.status === "ok" || isDisturbed(cell) ? amount(valueOf(row, cell), measure[2] ?? row.unit) || "–" : cell.status;
     const slower = cell.slower && !measure[1] && el("small", { class: cell.slower[1] === "confirmed" ? "bad" : "warning" }, percent(cell.slower[0]) || (row.better ? "worse" : "changed"), " ");
     const title = [cell.note, cell.stale && `Not measured last night. From ${cell.stale}`].filter(Boolean).join(". ") || null;
-    const button = el("button", { title, onclick: () => showCell(cell.index) }, slower, isDisturbed(cell) && el("small.warning", null, "disturbed "), text);
+    const button = el("button", { title, onclick: () => showCell(cell.index) }, slower, isDisturbed(cell) && el("small.warning", null, "disturbed "), cell.notCompared && el("small.warning", null, "not compared "), text);
     return el("td.number", { class: classes.filter(Boolean).join(" ") }, button);
   }
 
@@ -76,7 +76,7 @@ function resultsView(view) {
       downloadButton("results.csv"),
     ),
     grid,
-    quiet("Each benchmark's newest result: the median of its undisturbed processes. Bold is the best in its row, and italics are from before the last night. Click a cell for its log and provenance."),
+    quiet("Each benchmark's newest result: the median of its undisturbed processes. Bold is the best in its row, and italics are from before the last night. “Not compared” marks an output that could not be checked against eager's. Click a cell for its log and provenance."),
   );
 }
 
