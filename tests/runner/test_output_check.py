@@ -59,18 +59,18 @@ def experiment_of(name, mode, dtype):
 @pytest.mark.parametrize(("name", "mode", "dtype"), ADJUSTED + EVERY)
 def test_a_backend_that_loses_a_built_in_models_input_is_a_mismatch(name, mode, dtype):
     experiment = experiment_of(name, mode, dtype)
-    subject = load_model(experiment, CPU, dtype)
-    subject.args, subject.kwargs = map_tensors(torch.zeros_like, (subject.args, subject.kwargs))
-    found = StepResult.of(subject, make_step(subject, mode, lambda: None)())
+    model = load_model(experiment, CPU, dtype)
+    model.args, model.kwargs = map_tensors(torch.zeros_like, (model.args, model.kwargs))
+    found = StepResult.of(model, make_step(model, mode, lambda: None)())
     assert compare_with_eager(found, experiment, CPU).matches is False
 
 
 def test_weights_are_adjusted_only_where_needed_and_alike_in_each_copy():
     experiment = experiment_of("shufflenet_v2_x1_0", "eval", "float32")
-    subject = load_model(experiment, CPU, "float32")
-    found = StepResult.of(subject, make_step(subject, "eval", lambda: None)())
+    model = load_model(experiment, CPU, "float32")
+    found = StepResult.of(model, make_step(model, "eval", lambda: None)())
     assert compare_with_eager(found, experiment, CPU).error == 0
-    assert subject.source
+    assert model.source
     assert load_model(replace(experiment, mode="train"), CPU, "float32").source is None
     mobilenet = experiment_of("mobilenet_v2", "eval", "float32")
     assert load_model(mobilenet, CPU, "float32").source is None
@@ -100,10 +100,10 @@ def amplifies():
 
 
 def compared_with_a_wrong_answer(function):
-    (model,) = Models(f"{__name__}:{function}").planned_models()
-    experiment = Experiment(0, model, "eval", "xla", VariantPlan(), Method())
-    subject = load_model(experiment, CPU, "float32")
-    found = StepResult.of(subject, 2 * make_step(subject, "eval", lambda: None)())
+    (planned,) = Models(f"{__name__}:{function}").planned_models()
+    experiment = Experiment(0, planned, "eval", "xla", VariantPlan(), Method())
+    model = load_model(experiment, CPU, "float32")
+    found = StepResult.of(model, 2 * make_step(model, "eval", lambda: None)())
     return compare_with_eager(found, experiment, CPU)
 
 
@@ -117,11 +117,11 @@ def test_a_mismatch_stands_though_the_model_cannot_run_in_a_finer_dtype():
 
 
 def test_a_model_that_amplifies_rounding_and_has_no_finer_dtype_matches_only_if_it_is_right():
-    (model,) = Models(f"{__name__}:amplifies").planned_models()
-    experiment = Experiment(0, model, "eval", "xla", VariantPlan(), Method())
-    subject = load_model(experiment, CPU, "float32")
-    subject.args = map_tensors(lambda tensor: tensor.nextafter(2 * tensor), subject.args)
-    found = StepResult.of(subject, make_step(subject, "eval", lambda: None)())
+    (planned,) = Models(f"{__name__}:amplifies").planned_models()
+    experiment = Experiment(0, planned, "eval", "xla", VariantPlan(), Method())
+    model = load_model(experiment, CPU, "float32")
+    model.args = map_tensors(lambda tensor: tensor.nextafter(2 * tensor), model.args)
+    found = StepResult.of(model, make_step(model, "eval", lambda: None)())
     comparison = compare_with_eager(found, experiment, CPU)
     assert (comparison.matches, comparison.error > 1e-3) == (True, True)
     assert compared_with_a_wrong_answer("amplifies").matches is False
@@ -153,9 +153,9 @@ class Slotted:
 )
 def test_a_wrong_value_shows_whatever_holds_it(holding):
     reference = Reference(experiment_for(lambda y: holding(1.0)), CPU)
-    subject = ModelUnderTest(torch.nn.Identity(), 1)
-    assert reference.compare(StepResult.of(subject, holding(1.0))).matches is True
-    assert reference.compare(StepResult.of(subject, holding(2.0))).matches is False
+    model = ModelUnderTest(torch.nn.Identity(), 1)
+    assert reference.compare(StepResult.of(model, holding(1.0))).matches is True
+    assert reference.compare(StepResult.of(model, holding(2.0))).matches is False
 
 
 class Head(torch.nn.Sequential):
@@ -195,10 +195,10 @@ def test_a_wrong_sign_or_a_zero_cannot_hide_beside_large_values(name, dtype):
     reference = Reference(experiment, CPU)
     assert reference.compare(rounded_differently(experiment)).matches is True
     for factor in (-1, 0):
-        subject = load_model(experiment, CPU, dtype)
+        model = load_model(experiment, CPU, dtype)
         scale = torch.where(COLUMNS < 10, factor, 1)
-        subject.module[2].register_forward_hook(lambda _, args, y, scale=scale: y * scale)
-        found = StepResult.of(subject, make_step(subject, "eval", lambda: None)())
+        model.module[2].register_forward_hook(lambda _, args, y, scale=scale: y * scale)
+        found = StepResult.of(model, make_step(model, "eval", lambda: None)())
         assert reference.compare(found).matches is False
 
 

@@ -10,8 +10,8 @@ import pytest
 from accelbench_provider.protocol.masking import Mask
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.environment import experiment_environment
-from accelbench_provider.runner.isolation import Launcher
 from accelbench_provider.runner.messages import ExperimentJob, Libraries
+from accelbench_provider.runner.workloads.models.launcher import Launcher
 from tests.support.needs import TORCH_PYTHON, need_xla
 from tests.support.runs import SUBJECTS, planned, quick
 

@@ -80,11 +80,11 @@ def test_moved_inputs_keep_their_sharing_strides_and_attributes():
         module.register_buffer("state", torch.ones(2))
         return module, (x, Frozen(Cache([x])), data[:, :-1], data[:, 1:], table, module.state)
 
-    subject = load_model(experiment_of(function), torch.device("cpu"), "bfloat16")
-    x, frozen, left, right, table, state = subject.args
+    model = load_model(experiment_of(function), torch.device("cpu"), "bfloat16")
+    x, frozen, left, right, table, state = model.args
     assert (x.dtype, x._dynamo_dynamic_indices) == (torch.bfloat16, {0})
     assert frozen.value.keys[0] is x
-    assert state is subject.module.state
+    assert state is model.module.state
     assert (table.is_leaf, table.requires_grad, left.stride()) == (True, True, (9, 1))
     left[0, 1] = 7
     assert right[0, 0] == table[0, 1] == 7
@@ -218,9 +218,9 @@ def test_a_losss_labels_reach_the_device_wherever_it_keeps_them(loss):
             return func(*args, **kwargs or {})
 
     experiment = experiment_of(lambda: (nn.Linear(8, 8), torch.randn(4, 8), loss))
-    subject = load_model(experiment, META, "float32")
+    model = load_model(experiment, META, "float32")
     with Watching():
-        subject.loss(subject.module(*subject.args))
+        model.loss(model.module(*model.args))
     assert (devices, LABELS.device.type) == ({META}, "cpu")
 
 

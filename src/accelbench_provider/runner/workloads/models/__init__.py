@@ -1,1 +1,5 @@
-"""What runs inside an experiment's own process. Nothing outside this package imports torch."""
+"""Measures PyTorch models.
+
+`executor` and `launcher` run in the supervisor, and never import torch. They start a `fork_server`,
+whose children each do one `job`: usually an `experiment`, which the other modules serve.
+"""

@@ -1,4 +1,4 @@
-"""One job in a fresh interpreter."""
+"""Runs one job in a fresh interpreter."""
 
 import sys
 from pathlib import Path

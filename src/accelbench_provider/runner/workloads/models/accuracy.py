@@ -1,4 +1,10 @@
-"""Whether a backend computed what eager does."""
+"""Checks that a backend computed what eager does.
+
+Every output of the first step is compared, element by element. In training, so are the loss and
+each gradient. A difference beyond `TOLERANCES` must be explained by rounding, which up to eleven
+more eager runs measure: in a finer dtype, with weights and inputs changed in their last bits, and
+with near ties in top-k and sorts broken in other ways. `tolerance` has the bounds.
+"""
 
 from __future__ import annotations
 
@@ -70,10 +76,10 @@ def numbers_of(result: Any) -> dict[str, Tensor]:
     return found
 
 
-def gradients_of(subject: ModelUnderTest) -> Iterator[tuple[str, Tensor]]:
+def gradients_of(model: ModelUnderTest) -> Iterator[tuple[str, Tensor]]:
     """Yield the gradients of the parameters and inputs on the CPU, one at a time."""
-    inputs = leaves_of(subject.arguments, "inputs").items()
-    for name, value in [*subject.module.named_parameters(), *inputs]:
+    inputs = leaves_of(model.arguments, "inputs").items()
+    for name, value in [*model.module.named_parameters(), *inputs]:
         if isinstance(value, Tensor) and value.is_leaf and value.grad is not None:
             yield _GRADIENT + name, _on_cpu(value.grad)
 
@@ -88,10 +94,10 @@ class StepResult:
     repeats: int = 1
 
     @classmethod
-    def of(cls, subject: ModelUnderTest, result: Any, repeats: int = 1) -> StepResult:
+    def of(cls, model: ModelUnderTest, result: Any, repeats: int = 1) -> StepResult:
         # The next step may write over outputs and gradients, so they are copied.
         tensors = {name: tensor.clone() for name, tensor in numbers_of(result).items()}
-        tensors |= {name: tensor.clone() for name, tensor in gradients_of(subject)}
+        tensors |= {name: tensor.clone() for name, tensor in gradients_of(model)}
         leaves = _leaves(result).values()
         texts = [] if tensors_of(result) else [leaf for leaf in leaves if isinstance(leaf, str)]
         return cls(tensors, texts, repeats)
@@ -107,7 +113,7 @@ class StepResult:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class EagerComparison:
     matches: bool | None
     error: float | None
     details: dict[str, str]
@@ -115,7 +121,7 @@ class Comparison:
 
 def compare_with_eager(
     found: StepResult, experiment: Experiment, device: torch.device
-) -> Comparison:
+) -> EagerComparison:
     return Reference(experiment, device).compare(found)
 
 
@@ -141,26 +147,28 @@ class Reference:
         self._varies = False
         self._calibration = self._calibrate()
 
-    def compare(self, found: StepResult) -> Comparison:
+    def compare(self, found: StepResult) -> EagerComparison:
         if reason := self._why_not_comparable():
-            return Comparison(None, None, {"not_compared": reason})
+            return EagerComparison(None, None, {"not_compared": reason})
         for name in found.tensors.keys() - self._tolerances.keys():
             if not name.startswith(_GRADIENT) or bool(found.tensors[name].any()):
-                return Comparison(False, None, {"mismatch": f"{name} is absent in eager"})
+                return EagerComparison(False, None, {"mismatch": f"{name} is absent in eager"})
 
-        suspects = list(self._tolerances)
-        while suspects or found.texts != self.expected.texts:
+        unexplained = list(self._tolerances)
+        while unexplained or found.texts != self.expected.texts:
             # One unexplained difference is enough to need another run, and tolerances only widen.
-            if suspects and not (fault := self._fault(found, suspects[-1])):
-                suspects.pop()
+            if unexplained and not (fault := self._fault(found, unexplained[-1])):
+                unexplained.pop()
             elif not next(self._calibration, False):
                 if self._varies:
-                    return Comparison(None, None, {"not_compared": "eager's own output varies"})
-                if not suspects:
-                    return Comparison(False, None, {"mismatch": "its text is not eager's"})
-                error = self._error(found, suspects[-1], only_differing=True)
+                    return EagerComparison(
+                        None, None, {"not_compared": "eager's own output varies"}
+                    )
+                if not unexplained:
+                    return EagerComparison(False, None, {"mismatch": "its text is not eager's"})
+                error = self._error(found, unexplained[-1], only_differing=True)
                 known = error if math.isfinite(error) else None
-                return Comparison(False, known, {"mismatch": f"{suspects[-1]} {fault}"})
+                return EagerComparison(False, known, {"mismatch": f"{unexplained[-1]} {fault}"})
         return self._match(found)
 
     def _why_not_comparable(self) -> str | None:
@@ -172,18 +180,19 @@ class Reference:
             return "eager's own output holds NaN"
         return None
 
-    def _match(self, found: StepResult) -> Comparison:
+    def _match(self, found: StepResult) -> EagerComparison:
+        """Give the verdict when nothing differs. There is none if most tensors could not fail."""
         names = [name for name, each in self._tolerances.items() if not each.is_residue]
         checked = [name for name in names if self._tolerances[name].can_fail()]
         if 2 * len(checked) < len(names):
             reason = f"eager's own result varies too much with rounding in {self._precision}"
-            return Comparison(None, None, {"not_compared": reason})
+            return EagerComparison(None, None, {"not_compared": reason})
         details = {}
         if unchecked := [name for name in names if name not in checked]:
             count = f"{len(unchecked)} of {len(names)} tensors"
             details["unchecked"] = f"rounding alone changes much of {count}, such as {unchecked[0]}"
         error = max((self._error(found, name) for name in checked), default=0.0)
-        return Comparison(True, error, details)
+        return EagerComparison(True, error, details)
 
     def _fault(self, found: StepResult, name: str) -> str | None:
         tolerance = self._tolerances[name]
@@ -243,14 +252,14 @@ class Reference:
         # Hooks can tie the last copy into a cycle, which would keep it in memory.
         gc.collect()
         experiment = self._experiment
-        subject = load_model(experiment, self._device, dtype or experiment.method.dtype)
+        model = load_model(experiment, self._device, dtype or experiment.method.dtype)
         if nudge:
-            _nudge(subject, *nudge)
-        step = make_step(subject, experiment.mode, synchronise=lambda: None)
+            _nudge(model, *nudge)
+        step = make_step(model, experiment.mode, synchronise=lambda: None)
         before = random_state()
         with _BreakingTies(ties) if ties else contextlib.nullcontext():
             result = step()
-        return StepResult.of(subject, result), not torch.equal(before, random_state())
+        return StepResult.of(model, result), not torch.equal(before, random_state())
 
 
 @contextlib.contextmanager
@@ -261,13 +270,13 @@ def _logging_errors() -> Iterator[None]:
         traceback.print_exc()
 
 
-def _nudge(subject: ModelUnderTest, seed: int, size: float) -> None:
+def _nudge(model: ModelUnderTest, seed: int, size: float) -> None:
     """Change each weight and input by a random share of its value, up to `size`."""
     generator = torch.Generator().manual_seed(seed)
-    inputs = tensors_of([subject.arguments, subject.own_inputs])
+    inputs = tensors_of([model.arguments, model.own_inputs])
     # Whole numbers among the inputs may be indices or masks, which any backend holds exactly.
     inexact = [t for t in inputs if t.is_floating_point() and bool(_on_cpu(t).frac().any())]
-    for tensor in [*subject.module.parameters(), *inexact]:
+    for tensor in [*model.module.parameters(), *inexact]:
         is_dense = tensor.layout == torch.strided and not tensor.is_nested
         if is_dense and tensor.is_floating_point() and 0 not in tensor.stride():
             with torch.inference_mode():

@@ -1,4 +1,4 @@
-"""The batch size of a user's model, checked against its inputs."""
+"""Infers the batch size of a user's model, and checks it against the model's inputs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Building what is measured: a module, its inputs and its loss, from a plan's recipe."""
+"""Builds the model under test from a plan's recipe: a module, its inputs and its loss."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _accepts_dtypes(loss: Callable[[Any], Tensor], output: Any) -> bool:
 
 
 class _NoDropout(nn.Dropout):
-    """At a rate of 0 dropout is still traced as a copy, which breaks openxla's backward pass."""
+    """An identity. Even at a rate of 0, dropout is traced as a copy, which breaks openxla."""
 
     def forward(self, input: Tensor) -> Tensor:
         return input
@@ -73,6 +73,8 @@ class _NoDropout(nn.Dropout):
 
 @dataclass
 class ModelUnderTest:
+    """A module with its inputs and its loss, from which `steps` makes a step."""
+
     module: nn.Module
     batch_size: int | None
     args: tuple[Any, ...] = ()
@@ -102,7 +104,7 @@ class ModelUnderTest:
 
     @property
     def entry_point(self) -> Callable[..., Any]:
-        """What a step calls with the inputs, and a compiler wraps."""
+        """The callable that a step calls with the inputs, and that a compiler wraps."""
         return self.own_method or self.module
 
     @property
@@ -110,7 +112,7 @@ class ModelUnderTest:
         return [*self.args, *self.kwargs.values()]
 
     def feed(self, inputs: Any) -> None:
-        """Take a mapping of keyword arguments, a sequence of arguments, or the only one."""
+        """Set the inputs from a mapping of keywords, a sequence of arguments, or one argument."""
         if isinstance(inputs, Mapping):
             self.kwargs = dict(inputs)
         else:
@@ -119,7 +121,7 @@ class ModelUnderTest:
             self.args = tuple(inputs) if is_many else (inputs,)
 
     def switch_off_dropout(self) -> None:
-        """So that a training step can be compared with eager's."""
+        """Switch off dropout, so that a training step can be compared with eager's."""
         for module in self.module.modules():
             if isinstance(module, nn.Dropout):
                 module.p = 0.0
@@ -157,14 +159,14 @@ class ModelUnderTest:
             ) from error
 
 
-def build_model(model: Model, seed: int) -> ModelUnderTest:
-    """Built on the CPU from the seed, so that every device and backend gets the same numbers."""
-    if model.library == "function":
-        return _from_function(model, seed)
+def build_model(planned: Model, seed: int) -> ModelUnderTest:
+    """Build on the CPU from the seed, so that every device and backend gets the same numbers."""
+    if planned.library == "function":
+        return _from_function(planned, seed)
     seed_everything(seed)
-    subject = _BUILDERS[model.library](model.recipe, model.batch_size or FALLBACK_BATCH_SIZE)
-    subject.switch_off_dropout()
-    return subject
+    model = _BUILDERS[planned.library](planned.recipe, planned.batch_size or FALLBACK_BATCH_SIZE)
+    model.switch_off_dropout()
+    return model
 
 
 def seed_everything(seed: int) -> None:
@@ -231,30 +233,30 @@ _BUILDERS = {
 }
 
 
-def _from_function(model: Model, seed: int) -> ModelUnderTest:
-    path, _, name = model.recipe["function"].partition(":")
+def _from_function(planned: Model, seed: int) -> ModelUnderTest:
+    path, _, name = planned.recipe["function"].partition(":")
     home = importlib.import_module(path)
     function: Any = functools.reduce(getattr, name.split("."), home)
-    arguments = dict(model.recipe["params"])
+    arguments = dict(planned.recipe["params"])
     parameter = inspect.signature(function).parameters.get("batch_size")
     batch_size = None
     if parameter:
         default = FALLBACK_BATCH_SIZE if parameter.default is parameter.empty else parameter.default
-        batch_size = arguments["batch_size"] = model.batch_size or default
+        batch_size = arguments["batch_size"] = planned.batch_size or default
 
-    # After the import, which may itself draw random numbers, and does so only once.
+    # Seed after the import, which may draw random numbers but runs only the first time.
     seed_everything(seed)
     made = function(**arguments)
     if not (isinstance(made, tuple) and len(made) in (2, 3) and isinstance(made[0], nn.Module)):
         raise Unmeasurable(
-            f"{model.name} returned {type(made).__name__}. It should return (module, inputs) or "
+            f"{planned.name} returned {type(made).__name__}. It should return (module, inputs) or "
             "(module, inputs, loss)."
         )
     module, inputs, *loss = made
-    subject = ModelUnderTest(module, batch_size, own_losses=loss, is_users=True)
+    model = ModelUnderTest(module, batch_size, own_losses=loss, is_users=True)
     with contextlib.suppress(OSError, TypeError):
-        subject.source = digest(inspect.getsource(home))
-    subject.feed(inputs)
+        model.source = digest(inspect.getsource(home))
+    model.feed(inputs)
 
     def rebuild(size: int) -> list[Any]:
         other = ModelUnderTest(module, size)
@@ -262,7 +264,7 @@ def _from_function(model: Model, seed: int) -> ModelUnderTest:
         return other.arguments
 
     if batch_size is None:
-        subject.batch_size = next(iter(first_shape(subject.arguments)), None)
+        model.batch_size = next(iter(first_shape(model.arguments)), None)
     else:
-        subject.rebuild_inputs = rebuild
-    return subject
+        model.rebuild_inputs = rebuild
+    return model

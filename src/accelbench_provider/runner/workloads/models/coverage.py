@@ -1,4 +1,4 @@
-"""How much of a model torch.compile really compiled.
+"""Measures how much of a model torch.compile really compiled.
 
 Dynamo runs a function in eager, with no error, when it or the backend gives up on it. Its counters
 say how many graphs were compiled, but not how much work was left outside them.
@@ -22,7 +22,7 @@ _ENCLOSING = (_GRAPH, "autograd::engine", "aten::")
 
 
 def compiled_share(compiled: Callable[[], Any], eager: Callable[[], Any]) -> float:
-    """The share of the forward pass's work that `compiled` does inside compiled graphs.
+    """Return the share of the forward pass's work that `compiled` does inside compiled graphs.
 
     An operator's work is the number of elements that it takes, which does not vary with the
     machine's load as its time does. A view does none. `eager` is called only if some work was left
@@ -53,7 +53,7 @@ def _is_view(name: str) -> bool:
 
 
 def _elements(shape: list[Any]) -> int:
-    """The profiler gives a scalar an empty shape, and a list of tensors a list of shapes."""
+    """Count a profiled shape's elements. A list of tensors has a list of shapes."""
     if shape and isinstance(shape[0], list):
         return sum(map(_elements, shape))
     return int(math.prod(shape))

@@ -1,14 +1,13 @@
-"""Devices, as torch drives them without XLA."""
+"""The CPU and CUDA devices, as torch drives them without XLA."""
 
 from __future__ import annotations
 
-import importlib.util
 import warnings
 
 import torch
 from torch._dynamo.utils import counters
 
-from accelbench_provider.protocol.plan import Device, Dtype, MatmulPrecision
+from accelbench_provider.protocol.plan import Dtype, MatmulPrecision
 from accelbench_provider.runner.workloads.models import host
 from accelbench_provider.runner.workloads.models.errors import Unsupported, WrongDevice
 
@@ -16,7 +15,7 @@ _DEFAULT_POOL = (0, 0)
 
 
 class Cpu:
-    """The processor, and the questions that every other device also answers."""
+    """The CPU, and the base class of the other devices."""
 
     # The metric that `peak_memory` is recorded as.
     memory_metric = "peak_memory"
@@ -46,11 +45,11 @@ class Cpu:
         """Return once all the work asked for has been done."""
 
     def compilations(self) -> int:
-        """A count that rises in any step that compiles."""
+        """Return a count that rises in any step that compiles."""
         return int(counters["stats"]["unique_graphs"] + counters["frames"]["total"])
 
     def fallbacks(self) -> dict[str, int] | None:
-        """How often each operation has run on the CPU instead. None where none can."""
+        """Return how often each operation has fallen back to the CPU, or None if none can."""
         return None
 
     def check_compilable(self, dtype: Dtype) -> None:
@@ -114,15 +113,3 @@ class Cuda(Cpu):
 
     def peak_memory(self) -> int | None:
         return int(torch.cuda.max_memory_allocated())
-
-
-def open_device(device: Device, xla: bool) -> Cpu:
-    if not xla:
-        return Cuda() if device == "cuda" else Cpu()
-    if importlib.util.find_spec("torch_xla") is None:
-        if device == "tpu":
-            raise WrongDevice("tpu was asked for, and torch_xla is not installed.")
-        raise Unsupported("torch_xla is not installed. It comes with accelbench's `xla` extra.")
-    from accelbench_provider.runner.workloads.models.xla import Xla
-
-    return Xla(device)

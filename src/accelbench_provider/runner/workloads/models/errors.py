@@ -1,4 +1,4 @@
-"""What can go wrong in an experiment, and which status each thing gets."""
+"""The errors of an experiment, and the status that each is recorded with."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _NO_KERNEL_FOR_DTYPE = re.compile(r"not implemented for '(Half|BFloat16)'")
 
 
 class Unsupported(AccelbenchError):
-    """This combination cannot run here, and that is nobody's fault."""
+    """This combination of model, mode and backend cannot run here. Recorded as skipped."""
 
 
 class WrongDevice(AccelbenchError):
@@ -23,20 +23,20 @@ class WrongDevice(AccelbenchError):
 
 
 class Unmeasurable(AccelbenchError):
-    """Any number would mislead."""
+    """Any timing of this experiment would mislead. Recorded as failed."""
 
 
 def report_of(error: BaseException) -> Report:
-    """The message is whole: the supervisor shortens it, once it has masked it."""
-    said = str(error).strip()
+    """Turn an exception into a report. The supervisor masks its message, and then shortens it."""
+    message = str(error).strip()
     if not isinstance(error, AccelbenchError):
-        said = f"{type(error).__name__}: {said}".removesuffix(": ")
+        message = f"{type(error).__name__}: {message}".removesuffix(": ")
     if isinstance(error, Unsupported) or is_refusal(error):
-        return Report("skipped", said)
+        return Report("skipped", message)
     kinds = {kind.__name__ for kind in type(error).__mro__}
     if kinds & {"MemoryError", "OutOfMemoryError"} or _OUT_OF_MEMORY.search(str(error)):
-        return Report("oom", said)
-    return Report("failed", said, wrong_device=isinstance(error, WrongDevice))
+        return Report("oom", message)
+    return Report("failed", message, wrong_device=isinstance(error, WrongDevice))
 
 
 def is_refusal(error: BaseException) -> bool:

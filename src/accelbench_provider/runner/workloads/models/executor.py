@@ -1,4 +1,4 @@
-"""`kind: models`: the supervisor's side. Most of this package runs in the child processes."""
+"""`kind: models`: the supervisor's side, which checks the device and launches each model's job."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from accelbench_provider.protocol.programs import fill
 from accelbench_provider.protocol.records import HEADLINE, Record
 from accelbench_provider.runner.artifacts import with_artifacts
 from accelbench_provider.runner.environment import experiment_environment
-from accelbench_provider.runner.isolation import IMPORT_TIMEOUT, Launcher
 from accelbench_provider.runner.messages import ExperimentJob, Libraries, Report
 from accelbench_provider.runner.multi_host import Hosts
 from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.recording import other_metrics
 from accelbench_provider.runner.try_result import TryResult
 from accelbench_provider.runner.workloads.base import Executor, WrongMachine
+from accelbench_provider.runner.workloads.models.launcher import IMPORT_TIMEOUT, Launcher
 
 # A forked probe that takes longer than this is taken to have hung because of the fork.
 FORKED_PROBE_TIMEOUT = 120.0

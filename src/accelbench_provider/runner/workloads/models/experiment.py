@@ -1,10 +1,11 @@
-"""One experiment from start to end, and the probe that comes before the first."""
+"""Runs one experiment from start to end, or the probe that comes before the first."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
 import importlib.metadata
+import importlib.util
 import platform
 import traceback
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ from accelbench_provider.runner.workloads.models.batches import (
 )
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.coverage import compiled_share
-from accelbench_provider.runner.workloads.models.devices import Cpu, open_device
+from accelbench_provider.runner.workloads.models.devices import Cpu, Cuda
 from accelbench_provider.runner.workloads.models.errors import (
     Unmeasurable,
     Unsupported,
@@ -55,7 +56,20 @@ MIN_COMPILED_SHARE = 0.5
 UNKNOWN_BATCH = "the inputs do not show their batch size. Give the function a batch_size argument"
 
 
+def open_device(device: Device, xla: bool) -> Cpu:
+    if not xla:
+        return Cuda() if device == "cuda" else Cpu()
+    if importlib.util.find_spec("torch_xla") is None:
+        if device == "tpu":
+            raise WrongDevice("tpu was asked for, and torch_xla is not installed.")
+        raise Unsupported("torch_xla is not installed. It comes with accelbench's `xla` extra.")
+    from accelbench_provider.runner.workloads.models.xla import Xla
+
+    return Xla(device)
+
+
 def probe(kind: Device, xla: bool) -> Report:
+    """Open the device, compute on it and describe it. This also shows whether forking works."""
     device = open_device(kind, xla)
     # Threads, the device and autograd are the three things that a bad fork breaks.
     weights = torch.ones(256, 256).to(device.handle).requires_grad_()
@@ -75,10 +89,10 @@ def probe(kind: Device, xla: bool) -> Report:
     return Report("ok", machine=machine)
 
 
-def measure(kind: Device, experiment: Experiment, team: SingleProcess) -> Iterator[Report]:
-    """The timings, and then the same with the comparison, whose failure must not lose them."""
+def measure(kind: Device, experiment: Experiment, group: SingleProcess) -> Iterator[Report]:
+    """Yield the timings, and then again with the comparison to eager, which may crash."""
     device = open_for(kind, experiment)
-    report, first = _time(device, experiment, team)
+    report, first = _time(device, experiment, group)
     yield report
     if first is None:
         return
@@ -105,8 +119,8 @@ def measure(kind: Device, experiment: Experiment, team: SingleProcess) -> Iterat
     )
 
 
-def _is_compared(device: Cpu, experiment: Experiment, team: SingleProcess) -> bool:
-    return not team.rank and (experiment.backend != "eager" or device.handle != device.reference)
+def _is_compared(device: Cpu, experiment: Experiment, group: SingleProcess) -> bool:
+    return not group.rank and (experiment.backend != "eager" or device.handle != device.reference)
 
 
 def open_for(kind: Device, experiment: Experiment) -> Cpu:
@@ -117,41 +131,43 @@ def open_for(kind: Device, experiment: Experiment) -> Cpu:
 
 
 def prepare(
-    device: Cpu, experiment: Experiment, team: SingleProcess
+    device: Cpu, experiment: Experiment, group: SingleProcess
 ) -> tuple[ModelUnderTest, Step]:
+    """Build the model on the device, and return it with its step through the backend."""
     method = experiment.method
     device.set_precision(method.matmul_precision)
     if experiment.backend == "inductor":
         device.check_compilable(method.dtype)
     compiler = compiler_for(experiment.backend, device, experiment.variant.compile_options)
-    subject = load_model(experiment, device.handle, method.dtype)
-    team.spread(subject)
+    model = load_model(experiment, device.handle, method.dtype)
+    group.spread(model)
     device.synchronise()
 
     def wrap(entry_point: Any) -> Any:
-        subject.compiled = compiler(entry_point)
+        model.compiled = compiler(entry_point)
         # DDP goes outside. Inside, dynamo would skip a model that is made of torch's own classes.
-        return team.wrap(subject.compiled)
+        return group.wrap(model.compiled)
 
-    return subject, make_step(subject, experiment.mode, device.synchronise, wrap)
+    return model, make_step(model, experiment.mode, device.synchronise, wrap)
 
 
 def _time(
-    device: Cpu, experiment: Experiment, team: SingleProcess
+    device: Cpu, experiment: Experiment, group: SingleProcess
 ) -> tuple[Report, StepResult | None]:
-    subject, step = prepare(device, experiment, team)
-    checks = StepChecks(subject, experiment.mode, device.synchronise)
+    """Warm up, sample and check the steps. Also returns the first result, if it is compared."""
+    model, step = prepare(device, experiment, group)
+    checks = StepChecks(model, experiment.mode, device.synchronise)
     first: list[StepResult] = []
 
     def after_warm_up_step(result: Any) -> None:
         if not timer.warm_up_steps:
-            _check_result(result, subject, experiment, device)
-            if _is_compared(device, experiment, team):
-                first.append(StepResult.of(subject, result, team.size if team.repeats_batch else 1))
+            _check_result(result, model, experiment, device)
+            if _is_compared(device, experiment, group):
+                first.append(StepResult.of(model, result, group.size if group.repeats_batch else 1))
         checks.after(result)
 
     method = experiment.method
-    timer = Timer(step, device.compilations, largest=team.largest, after_step=after_warm_up_step)
+    timer = Timer(step, device.compilations, largest=group.largest, after_step=after_warm_up_step)
     device.begin_warm_up()
     timer.warm_up(WARM_UP_SHARE * method.min_time)
     timer.after_step = checks.after if checks.end_warm_up() else None
@@ -170,13 +186,13 @@ def _time(
         # The copies that are kept for the checks are no part of the model's memory.
         copies = sum(tensor.nbytes for result in first for tensor in result.tensors.values())
         held = max(held - copies - checks.size, 0)
-    (peak_memory,) = team.largest(held)
+    (peak_memory,) = group.largest(held)
     checks.finish(step)
     if experiment.backend == "inductor":
-        share = _check_compiled(subject, checks)
-    subject.batch_size = _checked_batch_size(subject, experiment, checks, team)
-    batch_size = subject.batch_size and subject.batch_size * team.size
-    samples_per_step = batch_size if subject.has_whole_batch else None
+        share = _check_compiled(model, checks)
+    model.batch_size = _checked_batch_size(model, experiment, checks, group)
+    batch_size = model.batch_size and model.batch_size * group.size
+    samples_per_step = batch_size if model.has_whole_batch else None
 
     metrics = {
         HEADLINE: timer.step_time,
@@ -189,12 +205,12 @@ def _time(
         "warm_up_steps": str(timer.warm_up_steps),
         "steps_per_sample": str(timer.steps_per_sample),
     }
-    if not subject.has_whole_batch:
-        details["no_throughput"] = f"its inputs hold no batch of {subject.batch_size}"
-    elif subject.is_users and not batch_size:
+    if not model.has_whole_batch:
+        details["no_throughput"] = f"its inputs hold no batch of {model.batch_size}"
+    elif model.is_users and not batch_size:
         details["no_throughput"] = UNKNOWN_BATCH
-    if team.size > 1:
-        details |= {"ranks": str(team.size), "global_batch_size": str(batch_size or "unknown")}
+    if group.size > 1:
+        details |= {"ranks": str(group.size), "global_batch_size": str(batch_size or "unknown")}
     if fallbacks_before is not None:
         counts = {op: count - fallbacks_before.get(op, 0) for op, count in fallbacks_after.items()}
         steps = (len(timer.samples) + timer.recompilations) * timer.steps_per_sample
@@ -207,8 +223,8 @@ def _time(
         details["compiled_share"] = share
     report = Report(
         "ok",
-        batch_size=subject.batch_size,
-        source=subject.source,
+        batch_size=model.batch_size,
+        source=model.source,
         metrics={name: float(value) for name, value in metrics.items() if value is not None},
         samples=tuple(timer.samples),
         window=timer.window,
@@ -218,38 +234,38 @@ def _time(
 
 
 def _checked_batch_size(
-    subject: ModelUnderTest, experiment: Experiment, checks: StepChecks, team: SingleProcess
+    model: ModelUnderTest, experiment: Experiment, checks: StepChecks, group: SingleProcess
 ) -> int | None:
     """Return the batch size of one chip. Raise if it is not the one that was asked for."""
-    model, size = experiment.model, subject.batch_size
-    if not subject.is_users or size is None:
+    planned, size = experiment.model, model.batch_size
+    if not model.is_users or size is None:
         return size
-    if subject.rebuild_inputs:
+    if model.rebuild_inputs:
         # Under SPMD the inputs have been repeated for every chip, so they are built again.
-        arguments = subject.rebuild_inputs(size) if team.repeats_batch else subject.arguments
-        check_batch_size(model.name, size, arguments, subject.rebuild_inputs)
+        arguments = model.rebuild_inputs(size) if group.repeats_batch else model.arguments
+        check_batch_size(planned.name, size, arguments, model.rebuild_inputs)
         return size
-    observed = observed_batch_size(subject.module, subject.arguments, checks.forward)
-    if observed is None and is_batch_in_doubt(subject.arguments, checks.output_shape):
-        if model.batch_size:
-            raise Unsupported(f"batch_size is {model.batch_size}, but {UNKNOWN_BATCH}.")
+    observed = observed_batch_size(model.module, model.arguments, checks.forward)
+    if observed is None and is_batch_in_doubt(model.arguments, checks.output_shape):
+        if planned.batch_size:
+            raise Unsupported(f"batch_size is {planned.batch_size}, but {UNKNOWN_BATCH}.")
         return None
-    if not team.repeats_batch:
+    if not group.repeats_batch:
         size = observed or size
-    elif observed not in (None, size * team.size):
+    elif observed not in (None, size * group.size):
         raise Unsupported("the batch is not the inputs' first dimension, so it cannot be split.")
-    if model.batch_size not in (None, size):
+    if planned.batch_size not in (None, size):
         raise Unsupported(
-            f"batch_size is {model.batch_size}, but {model.name} has no batch_size argument "
+            f"batch_size is {planned.batch_size}, but {planned.name} has no batch_size argument "
             f"and makes a batch of {size}."
         )
     return size
 
 
-def _check_compiled(subject: ModelUnderTest, checks: StepChecks) -> str:
+def _check_compiled(model: ModelUnderTest, checks: StepChecks) -> str:
     """Raise if inductor left most of the work to eager. Returns its share, for the record."""
     try:
-        share = compiled_share(lambda: checks.forward(subject.compiled), checks.forward)
+        share = compiled_share(lambda: checks.forward(model.compiled), checks.forward)
     except Exception as error:
         # Eager may need more memory than there is. That does not make the timings wrong.
         traceback.print_exc()
@@ -262,15 +278,13 @@ def _check_compiled(subject: ModelUnderTest, checks: StepChecks) -> str:
     return f"{share:.2f}"
 
 
-def _check_result(
-    result: Any, subject: ModelUnderTest, experiment: Experiment, device: Cpu
-) -> None:
+def _check_result(result: Any, model: ModelUnderTest, experiment: Experiment, device: Cpu) -> None:
     """Raise unless a step's work was all done, and done on the device."""
     if isinstance(result, TrainingResult):
         result = result.loss
     places = {tensor.device.type for tensor in tensors_of(result)}
-    has_output = bool(places) or (subject.may_return_to_host and bool(leaves_of(result)))
-    if not has_output and not subject.own_method:
+    has_output = bool(places) or (model.may_return_to_host and bool(leaves_of(result)))
+    if not has_output and not model.own_method:
         raise Unmeasurable("the model returned no tensor, so there is no work to wait for.")
     if not has_output and experiment.mode == "eval" and experiment.backend != "eager":
         raise Unsupported(
@@ -278,8 +292,8 @@ def _check_result(
             "Use `step: module`."
         )
     what = "output is"
-    if subject.may_return_to_host and device.handle.type not in places:
-        held = [*subject.module.parameters(), *subject.module.buffers()]
+    if model.may_return_to_host and device.handle.type not in places:
+        held = [*model.module.parameters(), *model.module.buffers()]
         if weights := {tensor.device.type for tensor in held}:
             what, places = "weights are", weights
     if places and device.handle.type not in places:

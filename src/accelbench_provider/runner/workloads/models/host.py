@@ -1,12 +1,20 @@
-"""What the operating system knows: the processor, and this process's memory."""
+"""Reads from the operating system the processor's name, the devices and this process's memory."""
 
 from __future__ import annotations
 
 import contextlib
+import glob
 import platform
 import re
 import subprocess
 from pathlib import Path
+
+# TPUs up to v4 are /dev/accel*, and later ones are reached through VFIO.
+TPU_FILES = ("/dev/accel[0-9]*", "/dev/vfio/[0-9]*")
+
+
+def has_tpu() -> bool:
+    return any(map(glob.glob, TPU_FILES))
 
 
 def processor_name() -> str:
@@ -15,7 +23,7 @@ def processor_name() -> str:
 
 
 def nvidia(field: str) -> str | None:
-    """One of `nvidia-smi`'s fields, for the first GPU."""
+    """Return one of `nvidia-smi`'s fields for the first GPU, or None if that fails."""
     command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader"]
     try:
         found = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
@@ -25,7 +33,7 @@ def nvidia(field: str) -> str | None:
 
 
 class MemoryGauge:
-    """The most memory that this process has added since the gauge was made. Linux only."""
+    """Measures the peak memory that this process has added since it was created. Linux only."""
 
     def __init__(self) -> None:
         self._before = _status("RssAnon")

@@ -1,4 +1,4 @@
-"""The life of an experiment's process."""
+"""The main function of an experiment's process."""
 
 from __future__ import annotations
 
@@ -12,13 +12,20 @@ from pathlib import Path
 from typing import NoReturn
 
 from accelbench_provider.protocol import codec
-from accelbench_provider.runner.fork_server import REPORT, read_job
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import ExperimentJob, Report
 from accelbench_provider.runner.workloads.models.errors import report_of
 from accelbench_provider.runner.workloads.models.libraries import import_libraries
 
+JOB = "job.json"
+REPORT = "report.json"
+
+
+def read_job(folder: Path) -> ExperimentJob:
+    return codec.decode(ExperimentJob, (folder / JOB).read_bytes(), JOB)
+
 
 def work(folder: Path, may_fork: bool = True) -> NoReturn:
+    """Do the job in `folder`, write its report there after each stage, and exit."""
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
 

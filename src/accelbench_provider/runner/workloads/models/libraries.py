@@ -1,4 +1,4 @@
-"""Importing ahead, and nothing more: this also runs in the parent, which must not compute."""
+"""Imports libraries ahead of use. This also runs in the fork server, so it must not compute."""
 
 from __future__ import annotations
 

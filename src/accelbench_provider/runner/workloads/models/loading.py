@@ -1,4 +1,4 @@
-"""An experiment's subject, from whichever source it has, on a device and in a dtype."""
+"""Builds an experiment's model, from any source, on a device and in a dtype."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from accelbench_provider.runner.workloads.models.weights import adjust_weights
 def load_model(experiment: Experiment, device: torch.device, dtype: str) -> ModelUnderTest:
     if experiment.model.library == TORCHBENCH:
         return torchbench.build(experiment, device, dtype)
-    subject = build_model(experiment.model, experiment.method.seed)
-    adjust_weights(subject, experiment)
-    subject.move(device, getattr(torch, dtype))
-    return subject
+    model = build_model(experiment.model, experiment.method.seed)
+    adjust_weights(model, experiment)
+    model.move(device, getattr(torch, dtype))
+    return model

@@ -1,4 +1,4 @@
-"""Moving a model, its inputs and its loss to a device and a dtype, with nothing else changed."""
+"""Moves a model, its inputs and its loss to a device and a dtype, and changes nothing else."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Who a process steps together with: nobody, or the other ranks of data-parallel training."""
+"""The processes that step together: one alone, or the ranks of data-parallel training."""
 
 from __future__ import annotations
 
@@ -17,26 +17,28 @@ from accelbench_provider.runner.workloads.models.errors import Unmeasurable
 
 
 class SingleProcess:
+    """A group of one, and the base class of the other groups."""
+
     rank = 0
     size = 1
     # Whether `spread` repeats the batch, once for each chip.
     repeats_batch = False
 
-    def spread(self, subject: ModelUnderTest) -> None:
+    def spread(self, model: ModelUnderTest) -> None:
         """Give each chip its batch, if this one process drives them all."""
 
     def wrap(self, module: nn.Module) -> nn.Module:
         return module
 
     def largest(self, *values: float) -> Sequence[float]:
-        """For each value, the largest that any rank has. Returns once all of them have asked."""
+        """Return the maximum of each value over all ranks, once all of them have called."""
         return values
 
 
 class ProcessGroup(SingleProcess):
-    """Joins the ranks of this machine that meet at one file, and takes this rank's chip."""
+    """Joins this machine's other ranks through a rendezvous file, and takes this rank's chip."""
 
-    def __init__(self, device: Device, rank: int, size: int, meeting: Path) -> None:
+    def __init__(self, device: Device, rank: int, size: int, rendezvous: Path) -> None:
         self.rank, self.size = rank, size
         if device == "cuda":
             Cuda()
@@ -45,12 +47,12 @@ class ProcessGroup(SingleProcess):
             torch.cuda.set_device(rank)
         if "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(max(torch.get_num_threads() // size, 1))
-        # Left alone, both look for an address by the machine's name, which a container may lack.
+        # By default both look up the machine's host name, which a container may not resolve.
         for key in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(key, "lo" if sys.platform == "linux" else "lo0")
-        # What the ranks say of their times goes over gloo, and so keeps off the GPUs.
+        # Ranks exchange their times over gloo, so that doing so does not use the GPUs.
         backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
-        distributed.init_process_group(backend, f"file://{meeting}", rank=rank, world_size=size)
+        distributed.init_process_group(backend, f"file://{rendezvous}", rank=rank, world_size=size)
 
     def wrap(self, module: nn.Module) -> nn.Module:
         # A static graph allows parameters that get no gradient, without a search in each step.

@@ -1,4 +1,8 @@
-"""A profile of a few steps. It has a process to itself, as a profiler slows what it watches."""
+"""Profiles a few steps, in a process of its own since a profiler slows what it watches.
+
+It writes `trace.json`, which opens in Perfetto, and `operators.json`, with each operator's own
+calls and seconds in one step. Of several ranks, only the first is profiled.
+"""
 
 from __future__ import annotations
 
@@ -25,23 +29,23 @@ TRACE = "trace.json"
 OPERATORS = "operators.json"
 STEPS = 3
 MAX_REPORTED = 50
-# XLA's operations whose time is that of others inside them.
-_HOLDERS = ("call", "while", "conditional")
+# XLA's operations whose time is only that of the operations inside them.
+_CONTROL_FLOW = ("call", "while", "conditional")
 
 # An operator's name, and its calls and microseconds in all the steps.
 Total = tuple[str, float, float]
 
 
-def profile(kind: Device, experiment: Experiment, team: SingleProcess, folder: Path) -> Report:
+def profile(kind: Device, experiment: Experiment, group: SingleProcess, folder: Path) -> Report:
     device = open_for(kind, experiment)
     if experiment.backend == "inductor":
         from torch._inductor import config
 
         # Otherwise generated kernels have no names, and their time is that of the whole graph.
         config.cpp.enable_kernel_profile = config.triton.unique_kernel_names = True
-    subject, bare_step = prepare(device, experiment, team)
-    checks = StepChecks(subject, experiment.mode, device.synchronise)
-    Timer(bare_step, device.compilations, largest=team.largest, after_step=checks.after).warm_up(0)
+    model, bare_step = prepare(device, experiment, group)
+    checks = StepChecks(model, experiment.mode, device.synchronise)
+    Timer(bare_step, device.compilations, largest=group.largest, after_step=checks.after).warm_up(0)
 
     def step() -> None:
         bare_step()
@@ -50,7 +54,7 @@ def profile(kind: Device, experiment: Experiment, team: SingleProcess, folder: P
         checks.restore_inputs()
         torch.autograd._enable_record_function(True)  # type: ignore[attr-defined]
 
-    if team.rank:
+    if group.rank:
         for _ in range(STEPS + 1):
             step()
         return Report("ok")
@@ -68,7 +72,7 @@ def profile(kind: Device, experiment: Experiment, team: SingleProcess, folder: P
     (folder / OPERATORS).write_text(json.dumps([vars(found) for found in operators], indent=1))
     details = {} if operators else {"no_operators": "the profiler saw none run on the device"}
     slowest = tuple(operators[:MAX_REPORTED])
-    return Report("ok", batch_size=subject.batch_size, operators=slowest, details=details)
+    return Report("ok", batch_size=model.batch_size, operators=slowest, details=details)
 
 
 def _through_torch(step: Step, trace: Path, kind: Device, compiled: bool) -> list[Total]:
@@ -77,12 +81,12 @@ def _through_torch(step: Step, trace: Path, kind: Device, compiled: bool) -> lis
         activities.append(profiler.ProfilerActivity.CUDA)
     # The first step under a profiler pays for starting it.
     schedule = profiler.schedule(wait=0, warmup=1, active=STEPS, repeat=1)
-    with profiler.profile(activities=activities, schedule=schedule) as watching:
+    with profiler.profile(activities=activities, schedule=schedule) as session:
         for _ in range(STEPS + 1):
             step()
-            watching.step()
-    watching.export_chrome_trace(str(trace))
-    events = [event for event in watching.key_averages() if not event.is_user_annotation]
+            session.step()
+    session.export_chrome_trace(str(trace))
+    events = [event for event in session.key_averages() if not event.is_user_annotation]
     events = [event for event in events if not event.key.startswith("ProfilerStep")]
     if kind != "cuda":
         return [(event.key, event.count, event.self_cpu_time_total) for event in events]
@@ -94,7 +98,7 @@ def _through_torch(step: Step, trace: Path, kind: Device, compiled: bool) -> lis
 
 
 def _through_xla(step: Step, trace: Path) -> list[Total]:
-    """Torch's profiler would see only the tracing of operators, which run later, fused."""
+    """Profile with XLA's profiler. Torch's would see only the tracing, and not the fused run."""
     from torch_xla.debug import profiler as xla_profiler
 
     if not hasattr(xla_profiler, "start_trace"):
@@ -112,7 +116,7 @@ def _through_xla(step: Step, trace: Path) -> list[Total]:
 
 
 def xla_totals(events: list[dict[str, Any]]) -> list[Total]:
-    """A TPU has a track of XLA's operations. On other devices, each names its `hlo_op`."""
+    """Sum XLA's operations by kind. A TPU has a track of them, and others name an `hlo_op`."""
     tracks = {
         (event["pid"], event["tid"])
         for event in events
@@ -127,4 +131,6 @@ def xla_totals(events: list[dict[str, Any]]) -> list[Total]:
             name = event["name"].partition(".")[0]
             calls[name] += 1
             micros[name] = micros.get(name, 0) + event["dur"]
-    return [(name, count, micros[name]) for name, count in calls.items() if name not in _HOLDERS]
+    return [
+        (name, count, micros[name]) for name, count in calls.items() if name not in _CONTROL_FLOW
+    ]

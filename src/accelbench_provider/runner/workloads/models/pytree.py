@@ -1,4 +1,4 @@
-"""Finding and replacing the tensors in whatever a model takes or returns."""
+"""Finds and replaces the tensors in whatever a model takes or returns."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 
 _SEQUENCES = (list, tuple, collections.deque, set, frozenset)
-# These hold no data of a step's, and some of them lead to every object in the process.
+# Never searched: they hold no data of a step, and some lead to every object in the process.
 _OPAQUE = (type, types.ModuleType, enum.Enum, logging.Logger, DataLoader, torch.optim.Optimizer)
 _SCALARS = (str, bytes, int, float, complex, type(None))
 

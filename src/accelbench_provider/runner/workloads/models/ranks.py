@@ -1,4 +1,4 @@
-"""Doing a job in this process, or in one process for each chip."""
+"""Runs a job in this process, or in one process for each chip."""
 
 from __future__ import annotations
 
@@ -22,19 +22,19 @@ from accelbench_provider.runner.workloads.models.experiment import measure
 from accelbench_provider.runner.workloads.models.process_group import ProcessGroup, SingleProcess
 from accelbench_provider.runner.workloads.models.profiling import profile
 
-# How long a rank's error waits for news that another rank's death caused it.
+# Seconds to wait after a rank's error, to see whether another rank's crash caused it.
 _GRACE = 0.2
 
 
 def reports_of(job: ExperimentJob, experiment: Experiment, may_fork: bool) -> Iterator[Report]:
-    """Each report replaces the one before."""
+    """Run the job, and yield its reports. Each one supersedes the one before."""
     if job.ranks == 1:
-        return _do(job, experiment, SingleProcess())
+        return _run_job(job, experiment, SingleProcess())
     if experiment.mode != "train":
         raise Unsupported("data_parallel is for training. Measure eval without it.")
     if experiment.uses_xla(job.device):
-        return _do(job, experiment, _mesh(job, experiment))
-    return _lead(job, experiment, may_fork)
+        return _run_job(job, experiment, _mesh(job, experiment))
+    return _run_ranks(job, experiment, may_fork)
 
 
 def _mesh(job: ExperimentJob, experiment: Experiment) -> SingleProcess:
@@ -45,15 +45,15 @@ def _mesh(job: ExperimentJob, experiment: Experiment) -> SingleProcess:
     return Mesh(job.device, job.ranks)
 
 
-def _do(job: ExperimentJob, experiment: Experiment, team: SingleProcess) -> Iterator[Report]:
+def _run_job(job: ExperimentJob, experiment: Experiment, group: SingleProcess) -> Iterator[Report]:
     if job.profile_into is None:
-        yield from measure(job.device, experiment, team)
+        yield from measure(job.device, experiment, group)
     else:
-        yield profile(job.device, experiment, team, Path(job.profile_into))
+        yield profile(job.device, experiment, group, Path(job.profile_into))
 
 
-def _lead(job: ExperimentJob, experiment: Experiment, may_fork: bool) -> Iterator[Report]:
-    """This process computes nothing, so it can be forked, and outlives any rank's crash."""
+def _run_ranks(job: ExperimentJob, experiment: Experiment, may_fork: bool) -> Iterator[Report]:
+    """Start the ranks. This process never computes, so it can fork and outlives their crashes."""
     context = (
         multiprocessing.get_context("fork") if may_fork else multiprocessing.get_context("spawn")
     )
@@ -62,20 +62,20 @@ def _lead(job: ExperimentJob, experiment: Experiment, may_fork: bool) -> Iterato
         try:
             for rank in range(job.ranks):
                 ours, theirs = context.Pipe(duplex=False)
-                arguments = (job, experiment, rank, Path(folder, "meeting"), theirs)
-                process = context.Process(target=_be_rank, args=arguments, name=f"rank {rank}")
+                arguments = (job, experiment, rank, Path(folder, "rendezvous"), theirs)
+                process = context.Process(target=_run_rank, args=arguments, name=f"rank {rank}")
                 process.start()
                 theirs.close()
                 ranks[ours] = process
-            yield from _follow(ranks)
+            yield from _collect_reports(ranks)
         finally:
             for started in ranks.values():
                 started.kill()
                 started.join()
 
 
-def _follow(ranks: dict[Connection, BaseProcess]) -> Iterator[Report]:
-    """Rank 0's reports, until it has finished or any rank has failed."""
+def _collect_reports(ranks: dict[Connection, BaseProcess]) -> Iterator[Report]:
+    """Yield rank 0's reports, until it has finished or any rank has failed."""
     while True:
         pipe = next(iter(filter(Connection.poll, ranks)), None)
         if pipe is None:
@@ -84,7 +84,7 @@ def _follow(ranks: dict[Connection, BaseProcess]) -> Iterator[Report]:
         try:
             report: Report | None = pipe.recv()
         except (EOFError, OSError):
-            report = _death(ranks[pipe])
+            report = _exit_report(ranks[pipe])
         if report is None:
             return
         if report.status == "ok":
@@ -92,14 +92,14 @@ def _follow(ranks: dict[Connection, BaseProcess]) -> Iterator[Report]:
             continue
         dead = wait([process.sentinel for process in ranks.values()], _GRACE)
         if culprits := [process for process in ranks.values() if process.sentinel in dead]:
-            report = _death(culprits[0])
+            report = _exit_report(culprits[0])
         elif report.status != "skipped":
             report = replace(report, error=f"{ranks[pipe].name}: {report.error}")
         yield report
         return
 
 
-def _death(process: BaseProcess) -> Report:
+def _exit_report(process: BaseProcess) -> Report:
     process.join()
     code = process.exitcode or 0
     if code == -signal.SIGKILL:
@@ -108,14 +108,16 @@ def _death(process: BaseProcess) -> Report:
     return Report("failed", f"{process.name} {how}")
 
 
-def _be_rank(
-    job: ExperimentJob, experiment: Experiment, rank: int, meeting: Path, pipe: Connection
+def _run_rank(
+    job: ExperimentJob, experiment: Experiment, rank: int, rendezvous: Path, pipe: Connection
 ) -> None:
     faulthandler.enable()
-    following = threading.Thread(target=_die_with_leader)
-    following.start()
+    watcher = threading.Thread(target=_exit_with_parent)
+    watcher.start()
     try:
-        for report in _do(job, experiment, ProcessGroup(job.device, rank, job.ranks, meeting)):
+        for report in _run_job(
+            job, experiment, ProcessGroup(job.device, rank, job.ranks, rendezvous)
+        ):
             if rank == 0:
                 pipe.send(report)
         if rank == 0:
@@ -123,11 +125,12 @@ def _be_rank(
     except BaseException as error:
         traceback.print_exc()
         pipe.send(report_of(error))
-    # Leaving would break the others' connections, and their errors would hide the cause.
-    following.join()
+    # Wait to be killed. Exiting would break the others' connections, and their errors hide the
+    # cause.
+    watcher.join()
 
 
-def _die_with_leader() -> None:
-    if leader := multiprocessing.parent_process():
-        leader.join()
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
     os._exit(1)

@@ -1,4 +1,4 @@
-"""Recording the state of tensors and the objects around them, to put it back after a step."""
+"""Saves the state of tensors and the objects around them, to restore it after a step."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ class _SavedObject:
 
 
 class Snapshot:
-    """The state of everything inside a value, except what `enters` refuses."""
+    """The saved state of everything inside a value, except what `enters` returns false for."""
 
     def __init__(self, value: Any, name: str, enters: Callable[[Any], bool]) -> None:
         self._unchanged: dict[str, _SavedTensor | _SavedArray | _SavedObject] = {}

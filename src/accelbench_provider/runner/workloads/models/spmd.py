@@ -17,7 +17,7 @@ from accelbench_provider.runner.workloads.models.pytree import map_tensors
 
 
 class Mesh(SingleProcess):
-    """Must be made before the device is opened. XLA adds the exchange of gradients itself."""
+    """XLA's mesh of chips, to be created before the device is opened. XLA syncs the gradients."""
 
     repeats_batch = True
 
@@ -27,10 +27,10 @@ class Mesh(SingleProcess):
             os.environ["CPU_NUM_DEVICES"] = str(size)
         runtime.use_spmd()
 
-    def spread(self, subject: ModelUnderTest) -> None:
+    def spread(self, model: ModelUnderTest) -> None:
         if (found := runtime.global_runtime_device_count()) != self.size:
             raise Unmeasurable(f"{self.size} chips are to train together, and XLA sees {found}.")
-        mesh, batch = spmd.Mesh(list(range(self.size)), (self.size,), ("data",)), subject.batch_size
+        mesh, batch = spmd.Mesh(list(range(self.size)), (self.size,), ("data",)), model.batch_size
         split: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
         def for_every_chip(tensor: torch.Tensor) -> torch.Tensor:
@@ -42,9 +42,9 @@ class Mesh(SingleProcess):
                 split[id(tensor)] = (tensor, with_attributes_of(tensor, whole))
             return split[id(tensor)][1]
 
-        keep = [*subject.module.modules(), *subject.module.parameters()]
-        inputs = (subject.args, subject.kwargs, subject.labels)
-        subject.args, subject.kwargs, subject.labels = map_tensors(for_every_chip, inputs, keep)
+        keep = [*model.module.modules(), *model.module.parameters()]
+        inputs = (model.args, model.kwargs, model.labels)
+        model.args, model.kwargs, model.labels = map_tensors(for_every_chip, inputs, keep)
         if not split:
             raise Unsupported("no input has the batch as its first dimension, to be split.")
-        subject.own_losses = [map_captured(for_every_chip, f, keep) for f in subject.own_losses]
+        model.own_losses = [map_captured(for_every_chip, f, keep) for f in model.own_losses]

@@ -1,4 +1,8 @@
-"""Keeping every step's work the same, and refusing a step that computes NaN or infinity."""
+"""Keeps every step's work the same, and fails a step that computes NaN or infinity.
+
+The first three steps are checked, and one after the last sample. In `eval`, so is every step of a
+model that has state or draws random numbers. An output may hold -inf only if a mask wrote it.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +28,8 @@ from accelbench_provider.runner.workloads.models.errors import Unmeasurable
 from accelbench_provider.runner.workloads.models.pytree import tensors_of
 from accelbench_provider.runner.workloads.models.snapshots import Snapshot
 from accelbench_provider.runner.workloads.models.steps import (
-    TRIAL_LEARNING_RATE,
-    TRIAL_STEPS,
+    REAL_LEARNING_RATE,
+    REAL_UPDATE_STEPS,
     Step,
     TrainingResult,
 )
@@ -37,20 +41,18 @@ _CHOICES = ("argmax", "argmin", "max", "min", "topk", "sort", "gt", "ge", "lt", 
 
 
 class StepChecks:
-    """What is done between steps, outside the timing. Make it before the first step."""
+    """The untimed checks and restoring between steps. Create it before the first step."""
 
-    def __init__(
-        self, subject: ModelUnderTest, mode: Mode, synchronise: Callable[[], None]
-    ) -> None:
-        self._subject, self._mode, self._synchronise = subject, mode, synchronise
-        own = {id(each) for each in (*subject.module.modules(), *subject.module.parameters())}
-        inputs = dict(enumerate(subject.args)) | subject.kwargs or subject.own_inputs
+    def __init__(self, model: ModelUnderTest, mode: Mode, synchronise: Callable[[], None]) -> None:
+        self._model, self._mode, self._synchronise = model, mode, synchronise
+        own = {id(each) for each in (*model.module.modules(), *model.module.parameters())}
+        inputs = dict(enumerate(model.args)) | model.kwargs or model.own_inputs
         self._inputs = Snapshot(inputs, "inputs", lambda node: id(node) not in own)
         self._state: Snapshot | None = None
         self._weights: Snapshot | None = None
-        if subject.is_users and mode == "train":
-            self._weights = _weights_of(subject)
-        self._is_lazy = any(map(nn.parameter.is_lazy, subject.module.parameters()))
+        if model.is_users and mode == "train":
+            self._weights = _weights_of(model)
+        self._is_lazy = any(map(nn.parameter.is_lazy, model.module.parameters()))
         self._random_state = random_state()
         self._steps = 0
         self._is_warm = self._is_random = self._varies = self._has_mask = False
@@ -71,16 +73,16 @@ class StepChecks:
     def after(self, result: Any) -> None:
         """Check a step's result where it may differ from the last one, and restore the inputs."""
         self._steps += 1
-        if self._steps <= TRIAL_STEPS or self._varies:
+        if self._steps <= REAL_UPDATE_STEPS or self._varies:
             self._check_finite(result, with_gradients=self._steps == 1)
         if self._steps == 1:
             output = result.output if isinstance(result, TrainingResult) else result
             self.output_shape = first_shape(output)
             if self._weights and self._is_lazy:
-                self._weights = _weights_of(self._subject)
+                self._weights = _weights_of(self._model)
         if self._steps == 2:
             self._output_size = _elements(result)
-        if self._weights and self._steps == TRIAL_STEPS:
+        if self._weights and self._steps == REAL_UPDATE_STEPS:
             # The real updates may have left them on their way to infinity.
             self._weights.find_changes()
             self._weights.restore()
@@ -90,8 +92,8 @@ class StepChecks:
             self._inputs.find_changes()
         self.restore_inputs()
         # After the first step, which may fill caches that then stay as they are.
-        if self._steps == 1 and not self._subject.own_method:
-            self._state = Snapshot(self._subject.module, "module", _may_drift(self._subject))
+        if self._steps == 1 and not self._model.own_method:
+            self._state = Snapshot(self._model.module, "module", _may_drift(self._model))
 
     def end_warm_up(self) -> bool:
         """Return whether `after` must also be called between the timed steps."""
@@ -112,9 +114,9 @@ class StepChecks:
 
     def forward(self, function: Any = None) -> None:
         """Run one forward pass, by default in eager, on the inputs as they first were."""
-        subject = self._subject
-        with torch.set_grad_enabled(self._mode == "train" or subject.evaluates_with_grad):
-            (subject.entry_point if function is None else function)(*subject.args, **subject.kwargs)
+        model = self._model
+        with torch.set_grad_enabled(self._mode == "train" or model.evaluates_with_grad):
+            (model.entry_point if function is None else function)(*model.args, **model.kwargs)
         self._inputs.restore()
 
     def finish(self, step: Step) -> None:
@@ -133,7 +135,7 @@ class StepChecks:
         if self._has_mask:
             with _RefusingComputedInfinity():  # type: ignore[no-untyped-call]
                 self.forward()
-        if self._has_choices and self._subject.is_users:
+        if self._has_choices and self._model.is_users:
             with _RefusingChoicesAmongNan():  # type: ignore[no-untyped-call]
                 self.forward()
         if self._state:
@@ -141,7 +143,7 @@ class StepChecks:
             if self._state.changed:
                 self._check_drift(self._state)
         # This also shows state that is kept elsewhere, such as in a global variable.
-        if not (self._is_random or self._subject.own_method) and _has_drifted(early, size):
+        if not (self._is_random or self._model.own_method) and _has_drifted(early, size):
             raise Unmeasurable(
                 f"its output had {early:,} elements in the second step and {size:,} in the last, "
                 "so the steps did not do the same work. Pass the model's state as an input, which "
@@ -170,32 +172,32 @@ class StepChecks:
         for name, tensor in numbers.items():
             if bool(tensor.isfinite().all()):
                 continue
-            is_loss = name == "loss" or (self._mode == "train" and self._subject.own_method)
+            is_loss = name == "loss" or (self._mode == "train" and self._model.own_method)
             # Masked logits are -inf on purpose. `finish` checks that no operator computed it.
             if is_loss or not _may_be_masked(tensor):
                 raise self._not_finite(name, tensor, result)
             self._has_mask = True
         if with_gradients:
-            for name, tensor in gradients_of(self._subject):
+            for name, tensor in gradients_of(self._model):
                 if not bool(tensor.isfinite().all()):
                     raise self._not_finite(name, tensor, result)
 
     def _not_finite(self, name: str, tensor: Tensor, result: Any) -> Unmeasurable:
         what = "NaN" if bool(tensor.isnan().any()) else "infinity"
-        subject, remedy = self._subject, "Check the model, its inputs and the dtype."
-        if isinstance(result, TrainingResult) and subject.is_users:
-            if self._has_mask and not subject.own_losses:
+        model, remedy = self._model, "Check the model, its inputs and the dtype."
+        if isinstance(result, TrainingResult) and model.is_users:
+            if self._has_mask and not model.own_losses:
                 remedy = "The default loss cannot take an output with -inf. Return your own loss."
-            elif 1 < self._steps <= TRIAL_STEPS:
+            elif 1 < self._steps <= REAL_UPDATE_STEPS:
                 remedy = (
                     "Its first step was finite, and it diverged at once under SGD with a learning "
-                    f"rate of {TRIAL_LEARNING_RATE:g}. Scale down its inputs or its loss."
+                    f"rate of {REAL_LEARNING_RATE:g}. Scale down its inputs or its loss."
                 )
         return Unmeasurable(f"a step computed {what} in {name}, so it has no timing. {remedy}")
 
 
-def _weights_of(subject: ModelUnderTest) -> Snapshot:
-    trained = [weight for weight in subject.module.parameters() if weight.requires_grad]
+def _weights_of(model: ModelUnderTest) -> Snapshot:
+    trained = [weight for weight in model.module.parameters() if weight.requires_grad]
     return Snapshot(trained, "weights", lambda node: True)
 
 
@@ -207,9 +209,9 @@ def _has_drifted(early: int, late: int) -> bool:
     return abs(late - early) > MAX_DRIFT * early
 
 
-def _may_drift(subject: ModelUnderTest) -> Callable[[Any], bool]:
-    """Weights and batch-norm statistics change in training, and do not decide the work."""
-    norms = (m for m in subject.module.modules() if isinstance(m, nn.modules.batchnorm._NormBase))
+def _may_drift(model: ModelUnderTest) -> Callable[[Any], bool]:
+    """Return a filter that leaves out weights and norms' statistics, which affect no work."""
+    norms = (m for m in model.module.modules() if isinstance(m, nn.modules.batchnorm._NormBase))
     statistics = {id(buffer) for norm in norms for buffer in norm.buffers()}
     return lambda node: not isinstance(node, nn.Parameter) and id(node) not in statistics
 

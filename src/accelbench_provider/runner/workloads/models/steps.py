@@ -1,4 +1,4 @@
-"""One step of a subject, in a mode and through a backend."""
+"""Builds the function that does one step of a model, in a mode and through a backend."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ LEARNING_RATE = 0.0
 XLA_LEARNING_RATE = 1e-20
 # A user's model first takes a few real updates, to show that it can be trained on its inputs.
 # They are a part of the warm-up, and are undone afterwards.
-TRIAL_LEARNING_RATE = 1e-4
-TRIAL_STEPS = 3
+REAL_LEARNING_RATE = 1e-4
+REAL_UPDATE_STEPS = 3
 
 Step = Callable[[], Any]
 
@@ -40,50 +40,50 @@ COMPILERS: dict[Backend, str] = {"inductor": "inductor", "openxla": "openxla"}
 
 
 def make_step(
-    subject: ModelUnderTest,
+    model: ModelUnderTest,
     mode: Mode,
     synchronise: Callable[[], None],
     wrap: Callable[[Any], Any] = lambda module: module,
 ) -> Step:
-    """A function that does one whole step, waits for the device, and returns the result.
+    """Return a function that does one whole step, waits for the device, and returns the result.
 
     That is the output in `eval`. In `train` it is the loss, and in the first step the output too.
     XLA computes only what is still referred to, so the result is held while synchronising.
     """
-    if subject.own_method:
-        return _own_step(subject, mode, synchronise, wrap(subject.own_method))
-    subject.module.train(mode == "train")
-    module = wrap(subject.module)
+    if model.own_method:
+        return _own_step(model, mode, synchronise, wrap(model.own_method))
+    model.module.train(mode == "train")
+    module = wrap(model.module)
 
     def evaluate() -> Any:
-        with torch.set_grad_enabled(subject.evaluates_with_grad):
-            output = module(*subject.args, **subject.kwargs)
+        with torch.set_grad_enabled(model.evaluates_with_grad):
+            output = module(*model.args, **model.kwargs)
         synchronise()
         return output
 
     if mode == "eval":
         return evaluate
-    parameters = [p for p in subject.module.parameters() if p.requires_grad]
+    parameters = [p for p in model.module.parameters() if p.requires_grad]
     if not parameters:
         raise Unsupported("the model has no parameters to train.")
     rate = XLA_LEARNING_RATE if parameters[0].device.type == "xla" else LEARNING_RATE
     optimiser = torch.optim.SGD(parameters, lr=rate)
     # Opacus keeps a gradient for each sample, and only the module's own method clears those.
-    clears_more = type(subject.module).zero_grad is not torch.nn.Module.zero_grad
-    zero_grad = subject.module.zero_grad if clears_more else optimiser.zero_grad
+    clears_more = type(model.module).zero_grad is not torch.nn.Module.zero_grad
+    zero_grad = model.module.zero_grad if clears_more else optimiser.zero_grad
 
-    inputs = [each for each in tensors_of(subject.arguments) if each.requires_grad and each.is_leaf]
+    inputs = [each for each in tensors_of(model.arguments) if each.requires_grad and each.is_leaf]
     counter = itertools.count()
 
     def train() -> Any:
         index = next(counter)
-        is_trial = subject.is_users and index < TRIAL_STEPS
-        optimiser.param_groups[0]["lr"] = TRIAL_LEARNING_RATE if is_trial else rate
+        is_real_update = model.is_users and index < REAL_UPDATE_STEPS
+        optimiser.param_groups[0]["lr"] = REAL_LEARNING_RATE if is_real_update else rate
         zero_grad(set_to_none=True)
         for tensor in inputs:
             tensor.grad = None
-        output = module(*subject.args, **subject.kwargs)
-        loss = subject.loss(output)
+        output = module(*model.args, **model.kwargs)
+        loss = model.loss(output)
         if index:
             output = None
         loss.backward()  # type: ignore[no-untyped-call]
@@ -95,11 +95,11 @@ def make_step(
 
 
 def _own_step(
-    subject: ModelUnderTest, mode: Mode, synchronise: Callable[[], None], method: Step
+    model: ModelUnderTest, mode: Mode, synchronise: Callable[[], None], method: Step
 ) -> Step:
     def step() -> Any:
-        with torch.set_grad_enabled(mode == "train" or subject.evaluates_with_grad):
-            result = subject.run_own_method(method)
+        with torch.set_grad_enabled(mode == "train" or model.evaluates_with_grad):
+            result = model.run_own_method(method)
         synchronise()
         return result
 
@@ -107,7 +107,7 @@ def _own_step(
 
 
 def compiler_for(backend: Backend, device: Cpu, options: dict[str, Any]) -> Callable[[Any], Any]:
-    """What to wrap a module in, to run it through a backend."""
+    """Return the function that wraps a module so that it runs through a backend."""
     if backend == "eager":
         device.run_eagerly()
     if backend not in COMPILERS:
@@ -115,7 +115,7 @@ def compiler_for(backend: Backend, device: Cpu, options: dict[str, Any]) -> Call
     if backend == "inductor" and device.handle.type == "cpu" and not _has_cpp_compiler():
         raise Unsupported("inductor needs a C++ compiler on the CPU. Install g++, or set CXX.")
 
-    # Left alone, dynamo goes back to eager in silence after an error or too many recompilations.
+    # By default dynamo silently falls back to eager after an error or too many recompilations.
     config = torch._dynamo.config
     config.suppress_errors = False
     for name in ("fail_on_recompile_limit_hit", "fail_on_cache_limit_hit"):

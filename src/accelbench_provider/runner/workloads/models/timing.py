@@ -1,4 +1,4 @@
-"""Timing a step, with compilation kept apart. Needs no torch: the device is two functions."""
+"""Times a step, and keeps compilation apart. It needs no torch: the device is two functions."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ MIN_SAMPLE_SECONDS = 0.01
 
 @dataclass
 class Timer:
+    """Warms a step up and samples its time. `compilations` gives a count that compiling raises."""
+
     step: Callable[[], Any]
     compilations: Callable[[], int]
     clock: Callable[[], float] = time.perf_counter
@@ -51,7 +53,7 @@ class Timer:
             if compiled:
                 self.compiling.append(elapsed)
                 self._refuse_endless_compiling(len(self.compiling))
-        # What compiling left would otherwise be scanned by a collection in the middle of a step.
+        # Otherwise a garbage collection in the middle of a step would scan what compiling left.
         gc.collect()
         gc.freeze()
 

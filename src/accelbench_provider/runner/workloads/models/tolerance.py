@@ -1,6 +1,6 @@
-"""Whether one tensor differs from eager's by more than rounding explains.
+"""Decides whether one tensor differs from eager's by more than rounding explains.
 
-How far rounding reaches is measured, for each element, from eager runs that differ only in their
+The effect of rounding is measured, for each element, from eager runs that differ only in their
 rounding. No bound depends on the size of other elements, so a large one cannot hide a small one.
 """
 
@@ -140,7 +140,7 @@ class Tolerance:
         return _norm(ours - theirs) / (size or 1.0)
 
     def _typical_noise(self) -> float:
-        """The noise of an ordinary element, which one that happens to lie near zero has too."""
+        """Return the allowance of a typical element, which one that lies near zero also gets."""
         noise = self._noise.flatten()
         sample = noise[:: max(1, len(noise) // 1000)]
         return ELEMENT_ALLOWANCE * float(sample.float().median())

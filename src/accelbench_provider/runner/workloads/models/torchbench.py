@@ -1,4 +1,4 @@
-"""Building a TorchBench model, and finding out whether it declines a mode or a device."""
+"""Builds a TorchBench model, and finds out whether it declines a mode or a device."""
 
 from __future__ import annotations
 
@@ -48,22 +48,22 @@ def build(experiment: Experiment, device: torch.device, dtype: str) -> ModelUnde
     CPU and then moved. Either is where eager's copy is built, so the two get the same numbers.
     Its own step uses tensors and optimisers that we cannot find, so it is then built in place.
     """
-    model, mode = experiment.model, experiment.mode
-    is_native = model.has_native_step
+    planned, mode = experiment.model, experiment.mode
+    is_native = planned.has_native_step
     place = device.type if is_native or device.type == "cuda" else "cpu"
     if is_native and dtype not in _PRECISIONS:
         raise Unsupported(f"TorchBench cannot build a model in {dtype}.")
-    package = _package(model)
+    package = _package(planned)
     rules: Any = importlib.import_module("torchbenchmark.util.env_check")
     # Every model seeds itself from this as it is built.
     rules.MAIN_RANDOM_SEED = experiment.method.seed
     drawing = _DrawingOnCpu() if place == "xla" else contextlib.nullcontext()  # type: ignore[no-untyped-call]
     with _keeping_precision(), _refusals(experiment):
-        kind = package.load_model_by_name(model.name)
+        kind = package.load_model_by_name(planned.name)
         if kind is None:
-            raise Unmeasurable(f"{model.name}/__init__.py defines no Model.")
+            raise Unmeasurable(f"{planned.name}/__init__.py defines no Model.")
         # Left to choose, TorchBench takes a batch size for each device, and fp16 or AMP on CUDA.
-        batch_size = model.batch_size or getattr(kind, f"DEFAULT_{mode.upper()}_BSIZE", None)
+        batch_size = planned.batch_size or getattr(kind, f"DEFAULT_{mode.upper()}_BSIZE", None)
         seed_everything(experiment.method.seed)
         with drawing:
             benchmark = kind(
@@ -75,30 +75,33 @@ def build(experiment: Experiment, device: torch.device, dtype: str) -> ModelUnde
         _raise_if_lacking(benchmark, mode)
         with drawing:
             module, inputs = benchmark.get_module()
-    if batch_size not in (None, benchmark.batch_size) and model.batch_size:
+    if batch_size not in (None, benchmark.batch_size) and planned.batch_size:
         raise Unsupported(
-            f"batch_size is {batch_size}, but {model.name} makes a batch of {benchmark.batch_size}."
+            f"batch_size is {batch_size}, but {planned.name} makes a batch of "
+            f"{benchmark.batch_size}."
         )
     if not isinstance(module, nn.Module):
-        raise Unmeasurable(f"{model.name}'s get_module() gave {type(module).__name__}, no module.")
+        raise Unmeasurable(
+            f"{planned.name}'s get_module() gave {type(module).__name__}, no module."
+        )
 
-    subject: ModelUnderTest
+    model: ModelUnderTest
     if is_native:
-        _check_dtype(model, module, inputs, getattr(torch, dtype))
-        subject = native_model(benchmark, module, mode)
-        subject.own_inputs = inputs
+        _check_dtype(planned, module, inputs, getattr(torch, dtype))
+        model = native_model(benchmark, module, mode)
+        model.own_inputs = inputs
     else:
-        subject = TorchBenchModule(module, benchmark.batch_size)
-        subject.take_inputs(inputs, benchmark, mode)
-        subject.switch_off_dropout()
-        subject.move(device, getattr(torch, dtype))
-    subject.has_whole_batch = holds_batch(inputs, benchmark.batch_size)
-    subject.evaluates_with_grad = model.name in getattr(rules, "USE_GRAD_IN_INFERENCE", ())
-    return subject
+        model = TorchBenchModule(module, benchmark.batch_size)
+        model.take_inputs(inputs, benchmark, mode)
+        model.switch_off_dropout()
+        model.move(device, getattr(torch, dtype))
+    model.has_whole_batch = holds_batch(inputs, benchmark.batch_size)
+    model.evaluates_with_grad = planned.name in getattr(rules, "USE_GRAD_IN_INFERENCE", ())
+    return model
 
 
 def _check_dtype(model: Model, module: nn.Module, inputs: Any, dtype: torch.dtype) -> None:
-    """TorchBench casts only float32 tensors, and only warns if it cannot."""
+    """Skip a model that kept its dtype. TorchBench casts only float32, and merely warns."""
     tensors = list(module.parameters()) or tensors_of(inputs)
     found = {tensor.dtype for tensor in tensors if tensor.is_floating_point()}
     if found and dtype not in found:
@@ -132,7 +135,7 @@ def _package(model: Model) -> Any:
 
 @contextlib.contextmanager
 def _keeping_precision() -> Iterator[None]:
-    """A model's code may lower the precision, which its records would then misstate."""
+    """Restore the precision, which a model's code may lower and records would misstate."""
     matmul, convolution = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
     yield
     torch.set_float32_matmul_precision(matmul)
@@ -153,22 +156,23 @@ def _refusals(experiment: Experiment) -> Iterator[None]:
 
 
 class _Computing(BaseException):
-    """Passes through a model's own `except Exception`."""
+    """Signals the first tensor operation. It passes through a model's `except Exception`."""
 
 
-class _Tripwire(TorchFunctionMode):
+class _StopAtFirstOperation(TorchFunctionMode):
     def __torch_function__(self, *call: Any, **options: Any) -> Any:
         raise _Computing
 
 
 def _raise_if_lacking(benchmark: Any, mode: Mode) -> None:
-    """A model says that it lacks a mode only when called, by raising the error or returning it.
+    """Raise `NotImplementedError` if the model lacks the mode.
 
-    One that has the mode is stopped at its first tensor operation, so this costs no step.
+    A model says so only when called, by raising the error or returning it. One that has the mode is
+    stopped at its first tensor operation, so this costs no step.
     """
     method = own_method(benchmark, mode)
     if method is None:
         raise NotImplementedError
-    with contextlib.suppress(_Computing), _Tripwire():
+    with contextlib.suppress(_Computing), _StopAtFirstOperation():
         if isinstance(answer := method(), NotImplementedError):
             raise answer

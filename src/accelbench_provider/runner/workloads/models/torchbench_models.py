@@ -1,4 +1,4 @@
-"""A built TorchBench model as a subject, with accelbench's step or with its own."""
+"""Adapts a built TorchBench model to `ModelUnderTest`, with accelbench's step or its own."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class TorchBenchModule(ModelUnderTest):
             images, self.kwargs["targets"] = next(iter(loader))
             self.args = (images,)
         if events := sys.modules.get("detectron2.utils.events"):
-            # Its models log to one as they train. It stays open until the process ends.
+            # Detectron2's models log to an `EventStorage` as they train. It stays open until exit.
             events.EventStorage().__enter__()
 
     def _lacks(self, argument: str) -> bool:
@@ -43,7 +43,7 @@ class TorchBenchModule(ModelUnderTest):
         return argument in names[len(self.args) :] and argument not in self.kwargs
 
     def move(self, device: torch.device, dtype: torch.dtype) -> Mover:
-        """Many of these models keep tensors, or their device, where `Module.to` does not look."""
+        """Also move the tensors and the `device` that many models keep as plain attributes."""
         mover = super().move(device, dtype)
         for module in self.module.modules():
             for name, value in list(vars(module).items()):
@@ -55,7 +55,7 @@ class TorchBenchModule(ModelUnderTest):
 
 
 def _first_batch(loader: DataLoader[Any], module: nn.Module) -> Any:
-    """As much of a loader's first batch as the module needs. Labels and file names follow that."""
+    """Return what the module needs of a loader's first batch, without labels or file names."""
     batch = next(iter(loader))
     if isinstance(batch, list | tuple):
         parameters = inspect.signature(module.forward).parameters.values()
@@ -77,15 +77,15 @@ def holds_batch(inputs: Any, batch_size: int) -> bool:
 
 
 def own_method(benchmark: Any, mode: Mode) -> Any:
-    """`eval` or `train`, or `forward` of a model that trains in stages. None if it has none."""
+    """Return `eval` or `train`, or `forward` for a model that trains in stages, or None."""
     method = getattr(benchmark, mode, None)
     return getattr(benchmark, "forward", None) if method is None and mode == "train" else method
 
 
 def native_model(benchmark: Any, module: nn.Module, mode: Mode) -> ModelUnderTest:
-    """A subject whose step is the model's own. TorchBench compiles the same method."""
-    subject = ModelUnderTest(module, benchmark.batch_size, may_return_to_host=True)
-    subject.own_method = own_method(benchmark, mode)
+    """Wrap a model so that its step is its own method, the one that TorchBench compiles."""
+    model = ModelUnderTest(module, benchmark.batch_size, may_return_to_host=True)
+    model.own_method = own_method(benchmark, mode)
     if mode == "train" and getattr(benchmark, "train", None) is None:
 
         def train_in_stages(forward: Callable[[], Any]) -> Any:
@@ -98,5 +98,5 @@ def native_model(benchmark: Any, module: nn.Module, mode: Mode) -> ModelUnderTes
                 benchmark.optimizer_step()
             return loss
 
-        subject.run_own_method = train_in_stages
-    return subject
+        model.run_own_method = train_in_stages
+    return model

@@ -1,4 +1,4 @@
-"""Adjusting the random weights of the built-in models whose output would ignore their input.
+"""Adjusts the random weights of the built-in models whose output would ignore their input.
 
 The comparison with eager could not fail for such a model. All others keep their library's weights.
 """
@@ -19,20 +19,20 @@ _FADING_IN_FLOAT16 = ("efficientnet_b0", "mobilenet_v2", "mobilenet_v3_large")
 _ZERO_HEAD = ("mixer_b16_224",)
 
 
-def adjust_weights(subject: ModelUnderTest, experiment: Experiment) -> None:
-    """Adjust them if this experiment needs it, and mark that in its definition."""
+def adjust_weights(model: ModelUnderTest, experiment: Experiment) -> None:
+    """Adjust the weights if this experiment needs it, and mark that in its definition."""
     builder = experiment.model.recipe.get("builder")
     is_float16 = experiment.method.dtype == "float16"
     fades = builder in _FADING or (is_float16 and builder in _FADING_IN_FLOAT16)
     if builder in _ZERO_HEAD:
-        nn.init.normal_(subject.module.get_parameter("head.weight"), std=0.02)
-        subject.source = "random head"
+        nn.init.normal_(model.module.get_parameter("head.weight"), std=0.02)
+        model.source = "random head"
     elif fades and experiment.mode == "eval":
-        _scale_batch_norms(subject)
-        subject.source = "scaled batch norms"
+        _scale_batch_norms(model)
+        model.source = "scaled batch norms"
 
 
-def _scale_batch_norms(subject: ModelUnderTest) -> None:
+def _scale_batch_norms(model: ModelUnderTest) -> None:
     """Set each one's variance so that its output for the first input has a mean square of 1.
 
     Real statistics would also subtract each channel's mean, and a deep random network then
@@ -43,9 +43,9 @@ def _scale_batch_norms(subject: ModelUnderTest) -> None:
         assert norm.running_var is not None
         norm.running_var.fill_(inputs[0].square().mean())
 
-    norms = [module for module in subject.module.modules() if isinstance(module, nn.BatchNorm2d)]
+    norms = [module for module in model.module.modules() if isinstance(module, nn.BatchNorm2d)]
     hooks = [norm.register_forward_pre_hook(scale) for norm in norms]
     with torch.no_grad():
-        subject.module.eval()(subject.args[0][:1])
+        model.module.eval()(model.args[0][:1])
     for hook in hooks:
         hook.remove()

@@ -1,9 +1,8 @@
-"""Any device, as torch_xla drives it."""
+"""The XLA device: a TPU, a GPU or the CPU, as torch_xla drives it."""
 
 from __future__ import annotations
 
 import contextlib
-import glob
 import importlib.metadata
 
 import torch_xla
@@ -16,7 +15,6 @@ from accelbench_provider.runner.workloads.models import host
 from accelbench_provider.runner.workloads.models.devices import Cpu
 from accelbench_provider.runner.workloads.models.errors import Unsupported, WrongDevice
 
-_TPU_FILES = ("/dev/accel[0-9]*", "/dev/vfio/[0-9]*")
 _PRECISIONS = {"highest": "highest", "high": "high", "medium": "default"}
 
 
@@ -31,9 +29,9 @@ class Xla(Cpu):
             # A TPU counts a running program's activations as reserved, which torch_xla cannot read.
             self.memory_metric = "peak_buffer_memory"
         asked = device.upper()
-        if device == "tpu" and not any(glob.glob(pattern) for pattern in _TPU_FILES):
+        if device == "tpu" and not host.has_tpu():
             raise WrongDevice(
-                f"tpu was asked for, and this machine has no {' or '.join(_TPU_FILES)}. "
+                f"tpu was asked for, and this machine has no {' or '.join(host.TPU_FILES)}. "
                 "Check the TPU's runtime version, and that the container is privileged."
             )
         if (found := runtime.device_type()) != asked:

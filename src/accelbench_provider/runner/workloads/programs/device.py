@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import importlib.metadata
 import os
 import platform
@@ -16,7 +15,7 @@ from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.runner.preflight import SmiError, device_state
 from accelbench_provider.runner.preflight.smi import visible_gpus
 from accelbench_provider.runner.workloads.base import WrongMachine
-from accelbench_provider.runner.workloads.models.host import processor_name
+from accelbench_provider.runner.workloads.models.host import has_tpu, processor_name
 
 _LIBRARIES = ("torch", "torch_xla", "torchvision", "libtpu")
 
@@ -29,8 +28,7 @@ def describe(
     if device == "cpu":
         return MachineInfo(processor_name(), None, versions)
     if device == "tpu":
-        # TPUs up to v4 are /dev/accel*, and later ones are reached through VFIO.
-        if not (glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*")):
+        if not has_tpu():
             raise WrongMachine("tpu was asked for, and the machine has no /dev/accel or /dev/vfio.")
         return MachineInfo(None, None, versions)
     try:

@@ -17,11 +17,12 @@ from pathlib import Path
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.masking import Mask
 from accelbench_provider.protocol.plan import Isolation
-from accelbench_provider.runner import fork_server
 from accelbench_provider.runner.channel import Stopped
 from accelbench_provider.runner.environment import CACHES
 from accelbench_provider.runner.messages import EXIT_TIMEOUT, ExperimentJob, Report, report_of_exit
 from accelbench_provider.runner.output import BoundedOutput
+from accelbench_provider.runner.workloads.models import fork_server
+from accelbench_provider.runner.workloads.models.job import JOB, REPORT
 
 IMPORT_TIMEOUT = 600.0
 MAX_MESSAGE_CHARACTERS = 600
@@ -50,8 +51,8 @@ class Launcher:
 
     def run(self, job: ExperimentJob, timeout: float) -> tuple[Report, str]:
         """Run a job. Returns a report, however its process ended, and its output."""
-        (self._scratch / fork_server.JOB).write_bytes(codec.encode(job))
-        (self._scratch / fork_server.REPORT).unlink(missing_ok=True)
+        (self._scratch / JOB).write_bytes(codec.encode(job))
+        (self._scratch / REPORT).unlink(missing_ok=True)
         try:
             report = self._run(timeout)
         except (EOFError, BrokenPipeError, TimeoutError):
@@ -94,10 +95,10 @@ class Launcher:
     def _report(self, code: int, timeout: float | None) -> Report:
         exit_report = report_of_exit(code, timeout)
         try:
-            data = (self._scratch / fork_server.REPORT).read_bytes()
+            data = (self._scratch / REPORT).read_bytes()
         except FileNotFoundError:
             return exit_report
-        report = codec.decode(Report, data, fork_server.REPORT)
+        report = codec.decode(Report, data, REPORT)
         quoting = report.details.keys() & {"not_compared", "compiled_share"}
         details = report.details | {key: self._first_line(report.details[key]) for key in quoting}
         error = report.error and self._first_line(report.error)

@@ -19,11 +19,8 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from accelbench_provider.protocol import codec
-from accelbench_provider.runner.messages import ExperimentJob
-
-JOB = "job.json"
-REPORT = "report.json"
+from accelbench_provider.runner.workloads.models.job import read_job, work
+from accelbench_provider.runner.workloads.models.libraries import import_libraries
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -33,8 +30,6 @@ def main(folder: Path, replies: int, preload: bool) -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     if preload:
-        from accelbench_provider.runner.workloads.models.libraries import import_libraries
-
         import_libraries(read_job(folder).libraries)
         # Otherwise each child's first garbage collection would copy every inherited page.
         gc.freeze()
@@ -43,18 +38,14 @@ def main(folder: Path, replies: int, preload: bool) -> None:
         child = os.fork()
         if child == 0:
             os.close(replies)
-            _become_child(folder, fresh=line.strip() == "fresh")
+            _run_child(folder, fresh=line.strip() == "fresh")
         os.write(replies, b"%d\n" % child)
         _, status = os.waitpid(child, 0)
-        _kill_stragglers(child)
+        _kill_leftovers(child)
         os.write(replies, b"%d\n" % os.waitstatus_to_exitcode(status))
 
 
-def read_job(folder: Path) -> ExperimentJob:
-    return codec.decode(ExperimentJob, (folder / JOB).read_bytes(), JOB)
-
-
-def _become_child(folder: Path, fresh: bool) -> NoReturn:
+def _run_child(folder: Path, fresh: bool) -> NoReturn:
     try:
         os.setpgid(0, 0)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -63,10 +54,7 @@ def _become_child(folder: Path, fresh: bool) -> NoReturn:
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
         if fresh:
-            module = "accelbench_provider.runner.workloads.models"
-            os.execv(sys.executable, [sys.executable, "-m", module, str(folder)])
-        from accelbench_provider.runner.workloads.models.job import work
-
+            os.execv(sys.executable, [sys.executable, "-m", __package__, str(folder)])
         work(folder)
     except BaseException:
         traceback.print_exc()
@@ -74,7 +62,7 @@ def _become_child(folder: Path, fresh: bool) -> NoReturn:
         os._exit(1)
 
 
-def _kill_stragglers(child: int) -> None:
+def _kill_leftovers(child: int) -> None:
     """Kill whatever an experiment left running, since it would slow the next one."""
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
