@@ -146,3 +146,8 @@ def test_a_batch_size_may_have_its_thousands_grouped():
 def test_too_many_rows_are_refused_before_they_are_read():
     with pytest.raises(SpecError, match="limit of 3,000,000"):
         read("name,value\n" + "a,broken\n" * 3_000_001)
+
+
+@pytest.mark.parametrize("stamp", ["2026031415", "202603141500", "20260314150000", 202603141500])
+def test_a_date_and_time_without_separators_is_not_read_as_unix_time(stamp):
+    assert read_times([stamp]) == ["2026-03-14T15:00:00.000+00:00"]

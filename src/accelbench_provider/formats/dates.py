@@ -23,7 +23,9 @@ _IGNORED = re.compile(
 # dateutil would read the clock `15-09-07` as 15:00 in the zone -09.
 _DASHED_CLOCK = re.compile(r"\d[ T]\d\d?-\d")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?)?")
-_YEAR_FIRST = re.compile(r"\d{4}([-/.])\d\d?\1\d|(19|20)\d{6}(\d{6})?(?![\d.,])")
+_YEAR_FIRST = re.compile(r"\d{4}([-/.])\d\d?\1\d|(19|20)\d{6}(\d{4}|\d{6})?(?![\d.,])")
+# As Unix time, such a number would be in 2033 or later.
+_DATE_AND_HOUR = re.compile(r"20\d{8}")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
 _NUMBER = re.compile(r"\+?\d+([.,]\d*)?(E\+?\d+)?")
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
@@ -82,6 +84,8 @@ def _parse(text: str, day_first: bool) -> datetime:
         return parser.isoparse(text)
     if _DASHED_CLOCK.search(text):
         raise ValueError(text)
+    if _DATE_AND_HOUR.fullmatch(text):
+        return parser.parse(text + "00")
     if _YEAR_FIRST.match(text):
         return parser.parse(text, tzinfos=_zone)
     if _NUMBER.fullmatch(text):
