@@ -37,8 +37,8 @@ VERDICTS: tuple[Verdict, ...] = (
 ALARMING_CHANGE = 0.5
 UNKNOWN_DIRECTION = (
     "A metric that `changed` has no known direction, so the change may be a regression. Declare "
-    "it with `--better METRIC=higher` or `lower`, or with `better: higher` or `lower` in the "
-    "workload's `metrics` or the result file."
+    "`higher` or `lower` with `--better METRIC=higher`, with `better: {METRIC: higher}` on the "
+    "workload, or with `better` in its `metrics` or result file."
 )
 
 
