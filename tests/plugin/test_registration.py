@@ -9,7 +9,7 @@ from airflow.providers.common.compat.sdk import DAG, BaseOperator
 from airflow.serialization import serialized_objects
 
 from accelbench_provider import Local, benchmark, benchmark_dag
-from accelbench_provider.operators.page_address import report_url
+from accelbench_provider.operators.links import report_url
 from accelbench_provider.plugin.fleets import settings_in
 from tests.support.needs import ROOT
 from tests.support.runs import quick

@@ -5,9 +5,13 @@ from __future__ import annotations
 from typing import Any, ClassVar
 from urllib.parse import quote
 
-from airflow.providers.common.compat.sdk import BaseOperatorLink, XCom
+from airflow import __version__ as airflow_version
+from airflow.providers.common.compat.sdk import BaseOperatorLink, XCom, conf
 
 from accelbench_provider.protocol.layout import GroupFiles
+
+# Airflow 2's default base URL, which nobody else can open.
+_UNSET = "http://localhost:8080"
 
 
 class _StoredLink(BaseOperatorLink):
@@ -58,3 +62,12 @@ class ReportLink(_StoredLink):
     def persist(cls, context: Any, address: str) -> None:
         if address.startswith("https://"):
             cls._store(context, address)
+
+
+def report_url(fleet: str, run: str) -> str | None:
+    """Return a report's URL on the page in Airflow, or None if no base URL names a host."""
+    section = "webserver" if airflow_version.startswith("2.") else "api"
+    base = (conf.get(section, "base_url", fallback="") or "").rstrip("/")
+    if not base.startswith(("http://", "https://")) or (section, base) == ("webserver", _UNSET):
+        return None
+    return f"{base}/accelbench/reports/{quote(fleet)}/{quote(run)}"

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.providers.common.compat.sdk import BaseOperator
 
 from accelbench_provider.operators.base import StoreOperator, final_errors
-from accelbench_provider.operators.links import ReportLink
-from accelbench_provider.operators.page_address import report_url
+from accelbench_provider.operators.links import ReportLink, report_url
 from accelbench_provider.protocol.layout import ReportFiles
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import Store
