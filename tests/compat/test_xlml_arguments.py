@@ -70,7 +70,10 @@ def test_several_sets_of_xla_flags_become_variants():
     ],
 )
 def test_filters_search_names_as_the_old_runner_did(model_name, flags, expected):
-    assert list(gpu(model_name=model_name, extraFlags=flags).workload.offer().listed) == expected
+    assert (
+        list(gpu(model_name=model_name, extraFlags=flags).workload.known_models().listed)
+        == expected
+    )
 
 
 @pytest.mark.parametrize(

@@ -188,8 +188,9 @@ def _parse(document: Document, path: Path) -> Fleet:
             check_workloads(workloads)
 
     extension = keys.catalog and str(folder / Path(keys.catalog).expanduser())
-    with inside("catalog"):
-        catalog.load(extension)
+    if extension is not None:
+        with inside("catalog"):
+            catalog.load(extension)
     targets = []
     for where, fields in _entries(keys, "targets", MAX_TARGETS):
         with inside(*where):
@@ -251,12 +252,12 @@ def _with_verdict_options(fleet: Fleet, given: dict[str, Any]) -> Fleet:
             if key == "regressions":
                 return replace(fleet, regressions=verdicts.RegressionOptions.parse(fields))
             kind = verdicts.CompareOptions if key == "compare" else verdicts.BisectOptions
-            contest = kind.parse(fields)
+            options = kind.parse(fields)
             if len(fleet.workloads) > 1:
-                raise SpecError(f"a {contest.kind} takes one workload. Split the fleet.")
+                raise SpecError(f"a {options.kind} takes one workload. Split the fleet.")
             for target in fleet.targets:
-                verdicts.check_comparison(contest, fleet.workloads, target)
-            return replace(fleet, contest=contest)
+                verdicts.check_comparison(options, fleet.workloads, target)
+            return replace(fleet, contest=options)
     return fleet
 
 

@@ -165,7 +165,9 @@ def apply_form(
     of_models = [(w, g.target) for g in kept for w in g.workloads if isinstance(w, ModelWorkload)]
 
     # A smoke test needs no checkout, so none is read for it.
-    known_models = [w.offer(not (target.is_remote or filters.smoke)) for w, target in of_models]
+    known_models = [
+        w.known_models(not (target.is_remote or filters.smoke)) for w, target in of_models
+    ]
     models = None
     if filters.models:
         known_models += [
@@ -286,9 +288,9 @@ def _select(
         if filters.smoke:
             workload = smoke_test(workload)
         elif models:
-            offer = workload.offer(not target.is_remote)
-            is_stand_in = not (share := models.share_of(offer, taken))
-            if not (share := share or models.share_of(offer, ())):
+            known = workload.known_models(not target.is_remote)
+            is_stand_in = not (share := models.share_of(known, taken))
+            if not (share := share or models.share_of(known, ())):
                 continue
             workload = workload.narrowed(share)
             taken += share

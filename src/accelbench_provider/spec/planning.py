@@ -249,8 +249,8 @@ def _count_models(workload: Workload, is_local: bool) -> tuple[int, str]:
     count = len(workload.planned_models())
     if not isinstance(workload, ModelWorkload):
         return (count, "exact") if count else (len(workload.series()), "unknown")
-    offer = workload.offer(is_local)
-    return count or len(offer.listed), offer.certainty
+    known = workload.known_models(is_local)
+    return count or len(known.listed), known.certainty
 
 
 def _runs_per_model(workload: Workload) -> int:

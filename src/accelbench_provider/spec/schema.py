@@ -25,7 +25,7 @@ from accelbench_provider.spec.fleet import FleetKeys
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.spec.sinks import SINK_KINDS, Sink
 from accelbench_provider.spec.targets import Target, target_class
-from accelbench_provider.spec.values import Choices, OneOrMany, format_duration
+from accelbench_provider.spec.values import Choices, format_duration
 from accelbench_provider.spec.verdicts import BisectOptions, CompareOptions, RegressionOptions
 from accelbench_provider.spec.workloads import DEFAULT_KIND, Workload, workload_class
 from accelbench_provider.target_kinds import TARGET_KINDS
@@ -34,14 +34,14 @@ Json = dict[str, Any]
 
 # These fields are declared as Any, so that parsing a DAG imports only the specs that it uses.
 _LAZY_FIELDS: dict[tuple[type[Spec], str], Any] = {
-    (FleetKeys, "workload"): OneOrMany[Workload],
-    (FleetKeys, "workloads"): OneOrMany[Workload],
-    (FleetKeys, "targets"): OneOrMany[Target],
+    (FleetKeys, "workload"): Workload | Sequence[Workload],
+    (FleetKeys, "workloads"): Workload | Sequence[Workload],
+    (FleetKeys, "targets"): Target | Sequence[Target],
     (FleetKeys, "compare"): CompareOptions | bool,
     (FleetKeys, "bisect"): BisectOptions | bool,
     (FleetKeys, "regressions"): RegressionOptions | bool,
     (FleetKeys, "report"): ReportOptions | bool,
-    (ReportOptions, "sinks"): OneOrMany[Sink],
+    (ReportOptions, "sinks"): Sink | Sequence[Sink],
 }
 _PLAIN_TYPES: dict[Any, Json] = {
     Any: {},
@@ -173,7 +173,7 @@ def _choices(choices: Choices) -> Json:
     word = "|".join(map(_in_any_case, [*choices.names, *choices.aliases]))
     if choices.is_list:
         word = rf"[\s,]*(({word}|{_in_any_case('all')}|[^\s,]*[*?\[][^\s,]*)([\s,]+|$))+"
-    one = [{"enum": list(choices.names)}, {"type": "string", "pattern": f"^({word})$"}]
+    one: list[Json] = [{"enum": list(choices.names)}, {"type": "string", "pattern": f"^({word})$"}]
     if not choices.is_list:
         return _any_of(one)
     return _any_of([*one, {"type": "array", "items": _any_of(one)}])

@@ -35,7 +35,7 @@ def why_secret(name: str, value: str) -> str | None:
 
 
 def _is_setting(mark: str, value: str) -> bool:
-    """Tell whether a value is an ordinary setting, although `mark` in its name suggests a secret."""
+    """Tell whether a value is an ordinary setting, though `mark` in its name suggests a secret."""
     if len(value) < MIN_SECRET_LENGTH or (mark == "TOKEN" and _MODEL_TOKEN.fullmatch(value)):
         return True
     return bool(_AMBIGUOUS_MARK.fullmatch(mark) and _PLAIN_VALUE.fullmatch(value))

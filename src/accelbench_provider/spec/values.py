@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -27,12 +27,12 @@ from accelbench_provider.spec.yaml_text import Unquoted
 T = TypeVar("T")
 
 # What a constructor takes, as the second argument of `Converted`.
-OneOrMany = T | Sequence[T]
+OneOrMany: TypeAlias = T | Sequence[T]
 Strings = str | Sequence[str]
 StrPath = str | os.PathLike[str]
 Scalar = str | int | float | os.PathLike[str]
 # A spec within another, as an object or as a mapping of its keys.
-Nested = T | Mapping[str, Any]
+Nested: TypeAlias = T | Mapping[str, Any]
 
 MAX_DURATION = timedelta(days=30)
 MAX_HOLD = timedelta(hours=24)

@@ -620,7 +620,7 @@ class ModelWorkload(Workload):
     def named_backends(self) -> tuple[Backend, ...]:
         return self.backends or ()
 
-    def offer(self, is_local: bool = False) -> KnownModels:
+    def known_models(self, is_local: bool = False) -> KnownModels:
         """Return the models that it lists and knows. If `is_local`, a checkout may be read."""
         raise NotImplementedError
 

@@ -79,7 +79,7 @@ class Models(ModelWorkload):
         self._check_quarantine([*catalog.models(), *self.models])
         return self
 
-    def offer(self, is_local: bool = False) -> KnownModels:
+    def known_models(self, is_local: bool = False) -> KnownModels:
         return KnownModels(self.models, tuple(catalog.models()))
 
     def narrowed(self, patterns: Sequence[str]) -> Self:

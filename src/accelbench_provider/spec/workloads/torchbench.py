@@ -134,7 +134,7 @@ class TorchBench(ModelWorkload):
         rules = catalog.torchbench_skips()
         return tuple(build(SkipRule, r) for r in rules if r.get("step", self.step) == self.step)
 
-    def offer(self, is_local: bool = False) -> KnownModels:
+    def known_models(self, is_local: bool = False) -> KnownModels:
         wanted = self.model_filter()
         if is_local and not self.source:
             found = list_models(wanted.checkout)
@@ -151,7 +151,7 @@ class TorchBench(ModelWorkload):
         return copy
 
     def series(self) -> set[tuple[str, int | None]]:
-        expected = self.offer().listed or self.models
+        expected = self.known_models().listed or self.models
         suffix = NATIVE_SUFFIX if self.step == "native" else ""
         models = (Model(name, TORCHBENCH, {}, suffix=suffix) for name in expected)
         return {(model.identity, self.batch_size) for model in models}
@@ -162,7 +162,7 @@ class TorchBench(ModelWorkload):
         if self.step == "native":
             origin += ", each with its own step"
         if is_local and not self.source:
-            return f"{', '.join(self.offer(is_local).listed)} ({origin})"
+            return f"{', '.join(self.known_models(is_local).listed)} ({origin})"
         return f"{wanted} ({origin}, listed on the machine)"
 
     def check_remote(self, label: str) -> None:
