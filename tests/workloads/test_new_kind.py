@@ -6,7 +6,7 @@ import pytest
 
 from accelbench_provider import SpecError
 from accelbench_provider.protocol.workload_kinds import WORKLOAD_KINDS, WorkloadKind, load
-from accelbench_provider.runner.workloads.base import Executor
+from accelbench_provider.runner.workloads.base import WorkloadExecutor
 from accelbench_provider.spec.fleet import load_fleet
 from tests.workloads.rig import ran, write
 
@@ -49,4 +49,4 @@ def test_a_new_kind_goes_from_a_fleet_file_to_records_through_the_real_runner(
 @pytest.mark.parametrize("kind", WORKLOAD_KINDS)
 def test_every_registered_kind_has_its_spec_and_its_executor(kind):
     assert load(WORKLOAD_KINDS[kind].spec).model_fields["kind"].default == kind
-    assert issubclass(load(WORKLOAD_KINDS[kind].executor), Executor)
+    assert issubclass(load(WORKLOAD_KINDS[kind].executor), WorkloadExecutor)

@@ -17,7 +17,7 @@ class WorkloadKind:
 
     # Its subclass of `Workload`.
     spec: str
-    # Its subclass of `Executor`.
+    # Its subclass of `WorkloadExecutor`.
     executor: str
     # Whether its records are those of single tests, which a commit may add, remove or rename.
     is_test_suite: bool = False

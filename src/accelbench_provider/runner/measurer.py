@@ -34,7 +34,7 @@ from accelbench_provider.runner.multi_host import Hosts, MultiHostExperiment
 from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.recording import records_of
 from accelbench_provider.runner.try_result import TryResult
-from accelbench_provider.runner.workloads.base import Executor, executor_class
+from accelbench_provider.runner.workloads.base import WorkloadExecutor, executor_class
 from accelbench_provider.runner.workspace import WorkspaceSetup
 
 # A machine that is shutting down may kill an experiment this long before it tells the runner.
@@ -89,7 +89,9 @@ class Measurer:
         variables = tuple(sorted(experiment.variant.env.items()))
         return variables, xla, experiment.device, experiment.revision
 
-    def executor(self, scratch: Path, experiments: Sequence[Experiment], slot: Lane) -> Executor:
+    def executor(
+        self, scratch: Path, experiments: Sequence[Experiment], slot: Lane
+    ) -> WorkloadExecutor:
         first = experiments[0]
         workload = self._plan.workloads[first.workload]
         workspace = self._setup.workspace(first.workload, first.revision)
@@ -108,7 +110,7 @@ class Measurer:
         with self._lock:
             self._spent[workload] += seconds / self.slots[workload]
 
-    def measure(self, executor: Executor, experiment: Experiment) -> tuple[Record, ...]:
+    def measure(self, executor: WorkloadExecutor, experiment: Experiment) -> tuple[Record, ...]:
         """Measure an experiment, store and log the outcome, and return its records."""
         channel = self._channel
         if channel.stopping.is_set():
@@ -178,7 +180,7 @@ class Measurer:
         """Whether this host stores the records. Of hosts that work together, the first does."""
         return not (experiment.data_parallel and self._channel.worker)
 
-    def _with_retries(self, executor: Executor, experiment: Experiment) -> TryResult:
+    def _with_retries(self, executor: WorkloadExecutor, experiment: Experiment) -> TryResult:
         """Try up to `retries` more times. Returns the last result, with earlier failures noted."""
         workload, failures = self._plan.workloads[experiment.workload], list[str]()
         if self.crashes[experiment.key] >= MAX_DEATHS:
@@ -198,7 +200,7 @@ class Measurer:
         return result.noting(earlier_tries="; ".join(failures)) if failures else result
 
     def _remeasure(
-        self, executor: Executor, experiment: Experiment, result: TryResult
+        self, executor: WorkloadExecutor, experiment: Experiment, result: TryResult
     ) -> TryResult:
         """Measure again while the timing is disturbed and the limits allow, and keep the last."""
         index, reasons = experiment.workload, list[str]()
@@ -225,7 +227,7 @@ class Measurer:
         return result
 
     def _try_on_all_hosts(
-        self, executor: Executor, experiment: Experiment, is_first: bool
+        self, executor: WorkloadExecutor, experiment: Experiment, is_first: bool
     ) -> TryResult:
         work = functools.partial(self._try, executor, experiment, is_first)
         if self._spans_hosts(experiment):
@@ -235,7 +237,7 @@ class Measurer:
         return work(Hosts())
 
     def _try(
-        self, executor: Executor, experiment: Experiment, is_first: bool, hosts: Hosts
+        self, executor: WorkloadExecutor, experiment: Experiment, is_first: bool, hosts: Hosts
     ) -> TryResult:
         """Run once on this host, charge the time, and judge whether the timing was disturbed."""
         index, monitor = experiment.workload, self._monitor
@@ -254,7 +256,9 @@ class Measurer:
             may_remeasure=budget.allows(duration, self.time_left(index), left),
         )
 
-    def _run_once(self, executor: Executor, experiment: Experiment, hosts: Hosts) -> TryResult:
+    def _run_once(
+        self, executor: WorkloadExecutor, experiment: Experiment, hosts: Hosts
+    ) -> TryResult:
         """Run the experiment, unless it is skipped, is not prepared or has no time left."""
         index, attempt = experiment.workload, self._channel.attempt
         workload, device = self._plan.workloads[index], experiment.device or self._plan.device

@@ -21,11 +21,11 @@ from accelbench_provider.protocol.workspace import FOLDER
 from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.runner.try_result import TryResult
-from accelbench_provider.runner.workloads.base import Executor
+from accelbench_provider.runner.workloads.base import WorkloadExecutor
 
 
 def records_of(
-    executor: Executor, experiment: Experiment, result: TryResult, facts: dict[str, str]
+    executor: WorkloadExecutor, experiment: Experiment, result: TryResult, facts: dict[str, str]
 ) -> tuple[Record, ...]:
     """Return one record for each metric. `facts` describe the machine.
 
@@ -39,7 +39,7 @@ def records_of(
     return replace(first, log_tail=log_tail, artifacts=result.artifacts), *rest
 
 
-def _headline(executor: Executor, experiment: Experiment, result: TryResult) -> Record:
+def _headline(executor: WorkloadExecutor, experiment: Experiment, result: TryResult) -> Record:
     """Build the record of the headline metric, with the fields that every kind shares."""
     plan, attempt, workload = executor.channel.plan, executor.channel.attempt, executor.workload
     report, machine, workspace = result.report, result.report.machine, executor.workspace

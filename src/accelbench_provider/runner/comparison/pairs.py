@@ -26,7 +26,7 @@ from accelbench_provider.runner.channel import Channel, Stopped
 from accelbench_provider.runner.chips import Lane
 from accelbench_provider.runner.comparison.sides import ComparisonSetup
 from accelbench_provider.runner.measurer import Measurer
-from accelbench_provider.runner.workloads.base import Executor
+from accelbench_provider.runner.workloads.base import WorkloadExecutor
 
 # Seconds that a paid machine waits for the controller to name the next pair of revisions.
 CONTROLLER_TIMEOUT = 900.0
@@ -49,7 +49,7 @@ class PairRunner:
         self._scratch = scratch
         self._sides = sides
         self._measurer = measurer
-        self._executors: dict[object, Executor] = {}
+        self._executors: dict[object, WorkloadExecutor] = {}
         # The status of the outcome that counts, by experiment key.
         self._statuses: dict[str, str] = {}
 
@@ -159,7 +159,7 @@ class PairRunner:
             self._statuses[experiment.key] = first.status
         return True
 
-    def _executor(self, experiment: Experiment) -> Executor:
+    def _executor(self, experiment: Experiment) -> WorkloadExecutor:
         key = self._measurer.environment(experiment)
         if key not in self._executors:
             scratch = self._scratch / f"executor-{len(self._executors)}"

@@ -26,7 +26,7 @@ class WrongMachine(AccelbenchError):
 
 
 @dataclass
-class Executor(ABC):
+class WorkloadExecutor(ABC):
     """Runs, one after another, experiments of one workload that share an environment.
 
     Each kind of workload has a subclass. Time limits, retries, resuming, watching for disturbance
@@ -91,7 +91,9 @@ class Executor(ABC):
             )
 
 
-def executor_class(workload: WorkloadPlan) -> type[Executor]:
+def executor_class(workload: WorkloadPlan) -> type[WorkloadExecutor]:
     """Import the executor that the plan names, or else the one that is registered for the kind."""
-    found: type[Executor] = load(workload.executor or WORKLOAD_KINDS[workload.kind].executor)
+    found: type[WorkloadExecutor] = load(
+        workload.executor or WORKLOAD_KINDS[workload.kind].executor
+    )
     return found

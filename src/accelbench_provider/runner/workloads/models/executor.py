@@ -19,7 +19,7 @@ from accelbench_provider.runner.multi_host import Hosts
 from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.recording import other_metrics
 from accelbench_provider.runner.try_result import TryResult
-from accelbench_provider.runner.workloads.base import Executor, WrongMachine
+from accelbench_provider.runner.workloads.base import WorkloadExecutor, WrongMachine
 from accelbench_provider.runner.workloads.models.launcher import IMPORT_TIMEOUT, Launcher
 
 # A forked probe that takes longer than this is taken to have hung because of the fork.
@@ -27,7 +27,7 @@ FORKED_PROBE_TIMEOUT = 120.0
 MAX_OPERATORS = 5
 
 
-class ModelExecutor(Executor):
+class ModelExecutor(WorkloadExecutor):
     """Runs each model in a child of one fork server, after a probe has checked the device."""
 
     headline_metric = HEADLINE

@@ -22,7 +22,7 @@ from accelbench_provider.runner.messages import Report
 from accelbench_provider.runner.multi_host import Hosts
 from accelbench_provider.runner.recording import other_metrics
 from accelbench_provider.runner.try_result import TryResult
-from accelbench_provider.runner.workloads.base import Executor
+from accelbench_provider.runner.workloads.base import WorkloadExecutor
 from accelbench_provider.runner.workloads.programs import device
 from accelbench_provider.runner.workloads.programs.files import WatchedFiles, measurements_in
 from accelbench_provider.runner.workloads.programs.patterns import PatternReader
@@ -57,7 +57,7 @@ class Invocation:
         return WatchedFiles(globs, self.call.folder, self.values)
 
 
-class ProgramExecutor(Executor):
+class ProgramExecutor(WorkloadExecutor):
     """Runs each try in a new process, with empty caches and an empty output folder."""
 
     headline_metric = WALL_TIME
