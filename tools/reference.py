@@ -10,7 +10,7 @@ import dataclasses
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -134,7 +134,7 @@ def _classes(*specs: type[Spec]) -> Iterator[str]:
         yield _doc(spec)
         if links := [f"[{base.__name__}](#{base.__name__.lower()})" for base in _bases(spec)]:
             yield f"It also takes the keys of {', '.join(links)}."
-        yield from _keys(spec)
+        yield from _keys(spec, specs)
 
 
 def _bases(spec: type[Spec]) -> list[type[Spec]]:
@@ -142,10 +142,11 @@ def _bases(spec: type[Spec]) -> list[type[Spec]]:
     return [base for base in ancestors if issubclass(base, Spec) and base.model_fields]
 
 
-def _keys(spec: type[Spec]) -> Iterator[str]:
-    """Yield the keys that the class itself declares."""
+def _keys(spec: type[Spec], shown: Sequence[type[Spec]] = ()) -> Iterator[str]:
+    """Yield the keys that the class declares, but none that all its `shown` subclasses replace."""
+    users = [cls for cls in shown or [spec] if issubclass(cls, spec)]
     for key, info in spec.input_fields().items():
-        if declaring_class(spec, key) is spec:
+        if any(declaring_class(cls, key) is spec for cls in users):
             schema = field_schema(spec, key, {})
             facts = [_takes(schema)]
             if info.is_required():

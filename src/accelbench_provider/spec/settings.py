@@ -58,10 +58,10 @@ class Settings(Spec):
     installation: str | None = _setting("installation")
     deferrable: bool | None = _setting("deferrable")
     max_cost: Converted[CostLimit | None, float | str] = _setting("max_cost")
-    """A machine is counted at its on-demand list price for `queue_timeout + boot_timeout + timeout
-    + hold + 20m`. Spot machines count at that price too, since their own can change any day. With
-    the default, replacements spend what the first machines left. With `none`, a run can cost one
-    such machine for each shard and for each of the target's `replacements`.
+    """A machine is counted at its on-demand list price for the longest that it can exist, which is
+    `queue_timeout + boot_timeout + timeout + hold + 20m`. Spot machines count at that price too,
+    since their own can change any day. With the default, replacements spend what the first machines
+    left. With `none`, a run can cost one such machine for each shard and each of its replacements.
 
     That amount is reserved before a machine is requested, and what it did not use is returned. If
     less is left, the machine's deadline is brought forward until it fits. The machine enforces the
