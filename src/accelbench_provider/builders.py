@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -99,13 +100,15 @@ def benchmark_dag(
     settings = Settings(**{key: given[key] for key in Settings.model_fields}).anchored(file.parent)
     arguments: dict[str, Any] = {**SAFE_DEFAULTS, **dag_arguments}
     arguments["tags"] = sorted({"accelbench", *(arguments.get("tags") or ())})
-    arguments["params"] = {**standard_params(), **(arguments.get("params") or {})}
     arguments["default_args"] = {
         **(arguments.get("default_args") or {}),
         _SETTINGS_KEY: settings.model_dump(mode="json", exclude_none=True),
     }
     dag = DAG(parse_fleet_name(name), schedule=schedule, **arguments)
     dag.fileloc = str(file)
+    # Added afterwards, since `DAG` would import jsonschema to validate our constant defaults.
+    own = {key: dag.params.get_param(key) for key in dag.params}
+    dag.params = type(dag.params)({**standard_params(), **own})
     return dag
 
 
@@ -344,16 +347,16 @@ def build_dag(fleet: Fleet, *, notify: Notifiers = (), **dag_arguments: Any) -> 
 
 def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: bool) -> None:
     shared = TASK_ARGUMENTS | {"benchmark_group": group, "benchmark_settings": settings}
-    quick = shared | {"execution_timeout": QUICK_TASK_TIMEOUT}
+    quick: dict[str, Any] = shared | {"execution_timeout": QUICK_TASK_TIMEOUT}
     # An explicit None, so that a DAG's default_args cannot cut a teardown short.
-    waiting = shared | {"execution_timeout": None, "retries": WAITING_RETRIES}
+    waiting: dict[str, Any] = shared | {"execution_timeout": None, "retries": WAITING_RETRIES}
     plan_class, verdict_class = PlanOperator, VerdictOperator
     if group.contest:
         from accelbench_provider.operators import comparison
 
         plan_class = comparison.ComparisonPlanOperator
         verdict_class = comparison.ComparisonVerdictOperator
-    with tasks:
+    with tasks, _without_params(tasks.dag):
         plan = plan_class(task_id="plan", has_form=has_form, **quick)
         provision = ProvisionOperator(task_id="provision", trigger_rule="all_success", **waiting)
         run = RunOperator(task_id="run", trigger_rule="all_success", **waiting)
@@ -368,6 +371,19 @@ def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: boo
     # Only teardown tasks still run once a DAG run has been marked failed.
     for task in (teardown, collect, verdict):
         task.as_teardown(setups=plan, on_failure_fail_dagrun=True)
+
+
+@contextmanager
+def _without_params(dag: Any) -> Iterator[None]:
+    """Hide the DAG's params while tasks are made, since Airflow deep-copies them for each task.
+
+    A task that runs still gets them, from its DAG.
+    """
+    params, dag.params = dag.params, type(dag.params)()
+    try:
+        yield
+    finally:
+        dag.params = params
 
 
 def _empty_group(label: str) -> TaskGroup:

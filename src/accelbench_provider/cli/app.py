@@ -34,7 +34,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 for command in (
-    *(fleets.init, fleets.validate, fleets.plan, doctor.doctor, running.run),
+    *(fleets.init, fleets.validate, fleets.plan, fleets.schema, doctor.doctor, running.run),
     *(reading.results, reading.logs, reporting.report, sending.send, artifacts.artifacts),
     *(importing.import_, compare.compare, regressions.regressions, regressions.accept),
     *(running.bisect, spending.reap, spending.costs),

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.providers.common.compat.sdk import AirflowFailException, BaseOperator, conf
 
@@ -17,12 +17,14 @@ from accelbench_provider.errors import (
     StoreDenied,
     StoreError,
 )
-from accelbench_provider.hooks.credentials import AirflowCredentials
-from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.spec.form import Group
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import Store
+
+if TYPE_CHECKING:
+    from accelbench_provider.hooks.credentials import AirflowCredentials
+    from accelbench_provider.protocol.layout import GroupFiles
 
 T = TypeVar("T")
 
@@ -79,6 +81,8 @@ class StoreOperator(BaseOperator):
 
     @functools.cached_property
     def credentials(self) -> AirflowCredentials:
+        from accelbench_provider.hooks.credentials import AirflowCredentials
+
         return AirflowCredentials()
 
     def warn(self, message: str) -> None:
@@ -125,6 +129,8 @@ class GroupOperator(StoreOperator):
         self.benchmark_group = benchmark_group
 
     def locate(self, context: Any, settings: Settings) -> tuple[Run, GroupFiles]:
+        from accelbench_provider.protocol.layout import GroupFiles
+
         run, store = self.open_results(context, settings)
         return run, GroupFiles(store, run.fleet, run.id, self.benchmark_group.target.label)
 

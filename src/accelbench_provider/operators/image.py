@@ -65,13 +65,8 @@ def build_images(
         ) from None
     fleet = load_fleet_beside(tasks.dag.fileloc, fleet_path)
     sources = Sources(base=base, python=python)
-    options = CloudOptions(
-        staging=staging,
-        region=region,
-        service_account=service_account,
-        timeout=timeout,
-        queue_timeout=queue_timeout,
-    )
+    cloud = {"staging": staging, "region": region, "service_account": service_account}
+    options = CloudOptions.parse(cloud | {"timeout": timeout, "queue_timeout": queue_timeout})
     with tasks:
         builds = [
             BuildImageSensor(

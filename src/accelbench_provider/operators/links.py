@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import quote
 
 from airflow import __version__ as airflow_version
 from airflow.providers.common.compat.sdk import BaseOperatorLink, XCom, conf
 
-from accelbench_provider.protocol.layout import GroupFiles
+if TYPE_CHECKING:
+    from accelbench_provider.protocol.layout import GroupFiles
+
 
 # Airflow 2's default base URL, which nobody else can open.
 _UNSET = "http://localhost:8080"

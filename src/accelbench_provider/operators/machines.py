@@ -12,7 +12,6 @@ from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_
 from accelbench_provider.operators.links import ConsoleLink, ResultsLink
 from accelbench_provider.operators.outcome import judge_and_log
 from accelbench_provider.protocol import codec
-from accelbench_provider.protocol.layout import PLAN
 
 if TYPE_CHECKING:
     from accelbench_provider.lifecycle.steps import Goal
@@ -45,6 +44,7 @@ class WaitingOperator(GroupOperator):
     def _payload(self, context: Any) -> TriggerPayload:
         from accelbench_provider.lifecycle.budget import FleetLimits
         from accelbench_provider.lifecycle.steps import WatchState
+        from accelbench_provider.protocol.layout import PLAN
         from accelbench_provider.triggers.payload import TriggerPayload
 
         settings = self.resolve_settings()

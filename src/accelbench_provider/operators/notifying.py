@@ -13,7 +13,6 @@ from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.operators.base import StoreOperator
 from accelbench_provider.operators.report import DIGEST
 from accelbench_provider.protocol import codec
-from accelbench_provider.protocol.layout import ReportFiles
 from accelbench_provider.protocol.markers import Marker
 from accelbench_provider.stores import Store
 
@@ -63,6 +62,8 @@ class NotifyOperator(StoreOperator):
                 store.create(self._sent_marker(store, digest), codec.encode(Marker(time.time())))
 
     def _sent_marker(self, store: Store, digest: Digest) -> str:
+        from accelbench_provider.protocol.layout import ReportFiles
+
         return f"{ReportFiles(store, digest.fleet).folder}/digests/{digest.run}.{self.task_id}.json"
 
 

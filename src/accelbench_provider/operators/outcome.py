@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
 from accelbench_provider.operators.links import ResultsLink
-from accelbench_provider.protocol.layout import COMPACTED, GroupFiles
+
+if TYPE_CHECKING:
+    from accelbench_provider.protocol.layout import GroupFiles
 
 MAX_LISTED_PROBLEMS = 20
 # XComs are kept in Airflow's database, so they must be small. The records list every artifact.
@@ -36,6 +38,7 @@ class CollectOperator(GroupOperator):
     operator_extra_links = (ResultsLink(),)
 
     def execute(self, context: Any) -> str:
+        from accelbench_provider.protocol.layout import COMPACTED
         from accelbench_provider.results.artifacts import artifacts_of
         from accelbench_provider.results.compaction import compact
 

@@ -14,8 +14,6 @@ from airflow.providers.common.compat.sdk import AirflowSkipException
 from accelbench_provider.errors import AccelbenchError, SpecError, StoreDenied, StoreError
 from accelbench_provider.operators.base import GroupOperator, final_errors
 from accelbench_provider.operators.links import ResultsLink
-from accelbench_provider.protocol.comparison import ComparisonPlan
-from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.spec.form import (
     Selection,
@@ -30,6 +28,8 @@ from accelbench_provider.spec.targets import Target, parse_target
 
 if TYPE_CHECKING:
     from accelbench_provider.inputs.pinning import Pinner
+    from accelbench_provider.protocol.comparison import ComparisonPlan
+    from accelbench_provider.protocol.layout import GroupFiles
 
 # After this many seconds, `plan` stops looking for other runs' expired machines.
 SWEEP_TIMEOUT = 120.0
@@ -48,6 +48,8 @@ class PlanOperator(GroupOperator):
         self.doc_json = json.dumps({"accelbench": given})
 
     def execute(self, context: Any) -> None:
+        from accelbench_provider.protocol.layout import PLAN
+
         with final_errors():
             settings = self.resolve_settings()
             run, files = self.locate(context, settings)

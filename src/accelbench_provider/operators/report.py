@@ -12,7 +12,6 @@ from airflow.providers.common.compat.sdk import BaseOperator
 
 from accelbench_provider.operators.base import StoreOperator, final_errors
 from accelbench_provider.operators.links import ReportLink, report_url
-from accelbench_provider.protocol.layout import ReportFiles
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import Store
 
@@ -40,6 +39,7 @@ class WriteReportOperator(StoreOperator):
         self.targets = targets
 
     def execute(self, context: Any) -> str:
+        from accelbench_provider.protocol.layout import ReportFiles
         from accelbench_provider.reporting.overview.runs import EndedRun
         from accelbench_provider.reporting.publishing import address_of
 
@@ -99,6 +99,7 @@ class PublishReportOperator(StoreOperator):
         self.destination = destination
 
     def execute(self, context: Any) -> str:
+        from accelbench_provider.protocol.layout import ReportFiles
         from accelbench_provider.reporting.publishing import INDEX, address_of, publish
 
         with final_errors():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import Asset, BaseOperator, TaskGroup
 
@@ -98,8 +98,8 @@ def add_report(
         raise SpecError(f"a target is named {GROUP!r}, as the report is. Give it another `name`.")
     options = options and options.anchored(Path(dag.fileloc).absolute().parent)
     tasks = TaskGroup(GROUP, dag=dag)
-    plain = TASK_ARGUMENTS | {"dag": dag, "task_group": tasks}
-    shared = plain | {
+    plain: dict[str, Any] = TASK_ARGUMENTS | {"dag": dag, "task_group": tasks}
+    shared: dict[str, Any] = plain | {
         "benchmark_settings": last[0].benchmark_settings,
         "execution_timeout": 2 * QUICK_TASK_TIMEOUT,
     }
