@@ -50,7 +50,7 @@ def report(
 
     - `groups`: groups that `benchmark` made, or lists of them, with the same results location.
     - `publish`: a folder or bucket that gets a copy of the newest report. Its readers can see the
-      last_by_group of failed benchmarks' logs.
+      ends of failed benchmarks' logs.
     - `device_pairs`: the only pairs of devices to compare, as `L4,A100; T4,A100` or a list. A
       device is a target's name, or words from that name and the device's own.
     - `sinks`: where to send the run's records: `BigQuery`, `WandB` or `Webhook` objects.
