@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.secret_names import credentials_in
-from accelbench_provider.spec.base import Spec
+from accelbench_provider.spec.base import Converted, Spec, field
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import Duration, before, many
 
@@ -73,19 +73,28 @@ class Sources(Spec):
     """Where an image's contents come from."""
 
     base: Annotated[str, _matching(r"\w[\w./:@-]*", "an image", "python:3.12-slim")] | None = None
+    """The image to build on."""
     python: Annotated[str, _matching(r"[\w./+-]+", "a path", "/opt/conda/bin/python")] | None = None
+    """The interpreter within the base image."""
     wheels: Annotated[tuple[str, ...], before(_wheels)] = ()
+    """Wheels to install, as paths or URLs."""
     index_url: Annotated[str, before(_url)] | None = None
+    """The package index that torch comes from."""
 
 
 class CloudOptions(Spec):
     """Where Cloud Build runs, as which account, and for how long."""
 
     staging: _Bucket | None = None
-    region: _Region = "global"
+    """The bucket location that the build's context is uploaded to."""
+    region: Converted[_Region, str] = field(default="global")
+    """The region that Cloud Build runs in."""
     service_account: _Account | None = None
-    timeout: Duration = timedelta(hours=2)
-    queue_timeout: Duration = timedelta(hours=1)
+    """The account that the build runs as."""
+    timeout: Converted[Duration, timedelta | str] = field(default=timedelta(hours=2))
+    """The time limit for one build."""
+    queue_timeout: Converted[Duration, timedelta | str] = field(default=timedelta(hours=1))
+    """How long a build may wait to start."""
 
     @property
     def longest_wait(self) -> timedelta:
