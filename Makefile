@@ -71,20 +71,20 @@ BORROW_TORCH := ACCELBENCH_TEST_TORCH_PYTHON=$(CURDIR)/$(BIN)/python
 AIRFLOW2 := $(BORROW_TORCH) .venv-airflow2/bin/python
 
 test-airflow2: .venv-airflow2/ready
-	$(AIRFLOW2) $(PYTEST) $(QUICK) tests/airflow tests/contests/test_nightly.py tests/contests/test_pull_requests.py \
-	  tests/testing tests/images/test_builder.py tests/compat tests/doctor tests/shipped/test_dags.py tests/plugin tests/reports/test_tasks.py \
-	  tests/sinks/test_front_ends.py
+	$(AIRFLOW2) $(PYTEST) $(QUICK) tests/operators tests/comparison/test_nightly.py tests/comparison/test_pull_requests.py \
+	  tests/testing tests/images/test_builder.py tests/compat tests/doctor tests/shipped/test_dags.py tests/plugin tests/reporting/test_tasks.py \
+	  tests/results/sinks/test_front_ends.py
 
 # Most are in one file, so they are shared out one by one.
 test-lowest: .venv-lowest/ready
 	$(BORROW_TORCH) .venv-lowest/bin/python -m pytest -n 2 $(QUICK) tests/provisioners/test_contract.py \
-	  tests/cloud/test_gke_replies.py::test_each_call_gives_up_on_a_server_that_never_answers \
-	  tests/cli/test_usage.py tests/reports/test_command.py
+	  tests/provisioners/gcp/test_gke_replies.py::test_each_call_gives_up_on_a_server_that_never_answers \
+	  tests/cli/test_usage.py tests/reporting/test_command.py
 
 ARCHITECTURES := tests/system/test_architectures.py
 
 test-torch: .venv-torch/ready
-	.venv-torch/bin/python $(PYTEST) $(ARCHITECTURES) tests/runner tests/torchbench/test_measuring.py -m "not xla"
+	.venv-torch/bin/python $(PYTEST) $(ARCHITECTURES) tests/runner tests/runner/workloads/torchbench/test_measuring.py -m "not xla"
 
 SYSTEM := -m pytest -o addopts="--strict-markers -ra" -p no:cacheprovider $(if $(SLICE),$(QUICK))
 

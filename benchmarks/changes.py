@@ -14,7 +14,7 @@ from numpy.random import Generator
 
 from accelbench_provider.analysis.changes import find_shifts
 from accelbench_provider.analysis.contrasts import Floats
-from accelbench_provider.results.findings import SAME_WITHIN
+from accelbench_provider.results.history.changes import SAME_WITHIN
 from benchmarks import noise
 from benchmarks.figure import Figure
 from benchmarks.peer import otava

@@ -19,7 +19,7 @@ from accelbench_provider import Local, Models
 from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.markers import Attempt
-from accelbench_provider.results.history import read_records
+from accelbench_provider.results.repository import read_records
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.stores import open_store
 from benchmarks.figure import Figure

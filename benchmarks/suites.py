@@ -14,9 +14,9 @@ from numpy.random import Generator
 from accelbench_provider.analysis.changes import find_shifts
 from accelbench_provider.analysis.comparison import THRESHOLD
 from accelbench_provider.analysis.contrasts import Floats
-from accelbench_provider.results.findings import Change, stopped_series, suite_changes
-from accelbench_provider.results.series import Series
-from accelbench_provider.results.series_key import SeriesKey
+from accelbench_provider.results.history.changes import Change, stopped_series, suite_changes
+from accelbench_provider.results.history.series import Series
+from accelbench_provider.results.history.series_key import SeriesKey
 from benchmarks.figure import Figure
 
 SEED = 2029

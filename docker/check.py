@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from accelbench_provider.protocol.plan import is_release
-from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.chips import ChipSlot
 from accelbench_provider.runner.environment import CACHES, experiment_environment
 
 
@@ -18,7 +18,7 @@ def python(code: str) -> subprocess.CompletedProcess[str]:
     """Run code as an experiment on the CPU would, since a builder has no accelerator."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, CACHES).mkdir()
-        variables = experiment_environment("cpu", True, {}, Path(scratch), 0, Lane())
+        variables = experiment_environment("cpu", True, {}, Path(scratch), 0, ChipSlot())
         command = [sys.executable, "-c", code]
         return subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True)
 

@@ -337,7 +337,7 @@ def build_dag(fleet: Fleet, *, notify: Notifiers = (), **dag_arguments: Any) -> 
         **dag_arguments,
     }
     with benchmark_dag(arguments.pop("name", fleet.name), **arguments) as dag:
-        groups = [_group(fleet.workloads, on, Settings(), fleet.contest) for on in fleet.targets]
+        groups = [_group(fleet.workloads, on, Settings(), fleet.comparison) for on in fleet.targets]
         if fleet.regressions:
             check_regressions(*groups, **dict(fleet.regressions))
         if fleet.has_report or notify:
@@ -351,7 +351,7 @@ def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: boo
     # An explicit None, so that a DAG's default_args cannot cut a teardown short.
     waiting: dict[str, Any] = shared | {"execution_timeout": None, "retries": WAITING_RETRIES}
     plan_class, verdict_class = PlanOperator, VerdictOperator
-    if group.contest:
+    if group.comparison:
         from accelbench_provider.operators import comparison
 
         plan_class = comparison.ComparisonPlanOperator

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.provisioners.labels import EXPIRES, GROUP
-from accelbench_provider.results.compaction import read_outcomes
+from accelbench_provider.results.storage.compaction import read_outcomes
 from tests.chaos.injector import CREATES, DELETES
 from tests.chaos.inventory import Inventory
 from tests.chaos.neighbours import NEIGHBOURS
@@ -208,7 +208,7 @@ class Audit:
         return (self._groups[name].files.target, attempt.shard) if attempt else name
 
     def _may_end_itself(self, item):
-        return item.kind != "tpu" or self._cloud.faults.readings.self_deletion
+        return item.kind != "tpu" or self._cloud.faults.assumptions.self_deletion
 
     def _entry(self, name):
         group = next(g for g in self._sim.groups if g.scope.group in name)

@@ -20,7 +20,7 @@ from accelbench_provider.provisioners.gcp.gke import pools as gke_pools
 from accelbench_provider.provisioners.gcp.gke import provisioner as gke
 from accelbench_provider.provisioners.gcp.tpu import provisioner as tpu
 from accelbench_provider.provisioners.ssh.provisioner import SshProvisioner
-from accelbench_provider.results import compaction
+from accelbench_provider.results.storage import compaction
 from tests.chaos import hosts
 from tests.chaos.scenarios import EC2, SSH_HOST, draw
 from tests.chaos.simulation import Simulation
@@ -275,7 +275,14 @@ def _unreadable_is_fatal(real, *arguments):
         raise ProvisionError("fatal", str(error)) from error
 
 
-@bug("resume", "records", compaction, "winners", lambda s: "cut off" in str(s.behaviours), seed=12)
+@bug(
+    "resume",
+    "records",
+    compaction,
+    "latest_outcomes",
+    lambda s: "cut off" in str(s.behaviours),
+    seed=12,
+)
 def _every_outcome_counts(real, names):
     """A late write from an old attempt counts as well."""
     return dict(enumerate(names))

@@ -15,9 +15,9 @@ from google.longrunning.operations_pb2 import GetOperationRequest
 from google.protobuf.empty_pb2 import Empty
 from kubernetes.client.exceptions import ApiException
 
-from accelbench_provider.emulator import Refusal
+from accelbench_provider.emulator import ApiError
 from accelbench_provider.emulator.kube.api import error_response
-from accelbench_provider.emulator.kube.state import Listing
+from accelbench_provider.emulator.kube.state import ListOptions
 from accelbench_provider.emulator.web.routes import google_error
 from accelbench_provider.provisioners.gcp.gke.api import KubernetesApi
 
@@ -41,7 +41,7 @@ class GoogleClient:
     def _send(self, method, request):
         try:
             return getattr(self._service, method)(request)
-        except Refusal as refusal:
+        except ApiError as refusal:
             answer = SimpleNamespace(status_code=refusal.status)
             payload = json.loads(google_error(refusal).body)
             url = "http://emulator/"
@@ -93,7 +93,7 @@ def _answers(method):
     def call(self, *arguments, _request_timeout, _preload_content, **options):
         try:
             return SimpleNamespace(data=json.dumps(method(self, *arguments, **options)))
-        except Refusal as refusal:
+        except ApiError as refusal:
             error = ApiException(refusal.status)
             error.body = error_response(refusal).body
             raise error from None
@@ -103,7 +103,7 @@ def _answers(method):
 
 def _lists(kind):
     def listed(self, namespace="", *, limit, label_selector="", field_selector="", _continue=""):
-        listing = Listing(namespace, label_selector, field_selector, limit, _continue)
+        listing = ListOptions(namespace, label_selector, field_selector, limit, _continue)
         return self._plane.list_objects(kind, listing)
 
     return _answers(listed)

@@ -11,7 +11,7 @@ from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 from tests.chaos.scenarios import EC2, SSH_HOST
 from tests.chaos.timeline import START
-from tests.ec2.direct import with_launch_configs
+from tests.provisioners.aws.direct import with_launch_configs
 from tests.support.runs import quick
 
 PROJECT = "a-project"

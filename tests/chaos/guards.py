@@ -4,8 +4,8 @@ import contextlib
 from dataclasses import dataclass, replace
 from unittest import mock
 
-from accelbench_provider.emulator import Readings
-from accelbench_provider.emulator.gke.pools import Pool
+from accelbench_provider.emulator import Assumptions
+from accelbench_provider.emulator.gke.pools import NodePool
 from accelbench_provider.provisioners.gcp.gke import jobs as gke_jobs
 from tests.chaos.machines import Behaviour
 from tests.chaos.scenarios import ASSUMPTIONS, EC2, KINDS, SSH_HOST, TPU_POOL, Scenario, TargetSetup
@@ -25,7 +25,7 @@ ON_TIME, LATE, NEVER = ANSWERS = ("on time", "late", "never")
 # Airflow stops once it has asked for the machine. Teardown comes when the phase has been reached.
 _ABANDONED_AT, _TEARDOWN_AFTER = 30, 400
 _LONG, _SHORT = ((400, "ok"), (400, "ok")), ((30, "ok"),)
-_DEFAULTS = {name: getattr(Readings(), name) for name in ASSUMPTIONS}
+_DEFAULTS = {name: getattr(Assumptions(), name) for name in ASSUMPTIONS}
 _BOTH_EXTREMES = (_DEFAULTS, {name: not value for name, value in _DEFAULTS.items()})
 
 
@@ -114,7 +114,7 @@ def _gke_never_ends():
 
     with (
         mock.patch.object(gke_jobs, "job_for", endless),
-        mock.patch.object(Pool, "can_shrink", return_value=False),
+        mock.patch.object(NodePool, "can_shrink", return_value=False),
     ):
         yield
 

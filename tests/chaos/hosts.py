@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from dataclasses import dataclass, replace
 
-from accelbench_provider.emulator import Refusal
+from accelbench_provider.emulator import ApiError
 from accelbench_provider.provisioners.base import ProvisionError
 from accelbench_provider.provisioners.ssh.agent.lease import (
     HOLDING,
@@ -67,7 +67,7 @@ class Host:
         try:
             with self._context.gate("ssh", METHODS[command], name, "the login was refused"):
                 return getattr(self, f"_{command}")(**arguments) or {}
-        except Refusal as refusal:
+        except ApiError as refusal:
             cause = "fatal" if refusal.status == 403 else "slow_down"
             raise ProvisionError(cause, refusal.message) from None
 
@@ -133,7 +133,7 @@ class Host:
             timeline.wait()
         try:
             executor.cloud.registry.pull(job.requirements.image, "lab")
-        except Refusal:
+        except ApiError:
             return self._fail(job, folder, "fatal", "the image could not be pulled")
         self._enter(folder, "running")
         folder.runner = executor.start_runner(ticket.name, job.plan, job.attempt)

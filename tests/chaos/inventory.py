@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from google.cloud import tpu_v2
 
-from accelbench_provider.emulator import Refusal
+from accelbench_provider.emulator import ApiError
 from accelbench_provider.emulator.kube.scheduling import has_ended
 from accelbench_provider.provisioners.labels import EXPIRES, GROUP
 from accelbench_provider.provisioners.ssh.agent.lease import HOLDING
@@ -65,7 +65,7 @@ class Inventory:
         try:
             queued.check_deletable(force=True)
             deletable = queued.state not in ("SUSPENDING", "DELETING")
-        except Refusal:
+        except ApiError:
             deletable = False
         deletable &= queued.zone != self.blackout
         # Charges run while the node is READY.
@@ -78,7 +78,7 @@ class Inventory:
     def _pool(self, cluster, pool):
         if pool not in self._labels:
             self._labels[pool] = dict(pool.message.config.resource_labels)
-        interrupts = self._cloud.faults.readings.delete_pool_while_creating
+        interrupts = self._cloud.faults.assumptions.delete_pool_while_creating
         deletable = not self._cloud.gke.is_busy(cluster)
         deletable |= interrupts and pool.status == "PROVISIONING"
         is_dead = pool.status in ("ERROR", "RUNNING_WITH_ERROR", "STOPPING")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from google.cloud import tpu_v2
 
-from accelbench_provider.emulator import EmulatorError, Refusal
+from accelbench_provider.emulator import ApiError, EmulatorError
 from accelbench_provider.errors import StoreError
 from accelbench_provider.protocol.layout import GroupFiles, marker_path
 from accelbench_provider.protocol.markers import Marker
@@ -124,7 +124,7 @@ class _Script:
             if self._behaviour.kind == "never boots":
                 return
             self._timeline.sleep(BOOT_TIME)
-            if not self._retrying(lambda: worker.guest.pull(asked["image"])):
+            if not self._retrying(lambda: worker.api.pull(asked["image"])):
                 self._fail("The image could not be pulled.")
             number = int(asked["attempt"])
             status = executor.start_runner(self._name, asked["plan"], number, worker.index).run()
@@ -144,7 +144,7 @@ class _Script:
     def _retrying(self, act):
         until = self._timeline.now + float(self._asked["retry_timeout"])
         while True:
-            with contextlib.suppress(Refusal, StoreError):
+            with contextlib.suppress(ApiError, StoreError):
                 act()
                 return True
             if self._timeline.now >= until:
@@ -156,8 +156,8 @@ class _Script:
         files = GroupFiles.from_plan_url(asked["plan"], lambda url: self._executor.store)
         path = marker_path(int(asked["attempt"]), self._worker.index, f"script{now:.0f}", "failed")
         if not self._retrying(lambda: files.put(path, Marker(now, detail))):
-            with contextlib.suppress(Refusal):
-                self._worker.guest.set_attribute("accelbench", "failure", detail)
+            with contextlib.suppress(ApiError):
+                self._worker.api.set_attribute("accelbench", "failure", detail)
                 self._executor.failed_boots.add(self._name)
             self._timeline.sleep(float(asked["retry_timeout"]))
         self._timeline.sleep(float(asked["hold"]))
@@ -166,8 +166,8 @@ class _Script:
     def _delete_self(self):
         request = tpu_v2.DeleteQueuedResourceRequest(name=self._asked["resource"], force=True)
         cloud = self._executor.cloud
-        while cloud.faults.readings.self_deletion:
-            with contextlib.suppress(Refusal):
+        while cloud.faults.assumptions.self_deletion:
+            with contextlib.suppress(ApiError):
                 cloud.tpu.delete_queued_resource(request, by_machine=True)
                 self._executor.seen["a TPU deleted itself"] += 1
             self._executor.on_change()
@@ -187,7 +187,7 @@ class _Ec2Script(_Script):
 
     def _delete_self(self):
         if self._executor.own_deadline:
-            self._worker.guest.shut_down()
+            self._worker.api.shut_down()
             self._executor.seen["an instance ended itself"] += 1
         while True:
             self._timeline.wait()

@@ -28,6 +28,6 @@ def _reap(simulation):
         simulation.store, installation, targets, simulation, timeline.clock, timeline.sleep
     )
     result = reaper.reap()
-    for line in [*result.catches, *result.problems]:
+    for line in [*result.candidates, *result.problems]:
         simulation.write_log(f"reaper: {line}")
     simulation.seen["the reaper spared a machine"] += result.spared

@@ -10,16 +10,16 @@ from accelbench_provider.errors import StoreError
 from accelbench_provider.protocol.layout import (
     OutcomeName,
     attempt_path,
+    finished_keys,
     heartbeats_path,
     marker_path,
-    settled,
 )
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.markers import Attempt, Heartbeat, Marker
 from accelbench_provider.protocol.records import OUT_OF_TIME, Outcome, Record, timestamp
 from accelbench_provider.protocol.sharding import share_of
 from accelbench_provider.runner.__main__ import FIRST_READ_TIMEOUT
-from accelbench_provider.runner.crash_attribution import MAX_DEATHS, deaths
+from accelbench_provider.runner.crash_attribution import MAX_CRASHES, crash_counts
 from accelbench_provider.runner.supervisor import REPORTED, STOPPED
 
 RETRY_PAUSE = 30
@@ -101,9 +101,9 @@ class Runner:
 
     def _measure_all(self):
         attempt = self._attempt
-        finished = settled(self._read(self._files.outcomes), attempt.round)
+        finished = finished_keys(self._read(self._files.outcomes), attempt.round)
         left = [e for e in share_of(self._plan, attempt, self._worker) if e.key not in finished]
-        died = self._read(lambda: deaths(self._files, attempt.round, {e.key for e in left}))
+        died = self._read(lambda: crash_counts(self._files, attempt.round, {e.key for e in left}))
         statuses = [self._measure(experiment, died[experiment.key]) for experiment in left]
         return any(status != "ok" for status in statuses)
 
@@ -111,7 +111,7 @@ class Runner:
         self._pass(0)
         began, (seconds, status) = self._timeline.now, self._executor.work[experiment.process]
         allowed = self._attempt.stop_by - began
-        if died >= MAX_DEATHS:
+        if died >= MAX_CRASHES:
             self._executor.seen["an experiment was passed over"] += 1
             status = "failed"
         elif allowed <= 0:

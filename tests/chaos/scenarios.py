@@ -4,7 +4,7 @@ import dataclasses
 import random
 from dataclasses import dataclass, field
 
-from accelbench_provider.emulator import Readings
+from accelbench_provider.emulator import Assumptions
 from accelbench_provider.runner.__main__ import FIRST_READ_TIMEOUT
 from tests.chaos.machines import Behaviour
 
@@ -14,7 +14,7 @@ TPU_POOL, EXISTING_TPU_POOL, EC2, SSH_HOST = OTHER_KINDS = (
 )
 # The seeds from here on draw the other kinds.
 OTHER_SEEDS = 1_000_000
-ASSUMPTIONS = tuple(assumption.name for assumption in dataclasses.fields(Readings))
+ASSUMPTIONS = tuple(assumption.name for assumption in dataclasses.fields(Assumptions))
 
 _DISTURBANCES = ("unavailable", "rate_limit", "lost_reply", "timeout", "late arrival")
 _DISTURBANCES += ("garbled_reply", "stall")

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from unittest import mock
 
-from accelbench_provider.emulator import World
+from accelbench_provider.emulator import CloudState
 from accelbench_provider.emulator.aws.instances import Instances
 from accelbench_provider.lifecycle.rate_limit import ReadRateLimiter
 from accelbench_provider.lifecycle.reconciler import ReconcilerContext
@@ -26,7 +26,7 @@ from tests.chaos.scenarios import EC2, OTHER_KINDS, SSH_HOST, TPU_POOL
 from tests.chaos.store import MemoryStore
 from tests.chaos.tasks import Tasks
 from tests.chaos.timeline import START, Timeline
-from tests.ec2.direct import direct_access
+from tests.provisioners.aws.direct import direct_access
 
 # Seconds for each of the cloud's changes of state, and between two looks at a machine.
 DELAY, POLL_INTERVAL = 20, 45
@@ -101,7 +101,7 @@ class Simulation:
         if serve:
             self.cloud, real = serve(executor, timeline.clock)
         else:
-            self.cloud, real = World(executor, delay=DELAY, clock=timeline.clock), None
+            self.cloud, real = CloudState(executor, delay=DELAY, clock=timeline.clock), None
         self.injector = injector = FaultInjector(
             timeline, self.cloud, scenario.call_faults, self.seen
         )
@@ -155,7 +155,7 @@ class Simulation:
             self.audit.report("end", line)
 
     def has_fired(self, fault):
-        return self._fault(fault).strikes > 0
+        return self._fault(fault).times_fired > 0
 
     def run(self):
         try:
@@ -199,7 +199,7 @@ class Simulation:
         scenario, cloud = self.scenario, self.cloud
         stage(cloud, [group.target for group in self.groups])
         for name, value in scenario.assumptions.items():
-            setattr(cloud.faults.readings, name, value)
+            setattr(cloud.faults.assumptions, name, value)
         if scenario.has_neighbours:
             if scenario.targets[0].kind in OTHER_KINDS:
                 neighbours.add_to_ec2_and_host(self.instances, fleet.REGIONS[0], self.host)

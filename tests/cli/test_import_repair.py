@@ -9,12 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from accelbench_provider.cli.importing import import_path
-from accelbench_provider.results.damage import Losses
-from accelbench_provider.results.history import find_groups, read_records
+from accelbench_provider.results.repository import find_groups, read_records
+from accelbench_provider.results.storage.damage import Losses
 from accelbench_provider.stores import open_store
 from accelbench_provider.testing import Cloud
 from tests.support.cloud import access_to
-from tests.verdicts.histories import noisy, run, write_csv
+from tests.support.histories import noisy, run, write_csv
 
 
 @pytest.fixture

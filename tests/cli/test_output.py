@@ -8,9 +8,9 @@ import subprocess
 
 import pytest
 
-from tests.reports.fleet import step, store_group
+from tests.reporting.fleet import step, store_group
 from tests.support.command import COMMAND, write_fleet
-from tests.verdicts.histories import run, write_csv
+from tests.support.histories import run, write_csv
 
 
 @pytest.fixture(scope="module")

@@ -102,7 +102,7 @@ def test_a_bucket_that_cannot_be_written_fails_without_a_write_being_tried(proje
     message = only_problem(project.check(TPU), "failed", "bucket")
     assert "lacks storage.objects.create" in message
     assert "--role=roles/storage.objectUser" in message
-    assert denial.strikes == 0
+    assert denial.times_fired == 0
 
 
 @pytest.mark.parametrize(("times", "status"), [(None, "failed"), (0, "unchecked")])

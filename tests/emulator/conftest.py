@@ -1,7 +1,7 @@
 import pytest
 
 from accelbench_provider.emulator import Cloud
-from tests.emulator.rig import Clock, Rig, StillExecutor
+from tests.emulator.helpers import Clock, Rig, StillExecutor
 
 
 @pytest.fixture
@@ -15,5 +15,5 @@ def rig(tmp_path):
 @pytest.fixture
 def live(tmp_path):
     """A cloud in real time, whose machines are processes."""
-    with Cloud(tmp_path / "cloud", delay=0.01, most_runners=1) as cloud:
+    with Cloud(tmp_path / "cloud", delay=0.01, max_runners=1) as cloud:
         yield Rig(cloud, tmp_path)

@@ -7,8 +7,8 @@ import pytest
 import requests
 from google.cloud import tpu_v2
 
-from accelbench_provider.emulator import EmulatorError, World
-from tests.emulator.rig import HOME, L4, PARENT, Clock, StillExecutor
+from accelbench_provider.emulator import CloudState, EmulatorError
+from tests.emulator.helpers import HOME, L4, PARENT, Clock, StillExecutor
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_acting_on_what_does_not_exist_is_an_error(rig):
 
 def test_the_state_runs_without_sockets_on_a_clock_that_jumps():
     clock, executor = Clock(), StillExecutor()
-    cloud = World(executor, delay=600, clock=clock)
+    cloud = CloudState(executor, delay=600, clock=clock)
     spec = {"parent": PARENT, "node": {"accelerator_type": "v4-8", "runtime_version": "any"}}
     cloud.tpu.create_queued_resource(
         tpu_v2.CreateQueuedResourceRequest(

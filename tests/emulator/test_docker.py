@@ -5,16 +5,16 @@ import json
 
 import pytest
 
-from accelbench_provider.emulator import World
+from accelbench_provider.emulator import CloudState
 from accelbench_provider.emulator.machines.docker_daemon import DockerDaemon
 from accelbench_provider.emulator.machines.docker_hosts import SshDockerHost
 from accelbench_provider.emulator.web.routes import Request
-from tests.emulator.rig import IMAGE, StillExecutor
+from tests.emulator.helpers import IMAGE, StillExecutor
 
 
 @pytest.fixture
 def daemon(tmp_path):
-    state, daemon = World(StillExecutor()), DockerDaemon(tmp_path)
+    state, daemon = CloudState(StillExecutor()), DockerDaemon(tmp_path)
     state.add_image(IMAGE, labels={"a": "b"})
     daemon.power_on(
         SshDockerHost(["GPU-1"], lambda name: state.registry.pull(name, ""), state.executor.run)

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from google.api_core import exceptions as errors
 
-from tests.emulator.rig import CLUSTER, HOME, L4, ZONE, gpus
+from tests.emulator.helpers import CLUSTER, HOME, L4, ZONE, gpus
 
 POOL = f"{CLUSTER}/nodePools/pool"
 FLEX = {"flex_start": True, "reservation_affinity": {"consume_reservation_type": "NO_RESERVATION"}}
@@ -136,7 +136,7 @@ def test_a_cluster_runs_one_operation_at_a_time(rig, plane):
     assert caught.value.details[0]["reason"] == "CLUSTER_ALREADY_HAS_OPERATION"
     with pytest.raises(errors.BadRequest, match="being created, deleted, updated or repaired"):
         rig.gke.delete_node_pool(name=POOL)
-    rig.faults.readings.delete_pool_while_creating = True
+    rig.faults.assumptions.delete_pool_while_creating = True
     rig.gke.delete_node_pool(name=POOL)
     rig.tick()
     assert (rig.cloud.resources(), plane.gpu_zones()) == ([], [])
@@ -149,7 +149,7 @@ def test_a_cluster_runs_one_operation_at_a_time(rig, plane):
     ("fault", "code"), [("stockout", "GCE_STOCKOUT"), ("quota", "GCE_QUOTA_EXCEEDED")]
 )
 def test_a_shortage_ends_the_operation_with_an_error_and_leaves_the_pool(rig, plane, fault, code):
-    rig.faults.readings.quota_refuses_pool = False
+    rig.faults.assumptions.quota_refuses_pool = False
     getattr(rig.faults, fault).set(zone=ZONE)
     operation = rig.create_pool(locations=[])
     rig.tick()
@@ -179,7 +179,7 @@ def test_a_failed_pool_keeps_trying_for_its_nodes(rig, plane):
 
 @pytest.mark.parametrize("replaced", [False, True])
 def test_a_run_duration_limits_the_node_and_not_the_pool(rig, plane, replaced):
-    rig.faults.readings.expired_nodes_replaced = replaced
+    rig.faults.assumptions.expired_nodes_replaced = replaced
     rig.create_pool({"max_run_duration": timedelta(seconds=600)})
     rig.tick(700)
     assert (rig.cloud.resources(), len(plane.gpu_zones())) == ([POOL], replaced)

@@ -3,8 +3,8 @@
 import pytest
 from google.cloud import container_v1
 
-from accelbench_provider.emulator.core.refusals import Refusal
-from accelbench_provider.emulator.gke.rules import completed
+from accelbench_provider.emulator.core.errors import ApiError
+from accelbench_provider.emulator.gke.rules import validate_pool
 from accelbench_provider.emulator.kube import tpus
 
 ZONES = ["us-east5-a", "us-east5-b"]
@@ -33,9 +33,9 @@ SELECTOR = {tpus.ACCELERATOR: "tpu-v6e-slice", tpus.TOPOLOGY: "4x4"}
     ],
 )
 def test_a_slice_that_gke_cannot_make_is_refused(change, said):
-    completed(container_v1.NodePool(SLICE), ZONES)
-    with pytest.raises(Refusal, match=said):
-        completed(container_v1.NodePool(SLICE | change), ZONES)
+    validate_pool(container_v1.NodePool(SLICE), ZONES)
+    with pytest.raises(ApiError, match=said):
+        validate_pool(container_v1.NodePool(SLICE | change), ZONES)
 
 
 def template(selector=SELECTOR, chips=4, **spec):
@@ -53,7 +53,7 @@ def template(selector=SELECTOR, chips=4, **spec):
 )
 def test_a_pod_must_name_its_slice_and_take_all_of_a_nodes_chips(pod, said):
     tpus.admit(template())
-    with pytest.raises(Refusal, match=said):
+    with pytest.raises(ApiError, match=said):
         tpus.admit(pod)
 
 

@@ -4,7 +4,7 @@ import pytest
 from kubernetes.client import AuthorizationV1Api
 from kubernetes.client.exceptions import ApiException
 
-from tests.emulator.rig import CLUSTER, HOME, IMAGE, L4, gpus
+from tests.emulator.helpers import CLUSTER, HOME, IMAGE, L4, gpus
 
 DISRUPTED = {
     "action": "Ignore",
@@ -213,7 +213,7 @@ def test_an_image_that_will_not_pull_never_fails_the_job(bare, cause):
     [("", False, False, False), ("", True, False, True), ("LATEST", False, True, False)],
 )
 def test_a_container_sees_its_gpu_only_with_a_driver(bare, driver, by_default, fault, seen):
-    bare.faults.readings.driver_by_default = by_default
+    bare.faults.assumptions.driver_by_default = by_default
     if fault:
         bare.faults.missing_device.set()
     bare.create_pool({"accelerators": gpus("nvidia-l4", 1, driver)})

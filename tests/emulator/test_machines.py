@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.emulator.rig import HOME, IMAGE, L4, PARENT, eventually
+from tests.emulator.helpers import HOME, IMAGE, L4, PARENT, eventually
 
 PRELUDE = Path(__file__).with_name("boot.sh").read_text()
 DEVICE = "--privileged --net=host"

@@ -4,7 +4,7 @@ from datetime import datetime, timezone
 import pytest
 import requests
 
-from tests.emulator.rig import IMAGE
+from tests.emulator.helpers import IMAGE
 
 
 def fetch(rig, path, verb="GET", **headers):

@@ -11,7 +11,7 @@ import requests
 from accelbench_provider.emulator import Cloud, EmulatorError
 from accelbench_provider.emulator.web.routes import Response, Service
 from accelbench_provider.emulator.web.server import Server, loopback_tls
-from tests.emulator.rig import StillExecutor
+from tests.emulator.helpers import StillExecutor
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.emulator.rig import CLUSTER, HOME, L4, PARENT
+from tests.emulator.helpers import CLUSTER, HOME, L4, PARENT
 
 
 def tpu(rig):

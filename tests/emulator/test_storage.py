@@ -3,7 +3,7 @@ import requests
 from google.api_core import exceptions as errors
 
 from accelbench_provider.stores.folder import FolderStore
-from tests.emulator.rig import ZONE
+from tests.emulator.helpers import ZONE
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 import requests
 from google.api_core import exceptions as errors
 
-from tests.emulator.rig import PARENT, ZONE
+from tests.emulator.helpers import PARENT, ZONE
 
 NODE = f"{PARENT}/nodes/q"
 LIFE = ["CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING", "ACTIVE"]
@@ -60,8 +60,8 @@ def test_a_delete_is_taken_only_in_the_states_that_allow_it(rig, state, force):
 
 @pytest.mark.parametrize("state", ["CREATING", "PROVISIONING", "SUSPENDING", "DELETING"])
 def test_the_lenient_assumptions_take_a_forced_delete_in_any_state(rig, state):
-    rig.faults.readings.force_deletes_in_any_state = True
-    rig.faults.readings.delete_while_deleting = True
+    rig.faults.assumptions.force_deletes_in_any_state = True
+    rig.faults.assumptions.delete_while_deleting = True
     reach(rig, state)
     rig.unqueue(force=True)
     rig.tick(2)
@@ -69,7 +69,7 @@ def test_the_lenient_assumptions_take_a_forced_delete_in_any_state(rig, state):
 
 
 def test_an_accepted_delete_can_need_repeating(rig):
-    rig.faults.readings.delete_leaves_suspended = True
+    rig.faults.assumptions.delete_leaves_suspended = True
     reach(rig, "ACTIVE")
     rig.unqueue(force=True)
     rig.tick(100)
@@ -134,7 +134,7 @@ def test_a_replay_gets_the_same_operation_and_another_request_a_conflict(rig):
 
 @pytest.mark.parametrize("remembered", [False, True])
 def test_a_replay_after_deletion_follows_the_assumption(rig, remembered):
-    rig.faults.readings.request_id_outlives_resource = remembered
+    rig.faults.assumptions.request_id_outlives_resource = remembered
     once = str(uuid.uuid4())
     rig.queue(request_id=once)
     rig.tick()
@@ -188,7 +188,7 @@ def test_a_stockout_leaves_a_failed_resource_that_holds_quota(rig):
 
 
 def test_a_stockout_can_fail_the_operation(rig):
-    rig.faults.readings.stockout_fails_operation = True
+    rig.faults.assumptions.stockout_fails_operation = True
     rig.faults.stockout.set()
     operation = rig.queue(guaranteed={}, reservation_name=f"{PARENT}/reservations/r")
     rig.tick()
@@ -255,8 +255,8 @@ def test_guest_attributes_can_be_unavailable(rig):
 
 @pytest.mark.parametrize(("allowed", "status"), [(True, 200), (False, 403)])
 def test_a_machine_deletes_itself_only_if_the_assumption_allows(rig, allowed, status):
-    rig.faults.readings.self_deletion = allowed
+    rig.faults.assumptions.self_deletion = allowed
     reach(rig, "ACTIVE")
-    token = rig.started[0].spec.guest.grant()["access_token"]
+    token = rig.started[0].spec.api.grant()["access_token"]
     url = f"{rig.urls['tpu']}/v2/{PARENT}/queuedResources/q?force=true"
     assert requests.delete(url, headers={"Authorization": f"Bearer {token}"}).status_code == status

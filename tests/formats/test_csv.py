@@ -2,7 +2,7 @@ import pytest
 
 from accelbench_provider import SpecError
 from accelbench_provider.formats import read_file, read_results
-from accelbench_provider.formats.dates import read_times
+from accelbench_provider.results.importing.dates import read_times
 
 CLEAN = "time,name,value\n2026-01-02,caf\xe9,1234.5\n2026-01-13,b,0.25\n"
 

@@ -5,7 +5,7 @@ import pytest
 
 from accelbench_provider import SpecError
 from accelbench_provider.formats import read_file
-from accelbench_provider.formats.dates import read_times
+from accelbench_provider.results.importing.dates import read_times
 from tests.support.needs import shared_file
 
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from accelbench_provider import SpecError
 from accelbench_provider.formats import read_file, read_results
-from accelbench_provider.formats.dates import read_times
-from accelbench_provider.results.columns import arrays_of, fingerprint, table_of
+from accelbench_provider.results.importing.columns import arrays_of, fingerprint, table_of
+from accelbench_provider.results.importing.dates import read_times
 from tests.formats.test_formats import v3_row, xla_line
 
 ROUNDS = 150

@@ -11,7 +11,7 @@ from google.cloud.devtools import cloudbuild_v1
 
 from accelbench_provider.images.cloud_build import BuildRequest, CloudBuild
 from accelbench_provider.images.engines import BuildFailed
-from accelbench_provider.images.options import CloudOptions, Sources
+from accelbench_provider.images.options import CloudBuildOptions, ImageSources
 from accelbench_provider.images.recipe import recipe_for
 from accelbench_provider.images.selection import ImageRequest
 from accelbench_provider.provisioners.base import ProvisionError
@@ -28,13 +28,13 @@ from tests.support.runs import eventually
 
 def recipe(**sources):
     image = ImageRequest("runner", Build("2.9", "tpu"))
-    return recipe_for(image, TPU, Sources(**sources), datetime.now(timezone.utc))
+    return recipe_for(image, TPU, ImageSources(**sources), datetime.now(timezone.utc))
 
 
 def service(cloud, retry_timeout=300, **options):
     google = access(cloud)
     google = replace(google, emulator=google.emulator | {"retry_timeout": retry_timeout})
-    return CloudBuild(google, "project", "gs://bucket/sources", CloudOptions(**options))
+    return CloudBuild(google, "project", "gs://bucket/sources", CloudBuildOptions(**options))
 
 
 def finish(service, recipe, request):

@@ -13,7 +13,7 @@ from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.triggers.payload import TriggerPayload, WatchSession
 from accelbench_provider.triggers.watch import WatchTrigger
-from tests.contests.rig import Run, dag_of, history, job, speeds
+from tests.comparison.helpers import Run, dag_of, history, job, speeds
 
 # What `serialize` gave at commit 6ac4c64.
 OLD_CLASS_PATH = "accelbench_provider.triggers.watch.WatchTrigger"

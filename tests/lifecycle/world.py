@@ -13,15 +13,15 @@ from accelbench_provider.lifecycle.teardown import TeardownReconciler
 from accelbench_provider.protocol.layout import (
     PLAN,
     GroupFiles,
+    finished_keys,
     heartbeats_path,
     marker_path,
-    settled,
 )
 from accelbench_provider.protocol.markers import Attempt, Heartbeat, Marker
 from accelbench_provider.protocol.sharding import share_of
 from accelbench_provider.provisioners.base import (
     Observation,
-    Owned,
+    OwnedResource,
     Placement,
     ProvisionError,
     Resource,
@@ -149,7 +149,7 @@ class World:
         self.files.put(
             f"{heartbeats_path(attempt.number)}/{machine.age:04}", Heartbeat(self.now, 0, 0)
         )
-        done = settled(self.files.outcomes(), attempt.round)
+        done = finished_keys(self.files.outcomes(), attempt.round)
         if left := [e for e in share_of(self.plan, attempt, 0) if e.key not in done]:
             write_outcome(self.files, left[0], attempt=attempt.number, round=attempt.round)
             return
@@ -219,7 +219,7 @@ class World:
 
     def owned(self):
         attempts = [machine.attempt for machine in self.machines.values()]
-        return [Owned(Resource.of(a), self.scope.group, a.expires) for a in attempts]
+        return [OwnedResource(Resource.of(a), self.scope.group, a.expires) for a in attempts]
 
     # The store.
 

@@ -153,10 +153,10 @@ def test_the_reaper_needs_no_fleet_to_spare_what_works_and_delete_what_has_expir
     attempt = started(rental)
     reaper = Reaper(rental.files.store, rental.run.installation, [], rental)
     reaping = reaper.reap()
-    assert (reaping.spared, reaping.catches, reaping.problems) == (1, [], [])
+    assert (reaping.spared, reaping.candidates, reaping.problems) == (1, [], [])
 
     reaping = replace(reaper, clock=lambda: attempt.expires + 1).reap()
-    assert [catch.owned.resource for catch in reaping.catches] == [Resource.of(attempt)]
+    assert [catch.owned.resource for catch in reaping.candidates] == [Resource.of(attempt)]
     assert reaping.problems == []
     eventually(lambda: new_provisioner(rental).owned() == rental.cloud.resources() == [])
 

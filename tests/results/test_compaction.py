@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from accelbench_provider.protocol.layout import COMPACTED
-from accelbench_provider.results.compaction import compact
-from accelbench_provider.results.history import find_groups, read_records
 from accelbench_provider.results.judgement import judge
+from accelbench_provider.results.repository import find_groups, read_records
+from accelbench_provider.results.storage.compaction import compact
 from accelbench_provider.stores import open_store
 from tests.support.outcomes import write_outcome
 from tests.support.runs import planned, quick

@@ -13,20 +13,20 @@ from accelbench_provider.protocol.artifacts import Checksum, Checksums, checksum
 from accelbench_provider.protocol.layout import COMPACTED, PLAN, attempt_path, marker_path
 from accelbench_provider.protocol.ledger import Ending, Ledger
 from accelbench_provider.protocol.markers import Marker
-from accelbench_provider.results.compaction import compact
-from accelbench_provider.results.damage import Losses, ledger_gaps
-from accelbench_provider.results.history import find_groups, read_records
+from accelbench_provider.results.history.regressions import check_regressions
 from accelbench_provider.results.judgement import judge
-from accelbench_provider.results.regressions import check_night
+from accelbench_provider.results.repository import find_groups, read_records
 from accelbench_provider.results.sinks.batches import StoredRun
-from accelbench_provider.results.tables import stored_table
+from accelbench_provider.results.storage.compaction import compact
+from accelbench_provider.results.storage.damage import Losses, ledger_gaps
+from accelbench_provider.results.storage.tables import stored_table
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.verdicts import RegressionOptions
 from accelbench_provider.stores import open_store
-from tests.reports.fleet import overview_of, step, store_group
+from tests.reporting.fleet import overview_of, step, store_group
+from tests.support.histories import FIRST_NIGHT, run
 from tests.support.outcomes import write_outcome
 from tests.support.runs import add_attempt, planned, quick
-from tests.verdicts.histories import FIRST_NIGHT, run
 
 NIGHTS = 10
 
@@ -116,7 +116,7 @@ def test_lost_records_are_named_by_every_reader_and_fail_each_verdict(
     assert named in (results.with_name("report") / "summary.md").read_text()
     judgement = judge(last, final=True)
     assert judgement.summary == "1 ok, 1 lost"
-    assert any(named in line for line in judgement.mishaps)
+    assert any(named in line for line in judgement.run_problems)
     stored = StoredRun(last.store, last.fleet, last.run, lambda text: None)
     assert (len(stored.entries), named in stored.damage[0]) == (6, True)
 
@@ -152,7 +152,7 @@ def test_the_nightly_check_names_any_loss_and_fails_for_a_recent_one(results, ni
     files = find_groups(open_store(str(results)))[2 * night]
     delete(files, COMPACTED, files.outcomes()[0].path)
     tonight, said = Run("nightly", "tests", FIRST_NIGHT, "run"), []
-    checked = check_night(files.store, tonight, RegressionOptions(), 0, said.append)
+    checked = check_regressions(files.store, tonight, RegressionOptions(), 0, said.append)
     assert checked.has_failed == fails
     assert any(files.url("outcomes/") in line for line in said)
 

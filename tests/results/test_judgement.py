@@ -2,8 +2,8 @@ import pytest
 
 from accelbench_provider import Local
 from accelbench_provider.protocol.ledger import Ending, Ledger
-from accelbench_provider.results.compaction import compact
 from accelbench_provider.results.judgement import judge
+from accelbench_provider.results.storage.compaction import compact
 from tests.support.outcomes import write_outcome
 from tests.support.runs import add_attempt, planned, quick
 

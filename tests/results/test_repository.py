@@ -1,8 +1,8 @@
 import pytest
 
 from accelbench_provider.protocol.layout import GroupFiles
-from accelbench_provider.results.history import list_fleets, list_run_ids, open_run, open_runs
-from accelbench_provider.results.unplanned import Unplanned, note_unplanned
+from accelbench_provider.results.repository import list_fleets, list_run_ids, open_run, open_runs
+from accelbench_provider.results.storage.unplanned import Unplanned, note_unplanned
 from accelbench_provider.stores import open_store
 
 

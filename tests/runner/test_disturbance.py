@@ -14,17 +14,17 @@ import pytest
 from accelbench_provider import Command, Local, Pytest
 from accelbench_provider.formats import Measurement
 from accelbench_provider.protocol.layout import PLAN
-from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.chips import ChipSlot
 from accelbench_provider.runner.disturbance import rules
 from accelbench_provider.runner.disturbance.counters import Counters, Interval
 from accelbench_provider.runner.disturbance.monitor import SYSTEM_ROOT, Monitor
 from accelbench_provider.runner.disturbance.remeasuring import RemeasureBudget, after_remeasure
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import ProcessReport
 from accelbench_provider.runner.multi_host import _merged
 from accelbench_provider.runner.try_result import TryResult
+from tests.runner.workloads.programs.helpers import Ran, plan_for, python, ran, write
 from tests.support.nvidia_smi import StandIn
 from tests.support.runs import add_attempt, start_runner
-from tests.workloads.rig import Ran, plan_for, python, ran, write
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 REASONS = "clocks_event_reasons.active"
@@ -149,12 +149,20 @@ def test_a_command_that_shares_its_cpu_with_busy_processes_is_disturbed(tmp_path
 @pytest.mark.parametrize(
     ("mask", "slot", "expected"),
     [
-        ("0x40", Lane(1, 2), "GPU 1 was throttled (hardware thermal slowdown) in 1 of 1 readings"),
-        ("0x24", Lane(is_whole=True, chips=2), "GPU 1 was throttled (software thermal slowdown)"),
-        ("0x40", Lane(0, 2), None),
+        (
+            "0x40",
+            ChipSlot(1, 2),
+            "GPU 1 was throttled (hardware thermal slowdown) in 1 of 1 readings",
+        ),
+        (
+            "0x24",
+            ChipSlot(is_whole=True, chips=2),
+            "GPU 1 was throttled (software thermal slowdown)",
+        ),
+        ("0x40", ChipSlot(0, 2), None),
         # Idle, application clocks and the power cap.
-        ("0x07", Lane(1, 2), None),
-        ("[N/A]", Lane(1, 2), None),
+        ("0x07", ChipSlot(1, 2), None),
+        ("[N/A]", ChipSlot(1, 2), None),
     ],
 )
 def test_only_a_slowdown_of_its_own_gpu_disturbs_a_timing(
@@ -164,9 +172,9 @@ def test_only_a_slowdown_of_its_own_gpu_disturbs_a_timing(
     monitor = Monitor("no plan")
     began = monitor.sample()
     monitor.sample_gpus(StandIn(tmp_path, {}, {REASONS: mask}).variables)
-    reason = monitor.judged(Report("ok"), began, "cuda", slot).disturbed
+    reason = monitor.judged(ProcessReport("ok"), began, "cuda", slot).disturbed
     assert expected in reason if expected else reason is None
-    assert monitor.judged(Report("ok"), began, "cpu", Lane()).disturbed is None
+    assert monitor.judged(ProcessReport("ok"), began, "cpu", ChipSlot()).disturbed is None
 
 
 def test_throttling_while_a_model_compiles_does_not_disturb_its_samples(tmp_path):
@@ -175,9 +183,9 @@ def test_throttling_while_a_model_compiles_does_not_disturb_its_samples(tmp_path
     monitor.sample_gpus(StandIn(tmp_path, HOT).variables)
     sampling = time.monotonic()
     monitor.sample_gpus(StandIn(tmp_path, {}).variables)
-    report = Report("ok", window=(sampling, time.monotonic()))
-    assert monitor.judged(report, began, "cuda", Lane()).disturbed is None
-    assert "1 of 2" in monitor.judged(Report("ok"), began, "cuda", Lane()).disturbed
+    report = ProcessReport("ok", window=(sampling, time.monotonic()))
+    assert monitor.judged(report, began, "cuda", ChipSlot()).disturbed is None
+    assert "1 of 2" in monitor.judged(ProcessReport("ok"), began, "cuda", ChipSlot()).disturbed
 
 
 @pytest.mark.parametrize(
@@ -198,7 +206,10 @@ def test_another_process_on_the_gpu_disturbs_unless_it_is_idle_or_may_be_ours(
     monitor.sample_gpus(variables)
     write(tmp_path, process(7, 1, ticks))
     monitor.sample_gpus(variables)
-    assert bool(monitor.judged(Report("ok"), began, "cuda", Lane()).disturbed) == is_disturbed
+    assert (
+        bool(monitor.judged(ProcessReport("ok"), began, "cuda", ChipSlot()).disturbed)
+        == is_disturbed
+    )
 
 
 def counting(folder, name, then="true", **options):
@@ -245,7 +256,9 @@ def test_a_burst_in_a_long_file_disturbs_only_the_test_that_it_hit():
     for ago in range(100, 0, -1):
         monitor._gpu_readings.append((now - ago, [(gpu, ["hot"] if 50 <= ago < 54 else [])]))
     windows = {"first": (now - 99, now - 56), "hit": (now - 55, now - 49), "last": (now - 48, now)}
-    report = monitor.judged(Report("ok", test_windows=windows), now - 100, "cuda", Lane())
+    report = monitor.judged(
+        ProcessReport("ok", test_windows=windows), now - 100, "cuda", ChipSlot()
+    )
     assert (report.disturbed, report.disturbed_tests) == (None, {"hit": "hot in 4 of 7 readings"})
 
 
@@ -254,7 +267,7 @@ def test_only_the_disturbed_tests_of_a_file_take_a_new_result(second, reason):
     def result(value, disturbed):
         kind = {"metric": "time", "unit": "s", "better": "lower", "status": "ok", "value": value}
         found = tuple(Measurement(name=name, **kind) for name in "ab")
-        return TryResult(Report("ok", disturbed_tests=disturbed), measurements=found)
+        return TryResult(ProcessReport("ok", disturbed_tests=disturbed), measurements=found)
 
     kept = after_remeasure(result(1, {"b": "x"}), result(2, second)).with_disturbed_tests()
     assert [(m.value, m.disturbed) for m in kept.measurements] == [(1, None), (2, reason)]
@@ -303,8 +316,8 @@ def test_measuring_again_leaves_time_for_the_rest_and_stops_under_a_lasting_load
 
 
 def test_one_disturbed_host_disturbs_a_slice_and_all_must_have_time_to_measure_again():
-    quiet = TryResult(Report("ok"), may_remeasure=True)
-    busy = TryResult(Report("ok", disturbed="steal"), may_remeasure=True)
+    quiet = TryResult(ProcessReport("ok"), may_remeasure=True)
+    busy = TryResult(ProcessReport("ok", disturbed="steal"), may_remeasure=True)
     merged = _merged([quiet, busy])
     assert (merged.report.disturbed, merged.may_remeasure) == ("on host 1, steal", True)
     assert not _merged([quiet, replace(busy, may_remeasure=False)]).may_remeasure

@@ -11,8 +11,8 @@ from accelbench_provider import Command
 from accelbench_provider.protocol.layout import PLAN, heartbeats_path
 from accelbench_provider.protocol.markers import Heartbeat
 from accelbench_provider.runner.machine_lock import LOCK_FILE
+from tests.runner.workloads.programs.helpers import Ran, plan_for
 from tests.support.runs import add_attempt, eventually, start_runner
-from tests.workloads.rig import Ran, plan_for
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.layout import PLAN, OutcomeName, marker_path
 from accelbench_provider.protocol.ledger import Ending, Ledger
 from accelbench_provider.protocol.markers import Marker
-from accelbench_provider.runner.chips import Lane, confinement
-from accelbench_provider.runner.crash_attribution import deaths
+from accelbench_provider.runner.chips import ChipSlot, chip_variables
+from accelbench_provider.runner.crash_attribution import crash_counts
 from tests.support.runs import Measured, add_attempt, eventually, planned, quick, start_runner
 
 
@@ -26,7 +26,7 @@ def test_a_preemption_a_stop_and_an_earlier_round_count_as_no_crash(tmp_path):
         Ledger(files).end(add_attempt(files, number, round), Ending(cause, "", 0))
         files.put(OutcomeName("key", round, number, f"boot{number}", "").begun_path, Marker(0))
     files.put(marker_path(3, 0, "boot3", "stopped"), Marker(0))
-    assert deaths(files, 2, {"key"}) == {"key": 1}
+    assert crash_counts(files, 2, {"key"}) == {"key": 1}
 
 
 def test_retries_are_bounded_and_on_record_and_a_failure_then_holds_the_machine(tmp_path):
@@ -58,11 +58,11 @@ def test_packed_experiments_run_at_once_and_say_so(tmp_path):
 
 def test_each_slot_is_confined_to_a_chip_of_its_own(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
-    assert confinement("cuda", Lane(1, 2))["CUDA_VISIBLE_DEVICES"] == "7"
-    assert confinement("cuda", Lane()) == {}
+    assert chip_variables("cuda", ChipSlot(1, 2))["CUDA_VISIBLE_DEVICES"] == "7"
+    assert chip_variables("cuda", ChipSlot()) == {}
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    assert confinement("cuda", Lane(5, 8))["CUDA_VISIBLE_DEVICES"] == "5"
-    tpus = [confinement("tpu", Lane(number, 4)) for number in range(4)]
+    assert chip_variables("cuda", ChipSlot(5, 8))["CUDA_VISIBLE_DEVICES"] == "5"
+    tpus = [chip_variables("tpu", ChipSlot(number, 4)) for number in range(4)]
     assert [chip["TPU_VISIBLE_CHIPS"] for chip in tpus] == ["0", "1", "2", "3"]
     assert len({chip["TPU_PROCESS_PORT"] for chip in tpus}) == 4
 

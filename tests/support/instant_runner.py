@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from accelbench_provider.protocol.layout import GroupFiles, settled
+from accelbench_provider.protocol.layout import GroupFiles, finished_keys
 from accelbench_provider.protocol.records import Outcome, Record, timestamp
 from accelbench_provider.protocol.sharding import share_of
 from accelbench_provider.runner.channel import Channel
@@ -26,7 +26,7 @@ with Channel(GroupFiles.from_plan_url(arguments.plan), arguments.attempt, argume
         link.mark("failed", "the container has no device")
         sys.exit(3)
     plan = link.plan
-    done = settled(link.files.outcomes(), link.attempt.round)
+    done = finished_keys(link.files.outcomes(), link.attempt.round)
     experiments = share_of(plan, link.attempt, link.worker)
     for number, experiment in enumerate(experiments, 1):
         if experiment.key in done:

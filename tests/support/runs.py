@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from accelbench_provider import Local, Models
-from accelbench_provider.protocol.layout import PLAN, GroupFiles, winners
+from accelbench_provider.protocol.layout import PLAN, GroupFiles, latest_outcomes
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.markers import Attempt, Marker
 from accelbench_provider.protocol.records import Outcome
@@ -70,7 +70,7 @@ class Measured:
     files: GroupFiles
 
     def outcomes(self):
-        names = winners(self.files.outcomes()).values()
+        names = latest_outcomes(self.files.outcomes()).values()
         return {name: self.files.require(name.path, Outcome).records for name in names}
 
     def all(self, metric="step_time"):

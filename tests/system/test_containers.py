@@ -24,10 +24,12 @@ from accelbench_provider.lifecycle.steps import GiveUp, Reached
 from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
 from accelbench_provider.provisioners.gcp.images import registry_login
 from accelbench_provider.provisioners.images import find_image
-from accelbench_provider.runner import images, overlays
+from accelbench_provider.runner import overlays
+from accelbench_provider.runner.comparison import images
 from accelbench_provider.testing.secrets import add_secret
-from tests.contests.rig import Run, dag_of, job, speeds
+from tests.comparison.helpers import Run, dag_of, job, speeds
 from tests.images.wheels import wheel
+from tests.runner.sandbox.helpers import EVERYTHING, Project, metadata_server, probed, probing
 from tests.support.command import accelbench
 from tests.system.containers.kubelet import kubelet
 from tests.system.containers.kubernetes import path_of, real_kubernetes
@@ -36,7 +38,6 @@ from tests.system.containers.podman import real_podman
 from tests.system.containers.programs import component, eventually
 from tests.system.containers.registry import REPOSITORY, real_registry
 from tests.system.containers.rental import IMAGE, Rental
-from tests.untrusted.rig import EVERYTHING, Project, metadata_server, probed, probing
 
 # Whichever test comes first waits for the image's build.
 pytestmark = pytest.mark.timeout(1800)

@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 
 from accelbench_provider.protocol.ledger import Ending
 from accelbench_provider.reporting.html import page as pages
-from tests.reports.fleet import HOSTILE, step, store_group
+from tests.reporting.fleet import HOSTILE, step, store_group
 from tests.support.browser import NARROW, chromium
-from tests.verdicts.histories import noisy, run
+from tests.support.histories import noisy, run
 
 VIEWS = ("results", "history", "backends", "devices", "cost", "provenance")
 NIGHTS = 40

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from accelbench_provider.analysis.comparison import THRESHOLD, Finding, exceeds
 from accelbench_provider.errors import SpecError
 
-Span = tuple[int, int]
+RevisionSpan = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Evidence:
     """What the comparisons so far have shown."""
 
     # For each pair of revisions that was compared, the finding on each benchmark.
-    findings: Mapping[Span, Mapping[str, Finding]] = field(default_factory=dict)
+    findings: Mapping[RevisionSpan, Mapping[str, Finding]] = field(default_factory=dict)
     unbuildable: Collection[int] = ()
     # Revisions that built, each with a benchmark that does not run there.
     failed: Collection[tuple[int, str]] = ()
@@ -57,7 +57,7 @@ def search(
     for revision, which in ((0, "good"), (count - 1, "bad")):
         if revision in evidence.unbuildable:
             raise SpecError(f"the {which} revision does not build. Give one that does.")
-    untested: dict[Span, list[str]] = defaultdict(list)
+    untested: dict[RevisionSpan, list[str]] = defaultdict(list)
     for name in benchmarks:
         for span, finding in _Search(name, evidence, threshold).narrow((0, count - 1)):
             if finding is None:
@@ -65,14 +65,14 @@ def search(
     if untested:
         first = min(untested)
         return Probe(*first, tuple(untested[first]))
-    return suspects(count, benchmarks, evidence, threshold)
+    return culprits_so_far(count, benchmarks, evidence, threshold)
 
 
-def suspects(
+def culprits_so_far(
     count: int, benchmarks: Sequence[str], evidence: Evidence, threshold: float = THRESHOLD
 ) -> list[Culprit]:
     """Return the culprits as far as the evidence has narrowed them down."""
-    blamed: dict[Span, dict[str, Finding]] = defaultdict(dict)
+    blamed: dict[RevisionSpan, dict[str, Finding]] = defaultdict(dict)
     for name in benchmarks:
         for span, finding in _Search(name, evidence, threshold).narrow((0, count - 1)):
             if finding:
@@ -88,7 +88,7 @@ class _Search:
     evidence: Evidence
     threshold: float
 
-    def narrow(self, span: Span) -> Iterator[tuple[Span, Finding | None]]:
+    def narrow(self, span: RevisionSpan) -> Iterator[tuple[RevisionSpan, Finding | None]]:
         """Yield each narrowest slower span with its finding, and each untested one with None."""
         if not all(map(self._is_usable, span)):
             return

@@ -21,7 +21,7 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from accelbench_provider.analysis.contrasts import Booleans, Contrasts, Floats, centre
+from accelbench_provider.analysis.contrasts import Booleans, Contrasts, Floats, trimmed_mean
 from accelbench_provider.protocol.records import Better
 
 Verdict = Literal["regression", "improvement", "changed", "unchanged", "inconclusive"]
@@ -84,12 +84,12 @@ def compare(
     return [row.finding(threshold, *tests.get(i, (None, False))) for i, row in enumerate(rows)]
 
 
-def compare_plainly(pairs: Sequence[Pair], threshold: float = THRESHOLD) -> list[Finding]:
+def compare_by_threshold(pairs: Sequence[Pair], threshold: float = THRESHOLD) -> list[Finding]:
     """Return a finding for each pair by the threshold alone, whatever the noise."""
     return [_Row(pair).plain_finding(threshold) for pair in pairs]
 
 
-def typical(values: Sequence[float]) -> float:
+def side_value(values: Sequence[float]) -> float:
     """Return the trimmed mean that `compare` would report for a side with these values."""
     return _Row(Pair(values, values)).plain_finding(THRESHOLD).base
 
@@ -140,7 +140,7 @@ class _Row:
         else:
             self._unit = max(map(abs, (*pair.base, *pair.contender))) or 1.0
             self.base, self.contender = base / self._unit, contender / self._unit
-        self._centres = centre(self.base), centre(self.contender)
+        self._centres = trimmed_mean(self.base), trimmed_mean(self.contender)
         self._difference = self._centres[1] - self._centres[0]
 
     def finding(self, threshold: float, half_width: float | None, is_significant: bool) -> Finding:

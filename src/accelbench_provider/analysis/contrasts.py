@@ -87,7 +87,7 @@ class Contrasts:
         return np.asarray(2 * reached.max(axis=0))
 
 
-def centre(values: Floats, trim_every: int = TRIM_EVERY) -> float:
+def trimmed_mean(values: Floats, trim_every: int = TRIM_EVERY) -> float:
     """Return the mean without one in `trim_every` of the values at each end."""
     trimmed = len(values) // trim_every
     return float(np.sort(values)[trimmed : len(values) - trimmed].mean())

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from accelbench_provider.analysis.comparison import Pair
-from accelbench_provider.analysis.contrasts import Floats, centre
+from accelbench_provider.analysis.contrasts import Floats, trimmed_mean
 
 # The mean of fewer benchmarks says little that their own rows do not.
 MIN_BENCHMARKS = 5
@@ -25,7 +25,7 @@ def suite_pair(pairs: Sequence[Pair]) -> Pair:
     for pair in pairs:
         old, new = np.log(pair.base), np.log(pair.contender)
         # With each benchmark's level removed, a process that lacks one still has the same mean.
-        level = (centre(old) + centre(new)) / 2
+        level = (trimmed_mean(old) + trimmed_mean(new)) / 2
         base.append(old - level)
         contender.append(new - level)
     return Pair(_process_means(base), _process_means(contender), pairs[0].better)
@@ -37,6 +37,6 @@ def _process_means(rows: Sequence[Floats]) -> list[float]:
     table = np.empty((len(rows), count))
     for line, row in zip(table, rows, strict=True):
         # A missing process takes the benchmark's own mean, so that every benchmark weighs the same.
-        line[:] = centre(row)
+        line[:] = trimmed_mean(row)
         line[: len(row)] = row[:count]
     return list(np.exp(table.mean(axis=0)).tolist())

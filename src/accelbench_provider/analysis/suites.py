@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from accelbench_provider.analysis.changes import MAX_HISTORY, Shift, find_shifts
-from accelbench_provider.analysis.contrasts import Floats, centre
+from accelbench_provider.analysis.contrasts import Floats, trimmed_mean
 from accelbench_provider.analysis.segments import Indexes, without_outliers
 
 Times = NDArray[np.int64]
@@ -27,7 +27,7 @@ _WINDOW = 20
 
 
 @dataclass(frozen=True)
-class Member:
+class SuiteMember:
     """A benchmark of a suite: its positive values, the run of each, and its confirmed shifts."""
 
     runs: Indexes
@@ -64,7 +64,7 @@ def run_starts(times: Sequence[Times]) -> Times:
 
 
 def find_suite_shifts(
-    members: Sequence[Member], runs: int, threshold: float
+    members: Sequence[SuiteMember], runs: int, threshold: float
 ) -> tuple[Indexes, list[SuiteShift]]:
     """Return the runs with enough benchmarks, and the confirmed shifts among those runs."""
     measured, active = np.zeros((2, runs), int)
@@ -98,13 +98,13 @@ def find_suite_shifts(
         moves = rest + sign * (own_steps[after].mean(axis=0) - own_steps[before].mean(axis=0))
         rest, moves = rest[~np.isnan(rest)], moves[~np.isnan(rest)]
         # The mean move is trimmed by a fifth at each end, so that a few benchmarks cannot decide.
-        if len(moves) >= MIN_BENCHMARKS and centre(moves, 5) > suite_threshold / 2:
+        if len(moves) >= MIN_BENCHMARKS and trimmed_mean(moves, 5) > suite_threshold / 2:
             is_explained = rest.mean() < min(suite_threshold, moves.mean() / 2)
             found.append(SuiteShift(shift, len(moves), bool(is_explained)))
     return kept, found
 
 
-def _steps(member: Member) -> Floats:
+def _steps(member: SuiteMember) -> Floats:
     """Return how much the benchmark's own shifts add to its logarithm at each point."""
     steps = np.zeros(len(member.values))
     for shift in member.shifts:

@@ -14,14 +14,14 @@ from accelbench_provider.cli.reading import select_experiments
 from accelbench_provider.cli.request import open_location
 from accelbench_provider.errors import FormatError, SpecError, StoreError
 from accelbench_provider.reporting.terminal import printable
-from accelbench_provider.results.damage import Losses
-from accelbench_provider.results.history import find_groups
+from accelbench_provider.results.repository import find_groups
+from accelbench_provider.results.storage.damage import Losses
 from accelbench_provider.spec import names
 from accelbench_provider.spec.values import words
 from accelbench_provider.stores.folder import FolderStore
 
 if TYPE_CHECKING:
-    from accelbench_provider.results.artifacts import Artifact
+    from accelbench_provider.results.storage.artifacts import Artifact
 
 
 def artifacts(
@@ -41,7 +41,7 @@ def artifacts(
     Each line has the target, the experiment, the process, and the URL or the downloaded path. Exits
     2 if an artifact is missing or cannot be read.
     """
-    from accelbench_provider.results.artifacts import artifacts_of, missing_among
+    from accelbench_provider.results.storage.artifacts import artifacts_of, missing_among
 
     groups = find_groups(open_location(location), run)
     if targets:
@@ -75,7 +75,7 @@ def artifacts(
 
 
 def _download(artifact: Artifact, folder: Path) -> Path:
-    from accelbench_provider.results.artifacts import read_artifact
+    from accelbench_provider.results.storage.artifacts import read_artifact
 
     name = f"{artifact.files.target}/{artifact.key}/{artifact.name}"
     if {"", ".", ".."} & set(name.split("/")):

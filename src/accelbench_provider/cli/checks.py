@@ -18,7 +18,7 @@ from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.secret_references import ENVIRONMENT, split
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
-from accelbench_provider.spec.comparison import ComparedRefs, compared_refs, entered
+from accelbench_provider.spec.comparison import ComparedRefs, compared_refs, for_comparison
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.trust import source_of
@@ -33,7 +33,7 @@ def check_targets(request: FleetRequest, run: Run, store: Store, emulate: bool) 
             say(f"{label}: skipped, because {selection.skipped}")
             continue
         files = GroupFiles(store, run.fleet, run.id, label)
-        with request.fleet.blaming("targets", index):
+        with request.fleet.locating_errors("targets", index):
             target = selection.target.resolved(request.settings, selection.workloads)
             if not target.is_remote:
                 plan = make_plan(run, selection.workloads, target, selection.smoke)
@@ -49,14 +49,14 @@ def check_targets(request: FleetRequest, run: Run, store: Store, emulate: bool) 
 def fetch_inputs(request: FleetRequest, run: Run, groups: list[GroupFiles], emulate: bool) -> None:
     """Fetch and screen the workloads' sources and data. `plan` later finds them in the store."""
     from accelbench_provider.inputs.pinning import Pinner
-    from accelbench_provider.inputs.screening import screened
+    from accelbench_provider.inputs.screening import sandbox_if_untrusted
 
     for files in groups:
         selection = request.selections[files.target]
         pinner = Pinner(files, trust=selection.trust)
         try:
             if _needs_no_connection(selection):
-                selection = screened(selection, pinner, emulate)
+                selection = sandbox_if_untrusted(selection, pinner, emulate)
             plan = make_plan(run, selection.workloads, selection.target, selection.smoke, emulate)
             pinner.fetch_ahead(plan, selection.target.is_remote)
         except SpecError as error:
@@ -68,13 +68,17 @@ def check_sides(request: FleetRequest, run: Run, groups: list[GroupFiles], emula
     from accelbench_provider.comparison import planning
     from accelbench_provider.inputs.pinning import Pinner
 
-    options = request.fleet.contest
+    options = request.fleet.comparison
     assert options
     for files, (selection, refs) in zip(groups, comparisons(request), strict=True):
         comparison = planning.plan_comparison(options, refs, ())
         if refs.between in ("images", "releases"):
             planning.images_of(options, refs, selection, request.settings)
-        elif refs.first and refs.last and _needs_no_connection(base := entered(selection, refs)):
+        elif (
+            refs.first
+            and refs.last
+            and _needs_no_connection(base := for_comparison(selection, refs))
+        ):
             pinner = Pinner(files, trust=base.trust)
             selection, sides = planning.screen_sides(options, refs, selection, pinner, emulate)
             plan = make_plan(run, selection.workloads, selection.target, selection.smoke, emulate)
@@ -90,7 +94,7 @@ def with_absolute_sides(request: FleetRequest) -> FleetRequest:
     Raises `SpecError` if a bisection has more than one target.
     """
     form, chosen = dict(request.form), list(comparisons(request))
-    options = request.fleet.contest
+    options = request.fleet.comparison
     assert options
     if options.kind == "bisection" and len(chosen) > 1:
         labels = ", ".join(selection.target.label for selection, _ in chosen)
@@ -105,8 +109,8 @@ def with_absolute_sides(request: FleetRequest) -> FleetRequest:
 def comparisons(request: FleetRequest) -> Iterator[tuple[Selection, ComparedRefs]]:
     """Yield each target that will run a comparison or a bisection, with the refs it compares."""
     for selection in request.selections.values():
-        if request.fleet.contest and not selection.skipped:
-            yield selection, compared_refs(request.fleet.contest, request.form, selection)
+        if request.fleet.comparison and not selection.skipped:
+            yield selection, compared_refs(request.fleet.comparison, request.form, selection)
 
 
 def _needs_no_connection(selection: Selection) -> bool:

@@ -11,9 +11,9 @@ import typer
 from accelbench_provider.cli import options
 from accelbench_provider.cli.console import exit_if_incomplete, print_json, say_left_out
 from accelbench_provider.cli.request import open_location
-from accelbench_provider.results.damage import Losses
+from accelbench_provider.results.storage.damage import Losses
 from accelbench_provider.spec.values import words
-from accelbench_provider.spec.verdicts import listed
+from accelbench_provider.spec.verdicts import parse_names
 
 UNDECIDED = 3
 
@@ -69,9 +69,9 @@ def compare(
     """
     from accelbench_provider.formats.directions import Directions
     from accelbench_provider.reporting import comparisons
-    from accelbench_provider.results.comparing import compare_sides
-    from accelbench_provider.results.provenance import allowed_fields
-    from accelbench_provider.results.sides import read_side
+    from accelbench_provider.results.compare.provenance import allowed_fields
+    from accelbench_provider.results.compare.sides import read_side
+    from accelbench_provider.results.compare.verdicts import compare_sides
 
     fraction, allowed = options.threshold_fraction(threshold), allowed_fields(words(allow or []))
     losses = Losses(say_left_out)
@@ -81,7 +81,7 @@ def compare(
         new,
         threshold=fraction,
         rule="threshold" if rule is Rule.threshold else "statistical",
-        metrics=listed(metrics or []),
+        metrics=parse_names(metrics or []),
         allow=allowed,
         directions=Directions.parse(better or []),
     )

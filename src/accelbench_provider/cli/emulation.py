@@ -35,7 +35,7 @@ _DEFAULT_SETTINGS = {
 NO_CAPACITY_TIMEOUT = 30.0
 
 
-class Fault(str, enum.Enum):
+class FaultName(str, enum.Enum):
     stockout = "stockout"
     preempt = "preempt"
     flaky_api = "flaky-api"
@@ -67,7 +67,7 @@ def _scheme(request: FleetRequest) -> str:
         if settings.results and scheme_of(settings.results) != "file":
             # Checked here, so that the error names the fleet's bucket and not the emulator's.
             for index, target in targets.items():
-                with request.fleet.blaming("targets", index):
+                with request.fleet.locating_errors("targets", index):
                     target.check_store(settings)
             return scheme_of(settings.results)
     return "gs" if all("gs" in target.stores for target in targets.values()) else "s3"
@@ -77,7 +77,9 @@ def _scheme(request: FleetRequest) -> str:
 FaultInjector = Callable[[Any, str], contextlib.AbstractContextManager[None]]
 
 
-def affliction(faults: Collection[Fault], run: Run, groups: list[GroupFiles]) -> FaultInjector:
+def fault_injector(
+    faults: Collection[FaultName], run: Run, groups: list[GroupFiles]
+) -> FaultInjector:
     """Prepare the faults of `--fault`. `groups` are in the folder behind the emulated bucket."""
     from accelbench_provider.testing.faults import FaultTarget, injecting_faults
 
@@ -86,7 +88,7 @@ def affliction(faults: Collection[Fault], run: Run, groups: list[GroupFiles]) ->
         scope = Scope(run.installation, files, CommandLineCredentials())
         return FaultTarget(behind, scope.attempt_name(1).removesuffix("1"))
 
-    if Fault.no_capacity in faults:
+    if FaultName.no_capacity in faults:
         say(f"With no-capacity, queue_timeout is cut to {NO_CAPACITY_TIMEOUT:g} s at most.")
     names = [fault.value for fault in faults]
     return lambda cloud, bucket: injecting_faults(cloud, names, [target(g, bucket) for g in groups])
@@ -130,7 +132,7 @@ def _side_targets(request: FleetRequest) -> Iterator[Target]:
     from accelbench_provider.comparison.planning import images_of
 
     for selection, refs in comparisons(request):
-        if request.fleet.contest and refs.between in ("images", "releases"):
-            for _, image in images_of(request.fleet.contest, refs, selection, request.settings):
+        if request.fleet.comparison and refs.between in ("images", "releases"):
+            for _, image in images_of(request.fleet.comparison, refs, selection, request.settings):
                 target = selection.target.changed(image=image)
                 yield target.resolved(request.settings, selection.workloads)

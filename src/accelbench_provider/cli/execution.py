@@ -21,10 +21,10 @@ from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.emulation import (
     NO_CAPACITY_TIMEOUT,
-    Fault,
-    affliction,
+    FaultName,
     emulated,
     emulating,
+    fault_injector,
 )
 from accelbench_provider.cli.following import catching_signals, follow
 from accelbench_provider.cli.recovery import recover
@@ -35,8 +35,8 @@ from accelbench_provider.protocol.comparison import VERDICT_JSON, VERDICT_MARKDO
 from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.reporting.terminal import tables
 from accelbench_provider.reporting.usage import usage_table
-from accelbench_provider.results.history import read_records
-from accelbench_provider.results.unplanned import Unplanned, note_unplanned
+from accelbench_provider.results.repository import read_records
+from accelbench_provider.results.storage.unplanned import Unplanned, note_unplanned
 from accelbench_provider.results.usage import attempts_of
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.verdicts import RegressionOptions
@@ -53,7 +53,7 @@ def execute(
     request: FleetRequest,
     results: str | None,
     emulate: bool,
-    faults: Sequence[Fault] = (),
+    faults: Sequence[FaultName] = (),
     *,
     as_json: bool = False,
 ) -> None:
@@ -62,7 +62,7 @@ def execute(
     fleet, emulated_folder = request.fleet, None
     if emulate:
         request, emulated_folder = emulated(request, is_named=bool(results))
-    settings, path, comparison = request.settings, Path(fleet.document.source), fleet.contest
+    settings, path, comparison = request.settings, Path(fleet.document.source), fleet.comparison
     if not settings.results:
         raise SpecError(f"{path}: results is not set. Pass --results DIR, or add `results:`.")
     store = store_at(str(emulated_folder or settings.results), settings)
@@ -72,7 +72,7 @@ def execute(
     groups = checks.check_targets(request, run, store, emulate)
     is_fleets_location = not (results or emulate)
     is_in_file = is_fleets_location and fleet.settings.results
-    with fleet.blaming("results") if is_in_file else contextlib.nullcontext():
+    with fleet.locating_errors("results") if is_in_file else contextlib.nullcontext():
         try:
             store.check_writable()
         except StoreError as error:
@@ -92,13 +92,13 @@ def execute(
         targets=tuple(files.target for files in groups),
         working_folder=str(Path.cwd()),
         emulated=emulate,
-        max_queue_seconds=NO_CAPACITY_TIMEOUT if Fault.no_capacity in faults else None,
+        max_queue_seconds=NO_CAPACITY_TIMEOUT if FaultName.no_capacity in faults else None,
         is_bisecting=bool(comparison and comparison.kind == "bisection"),
     )
     leftovers: list[str] = []
     cloud: contextlib.AbstractContextManager[dict[str, str]] = contextlib.nullcontext({})
     if emulated_folder:
-        inject = affliction(faults, run, groups) if faults else None
+        inject = fault_injector(faults, run, groups) if faults else None
         cloud = emulating(request, emulated_folder, leftovers, inject)
     folder = Path(tempfile.mkdtemp(prefix="accelbench-airflow-"))
     say(f"Run {run.id}: starting an embedded Airflow")
@@ -146,7 +146,7 @@ def execute(
             raise typer.Exit(INTERRUPTED if cancelled.is_set() else code)
 
 
-def _check_options(request: FleetRequest, emulate: bool, faults: Sequence[Fault]) -> None:
+def _check_options(request: FleetRequest, emulate: bool, faults: Sequence[FaultName]) -> None:
     """Raise `SpecError` if the options conflict, or need a package that is not installed."""
     fleet, selections = request.fleet, request.selections.values()
     if faults and not emulate:
@@ -172,11 +172,11 @@ def _exit_code(judgement: Judgement) -> int:
 
 def _check_history(store: Store, run: Run, options: RegressionOptions) -> int:
     """Do what the DAG's `regressions` task does, and return the exit code for it."""
-    from accelbench_provider.reporting.changes import of_the_night
-    from accelbench_provider.results.regressions import check_night
+    from accelbench_provider.reporting.changes import describe_check
+    from accelbench_provider.results.history.regressions import check_regressions
 
-    night = check_night(store, run, options, time.time(), say)
-    print(of_the_night(night), end="")
+    night = check_regressions(store, run, options, time.time(), say)
+    print(describe_check(night), end="")
     return 2 if night.lost else int(night.has_failed)
 
 

@@ -70,15 +70,15 @@ def _schema_text() -> str:
 def validate(fleet: options.FleetFile) -> None:
     """Check a fleet file, offline. Exits 2, naming the line, if something is wrong."""
     loaded = load_fleet(fleet)
-    with loaded.blaming("max_cost"):
+    with loaded.locating_errors("max_cost"):
         selections = {t.label: Selection(t, loaded.workloads) for t in loaded.targets}
         cost_shares(selections, loaded.settings)
     _check_stores(loaded, loaded.targets, loaded.settings)
-    if isinstance(loaded.contest, CompareOptions):
-        from accelbench_provider.results.provenance import allowed_fields
+    if isinstance(loaded.comparison, CompareOptions):
+        from accelbench_provider.results.compare.provenance import allowed_fields
 
-        with loaded.blaming("compare", "allow"):
-            allowed_fields(loaded.contest.allow)
+        with loaded.locating_errors("compare", "allow"):
+            allowed_fields(loaded.comparison.allow)
     print(f"{fleet} is valid: {loaded.name}, on {', '.join(t.label for t in loaded.targets)}")
 
 
@@ -115,7 +115,7 @@ def plan(
         f"{run.fleet}: schedule {request.fleet.schedule or 'none'}, "
         f"results {request.settings.results or 'not set'}"
     ]
-    if comparison := request.fleet.contest:
+    if comparison := request.fleet.comparison:
         sides = (request.form.get(key, f"the form's {key}") for key in comparison.fields[:2])
         per_step = " in each step" if comparison.kind == "bisection" else ""
         lines.append(
@@ -129,7 +129,7 @@ def plan(
         if selection.skipped:
             lines += ["", f"{label}: skipped, because {selection.skipped}"]
             continue
-        with request.fleet.blaming("targets", index):
+        with request.fleet.locating_errors("targets", index):
             selection.target.check(selection.workloads)
         target, missing = selection.target, None
         try:
@@ -183,7 +183,7 @@ def _check_stores(fleet: Fleet, targets: Sequence[Target], settings: Settings) -
 
     Building a DAG does not check this, because `results` may still be overridden then.
     """
-    with fleet.blaming("results"):
+    with fleet.locating_errors("results"):
         for target in targets:
             target.check_store(settings)
 

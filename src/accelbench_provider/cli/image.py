@@ -18,7 +18,7 @@ from accelbench_provider.cli.request import configured_settings
 from accelbench_provider.errors import SpecError
 from accelbench_provider.images import engines
 from accelbench_provider.images.engines import BuildFailed
-from accelbench_provider.images.options import CloudOptions, Sources
+from accelbench_provider.images.options import CloudBuildOptions, ImageSources
 from accelbench_provider.images.recipe import Recipe, recipe_for
 from accelbench_provider.images.selection import ImageRequest, choose_build, images_of
 from accelbench_provider.protocol.plan import Device
@@ -95,11 +95,11 @@ def build(
     """
     builder = builder and choose(builder, (*engines.ENGINES, CLOUD_BUILD), "builder")
     settings = configured_settings()
-    sources = Sources.parse(
+    sources = ImageSources.parse(
         {"base": base, "python": python, "wheels": wheel, "index_url": index_url}
     )
     cloud = {"staging": staging, "region": region, "service_account": service_account}
-    options = CloudOptions.parse(cloud | {"timeout": timeout})
+    options = CloudBuildOptions.parse(cloud | {"timeout": timeout})
     if builder == CLOUD_BUILD:
         _refuse_options("is for docker and podman", ca_bundle=ca_bundle)
     else:
@@ -190,7 +190,7 @@ def _build_here(
 
 
 def _build_in_the_cloud(
-    recipes: list[Recipe], settings: Settings, options: CloudOptions
+    recipes: list[Recipe], settings: Settings, options: CloudBuildOptions
 ) -> list[str]:
     """Build all the images at once, and return the failures. Unfinished builds are cancelled."""
     from accelbench_provider.auth.google import GoogleAccess

@@ -15,13 +15,13 @@ from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.request import configured_settings
 from accelbench_provider.errors import FormatError, SpecError
 from accelbench_provider.formats import MAX_BYTES, ResultFile, read_file
-from accelbench_provider.formats.dates import read_times
 from accelbench_provider.formats.directions import UNDECLARED, Directions
 from accelbench_provider.formats.duplicates import DIFFER_IN
 from accelbench_provider.formats.labels import device_of
 from accelbench_provider.formats.text import check_size
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.reporting.terminal import printable
+from accelbench_provider.results.importing.dates import read_times
 from accelbench_provider.stores import Store
 
 
@@ -95,7 +95,7 @@ def import_path(
     directions: Directions = UNDECLARED,
 ) -> str:
     """Import one file, and return a line that says what became of it."""
-    from accelbench_provider.results.imports import import_file
+    from accelbench_provider.results.importing.importer import import_file
 
     file, modified = _read(path)
     imported = import_file(store, file, printable(path.name), labels, time, modified, directions)

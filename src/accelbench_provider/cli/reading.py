@@ -15,26 +15,26 @@ from accelbench_provider.cli.console import exit_if_incomplete, say, say_left_ou
 from accelbench_provider.cli.request import open_location
 from accelbench_provider.cli.streams import output_failure
 from accelbench_provider.errors import FormatError
-from accelbench_provider.protocol.layout import GroupFiles, winners
+from accelbench_provider.protocol.layout import GroupFiles, latest_outcomes
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.reporting.export import write_csv, write_jsonl, write_pytorch_v3
 from accelbench_provider.reporting.terminal import printable, tables
-from accelbench_provider.results.damage import (
-    Losses,
-    Warn,
-    ledger_gaps,
-    missing_plan,
-    say_missing,
-    traced_outcomes,
-)
-from accelbench_provider.results.history import (
+from accelbench_provider.results.repository import (
     deleted_imports,
     find_groups,
     read_records,
     targets_of,
 )
-from accelbench_provider.results.import_layout import is_imported
+from accelbench_provider.results.storage.damage import (
+    Losses,
+    Warn,
+    describe_missing,
+    ledger_gaps,
+    missing_plan,
+    traced_outcomes,
+)
+from accelbench_provider.results.storage.import_layout import is_imported
 from accelbench_provider.spec import names
 from accelbench_provider.spec.machine_choice import label_of
 from accelbench_provider.spec.values import words
@@ -159,9 +159,9 @@ def _runner_log(files: GroupFiles, warn: Warn) -> Iterator[str]:
 
 
 def _experiment_logs(files: GroupFiles, wanted: set[str] | None, warn: Warn) -> Iterator[str]:
-    from accelbench_provider.results.compaction import read_outcomes
+    from accelbench_provider.results.storage.compaction import read_outcomes
 
-    outcomes = winners([*traced_outcomes(files), *files.outcomes()])
+    outcomes = latest_outcomes([*traced_outcomes(files), *files.outcomes()])
     # A missing outcome file is no loss if the Parquet file has its records.
     losses = Losses(lambda text: None)
     if not all(name.status for name in outcomes.values()):
@@ -171,7 +171,7 @@ def _experiment_logs(files: GroupFiles, wanted: set[str] | None, warn: Warn) -> 
         if name is None or (wanted is not None and experiment.name not in wanted):
             continue
         if not name.status:
-            (warn if name.key in losses.keys else say)(say_missing(files, [name]))
+            (warn if name.key in losses.keys else say)(describe_missing(files, [name]))
         output = files.read(name.log_path)
         if output or wanted:
             process = f"process {experiment.process}"

@@ -30,7 +30,7 @@ def recover(
     `variables` is the environment that Airflow had, which holds any emulator's connections. With
     `store_error`, the store is not used until the machines are gone.
     """
-    from accelbench_provider.results.compaction import compact
+    from accelbench_provider.results.storage.compaction import compact
 
     try:
         groups = groups if store_error else [files for files in groups if _is_abandoned(files)]

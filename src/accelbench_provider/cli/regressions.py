@@ -16,19 +16,19 @@ from accelbench_provider.formats.directions import Directions
 from accelbench_provider.protocol.identity import normalized
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.reporting.terminal import printable
-from accelbench_provider.results.damage import Loss, Losses
-from accelbench_provider.results.history import deleted_imports, find_groups
-from accelbench_provider.results.import_layout import IMPORTED, is_imported
+from accelbench_provider.results.repository import deleted_imports, find_groups
+from accelbench_provider.results.storage.damage import Loss, Losses
+from accelbench_provider.results.storage.import_layout import IMPORTED, is_imported
 from accelbench_provider.spec import names
 from accelbench_provider.spec.machine_choice import label_of
 from accelbench_provider.spec.values import words
-from accelbench_provider.spec.verdicts import listed
+from accelbench_provider.spec.verdicts import parse_names
 from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
-    from accelbench_provider.results.findings import Change
-    from accelbench_provider.results.regressions import Survey
-    from accelbench_provider.results.series import Series
+    from accelbench_provider.results.history.changes import Change
+    from accelbench_provider.results.history.regressions import HistoryAnalysis
+    from accelbench_provider.results.history.series import Series
 
 
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help="A results location, or a CSV file.")]
@@ -85,7 +85,7 @@ def accept(
     needs accepting in its turn. Notes go under `changes/` in the results location, or for a CSV in
     the folder `FILE.notes`. To withdraw one, delete its file in `changes/accepted/`.
     """
-    from accelbench_provider.results import regressions
+    from accelbench_provider.results.history import regressions
 
     found, notes, _ = _survey(source, threshold, metrics, fleet, targets, better)
     chosen = _changes_to_accept(found.findings, benchmarks, night)
@@ -124,14 +124,14 @@ def _survey(
     fleet: str | None,
     targets: list[str] | None,
     better: list[str] | None,
-) -> tuple[Survey, Store, list[Loss]]:
+) -> tuple[HistoryAnalysis, Store, list[Loss]]:
     """Judge a history. Return the findings, the store of notes on them, and what was lost."""
     from accelbench_provider.analysis.changes import MIN_HISTORY
-    from accelbench_provider.results.regressions import survey
+    from accelbench_provider.results.history.regressions import analyze_history
 
     fraction = options.threshold_fraction(threshold)
     directions, losses = Directions.parse(better or []), Losses(say_left_out)
-    series, notes = _series(source, listed(metrics or []), directions, fleet, losses)
+    series, notes = _series(source, parse_names(metrics or []), directions, fleet, losses)
     lost = losses.found
     if not series:
         raise SpecError(
@@ -145,7 +145,7 @@ def _survey(
         chosen = names.select(words(targets), known, "target")
         series = [one for one in series if one.key.target in chosen]
         lost = [loss for loss in lost if _may_hold_any(loss.files, chosen)]
-    found = survey(series, notes, say_left_out, fraction)
+    found = analyze_history(series, notes, say_left_out, fraction)
     if not found.judged and not any(change.is_of_unit for change in found.findings):
         longest = max(len(one.values) for one in series)
         raise SpecError(
@@ -165,8 +165,8 @@ def _series(
     source: str, metrics: list[str], directions: Directions, fleet: str | None, losses: Losses
 ) -> tuple[list[Series], Store]:
     """Return a source's series, and the store that keeps the notes on their changes."""
-    from accelbench_provider.results.sides import exists, local_path, read_bytes
-    from accelbench_provider.results.sources import file_series, stored_series
+    from accelbench_provider.results.compare.sides import exists, local_path, read_bytes
+    from accelbench_provider.results.history.sources import file_series, stored_series
 
     path = local_path(source)
     if "://" not in source and not exists(path):

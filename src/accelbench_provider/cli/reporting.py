@@ -15,8 +15,8 @@ from accelbench_provider.cli.request import FleetRequest, configured_settings
 from accelbench_provider.cli.sending import send_runs
 from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.protocol.layout import ReportFiles
-from accelbench_provider.results.damage import Loss
-from accelbench_provider.results.history import Runs, list_fleets, open_runs
+from accelbench_provider.results.repository import Runs, list_fleets, open_runs
+from accelbench_provider.results.storage.damage import Loss
 from accelbench_provider.spec import names
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.values import words

@@ -18,8 +18,8 @@ from accelbench_provider.spec.form import (
     Selection,
     apply_form,
     form_keys,
-    in_their_types,
     refuse_unknown_keys,
+    typed_form,
 )
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.stored_secrets import parameter_refusal
@@ -94,10 +94,10 @@ def make_request(
         if key in form:
             raise SpecError(f"--param {param}: {key} is given twice. Keep one.")
         form[key] = value
-    groups = [Group(fleet.workloads, target, fleet.contest) for target in fleet.targets]
+    groups = [Group(fleet.workloads, target, fleet.comparison) for target in fleet.targets]
     try:
         refuse_unknown_keys(form, form_keys(groups))
-        form = in_their_types(groups, form)
+        form = typed_form(groups, form)
         selections = apply_form(groups, form, settings.default_models)
         cost_shares(selections, settings)
         return FleetRequest(fleet, settings, form, selections)

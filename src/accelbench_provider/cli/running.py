@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from accelbench_provider.cli import options
-from accelbench_provider.cli.emulation import Fault
+from accelbench_provider.cli.emulation import FaultName
 from accelbench_provider.cli.execution import execute
 from accelbench_provider.cli.request import make_request
 
@@ -29,7 +29,7 @@ def run(
     param: options.Params = None,
     emulate: Emulate = False,
     fault: Annotated[
-        list[Fault] | None,
+        list[FaultName] | None,
         typer.Option(case_sensitive=False, help="Make the emulated cloud misbehave. Repeatable."),
     ] = None,
 ) -> None:

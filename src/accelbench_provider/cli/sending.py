@@ -13,7 +13,7 @@ from accelbench_provider.cli.credentials import CommandLineCredentials, store_at
 from accelbench_provider.cli.request import fleet_settings
 from accelbench_provider.errors import SpecError
 from accelbench_provider.reporting.terminal import printable
-from accelbench_provider.results.history import list_run_ids
+from accelbench_provider.results.repository import list_run_ids
 from accelbench_provider.spec import names
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings

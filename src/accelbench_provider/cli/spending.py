@@ -16,7 +16,7 @@ from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.request import configured_settings, fleet_settings, open_location
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.reporting.usage import usage_table
-from accelbench_provider.results.history import find_groups
+from accelbench_provider.results.repository import find_groups
 from accelbench_provider.results.usage import attempts_of
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings

@@ -8,9 +8,9 @@ from accelbench_provider.analysis.bisection import (
     Culprit,
     Evidence,
     Probe,
-    Span,
+    RevisionSpan,
+    culprits_so_far,
     search,
-    suspects,
 )
 from accelbench_provider.analysis.comparison import Finding, Verdict, direction
 from accelbench_provider.comparison.pair_results import PairResultsReader
@@ -18,20 +18,20 @@ from accelbench_provider.comparison.planning import chosen
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.comparison import ComparisonPlan, Decision, RevisionPair
 from accelbench_provider.reporting.bisections import Bisection
-from accelbench_provider.results.comparing import UNKNOWN_DIRECTION, Row
+from accelbench_provider.results.compare.verdicts import UNKNOWN_DIRECTION, ComparisonRow
 
 
-class Search:
+class BisectionSearch:
     """The state of a bisection. It follows the rows of the first pair, `good` against `bad`."""
 
     def __init__(self, plan: ComparisonPlan, reader: PairResultsReader) -> None:
         self._plan = plan
         self._reader = reader
-        self._rows: dict[str, Row] = {}
+        self._rows: dict[str, ComparisonRow] = {}
         self._cases: dict[str, str] = {}
         self._notes: list[str] = []
         self._set_aside: list[str] = []
-        self._findings: dict[Span, dict[str, Finding]] = {}
+        self._findings: dict[RevisionSpan, dict[str, Finding]] = {}
         self._unbuildable: dict[int, str] = {}
         self._failed: set[tuple[int, str]] = set()
         self._failures: dict[int, str] = {}
@@ -46,14 +46,14 @@ class Search:
             return
         results = self._reader.read(pair, decision.rounds)
         span = (pair.base.side, pair.contender.side)
-        reasons = {s.side: results.why_not_ready(role) for role, s in pair.entrants.items()}
+        reasons = {s.side: results.why_not_ready(role) for role, s in pair.by_role.items()}
         if pair.number > 1 and any(reasons.values()):
             self._unbuildable |= {side: reason for side, reason in reasons.items() if reason}
             return
-        for role, side in pair.entrants.items():
+        for role, side in pair.by_role.items():
             if failure := results.first_failure(role):
                 self._failures.setdefault(side.side, failure)
-        rows: dict[str, Row] = {}
+        rows: dict[str, ComparisonRow] = {}
         if pair.number == 1 or results.measured("base") & results.measured("contender"):
             comparison = self._reader.compare(pair, results, decision)
             rows = {_key(row): row for row in comparison.rows}
@@ -67,7 +67,7 @@ class Search:
         for key, row in self._rows.items():
             name = self._benchmark(row)
             if key not in found and (not pair.benchmarks or name in pair.benchmarks):
-                idle = [s.side for r, s in pair.entrants.items() if name not in results.measured(r)]
+                idle = [s.side for r, s in pair.by_role.items() if name not in results.measured(r)]
                 # If both sides ran but one lacks this metric, blame the one new to the search.
                 self._failed |= {(side, key) for side in idle or [self._least_measured(span)]}
 
@@ -82,7 +82,7 @@ class Search:
 
     def result(self, error: str | None) -> Bisection:
         """Return what has been found so far. `error` says why the search ended early, if it did."""
-        culprits = suspects(*self._search_arguments())
+        culprits = culprits_so_far(*self._search_arguments())
         explained = {key for culprit in culprits for key in culprit.findings}
         return Bisection(
             sides=self._plan.sides,
@@ -107,7 +107,7 @@ class Search:
         evidence = Evidence(self._findings, self._unbuildable, self._failed)
         return len(self._plan.sides), list(self._rows), evidence, self._plan.threshold
 
-    def _choose_rows(self, rows: dict[str, Row]) -> None:
+    def _choose_rows(self, rows: dict[str, ComparisonRow]) -> None:
         paired = {key: row for key, row in rows.items() if min(row.processes)}
         if not paired:
             raise SpecError("no benchmark ran at both ends, so there is no slowdown to look for.")
@@ -115,19 +115,19 @@ class Search:
         wanted = chosen(self._plan.benchmarks, known) if self._plan.benchmarks else known
         self._rows = {key: row for key, row in paired.items() if self._benchmark(row) in wanted}
 
-    def _benchmark(self, row: Row) -> str:
+    def _benchmark(self, row: ComparisonRow) -> str:
         """Return a row's name in the records, without the unit that a row's name may add."""
         return row.name if row.name in self._cases else row.name.removesuffix(f" ({row.unit})")
 
-    def _least_measured(self, span: Span) -> int:
+    def _least_measured(self, span: RevisionSpan) -> int:
         return min(span, key=lambda side: sum(side in other for other in self._findings))
 
 
-def _key(row: Row) -> str:
+def _key(row: ComparisonRow) -> str:
     return " ".join([row.name, row.metric, *(f"{key}={value}" for key, value in row.qualifiers)])
 
 
-def _finding(row: Row) -> Finding:
+def _finding(row: ComparisonRow) -> Finding:
     base, contender = row.base or 0.0, row.contender or 0.0
     is_worse = contender != base and direction(contender - base, row.better) != "improvement"
     # A benchmark that fails now and then is followed if it also looks slower.

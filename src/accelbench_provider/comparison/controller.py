@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from accelbench_provider.analysis.bisection import Probe
 from accelbench_provider.analysis.rounds import is_settled, share_for
-from accelbench_provider.comparison.bisection import Search
+from accelbench_provider.comparison.bisection import BisectionSearch
 from accelbench_provider.comparison.pair_results import PairResultsReader
 from accelbench_provider.comparison.planning import pair_side
 from accelbench_provider.errors import SpecError
@@ -30,11 +30,11 @@ from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.reporting import bisections, comparisons
 from accelbench_provider.reporting.markdown import code, counted
-from accelbench_provider.results.limits import check_limits
-from accelbench_provider.results.provenance import UnlikeSidesError
+from accelbench_provider.results.compare.provenance import UnlikeSidesError
+from accelbench_provider.results.expectations import check_limits
 
 # In characters, so that four targets' verdicts fit in one comment.
-MAX_SHARE = 16_000
+MAX_VERDICT_LENGTH = 16_000
 MAX_LIMITS_SHOWN = 10
 
 _OUT_OF_TIME = "the time ran out. Raise the workload's timeout or max_cost"
@@ -154,7 +154,7 @@ class ComparisonController:
         comparison = replace(comparison, notes=[*notes, *comparison.notes])
         conclusion = Conclusion(
             summary,
-            comparisons.as_markdown(comparison, MAX_SHARE),
+            comparisons.as_markdown(comparison, MAX_VERDICT_LENGTH),
             has_failed=comparison.has_failed or bool(missed),
             is_undecided=bool(comparison.undecided),
         )
@@ -163,8 +163,8 @@ class ComparisonController:
 
     def _advance_bisection(self, last: int) -> None:
         """Post the pair that follows pair number `last`, or else the bisection's conclusion."""
-        search = Search(self._options, self._reader)
-        for pair in self._files.heats()[:last]:
+        search = BisectionSearch(self._options, self._reader)
+        for pair in self._files.revision_pairs()[:last]:
             search.add(pair, self._files.require(pair_path(pair.number, "decided"), Decision))
         step = search.next()
         if isinstance(step, Probe) and not self._is_out_of_time(last):
@@ -179,7 +179,7 @@ class ComparisonController:
         error = unfinished if isinstance(step, Probe) else None
         result = search.result(error)
         markdown = bisections.as_markdown(result)
-        conclusion = Conclusion(bisections.summary(result), markdown[:MAX_SHARE], error)
+        conclusion = Conclusion(bisections.summary(result), markdown[:MAX_VERDICT_LENGTH], error)
         self._conclude(conclusion, markdown, bisections.as_json(result))
 
     def _conclude(self, conclusion: Conclusion, markdown: str, content: object) -> None:

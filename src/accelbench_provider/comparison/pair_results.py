@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.comparison import ROLES, SET_ASIDE, Decision, RevisionPair, Role
 from accelbench_provider.protocol.identity import base_name
-from accelbench_provider.protocol.layout import GroupFiles, OutcomeName, winners
+from accelbench_provider.protocol.layout import GroupFiles, OutcomeName, latest_outcomes
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.records import FAILURES, NOT_READY, Outcome, Record
 from accelbench_provider.protocol.workload_kinds import is_test_suite
-from accelbench_provider.results.comparing import Comparison, compare_sides
-from accelbench_provider.results.provenance import allowed_fields
-from accelbench_provider.results.sides import Side
+from accelbench_provider.results.compare.provenance import allowed_fields
+from accelbench_provider.results.compare.sides import Side
+from accelbench_provider.results.compare.verdicts import Comparison, compare_sides
 
 
 @dataclass
@@ -62,7 +62,7 @@ class PairResultsReader:
     def read(self, pair: RevisionPair, rounds: int) -> PairResults:
         """Return the records of a pair's first `rounds` rounds."""
         plan = self._plan = self._files.resolve(self._plan)
-        names, results = winners(self._files.outcomes()), PairResults()
+        names, results = latest_outcomes(self._files.outcomes()), PairResults()
         pairs = (both for round in range(rounds) for both in plan.pairs(pair, round))
         for experiment in (e for both in pairs for e in both if e.key in names):
             if (name := names[experiment.key]) not in self._outcomes:
@@ -90,7 +90,7 @@ class PairResultsReader:
     def compare(self, pair: RevisionPair, results: PairResults, decision: Decision) -> Comparison:
         """Compare a pair's two sides. Raises `SpecError` if they cannot be compared."""
         labels = {
-            role: self._comparison.sides[side.side].label for role, side in pair.entrants.items()
+            role: self._comparison.sides[side.side].label for role, side in pair.by_role.items()
         }
         for role in ROLES:
             if reason := results.why_not_ready(role):

@@ -9,7 +9,7 @@ from typing import cast
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.inputs.pinning import Pinner
-from accelbench_provider.inputs.screening import screened
+from accelbench_provider.inputs.screening import sandbox_if_untrusted
 from accelbench_provider.protocol.comparison import (
     ComparedRevision,
     ComparisonPlan,
@@ -21,9 +21,9 @@ from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ImageProvisioner, Scope
 from accelbench_provider.provisioners.local.interpreter import check_interpreter
-from accelbench_provider.results.provenance import allowed_fields
+from accelbench_provider.results.compare.provenance import allowed_fields
 from accelbench_provider.spec import names
-from accelbench_provider.spec.comparison import ComparedRefs, entered, night_of
+from accelbench_provider.spec.comparison import ComparedRefs, for_comparison, parse_nightly_date
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets.images import ImageTarget
@@ -41,7 +41,7 @@ def images_of(
     assert isinstance(own, ImageTarget)
 
     def image_of(ref: str) -> str:
-        night = refs.between == "images" and night_of(ref)
+        night = refs.between == "images" and parse_nightly_date(ref)
         if refs.between == "images" and not night:
             return str(own.changed(image=ref).image)
         workloads = [w.model_copy(update={"image": None}) for w in selection.workloads]
@@ -92,7 +92,7 @@ def screen_sides(
 
     The sides are empty unless `refs` names commits.
     """
-    selection = entered(selection, refs)
+    selection = for_comparison(selection, refs)
     pinner = replace(pinner, trust=selection.trust)
     sides: tuple[ComparedRevision, ...] = ()
     if refs.between == "commits":
@@ -107,7 +107,7 @@ def screen_sides(
             ComparedRevision(_label(commit, named.get(commit, commit)), title, commit)
             for commit, title in commits
         )
-    return screened(selection, pinner, emulated, sides), sides
+    return sandbox_if_untrusted(selection, pinner, emulated, sides), sides
 
 
 def plan_comparison(
@@ -178,7 +178,7 @@ def _label(commit: str, ref: str) -> str:
 
 
 def _nights_between(good: str, bad: str) -> Iterator[str]:
-    first, last = night_of(good), night_of(bad)
+    first, last = parse_nightly_date(good), parse_nightly_date(bad)
     if not (first and last):
         raise SpecError("images are bisected by their nights. Give two dates, like 2026-03-31.")
     if not 0 < (count := (last - first).days) <= MAX_NIGHTS:

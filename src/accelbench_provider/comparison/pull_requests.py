@@ -9,9 +9,9 @@ from accelbench_provider.protocol.comparison import CONCLUSION, Conclusion, Pull
 from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.plan import Plan
-from accelbench_provider.reporting.github import MAX_COMMENT_LENGTH, GitHub, State
+from accelbench_provider.reporting.github import MAX_COMMENT_LENGTH, CommitState, GitHub
 from accelbench_provider.reporting.markdown import code
-from accelbench_provider.results.history import open_run
+from accelbench_provider.results.repository import open_run
 
 PULLS = "pulls"
 # The file, in a group's folder, that says why it ended with no conclusion.
@@ -53,7 +53,7 @@ def successor(files: GroupFiles, plan: Plan) -> PullRequestClaim | None:
     return claims[-1] if claims and claims[-1].run != files.run else None
 
 
-def set_status(github: GitHub, plan: Plan, state: State, description: str) -> None:
+def set_status(github: GitHub, plan: Plan, state: CommitState, description: str) -> None:
     assert plan.contest
     if commit := plan.contest.sides[-1].commit:
         github.set_status(commit, state, description, f"accelbench/{plan.fleet}/{plan.target}")

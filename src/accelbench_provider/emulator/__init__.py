@@ -6,20 +6,24 @@ hosts are emulator backends, which a `Cloud` starts on first use.
 """
 
 from accelbench_provider.emulator.cloud import Cloud
-from accelbench_provider.emulator.core.executor import ContainerConfig, Machine, RegistryImage
-from accelbench_provider.emulator.core.faults import Readings
-from accelbench_provider.emulator.core.refusals import EmulatorError, Refusal
+from accelbench_provider.emulator.core.errors import ApiError, EmulatorError
+from accelbench_provider.emulator.core.executor import (
+    ContainerConfig,
+    RegistryImage,
+    RunningMachine,
+)
+from accelbench_provider.emulator.core.faults import Assumptions
 from accelbench_provider.emulator.machines.local import ProcessExecutor
-from accelbench_provider.emulator.world import World
+from accelbench_provider.emulator.state import CloudState
 
 __all__ = [
+    "ApiError",
+    "Assumptions",
     "Cloud",
+    "CloudState",
     "ContainerConfig",
     "EmulatorError",
-    "Machine",
     "ProcessExecutor",
-    "Readings",
-    "Refusal",
     "RegistryImage",
-    "World",
+    "RunningMachine",
 ]

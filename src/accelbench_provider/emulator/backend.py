@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from accelbench_provider.emulator.world import World
+from accelbench_provider.emulator.state import CloudState
 
 
 class EmulatorBackend(Protocol):
     """Emulates one cloud. It shares the clock, faults, executor, registry and buckets."""
 
-    def __init__(self, cloud: World, folder: Path) -> None:
+    def __init__(self, cloud: CloudState, folder: Path) -> None:
         """Start serving. `folder` is the backend's own scratch space."""
 
     def stage(self, target: Any) -> dict[str, dict[str, Any]]:

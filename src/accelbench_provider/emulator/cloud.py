@@ -11,24 +11,24 @@ from pathlib import Path
 from typing import Any
 
 from accelbench_provider.emulator.backend import EmulatorBackend
+from accelbench_provider.emulator.core.errors import raise_first_bug
 from accelbench_provider.emulator.core.executor import Executor
-from accelbench_provider.emulator.core.refusals import raise_first_bug
 from accelbench_provider.emulator.kube import api as kube
 from accelbench_provider.emulator.kube.state import ControlPlane
 from accelbench_provider.emulator.machines.local import ProcessExecutor
 from accelbench_provider.emulator.services import SERVICES
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.storage import api as storage
 from accelbench_provider.emulator.storage import s3
 from accelbench_provider.emulator.storage.state import StorageCaller
 from accelbench_provider.emulator.web.routes import Service
 from accelbench_provider.emulator.web.server import Server, loopback_tls
-from accelbench_provider.emulator.world import World
 from accelbench_provider.target_kinds import TARGET_KINDS, load
 
 _TICK_SECONDS = 0.05
 
 
-class Cloud(World):
+class Cloud(CloudState):
     """An emulated cloud. It serves until `close`, which also ends every process that it started.
 
     `folder` is scratch space, and `delay` is the seconds that each change of state takes.
@@ -40,12 +40,12 @@ class Cloud(World):
         self,
         folder: str | Path,
         delay: float = 0.3,
-        most_runners: int = 2,
+        max_runners: int = 2,
         executor: Executor | None = None,
         *,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        executor = executor or ProcessExecutor(Path(folder), most_runners)
+        executor = executor or ProcessExecutor(Path(folder), max_runners)
         super().__init__(executor, delay=delay, clock=clock)
         self._servers: list[Server] = []
         self._bugs: list[BaseException] = []
@@ -77,7 +77,7 @@ class Cloud(World):
                 closing.callback(each.close)
         raise_first_bug(self._bugs, "the emulator")
 
-    def annex(self, name: str) -> Any:
+    def backend(self, name: str) -> Any:
         """Return the backend of a cloud in `TARGET_KINDS`, starting it on first use."""
         if name not in self._backends:
             kind = next(kind for kind in TARGET_KINDS.values() if kind.cloud == name)

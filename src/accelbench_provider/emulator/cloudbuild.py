@@ -17,11 +17,11 @@ from typing import Any
 from google.cloud.devtools import cloudbuild_v1 as api
 from google.longrunning import operations_pb2  # type: ignore[import-untyped]
 
+from accelbench_provider.emulator.core.errors import ApiError, Code, not_emulated, require
 from accelbench_provider.emulator.core.paging import page
-from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.web.messages import decode, encode
 from accelbench_provider.emulator.web.routes import Request, Response, Route, Service
-from accelbench_provider.emulator.world import World
 
 _BUILDS = "/v1/(projects/[^/]+(?:/locations/[^/]+)?)/builds"
 _DENIAL = "The caller does not have permission"
@@ -32,7 +32,7 @@ _RESTRICTED = (
 _LOGGING = ("CLOUD_LOGGING_ONLY", "NONE")
 
 
-def service(cloud: World) -> Service:
+def service(cloud: CloudState) -> Service:
     builds = _Builds(cloud)
     routes: list[Route] = [
         ("POST", _BUILDS, builds.create),
@@ -43,7 +43,7 @@ def service(cloud: World) -> Service:
 
 
 class _Builds:
-    def __init__(self, cloud: World) -> None:
+    def __init__(self, cloud: CloudState) -> None:
         self._cloud = cloud
         self._context = cloud.context
         # Keyed so that the newest sorts first.
@@ -55,7 +55,7 @@ class _Builds:
             _check(build)
             machine_type = build.options.machine_type.name
             if self._context.faults.zero_quota.fire("cloudbuild", machine_type):
-                raise Refusal(Code.FAILED_PRECONDITION, _RESTRICTED)
+                raise ApiError(Code.FAILED_PRECONDITION, _RESTRICTED)
             files = self._files(build.source.storage_source)
             build.id = str(uuid.uuid4())
             build.name = f"{_with_location(parent)}/builds/{build.id}"
@@ -94,9 +94,9 @@ class _Builds:
         with self._context.call("cloudbuild", "cancel_build", name, _DENIAL):
             build = next((b for b in self._builds.values() if b.name == name), None)
             if build is None:
-                raise Refusal(Code.NOT_FOUND, "Requested entity was not found.")
+                raise ApiError(Code.NOT_FOUND, "Requested entity was not found.")
             if build.status.name not in ("QUEUED", "WORKING"):
-                raise Refusal(Code.FAILED_PRECONDITION, "The build has already finished.")
+                raise ApiError(Code.FAILED_PRECONDITION, "The build has already finished.")
             build.status = type(build.status)["CANCELLED"]  # type: ignore[index]
             return encode(request, build)
 
@@ -104,9 +104,9 @@ class _Builds:
         """List the files in a build's source archive."""
         try:
             data = self._cloud.storage.get_object(source.bucket, source.object_).data
-        except Refusal as error:
+        except ApiError as error:
             message = f"could not resolve source: {error.message}"
-            raise Refusal(Code.INVALID_ARGUMENT, message) from error
+            raise ApiError(Code.INVALID_ARGUMENT, message) from error
         try:
             with tarfile.open(fileobj=io.BytesIO(data), mode="r:gz") as archive:
                 return archive.getnames()
@@ -158,7 +158,7 @@ def _check(build: Any) -> None:
         raise not_emulated("a build of anything but one `docker build` step")
     for word in build.steps[0].args:
         if found := re.search(r"\$\{?([A-Z_]\w*)", word.replace("$$", "")):
-            raise Refusal(
+            raise ApiError(
                 Code.INVALID_ARGUMENT,
                 f'key in the template "{found[1]}" is not a valid built-in substitution',
             )

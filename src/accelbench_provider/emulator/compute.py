@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from accelbench_provider.emulator.core.context import EmulatorContext, Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal
+from accelbench_provider.emulator.core.errors import ApiError, Code
 from accelbench_provider.emulator.gke.quota import METRICS
 from accelbench_provider.emulator.gke.shapes import ACCELERATORS, exists, size_of
 from accelbench_provider.emulator.gke.state import Gke
@@ -101,5 +101,5 @@ def service(context: EmulatorContext, state: Compute, gke: Gke) -> Service:
     )
 
 
-def _not_found(name: str) -> Refusal:
-    return Refusal(Code.NOT_FOUND, f"The resource '{name}' was not found")
+def _not_found(name: str) -> ApiError:
+    return ApiError(Code.NOT_FOUND, f"The resource '{name}' was not found")

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from accelbench_provider.emulator.core.context import EmulatorContext, Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.core.errors import ApiError, Code, require
 from accelbench_provider.emulator.web.routes import Request, Service
 
 
@@ -29,7 +29,7 @@ def service(context: EmulatorContext, state: Iam) -> Service:
         api = "iam" if account else "resourcemanager"
         with context.call(api, "test_permissions", name, "The caller lacks permission"):
             if account in state.absent_accounts:
-                raise Refusal(Code.NOT_FOUND, "Unknown service account")
+                raise ApiError(Code.NOT_FOUND, "Unknown service account")
             asked = request.json().get("permissions", [])
             require(all(p.count(".") == 2 and "*" not in p for p in asked), "Invalid permission.")
             held = [permission for permission in asked if permission not in state.withheld]

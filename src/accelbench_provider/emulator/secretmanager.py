@@ -5,16 +5,16 @@ from __future__ import annotations
 import base64
 
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, require
+from accelbench_provider.emulator.core.errors import ApiError, Code, look_up, require
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.web.routes import Request, Service
-from accelbench_provider.emulator.world import World
 
 MAX_BYTES = 64 * 1024
 
 _SECRET = "(projects/[^/]+/secrets/[^/:]+)"
 
 
-def service(cloud: World) -> Service:
+def service(cloud: CloudState) -> Service:
     """Serve Secret Manager. A call needs no token, because an emulated machine sends none."""
     secrets: dict[str, list[str]] = {}
 
@@ -26,7 +26,7 @@ def service(cloud: World) -> Service:
         with cloud.context.call("secretmanager", "create", name, _denied("secrets.create")):
             require("replication" in request.json(), "Secret.replication must be specified.")
             if name in secrets:
-                raise Refusal(Code.ALREADY_EXISTS, f"Secret [{name}] already exists.")
+                raise ApiError(Code.ALREADY_EXISTS, f"Secret [{name}] already exists.")
             secrets[name] = []
             return {"name": name}
 
@@ -43,7 +43,7 @@ def service(cloud: World) -> Service:
             number = len(versions) if version == "latest" else int(version)
             name = f"{secret}/versions/{number}"
             if not 1 <= number <= len(versions):
-                raise Refusal(Code.NOT_FOUND, f"Secret Version [{name}] not found.")
+                raise ApiError(Code.NOT_FOUND, f"Secret Version [{name}] not found.")
             return {"name": name, "payload": {"data": versions[number - 1]}}
 
     return Service(

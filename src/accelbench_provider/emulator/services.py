@@ -16,13 +16,13 @@ from accelbench_provider.emulator.core.context import Json, LoggedCall
 from accelbench_provider.emulator.core.tokens import scopes_asked
 from accelbench_provider.emulator.gke import api as gke
 from accelbench_provider.emulator.registry import api as registry
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.storage import api as storage
 from accelbench_provider.emulator.tpu import api as tpu
 from accelbench_provider.emulator.web.routes import Request, Service
-from accelbench_provider.emulator.world import World
 
 
-def _token(cloud: World) -> Service:
+def _token(cloud: CloudState) -> Service:
     def issue(request: Request) -> Json:
         cloud.calls.append(LoggedCall(cloud.context.clock(), "token", "issue_token", ""))
         return cloud.tokens.grant(scopes=scopes_asked(request.body))
@@ -30,11 +30,11 @@ def _token(cloud: World) -> Service:
     return Service([("POST", "/.*", issue)])
 
 
-def _iam(cloud: World) -> Service:
+def _iam(cloud: CloudState) -> Service:
     return resourcemanager.service(cloud.context, cloud.iam)
 
 
-SERVICES: dict[str, Callable[[World], Service]] = {
+SERVICES: dict[str, Callable[[CloudState], Service]] = {
     "tpu": tpu.service,
     "container": gke.service,
     "storage": storage.service,

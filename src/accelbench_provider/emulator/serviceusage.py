@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from accelbench_provider.emulator.core.context import EmulatorContext, Json
+from accelbench_provider.emulator.core.errors import require
 from accelbench_provider.emulator.core.paging import page
-from accelbench_provider.emulator.core.refusals import require
 from accelbench_provider.emulator.web.routes import Request, Service
 
 PROJECT_NUMBER = "123456789012"

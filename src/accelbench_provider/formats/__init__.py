@@ -25,7 +25,7 @@ from accelbench_provider.formats import (
 from accelbench_provider.formats.documents import Documents, is_json
 from accelbench_provider.formats.measurement import Measurement, RawColumns, ResultFile, TimeReader
 from accelbench_provider.formats.normalize import normalize
-from accelbench_provider.formats.text import MAX_BYTES, check_count, decode, refusal
+from accelbench_provider.formats.text import MAX_BYTES, check_count, refusal, result_file_text
 
 __all__ = ["MAX_BYTES", "Measurement", "ResultFile", "read_file", "read_results"]
 
@@ -58,7 +58,7 @@ def read_file(data: bytes, source: str, read_times: TimeReader | None) -> Result
     Dates need a library that the runner lacks, so the result has times only with `read_times`.
     Raises `SpecError`, with the line, if any part of the file cannot be read.
     """
-    text = decode(data, source)
+    text = result_file_text(data, source)
     with _gc_paused():
         if is_json(text):
             return _read_json(text, source, read_times)

@@ -29,7 +29,7 @@ def check_count(count: int, source: str) -> None:
         raise SpecError(f"{source} has more than the limit of {MAX_RECORDS:,} results. Split it.")
 
 
-def decode(data: bytes, source: str) -> str:
+def result_file_text(data: bytes, source: str) -> str:
     """Return a result file's text. Raises `SpecError` if it is too large, binary or empty."""
     check_size(len(data), source)
     for magic, what in _BINARY_FORMATS.items():

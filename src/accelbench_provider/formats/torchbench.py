@@ -19,7 +19,7 @@ from accelbench_provider.formats.measurement import (
 )
 from accelbench_provider.formats.units import split_unit, time_unit_in
 from accelbench_provider.protocol.checkout import TORCHBENCH
-from accelbench_provider.protocol.records import HEADLINE
+from accelbench_provider.protocol.records import STEP_TIME
 
 GIGABYTE = 10**9
 
@@ -97,7 +97,7 @@ def _set_metrics_and_units(columns: Columns, keys: list[str]) -> None:
     labels = columns["metric"]
     units = {label: _unit(label) for label in set(labels)}
     columns["unit"] = list(map(units.__getitem__, labels))
-    columns["metric"] = [HEADLINE if label == "latencies" else label for label in labels]
+    columns["metric"] = [STEP_TIME if label == "latencies" else label for label in labels]
     if None in columns["mode"]:
         for row, mode in enumerate(columns["mode"]):
             if mode is None:

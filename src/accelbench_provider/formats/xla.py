@@ -13,7 +13,7 @@ from accelbench_provider.errors import KeyPath
 from accelbench_provider.formats.documents import optional_object, required_member
 from accelbench_provider.formats.measurement import RawColumns
 from accelbench_provider.formats.statuses import failure
-from accelbench_provider.protocol.records import HEADLINE
+from accelbench_provider.protocol.records import STEP_TIME
 
 Row = dict[str, Any]
 
@@ -78,7 +78,7 @@ def _identity(fields: dict[str, Any], place: KeyPath) -> Row:
         "batch_size": fields.get("batch_size"),
         "device": fields.get("accelerator"),
         "device_name": fields.get("accelerator_model"),
-        "metric": HEADLINE,
+        "metric": STEP_TIME,
         "unit": "s",
         "value": None,
     }

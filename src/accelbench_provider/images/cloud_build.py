@@ -16,7 +16,7 @@ from accelbench_provider.auth.google import CALL_TIMEOUT, GoogleAccess
 from accelbench_provider.errors import SpecError
 from accelbench_provider.images.context import build_context
 from accelbench_provider.images.engines import BuildFailed
-from accelbench_provider.images.options import CloudOptions
+from accelbench_provider.images.options import CloudBuildOptions
 from accelbench_provider.images.recipe import Recipe
 from accelbench_provider.protocol.plan import RELEASE_LABEL
 from accelbench_provider.provisioners.base import ProvisionError
@@ -55,7 +55,7 @@ class BuildProgress:
     detail: str
 
 
-def staging_of(options: CloudOptions, settings: Settings) -> str:
+def staging_of(options: CloudBuildOptions, settings: Settings) -> str:
     """Return the gs:// folder that Cloud Build reads its source from."""
     staging = options.staging or settings.results or ""
     if not staging.startswith("gs://"):
@@ -84,7 +84,7 @@ class CloudBuild:
     """
 
     def __init__(
-        self, access: GoogleAccess, project: str, staging: str, options: CloudOptions
+        self, access: GoogleAccess, project: str, staging: str, options: CloudBuildOptions
     ) -> None:
         self._access = access
         self._project = project

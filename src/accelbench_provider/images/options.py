@@ -69,7 +69,7 @@ _Account = Annotated[
 ]
 
 
-class Sources(Spec):
+class ImageSources(Spec):
     """Where an image's contents come from."""
 
     base: Annotated[str, _matching(r"\w[\w./:@-]*", "an image", "python:3.12-slim")] | None = None
@@ -82,7 +82,7 @@ class Sources(Spec):
     """The package index that torch comes from."""
 
 
-class CloudOptions(Spec):
+class CloudBuildOptions(Spec):
     """Where Cloud Build runs, as which account, and for how long."""
 
     staging: _Bucket | None = None

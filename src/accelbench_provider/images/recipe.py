@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from accelbench_provider import __version__
 from accelbench_provider.errors import SpecError
-from accelbench_provider.images.options import Sources, is_url, wheel_file, wheel_package
+from accelbench_provider.images.options import ImageSources, is_url, wheel_file, wheel_package
 from accelbench_provider.images.selection import ImageRequest
 from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
 from accelbench_provider.spec import catalog
@@ -67,7 +67,7 @@ class Recipe:
         ]
 
 
-def recipe_for(request: ImageRequest, image: str, sources: Sources, now: datetime) -> Recipe:
+def recipe_for(request: ImageRequest, image: str, sources: ImageSources, now: datetime) -> Recipe:
     """Choose the base image and the packages for a build that will be named `image`."""
     build, known = request.build, catalog.load(request.catalog)
     own_wheels = {wheel_package(source): source for source in sources.wheels}
@@ -164,7 +164,7 @@ def _requirement(source: str, extras: str = "") -> str:
     return f"{wheel_package(source)}{extras}@{url}"
 
 
-def _local_wheels(sources: Sources) -> tuple[Path, ...]:
+def _local_wheels(sources: ImageSources) -> tuple[Path, ...]:
     return tuple(Path(source).expanduser() for source in sources.wheels if not is_url(source))
 
 

@@ -15,7 +15,7 @@ from accelbench_provider.protocol.bundles import MAX_BYTES, MAX_FILES
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.datasets import content_hash
 from accelbench_provider.protocol.layout import PLAN, REPORTS, RUNS
-from accelbench_provider.protocol.workspace import FOLDER
+from accelbench_provider.protocol.workspace import FOLDER_PREFIX
 
 MAX_NAMED = 50
 
@@ -103,7 +103,7 @@ def within_limits(folder: Path, paths: Iterable[Path], what: str) -> list[str]:
 def folder_id(folder: Path, names: list[str]) -> str:
     links = {name: os.readlink(folder / name) for name in names if (folder / name).is_symlink()}
     files = content_hash(folder, (name for name in names if name not in links))
-    return FOLDER + digest([files, links])
+    return FOLDER_PREFIX + digest([files, links])
 
 
 def _listed(folder: Path) -> Iterator[Path]:

@@ -111,7 +111,7 @@ class Pinner:
 
     def _workspace(self, workspace: Workspace, plan: Plan, is_remote: bool) -> Workspace:
         secrets = {
-            key: references.in_full(reference, self.project)
+            key: references.full_reference(reference, self.project)
             for key, reference in workspace.secrets.items()
         }
         workspace = replace(workspace, secrets=secrets)
@@ -174,7 +174,7 @@ class Pinner:
             return bundles.pack(folder, files, self.files.create_shared, follow=True)
 
     def token(self, reference: str, key: str = "source") -> str:
-        scheme, name = references.split(references.in_full(reference, self.project))
+        scheme, name = references.split(references.full_reference(reference, self.project))
         if scheme == references.SECRET_MANAGER:
             access = self.google()
             with access.session() as session:

@@ -16,7 +16,7 @@ from accelbench_provider.spec.trust import VOUCH, source_of
 MAX_NAMED = 10
 
 
-def screened(
+def sandbox_if_untrusted(
     selection: Selection,
     pinner: Pinner,
     emulated: bool,

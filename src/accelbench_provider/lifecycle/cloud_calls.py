@@ -9,7 +9,7 @@ from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners.base import (
     Observation,
-    Owned,
+    OwnedResource,
     Provisioner,
     ProvisionError,
     Resource,
@@ -47,6 +47,6 @@ def release(provisioner: Provisioner, resource: Resource) -> None:
         provisioner.release(resource)
 
 
-def owned(provisioner: Provisioner) -> list[Owned]:
+def owned(provisioner: Provisioner) -> list[OwnedResource]:
     with _wrapping_errors("list the machines"):
         return provisioner.owned()

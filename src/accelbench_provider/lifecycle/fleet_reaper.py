@@ -60,7 +60,7 @@ def reap_fleets(
         except AccelbenchError as error:
             result = ReapResult(problems=[str(error)])
         total.installations.append(f"{installation} ({results})")
-        total.catches += result.catches
+        total.candidates += result.candidates
         total.problems += result.problems
         total.spared += result.spared
         total.places += result.places
@@ -69,10 +69,10 @@ def reap_fleets(
 
 def describe(result: ReapResult, dry_run: bool = False) -> Iterator[str]:
     """Yield the lines that tell a person what the reaper did, apart from its problems."""
-    for candidate in result.catches:
+    for candidate in result.candidates:
         verb = "would delete" if dry_run else "deleted" if candidate.is_gone else "still deleting"
         yield f"{verb} {candidate}"
-    counts = f"{len(result.catches)} to delete, {result.spared} in use"
+    counts = f"{len(result.candidates)} to delete, {result.spared} in use"
     yield f"installations: {', '.join(result.installations) or 'none'}"
     yield f"places searched: {result.places}; resources: {counts}"
 

@@ -20,7 +20,7 @@ from accelbench_provider.protocol.ledger import Ending, Ledger, LedgerEntry, Led
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import (
     Observation,
-    Owned,
+    OwnedResource,
     PartialListing,
     Provisioner,
     ProvisionError,
@@ -40,7 +40,7 @@ class ReapCandidate:
     """A resource to delete, and how its deletion is going."""
 
     provisioner: Provisioner
-    owned: Owned
+    owned: OwnedResource
     why: str
     files: GroupFiles | None = None
     is_gone: bool = False
@@ -57,7 +57,7 @@ class ReapCandidate:
 
 @dataclass
 class ReapResult:
-    catches: list[ReapCandidate] = field(default_factory=list)
+    candidates: list[ReapCandidate] = field(default_factory=list)
     # How many resources were left alone, and how many places were listed.
     spared: int = 0
     places: int = 0
@@ -67,7 +67,7 @@ class ReapResult:
 
 
 def why_reap(
-    owned: Owned,
+    owned: OwnedResource,
     machine: Observation,
     entry: LedgerEntry | None,
     history: LedgerHistory,
@@ -88,7 +88,7 @@ def why_reap(
 
 
 @dataclass(frozen=True)
-class Sweep:
+class ExpirySweep:
     """Limits the short pass that each run makes: only what has expired, and no second listing."""
 
     # An emulated run searches only emulated places, and a real run only real ones.
@@ -106,7 +106,7 @@ class Reaper:
     credentials: Credentials
     clock: Callable[[], float] = time.time
     sleep: Callable[[float], None] = time.sleep
-    sweep: Sweep | None = None
+    sweep: ExpirySweep | None = None
 
     def reap(self, *, dry_run: bool = False, held: Collection[str] = ()) -> ReapResult:
         """Make one pass. The fleets named in `held` lose even the machines that are on hold."""
@@ -121,7 +121,7 @@ class Reaper:
                 if self.sweep and (self.clock() < ours.expires or self._is_out_of_time()):
                     result.spared += 1
                 elif candidate := self._examine(provisioner, ours, dry_run, held, result):
-                    result.catches.append(candidate)
+                    result.candidates.append(candidate)
                     if not dry_run:
                         # At once: the next place may not answer, and the task has a time limit.
                         self._delete(candidate, result)
@@ -171,7 +171,7 @@ class Reaper:
                 covered.add(target.place)
                 yield provisioner, target.label, hint
 
-    def _listings(self, result: ReapResult) -> Iterator[tuple[Provisioner, list[Owned]]]:
+    def _listings(self, result: ReapResult) -> Iterator[tuple[Provisioner, list[OwnedResource]]]:
         """List each place. One that does not answer is tried again after all the others."""
         queue = deque((1, *place) for place in self._provisioners(result))
         while queue and not self._is_out_of_time():
@@ -191,7 +191,7 @@ class Reaper:
                     result.places += 1 if found else 0
             yield provisioner, found
 
-    def _identify(self, unlabelled: Owned, result: ReapResult) -> Owned | None:
+    def _identify(self, unlabelled: OwnedResource, result: ReapResult) -> OwnedResource | None:
         """Return an unlabelled resource with its expiry, if one of our ledgers has its name."""
         name = unlabelled.resource.name
         try:
@@ -207,7 +207,7 @@ class Reaper:
     def _examine(
         self,
         provisioner: Provisioner,
-        owned: Owned,
+        owned: OwnedResource,
         dry_run: bool,
         held: Collection[str],
         result: ReapResult,
@@ -271,14 +271,14 @@ class Reaper:
     def _await_deletes(self, result: ReapResult) -> None:
         """Repeat the deletes until every candidate is gone, and report those that are stuck."""
         for poll in range(1, TIMEOUT_POLLS):
-            left = [c for c in result.catches if not (c.is_gone or c.is_denied)]
+            left = [c for c in result.candidates if not (c.is_gone or c.is_denied)]
             if not left or self._is_out_of_time():
                 break
             if poll > 1:
                 self.sleep(max(candidate.provisioner.poll_interval for candidate in left))
             for candidate in left:
                 self._delete(candidate, result)
-        for candidate in result.catches:
+        for candidate in result.candidates:
             is_overdue = self.clock() > candidate.owned.expires + RELEASE_TIMEOUT
             if not candidate.is_gone and (candidate.is_denied or is_overdue):
                 error = candidate.last_error or ""

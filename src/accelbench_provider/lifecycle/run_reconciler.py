@@ -20,7 +20,7 @@ from accelbench_provider.lifecycle.reconciler import (
 )
 from accelbench_provider.lifecycle.reservations import ActiveAttempt, RemainingBudget, Reservation
 from accelbench_provider.lifecycle.status import runner_end
-from accelbench_provider.protocol.layout import settled
+from accelbench_provider.protocol.layout import finished_keys
 from accelbench_provider.protocol.ledger import Ending, LedgerHistory
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.plan import Plan
@@ -170,7 +170,7 @@ class RunReconciler(Reconciler):
             if not self._plan.is_resolved:
                 return [True] * self._plan.shards
             self._experiments_by_shard = [{e.key for e in shard} for shard in shards_of(self._plan)]
-        finished = settled(self.scope.files.outcomes(), history.round)
+        finished = finished_keys(self.scope.files.outcomes(), history.round)
         return [not keys <= finished for keys in self._experiments_by_shard]
 
     def _read_heartbeats(self, attempt: Attempt) -> None:

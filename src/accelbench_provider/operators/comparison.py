@@ -36,7 +36,7 @@ def _github(task: GroupOperator, files: GroupFiles, url: str | None) -> GitHub |
     """Return a client for the repository at `url`, or None if this run reports to none."""
     from accelbench_provider.reporting.github import GitHub
 
-    options = task.benchmark_group.contest
+    options = task.benchmark_group.comparison
     if not (url and isinstance(options, CompareOptions) and options.github):
         return None
     if task.credentials.emulated and not is_loopback(options.github.api):
@@ -98,7 +98,7 @@ class ComparisonPlanOperator(PlanOperator):
         from accelbench_provider.inputs.screening import describe
         from accelbench_provider.provisioners.base import Scope
 
-        options = self.benchmark_group.contest
+        options = self.benchmark_group.comparison
         assert options
         refs = compared_refs(options, form, selection)
         url = refs.source.git if refs.source and refs.between == "commits" else None

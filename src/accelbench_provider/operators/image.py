@@ -11,7 +11,7 @@ from airflow.providers.common.compat.sdk import BaseOperator, BaseSensorOperator
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.hooks.credentials import AirflowCredentials
-from accelbench_provider.images.options import CloudOptions, Sources
+from accelbench_provider.images.options import CloudBuildOptions, ImageSources
 from accelbench_provider.images.selection import ImageRequest, images_of
 from accelbench_provider.operators.base import (
     TASK_ARGUMENTS,
@@ -64,9 +64,9 @@ def build_images(
             f"{error}. Call build_images inside a DAG, with a group_id of its own."
         ) from None
     fleet = load_fleet_beside(tasks.dag.fileloc, fleet_path)
-    sources = Sources(base=base, python=python)
+    sources = ImageSources(base=base, python=python)
     cloud = {"staging": staging, "region": region, "service_account": service_account}
-    options = CloudOptions.parse(cloud | {"timeout": timeout, "queue_timeout": queue_timeout})
+    options = CloudBuildOptions.parse(cloud | {"timeout": timeout, "queue_timeout": queue_timeout})
     with tasks:
         builds = [
             BuildImageSensor(
@@ -102,8 +102,8 @@ class BuildImageSensor(BaseSensorOperator):
         self,
         *,
         wanted_image: ImageRequest,
-        image_sources: Sources,
-        cloud_options: CloudOptions,
+        image_sources: ImageSources,
+        cloud_options: CloudBuildOptions,
         benchmark_settings: Settings,
         force: bool,
         **kwargs: Any,

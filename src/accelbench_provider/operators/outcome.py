@@ -39,8 +39,8 @@ class CollectOperator(GroupOperator):
 
     def execute(self, context: Any) -> str:
         from accelbench_provider.protocol.layout import COMPACTED
-        from accelbench_provider.results.artifacts import artifacts_of
-        from accelbench_provider.results.compaction import compact
+        from accelbench_provider.results.storage.artifacts import artifacts_of
+        from accelbench_provider.results.storage.compaction import compact
 
         with final_errors():
             files = self.group_files(context)

@@ -72,17 +72,17 @@ class PlanOperator(GroupOperator):
     def _sweep(self, context: Any, settings: Settings, files: GroupFiles, plan: Plan) -> None:
         """Delete this installation's expired resources. Only the run's first target does this."""
         from accelbench_provider.lifecycle.fleet_reaper import describe
-        from accelbench_provider.lifecycle.reaper import Reaper, Sweep
+        from accelbench_provider.lifecycle.reaper import ExpirySweep, Reaper
 
         selections = self._selections(context, settings)
         if files.target != next(label for label, s in selections.items() if not s.skipped):
             return
-        sweep = Sweep(plan.emulated, time.time() + SWEEP_TIMEOUT)
+        sweep = ExpirySweep(plan.emulated, time.time() + SWEEP_TIMEOUT)
         targets = [parse_target(plan.target_spec)]
         result = Reaper(
             files.store, plan.installation, targets, self.credentials, sweep=sweep
         ).reap()
-        for line in describe(result) if result.catches else ():
+        for line in describe(result) if result.candidates else ():
             self.log.info("%s", line)
         for problem in result.problems:
             self.warn(f"Other runs' machines may be left: {problem}")
@@ -96,10 +96,10 @@ class PlanOperator(GroupOperator):
         files: GroupFiles,
     ) -> Plan:
         """Return the target's plan. Untrusted code is given a sandbox, or else refused."""
-        from accelbench_provider.inputs.screening import screened
+        from accelbench_provider.inputs.screening import sandbox_if_untrusted
 
         pinner = replace(task_pinner(self, files, selection.target), trust=selection.trust)
-        selection = screened(selection, pinner, self.credentials.emulated)
+        selection = sandbox_if_untrusted(selection, pinner, self.credentials.emulated)
         return self.check_and_pin(selection, settings, run, files)
 
     def after_storing(self, files: GroupFiles, plan: Plan) -> None:
@@ -188,7 +188,7 @@ def _form(context: Any) -> dict[str, Any]:
 @contextlib.contextmanager
 def _recording_why_unplanned(files: GroupFiles) -> Iterator[None]:
     """Store why planning failed or was skipped, so that the report can show this target."""
-    from accelbench_provider.results.unplanned import Unplanned, note_unplanned
+    from accelbench_provider.results.storage.unplanned import Unplanned, note_unplanned
 
     try:
         yield

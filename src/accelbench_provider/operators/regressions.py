@@ -22,14 +22,14 @@ class RegressionsOperator(StoreOperator):
 
     def execute(self, context: Any) -> None:
         from accelbench_provider.reporting import changes
-        from accelbench_provider.results.regressions import check_night
+        from accelbench_provider.results.history.regressions import check_regressions
 
         with final_errors():
             run, store = self.open_results(context, self.resolve_settings())
             night = self.retrying(
-                lambda: check_night(store, run, self.options, time.time(), self.warn)
+                lambda: check_regressions(store, run, self.options, time.time(), self.warn)
             )
-        self.log.info("%s", changes.of_the_night(night))
+        self.log.info("%s", changes.describe_check(night))
         announced = changes.as_json(night.announced)
         for key in ("changes", "suite", "stopped"):
             context["ti"].xcom_push(key, announced[key])

@@ -65,8 +65,8 @@ class WriteReportOperator(StoreOperator):
     def _write(self, store: Store, ended: EndedRun, settings: Settings, address: str) -> Digest:
         from accelbench_provider.reporting.digest import digest_of
         from accelbench_provider.reporting.publishing import INDEX, address_of, store_report
-        from accelbench_provider.results.change_notes import REPORTED, NoteLog
-        from accelbench_provider.results.regressions import announce
+        from accelbench_provider.results.history.change_notes import REPORTED, NoteLog
+        from accelbench_provider.results.history.regressions import announce
 
         options, now = self._options(), time.time()
         overview = store_report(store, ended, options, now)

@@ -9,7 +9,7 @@ from airflow.providers.common.compat.sdk import Param
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.plan import Backend, Dtype, Mode
-from accelbench_provider.protocol.programs import spelt
+from accelbench_provider.protocol.programs import parameter_text
 from accelbench_provider.spec.machine_choice import DEFAULT_MACHINE, MACHINE_TYPE, offered_machines
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.trust import VOUCH, takes_vouch
@@ -110,7 +110,9 @@ def add_workload_params(params: Any, workloads: Sequence[Workload]) -> None:
             if is_text_field(default):
                 # The first type picks the widget; the second lets the API send a number.
                 schema = {"type": ["string", kind], "pattern": _PATTERNS[kind]}
-                default = list(map(spelt, default)) if is_swept else spelt(default)
+                default = (
+                    list(map(parameter_text, default)) if is_swept else parameter_text(default)
+                )
             if key not in params and is_swept:
                 sweep: dict[str, Any] = {"type": "array", "items": schema, "minItems": 1}
                 params[key] = Param(default, **sweep, section="Workload")

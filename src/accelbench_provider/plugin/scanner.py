@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 from accelbench_provider.errors import StoreDenied
 from accelbench_provider.lifecycle.status import MachineStatus, machines_of
 from accelbench_provider.protocol.layout import ReportFiles
-from accelbench_provider.results.history import list_run_ids, open_run
+from accelbench_provider.results.repository import list_run_ids, open_run
 from accelbench_provider.stores import Store
 
 T = TypeVar("T")

@@ -17,7 +17,7 @@ from accelbench_provider.plugin.confinement import MAX_BYTES, confined, too_larg
 from accelbench_provider.plugin.pages import FleetView, PageRequest, PageResponse
 from accelbench_provider.plugin.scanner import BackgroundTask, FleetScan, Scanner, stored_reports
 from accelbench_provider.protocol.layout import ReportFiles
-from accelbench_provider.results.history import list_fleets
+from accelbench_provider.results.repository import list_fleets
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import Store
 

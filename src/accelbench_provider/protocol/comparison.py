@@ -25,7 +25,7 @@ VERDICT_JSON = "verdict.json"
 
 # Keys of a record's `details`: its pair's number, and the definition files whose changes on its
 # side were ignored.
-HEAT = "heat"
+PAIR_NUMBER = "heat"
 SET_ASIDE = "set_aside"
 
 _NAME = re.compile(rf"{FOLDER}/heat-(\d+)(?:\.(ran|decided|round-(\d+)))?\.json")
@@ -98,7 +98,7 @@ class RevisionPair:
     benchmarks: tuple[str, ...] = ()
 
     @property
-    def entrants(self) -> dict[Role, PairSide]:
+    def by_role(self) -> dict[Role, PairSide]:
         return {"base": self.base, "contender": self.contender}
 
 

@@ -22,7 +22,7 @@ T = TypeVar("T")
 RUNS = "runs"
 REPORTS = "reports"
 PLAN = "plan.json"
-ROSTER = "models.json"
+DISCOVERED_MODELS = "models.json"
 COMPACTED = "records.parquet"
 
 _AMENDED = "_2"
@@ -96,7 +96,7 @@ def heartbeats_path(attempt: int, worker: int = 0) -> str:
     return f"attempts/{attempt:04}/heartbeats/w{worker}"
 
 
-def winners(names: Iterable[OutcomeName]) -> dict[str, OutcomeName]:
+def latest_outcomes(names: Iterable[OutcomeName]) -> dict[str, OutcomeName]:
     """Choose the outcome that counts for each experiment: that of the newest attempt.
 
     A late write from an abandoned machine therefore changes nothing.
@@ -105,11 +105,11 @@ def winners(names: Iterable[OutcomeName]) -> dict[str, OutcomeName]:
     return {name.key: name for name in ordered}
 
 
-def settled(names: Iterable[OutcomeName], round: int) -> set[str]:
+def finished_keys(names: Iterable[OutcomeName], round: int) -> set[str]:
     """Return the keys that this round need not run. Only earlier rounds' failures run again."""
     return {
         key
-        for key, name in winners(names).items()
+        for key, name in latest_outcomes(names).items()
         if name.status not in FAILURES or name.round >= round
     }
 
@@ -174,10 +174,10 @@ class GroupFiles:
 
     def resolve(self, plan: Plan) -> Plan:
         """Fill in the plan with the models that a machine has discovered, if one has."""
-        models = None if plan.is_resolved else self.get(ROSTER, DiscoveredModels)
+        models = None if plan.is_resolved else self.get(DISCOVERED_MODELS, DiscoveredModels)
         return plan.resolved(models) if models else plan
 
-    def heats(self) -> list[RevisionPair]:
+    def revision_pairs(self) -> list[RevisionPair]:
         count = PairProgress.of(self.paths(COMPARISON_FOLDER)).heat
         return [self.require(pair_path(number), RevisionPair) for number in range(1, count + 1)]
 
@@ -186,7 +186,7 @@ class GroupFiles:
         plan = self.get(PLAN, Plan)
         if plan is None or not (plan := self.resolve(plan)).contest:
             return plan.experiments() if plan else []
-        rounds = itertools.product(self.heats(), range(plan.contest.rounds))
+        rounds = itertools.product(self.revision_pairs(), range(plan.contest.rounds))
         return [e for sides, round in rounds for pair in plan.pairs(sides, round) for e in pair]
 
     def outcomes(self) -> list[OutcomeName]:

@@ -306,7 +306,7 @@ class Plan:
         return [
             [
                 replace(case, process=round, revision=side.side, heat=pair.number, role=role)
-                for role, side in pair.entrants.items()
+                for role, side in pair.by_role.items()
             ]
             for case in self.experiments()
             if not pair.cases or case.name in pair.cases

@@ -59,7 +59,7 @@ class Program:
     better: tuple[tuple[str, Better], ...] = ()
 
 
-def spelt(value: object) -> str:
+def parameter_text(value: object) -> str:
     """Format a parameter's value as a fleet file spells it: `true`, not `True`."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -74,6 +74,6 @@ def fill(text: str, values: Mapping[str, object]) -> str:
     def replacement(found: re.Match[str]) -> str:
         if found[1] in values:
             return f"{{{found[1]}}}"
-        return spelt(values[found[2]]) if found[2] in values else found[0]
+        return parameter_text(values[found[2]]) if found[2] in values else found[0]
 
     return _PLACEHOLDER.sub(replacement, text)

@@ -19,13 +19,13 @@ STAND_IN = "stands_in_for"
 # The `side` of a record of untrusted code, outside a comparison.
 UNTRUSTED = "untrusted"
 # The main metric of a model, and of a program.
-HEADLINE = "step_time"
+STEP_TIME = "step_time"
 WALL_TIME = "wall_time"
 MISMATCH = "its output does not match eager's"
 
 # metric: (unit, better)
 METRICS: dict[str, tuple[str, Better]] = {
-    HEADLINE: ("s", "lower"),
+    STEP_TIME: ("s", "lower"),
     "throughput": ("samples/s", "higher"),
     "compile_time": ("s", "lower"),
     "peak_memory": ("bytes", "lower"),

@@ -17,7 +17,7 @@ ENVIRONMENT = "env"
 CONNECTION = "connection"
 
 ENDPOINT = "https://secretmanager.googleapis.com"
-CARRIER_PREFIX = "ACCELBENCH_SECRET_"
+KUBERNETES_VARIABLE_PREFIX = "ACCELBENCH_SECRET_"
 TRIES = 4
 
 
@@ -31,7 +31,7 @@ def split(reference: str) -> tuple[str, str]:
     return provider, name
 
 
-def in_full(reference: str, project: str | None) -> str:
+def full_reference(reference: str, project: str | None) -> str:
     """Add the project and `latest` to a Secret Manager reference that lacks them."""
     provider, name = split(reference)
     if provider != SECRET_MANAGER:
@@ -43,9 +43,9 @@ def in_full(reference: str, project: str | None) -> str:
     return f"{provider}:{name}" + ("/versions/latest" if name.count("/") == 3 else "")
 
 
-def carrier(reference: str) -> str:
+def kubernetes_variable(reference: str) -> str:
     """Return the name of the variable in which Kubernetes hands a secret to the runner."""
-    return CARRIER_PREFIX + digest(reference).upper()
+    return KUBERNETES_VARIABLE_PREFIX + digest(reference).upper()
 
 
 def is_loopback(url: str | None) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-FOLDER = "folder-"
+FOLDER_PREFIX = "folder-"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class SourceRequest:
 class Revision:
     """The exact code that is measured."""
 
-    # A commit, or the prefix `FOLDER` followed by a hash of a folder's files.
+    # A commit, or the prefix `FOLDER_PREFIX` followed by a hash of a folder's files.
     id: str
     bundle: Bundle
     # The files of credentials and results that were not packed.

@@ -48,7 +48,7 @@ class PartialListing(ProvisionError):
     """Part of a listing failed. `found` holds what the rest returned, which still costs money."""
 
     def __init__(
-        self, cause: Cause, message: str, found: Sequence[Owned], zones: Sequence[str] = ()
+        self, cause: Cause, message: str, found: Sequence[OwnedResource], zones: Sequence[str] = ()
     ) -> None:
         super().__init__(cause, message)
         self.found = list(found)
@@ -101,7 +101,7 @@ class Resource:
 
 
 @dataclass(frozen=True)
-class Owned:
+class OwnedResource:
     """A resource that a listing found, with the time after which the reaper may delete it."""
 
     resource: Resource
@@ -182,7 +182,7 @@ class Provisioner(Protocol):
     def how_to_reach(self, resource: Resource) -> str:
         """Return instructions for getting a shell on the machine."""
 
-    def owned(self) -> list[Owned]:
+    def owned(self) -> list[OwnedResource]:
         """List this installation's resources, with no help from a ledger.
 
         Raises `PartialListing` if only some of them could be listed.

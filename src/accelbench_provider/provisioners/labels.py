@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 
 from accelbench_provider.protocol.markers import Attempt
-from accelbench_provider.provisioners.base import Owned, ProvisionError, Resource, Scope
+from accelbench_provider.provisioners.base import OwnedResource, ProvisionError, Resource, Scope
 
 OWNER = "accelbench-owner"
 GROUP = "accelbench-group"
@@ -38,7 +38,7 @@ def labels_of(scope: Scope, attempt: Attempt) -> dict[str, str]:
 
 def ownership(
     scope: Scope, name: str, labels: Mapping[str, str] | None, zone: str = ""
-) -> Owned | None:
+) -> OwnedResource | None:
     """Describe the resource if this scope may delete it, and otherwise return None.
 
     Its labels decide. If the cloud returned none, its name does: an attempt's name holds a hash of
@@ -46,14 +46,14 @@ def ownership(
     """
     if labels and labels.get(OWNER) == scope.owner and labels.get(EXPIRES, "").isdigit():
         resource = Resource(name, labels.get(ZONE, ""))
-        return Owned(resource, labels.get(GROUP, ""), float(labels[EXPIRES]))
+        return OwnedResource(resource, labels.get(GROUP, ""), float(labels[EXPIRES]))
     found = _unlabelled(name, labels, zone)
     return found if found and found.group == scope.group else None
 
 
 def listed(
     scope: Scope, name: str, labels: Mapping[str, str] | None, zone: str = ""
-) -> Owned | None:
+) -> OwnedResource | None:
     """Describe the resource if `Provisioner.owned` should return it, and otherwise return None.
 
     The reaper's scope has no run. It also gets any unlabelled resource that is named like an
@@ -63,12 +63,12 @@ def listed(
     return found if found or scope.files.run else _unlabelled(name, labels, zone)
 
 
-def _unlabelled(name: str, labels: Mapping[str, str] | None, zone: str) -> Owned | None:
+def _unlabelled(name: str, labels: Mapping[str, str] | None, zone: str) -> OwnedResource | None:
     # Google adds labels of its own, which say nothing about the owner.
     has_labels = any(not key.startswith("goog-") for key in labels or ())
     if has_labels or not (match := _ATTEMPT_NAME.fullmatch(name)):
         return None
-    return Owned(Resource(name, zone), match[1], math.inf, is_labelled=False)
+    return OwnedResource(Resource(name, zone), match[1], math.inf, is_labelled=False)
 
 
 def name_taken(name: str) -> ProvisionError:

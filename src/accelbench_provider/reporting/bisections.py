@@ -9,7 +9,7 @@ from typing import Any
 from accelbench_provider.analysis.bisection import Culprit
 from accelbench_provider.protocol.comparison import ComparedRevision
 from accelbench_provider.reporting.markdown import amount, change_cells, code, counted, table
-from accelbench_provider.results.comparing import Row
+from accelbench_provider.results.compare.verdicts import ComparisonRow
 
 _HEADINGS = ("Benchmark", "Verdict", "Before:", "After:", "Change:", "Interval:")
 _MAX_LISTED = 10
@@ -20,7 +20,7 @@ class Bisection:
     sides: Sequence[ComparedRevision]
     culprits: Sequence[Culprit]
     # The good revision against the bad one, with the same keys as the culprits' findings.
-    rows: Mapping[str, Row]
+    rows: Mapping[str, ComparisonRow]
     # The benchmarks that are slower at the bad revision, but have no culprit.
     unexplained: Sequence[str]
     # The sides that did not build or where a benchmark failed, and why.

@@ -10,9 +10,13 @@ from typing import Any
 from accelbench_provider.analysis.changes import MIN_HISTORY
 from accelbench_provider.reporting.comparisons import described
 from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
-from accelbench_provider.results.findings import Change
-from accelbench_provider.results.provenance import Difference
-from accelbench_provider.results.regressions import Night, Survey, by_night
+from accelbench_provider.results.compare.provenance import Difference
+from accelbench_provider.results.history.changes import Change
+from accelbench_provider.results.history.regressions import (
+    HistoryAnalysis,
+    RegressionCheck,
+    by_night,
+)
 
 _HEADINGS = ("Benchmark", "Verdict", "State", "Before:", "After:", "Change:")
 # A field is shown beside a benchmark's name only if the changes differ in it.
@@ -30,7 +34,7 @@ _UNIT_CHANGED = (
 )
 
 
-def as_json(analysis: Survey) -> dict[str, Any]:
+def as_json(analysis: HistoryAnalysis) -> dict[str, Any]:
     return {
         "threshold": analysis.threshold,
         "series": analysis.judged,
@@ -56,11 +60,11 @@ def as_json(analysis: Survey) -> dict[str, Any]:
     }
 
 
-def as_markdown(analysis: Survey) -> str:
+def as_markdown(analysis: HistoryAnalysis) -> str:
     return "\n".join(_lines(analysis)) + "\n"
 
 
-def of_the_night(check: Night) -> str:
+def describe_check(check: RegressionCheck) -> str:
     """Describe one run's check: new changes, suspected ones, and any unreadable records."""
     history, new = check.history, dict.fromkeys(check.announced.findings)
     unread = _UNREADABLE if check.lost else ""
@@ -75,7 +79,7 @@ def of_the_night(check: Night) -> str:
     return text
 
 
-def summary(analysis: Survey) -> str:
+def summary(analysis: HistoryAnalysis) -> str:
     """Return one line, such as `1 open regression, 2 suspected changes`."""
     shown = [*analysis.changes, *analysis.suite, *analysis.stopped]
     text = _counts(Counter(map(_kind, shown))) or "no changes"
@@ -129,7 +133,7 @@ def _differences(changes: Sequence[Change]) -> list[Difference]:
     return [difference for difference, _ in counts.most_common()]
 
 
-def _lines(analysis: Survey) -> Iterator[str]:
+def _lines(analysis: HistoryAnalysis) -> Iterator[str]:
     yield f"### Benchmarks over time: {summary(analysis)}"
     yield ""
     yield f"Changes over {analysis.threshold * 100:g}%, in {analysis.judged:,} series."

@@ -15,8 +15,13 @@ from accelbench_provider.reporting.markdown import (
     percent,
     table,
 )
-from accelbench_provider.results.comparing import FAILING, Comparison, Row, SuiteRow
-from accelbench_provider.results.provenance import Difference
+from accelbench_provider.results.compare.provenance import Difference
+from accelbench_provider.results.compare.verdicts import (
+    FAILING,
+    Comparison,
+    ComparisonRow,
+    SuiteRow,
+)
 
 _HEADINGS = ("Benchmark", "Verdict", "Base:", "Contender:", "Change:", "Interval:", "Processes:")
 _SUITE_HEADINGS = ("Suite (geometric mean)", "Verdict", "Benchmarks:", "Change:", "Interval:")
@@ -114,7 +119,7 @@ def _suite_cells(row: SuiteRow) -> list[str]:
     ]
 
 
-def _cells(row: Row, with_metric: bool) -> list[str]:
+def _cells(row: ComparisonRow, with_metric: bool) -> list[str]:
     parts = [row.name, row.metric] if with_metric else [row.name]
     parts += (f"{field}={value}" for field, value in row.qualifiers)
     verdict = f"**{row.verdict}**" if row.verdict in FAILING else row.verdict

@@ -12,7 +12,7 @@ from accelbench_provider.reporting.overview.grid import Cell
 from accelbench_provider.reporting.overview.loader import Overview
 from accelbench_provider.reporting.overview.runs import RunReport
 from accelbench_provider.reporting.summary import is_plain_url
-from accelbench_provider.results.findings import Change
+from accelbench_provider.results.history.changes import Change
 
 # For each section. Slack folds a message of more than a few dozen lines.
 MAX_LINES = 8

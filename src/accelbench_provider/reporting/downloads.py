@@ -6,14 +6,14 @@ import csv
 import io
 from collections.abc import Callable, Iterator
 
-from accelbench_provider.protocol.records import HEADLINE, METRICS, timestamp
+from accelbench_provider.protocol.records import METRICS, STEP_TIME, timestamp
 from accelbench_provider.reporting.export import csv_cell
 from accelbench_provider.reporting.overview.loader import Overview
 
 # The headings, and then the rows.
 CsvRows = Iterator[tuple[object, ...]]
 
-_SECONDARY = tuple(metric for metric in METRICS if metric != HEADLINE)
+_SECONDARY = tuple(metric for metric in METRICS if metric != STEP_TIME)
 
 
 def csv_files(overview: Overview) -> dict[str, bytes]:

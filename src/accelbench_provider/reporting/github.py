@@ -18,7 +18,7 @@ from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.names import quoted
 from accelbench_provider.reporting.markdown import shortened
 
-State = Literal["pending", "success", "failure", "error"]
+CommitState = Literal["pending", "success", "failure", "error"]
 
 MAX_COMMENT_LENGTH = 65_536
 MAX_DESCRIPTION_LENGTH = 140
@@ -78,7 +78,7 @@ class GitHub:
         path = f"{self._repository}/compare/{base}...{quote(head)}?per_page=1"
         return str(self._retried(self._call, "GET", path)["merge_base_commit"]["sha"])
 
-    def set_status(self, commit: str, state: State, description: str, context: str) -> None:
+    def set_status(self, commit: str, state: CommitState, description: str, context: str) -> None:
         if not re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", commit):
             raise SpecError(f"{quoted(commit)} is not a commit's hash. Give all of its digits.")
         description = shortened(description, MAX_DESCRIPTION_LENGTH)

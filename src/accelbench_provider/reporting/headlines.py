@@ -13,7 +13,7 @@ from accelbench_provider.reporting.overview.current_runs import MAX_CURRENT_AGE
 from accelbench_provider.reporting.overview.grid import Cell
 from accelbench_provider.reporting.overview.loader import Overview
 from accelbench_provider.reporting.overview.runs import MachineReport, run_time
-from accelbench_provider.results.findings import Change
+from accelbench_provider.results.history.changes import Change
 
 Tone = Literal["good", "bad", "warning", "plain"]
 

@@ -14,8 +14,8 @@ from accelbench_provider.reporting.html.page import build_page
 from accelbench_provider.reporting.overview.loader import Overview, load_overview
 from accelbench_provider.reporting.overview.runs import EndedRun
 from accelbench_provider.reporting.summary import as_markdown
-from accelbench_provider.results.history import open_run, open_runs
-from accelbench_provider.results.unplanned import Unplanned, note_unplanned
+from accelbench_provider.results.repository import open_run, open_runs
+from accelbench_provider.results.storage.unplanned import Unplanned, note_unplanned
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.stores import Store
 

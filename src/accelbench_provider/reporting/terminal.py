@@ -15,9 +15,9 @@ from rich.table import Table
 from rich.text import Text
 
 from accelbench_provider.formats.duplicates import DIFFER_IN
-from accelbench_provider.protocol.comparison import HEAT
+from accelbench_provider.protocol.comparison import PAIR_NUMBER
 from accelbench_provider.protocol.identity import full_name
-from accelbench_provider.protocol.records import HEADLINE, METRICS, STAND_IN, WALL_TIME, Record
+from accelbench_provider.protocol.records import METRICS, STAND_IN, STEP_TIME, WALL_TIME, Record
 
 # A CPU timing gets a note if other processes kept more cores than this busy.
 MAX_QUIET_LOAD = 0.5
@@ -75,7 +75,7 @@ def tables(records: Iterable[Record]) -> Iterator[RenderableType]:
     targets: dict[object, dict[str, _Rows]] = defaultdict(dict)
     for r in records:
         # Each side of a comparison has its own tables.
-        side = r.side and (r.details.get(HEAT), r.side)
+        side = r.side and (r.details.get(PAIR_NUMBER), r.side)
         rows = targets[r.run, r.fleet, r.target, side].setdefault(_device(r), {})
         key = (full_name(r), r.dtype, r.batch_size, r.packed, r.predicted_for)
         rows.setdefault(key, []).append(r)
@@ -125,7 +125,7 @@ def _drop_earlier(row: list[Record]) -> list[str]:
 
 def _is_a_model(row: Sequence[Record]) -> bool:
     metrics = {record.metric for record in row}
-    return HEADLINE in metrics and metrics <= METRICS.keys() and not row[0].predicted_for
+    return STEP_TIME in metrics and metrics <= METRICS.keys() and not row[0].predicted_for
 
 
 def _new_table(*headings: str) -> Table:
@@ -215,8 +215,8 @@ def _title(records: Sequence[Record]) -> Text:
     facts += "".join(f", source {revision[:19]}" for revision in revisions)
     marks = (" EMULATED" if first.emulated else "") + (" SMOKE" if first.smoke else "")
     heading = f"{first.fleet} on {first.target}, run {first.run}"
-    if HEAT in first.details:
-        heading += f", revision pair {first.details[HEAT]}"
+    if PAIR_NUMBER in first.details:
+        heading += f", revision pair {first.details[PAIR_NUMBER]}"
     if first.side:
         heading += f", {first.side}"
     return Text.assemble((heading, "bold"), (marks, "bold red"), printable(f"\n{device}{facts}"))
@@ -228,7 +228,7 @@ def _table(rows: Sequence[Sequence[Record]]) -> Table:
         first = row[0]
         step, rate, compiling, memory = (
             _median(row, metric)
-            for metric in (HEADLINE, "throughput", "compile_time", "peak_memory")
+            for metric in (STEP_TIME, "throughput", "compile_time", "peak_memory")
         )
         cells = (
             _label(first),
@@ -268,7 +268,7 @@ def notes_on(row: Sequence[Record]) -> list[str]:
     """Return the errors and caveats of one benchmark's records, each starting with its name."""
     notes = []
     metrics = _by_metric(row)
-    timings = metrics.get((HEADLINE, "s")) or metrics.get((WALL_TIME, "s"))
+    timings = metrics.get((STEP_TIME, "s")) or metrics.get((WALL_TIME, "s"))
     processes = timings or metrics[row[0].metric, row[0].unit]
     if 0 < (shown := len(shown_values(processes))) < len(processes):
         notes.append(f"the figures are from {shown} of {len(processes)} processes")

@@ -13,10 +13,10 @@ from accelbench_provider.protocol.layout import COMPACTED, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger, LedgerHistory
 from accelbench_provider.protocol.plan import Experiment, Plan
 from accelbench_provider.protocol.records import MISMATCH, NOT_READY, OUT_OF_TIME, UNTRUSTED, Record
-from accelbench_provider.results.compaction import read_outcomes
-from accelbench_provider.results.damage import Losses, Warn, ledger_gaps
-from accelbench_provider.results.history import earlier_groups
-from accelbench_provider.results.limits import check_limits
+from accelbench_provider.results.expectations import check_limits
+from accelbench_provider.results.repository import earlier_groups
+from accelbench_provider.results.storage.compaction import read_outcomes
+from accelbench_provider.results.storage.damage import Losses, Warn, ledger_gaps
 
 # How many runs back `fail_on: new` looks for the last one that ran an experiment.
 MAX_RUNS_SEARCHED = 50
@@ -31,7 +31,7 @@ class Judgement:
     problems: tuple[str, ...]
     notes: tuple[str, ...]
     # The problems other than one benchmark's failure, such as a teardown that did not finish.
-    mishaps: tuple[str, ...] = ()
+    run_problems: tuple[str, ...] = ()
     # The names of the failures that were expected.
     quarantined: frozenset[str] = frozenset()
     # Whether records could not be read, or a comparison's sides could not be compared.
@@ -118,9 +118,11 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     if disturbed := sum(any(r.disturbed for r in outcomes[e.key]) for e, _ in ran):
         summary += f" ({disturbed} disturbed)"
     unique = tuple(dict.fromkeys(problems))
-    mishaps = tuple(line for line in unique if line not in benchmark_failures)
+    run_problems = tuple(line for line in unique if line not in benchmark_failures)
     remarks = tuple(dict.fromkeys(notes))
-    return Judgement(summary, unique, remarks, mishaps, frozenset(quarantined), bool(losses.found))
+    return Judgement(
+        summary, unique, remarks, run_problems, frozenset(quarantined), bool(losses.found)
+    )
 
 
 def _judge_comparison(
@@ -137,7 +139,7 @@ def _judge_comparison(
         summary,
         tuple(problems),
         tuple(notes),
-        mishaps=tuple(problems),
+        run_problems=tuple(problems),
         has_bad_data=bool(conclusion and conclusion.is_refused),
         is_undecided=bool(conclusion and conclusion.is_undecided and problems == [summary]),
     )

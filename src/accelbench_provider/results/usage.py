@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 
 from accelbench_provider.errors import FormatError
-from accelbench_provider.protocol.layout import GroupFiles, OutcomeName, winners
+from accelbench_provider.protocol.layout import GroupFiles, OutcomeName, latest_outcomes
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.records import OUT_OF_TIME, UNTRUSTED, Outcome, timestamp
-from accelbench_provider.results.damage import ledger_gaps
-from accelbench_provider.results.history import earlier_groups
+from accelbench_provider.results.repository import earlier_groups
+from accelbench_provider.results.storage.damage import ledger_gaps
 
 # How many earlier runs are searched for durations.
 MAX_EARLIER_RUNS = 10
@@ -90,5 +90,5 @@ def _outcomes(files: GroupFiles) -> list[Outcome]:
         return None
 
     with ThreadPoolExecutor(8) as pool:
-        outcomes = pool.map(fetch, winners(files.outcomes()).values())
+        outcomes = pool.map(fetch, latest_outcomes(files.outcomes()).values())
         return [outcome for outcome in outcomes if outcome and outcome.records]

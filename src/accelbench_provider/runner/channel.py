@@ -20,7 +20,7 @@ from accelbench_provider.errors import AccelbenchError, FormatError, StoreDenied
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.artifacts import Checksum
 from accelbench_provider.protocol.layout import (
-    ROSTER,
+    DISCOVERED_MODELS,
     GroupFiles,
     OutcomeName,
     attempt_path,
@@ -127,8 +127,8 @@ class Channel:
     def resolve(self, discovered: DiscoveredModels) -> None:
         """Store the discovered models unless another machine has, and adopt the stored list."""
         # Not masked: a model's name would no longer be found if a weak secret were cut out of it.
-        self.write(ROSTER, codec.encode(discovered))
-        self.plan = self.plan.resolved(self.read(ROSTER, DiscoveredModels))
+        self.write(DISCOVERED_MODELS, codec.encode(discovered))
+        self.plan = self.plan.resolved(self.read(DISCOVERED_MODELS, DiscoveredModels))
 
     def begin(self, key: str) -> None:
         """Note that an experiment is starting, so that a machine's crash can be traced to it."""

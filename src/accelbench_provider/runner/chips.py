@@ -19,7 +19,7 @@ _ONE_CHIP = {
 
 
 @dataclass(frozen=True)
-class Lane:
+class ChipSlot:
     """The chips that an experiment gets: chip `number` of `count` that work at once."""
 
     number: int = 0
@@ -33,7 +33,7 @@ class Lane:
         return self.count > 1
 
 
-def chips_here(plan: Plan) -> int:
+def chip_count(plan: Plan) -> int:
     """Return this host's number of chips. They are counted only if the plan does not say."""
     if plan.chips is not None or plan.device != "cuda":
         return plan.chips or 1
@@ -46,7 +46,7 @@ def chips_here(plan: Plan) -> int:
     return max(sum(line.startswith("GPU ") for line in listing.stdout.splitlines()), 1)
 
 
-def confinement(device: Device, slot: Lane) -> dict[str, str]:
+def chip_variables(device: Device, slot: ChipSlot) -> dict[str, str]:
     """Return the variables that limit a process to the slot's chip and its share of cores."""
     if slot.is_whole:
         return {}
@@ -69,7 +69,7 @@ def confinement(device: Device, slot: Lane) -> dict[str, str]:
     return variables | {"OMP_NUM_THREADS": threads}
 
 
-def gpu_of(slot: Lane) -> str:
+def gpu_of(slot: ChipSlot) -> str:
     """Return the slot's GPU, as CUDA_VISIBLE_DEVICES names it."""
     return (_visible_gpus()[slot.number :] or [str(slot.number)])[0]
 

@@ -9,10 +9,10 @@ from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.ledger import Ledger
 
 # An experiment that was running in this many crashes is not run again in its round.
-MAX_DEATHS = 2
+MAX_CRASHES = 2
 
 
-def deaths(files: GroupFiles, round: int, unfinished: Set[str]) -> Counter[str]:
+def crash_counts(files: GroupFiles, round: int, unfinished: Set[str]) -> Counter[str]:
     """Count each unfinished experiment's crashes. A preemption or a requested stop is none."""
     begun = [name for name in files.begun() if name.round == round and name.key in unfinished]
     if not begun:

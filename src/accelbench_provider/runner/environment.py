@@ -12,7 +12,7 @@ from pathlib import Path
 
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.plan import Device
-from accelbench_provider.runner.chips import Lane, confinement, gpu_of
+from accelbench_provider.runner.chips import ChipSlot, chip_variables, gpu_of
 from accelbench_provider.runner.overlays import Packages
 
 CACHES = "caches"
@@ -27,7 +27,7 @@ _GKE_DRIVER = Path("/usr/local/nvidia")
 
 
 def experiment_environment(
-    device: Device, xla: bool, declared: dict[str, str], scratch: Path, seed: int, slot: Lane
+    device: Device, xla: bool, declared: dict[str, str], scratch: Path, seed: int, slot: ChipSlot
 ) -> dict[str, str]:
     """Return the variables of a model's process. `declared` overrides all others."""
     caches = scratch / CACHES
@@ -46,7 +46,7 @@ def experiment_environment(
         "PJRT_DEVICE": device.upper(),
         "USE_TORCH_XLA": "1" if xla else "0",
     }
-    variables |= confinement(device, slot)
+    variables |= chip_variables(device, slot)
     if device != "tpu":
         variables["TPU_SKIP_MDS_QUERY"] = "1"
     if device == "cpu":
@@ -65,7 +65,7 @@ def program_environment(
     device: Device,
     declared: dict[str, str],
     scratch: Path,
-    slot: Lane,
+    slot: ChipSlot,
     python: str = sys.executable,
 ) -> dict[str, str]:
     """Return a program's variables: `python` leads PATH, and only the slot's chips are visible."""

@@ -12,24 +12,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.errors import FormatError, StoreError
-from accelbench_provider.protocol.layout import OutcomeName, settled, winners
+from accelbench_provider.protocol.layout import OutcomeName, finished_keys, latest_outcomes
 from accelbench_provider.protocol.plan import Experiment, why_unsupported
 from accelbench_provider.protocol.records import (
     FAILURES,
-    HEADLINE,
     NOT_READY,
     OUT_OF_TIME,
+    STEP_TIME,
     WALL_TIME,
     Outcome,
     Record,
 )
 from accelbench_provider.runner.artifacts import UNFINISHED, store_artifacts, without_artifacts
 from accelbench_provider.runner.channel import Channel, Stopped
-from accelbench_provider.runner.chips import Lane, chips_here
-from accelbench_provider.runner.crash_attribution import MAX_DEATHS, deaths
+from accelbench_provider.runner.chips import ChipSlot, chip_count
+from accelbench_provider.runner.crash_attribution import MAX_CRASHES, crash_counts
 from accelbench_provider.runner.disturbance import remeasuring
 from accelbench_provider.runner.disturbance.monitor import Monitor
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import ProcessReport
 from accelbench_provider.runner.multi_host import Hosts, MultiHostExperiment
 from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.recording import records_of
@@ -58,7 +58,7 @@ class Measurer:
         self._setup = setup
         self._multi_host = MultiHostExperiment(channel)
         self._plan = channel.plan
-        self.slots = [chips_here(self._plan) if w.pack else 1 for w in self._plan.workloads]
+        self.slots = [chip_count(self._plan) if w.pack else 1 for w in self._plan.workloads]
         self._spent: dict[int, float] = defaultdict(float)
         self.crashes: Counter[str] = Counter()
         # How many experiments of each workload this runner has to measure. A comparison leaves it
@@ -71,13 +71,13 @@ class Measurer:
     def resume(self, names: Sequence[OutcomeName], keys: Set[str]) -> None:
         """Load what earlier machines left of these experiments: the time used, and the crashes."""
         channel, round = self._channel, self._channel.attempt.round
-        for name in winners(names).values():
+        for name in latest_outcomes(names).values():
             if name.round == round and name.key in keys:
                 with contextlib.suppress(FormatError):
                     outcome = channel.read(name.path, Outcome)
                     self._spend(outcome.workload, outcome.duration)
-        left = keys - settled(names, round)
-        self.crashes = channel.retrying(lambda: deaths(channel.files, round, left))
+        left = keys - finished_keys(names, round)
+        self.crashes = channel.retrying(lambda: crash_counts(channel.files, round, left))
 
     def time_left(self, workload: int) -> float:
         """Return the seconds until a workload's timeout or the attempt's deadline, if sooner."""
@@ -90,13 +90,13 @@ class Measurer:
         return variables, xla, experiment.device, experiment.revision
 
     def executor(
-        self, scratch: Path, experiments: Sequence[Experiment], slot: Lane
+        self, scratch: Path, experiments: Sequence[Experiment], slot: ChipSlot
     ) -> WorkloadExecutor:
         first = experiments[0]
         workload = self._plan.workloads[first.workload]
         workspace = self._setup.workspace(first.workload, first.revision)
         if first.data_parallel:
-            slot = Lane(is_whole=True, chips=workload.ranks or chips_here(self._plan))
+            slot = ChipSlot(is_whole=True, chips=workload.ranks or chip_count(self._plan))
         time_left = functools.partial(self.time_left, first.workload)
         return executor_class(workload)(
             self._channel, scratch, experiments, slot, workspace, time_left
@@ -183,9 +183,9 @@ class Measurer:
     def _with_retries(self, executor: WorkloadExecutor, experiment: Experiment) -> TryResult:
         """Try up to `retries` more times. Returns the last result, with earlier failures noted."""
         workload, failures = self._plan.workloads[experiment.workload], list[str]()
-        if self.crashes[experiment.key] >= MAX_DEATHS:
-            error = f"{MAX_DEATHS} machines died while it ran, so it was passed over"
-            return TryResult(Report("failed", error))
+        if self.crashes[experiment.key] >= MAX_CRASHES:
+            error = f"{MAX_CRASHES} machines died while it ran, so it was passed over"
+            return TryResult(ProcessReport("failed", error))
         while True:
             result = self._try_on_all_hosts(executor, experiment, is_first=True)
             if not result.failure:
@@ -263,11 +263,11 @@ class Measurer:
         index, attempt = experiment.workload, self._channel.attempt
         workload, device = self._plan.workloads[index], experiment.device or self._plan.device
         if device not in (self._plan.device, "cpu"):
-            return TryResult(Report("skipped", f"{self._plan.target} has no {device}"))
+            return TryResult(ProcessReport("skipped", f"{self._plan.target} has no {device}"))
         if reason := why_unsupported(device, experiment.backend, workload.release):
-            return TryResult(Report("skipped", reason))
+            return TryResult(ProcessReport("skipped", reason))
         if reason := workload.why_skipped(experiment, device):
-            return TryResult(Report("skipped", reason))
+            return TryResult(ProcessReport("skipped", reason))
         if executor.workspace.failure:
             return executor.workspace.failure
         allowed, left = self._allowed(index), self.time_left(index)
@@ -275,7 +275,7 @@ class Measurer:
         out_of_time = {OUT_OF_TIME: f"{limit} was used up"}
         if left <= 0:
             error = f"{out_of_time[OUT_OF_TIME]} before its turn"
-            return TryResult(Report("timeout", error, details=out_of_time))
+            return TryResult(ProcessReport("timeout", error, details=out_of_time))
         if self._is_recording_host(experiment):
             self._channel.begin(experiment.key)
         result = executor.run(experiment, min(left, workload.experiment_timeout), hosts)
@@ -293,8 +293,8 @@ def _summary(result: TryResult) -> str:
     report = result.report
     if result.failure or report.status != "ok":
         return result.failure or f"{report.status}: {report.error}"
-    if HEADLINE in report.metrics:
-        return f"{report.metrics[HEADLINE] * 1000:,.3f} ms a step"
+    if STEP_TIME in report.metrics:
+        return f"{report.metrics[STEP_TIME] * 1000:,.3f} ms a step"
     count = sum(measurement.status == "ok" for measurement in result.measurements)
     return f"{report.metrics[WALL_TIME]:,.2f} s" + (
         f", {count:,} of its own metrics" if count else ""

@@ -40,7 +40,7 @@ class ExperimentJob:
 
 
 @dataclass(frozen=True)
-class Operator:
+class OperatorProfile:
     """One operator's calls and time in a step, not counting the operators that it calls."""
 
     name: str
@@ -57,7 +57,7 @@ class MachineInfo:
 
 
 @dataclass(frozen=True)
-class Report:
+class ProcessReport:
     """How one process ended, and what it measured."""
 
     status: Status
@@ -78,18 +78,18 @@ class Report:
     test_windows: dict[str, tuple[float, float]] = field(default_factory=dict)
     disturbed_tests: dict[str, str] = field(default_factory=dict)
     # From a profile: the slowest first.
-    operators: tuple[Operator, ...] = ()
+    operators: tuple[OperatorProfile, ...] = ()
     details: dict[str, str] = field(default_factory=dict)
 
 
-def report_of_exit(code: int, timeout: float | None) -> Report:
+def report_of_exit(code: int, timeout: float | None) -> ProcessReport:
     """Explain an early exit. `timeout` is the time limit if the process reached it."""
     if timeout is not None:
-        return Report("timeout", f"it was stopped at its time limit of {timeout:.4g} s")
+        return ProcessReport("timeout", f"it was stopped at its time limit of {timeout:.4g} s")
     if code == -signal.SIGKILL:
-        return Report("oom", "it got SIGKILL, as a process does when memory runs out")
+        return ProcessReport("oom", "it got SIGKILL, as a process does when memory runs out")
     if -code in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        return Report("failed", f"it was stopped by {signal.Signals(-code).name}")
+        return ProcessReport("failed", f"it was stopped by {signal.Signals(-code).name}")
     if code < 0:
-        return Report("failed", f"it crashed: {signal.strsignal(-code)} (signal {-code})")
-    return Report("failed", f"it exited with status {code} before finishing")
+        return ProcessReport("failed", f"it crashed: {signal.strsignal(-code)} (signal {-code})")
+    return ProcessReport("failed", f"it exited with status {code} before finishing")

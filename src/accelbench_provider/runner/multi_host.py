@@ -14,7 +14,7 @@ from accelbench_provider.errors import StoreError
 from accelbench_provider.protocol.records import FAILURES
 from accelbench_provider.runner.artifacts import UNFINISHED
 from accelbench_provider.runner.channel import Channel, Stopped
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import ProcessReport
 from accelbench_provider.runner.try_result import TryResult
 
 # The variable that holds the first host's address. Whatever starts the runner sets it.
@@ -84,7 +84,7 @@ class MultiHostExperiment:
         posted = self._posted(folder)
         if f"w{rank}.ready" in posted:
             # This host has rebooted. If it had finished, the result that it stored then stands.
-            result = TryResult(Report("failed", "its runner was restarted"))
+            result = TryResult(ProcessReport("failed", "its runner was restarted"))
         else:
             channel.put(f"{folder}/w{rank}.ready.json", self._coordinator())
             result = self._work(folder, timeout, work)
@@ -124,7 +124,7 @@ class MultiHostExperiment:
 
     def _work(self, folder: str, timeout: float, work: Callable[[Hosts], TryResult]) -> TryResult:
         if absent := self._absent(self._wait(folder, ("ready",), timeout), ("ready",)):
-            return TryResult(Report("timeout", f"host {absent[0]} never joined the others"))
+            return TryResult(ProcessReport("timeout", f"host {absent[0]} never joined the others"))
         first = self._channel.read(f"{folder}/w0.ready.json", _Coordinator)
         next_check, is_lost = time.monotonic() + WATCH_INTERVAL, False
 
@@ -170,7 +170,7 @@ class MultiHostExperiment:
     def _result_of(self, folder: str, rank: int, posted: set[str]) -> TryResult:
         for name in {f"w{rank}.ok", f"w{rank}.failed"} & posted:
             return self._channel.read(f"{folder}/{name}.json", TryResult)
-        return TryResult(Report("timeout", "it never said how it ended"))
+        return TryResult(ProcessReport("timeout", "it never said how it ended"))
 
 
 def _merged(results: list[TryResult]) -> TryResult:

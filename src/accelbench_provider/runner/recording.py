@@ -7,9 +7,9 @@ import time
 from dataclasses import replace
 
 from accelbench_provider.protocol.codec import digest
-from accelbench_provider.protocol.comparison import HEAT
+from accelbench_provider.protocol.comparison import PAIR_NUMBER
 from accelbench_provider.protocol.plan import Experiment
-from accelbench_provider.protocol.programs import spelt
+from accelbench_provider.protocol.programs import parameter_text
 from accelbench_provider.protocol.records import (
     FAILURES,
     METRICS,
@@ -17,7 +17,7 @@ from accelbench_provider.protocol.records import (
     Record,
     timestamp,
 )
-from accelbench_provider.protocol.workspace import FOLDER
+from accelbench_provider.protocol.workspace import FOLDER_PREFIX
 from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.runner.try_result import TryResult
@@ -33,7 +33,7 @@ def records_of(
     """
     records = executor.records(_headline(executor, experiment, result), experiment, result)
     if experiment.heat:
-        facts = facts | executor.workspace.details | {HEAT: str(experiment.heat)}
+        facts = facts | executor.workspace.details | {PAIR_NUMBER: str(experiment.heat)}
     first, *rest = (replace(record, details=record.details | facts) for record in records)
     log_tail = (tail(result.output) or None) if first.status in FAILURES else None
     return replace(first, log_tail=log_tail, artifacts=result.artifacts), *rest
@@ -82,7 +82,7 @@ def _headline(executor: WorkloadExecutor, experiment: Experiment, result: TryRes
         threads=machine.threads,
         background_load=report.background_load,
         details=report.details | ({STAND_IN: plan.device} if is_stand_in else {}),
-        params={k: spelt(v) for k, v in experiment.model.recipe.get("params", {}).items()},
+        params={k: parameter_text(v) for k, v in experiment.model.recipe.get("params", {}).items()},
         dataset_version=workspace.dataset_version,
         chips_used=None if plan.device == "cpu" else 0 if experiment.device else chips,
         chips_billed=plan.chips and plan.chips * attempt.workers,
@@ -101,7 +101,7 @@ def revision_version(revision: str | None) -> dict[str, str]:
     """Return the entry of a record's `versions` that names a commit or a source folder."""
     if revision is None:
         return {}
-    return {"source" if revision.startswith(FOLDER) else "commit": revision}
+    return {"source" if revision.startswith(FOLDER_PREFIX) else "commit": revision}
 
 
 def other_metrics(headline: Record, result: TryResult) -> list[Record]:

@@ -19,7 +19,9 @@ class SecretResolver:
 
     def __init__(self, plan: Plan) -> None:
         self._emulated = plan.emulated
-        carried = {key for key in os.environ if key.startswith(references.CARRIER_PREFIX)}
+        carried = {
+            key for key in os.environ if key.startswith(references.KUBERNETES_VARIABLE_PREFIX)
+        }
         for workspace in (workload.workspace for workload in plan.workloads):
             token = workspace.source.token if workspace.source else None
             tokens = filter(None, [token, plan.contest.github_token if plan.contest else None])
@@ -52,7 +54,11 @@ class SecretResolver:
             if self._emulated and not references.is_loopback(workspace.secrets_endpoint):
                 raise SpecError("the emulator has no Secrets Manager, and Amazon's is not used.")
             return aws_secrets.access(name, workspace.secrets_endpoint)
-        variable = name if provider == references.ENVIRONMENT else references.carrier(reference)
+        variable = (
+            name
+            if provider == references.ENVIRONMENT
+            else references.kubernetes_variable(reference)
+        )
         if variable not in self._carried:
             raise SpecError(f"there is no secret {reference} where the runner is. Create it.")
         return self._carried[variable]

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelbench_provider.errors import AccelbenchError, StoreError
-from accelbench_provider.protocol.layout import settled
+from accelbench_provider.protocol.layout import finished_keys
 from accelbench_provider.protocol.plan import DiscoveredModels, Experiment
 from accelbench_provider.protocol.sharding import estimator, share_of
 from accelbench_provider.runner.channel import Channel, Stopped
-from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.chips import ChipSlot
 from accelbench_provider.runner.comparison.pairs import PairRunner
 from accelbench_provider.runner.comparison.sides import ComparisonSetup
 from accelbench_provider.runner.disturbance.monitor import monitoring
@@ -101,16 +101,16 @@ class _Scheduler:
                 # The CPU is measured with the machine to itself.
                 self._pack([e for e in experiments if not e.device], count)
                 experiments = [e for e in experiments if e.device]
-            self._drain(Lane(), self._queue(experiments))
+            self._drain(ChipSlot(), self._queue(experiments))
 
     def _pack(self, experiments: list[Experiment], count: int) -> None:
         """Run the experiments on `count` chips at once."""
         crashes = self._measurer.crashes
         # An experiment that was in a crash runs alone, so a second crash is not blamed on others.
-        self._drain(Lane(0, count), self._queue([e for e in experiments if crashes[e.key]]))
+        self._drain(ChipSlot(0, count), self._queue([e for e in experiments if crashes[e.key]]))
         queue = self._queue([e for e in experiments if not crashes[e.key]], longest_first=True)
         with ThreadPoolExecutor(count) as pool:
-            slots = [pool.submit(self._drain, Lane(n, count), queue) for n in range(count)]
+            slots = [pool.submit(self._drain, ChipSlot(n, count), queue) for n in range(count)]
         for slot in slots:
             slot.result()
 
@@ -125,7 +125,7 @@ class _Scheduler:
             queue.extend((experiment, siblings) for experiment in siblings)
         return queue
 
-    def _drain(self, slot: Lane, queue: deque[_QueueItem]) -> None:
+    def _drain(self, slot: ChipSlot, queue: deque[_QueueItem]) -> None:
         """Measure experiments until the queue is empty. Other slots may be taking from it too."""
         scratch = self._scratch / f"chip-{slot.number}"
         scratch.mkdir(exist_ok=True)
@@ -151,7 +151,7 @@ class _Scheduler:
         names = self._channel.retrying(files.outcomes)
         experiments = share_of(self._channel.plan, self._channel.attempt, self._channel.worker)
         self._measurer.resume(names, {experiment.key for experiment in experiments})
-        finished = settled(names, round)
+        finished = finished_keys(names, round)
         left = [experiment for experiment in experiments if experiment.key not in finished]
         self._channel.progress = (len(experiments) - len(left), len(experiments))
         if len(left) < len(experiments):

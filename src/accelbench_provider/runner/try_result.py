@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from accelbench_provider.formats import Measurement
 from accelbench_provider.protocol.records import FAILURES
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import ProcessReport
 
 
 @dataclass(frozen=True)
 class TryResult:
-    report: Report
+    report: ProcessReport
     output: str = ""
     # What a program measured itself.
     measurements: tuple[Measurement, ...] = ()

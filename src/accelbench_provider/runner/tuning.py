@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.chips import ChipSlot
 from accelbench_provider.runner.environment import program_environment
 from accelbench_provider.runner.preflight import inspect_machine, locked_clocks
 from accelbench_provider.runner.workloads.base import WrongMachine
@@ -21,7 +21,7 @@ def tuned(channel: Channel, scratch: Path) -> Iterator[dict[str, str]]:
     machine that is refused has cost the least.
     """
     tuning, device = channel.plan.tuning, channel.device
-    variables = program_environment(device, {}, scratch, Lane(is_whole=True))
+    variables = program_environment(device, {}, scratch, ChipSlot(is_whole=True))
     with contextlib.ExitStack() as held:
         locked = {}
         if "lock" in tuning and device == "cuda":

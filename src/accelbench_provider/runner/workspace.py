@@ -25,9 +25,9 @@ from accelbench_provider.protocol.secret_references import SecretUnreachable
 from accelbench_provider.protocol.workspace import Bundle, Workspace
 from accelbench_provider.runner import data, overlays
 from accelbench_provider.runner.channel import Channel, Stopped
-from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.chips import ChipSlot
 from accelbench_provider.runner.environment import forget_packages, program_environment
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import ProcessReport
 from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.runner.secret_values import SecretResolver
@@ -74,7 +74,9 @@ class NotReady(AccelbenchError):
     """A step of the preparation failed. `result` is what its experiments record."""
 
     def __init__(self, status: Status, error: str, step: str, output: str = "") -> None:
-        self.result = TryResult(Report(status, error, details={NOT_READY: step}), output[-65_536:])
+        self.result = TryResult(
+            ProcessReport(status, error, details={NOT_READY: step}), output[-65_536:]
+        )
 
 
 # Errors that fail one workspace, and let the runner go on with the others.
@@ -235,7 +237,7 @@ class WorkspaceSetup:
         shell = ["bash", "-eo", "pipefail"] if shutil.which("bash") else ["sh", "-e"]
         own = self._variables(workload.workspace, prepared)
         for line in lines:
-            whole = Lane(is_whole=True)
+            whole = ChipSlot(is_whole=True)
             variables = program_environment(channel.device, own, scratch, whole, prepared.python)
             label = f"{step}: {line.strip().splitlines()[0][:100]}"
             for _ in range(1 + workload.retries):

@@ -87,7 +87,7 @@ def compared_refs(
     return ComparedRefs(between, first, last, source, given.pull_request, given.benchmarks)
 
 
-def entered(selection: Selection, refs: ComparedRefs) -> Selection:
+def for_comparison(selection: Selection, refs: ComparedRefs) -> Selection:
     """Adapt a selection to a comparison, which runs one process at a time on one machine."""
     (workload,), target = selection.workloads, selection.target.changed(shards=1, pack=False)
     source = refs.source
@@ -107,7 +107,7 @@ def entered(selection: Selection, refs: ComparedRefs) -> Selection:
     return replace(selection, target=target, workloads=(workload.model_copy(update=changes),))
 
 
-def night_of(end: str) -> date | None:
+def parse_nightly_date(end: str) -> date | None:
     """Parse a nightly's date, such as 2026-03-31. Returns None for text of another shape."""
     found = re.fullmatch(r"(20\d\d)[-/.]?(\d\d)[-/.]?(\d\d)", end)
     try:

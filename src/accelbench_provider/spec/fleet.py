@@ -128,7 +128,7 @@ class Fleet:
     workloads: tuple[Workload, ...]
     targets: tuple[Target, ...]
     document: Document
-    contest: "ComparisonOptions | None" = None
+    comparison: "ComparisonOptions | None" = None
     regressions: "RegressionOptions | None" = None
     # The file's `report`. Without that key, `accelbench run` writes no report.
     report: "ReportOptions | None" = None
@@ -139,18 +139,18 @@ class Fleet:
         """Return the fleet as a bisection, renamed so that its runs stay out of the fleet's own."""
         from accelbench_provider.spec.verdicts import BisectOptions
 
-        if isinstance(self.contest, BisectOptions):
+        if isinstance(self.comparison, BisectOptions):
             return self
-        verdict_options = self.contest or self.regressions
+        verdict_options = self.comparison or self.regressions
         shared = {
             key: value for key, value in verdict_options or () if key in BisectOptions.model_fields
         }
         name, options = f"{self.name[:190]}-bisection", BisectOptions.parse(shared)
         plain = replace(self, regressions=None, report=None, has_report=False)
-        return replace(plain, name=name, contest=options)
+        return replace(plain, name=name, comparison=options)
 
     @contextmanager
-    def blaming(self, *path: str | int) -> Iterator[None]:
+    def locating_errors(self, *path: str | int) -> Iterator[None]:
         """Give the errors raised in this block the file and line of a value."""
         try:
             with inside(*path):
@@ -222,16 +222,16 @@ def _parse(document: Document, path: Path) -> Fleet:
     if any(value is not None for value in given.values()):
         fleet = _with_verdict_options(fleet, given)
     if keys.report is None:
-        return replace(fleet, has_report=not fleet.contest)
+        return replace(fleet, has_report=not fleet.comparison)
     return _with_report(fleet, keys.report, folder)
 
 
 def _with_report(fleet: Fleet, value: Any, folder: Path) -> Fleet:
     """Add the file's `report` to the fleet."""
     from accelbench_provider.spec.reports import ReportOptions
-    from accelbench_provider.spec.verdicts import switch
+    from accelbench_provider.spec.verdicts import parse_switch
 
-    if (fields := switch(value)) is None:
+    if (fields := parse_switch(value)) is None:
         return replace(fleet, has_report=False)
     with inside("report"):
         return replace(fleet, report=ReportOptions.parse(fields).anchored(folder))
@@ -242,7 +242,9 @@ def _with_verdict_options(fleet: Fleet, given: dict[str, Any]) -> Fleet:
     from accelbench_provider.spec import verdicts
 
     chosen = [
-        (key, on) for key, value in given.items() if (on := verdicts.switch(value)) is not None
+        (key, on)
+        for key, value in given.items()
+        if (on := verdicts.parse_switch(value)) is not None
     ]
     if len(chosen) > 1:
         (first, _), (second, _) = chosen[:2]
@@ -257,7 +259,7 @@ def _with_verdict_options(fleet: Fleet, given: dict[str, Any]) -> Fleet:
                 raise SpecError(f"a {options.kind} takes one workload. Split the fleet.")
             for target in fleet.targets:
                 verdicts.check_comparison(options, fleet.workloads, target)
-            return replace(fleet, contest=options)
+            return replace(fleet, comparison=options)
     return fleet
 
 

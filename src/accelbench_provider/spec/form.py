@@ -14,10 +14,10 @@ from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.machine_choice import (
     MACHINE_TYPE,
+    normalize_machine,
     offered_machines,
     pick_machine,
     recorded_as,
-    spelt_as_offered,
 )
 from accelbench_provider.spec.model_choice import ModelChoice, choose_default_models, choose_models
 from accelbench_provider.spec.names import quoted
@@ -29,7 +29,13 @@ from accelbench_provider.spec.planning import (
     without_repeats,
 )
 from accelbench_provider.spec.targets import Target
-from accelbench_provider.spec.trust import VOUCH, Trust, takes_vouch, trust_of, with_token_at_home
+from accelbench_provider.spec.trust import (
+    VOUCH,
+    Trust,
+    takes_vouch,
+    trust_of,
+    without_token_for_other_host,
+)
 from accelbench_provider.spec.values import Hold, Release, Words, many
 from accelbench_provider.spec.workloads import (
     FORM_FILTERS,
@@ -39,7 +45,7 @@ from accelbench_provider.spec.workloads import (
     smoke_test,
 )
 from accelbench_provider.spec.workloads.base import KnownModels
-from accelbench_provider.spec.workloads.parameters import like
+from accelbench_provider.spec.workloads.parameters import convert_param
 
 if TYPE_CHECKING:
     from accelbench_provider.spec.verdicts import ComparisonOptions
@@ -76,7 +82,7 @@ class Group:
 
     workloads: tuple[Workload, ...]
     target: Target
-    contest: ComparisonOptions | None = None
+    comparison: ComparisonOptions | None = None
 
 
 @dataclass(frozen=True)
@@ -105,7 +111,7 @@ class Selection:
 def form_keys(groups: Sequence[Group]) -> list[str]:
     """List the fields that the trigger form of these groups has."""
     own = [key for group in groups for workload in group.workloads for key in workload.params]
-    own += [key for group in groups if group.contest for key in group.contest.fields]
+    own += [key for group in groups if group.comparison for key in group.comparison.fields]
     own += [MACHINE_TYPE] if _has_machine_choice(groups) else []
     own += [VOUCH for group in groups if takes_vouch(group.workloads)]
     return list(dict.fromkeys([*FORM_FILTERS, *FORM_OVERRIDES, *own]))
@@ -132,13 +138,13 @@ def refuse_near_misses(form: Iterable[str], known: Sequence[str]) -> None:
             )
 
 
-def in_their_types(groups: Sequence[Group], form: Mapping[str, Any]) -> dict[str, Any]:
+def typed_form(groups: Sequence[Group], form: Mapping[str, Any]) -> dict[str, Any]:
     """Convert a form that was given as text to the types that Airflow's params expect."""
     examples: dict[str, Any] = {"batch_size": 1, "repeats": 1, "smoke": False}
     examples |= {k: v for group in groups for w in group.workloads for k, v in w.params.items()}
     if MACHINE_TYPE in form and _has_machine_choice(groups):
-        form = {**form, MACHINE_TYPE: spelt_as_offered(form[MACHINE_TYPE])}
-    return {k: like(examples[k], k, v) if k in examples else v for k, v in form.items()}
+        form = {**form, MACHINE_TYPE: normalize_machine(form[MACHINE_TYPE])}
+    return {k: convert_param(examples[k], k, v) if k in examples else v for k, v in form.items()}
 
 
 def apply_form(
@@ -188,7 +194,7 @@ def apply_form(
     for group in kept:
         label = group.target.label
         selection = _select(group, form, filters, models, modes, backends)
-        vouch = form.get(VOUCH) if group.contest or takes_vouch(group.workloads) else None
+        vouch = form.get(VOUCH) if group.comparison or takes_vouch(group.workloads) else None
         trust = trust_of(group.workloads, vouch)
         selections[label] = replace(selection, is_moved=label in moved, trust=trust)
     if all(selection.skipped for selection in selections.values()):
@@ -210,10 +216,10 @@ def _has_machine_choice(groups: Sequence[Group]) -> bool:
 
 def _moved_to(group: Group, target: Target | None) -> Group:
     """Return the group on the machine that the form chose, if it chose one."""
-    if target and group.contest:
+    if target and group.comparison:
         from accelbench_provider.spec.verdicts import check_comparison
 
-        check_comparison(group.contest, group.workloads, target)
+        check_comparison(group.comparison, group.workloads, target)
     return replace(group, target=target or group.target)
 
 
@@ -306,7 +312,7 @@ def _select(
     if reason := why_nothing_runs(workloads, target):
         return Selection(target, skipped=reason)
     # The records of a smoke run or of a comparison never enter history anyway.
-    overrides = () if filters.smoke or group.contest else _overrides(group, form, filters)
+    overrides = () if filters.smoke or group.comparison else _overrides(group, form, filters)
     is_narrowed = bool(models or filters.modes or filters.backends) or any(
         _overridden(workload, form).params != workload.params for workload in group.workloads
     )
@@ -334,9 +340,10 @@ def _overridden(workload: Workload, form: Mapping[str, Any]) -> Workload:
     own = type(workload).model_fields
     changes = {key: form[key] for key in FORM_OVERRIDES if key in form and key in own}
     params = {
-        key: like(default, key, form.get(key, default)) for key, default in workload.params.items()
+        key: convert_param(default, key, form.get(key, default))
+        for key, default in workload.params.items()
     }
-    return with_token_at_home(workload, workload.changed(**changes, params=params))
+    return without_token_for_other_host(workload, workload.changed(**changes, params=params))
 
 
 def _as_known_models(program: Workload) -> KnownModels:

@@ -22,14 +22,14 @@ def offered_machines(targets: Iterable[Target]) -> list[str]:
     return list(dict.fromkeys(name.lower() for name in names))
 
 
-def spelt_as_offered(value: object) -> str:
+def normalize_machine(value: object) -> str:
     """Normalize a machine's name to its spelling in the form's list."""
     return str(value).strip().lower() or DEFAULT_MACHINE
 
 
 def pick_machine(value: object, targets: Sequence[Target]) -> dict[str, Target]:
     """Return the targets that the choice moves to another machine, by their names."""
-    if (name := spelt_as_offered(value)) == DEFAULT_MACHINE:
+    if (name := normalize_machine(value)) == DEFAULT_MACHINE:
         return {}
     if name not in (offered := offered_machines(targets)):
         allowed = f"allow only {', '.join(offered)}" if offered else "allow no choice"

@@ -171,7 +171,7 @@ def _check_limits(workload: ModelWorkload, target: Target) -> None:
 
 
 def _check_secrets(workload: Workload, target: Target) -> None:
-    usable = target.secret_keepers
+    usable = target.secret_schemes
     for variable, reference in workload.secrets.items():
         is_google_path = reference.startswith(f"{SECRET_MANAGER}:projects/")
         if split(reference)[0] not in usable or (is_google_path and AWS_SECRETS_MANAGER in usable):

@@ -53,7 +53,7 @@ def takes_vouch(workloads: Sequence[Workload]) -> bool:
     return True
 
 
-def with_token_at_home(own: Workload, changed: Workload) -> Workload:
+def without_token_for_other_host(own: Workload, changed: Workload) -> Workload:
     """Drop the source's token if a parameter has moved the source to another host."""
     source = changed.source
     if not (source and source.token and source.parameters("git")):

@@ -26,7 +26,7 @@ from accelbench_provider.spec.values import (
     text,
 )
 from accelbench_provider.spec.workloads import Workload
-from accelbench_provider.spec.workloads.inputs import Token, is_on_the_web
+from accelbench_provider.spec.workloads.inputs import Token, is_secure_url
 
 GITHUB_API = "https://api.github.com"
 
@@ -41,10 +41,10 @@ def parse_percent(value: Any) -> float:
     return percent
 
 
-def listed(value: Any) -> list[str]:
+def parse_names(value: Any) -> list[str]:
     """Parse names that may hold spaces. Text is split at commas, but not within brackets."""
     if not isinstance(value, str):
-        return [name for item in many(value) for name in listed(text(item))]
+        return [name for item in many(value) for name in parse_names(text(item))]
     parts, depth = [""], 0
     for character in value:
         depth += (character in "[(") - (character in "])")
@@ -64,7 +64,7 @@ def _paths(value: Any) -> list[str]:
 
 
 def _api(value: Any) -> str:
-    if not is_on_the_web(url := text(value).strip().rstrip("/")):
+    if not is_secure_url(url := text(value).strip().rstrip("/")):
         raise SpecError(f"{quoted(value)} is not an https:// URL. Write it like {GITHUB_API}.")
     return url
 
@@ -72,7 +72,7 @@ def _api(value: Any) -> str:
 Percent = Annotated[
     float, before(parse_percent), schema_of("percentage", r"\d*\.?\d+\s*%?", "number")
 ]
-Names = Annotated[tuple[str, ...], before(listed)]
+Names = Annotated[tuple[str, ...], before(parse_names)]
 AnyBetween = Annotated[Between, one_of(Between, "kind of side")]
 
 
@@ -200,7 +200,7 @@ def check_comparison(
         raise SpecError(f"{key} is a field of a {options.kind}'s form. Rename the parameter.")
 
 
-def switch(value: Any) -> Any:
+def parse_switch(value: Any) -> Any:
     """Read a key that takes options or a switch: `true` gives no options, and `false` None."""
     word = str(value).lower()
     if word in ("true", "yes", "on"):

@@ -29,7 +29,7 @@ def connect(
     for target in targets:
         if (kind := kind_of(target)).emulator:
             with requiring_extra(kind.extra, f"emulating {target.label}"):
-                backend = cloud.annex(kind.cloud)
+                backend = cloud.backend(kind.cloud)
             connections |= backend.stage(target)
         else:
             connections |= dict.fromkeys(target.connections, google)

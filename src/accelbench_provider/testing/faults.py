@@ -38,7 +38,7 @@ def injecting_faults(
     if "boot-failure" in names:
         faults.unpullable_image.set()
     if "no-labels" in names:
-        faults.readings.tpu_labels_returned = False
+        faults.assumptions.tpu_labels_returned = False
     for target in targets:
         prefix, files = target.prefix, target.files
         if "stockout" in names:

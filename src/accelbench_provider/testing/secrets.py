@@ -35,13 +35,13 @@ def stage_secrets(
     """Create the secrets of a resolved target's workloads. Call it after `stage` and `connect`."""
     secrets = [item for workload in workloads for item in workload.secrets.items()]
     kind = kind_of(target)
-    if kind.emulator and cloud.annex(kind.cloud).stage_secrets(target, secrets):
+    if kind.emulator and cloud.backend(kind.cloud).stage_secrets(target, secrets):
         secrets = []
     # Airflow reads a source's token, so it is at Google wherever the target is.
     tokens = [("GIT_TOKEN", w.source.token) for w in workloads if w.source and w.source.token]
     in_cluster: dict[str, dict[str, str]] = {}
     for variable, reference in (*tokens, *secrets):
-        full = references.in_full(reference, getattr(target, "project", project))
+        full = references.full_reference(reference, getattr(target, "project", project))
         manager, name = references.split(full)
         value = secret_value(variable)
         if manager == references.KUBERNETES:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from accelbench_provider.emulator import Cloud
-from accelbench_provider.emulator.world import RUNNER
+from accelbench_provider.emulator.state import RUNNER
 from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL
 from accelbench_provider.spec.targets import GkePool, Target
 from accelbench_provider.spec.targets.gke import AUTOPILOT

@@ -4,7 +4,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from accelbench_provider.emulator import Machine, ProcessExecutor
+from accelbench_provider.emulator import ProcessExecutor, RunningMachine
 from tests.system.containers.podman import MEMORY, Podman
 
 
@@ -23,7 +23,7 @@ class PodmanExecutor(ProcessExecutor):
 
 @dataclass(frozen=True)
 class _Vm:
-    machine: Machine
+    machine: RunningMachine
     podman: Podman
 
     def power_off(self):

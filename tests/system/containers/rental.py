@@ -14,7 +14,7 @@ from accelbench_provider.lifecycle.teardown import TeardownReconciler
 from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
-from accelbench_provider.results.history import read_records
+from accelbench_provider.results.repository import read_records
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target

@@ -10,7 +10,7 @@ from accelbench_provider.doctor.checks import check_fleet
 from accelbench_provider.emulator.gke.cluster import working_pool
 from accelbench_provider.errors import SpecError
 from accelbench_provider.images.cloud_build import BuildRequest, CloudBuild
-from accelbench_provider.images.options import CloudOptions, Sources
+from accelbench_provider.images.options import CloudBuildOptions, ImageSources
 from accelbench_provider.images.recipe import recipe_for
 from accelbench_provider.images.selection import ImageRequest
 from accelbench_provider.protocol import secret_references
@@ -20,7 +20,7 @@ from accelbench_provider.spec.software import Build
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.stores import open_store
 from accelbench_provider.testing.secrets import add_secret
-from tests.sinks.rig import Rig
+from tests.results.sinks.helpers import Rig
 from tests.support.cloud import BUCKET, CLUSTER, SETTINGS, Rental, access_to
 from tests.support.runs import quick
 from tests.system.containers.programs import eventually
@@ -85,9 +85,9 @@ def store(cloud, folder):
 
 def image_build(cloud, folder):
     wanted, now = ImageRequest("runner", Build("2.9", "tpu")), datetime.now(timezone.utc)
-    recipe = recipe_for(wanted, f"{SETTINGS.image_repository}/runner:tag", Sources(), now)
-    options = CloudOptions(region="us-central1", service_account=ACCOUNT)
-    for number, chosen in enumerate([CloudOptions(), options]):
+    recipe = recipe_for(wanted, f"{SETTINGS.image_repository}/runner:tag", ImageSources(), now)
+    options = CloudBuildOptions(region="us-central1", service_account=ACCOUNT)
+    for number, chosen in enumerate([CloudBuildOptions(), options]):
         builds = CloudBuild(access_to(cloud), "a-project", f"gs://{BUCKET}/sources", chosen)
         advance = functools.partial(
             builds.advance, recipe, BuildRequest(f"ticket-{number}"), force=True

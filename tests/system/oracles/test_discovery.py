@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from accelbench_provider.emulator import World
+from accelbench_provider.emulator import CloudState
 from accelbench_provider.emulator.services import SERVICES
-from tests.emulator.rig import StillExecutor
+from tests.emulator.helpers import StillExecutor
 from tests.system.oracles.discovery import problems
 from tests.system.oracles.flows import FLOWS
 from tests.system.oracles.traffic import RecordedCloud
@@ -54,7 +54,7 @@ def test_every_request_and_reply_is_as_google_describes_it(traffic_of, flow):
 
 
 def test_every_route_of_a_google_api_has_given_a_reply_that_was_checked(traffic):
-    world = World(StillExecutor())
+    world = CloudState(StillExecutor())
     answered = [each for each in traffic if each.response.status < 300]
     unused = []
     for build in {build for name, build in SERVICES.items() if name not in UNDESCRIBED}:

@@ -8,7 +8,7 @@ from dateutil.parser import isoparse
 
 from accelbench_provider.provisioners.labels import labels_of
 from accelbench_provider.spec.targets import parse_target
-from tests.emulator.rig import StillExecutor
+from tests.emulator.helpers import StillExecutor
 from tests.support.cloud import SETTINGS, Rental, access_to
 from tests.system.containers.programs import eventually
 from tests.system.oracles.traffic import RecordedCloud, with_enum_names

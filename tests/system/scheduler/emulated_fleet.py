@@ -37,10 +37,10 @@ def emulated_fleet(folder, poll_interval, **options):
     """The DAGs of dags/ under a real Airflow. Other options go to `RealAirflow`."""
     dags = shutil.copytree(_HERE / "dags", folder / "dags")
     (dags / "images.yaml").write_text(json.dumps(FLEET))
-    with Cloud(folder / "cloud", most_runners=100) as cloud:
+    with Cloud(folder / "cloud", max_runners=100) as cloud:
         cloud.add_bucket(BUCKET, folder / "bucket")
         # Else a TPU's own delete would hide whether Airflow's came.
-        cloud.faults.readings.self_deletion = False
+        cloud.faults.assumptions.self_deletion = False
         targets = [TpuVm("v4-8", zones="us-central2-b"), GkePool("L4")]
         runner = ("bash", str(_HERE / "gated_runner.sh"), str(folder / "gates"), *INSTANT_RUNNER)
         stage(cloud, [t.resolved(SETTINGS, [quick("mlp")]) for t in targets], runner)

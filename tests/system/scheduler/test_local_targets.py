@@ -5,7 +5,7 @@ import json
 import pytest
 
 from accelbench_provider.protocol.layout import RUNS, GroupFiles
-from accelbench_provider.results.history import read_records
+from accelbench_provider.results.repository import read_records
 from accelbench_provider.stores import open_store
 from tests.system.airflow_version import AIRFLOW_3
 

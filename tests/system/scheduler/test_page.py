@@ -15,7 +15,7 @@ from accelbench_provider.reporting.html import page as report_page
 from accelbench_provider.reporting.publishing import build_site, write_site
 from accelbench_provider.stores import open_store
 from tests.plugin.ledgers import HOSTILE, HOUR, RUN, addresses, publish, rent
-from tests.reports.fleet import overview_of, step, store_group
+from tests.reporting.fleet import overview_of, step, store_group
 from tests.support.browser import chromium
 from tests.support.cloud import SETTINGS, access_to
 from tests.system.airflow_version import AIRFLOW_3

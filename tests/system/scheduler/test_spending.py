@@ -29,7 +29,7 @@ def test_after_dagrun_timeout_no_task_runs_and_the_machine_or_the_reaper_cleans_
     assert pool.resources()
     assert tpu.resources()
 
-    with mock.patch.object(site.cloud.faults.readings, "self_deletion", True):
+    with mock.patch.object(site.cloud.faults.assumptions, "self_deletion", True):
         spread.let_go()
         run.wait(lambda: not tpu.resources(), "the TPU to delete itself")
     tpu.assert_ended(records=2, collected=False)

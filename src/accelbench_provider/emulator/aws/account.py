@@ -15,13 +15,13 @@ from xml.etree import ElementTree
 
 import requests
 
-from accelbench_provider.emulator.aws.refusals import aws_error
-from accelbench_provider.emulator.core.refusals import EmulatorError
+from accelbench_provider.emulator.aws.errors import aws_error
+from accelbench_provider.emulator.core.errors import EmulatorError
 from accelbench_provider.errors import SpecError
 
 
 @dataclass(frozen=True)
-class Reservation:
+class CapacityReservation:
     instance_type: str
     zone: str
     state: str = "active"
@@ -49,7 +49,7 @@ class MotoAccount:
         self._id = f"{secrets.randbelow(10**12):012}"
         self._aliases: dict[tuple[str, str], str] = {}
         #: Capacity reservations, which moto lacks, by region and id.
-        self.reservations: dict[tuple[str, str], Reservation] = {}
+        self.reservations: dict[tuple[str, str], CapacityReservation] = {}
         #: The names of the instance profiles.
         self.profiles: set[str] = set()
 

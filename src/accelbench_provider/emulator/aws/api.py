@@ -10,10 +10,10 @@ from urllib.parse import parse_qsl
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from accelbench_provider.emulator.aws.account import MotoAccount
+from accelbench_provider.emulator.aws.errors import DENIAL, as_ec2, aws_error, signed_region
 from accelbench_provider.emulator.aws.instances import STATE_CODES, Instance, Instances
 from accelbench_provider.emulator.aws.launches import Launch, listed
-from accelbench_provider.emulator.aws.refusals import DENIAL, as_ec2, aws_error, signed_region
-from accelbench_provider.emulator.core.refusals import Refusal, not_emulated
+from accelbench_provider.emulator.core.errors import ApiError, not_emulated
 from accelbench_provider.emulator.web.routes import Request, Response, Service
 
 Parameters = Mapping[str, str]
@@ -181,7 +181,7 @@ def _xml(root: Element, status: int = 200) -> Response:
     return Response(status, tostring(root), {"Content-Type": "text/xml"})
 
 
-def _error(error: Refusal) -> Response:
+def _error(error: ApiError) -> Response:
     status, code, message = as_ec2(error)
     root = Element("Response")
     _add(SubElement(root, "Errors"), "Error", Code=code, Message=message)

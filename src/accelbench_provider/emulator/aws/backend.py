@@ -10,23 +10,23 @@ from typing import Any
 
 from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.emulator.aws import services
-from accelbench_provider.emulator.aws.account import MotoAccount, Reservation
+from accelbench_provider.emulator.aws.account import CapacityReservation, MotoAccount
 from accelbench_provider.emulator.aws.api import Ec2Api
 from accelbench_provider.emulator.aws.instances import Instances
 from accelbench_provider.emulator.backend import secret_value
-from accelbench_provider.emulator.core.refusals import raise_first_bug
+from accelbench_provider.emulator.core.errors import raise_first_bug
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.web.server import Server
-from accelbench_provider.emulator.world import World
 from accelbench_provider.protocol.aws_secrets import region_in
 from accelbench_provider.protocol.secret_references import split
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION
-from accelbench_provider.spec.targets.ec2 import Ec2, at, region_of
+from accelbench_provider.spec.targets.ec2 import Ec2, region_of, regional_value
 
 _DEEP_LEARNING_AMI = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) 20261002"
 
 
 class AwsBackend:
-    def __init__(self, cloud: World, folder: Path) -> None:
+    def __init__(self, cloud: CloudState, folder: Path) -> None:
         self.account = MotoAccount()
         self.instances = Instances(cloud.infra)
         self._bugs: list[BaseException] = []
@@ -49,14 +49,14 @@ class AwsBackend:
             region = region_of(place)
             zone = f"{region}a" if place == region else place
             account.add_ami(region, "ami-0dee91ea54146000a", _DEEP_LEARNING_AMI)
-            if ami := at(target.ami, place):
+            if ami := regional_value(target.ami, place):
                 account.add_ami(region, ami, "the fleet's own")
-            if subnet := at(target.subnet, place):
+            if subnet := regional_value(target.subnet, place):
                 account.add_subnet(region, subnet, zone)
-            for group in at(target.security_groups, place) or ():
+            for group in regional_value(target.security_groups, place) or ():
                 account.add_security_group(region, group)
-            if reservation := at(target.reservation, place):
-                account.reservations[region, reservation] = Reservation(target.ec2, zone)
+            if reservation := regional_value(target.reservation, place):
+                account.reservations[region, reservation] = CapacityReservation(target.ec2, zone)
         connection = {"conn_type": "aws", "extra": {EMULATOR_KEY: dict(self.endpoints)}}
         return {target.connection or DEFAULT_AWS_CONNECTION: connection}
 

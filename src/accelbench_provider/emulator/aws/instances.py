@@ -5,12 +5,12 @@ from __future__ import annotations
 import base64
 from collections.abc import Callable, Sequence
 
+from accelbench_provider.emulator.aws.errors import DENIAL, aws_error
 from accelbench_provider.emulator.aws.launches import Launch
-from accelbench_provider.emulator.aws.refusals import DENIAL, aws_error
-from accelbench_provider.emulator.core.executor import Machine, RegistryImage, VmConfig
+from accelbench_provider.emulator.core.errors import ApiError, Code
+from accelbench_provider.emulator.core.executor import RegistryImage, RunningMachine, VmConfig
 from accelbench_provider.emulator.core.faults import Fault
 from accelbench_provider.emulator.core.infrastructure import Infrastructure
-from accelbench_provider.emulator.core.refusals import Code, Refusal
 
 STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopped": 80}
 
@@ -39,7 +39,7 @@ class Instance:
         self._instances = instances
         self._infra = instances.infra
         self._context = context = instances.infra.context
-        self._machine: Machine | None = None
+        self._machine: RunningMachine | None = None
         self._boots = 0
         self.launched = context.now
         self.listed_from = context.now + instances.lag
@@ -89,7 +89,7 @@ class Instance:
 
     def pull(self, reference: str) -> RegistryImage:
         if self._instances.full_disk.fire("ec2", self.name, self.launch.place):
-            raise Refusal(Code.OUT_OF_RANGE, "write /usr/lib/libcuda.so: no space left on device")
+            raise ApiError(Code.OUT_OF_RANGE, "write /usr/lib/libcuda.so: no space left on device")
         return self._infra.pull(reference, self.launch.place)
 
     def set_attribute(self, namespace: str, key: str, value: str) -> None:
@@ -121,7 +121,7 @@ class Instance:
                 **self._infra.machine_environment(launch.place, True),
                 **self._instances.environment,
             },
-            guest=self,
+            api=self,
             cloud="amazon",
         )
         self._machine = self._infra.executor.boot(worker)
@@ -140,7 +140,7 @@ class Instances:
     """Every instance of the account, and the EC2 calls that act on them."""
 
     def __init__(self, infra: Infrastructure) -> None:
-        self.site = self.infra = infra
+        self.infra = infra
         #: The variables that point a machine at the rest of AWS.
         self.environment: dict[str, str] = {}
         #: The seconds until other calls see a new instance. AWS allows up to five minutes.
@@ -154,7 +154,7 @@ class Instances:
         self.spot_limits = {"L-3819A6DF": 768.0, "L-7212CCBC": 768.0, "L-C4BD4855": 768.0}
         self.all: list[Instance] = []
         self._context = infra.context
-        self._shortages: dict[tuple[str, str], Refusal] = {}
+        self._shortages: dict[tuple[str, str], ApiError] = {}
         # By region, whether the last spot limit that refused a launch was 0.
         self._has_zero_limit: dict[str, bool] = {}
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import yaml
 
-from accelbench_provider.emulator.aws.refusals import aws_error
-from accelbench_provider.emulator.core.refusals import not_emulated
+from accelbench_provider.emulator.aws.errors import aws_error
+from accelbench_provider.emulator.core.errors import not_emulated
 
 _MAX_USER_DATA = 16_384
 _PER_BOOT = "/var/lib/cloud/scripts/per-boot/"

@@ -7,11 +7,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from accelbench_provider.emulator.aws.account import MotoAccount
+from accelbench_provider.emulator.aws.errors import DENIAL, aws_error, json_error, signed_region
 from accelbench_provider.emulator.aws.instances import Instances
-from accelbench_provider.emulator.aws.refusals import DENIAL, aws_error, json_error, signed_region
 from accelbench_provider.emulator.core.context import EmulatorContext, Json
-from accelbench_provider.emulator.core.refusals import not_emulated
+from accelbench_provider.emulator.core.errors import not_emulated
 from accelbench_provider.emulator.registry import api as registry
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.web.routes import (
     Handler,
     Request,
@@ -19,7 +20,6 @@ from accelbench_provider.emulator.web.routes import (
     Service,
     json_response,
 )
-from accelbench_provider.emulator.world import World
 
 _SECRET_METHODS = {"DescribeSecret": "describe_secret", "GetSecretValue": "get_secret_value"}
 
@@ -50,7 +50,7 @@ def secrets_service(account: MotoAccount, context: EmulatorContext) -> Service:
     return _json_service(forward, "ThrottlingException", "InternalServiceError")
 
 
-def ecr_service(cloud: World) -> Service:
+def ecr_service(cloud: CloudState) -> Service:
     """Serve the call that gets ECR's password."""
 
     def grant(request: Request) -> Json:
@@ -61,7 +61,7 @@ def ecr_service(cloud: World) -> Service:
     return _json_service(grant, "ThrottlingException", "ServerException")
 
 
-def images_service(cloud: World) -> Service:
+def images_service(cloud: CloudState) -> Service:
     """Serve the registry as AWS users reach it: only ECR's images need its password."""
     private = registry.service(cloud)
     public = replace(private, tokens=None)

@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager
 from accelbench_provider.emulator.bigquery.rows import cells, microseconds
 from accelbench_provider.emulator.bigquery.state import BigQuery, name_of, reason_of
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
+from accelbench_provider.emulator.core.errors import ApiError, Code, not_emulated, require
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.web.routes import (
     Request,
     Response,
@@ -16,7 +17,6 @@ from accelbench_provider.emulator.web.routes import (
     json_response,
     legacy_error,
 )
-from accelbench_provider.emulator.world import World
 
 _PROJECT = "/bigquery/v2/projects/([^/]+)"
 _TABLE = f"{_PROJECT}/datasets/([^/]+)/tables/([^/]+)"
@@ -24,7 +24,7 @@ _EQUALS = r"`(\w+)` = @(\w+)"
 _LOOKUP = re.compile(rf"SELECT 1 AS found FROM `(.+?)` WHERE ((?:{_EQUALS}(?: AND )?)+) LIMIT 1")
 
 
-def service(cloud: World) -> Service:
+def service(cloud: CloudState) -> Service:
     api = _Api(cloud)
     return Service(
         [
@@ -43,14 +43,14 @@ def service(cloud: World) -> Service:
     )
 
 
-def _error(error: Refusal) -> Response:
+def _error(error: ApiError) -> Response:
     # BigQuery never answers 429.
     status = 403 if error.code is Code.RESOURCE_EXHAUSTED else error.status
     return legacy_error(status, error.message, reason_of(error))
 
 
 class _Api:
-    def __init__(self, cloud: World) -> None:
+    def __init__(self, cloud: CloudState) -> None:
         self._context = cloud.context
         self._state = BigQuery(cloud.context)
         self._uploads: dict[str, tuple[Json, bytearray]] = {}
@@ -60,7 +60,7 @@ class _Api:
         name = f"{project}:{resource['datasetReference']['datasetId']}"
         with self._call("create_dataset", name, "datasets.create"):
             if name in self._state.datasets:
-                raise Refusal(Code.ALREADY_EXISTS, f"Already Exists: Dataset {name}")
+                raise ApiError(Code.ALREADY_EXISTS, f"Already Exists: Dataset {name}")
             self._state.datasets[name] = resource.setdefault("location", "US")
             return resource
 
@@ -99,7 +99,7 @@ class _Api:
         job, data = self._uploads[request.query("upload_id")]
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", request.headers.get("content-range", ""))
         if not span or int(span[1]) > len(data):
-            raise Refusal(Code.INVALID_ARGUMENT, "Invalid Content-Range.")
+            raise ApiError(Code.INVALID_ARGUMENT, "Invalid Content-Range.")
         data[int(span[1]) :] = request.body
         if span[2] != str(len(data)):
             return Response(308, headers={"Range": f"bytes=0-{len(data) - 1}"})

@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import not_emulated, require
+from accelbench_provider.emulator.core.errors import not_emulated, require
 
 _KINDS: dict[str, tuple[type, ...]] = {
     "STRING": (str,),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from accelbench_provider.emulator.bigquery.rows import parse_row, schema_of
 from accelbench_provider.emulator.core.context import EmulatorContext, Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, not_emulated, require
+from accelbench_provider.emulator.core.errors import ApiError, Code, look_up, not_emulated, require
 
 DAY = 86_400
 LOADS_PER_DAY = 1500
@@ -59,7 +59,7 @@ class BigQuery:
         name = name_of(resource["tableReference"])
         location = self.location(name)
         if name in self.tables:
-            raise Refusal(Code.ALREADY_EXISTS, f"Already Exists: Table {name}")
+            raise ApiError(Code.ALREADY_EXISTS, f"Already Exists: Table {name}")
         schema = schema_of(resource.get("schema", {}).get("fields", ()))
         kinds = {c["name"]: c["type"] for c in schema if c["mode"] != "REPEATED"}
         if by := resource.get("timePartitioning", {}).get("field"):
@@ -84,10 +84,10 @@ class BigQuery:
         location = self.location(destination)
         if reference.get("location", location) != location:
             dataset = destination.rpartition(".")[0]
-            raise Refusal(Code.NOT_FOUND, f"Not found: Dataset {dataset} in that location")
+            raise ApiError(Code.NOT_FOUND, f"Not found: Dataset {dataset} in that location")
         name = f"{project}:{location}.{id}"
         if name in self._jobs:
-            raise Refusal(Code.ALREADY_EXISTS, f"Already Exists: Job {name}")
+            raise ApiError(Code.ALREADY_EXISTS, f"Already Exists: Job {name}")
         job = self._jobs[name] = job | {
             "jobReference": reference | {"location": location},
             "status": {"state": "RUNNING"},
@@ -97,7 +97,7 @@ class BigQuery:
             job["status"] = {"state": "DONE"}
             try:
                 self._append(self.table(destination), options, data)
-            except Refusal as error:
+            except ApiError as error:
                 result = {"reason": reason_of(error), "message": error.message}
                 job["status"] |= {"errorResult": result, "errors": [result]}
 
@@ -114,10 +114,10 @@ class BigQuery:
         table.loads.append(now)
         if sum(now - time < DAY for time in table.loads) > LOADS_PER_DAY:
             message = "Quota exceeded: Your table exceeded quota for imports or query appends"
-            raise Refusal(Code.PERMISSION_DENIED, message, reason="quotaExceeded")
+            raise ApiError(Code.PERMISSION_DENIED, message, reason="quotaExceeded")
         if sum(now - time < 10 for time in table.updates) >= UPDATES_IN_TEN_SECONDS:
             message = "Exceeded rate limits: too many table update operations for this table."
-            raise Refusal(Code.PERMISSION_DENIED, message, reason="rateLimitExceeded")
+            raise ApiError(Code.PERMISSION_DENIED, message, reason="rateLimitExceeded")
         schema = schema_of(options["schema"]["fields"]) if "schema" in options else table.schema
         added = [column for column in schema if column not in table.schema]
         may_add = "ALLOW_FIELD_ADDITION" in options.get("schemaUpdateOptions", ())
@@ -130,12 +130,12 @@ class BigQuery:
             lines = (gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data).splitlines()
             table.rows += [parse_row(json.loads(line), schema) for line in lines]
         except (ValueError, EOFError) as error:
-            raise Refusal(Code.INVALID_ARGUMENT, f"Error while reading data: {error}") from error
+            raise ApiError(Code.INVALID_ARGUMENT, f"Error while reading data: {error}") from error
         table.resource["schema"] = {"fields": table.schema + added}
         table.updates.append(now)
 
 
-def reason_of(error: Refusal) -> str:
+def reason_of(error: ApiError) -> str:
     if error.code is Code.RESOURCE_EXHAUSTED:
         return "rateLimitExceeded"
     reasons = {

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
+from accelbench_provider.emulator.core.errors import ApiError, Code, GarbledReply
 from accelbench_provider.emulator.core.faults import Faults
-from accelbench_provider.emulator.core.refusals import Code, GarbledReply, Refusal
 from accelbench_provider.emulator.core.tokens import Tokens
 
 Json = dict[str, Any]
@@ -38,12 +38,12 @@ class ServiceLimits:
     object_changes_per_second: int = 3
 
 
-def moment(seconds: float) -> datetime:
+def to_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, timezone.utc)
 
 
 def to_rfc3339(seconds: float) -> str:
-    return moment(seconds).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return to_datetime(seconds).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class EmulatorContext:
@@ -144,13 +144,13 @@ class EmulatorContext:
         if stall := self.faults.no_answer.fire(*where):
             while not (stall.cleared or self._halted):
                 time.sleep(0.05)
-            raise Refusal(Code.DEADLINE_EXCEEDED, "The deadline expired.")
+            raise ApiError(Code.DEADLINE_EXCEEDED, "The deadline expired.")
         if self.faults.unavailable.fire(*where):
-            raise Refusal(Code.UNAVAILABLE, _UNAVAILABLE)
+            raise ApiError(Code.UNAVAILABLE, _UNAVAILABLE)
         if self.faults.permission_denied.fire(*where):
-            raise Refusal(Code.PERMISSION_DENIED, denial)
+            raise ApiError(Code.PERMISSION_DENIED, denial)
         if self.faults.rate_limit.fire(*where):
-            raise Refusal(
+            raise ApiError(
                 Code.RESOURCE_EXHAUSTED,
                 "Quota exceeded for quota metric 'Requests' and limit 'API requests per minute' "
                 f"of service '{service}.googleapis.com'.",
@@ -158,11 +158,11 @@ class EmulatorContext:
             )
         yield
         if self.faults.lost_reply.fire(*where):
-            raise Refusal(Code.UNAVAILABLE, _UNAVAILABLE)
+            raise ApiError(Code.UNAVAILABLE, _UNAVAILABLE)
         if self.faults.garbled_reply.fire(*where):
             raise GarbledReply
         if self.faults.unknown_error.fire(*where):
-            raise Refusal(Code.FAILED_PRECONDITION, "The request was not completed. [EID: 0x1]")
+            raise ApiError(Code.FAILED_PRECONDITION, "The request was not completed. [EID: 0x1]")
 
     def _control(self) -> None:
         for controller in self.controllers:

@@ -70,12 +70,12 @@ class VmConfig:
     attributes: Mapping[str, str]
     #: The variables that point the machine at the emulator.
     environment: Mapping[str, str]
-    guest: VmApi
+    api: VmApi
     #: On Amazon, `api` is an `Ec2VmApi`, and `attributes` are the files of the user data.
     cloud: Literal["google", "amazon"] = "google"
 
 
-class Machine(Protocol):
+class RunningMachine(Protocol):
     def power_off(self) -> None:
         """End every process on the machine, without notice."""
 
@@ -99,7 +99,7 @@ class Executor(Protocol):
     emulator.
     """
 
-    def boot(self, worker: VmConfig) -> Machine: ...
+    def boot(self, worker: VmConfig) -> RunningMachine: ...
 
     def run(self, container: ContainerConfig) -> RunningContainer: ...
 

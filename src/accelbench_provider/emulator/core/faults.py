@@ -15,13 +15,13 @@ class FaultRule:
     service: str | None
     method: str | None
     resource: str
-    strikes: int = 0
+    times_fired: int = 0
     cleared: bool = False
 
     def matches(self, zone: str, service: str, method: str, resource: str) -> bool:
         return (
             not self.cleared
-            and (self.times is None or self.strikes < self.times)
+            and (self.times is None or self.times_fired < self.times)
             and self.zone in (None, zone)
             and self.service in (None, service)
             and self.method in (None, method)
@@ -61,8 +61,8 @@ class Fault:
                 rule.cleared = True
 
     @property
-    def strikes(self) -> int:
-        return sum(rule.strikes for rule in self._rules)
+    def times_fired(self) -> int:
+        return sum(rule.times_fired for rule in self._rules)
 
     def would_fire(self, service: str, resource: str, zone: str = "", method: str = "") -> bool:
         return any(rule.matches(zone, service, method, resource) for rule in self._rules)
@@ -74,13 +74,13 @@ class Fault:
         with self._lock:
             for rule in self._rules:
                 if rule.matches(zone, service, method, resource):
-                    rule.strikes += 1
+                    rule.times_fired += 1
                     return rule
         return None
 
 
 @dataclass(slots=True)
-class Readings:
+class Assumptions:
     """Behaviour that Google does not document. Production code must work with either value."""
 
     #: A forced delete works while a queued resource is CREATING, PROVISIONING or SUSPENDING.
@@ -166,7 +166,7 @@ class Faults:
     #: A read or write of guest attributes is refused.
     no_guest_attributes: Fault = field(default_factory=Fault)
 
-    readings: Readings = field(default_factory=Readings)
+    assumptions: Assumptions = field(default_factory=Assumptions)
 
     def clear(self) -> None:
         """End every fault. The assumptions stay as they are."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterable
 
-from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.core.errors import ApiError, Code, require
 
 _TOKEN_PREFIX = "after:"
 
@@ -30,5 +30,5 @@ def _last_key(token: str) -> str:
     except ValueError:
         text = ""
     if not text.startswith(_TOKEN_PREFIX):
-        raise Refusal(Code.INVALID_ARGUMENT, "Invalid page token.")
+        raise ApiError(Code.INVALID_ARGUMENT, "Invalid page token.")
     return text.removeprefix(_TOKEN_PREFIX)

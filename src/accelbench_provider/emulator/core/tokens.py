@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 
 from google.auth import jwt
 
-from accelbench_provider.emulator.core.refusals import Code, Refusal
+from accelbench_provider.emulator.core.errors import ApiError, Code
 
 EMAIL_SCOPE = "https://www.googleapis.com/auth/userinfo.email"
 # The scopes of a login with gcloud.
@@ -69,7 +69,7 @@ class Tokens:
             if value
             else "is missing required authentication credential"
         )
-        raise Refusal(
+        raise ApiError(
             Code.UNAUTHENTICATED,
             f"Request {problem}. Expected OAuth 2 access token, login cookie or other valid "
             "authentication credential.",

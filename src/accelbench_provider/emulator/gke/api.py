@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from google.cloud import container_v1
 
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.web.messages import rpc
 from accelbench_provider.emulator.web.routes import Service
-from accelbench_provider.emulator.world import World
 
 _LOCATION = "projects/[^/]+/locations/[^/]+"
 _CLUSTER = f"{_LOCATION}/clusters/[^/:]+"
@@ -16,7 +16,7 @@ _OPERATIONS = f"/v1/({_LOCATION})/operations"
 _OPERATION = f"/v1/({_LOCATION}/operations/[^/:]+)"
 
 
-def service(cloud: World) -> Service:
+def service(cloud: CloudState) -> Service:
     gke = cloud.gke
     routes = [
         rpc("GET", f"/v1/({_CLUSTER})", container_v1.GetClusterRequest, gke.get_cluster),

@@ -10,7 +10,7 @@ from google.cloud import container_v1
 
 from accelbench_provider.emulator.core.context import EmulatorContext, Json
 from accelbench_provider.emulator.gke import rules, shapes
-from accelbench_provider.emulator.gke.pools import GKE, ZONE, Pool
+from accelbench_provider.emulator.gke.pools import GKE, ZONE, NodePool
 from accelbench_provider.emulator.kube import scheduling, tpus
 from accelbench_provider.emulator.kube.protocol import ClusterNode, Kubernetes
 from accelbench_provider.emulator.kube.rules import GPU
@@ -74,11 +74,11 @@ class Cluster:
         self.workload_identity = workload_identity or autopilot
         #: Whether new nodes have no external address.
         self.private_nodes = False
-        self.pools: dict[str, Pool] = {}
+        self.pools: dict[str, NodePool] = {}
         self._context = context
         self._dns_endpoint = dns_endpoint
         #: Autopilot's own pools, which the API does not show.
-        self._hidden: dict[str, Pool] = {}
+        self._hidden: dict[str, NodePool] = {}
         self._idle_since: dict[str, float] = {}
         #: By pod, how many scale-ups were tried, and the time of the next.
         self._retries: dict[str, tuple[int, float]] = {}
@@ -89,23 +89,23 @@ class Cluster:
             self.add_existing(default)
         context.controllers.append(self._schedule_scan)
 
-    def pool(self, message: container_v1.NodePool) -> Pool:
+    def pool(self, message: container_v1.NodePool) -> NodePool:
         name = f"{self.name}/nodePools/{message.name}"
         message.version = _VERSION
         if self.private_nodes:
             message.network_config.enable_private_nodes = True
         message.self_link = f"https://container.googleapis.com/v1/{name}"
-        return Pool(
+        return NodePool(
             self._context, self.kubernetes, name, message, workload_identity=self.workload_identity
         )
 
     def add_existing(self, asked: container_v1.NodePool) -> None:
-        pool = self.pools[asked.name] = self.pool(rules.completed(asked, self.zones))
+        pool = self.pools[asked.name] = self.pool(rules.validate_pool(asked, self.zones))
         pool.set_status("RUNNING")
         for zone in list(pool.message.locations) * asked.initial_node_count:
             pool.add_node(zone)
 
-    def nodes(self) -> list[tuple[Pool, ClusterNode]]:
+    def nodes(self) -> list[tuple[NodePool, ClusterNode]]:
         pools = [*self.pools.values(), *self._hidden.values()]
         return [(pool, node) for pool in pools for node in pool.nodes.values()]
 
@@ -140,7 +140,7 @@ class Cluster:
             cluster.workload_identity_config.workload_pool = f"{project}.svc.id.goog"
         return cluster
 
-    def _autoscaled_pools(self) -> list[Pool]:
+    def _autoscaled_pools(self) -> list[NodePool]:
         return [
             pool
             for pool in (*self.pools.values(), *self._hidden.values())
@@ -164,7 +164,7 @@ class Cluster:
         hosts = {pod["spec"].get("nodeName") for pod in live}
         return None not in hosts and not self._idle(hosts)
 
-    def _idle(self, busy: Collection[str]) -> list[tuple[Pool, ClusterNode]]:
+    def _idle(self, busy: Collection[str]) -> list[tuple[NodePool, ClusterNode]]:
         return [
             (pool, node)
             for pool in self._autoscaled_pools()
@@ -225,7 +225,7 @@ class Cluster:
             record(pod, "Warning", "FailedScaleUp", message)
         return None
 
-    def _autopilot_pools(self, pod: Json) -> list[Pool]:
+    def _autopilot_pools(self, pod: Json) -> list[NodePool]:
         """Return the pool that Autopilot makes for a pod, if the pod asks for a real shape."""
         selects, count = pod["spec"].get("nodeSelector", {}), tpus.limit_of(pod, GPU)
         accelerator = selects.get(f"{GKE}accelerator", "") if count else ""

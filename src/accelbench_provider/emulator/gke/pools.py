@@ -28,7 +28,7 @@ class Shortage:
     message: str
 
 
-class Pool:
+class NodePool:
     def __init__(
         self,
         context: EmulatorContext,
@@ -175,7 +175,7 @@ class Pool:
             labels[tpus.TOPOLOGY] = self.message.placement_policy.tpu_topology or own
             taints.append({"key": tpus.TPU, "value": "present", "effect": "NoSchedule"})
             chips = tpus.chips_in(own)
-        assumptions = self._context.faults.readings
+        assumptions = self._context.faults.assumptions
         if config.flex_start and assumptions.flex_start_taints_nodes:
             taints.append({"key": f"{GKE}queued", "value": "true", "effect": "NoSchedule"})
         has_driver = rules.installs_driver(config, assumptions.driver_by_default) and not (
@@ -203,7 +203,7 @@ class Pool:
     def _expire(self, node: ClusterNode) -> None:
         if node.name in self.nodes:
             self.remove_node(node, preempted=True)
-            if self._context.faults.readings.expired_nodes_replaced:
+            if self._context.faults.assumptions.expired_nodes_replaced:
                 self._context.soon(lambda: self._replace(node.zone))
 
     def _replace(self, zone: str, failures: int = 0) -> None:

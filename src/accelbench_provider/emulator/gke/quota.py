@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from google.cloud import container_v1
 
-from accelbench_provider.emulator.core.refusals import Code, Refusal
+from accelbench_provider.emulator.core.errors import ApiError, Code
 
 METRICS = (
     "DISKS_TOTAL_GB",
@@ -64,8 +64,8 @@ class RegionalQuota:
                 raise insufficient(metric, nodes * each, limit, available)
 
 
-def insufficient(metric: str, wanted: int, limit: int, available: int) -> Refusal:
-    return Refusal(
+def insufficient(metric: str, wanted: int, limit: int, available: int) -> ApiError:
+    return ApiError(
         Code.PERMISSION_DENIED,
         f'Insufficient regional quota to satisfy request: resource "{metric}": request requires '
         f"'{wanted}.0' and is short '{wanted - available}.0'. project has a quota of '{limit}.0' "

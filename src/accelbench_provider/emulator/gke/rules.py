@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from google.cloud import container_v1
 
+from accelbench_provider.emulator.core.errors import require
 from accelbench_provider.emulator.core.labels import label_problem
-from accelbench_provider.emulator.core.refusals import require
 from accelbench_provider.emulator.gke import shapes
 from accelbench_provider.emulator.kube import tpus
 from accelbench_provider.emulator.kube.rules import label_problems
@@ -18,7 +18,7 @@ _Driver = container_v1.GPUDriverInstallationConfig.GPUDriverVersion
 _RESERVATION_KEY = "compute.googleapis.com/reservation-name"
 
 
-def completed(asked: container_v1.NodePool, zones: Sequence[str]) -> container_v1.NodePool:
+def validate_pool(asked: container_v1.NodePool, zones: Sequence[str]) -> container_v1.NodePool:
     """Return the pool with GKE's defaults. Raises `ApiError` if it is invalid in these zones."""
     pool = container_v1.NodePool(asked)
     pool.locations = list(pool.locations or zones)

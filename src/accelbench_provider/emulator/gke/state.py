@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager
 from google.cloud import container_v1
 
 from accelbench_provider.emulator.core.context import EmulatorContext, Json, to_rfc3339
-from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, require
+from accelbench_provider.emulator.core.errors import ApiError, Code, look_up, require
 from accelbench_provider.emulator.gke import rules
 from accelbench_provider.emulator.gke.cluster import Cluster
-from accelbench_provider.emulator.gke.pools import Pool, Shortage
+from accelbench_provider.emulator.gke.pools import NodePool, Shortage
 from accelbench_provider.emulator.gke.quota import METRICS, RegionalQuota, insufficient
 from accelbench_provider.emulator.kube.protocol import ClusterNode
 from accelbench_provider.emulator.kube.scheduling import chips_in_use
@@ -59,17 +59,17 @@ class Gke:
         with self._call("create_node_pool", name, "clusters.update", zone):
             cluster = self._cluster(request.parent)
             _check_standard(cluster)
-            message = rules.completed(asked, cluster.zones)
+            message = rules.validate_pool(asked, cluster.zones)
             require(
                 cluster.workload_identity
                 or message.config.workload_metadata_config.mode
                 != container_v1.WorkloadMetadataConfig.Mode.GKE_METADATA,
                 "Cannot use GKE_METADATA on a cluster that does not have Workload Identity.",
             )
-            if self._context.faults.readings.gvnic_required:
+            if self._context.faults.assumptions.gvnic_required:
                 rules.check_nic(message.config)
             if asked.name in cluster.pools:
-                raise Refusal(Code.ALREADY_EXISTS, f"Already exists: {name}.")
+                raise ApiError(Code.ALREADY_EXISTS, f"Already exists: {name}.")
             self._check_idle(cluster, name, "create_node_pool")
             pool = cluster.pool(message)
             self._check_quota(pool)
@@ -84,7 +84,7 @@ class Gke:
         with self._call("delete_node_pool", request.name, "clusters.update"):
             cluster, pool = self._pool(request.name)
             _check_standard(cluster)
-            interrupts = self._context.faults.readings.delete_pool_while_creating
+            interrupts = self._context.faults.assumptions.delete_pool_while_creating
             if interrupts and pool.status == "PROVISIONING":
                 self._end(cluster, error={"code": 10, "message": "The node pool was deleted."})
             else:
@@ -122,7 +122,7 @@ class Gke:
                     used += self.quota.of_node(pool.message, region)
         return used
 
-    def running(self, name: str) -> list[tuple[Pool, ClusterNode]]:
+    def running(self, name: str) -> list[tuple[NodePool, ClusterNode]]:
         """Find the nodes of a node, a pool or a Job, by its full or short name."""
         found = []
         for cluster in self.clusters.values():
@@ -147,7 +147,7 @@ class Gke:
     def _cluster(self, name: str) -> Cluster:
         return look_up(self.clusters, name, f"Not found: {name}.")
 
-    def _pool(self, name: str) -> tuple[Cluster, Pool]:
+    def _pool(self, name: str) -> tuple[Cluster, NodePool]:
         parent, _, short = name.rsplit("/", 2)
         cluster = self._cluster(parent)
         return cluster, look_up(cluster.pools, short, f"Not found: {name}.")
@@ -157,17 +157,17 @@ class Gke:
         if running or self._context.faults.busy_cluster.fire("container", pool, "", method):
             message, reason = next(self._busy_replies)
             operation = running.name if running else "operation-upgrade"
-            raise Refusal(Code.FAILED_PRECONDITION, message.format(operation), reason=reason)
+            raise ApiError(Code.FAILED_PRECONDITION, message.format(operation), reason=reason)
 
-    def _check_quota(self, pool: Pool) -> None:
+    def _check_quota(self, pool: NodePool) -> None:
         zone, nodes = pool.message.locations[0], pool.message.initial_node_count
         region = zone.rpartition("-")[0]
         self.quota.check(pool.message, region, self.usage(region))
-        refuses = nodes and self._context.faults.readings.quota_refuses_pool
+        refuses = nodes and self._context.faults.assumptions.quota_refuses_pool
         if refuses and (limit := pool.exhausted_limit(zone)) is not None:
             raise insufficient(pool.chip_metric, 1, limit, 0)
 
-    def _begin(self, cluster: Cluster, pool: Pool, kind: str) -> Operation:
+    def _begin(self, cluster: Cluster, pool: NodePool, kind: str) -> Operation:
         parent, name = cluster.name.rsplit("/", 2)[0], f"operation-{self._context.serial()}"
         location = parent.rpartition("/")[2]
         operation = Operation(
@@ -187,7 +187,7 @@ class Gke:
         ended = Operation(status="DONE", end_time=to_rfc3339(self._context.now), **outcome)
         Operation.pb(self._running.pop(cluster.name)).MergeFrom(Operation.pb(ended))
 
-    def _provision(self, cluster: Cluster, pool: Pool) -> None:
+    def _provision(self, cluster: Cluster, pool: NodePool) -> None:
         if pool.status != "PROVISIONING":
             return
         if shortage := pool.fill():
@@ -196,7 +196,7 @@ class Gke:
             pool.set_status("RUNNING")
             self._end(cluster)
 
-    def _fail(self, cluster: Cluster, pool: Pool, shortage: Shortage) -> None:
+    def _fail(self, cluster: Cluster, pool: NodePool, shortage: Shortage) -> None:
         message = f"Google Compute Engine: Not all instances running in IGM. {shortage.message}"
         code = int(Code.RESOURCE_EXHAUSTED)
         condition = container_v1.StatusCondition(
@@ -212,14 +212,14 @@ class Gke:
             nodepool_conditions=[condition],
         )
 
-    def _drain(self, cluster: Cluster, pool: Pool) -> None:
+    def _drain(self, cluster: Cluster, pool: NodePool) -> None:
         drained = set(pool.nodes)
         for node in list(pool.nodes.values()):
             pool.remove_node(node)
         deadline = self._context.now + 3600
         self._context.soon(lambda: self._remove(cluster, pool, drained, deadline))
 
-    def _remove(self, cluster: Cluster, pool: Pool, drained: set[str], deadline: float) -> None:
+    def _remove(self, cluster: Cluster, pool: NodePool, drained: set[str], deadline: float) -> None:
         """Remove a drained pool once its evicted pods have ended, or after an hour."""
         context = self._context
         if context.now < deadline and drained & set(chips_in_use(cluster.kubernetes.pods())):

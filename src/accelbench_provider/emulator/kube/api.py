@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated
+from accelbench_provider.emulator.core.errors import ApiError, Code, not_emulated
 from accelbench_provider.emulator.core.tokens import EMAIL_SCOPE, Tokens
 from accelbench_provider.emulator.kube.schema import decoded
-from accelbench_provider.emulator.kube.state import ControlPlane, Listing
+from accelbench_provider.emulator.kube.state import ControlPlane, ListOptions
 from accelbench_provider.emulator.web.routes import (
     Handler,
     Request,
@@ -51,7 +51,7 @@ def service(plane: ControlPlane, tokens: Tokens) -> Service:
 
     def listed(request: Request, namespace: str, kind: str) -> Json:
         _refuse_streams(request)
-        listing = Listing(
+        listing = ListOptions(
             namespace=namespace,
             labels=request.query("labelSelector"),
             fields=request.query("fieldSelector"),
@@ -93,7 +93,7 @@ def _requiring_email_scope(handler: Handler) -> Handler:
     def checked(request: Request, *names: str) -> Response | Json:
         if request.token and EMAIL_SCOPE not in request.token.scopes:
             message = f'forbidden: User "104729000000000000001" cannot access "{request.path}"'
-            raise Refusal(Code.PERMISSION_DENIED, message)
+            raise ApiError(Code.PERMISSION_DENIED, message)
         return handler(request, *names)
 
     return checked
@@ -105,7 +105,7 @@ def _refuse_streams(request: Request) -> None:
             raise not_emulated(option)
 
 
-def error_response(error: Refusal) -> Response:
+def error_response(error: ApiError) -> Response:
     reason = _REASONS.get(error.status, "InternalError")
     status = {
         "kind": "Status",

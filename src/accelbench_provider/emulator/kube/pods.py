@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Mapping
 
 from accelbench_provider.emulator.core.context import Json, to_rfc3339
+from accelbench_provider.emulator.core.errors import ApiError, Code
 from accelbench_provider.emulator.core.executor import (
     ContainerConfig,
     RegistryImage,
     RunningContainer,
 )
 from accelbench_provider.emulator.core.faults import FaultRule
-from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.kube import scheduling, tpus
 from accelbench_provider.emulator.kube.objects import ClusterObjects, key_of
 from accelbench_provider.emulator.kube.protocol import ClusterNode
@@ -84,7 +84,7 @@ class Pod:
             "ErrImagePull": "image can't be pulled",
             "ImagePullBackOff": "trying and failing to pull image",
         }.get(reason, reason)
-        raise Refusal(
+        raise ApiError(
             Code.INVALID_ARGUMENT,
             f'container "{self._container["name"]}" in pod "{self.body["metadata"]["name"]}" '
             f"is waiting to start: {why}",
@@ -145,12 +145,12 @@ class Pod:
         self._record("Normal", "Pulling", f'Pulling image "{reference}"')
         try:
             image = self._pull(node)
-        except Refusal as error:
+        except ApiError as error:
             self._fail_pull(node, error)
             return
         try:
             variables = self._variables()
-        except Refusal as error:
+        except ApiError as error:
             self._wait_to_retry(node, "CreateContainerConfigError", error.message)
             return
         if chips := tpus.limit_of(self.body, tpus.TPU):
@@ -184,10 +184,10 @@ class Pod:
 
     def _pull(self, node: ClusterNode) -> RegistryImage:
         if not node.may_pull:
-            raise Refusal(Code.PERMISSION_DENIED, "insufficient_scope")
+            raise ApiError(Code.PERMISSION_DENIED, "insufficient_scope")
         return self._objects.infra.pull(self._container["image"], node.zone)
 
-    def _fail_pull(self, node: ClusterNode, error: Refusal) -> None:
+    def _fail_pull(self, node: ClusterNode, error: ApiError) -> None:
         reference = self._container["image"]
         if error.code is Code.INVALID_ARGUMENT:
             problem = f'couldn\'t parse image name "{reference}": {error.message}'
@@ -232,9 +232,9 @@ class Pod:
                 elif not wanted.get("optional"):
                     lacks = f"couldn't find key {key} in Secret {secret}"
                     problem = lacks if secret in secrets else f'secret "{secret}" not found'
-                    raise Refusal(Code.NOT_FOUND, problem)
+                    raise ApiError(Code.NOT_FOUND, problem)
             elif source:
-                raise Refusal(Code.NOT_FOUND, f"the emulator has no {next(iter(source))}")
+                raise ApiError(Code.NOT_FOUND, f"the emulator has no {next(iter(source))}")
             else:
                 variables[name] = expand(variable.get("value", ""), variables)
         return variables

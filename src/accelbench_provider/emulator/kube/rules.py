@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated
+from accelbench_provider.emulator.core.errors import ApiError, Code, not_emulated
 from accelbench_provider.emulator.kube.tpus import TPU, admit
 
 GPU = "nvidia.com/gpu"
@@ -22,7 +22,7 @@ def check_job(job: Json) -> None:
     if problems := list(_job_problems(job)):
         listed = problems[0] if len(problems) == 1 else f"[{', '.join(problems)}]"
         message = f'Job.batch "{job["metadata"].get("name", "")}" is invalid: {listed}'
-        raise Refusal(Code.INVALID_ARGUMENT, message, status=422)
+        raise ApiError(Code.INVALID_ARGUMENT, message, status=422)
     spec, pod = job["spec"], job["spec"]["template"]["spec"]
     for used, feature in (
         (len(pod["containers"]) > 1 or pod.get("initContainers"), "pods of several containers"),
@@ -45,7 +45,7 @@ def check_service(service: Json) -> None:
     problems += label_problems("spec.selector", spec.get("selector", {}))
     if problems:
         message = f'Service "{name}" is invalid: {", ".join(problems)}'
-        raise Refusal(Code.INVALID_ARGUMENT, message, status=422)
+        raise ApiError(Code.INVALID_ARGUMENT, message, status=422)
     if spec.get("clusterIP") != "None":
         raise not_emulated("a Service that is not headless")
 
@@ -192,7 +192,7 @@ def _policy_problems(policy: Json, pod: Json) -> Iterator[str]:
 def _check_quantity(text: str) -> None:
     # A quantity fails in decoding, before validation, so this is a 400 and not a 422.
     if not re.fullmatch(_QUANTITY, text):
-        raise Refusal(
+        raise ApiError(
             Code.INVALID_ARGUMENT, f"quantities must match the regular expression: {text}"
         )
 

@@ -6,7 +6,7 @@ import importlib
 import re
 from typing import Any
 
-from accelbench_provider.emulator.core.refusals import require
+from accelbench_provider.emulator.core.errors import require
 
 _PLAIN: dict[str, tuple[type, ...]] = {
     "str": (str,),

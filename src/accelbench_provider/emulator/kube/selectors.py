@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.core.errors import ApiError, Code, require
 
 _KEY = r"[\w./-]+"
 _FIELDS = {
@@ -63,4 +63,4 @@ def _requirement(term: str) -> tuple[str, str, list[str]]:
     if match := re.fullmatch(rf"({_KEY})\s+(in|notin)\s*\(([\w\s,.-]*)\)", term):
         values = [value.strip() for value in match[3].split(",")]
         return match[1], "In" if match[2] == "in" else "NotIn", values
-    raise Refusal(Code.INVALID_ARGUMENT, f"unable to parse requirement: {term!r}")
+    raise ApiError(Code.INVALID_ARGUMENT, f"unable to parse requirement: {term!r}")

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from accelbench_provider.emulator.core.context import Json, LoggedCall
+from accelbench_provider.emulator.core.errors import ApiError, Code, look_up, require
 from accelbench_provider.emulator.core.infrastructure import Infrastructure
 from accelbench_provider.emulator.core.paging import page
-from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, require
 from accelbench_provider.emulator.kube.jobs import KubeJob, set_defaults
 from accelbench_provider.emulator.kube.objects import ClusterObjects, key_of
 from accelbench_provider.emulator.kube.pods import Pod
@@ -22,7 +22,7 @@ from accelbench_provider.emulator.kube.selectors import selector
 
 
 @dataclass(frozen=True)
-class Listing:
+class ListOptions:
     #: Empty for every namespace.
     namespace: str = ""
     labels: str = ""
@@ -62,7 +62,7 @@ class ControlPlane:
             self._charge_quota("jobs", namespace, body["metadata"]["name"])
             if key_of(body) in self._jobs:
                 name = body["metadata"]["name"]
-                raise Refusal(Code.ALREADY_EXISTS, f'jobs.batch "{name}" already exists')
+                raise ApiError(Code.ALREADY_EXISTS, f'jobs.batch "{name}" already exists')
             self._jobs[key_of(body)] = KubeJob(self.objects, _copy(body))
             return body
 
@@ -75,7 +75,7 @@ class ControlPlane:
             self._charge_quota("services", namespace, name)
             body["metadata"].update(self.objects.identity(), namespace=namespace)
             if key_of(body) in self._services:
-                raise Refusal(Code.ALREADY_EXISTS, f'services "{name}" already exists')
+                raise ApiError(Code.ALREADY_EXISTS, f'services "{name}" already exists')
             self._services[key_of(body)] = _copy(body)
             return body
 
@@ -88,7 +88,7 @@ class ControlPlane:
         with self._call("delete", "jobs", namespace, name):
             if propagation not in ("", "Orphan", "Background", "Foreground"):
                 problem = f'propagationPolicy: Unsupported value: "{propagation}"'
-                raise Refusal(
+                raise ApiError(
                     Code.INVALID_ARGUMENT, f"DeleteOptions is invalid: {problem}", status=422
                 )
             job = self._job(namespace, name)
@@ -106,7 +106,7 @@ class ControlPlane:
         with self._call("get", "pods/log", namespace, name):
             return look_up(self._pods, f"{namespace}/{name}", f'pods "{name}" not found').log()
 
-    def list_objects(self, kind: str, listing: Listing) -> Json:
+    def list_objects(self, kind: str, listing: ListOptions) -> Json:
         with self._call("list", kind, listing.namespace, ""):
             every = {
                 "jobs": self.jobs(),
@@ -139,7 +139,7 @@ class ControlPlane:
         with self._call("get", "serviceaccounts", namespace, name):
             found = self.objects.namespaces.get(namespace)
             if not found or name not in found.service_accounts:
-                raise Refusal(Code.NOT_FOUND, f'serviceaccounts "{name}" not found')
+                raise ApiError(Code.NOT_FOUND, f'serviceaccounts "{name}" not found')
             metadata = {"name": name, "namespace": namespace}
             return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
 
@@ -210,7 +210,7 @@ class ControlPlane:
     def _charge_quota(self, kind: str, namespace: str, name: str) -> None:
         resource = _resource(kind, namespace, name)
         if conflict := self.objects.quota_conflict(_method("create", kind), resource):
-            raise Refusal(Code.ABORTED, conflict)
+            raise ApiError(Code.ABORTED, conflict)
 
     def _job_uids(self) -> set[str]:
         return {job.body["metadata"]["uid"] for job in self._jobs.values()}

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import require
+from accelbench_provider.emulator.core.errors import require
 
 TPU = "google.com/tpu"
 ACCELERATOR = "cloud.google.com/gke-tpu-accelerator"

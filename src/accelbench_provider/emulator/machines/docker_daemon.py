@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from accelbench_provider.emulator.core.errors import ApiError, Code
 from accelbench_provider.emulator.core.executor import RegistryImage, RunningContainer
-from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.machines.docker_flags import (
     DockerCommand,
     DockerError,
@@ -163,7 +163,7 @@ class DockerDaemon:
         _split(reference)
         try:
             image = host.pull(reference, self._logins.get(reference.partition("/")[0]))
-        except Refusal as error:
+        except ApiError as error:
             kind = _PULL_ERRORS.get(error.code, f"received unexpected HTTP status: {error.status}")
             raise daemon_error(f"{kind.format(reference=reference)}: {error.message}") from error
         self.images[reference] = image
@@ -225,7 +225,7 @@ class DockerDaemon:
 def _split(reference: str) -> tuple[str, str]:
     try:
         return split_reference(reference)
-    except Refusal as error:
+    except ApiError as error:
         raise DockerError(error.message) from error
 
 

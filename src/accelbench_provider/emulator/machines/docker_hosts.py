@@ -7,13 +7,13 @@ import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from accelbench_provider.emulator.core.errors import ApiError
 from accelbench_provider.emulator.core.executor import (
     ContainerConfig,
     RegistryImage,
     RunningContainer,
     VmConfig,
 )
-from accelbench_provider.emulator.core.refusals import Refusal
 from accelbench_provider.emulator.machines.docker_flags import DockerCommand, daemon_error
 from accelbench_provider.emulator.registry.state import split_reference
 
@@ -34,8 +34,8 @@ class VmDockerHost:
 
     def accepts_login(self, user: str, password: str) -> bool:
         try:
-            self.vm.guest.check_token(password)
-        except Refusal:
+            self.vm.api.check_token(password)
+        except ApiError:
             return False
         return user == _LOGIN_NAMES[self.vm.cloud]
 
@@ -50,7 +50,7 @@ class VmDockerHost:
             )
         if password and not self.accepts_login(_LOGIN_NAMES[self.vm.cloud], password):
             raise daemon_error("unauthorized: authentication failed")
-        return self.vm.guest.pull(reference)
+        return self.vm.api.pull(reference)
 
     def start(self, name: str, image: RegistryImage, command: DockerCommand) -> RunningContainer:
         vm, on_host_network = self.vm, command.value("--network") == "host"
@@ -65,7 +65,7 @@ class VmDockerHost:
             # The metadata service's replies have a hop limit of 1, and a bridge is a second hop.
             variables["AWS_EC2_METADATA_DISABLED"] = "true"
         variables |= command.container_environment()
-        has_device = may_use_device and vm.guest.sees_device()
+        has_device = may_use_device and vm.api.sees_device()
         line = [*image.entrypoint, *command.operands[1:]]
         return self.run(
             ContainerConfig(f"{vm.id}-{name}", image, line, variables, has_device, vm.node)

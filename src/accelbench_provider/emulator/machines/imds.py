@@ -15,7 +15,7 @@ _ROLES = "iam/security-credentials/"
 
 
 def service(worker: VmConfig) -> Service:
-    api, role, token = cast(Ec2VmApi, worker.guest), worker.service_account, secrets.token_hex()
+    api, role, token = cast(Ec2VmApi, worker.api), worker.service_account, secrets.token_hex()
 
     def open_session(request: Request) -> Response:
         seconds = request.headers.get("x-aws-ec2-metadata-token-ttl-seconds", "")

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
+from accelbench_provider.emulator.core.errors import EmulatorError, raise_first_bug
 from accelbench_provider.emulator.core.executor import (
     ContainerConfig,
     Ec2VmApi,
-    Machine,
     RunningContainer,
+    RunningMachine,
     VmConfig,
 )
-from accelbench_provider.emulator.core.refusals import EmulatorError, raise_first_bug
 from accelbench_provider.emulator.machines import imds, metadata
 from accelbench_provider.emulator.machines.containers import ContainerSlots, LocalContainer
 from accelbench_provider.emulator.machines.docker_daemon import DockerDaemon
@@ -39,11 +39,11 @@ class ProcessExecutor:
     to put every container, a TPU worker's too, in a real engine.
     """
 
-    def __init__(self, folder: Path, most_runners: int = 2) -> None:
-        if most_runners < 1:
-            raise EmulatorError(f"max_runners is {most_runners}. Give at least 1.")
+    def __init__(self, folder: Path, max_runners: int = 2) -> None:
+        if max_runners < 1:
+            raise EmulatorError(f"max_runners is {max_runners}. Give at least 1.")
         self._folder = folder.resolve()
-        self._slots = ContainerSlots(most_runners)
+        self._slots = ContainerSlots(max_runners)
         self._daemons: dict[str, DockerDaemon] = {}
         self._machines: list[_Vm] = []
         self._containers: list[LocalContainer] = []
@@ -58,7 +58,7 @@ class ProcessExecutor:
             shutil.copyfile(source, self._programs / name)
             (self._programs / name).chmod(0o755)
 
-    def boot(self, worker: VmConfig) -> Machine:
+    def boot(self, worker: VmConfig) -> RunningMachine:
         home = self._folder / "workers" / worker.id
         if worker.id not in self._daemons:
             # An earlier emulator may have used this folder, and this name.
@@ -127,7 +127,7 @@ def _as_ec2_instance(worker: VmConfig, home: Path, metadata_url: str) -> VmConfi
             file.write_bytes(content.encode())
     console = home / "console"
     console.touch()
-    cast(Ec2VmApi, worker.guest).console = lambda: console.read_text(errors="replace")
+    cast(Ec2VmApi, worker.api).console = lambda: console.read_text(errors="replace")
     keys = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
     environment = {k: v for k, v in worker.environment.items() if k not in keys} | {
         "AWS_EC2_METADATA_DISABLED": "false",

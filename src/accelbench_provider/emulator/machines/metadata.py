@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
+from accelbench_provider.emulator.core.errors import ApiError, Code, look_up
 from accelbench_provider.emulator.core.executor import VmConfig
-from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up
 from accelbench_provider.emulator.web.routes import Request, Response, Route, Service
 
 _ROOT = "/computeMetadata/v1"
@@ -22,14 +22,14 @@ def service(worker: VmConfig) -> Service:
     def read(request: Request, path: str) -> Response:
         _check_flavor(request)
         if path == f"{account}/token":
-            return _answer(json.dumps(worker.guest.grant()), kind="application/json")
+            return _answer(json.dumps(worker.api.grant()), kind="application/json")
         return _answer(look_up(values, path, f"The requested URL {request.path} was not found."))
 
     def write(request: Request, namespace: str, key: str) -> Response:
         _check_flavor(request)
         try:
-            worker.guest.set_attribute(namespace, key, request.body.decode(errors="replace"))
-        except Refusal as error:
+            worker.api.set_attribute(namespace, key, request.body.decode(errors="replace"))
+        except ApiError as error:
             return _answer(error.message, 403)
         return _answer("")
 
@@ -42,7 +42,7 @@ def service(worker: VmConfig) -> Service:
 
 def _check_flavor(request: Request) -> None:
     if request.headers.get("metadata-flavor") != "Google":
-        raise Refusal(Code.PERMISSION_DENIED, "Missing Metadata-Flavor:Google header.")
+        raise ApiError(Code.PERMISSION_DENIED, "Missing Metadata-Flavor:Google header.")
 
 
 def _answer(text: str, status: int = 200, kind: str = "application/text") -> Response:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from accelbench_provider.emulator.core.refusals import Code, Refusal
+from accelbench_provider.emulator.core.errors import ApiError, Code
 from accelbench_provider.emulator.registry.state import RegistryBlob
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.web.routes import Request, Response, Route, Service, json_response
-from accelbench_provider.emulator.world import World
 
 _CODES = {
     Code.UNAUTHENTICATED: "UNAUTHORIZED",
@@ -17,12 +17,12 @@ _CODES = {
 }
 
 
-def service(cloud: World) -> Service:
+def service(cloud: CloudState) -> Service:
     def manifest(request: Request, repository: str, version: str) -> Response:
         content = cloud.registry.get_manifest(repository, version)
         accepted = request.headers.get("accept", "*/*")
         if content.media_type not in accepted and "*/*" not in accepted:
-            raise Refusal(
+            raise ApiError(
                 Code.NOT_FOUND,
                 f'Manifest has media type "{content.media_type}" but client accepts [{accepted}]',
                 reason="MANIFEST_UNKNOWN",
@@ -47,7 +47,7 @@ def _served(content: RegistryBlob) -> Response:
     return Response(200, content.data, headers)
 
 
-def _error(error: Refusal) -> Response:
+def _error(error: ApiError) -> Response:
     code = _CODES.get(error.code) or error.reason or error.code.name
     answer = json_response({"errors": [{"code": code, "message": error.message}]}, error.status)
     if error.code is not Code.UNAUTHENTICATED:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from accelbench_provider.emulator.core.context import EmulatorContext, Json, to_rfc3339
+from accelbench_provider.emulator.core.errors import ApiError, Code
 from accelbench_provider.emulator.core.executor import RegistryImage
-from accelbench_provider.emulator.core.refusals import Code, Refusal
 
 _MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 _INDEX = "application/vnd.oci.image.index.v1+json"
@@ -41,7 +41,7 @@ def split_reference(reference: str) -> tuple[str, str]:
     """Split an image reference into its repository, with the host, and its digest or tag."""
     match = _REFERENCE.fullmatch(reference)
     if not match:
-        raise Refusal(Code.INVALID_ARGUMENT, "invalid reference format")
+        raise ApiError(Code.INVALID_ARGUMENT, "invalid reference format")
     return match["repository"], match["digest"] or match["tag"] or "latest"
 
 
@@ -98,7 +98,7 @@ class Registry:
         name = f"{repository}@{digest}"
         with self._context.gate("registry", "get_blob", name, denial(repository)):
             if (repository, digest) not in self._blobs:
-                raise Refusal(Code.NOT_FOUND, f'Failed to fetch "{digest}"', reason="BLOB_UNKNOWN")
+                raise ApiError(Code.NOT_FOUND, f'Failed to fetch "{digest}"', reason="BLOB_UNKNOWN")
             return self._blobs[repository, digest]
 
     def pull(self, reference: str, zone: str) -> RegistryImage:
@@ -106,12 +106,14 @@ class Registry:
         repository, version = split_reference(reference)
         with self._context.gate("registry", "pull", reference, denial(repository), zone):
             if self._context.faults.unpullable_image.fire("registry", reference, zone, "pull"):
-                raise Refusal(Code.PERMISSION_DENIED, denial(repository))
+                raise ApiError(Code.PERMISSION_DENIED, denial(repository))
             return self._find(repository, version)[1]
 
     def _find(self, repository: str, version: str) -> tuple[RegistryBlob, RegistryImage]:
         if (repository, version) not in self._manifests:
-            raise Refusal(Code.NOT_FOUND, f'Failed to fetch "{version}"', reason="MANIFEST_UNKNOWN")
+            raise ApiError(
+                Code.NOT_FOUND, f'Failed to fetch "{version}"', reason="MANIFEST_UNKNOWN"
+            )
         return self._manifests[repository, version]
 
 

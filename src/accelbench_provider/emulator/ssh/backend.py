@@ -14,14 +14,14 @@ from accelbench_provider.emulator.backend import secret_value
 from accelbench_provider.emulator.core.executor import RegistryImage
 from accelbench_provider.emulator.registry.state import split_reference
 from accelbench_provider.emulator.ssh.host import EmulatedHost
-from accelbench_provider.emulator.world import World
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.spec.targets.ssh import SshHost
 
 ZONE = "on-premises"
 
 
 class SshBackend:
-    def __init__(self, cloud: World, folder: Path) -> None:
+    def __init__(self, cloud: CloudState, folder: Path) -> None:
         self.hosts: dict[str, EmulatedHost] = {}
         self._cloud, self._folder = cloud, folder.resolve()
         self._kept_images: dict[str, list[str]] = defaultdict(list)

@@ -17,12 +17,12 @@ import psutil
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from accelbench_provider.emulator.core.errors import EmulatorError, raise_first_bug
 from accelbench_provider.emulator.core.executor import (
     ContainerConfig,
     RegistryImage,
     RunningContainer,
 )
-from accelbench_provider.emulator.core.refusals import EmulatorError, raise_first_bug
 from accelbench_provider.emulator.machines.docker_daemon import DockerDaemon
 from accelbench_provider.emulator.machines.docker_hosts import SshDockerHost
 from accelbench_provider.emulator.machines.processes import ProcessTree, clean_environment

@@ -7,7 +7,8 @@ import uuid
 from dataclasses import dataclass
 
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, not_emulated, require
+from accelbench_provider.emulator.core.errors import ApiError, Code, look_up, not_emulated, require
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.storage.bucket import StoredObject
 from accelbench_provider.emulator.storage.state import USER, ObjectQuery, Storage, StorageCaller
 from accelbench_provider.emulator.web.routes import (
@@ -19,7 +20,6 @@ from accelbench_provider.emulator.web.routes import (
     json_response,
     legacy_error,
 )
-from accelbench_provider.emulator.world import World
 
 _BUCKET = "/storage/v1/b/([^/]+)"
 _REASONS = {
@@ -40,7 +40,7 @@ _NOT_EMULATED = {
 }
 
 
-def service(cloud: World, caller: StorageCaller = USER) -> Service:
+def service(cloud: CloudState, caller: StorageCaller = USER) -> Service:
     api = _Api(cloud.storage, caller)
     routes: list[Route] = [
         ("GET", _BUCKET, api.get_bucket),
@@ -125,7 +125,7 @@ class _Api:
         header = request.headers.get("content-range", f"bytes 0-0/{len(request.body)}")
         span = re.fullmatch(r"bytes (?:(\d+)--?\d+|\*)/(\d+|\*)", header)
         if not span or int(span[1] or 0) > len(session.data):
-            raise Refusal(Code.INVALID_ARGUMENT, f"Invalid Content-Range: {header}")
+            raise ApiError(Code.INVALID_ARGUMENT, f"Invalid Content-Range: {header}")
         if span[1]:
             session.data = session.data[: int(span[1])] + request.body
         if span[2] != str(len(session.data)):
@@ -186,10 +186,10 @@ def _download(stored: StoredObject, wanted: str) -> Response:
     first = max(size - int(span[3]), 0) if span[3] else int(span[1])
     last = min(int(span[2] or size), size - 1)
     if first > last:
-        raise Refusal(Code.OUT_OF_RANGE, "The requested range cannot be satisfied.", status=416)
+        raise ApiError(Code.OUT_OF_RANGE, "The requested range cannot be satisfied.", status=416)
     headers["Content-Range"] = f"bytes {first}-{last}/{size}"
     return Response(206, stored.data[first : last + 1], headers)
 
 
-def _error(error: Refusal) -> Response:
+def _error(error: ApiError) -> Response:
     return legacy_error(error.status, error.message, _REASONS.get(error.status, "backendError"))

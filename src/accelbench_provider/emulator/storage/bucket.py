@@ -14,8 +14,8 @@ from pathlib import Path
 
 import google_crc32c
 
-from accelbench_provider.emulator.core.context import Json, moment
-from accelbench_provider.emulator.core.refusals import Code, Refusal, require
+from accelbench_provider.emulator.core.context import Json, to_datetime
+from accelbench_provider.emulator.core.errors import ApiError, Code, require
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
@@ -65,7 +65,7 @@ class Bucket:
             return self._write(name, data, given, only_new=only_new)
         except OSError as error:
             problem = f"The folder behind the emulated bucket cannot be written: {error.strerror}."
-            raise Refusal(Code.UNAVAILABLE, problem) from error
+            raise ApiError(Code.UNAVAILABLE, problem) from error
 
     def _write(self, name: str, data: bytes, given: Json, *, only_new: bool) -> StoredObject | None:
         path = self._folder / name
@@ -77,7 +77,7 @@ class Bucket:
                 raise IsADirectoryError(path)
         except (FileExistsError, *_ABSENT) as error:
             problem = f"The emulator cannot keep {name!r}: a name would be a file and a folder."
-            raise Refusal(Code.INVALID_ARGUMENT, problem) from error
+            raise ApiError(Code.INVALID_ARGUMENT, problem) from error
         try:
             draft.write_bytes(data)
             os.utime(draft, ns=(self._latest * 1000,) * 2)
@@ -122,7 +122,7 @@ class Bucket:
             return []
 
     def _stored(self, name: str, data: bytes, generation: int) -> StoredObject:
-        written = moment(generation / 1e6).isoformat(timespec="milliseconds")[:-6] + "Z"
+        written = to_datetime(generation / 1e6).isoformat(timespec="milliseconds")[:-6] + "Z"
         resource = {
             "kind": "storage#object",
             "id": f"{self.name}/{name}/{generation}",

@@ -8,7 +8,7 @@ import zlib
 from urllib.parse import quote
 from xml.sax.saxutils import escape
 
-from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
+from accelbench_provider.emulator.core.errors import ApiError, Code, not_emulated, require
 from accelbench_provider.emulator.storage.bucket import StoredObject
 from accelbench_provider.emulator.storage.state import USER, ObjectQuery, Storage, StorageCaller
 from accelbench_provider.emulator.web.routes import Request, Response, Service
@@ -89,7 +89,7 @@ def _list(storage: Storage, caller: StorageCaller, request: Request, bucket: str
     return _xml(200, _tag("ListBucketResult", "".join(parts)))
 
 
-def _error(error: Refusal) -> Response:
+def _error(error: ApiError) -> Response:
     status, code, message = _ERRORS.get(error.code, (500, "InternalError", ""))
     if error.code == Code.NOT_FOUND:
         is_object = error.message.startswith("No such object")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelbench_provider.emulator.core.context import EmulatorContext, Json
+from accelbench_provider.emulator.core.errors import ApiError, Code, look_up, require
 from accelbench_provider.emulator.core.paging import page
-from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, require
 from accelbench_provider.emulator.storage.bucket import Bucket, StoredObject, checksums
 
 _PERMISSIONS = {
@@ -164,9 +164,9 @@ class Storage:
         denied = self._context.faults.bucket_denied
         with self._context.gate("storage", method, resource, denial, caller.zone), self._lock:
             if caller.zone and denied.fire("storage", resource, caller.zone, method):
-                raise Refusal(Code.PERMISSION_DENIED, denial)
+                raise ApiError(Code.PERMISSION_DENIED, denial)
             if not caller.may_write and method in ("create_object", "delete_object"):
-                raise Refusal(Code.PERMISSION_DENIED, "Provided scope(s) are not authorized")
+                raise ApiError(Code.PERMISSION_DENIED, "Provided scope(s) are not authorized")
             yield self._bucket(bucket)
 
     def _bucket(self, name: str) -> Bucket:
@@ -176,7 +176,7 @@ class Storage:
         now = self._context.clock()
         recent = [time for time in self._changes.get((bucket, name), []) if now - time < 1]
         if len(recent) >= self._context.limits.object_changes_per_second:
-            raise Refusal(
+            raise ApiError(
                 Code.RESOURCE_EXHAUSTED,
                 f"The object {bucket}/{name} exceeded the rate limit for object mutation "
                 "operations (create, update, and delete). Please reduce your request rate.",
@@ -199,7 +199,7 @@ def _entries(bucket: Bucket, listing: ObjectQuery) -> dict[str, bool]:
 def _existing(bucket: Bucket, name: str, generation: int | None, match: int | None) -> StoredObject:
     stored = bucket.read(name)
     if stored is None or generation not in (None, stored.generation):
-        raise Refusal(Code.NOT_FOUND, f"No such object: {bucket.name}/{name}")
+        raise ApiError(Code.NOT_FOUND, f"No such object: {bucket.name}/{name}")
     if match is not None:
         _check_generation(stored, match)
     return stored
@@ -210,6 +210,6 @@ def _check_generation(stored: StoredObject | None, match: int) -> None:
         raise _precondition_failed()
 
 
-def _precondition_failed() -> Refusal:
+def _precondition_failed() -> ApiError:
     message = "At least one of the pre-conditions you specified did not hold."
-    return Refusal(Code.FAILED_PRECONDITION, message, status=412)
+    return ApiError(Code.FAILED_PRECONDITION, message, status=412)

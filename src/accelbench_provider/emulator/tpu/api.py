@@ -5,14 +5,14 @@ from __future__ import annotations
 from google.cloud import tpu_v2
 from google.longrunning.operations_pb2 import GetOperationRequest  # type: ignore[import-untyped]
 
+from accelbench_provider.emulator.state import CloudState
 from accelbench_provider.emulator.web.messages import decode, encode, rpc
 from accelbench_provider.emulator.web.routes import Request, Response, Service
-from accelbench_provider.emulator.world import World
 
 _ZONE = "projects/[^/%]+/locations/[^/%]+"
 
 
-def service(cloud: World) -> Service:
+def service(cloud: CloudState) -> Service:
     tpu = cloud.tpu
 
     def delete(request: Request, name: str) -> Response:

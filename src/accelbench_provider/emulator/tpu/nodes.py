@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from google.cloud import tpu_v2
 
-from accelbench_provider.emulator.core.context import moment
-from accelbench_provider.emulator.core.executor import Machine, RegistryImage, VmConfig
+from accelbench_provider.emulator.core.context import to_datetime
+from accelbench_provider.emulator.core.errors import ApiError, Code
+from accelbench_provider.emulator.core.executor import RegistryImage, RunningMachine, VmConfig
 from accelbench_provider.emulator.core.infrastructure import Infrastructure
-from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.tpu.shapes import SHAPES
 
 State = tpu_v2.Node.State
@@ -29,7 +29,7 @@ class TpuNode:
             queued_resource=queued,
             api_version=tpu_v2.Node.ApiVersion.V2,
         )
-        tpu_v2.Node.pb(message).create_time.FromDatetime(moment(infra.context.now))
+        tpu_v2.Node.pb(message).create_time.FromDatetime(to_datetime(infra.context.now))
         if not message.service_account.email:
             message.service_account.email = "1-compute@developer.gserviceaccount.com"
         self.workers = [_WorkerApi(self) for _ in range(self.shape.workers)]
@@ -37,12 +37,12 @@ class TpuNode:
             f"10.{serial % 256}.{index // 250}.{index % 250 + 2}"
             for index in range(self.shape.workers)
         ]
-        self._machines: list[Machine] = []
+        self._machines: list[RunningMachine] = []
 
     def reply(self) -> tpu_v2.Node:
         """Return the node as the API shows it."""
         node = tpu_v2.Node(self.message)
-        if not self.infra.context.faults.readings.tpu_labels_returned:
+        if not self.infra.context.faults.assumptions.tpu_labels_returned:
             del node.labels, node.metadata
         return node
 
@@ -61,7 +61,9 @@ class TpuNode:
     def check_guest_attributes(self, method: str) -> None:
         fault = self.infra.context.faults.no_guest_attributes
         if fault.fire("tpu", self.message.name, self.zone, method):
-            raise Refusal(Code.FAILED_PRECONDITION, "Guest attributes endpoint access is disabled.")
+            raise ApiError(
+                Code.FAILED_PRECONDITION, "Guest attributes endpoint access is disabled."
+            )
 
     def _endpoint(self, address: str) -> tpu_v2.NetworkEndpoint:
         endpoint = tpu_v2.NetworkEndpoint(ip_address=address, port=8470)
@@ -88,7 +90,7 @@ class TpuNode:
             service_account=message.service_account.email,
             attributes=attributes,
             environment=self.infra.machine_environment(self.zone, True),
-            guest=self.workers[index],
+            api=self.workers[index],
         )
 
 

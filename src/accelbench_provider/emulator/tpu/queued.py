@@ -7,15 +7,15 @@ from typing import Any
 
 from google.cloud import tpu_v2
 
-from accelbench_provider.emulator.core.context import moment
+from accelbench_provider.emulator.core.context import to_datetime
+from accelbench_provider.emulator.core.errors import ApiError, Code
 from accelbench_provider.emulator.core.faults import FaultRule
 from accelbench_provider.emulator.core.infrastructure import Infrastructure
-from accelbench_provider.emulator.core.refusals import Code, Refusal
 from accelbench_provider.emulator.tpu import rules
 from accelbench_provider.emulator.tpu.nodes import TpuNode
 
 #: Completes an operation. None means success.
-Finish = Callable[[Refusal | None], None]
+Finish = Callable[[ApiError | None], None]
 
 _DELETABLE = ("ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED")
 # Users have seen a failing request stay SUSPENDING for about a minute.
@@ -35,7 +35,7 @@ class QueuedResource:
         self.name = f"{request.parent}/queuedResources/{request.queued_resource_id}"
         self.zone = request.parent.rpartition("/")[2]
         self.message = tpu_v2.QueuedResource(request.queued_resource, name=self.name)
-        tpu_v2.QueuedResource.pb(self.message).create_time.FromDatetime(moment(context.now))
+        tpu_v2.QueuedResource.pb(self.message).create_time.FromDatetime(to_datetime(context.now))
         self.wanted = {
             f"{request.parent}/nodes/{node_id}": spec
             for spec in self.message.tpu.node_spec
@@ -55,20 +55,20 @@ class QueuedResource:
     def reply(self) -> tpu_v2.QueuedResource:
         """Return the queued resource as the API shows it."""
         queued = tpu_v2.QueuedResource(self.message)
-        if self._was_provisioned and not self._context.faults.readings.tpu_labels_returned:
+        if self._was_provisioned and not self._context.faults.assumptions.tpu_labels_returned:
             for spec in queued.tpu.node_spec:
                 del spec.node.labels, spec.node.metadata
         return queued
 
     def check_deletable(self, force: bool) -> None:
-        assumptions = self._context.faults.readings
+        assumptions = self._context.faults.assumptions
         if self.state == "DELETING":
             allowed = assumptions.delete_while_deleting
         else:
             forcible = self.state == "ACTIVE" or assumptions.force_deletes_in_any_state
             allowed = self.state in _DELETABLE or (force and forcible)
         if not allowed:
-            raise Refusal(
+            raise ApiError(
                 Code.FAILED_PRECONDITION,
                 f"DeleteQueuedResource is not supported when state is {self.state} "
                 f"(must be one of [{' '.join(_DELETABLE)}])",
@@ -76,7 +76,7 @@ class QueuedResource:
 
     def delete(self, finish: Finish) -> None:
         self._deleting.append(finish)
-        self._end_create(Refusal(Code.FAILED_PRECONDITION, "The queued resource was deleted."))
+        self._end_create(ApiError(Code.FAILED_PRECONDITION, "The queued resource was deleted."))
         if self.state in ("SUSPENDING", "DELETING"):
             return
         lag = self._context.delete_lag("tpu", "delete_queued_resource", self.name, self.zone)
@@ -92,7 +92,7 @@ class QueuedResource:
         self._set_nodes("PREEMPTED")
         if self.state == "PROVISIONING":
             problem = "Cloud TPU received a bad request. The node is in state PREEMPTED"
-            self._fail(Refusal(Code.INVALID_ARGUMENT, problem))
+            self._fail(ApiError(Code.INVALID_ARGUMENT, problem))
         elif self.state == "ACTIVE":
             # The node shows it first: for a while the queued resource still reads ACTIVE.
             self._enter("ACTIVE", lambda: self._suspend("SERVICE"))
@@ -134,7 +134,7 @@ class QueuedResource:
         self._context.at(time, lambda: action() if changes == self._changes else None)
 
     def _accept(self) -> None:
-        if self._context.faults.readings.stockout_fails_operation and self._fails_for_capacity():
+        if self._context.faults.assumptions.stockout_fails_operation and self._fails_for_capacity():
             return
         self._enter("ACCEPTED", self._wait)
         self._end_create(None)
@@ -145,7 +145,7 @@ class QueuedResource:
         expired = "The queued resource was not provisioned before its valid_until time."
         if self._deadline != float("inf"):
             self._unless_changed(
-                self._deadline, lambda: self._fail(Refusal(Code.DEADLINE_EXCEEDED, expired))
+                self._deadline, lambda: self._fail(ApiError(Code.DEADLINE_EXCEEDED, expired))
             )
         self._unless_changed(max(context.now + context.delay, self._not_before), self._leave_queue)
 
@@ -163,7 +163,7 @@ class QueuedResource:
         self._enter("PROVISIONING", self._activate)
 
     def _activate(self) -> None:
-        early = self._context.faults.readings.stockout_fails_operation
+        early = self._context.faults.assumptions.stockout_fails_operation
         if early or not self._fails_for_capacity():
             self._was_provisioned = True
             self._enter("ACTIVE")
@@ -173,13 +173,16 @@ class QueuedResource:
     def _fails_for_capacity(self) -> bool:
         if not self._context.faults.stockout.fire("tpu", self.name, self.zone):
             return False
-        if self.state == "PROVISIONING" and self._context.faults.readings.stockout_suspends_first:
+        if (
+            self.state == "PROVISIONING"
+            and self._context.faults.assumptions.stockout_suspends_first
+        ):
             self._initiator = "SERVICE"
-            error = Refusal(Code.INTERNAL, "an internal error has occurred")
+            error = ApiError(Code.INTERNAL, "an internal error has occurred")
             lag = _WITHDRAWAL_DELAYS * self._context.delay
             self._enter("SUSPENDING", lambda: self._fail(error), lag)
         else:
-            self._fail(Refusal(Code.RESOURCE_EXHAUSTED, self._stockout_message()))
+            self._fail(ApiError(Code.RESOURCE_EXHAUSTED, self._stockout_message()))
         return True
 
     def _stockout_message(self) -> str:
@@ -189,14 +192,14 @@ class QueuedResource:
                 "reservation."
             )
         # Google has two wordings, which the emulator alternates.
-        if self._context.faults.stockout.strikes % 2 == 0:
+        if self._context.faults.stockout.times_fired % 2 == 0:
             return "Insufficient capacity. Try again in a different zone."
         return (
             f'There is no more capacity in the zone "{self.zone}"; you can try in another '
             "zone where Cloud TPU Nodes are offered."
         )
 
-    def _fail(self, error: Refusal) -> None:
+    def _fail(self, error: ApiError) -> None:
         self.nodes.clear()
         status = {"code": int(error.code), "message": error.message}
         self._enter("FAILED", failed_data={"error": status})
@@ -214,7 +217,7 @@ class QueuedResource:
         for node in self.nodes.values():
             node.power_off()
         self.nodes.clear()
-        if self._deleting and not self._context.faults.readings.delete_leaves_suspended:
+        if self._deleting and not self._context.faults.assumptions.delete_leaves_suspended:
             self._enter("DELETING", self._finish_deleting)
         else:
             self._enter("SUSPENDED")
@@ -228,7 +231,7 @@ class QueuedResource:
         for node in self.nodes.values():
             node.message.state = getattr(tpu_v2.Node.State, state)
 
-    def _end_create(self, error: Refusal | None) -> None:
+    def _end_create(self, error: ApiError | None) -> None:
         if self._creating:
             self._creating(error)
             self._creating = None

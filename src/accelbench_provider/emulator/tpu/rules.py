@@ -7,8 +7,8 @@ import uuid
 
 from google.cloud import tpu_v2
 
+from accelbench_provider.emulator.core.errors import ApiError, Code, not_emulated, require
 from accelbench_provider.emulator.core.labels import label_problem
-from accelbench_provider.emulator.core.refusals import Code, Refusal, not_emulated, require
 from accelbench_provider.emulator.tpu.shapes import SHAPES
 
 NodeSpec = tpu_v2.QueuedResource.Tpu.NodeSpec
@@ -17,7 +17,7 @@ NodeSpec = tpu_v2.QueuedResource.Tpu.NodeSpec
 def check_zone(zone: str) -> None:
     if not re.fullmatch(r"[a-z]+-[a-z]+[0-9]+-[a-z]", zone):
         message = f"Location {zone} is not found or access is unauthorized."
-        raise Refusal(Code.PERMISSION_DENIED, message)
+        raise ApiError(Code.PERMISSION_DENIED, message)
 
 
 def check_request_id(request_id: str) -> None:

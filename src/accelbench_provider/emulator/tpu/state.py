@@ -12,10 +12,10 @@ from google.cloud.common import OperationMetadata
 from google.longrunning.operations_pb2 import GetOperationRequest, Operation  # type: ignore[import-untyped]
 from google.protobuf.empty_pb2 import Empty
 
-from accelbench_provider.emulator.core.context import moment
+from accelbench_provider.emulator.core.context import to_datetime
+from accelbench_provider.emulator.core.errors import ApiError, Code, look_up, require
 from accelbench_provider.emulator.core.infrastructure import Infrastructure
 from accelbench_provider.emulator.core.paging import page
-from accelbench_provider.emulator.core.refusals import Code, Refusal, look_up, require
 from accelbench_provider.emulator.tpu import rules
 from accelbench_provider.emulator.tpu.nodes import TpuNode
 from accelbench_provider.emulator.tpu.queued import Finish, QueuedResource
@@ -42,7 +42,7 @@ class Tpu:
             rules.check_create(request, self._context.now)
             nodes = [spec.node for spec in request.queued_resource.tpu.node_spec]
             require(
-                not self._context.faults.readings.scheduling_config_refused
+                not self._context.faults.assumptions.scheduling_config_refused
                 or not any(node.scheduling_config for node in nodes),
                 "Cloud TPU received a bad request. A queued node takes no scheduling_config.",
             )
@@ -61,7 +61,7 @@ class Tpu:
                     "User does not have permission to submit requests into this queue for "
                     f"accelerator type {nodes[0].accelerator_type} in location {zone}."
                 )
-                self._context.soon(lambda: finish(Refusal(Code.PERMISSION_DENIED, message)))
+                self._context.soon(lambda: finish(ApiError(Code.PERMISSION_DENIED, message)))
             else:
                 self.queued[name] = QueuedResource(self._infra, request, finish, self._forget)
             return copy.deepcopy(operation)
@@ -71,8 +71,8 @@ class Tpu:
     ) -> Operation:
         name = request.name
         with self._call("delete_queued_resource", name, "nodes.delete"):
-            if by_machine and not self._context.faults.readings.self_deletion:
-                raise Refusal(Code.PERMISSION_DENIED, _denial("nodes.delete", name))
+            if by_machine and not self._context.faults.assumptions.self_deletion:
+                raise ApiError(Code.PERMISSION_DENIED, _denial("nodes.delete", name))
             if replay := self._replay(name, "delete", request.request_id):
                 return replay
             queued = _find(self.queued, name)
@@ -217,7 +217,7 @@ class Tpu:
         )
         for wanted in (name, *nodes):
             if wanted in taken:
-                raise Refusal(Code.ALREADY_EXISTS, f"Resource '{wanted}' already exists")
+                raise ApiError(Code.ALREADY_EXISTS, f"Resource '{wanted}' already exists")
 
     def _check_quota(self, name: str, parent: str) -> None:
         faults, maximum = self._context.faults, self._context.limits.queued_resources_per_zone
@@ -231,7 +231,7 @@ class Tpu:
             quota, limit = "TPUPerProjectPerZoneForTPUAPI", 16
         else:
             return
-        raise Refusal(
+        raise ApiError(
             Code.RESOURCE_EXHAUSTED,
             f"Quota limit '{quota}' has been exceeded. Limit: {limit} in zone {zone}.",
         )
@@ -249,15 +249,15 @@ class Tpu:
         operation = self._operations[name] = Operation(name=name)
         # The real API packs google.cloud.common's type, not the TPU client's of the same name.
         metadata = OperationMetadata(
-            create_time=moment(context.now), target=target, verb=verb, api_version="v2"
+            create_time=to_datetime(context.now), target=target, verb=verb, api_version="v2"
         )
         operation.metadata.Pack(OperationMetadata.pb(metadata))
         if request_id:
             self._replays.setdefault(target, {})[f"{verb} {request_id}"] = operation
 
-        def finish(error: Refusal | None) -> None:
+        def finish(error: ApiError | None) -> None:
             operation.done = True
-            ended = OperationMetadata(metadata, end_time=moment(context.now))
+            ended = OperationMetadata(metadata, end_time=to_datetime(context.now))
             operation.metadata.Pack(OperationMetadata.pb(ended))
             if error:
                 operation.error.code = error.code
@@ -269,7 +269,7 @@ class Tpu:
 
     def _forget(self, queued: QueuedResource) -> None:
         del self.queued[queued.name]
-        if not self._context.faults.readings.request_id_outlives_resource:
+        if not self._context.faults.assumptions.request_id_outlives_resource:
             self._replays.pop(queued.name, None)
 
     def _release_cleared(self) -> None:
@@ -295,5 +295,5 @@ def _accelerator_type(name: str) -> tpu_v2.AcceleratorType:
 def _runtime_version(name: str) -> tpu_v2.RuntimeVersion:
     version = name.rpartition("/")[2]
     if version not in RUNTIMES:
-        raise Refusal(Code.NOT_FOUND, f"Resource '{name}' was not found")
+        raise ApiError(Code.NOT_FOUND, f"Resource '{name}' was not found")
     return tpu_v2.RuntimeVersion(name=name, version=version)

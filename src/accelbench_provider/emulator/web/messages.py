@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import Code, Refusal
+from accelbench_provider.emulator.core.errors import ApiError, Code
 from accelbench_provider.emulator.web.routes import Request, Response, Route
 
 
@@ -44,7 +44,9 @@ def decode(request: Request, kind: Any, resource: str, body: str = "") -> Any:
         json_format.ParseDict(fields, raw)
     except json_format.ParseError as error:
         problem = str(error).splitlines()[0]
-        raise Refusal(Code.INVALID_ARGUMENT, f"Invalid JSON payload received. {problem}") from error
+        raise ApiError(
+            Code.INVALID_ARGUMENT, f"Invalid JSON payload received. {problem}"
+        ) from error
     return message
 
 

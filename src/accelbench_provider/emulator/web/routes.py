@@ -11,10 +11,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from accelbench_provider.emulator.core.context import Json
-from accelbench_provider.emulator.core.refusals import (
+from accelbench_provider.emulator.core.errors import (
+    ApiError,
     Code,
     GarbledReply,
-    Refusal,
     not_emulated,
     require,
 )
@@ -56,7 +56,7 @@ def json_object(data: bytes) -> Json:
     try:
         value = json.loads(data or b"{}")
     except ValueError as error:
-        raise Refusal(Code.INVALID_ARGUMENT, f"Invalid JSON payload received. {error}") from error
+        raise ApiError(Code.INVALID_ARGUMENT, f"Invalid JSON payload received. {error}") from error
     require(isinstance(value, dict), "Invalid JSON payload received. Root must be an object.")
     return dict(value)
 
@@ -65,7 +65,7 @@ def json_response(value: Any, status: int = 200) -> Response:
     return Response(status, json.dumps(value).encode(), {"Content-Type": "application/json"})
 
 
-def google_error(error: Refusal) -> Response:
+def google_error(error: ApiError) -> Response:
     body: Json = {"code": error.status, "message": error.message, "status": error.code.name}
     if error.reason:
         kind = "type.googleapis.com/google.rpc.ErrorInfo"
@@ -95,14 +95,14 @@ class Service:
     allows_anonymous: bool = False
     #: Whether the token may come as the password of `oauth2accesstoken`, as at a registry.
     allows_password: bool = False
-    error: Callable[[Refusal], Response] = google_error
+    error: Callable[[ApiError], Response] = google_error
 
     def handle(self, request: Request) -> Response:
         try:
             return self._route(self._authenticated(request))
         except GarbledReply as garbled:
             return Response(200, garbled.message.encode(), {"Content-Type": "text/html"})
-        except Refusal as error:
+        except ApiError as error:
             return self.error(error)
 
     def _authenticated(self, request: Request) -> Request:

@@ -16,7 +16,7 @@ import werkzeug
 from werkzeug.exceptions import ClientDisconnected
 from werkzeug.serving import ThreadedWSGIServer, WSGIRequestHandler
 
-from accelbench_provider.emulator.core.refusals import Code, Refusal
+from accelbench_provider.emulator.core.errors import ApiError, Code
 from accelbench_provider.emulator.web.routes import Request, Service
 
 
@@ -94,7 +94,7 @@ class Server(ThreadedWSGIServer):
             response = self.service.handle(request)
         except Exception as error:
             self._on_bug(error)
-            response = self.service.error(Refusal(Code.INTERNAL, f"Emulator bug: {error!r}"))
+            response = self.service.error(ApiError(Code.INTERNAL, f"Emulator bug: {error!r}"))
         length = ("Content-Length", str(len(response.body)))
         start_response(str(response.status), [*response.headers.items(), length])
         return [] if request.verb == "HEAD" else [response.body]

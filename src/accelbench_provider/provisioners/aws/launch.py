@@ -15,7 +15,7 @@ from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.provisioners.boot import boot_script, boot_settings
 from accelbench_provider.provisioners.labels import labels_of
-from accelbench_provider.spec.targets.ec2 import Ec2, LaunchConfig, at, region_of
+from accelbench_provider.spec.targets.ec2 import Ec2, LaunchConfig, region_of, regional_value
 
 BOOT_SCRIPT = Path(__file__).with_name("ec2_boot.sh")
 # The tag that identifies an attempt's instance. `Name` cannot, because people may change it.
@@ -63,8 +63,8 @@ def request(
             {"ResourceType": k, "Tags": tag_list} for k in ("instance", "volume")
         ],
         "UserData": _user_data(settings),
-        "SubnetId": at(target.subnet, place),
-        "SecurityGroupIds": list(at(target.security_groups, place) or ()),
+        "SubnetId": regional_value(target.subnet, place),
+        "SecurityGroupIds": list(regional_value(target.security_groups, place) or ()),
         **_capacity(target, config, attempt),
     }
     return {key: value for key, value in arguments.items() if value}
@@ -79,14 +79,17 @@ def _capacity(target: Ec2, config: LaunchConfig, attempt: Attempt) -> dict[str, 
         one_time = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
         arguments["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": one_time}
     elif attempt.capacity == "reserved":
-        zone, reservation = config.reservation_zone, at(target.reservation, attempt.zone)
+        zone, reservation = (
+            config.reservation_zone,
+            regional_value(target.reservation, attempt.zone),
+        )
         arguments["CapacityReservationSpecification"] = {
             "CapacityReservationTarget": {"CapacityReservationId": reservation}
         }
         if config.is_capacity_block:
             arguments["InstanceMarketOptions"] = {"MarketType": "capacity-block"}
     # With neither a zone nor a subnet, EC2 chooses a zone that has capacity.
-    if zone and not at(target.subnet, attempt.zone):
+    if zone and not regional_value(target.subnet, attempt.zone):
         arguments["Placement"] = {"AvailabilityZone": zone}
     return arguments
 

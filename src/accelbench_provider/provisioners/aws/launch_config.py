@@ -6,7 +6,7 @@ from typing import Any
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.provisioners.aws.errors import translate_errors
-from accelbench_provider.spec.targets.ec2 import Ec2, LaunchConfig, at, region_of
+from accelbench_provider.spec.targets.ec2 import Ec2, LaunchConfig, region_of, regional_value
 
 # It has the driver, Docker, NVIDIA's container toolkit and the AWS CLI. A date ends the name.
 DEFAULT_AMI = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) ????????"
@@ -19,7 +19,7 @@ def find_launch_config(ec2: Any, target: Ec2, place: str) -> LaunchConfig:
 
     `ec2` is the client of that region. Raises `SpecError` for a mistake in the target.
     """
-    image = _find_ami(ec2, at(target.ami, place), region_of(place))
+    image = _find_ami(ec2, regional_value(target.ami, place), region_of(place))
     root, ami = image["RootDeviceName"], image["ImageId"]
     volumes = {m["DeviceName"]: m["Ebs"] for m in image["BlockDeviceMappings"] if "Ebs" in m}
     if image.get("Architecture", "x86_64") != "x86_64" or image.get("Platform") == "windows":
@@ -72,7 +72,10 @@ def _find_ami(ec2: Any, named: str | None, region: str) -> Any:
 
 def _check_network(ec2: Any, target: Ec2, place: str, zone: str | None) -> str | None:
     """Check the subnet and security groups, and return the zone that they imply, if any."""
-    subnet, named = at(target.subnet, place), at(target.security_groups, place)
+    subnet, named = (
+        regional_value(target.subnet, place),
+        regional_value(target.security_groups, place),
+    )
     with translate_errors(f"look up the subnet and security groups in {place}"):
         found = ec2.describe_subnets(SubnetIds=[subnet])["Subnets"][0] if subnet else None
         groups = ec2.describe_security_groups(GroupIds=named)["SecurityGroups"] if named else []
@@ -90,7 +93,7 @@ def _check_network(ec2: Any, target: Ec2, place: str, zone: str | None) -> str |
 
 
 def _find_reservation(ec2: Any, target: Ec2, place: str, zone: str | None) -> dict[str, str]:
-    if not (named := at(target.reservation, place)):
+    if not (named := regional_value(target.reservation, place)):
         return {}
     with translate_errors(f"look up {named} in {place}"):
         reply = ec2.describe_capacity_reservations(CapacityReservationIds=[named])

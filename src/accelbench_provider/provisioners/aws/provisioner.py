@@ -35,7 +35,7 @@ from accelbench_provider.provisioners.aws.secrets import pin_secrets
 from accelbench_provider.provisioners.base import (
     FoundImage,
     Observation,
-    Owned,
+    OwnedResource,
     PartialListing,
     Placement,
     ProvisionError,
@@ -44,7 +44,7 @@ from accelbench_provider.provisioners.base import (
 )
 from accelbench_provider.provisioners.images import find_image, pin_image
 from accelbench_provider.provisioners.labels import OWNER, ownership
-from accelbench_provider.spec.targets.ec2 import Ec2, LaunchConfig, at, region_of
+from accelbench_provider.spec.targets.ec2 import Ec2, LaunchConfig, region_of, regional_value
 
 T = TypeVar("T")
 
@@ -108,7 +108,7 @@ class Ec2Provisioner:
             Placement(place, capacity)
             for capacity in self._target.capacity
             for place in self._target.regions
-            if capacity != "reserved" or at(self._target.reservation, place) is not None
+            if capacity != "reserved" or regional_value(self._target.reservation, place) is not None
         ]
 
     def start(self, attempt: Attempt) -> None:
@@ -182,7 +182,7 @@ class Ec2Provisioner:
             "sudo docker exec -it accelbench bash"
         )
 
-    def owned(self) -> list[Owned]:
+    def owned(self) -> list[OwnedResource]:
         found, errors = [], {}
         for region in dict.fromkeys(map(region_of, self._target.regions)):
             try:

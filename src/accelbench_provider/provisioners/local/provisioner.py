@@ -23,7 +23,7 @@ from accelbench_provider.protocol.markers import Attempt, Heartbeat
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.provisioners.base import (
     Observation,
-    Owned,
+    OwnedResource,
     Placement,
     ProvisionError,
     Resource,
@@ -118,9 +118,11 @@ class LocalProvisioner:
     def how_to_reach(self, resource: Resource) -> str:
         return f"its caches and console.log are in {self._folder(resource)} on {resource.zone}"
 
-    def owned(self) -> list[Owned]:
+    def owned(self) -> list[OwnedResource]:
         found = {
-            Owned(Resource(label["name"], self._host), label["group"], float(label["expires"]))
+            OwnedResource(
+                Resource(label["name"], self._host), label["group"], float(label["expires"])
+            )
             for _, label in self._labelled()
         }
         return sorted(found, key=lambda owned: owned.resource.name)

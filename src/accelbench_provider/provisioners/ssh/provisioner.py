@@ -24,7 +24,7 @@ from accelbench_provider.provisioners import images
 from accelbench_provider.provisioners.base import (
     FoundImage,
     Observation,
-    Owned,
+    OwnedResource,
     Placement,
     ProvisionError,
     Resource,
@@ -123,11 +123,13 @@ class SshProvisioner:
         login = shlex.join(["ssh", "-p", str(port), f"{user}@{host}"])
         return f"{login}, and there: read {work}/console.log, or if the runner started: {inside}"
 
-    def owned(self) -> list[Owned]:
+    def owned(self) -> list[OwnedResource]:
         reply = self._call("list", owner=self._scope.owner)
         with parsing_reply(self._target.host):
             leases = [LeaseRequest(**fields) for fields in reply["leases"]]
-        return [Owned(Resource(one.name, one.zone), one.group, one.expires) for one in leases]
+        return [
+            OwnedResource(Resource(one.name, one.zone), one.group, one.expires) for one in leases
+        ]
 
     def _call(self, command: str, **arguments: Any) -> dict[str, Any]:
         reply = self._rpc.call({"command": command, **arguments})

@@ -15,8 +15,8 @@ from accelbench_provider.reporting.overview.matrices import DevicePair
 from accelbench_provider.reporting.overview.runs import MachineReport, RunReport
 from accelbench_provider.reporting.overview.speedups import SpeedUp
 from accelbench_provider.reporting.terminal import notes_on, printable
-from accelbench_provider.results.import_layout import IMPORTED
-from accelbench_provider.results.series_key import SeriesKey
+from accelbench_provider.results.history.series_key import SeriesKey
+from accelbench_provider.results.storage.import_layout import IMPORTED
 
 # The kinds of workload whose records are named after their experiments.
 _MODEL_KINDS = ("models", "torchbench")

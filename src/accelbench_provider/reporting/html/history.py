@@ -13,8 +13,8 @@ from accelbench_provider.analysis.changes import MAX_HISTORY, MIN_HISTORY
 from accelbench_provider.reporting.html.parts import Part, rounded
 from accelbench_provider.reporting.overview.links import comparison_page
 from accelbench_provider.reporting.overview.loader import Overview
-from accelbench_provider.results.findings import Change
-from accelbench_provider.results.series import Series
+from accelbench_provider.results.history.changes import Change
+from accelbench_provider.results.history.series import Series
 
 # How many points of each series the page embeds when the whole history does not fit.
 RECENT_POINTS = 30

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.reporting.overview.runs import EndedRun, RunReport, read_run
-from accelbench_provider.results.damage import Warn
-from accelbench_provider.results.unplanned import unplanned_in
+from accelbench_provider.results.storage.damage import Warn
+from accelbench_provider.results.storage.unplanned import unplanned_in
 from accelbench_provider.spec.machine_choice import has_overrides
 from accelbench_provider.stores import Store
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from accelbench_provider.protocol.identity import base_name, full_name
 from accelbench_provider.protocol.layout import GroupFiles
-from accelbench_provider.protocol.records import FAILURES, HEADLINE, METRICS, STAND_IN, Record
+from accelbench_provider.protocol.records import FAILURES, METRICS, STAND_IN, STEP_TIME, Record
 from accelbench_provider.reporting.terminal import median_of
-from accelbench_provider.results.import_layout import IMPORTED
-from accelbench_provider.results.imports import UNKNOWN_DEVICE
-from accelbench_provider.results.metrics import is_judged
-from accelbench_provider.results.newest import Newest
+from accelbench_provider.results.history.newest import NewestResults
+from accelbench_provider.results.importing.importer import UNKNOWN_DEVICE
+from accelbench_provider.results.judged_metrics import is_judged
+from accelbench_provider.results.storage.import_layout import IMPORTED
 
 # A benchmark named `resnet50/op/conv2d` is one operator of `resnet50`.
 OPERATOR = "/op/"
@@ -103,7 +103,7 @@ class Cell:
 
     @property
     def samples_per_second(self) -> float | None:
-        rate = self.metrics.get(THROUGHPUT) if self.row.metric == HEADLINE else None
+        rate = self.metrics.get(THROUGHPUT) if self.row.metric == STEP_TIME else None
         rate = self.value if self.row.unit == METRICS[THROUGHPUT][0] else rate
         return rate if self.status == "ok" and rate and _is_plausible(rate) else None
 
@@ -160,7 +160,7 @@ class Grid:
         return exact or [c for c in alike if wanted and set(wanted) <= _search_words(c)]
 
 
-def grid_of(newest: Newest) -> Grid:
+def grid_of(newest: NewestResults) -> Grid:
     grid, hardware = Grid(), _hardware(record for _, record in newest.records)
     benchmarks = defaultdict[tuple[Column, GridRow], list[Record]](list)
     predicted = defaultdict[tuple[GridRow, Column, str], list[Record]](list)
@@ -224,17 +224,19 @@ def _merge_early_failures(
     return benchmarks
 
 
-def _cells(column: Column, files: GroupFiles, records: list[Record], newest: Newest) -> list[Cell]:
+def _cells(
+    column: Column, files: GroupFiles, records: list[Record], newest: NewestResults
+) -> list[Cell]:
     by_metric = defaultdict[tuple[str, str], list[Record]](list)
     for record in records:
         by_metric[record.metric, record.unit].append(record)
-    has_steps = any(metric == HEADLINE for metric, _ in by_metric)
+    has_steps = any(metric == STEP_TIME for metric, _ in by_metric)
     judged = [key for key in by_metric if is_judged(key[0], has_steps, ())]
     others = {key[0]: median_of(own) for key, own in by_metric.items() if key not in judged}
     cells = []
     for key in judged:
         own = sorted(by_metric[key], key=_severity)
-        medians = (others if key[0] == HEADLINE else {}) | {key[0]: median_of(own)}
+        medians = (others if key[0] == STEP_TIME else {}) | {key[0]: median_of(own)}
         metrics = {metric: value for metric, value in medians.items() if value is not None}
         row = _row(max(own, key=lambda record: record.batch_size or 0))
         cells.append(Cell(row, column, files, tuple(own), metrics, newest.before(own[0])))

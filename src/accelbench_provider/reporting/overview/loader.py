@@ -17,15 +17,15 @@ from accelbench_provider.reporting.overview.operators import OperatorsByCell, op
 from accelbench_provider.reporting.overview.price_performance import Ranking, rankings_of
 from accelbench_provider.reporting.overview.runs import EndedRun, RunReport
 from accelbench_provider.reporting.overview.speedups import SpeedUp, between_backends, over_the_cpu
-from accelbench_provider.results.damage import Losses, Warn
-from accelbench_provider.results.findings import Change
-from accelbench_provider.results.history import Runs, deleted_imports
-from accelbench_provider.results.import_layout import IMPORTED, is_imported
-from accelbench_provider.results.newest import newest_imported, newest_measured
-from accelbench_provider.results.regressions import Survey, survey
-from accelbench_provider.results.series import Series
+from accelbench_provider.results.history.changes import Change
+from accelbench_provider.results.history.newest import newest_imported, newest_measured
+from accelbench_provider.results.history.regressions import HistoryAnalysis, analyze_history
+from accelbench_provider.results.history.series import Series
+from accelbench_provider.results.history.sources import stored_series
+from accelbench_provider.results.repository import Runs, deleted_imports
 from accelbench_provider.results.sinks.receipts import Delivery, deliveries
-from accelbench_provider.results.sources import stored_series
+from accelbench_provider.results.storage.damage import Losses, Warn
+from accelbench_provider.results.storage.import_layout import IMPORTED, is_imported
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.stores import Store
 
@@ -42,7 +42,7 @@ class Overview:
     deliveries: tuple[Delivery, ...]
     grid: Grid
     series: Sequence[Series]
-    history: Survey
+    history: HistoryAnalysis
     # How many damaged or missing files leave a gap in those series.
     unreadable: int
     backends: Sequence[SpeedUp]
@@ -153,7 +153,7 @@ def load_overview(
         ),
         grid=grid,
         series=series,
-        history=survey(series, store, warn, options.threshold / 100),
+        history=analyze_history(series, store, warn, options.threshold / 100),
         unreadable=len(set(losses.found)),
         backends=between_backends(grid),
         over_cpu=over_the_cpu(grid),

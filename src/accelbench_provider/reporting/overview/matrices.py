@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from accelbench_provider.reporting.overview.grid import Cell, Column, Grid, GridRow
-from accelbench_provider.results.damage import Warn
+from accelbench_provider.results.storage.damage import Warn
 from accelbench_provider.spec.names import quoted, suggest
 
 # A pseudo-backend: each device's fastest. A TPU and a GPU have no backend in common.

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from accelbench_provider.errors import StoreError
 from accelbench_provider.reporting.overview.grid import OPERATOR, Cell, Column, Grid, GridRow
 from accelbench_provider.reporting.overview.matrices import Forecasts
-from accelbench_provider.results.artifacts import read_artifact
-from accelbench_provider.results.damage import Warn
+from accelbench_provider.results.storage.artifacts import read_artifact
+from accelbench_provider.results.storage.damage import Warn
 
 MAX_OPERATORS = 40
 

@@ -13,9 +13,9 @@ from accelbench_provider.protocol.layout import PLAN, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger, LedgerEntry, LedgerHistory
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.reporting.overview.links import Link, links_of, repositories_of
-from accelbench_provider.results.damage import Loss, Warn, ledger_gaps, missing_plan
 from accelbench_provider.results.judgement import judge
-from accelbench_provider.results.unplanned import Unplanned
+from accelbench_provider.results.storage.damage import Loss, Warn, ledger_gaps, missing_plan
+from accelbench_provider.results.storage.unplanned import Unplanned
 from accelbench_provider.spec.machine_choice import has_overrides
 
 RunState = Literal["passed", "failed", "running", "skipped", "unknown"]
@@ -180,7 +180,7 @@ def _target(files: GroupFiles, now: float, judged: bool, is_over: bool) -> Targe
         target,
         state="failed" if judgement.problems else "passed",
         summary=judgement.summary,
-        run_problems=judgement.mishaps,
+        run_problems=judgement.run_problems,
         quarantined=judgement.quarantined,
     )
 

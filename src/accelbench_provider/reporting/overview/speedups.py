@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from accelbench_provider.reporting.overview.grid import Cell, Column, Grid
-from accelbench_provider.results.import_layout import IMPORTED
-from accelbench_provider.results.imports import UNKNOWN_DEVICE
+from accelbench_provider.results.importing.importer import UNKNOWN_DEVICE
+from accelbench_provider.results.storage.import_layout import IMPORTED
 
 _EAGER = "eager"
 

@@ -15,9 +15,9 @@ from accelbench_provider.errors import FormatError
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.layout import GroupFiles, OutcomeName, read_object, run_folder
 from accelbench_provider.protocol.records import Outcome, Record
-from accelbench_provider.results.compaction import read_outcomes
-from accelbench_provider.results.damage import Losses, Warn
-from accelbench_provider.results.history import open_run
+from accelbench_provider.results.repository import open_run
+from accelbench_provider.results.storage.compaction import read_outcomes
+from accelbench_provider.results.storage.damage import Losses, Warn
 from accelbench_provider.stores import Store
 
 

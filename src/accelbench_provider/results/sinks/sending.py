@@ -11,7 +11,6 @@ from typing import Any
 import tenacity
 
 from accelbench_provider.errors import AccelbenchError, FormatError, SpecError, StoreError
-from accelbench_provider.results.damage import Warn
 from accelbench_provider.results.sinks import receipts
 from accelbench_provider.results.sinks.base import (
     EmulatedRunRefused,
@@ -22,6 +21,7 @@ from accelbench_provider.results.sinks.base import (
 )
 from accelbench_provider.results.sinks.batches import BatchQueue, StoredRun
 from accelbench_provider.results.sinks.receipts import Delivery
+from accelbench_provider.results.storage.damage import Warn
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.sinks import BigQuery, Sink, WandB, Webhook
 

@@ -18,12 +18,12 @@ from accelbench_provider.protocol.comparison import (
     pair_path,
     round_path,
 )
-from accelbench_provider.protocol.layout import winners
+from accelbench_provider.protocol.layout import latest_outcomes
 from accelbench_provider.protocol.markers import Marker
 from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.protocol.records import OUT_OF_TIME
 from accelbench_provider.runner.channel import Channel, Stopped
-from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.chips import ChipSlot
 from accelbench_provider.runner.comparison.sides import ComparisonSetup
 from accelbench_provider.runner.measurer import Measurer
 from accelbench_provider.runner.workloads.base import WorkloadExecutor
@@ -57,7 +57,7 @@ class PairRunner:
         """Measure each revision pair that the controller posts. A comparison has only one."""
         channel = self._channel
         names = channel.retrying(channel.files.outcomes)
-        self._statuses = {key: name.status for key, name in winners(names).items()}
+        self._statuses = {key: name.status for key, name in latest_outcomes(names).items()}
         self._measurer.resume(names, {e.key for e in channel.retrying(channel.files.experiments)})
         while progress := self._next():
             revisions = channel.read(pair_path(progress.heat), RevisionPair)
@@ -164,7 +164,7 @@ class PairRunner:
         if key not in self._executors:
             scratch = self._scratch / f"executor-{len(self._executors)}"
             scratch.mkdir(exist_ok=True)
-            self._executors[key] = self._measurer.executor(scratch, [experiment], Lane())
+            self._executors[key] = self._measurer.executor(scratch, [experiment], ChipSlot())
         return self._executors[key]
 
 

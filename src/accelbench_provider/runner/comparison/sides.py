@@ -10,9 +10,9 @@ from pathlib import Path
 
 from accelbench_provider.protocol.comparison import SET_ASIDE, ComparedRevision, PairSide
 from accelbench_provider.protocol.workspace import Revision
-from accelbench_provider.runner import images, overlays
+from accelbench_provider.runner import overlays
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.comparison import definitions
+from accelbench_provider.runner.comparison import definitions, images
 from accelbench_provider.runner.workspace import (
     SETUP_ERRORS,
     NotReady,

@@ -16,11 +16,11 @@ from accelbench_provider.protocol.layout import PLAN
 from accelbench_provider.protocol.plan import Device
 from accelbench_provider.protocol.records import WALL_TIME
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.chips import Lane, gpu_of
+from accelbench_provider.runner.chips import ChipSlot, gpu_of
 from accelbench_provider.runner.disturbance import rules
 from accelbench_provider.runner.disturbance.counters import Counters, Interval
 from accelbench_provider.runner.environment import program_environment
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import ProcessReport
 from accelbench_provider.runner.preflight import gpus
 from accelbench_provider.runner.preflight.smi import Row, SmiError
 
@@ -50,7 +50,7 @@ def monitoring(channel: Channel, scratch: Path) -> Iterator[Monitor | None]:
 
     repeat(monitor.sample, CPU_INTERVAL)
     if channel.device == "cuda":
-        variables = program_environment("cuda", {}, scratch, Lane(is_whole=True))
+        variables = program_environment("cuda", {}, scratch, ChipSlot(is_whole=True))
         repeat(lambda: monitor.sample_gpus(variables), GPU_INTERVAL)
     try:
         yield monitor
@@ -75,7 +75,9 @@ class Monitor:
             self._intervals.append(self._counters.read())
             return self._intervals[-1].ended
 
-    def judged(self, report: Report, began: float, device: Device, slot: Lane) -> Report:
+    def judged(
+        self, report: ProcessReport, began: float, device: Device, slot: ChipSlot
+    ) -> ProcessReport:
         """Add the load, and any disturbance, to the report of a process that has just ended.
 
         `began` is what `sample` returned before the process was started. If a suite's file is not
@@ -98,7 +100,7 @@ class Monitor:
         return replace(report, background_load=load, disturbed=reason, disturbed_tests=of_tests)
 
     def _judge(
-        self, began: float, ended: float, device: Device, slot: Lane
+        self, began: float, ended: float, device: Device, slot: ChipSlot
     ) -> tuple[float | None, str | None]:
         """Return the background load between two times, and any disturbance."""
         first = bisect.bisect_right(self._intervals, began, key=lambda interval: interval.ended)
@@ -113,11 +115,11 @@ class Monitor:
             reasons += rules.gpu_reasons(self._gpu_problems(began, ended, slot))
         return load, "; ".join(reasons) or None
 
-    def _gpu_problems(self, began: float, ended: float, slot: Lane) -> list[list[str]]:
+    def _gpu_problems(self, began: float, ended: float, slot: ChipSlot) -> list[list[str]]:
         """List the problems of the slot's GPUs in each reading, or in the last one before."""
         before = [reading for reading in self._gpu_readings if reading[0] <= ended]
         readings = [reading for reading in before if reading[0] >= began] or before[-1:]
-        chosen = {gpu_of(Lane(slot.number + n)) for n in range(slot.chips)}
+        chosen = {gpu_of(ChipSlot(slot.number + n)) for n in range(slot.chips)}
         return [
             [problem for gpu, problems in found if _is_among(gpu, chosen) for problem in problems]
             for _, found in readings

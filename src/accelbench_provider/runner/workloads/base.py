@@ -13,7 +13,7 @@ from accelbench_provider.protocol.plan import Experiment, Model, WorkloadPlan, i
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.protocol.workload_kinds import WORKLOAD_KINDS, load
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.chips import ChipSlot
 from accelbench_provider.runner.environment import environment_hash
 from accelbench_provider.runner.messages import MachineInfo
 from accelbench_provider.runner.multi_host import Hosts
@@ -39,7 +39,7 @@ class WorkloadExecutor(ABC):
     channel: Channel
     scratch: Path
     experiments: Sequence[Experiment]
-    slot: Lane
+    slot: ChipSlot
     workspace: PreparedWorkspace
     # Returns the seconds that remain of the workload's timeout.
     time_left: Callable[[], float] = lambda: 0.0

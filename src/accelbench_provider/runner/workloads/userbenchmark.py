@@ -14,7 +14,7 @@ from accelbench_provider.protocol import names
 from accelbench_provider.protocol.plan import Model, WorkloadPlan, cases_of
 from accelbench_provider.protocol.programs import fill
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import ProcessReport
 from accelbench_provider.runner.try_result import TryResult
 from accelbench_provider.runner.workloads.programs.executor import Invocation, ProgramExecutor
 from accelbench_provider.runner.workloads.programs.process import ProgramCall, run_program
@@ -68,7 +68,7 @@ class UserBenchmarkExecutor(ProgramExecutor):
             if name not in (known := [path.name for path in _packages(call.folder)]):
                 raise SpecError(f"there is no userbenchmark {name!r}. {names.suggest(name, known)}")
         except SpecError as error:
-            return TryResult(Report("failed", str(error)))
+            return TryResult(ProcessReport("failed", str(error)))
         folder = call.folder / _FOLDER / name
         if name in self.workspace.installed or not (folder / "install.py").is_file():
             return None

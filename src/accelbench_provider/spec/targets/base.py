@@ -47,7 +47,7 @@ class Target(Spec):
     # The kinds of results location that its machine can write to.
     stores: ClassVar[tuple[str, ...]] = tuple(_STORES)
     # The kinds of secret reference that its machine can read.
-    secret_keepers: ClassVar[tuple[str, ...]] = ()
+    secret_schemes: ClassVar[tuple[str, ...]] = ()
 
     name: Label | None = None
     """The id of its task group, and `target` in its records.

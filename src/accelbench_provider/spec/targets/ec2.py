@@ -39,7 +39,7 @@ def region_of(place: str) -> str:
     return place.rstrip("abcdefghijklmnopqrstuvwxyz")
 
 
-def at(regional: Mapping[str, T] | None, place: str) -> T | None:
+def regional_value(regional: Mapping[str, T] | None, place: str) -> T | None:
     """Return the value for a zone or region: its own, or its region's, or the one for all."""
     keys = (place, region_of(place), ANYWHERE)
     return next((regional[key] for key in keys if regional and key in regional), None)
@@ -141,7 +141,7 @@ class Ec2(ImageTarget):
     place_keys: ClassVar[tuple[str, ...]] = ("connection", "regions")
     stores: ClassVar[tuple[str, ...]] = ("s3",)
     # Here `secret-manager:NAME` is in AWS too, so that one workload can run on both clouds.
-    secret_keepers: ClassVar[tuple[str, ...]] = (AWS_SECRETS_MANAGER, SECRET_MANAGER)
+    secret_schemes: ClassVar[tuple[str, ...]] = (AWS_SECRETS_MANAGER, SECRET_MANAGER)
 
     ec2: str = field(kw_only=False)
     """The instance type: any size of g4dn (T4), g5 (A10G), g6 (L4), p4d, p4de (A100) or p5 (H100).
@@ -238,7 +238,9 @@ class Ec2(ImageTarget):
         if self.reservation and "reserved" not in self.capacity:
             message = "a reservation is used only with `capacity: reserved`. Add that."
             raise SpecError(message, ("reservation",))
-        if "reserved" in self.capacity and not any(at(self.reservation, p) for p in self.regions):
+        if "reserved" in self.capacity and not any(
+            regional_value(self.reservation, p) for p in self.regions
+        ):
             message = f"reserved capacity needs its `reservation` in {self.regions[0]}. Name it."
             raise SpecError(message, ("capacity",))
         for key in ("ami", "subnet", "security_groups", "reservation"):
@@ -297,7 +299,7 @@ class Ec2(ImageTarget):
 
         If its reservation is in none of them, it loses its reserved capacity.
         """
-        if any(at(self.reservation, place) for place in footings):
+        if any(regional_value(self.reservation, place) for place in footings):
             return self.changed(regions=list(footings), footings=footings)
         capacity = [kind for kind in self.capacity if kind != "reserved"]
         return self.changed(
@@ -324,7 +326,7 @@ class Ec2(ImageTarget):
         is_zonal = key in ("subnet", "reservation")
         first_place_of: dict[object, str] = {}
         for place in self.regions:
-            if (value := at(regional, place)) is None:
+            if (value := regional_value(regional, place)) is None:
                 if key != "reservation" or self.capacity == ("reserved",):
                     raise SpecError(f"{key} has none for {place}. Add it.")
                 continue

@@ -72,7 +72,7 @@ class GkePool(GoogleTarget):
     """
 
     place_keys: ClassVar[tuple[str, ...]] = ("project", "connection", "cluster", "namespace")
-    secret_keepers: ClassVar[tuple[str, ...]] = (SECRET_MANAGER, KUBERNETES)
+    secret_schemes: ClassVar[tuple[str, ...]] = (SECRET_MANAGER, KUBERNETES)
 
     gpu: str | None = field(default=None, kw_only=False)
     """The GPU: `T4`, `V100`, `L4`, `A100`, `A100-80GB`, `H100`, or one that `catalog` adds."""

@@ -79,7 +79,7 @@ class GoogleTarget(ImageTarget):
     """A target on Google Cloud."""
 
     stores: ClassVar[tuple[str, ...]] = ("gs",)
-    secret_keepers: ClassVar[tuple[str, ...]] = (SECRET_MANAGER,)
+    secret_schemes: ClassVar[tuple[str, ...]] = (SECRET_MANAGER,)
 
     project: Project | None = None
     """The Google Cloud project. The default is the fleet's."""

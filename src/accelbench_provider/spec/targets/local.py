@@ -36,7 +36,7 @@ class Local(Target):
 
     is_remote: ClassVar[bool] = False
     is_rented: ClassVar[bool] = False
-    secret_keepers: ClassVar[tuple[str, ...]] = (SECRET_MANAGER, ENVIRONMENT)
+    secret_schemes: ClassVar[tuple[str, ...]] = (SECRET_MANAGER, ENVIRONMENT)
 
     local: Converted[
         Annotated[LocalDevice, one_of(LocalDevice, "device", {"gpu": "cuda"})], LocalDevice | str

@@ -100,7 +100,7 @@ class SshHost(ImageTarget):
 
     place_keys: ClassVar[tuple[str, ...]] = ("host",)
     is_rented: ClassVar[bool] = False
-    secret_keepers: ClassVar[tuple[str, ...]] = (SECRET_MANAGER, ENVIRONMENT)
+    secret_schemes: ClassVar[tuple[str, ...]] = (SECRET_MANAGER, ENVIRONMENT)
 
     host: Annotated[str, before(_connection)] = field(kw_only=False)
     """The id of an Airflow SSH connection. It is also the target's default name.

@@ -249,7 +249,7 @@ class Source(_Input):
         for key in ("ref", "token", "submodules") if self.folder else ():
             if getattr(self, key):
                 raise SpecError(f"{key} goes with `git`, which may also be a folder.", (key,))
-        if self.token and not self.parameters("git") and not is_on_the_web(str(self.git)):
+        if self.token and not self.parameters("git") and not is_secure_url(str(self.git)):
             raise SpecError("a token goes with an https:// URL.", ("token",))
         return self
 
@@ -303,7 +303,7 @@ class Data(_Input):
         return replace(wire.Dataset(**dict(self)), location=location)
 
 
-def is_on_the_web(url: str) -> bool:
+def is_secure_url(url: str) -> bool:
     """Tell whether a token may be sent to the URL: it is https, or http on loopback."""
     return url.startswith("https://") or (url.startswith("http://") and is_loopback(url))
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.programs import Point, spelt
+from accelbench_provider.protocol.programs import Point, parameter_text
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import many, typed
@@ -37,7 +37,7 @@ def parse_params(value: Any, reserved: Collection[str]) -> Any:
             default = _each(given, _read)
             if not (key.isidentifier() and key.isascii()) or key in reserved:
                 raise SpecError(f"{quoted(key)} cannot be a parameter's name. Rename it.")
-            params[key] = like(default, key, default)
+            params[key] = convert_param(default, key, default)
     sizes = (len(many(default)) for default in params.values())
     if (size := math.prod(sizes)) > MAX_POINTS:
         raise SpecError(f"a sweep of {size:,} points is over the limit of {MAX_POINTS:,}.")
@@ -55,7 +55,7 @@ def _read(given: Any) -> Any:
 
 
 def _with_spelling(value: Any, spelling: str) -> Any:
-    if spelt(value) == spelling:
+    if parameter_text(value) == spelling:
         return value
     spelled = Spelled(spelling)
     spelled.value = value
@@ -97,7 +97,7 @@ def type_of(default: Any, key: str = "a parameter") -> type:
     return kinds.pop()
 
 
-def like(default: Any, key: str, given: Any) -> Any:
+def convert_param(default: Any, key: str, given: Any) -> Any:
     """Check a parameter's value against the type of its default, and convert it."""
     kind, keeps_spelling = type_of(default, key), is_text_field(default)
     if not isinstance(default, list):
@@ -117,10 +117,12 @@ def _convert(kind: type, key: str, given: Any, keeps_spelling: bool) -> Any:
         raise SpecError(f"{key} should be {description}, not {quoted(given)}.")
     if not keeps_spelling:
         return kind(value)
-    return _with_spelling(kind(value), spelt(given).strip())
+    return _with_spelling(kind(value), parameter_text(given).strip())
 
 
-def points(params: Mapping[str, Any], spell: Callable[[Any], str] = spelt) -> tuple[Point, ...]:
+def points(
+    params: Mapping[str, Any], spell: Callable[[Any], str] = parameter_text
+) -> tuple[Point, ...]:
     """List every combination of the values. An empty value is left out of a point's name."""
     found = []
     for values in itertools.product(*map(many, params.values())):

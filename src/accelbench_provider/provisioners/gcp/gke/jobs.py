@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from accelbench_provider.protocol.layout import PLAN
 from accelbench_provider.protocol.markers import Attempt
-from accelbench_provider.protocol.secret_references import carrier, split
+from accelbench_provider.protocol.secret_references import kubernetes_variable, split
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.provisioners.gcp.gke.api import Json
 from accelbench_provider.provisioners.gcp.gke.pools import TAINT
@@ -148,7 +148,7 @@ def _secrets(target: GkePool) -> list[Json]:
     for reference in target.kubernetes_secrets or ():
         name, _, key = split(reference)[1].partition("/")
         source = {"secretKeyRef": {"name": name, "key": key, "optional": True}}
-        entries.append({"name": carrier(reference), "valueFrom": source})
+        entries.append({"name": kubernetes_variable(reference), "valueFrom": source})
     return entries
 
 

@@ -12,7 +12,12 @@ from google.cloud import container_v1 as gke
 from accelbench_provider.auth.google import CALL_TIMEOUT, GoogleAccess
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.markers import Attempt
-from accelbench_provider.provisioners.base import Owned, ProvisionError, Scope, UnexpectedReply
+from accelbench_provider.provisioners.base import (
+    OwnedResource,
+    ProvisionError,
+    Scope,
+    UnexpectedReply,
+)
 from accelbench_provider.provisioners.gcp.errors import translate_errors
 from accelbench_provider.provisioners.labels import labels_of, listed, name_taken, ownership
 from accelbench_provider.spec.targets import GkePool
@@ -160,7 +165,7 @@ class NodePools:
                 messages = [op.error.message for op in ours if op.error.code]
         return " ".join(messages) or str(pool.status_message if pool else "")
 
-    def owned(self) -> list[Owned]:
+    def owned(self) -> list[OwnedResource]:
         if self._target.node_pool:
             return []
         found = (

@@ -14,7 +14,7 @@ from accelbench_provider.protocol.plan import Plan, Tuning
 from accelbench_provider.provisioners.base import (
     FoundImage,
     Observation,
-    Owned,
+    OwnedResource,
     PartialListing,
     Phase,
     Placement,
@@ -169,7 +169,7 @@ class GkeProvisioner:
             f"kubectl describe pods -n {self._namespace} -l job-name={resource.name}"
         )
 
-    def owned(self) -> list[Owned]:
+    def owned(self) -> list[OwnedResource]:
         found, failure = [], None
         # Pools and Jobs are behind two APIs, and either can be down while the other is up.
         for listing in (self._pools.owned, self._owned_jobs):
@@ -181,7 +181,7 @@ class GkeProvisioner:
             raise PartialListing(failure.cause, str(failure), found) from failure
         return list(dict.fromkeys(found))
 
-    def _owned_jobs(self) -> list[Owned]:
+    def _owned_jobs(self) -> list[OwnedResource]:
         found = self._api.items(
             f"list the Jobs in {self._namespace}",
             self._api.batch.list_namespaced_job,
@@ -190,7 +190,7 @@ class GkeProvisioner:
         )
         return list(filter(None, map(self._ownership, found)))
 
-    def _ownership(self, job: Json) -> Owned | None:
+    def _ownership(self, job: Json) -> OwnedResource | None:
         # Kubernetes gives a Job that has no labels those of its pods, which name no owner.
         labels = {
             key: value

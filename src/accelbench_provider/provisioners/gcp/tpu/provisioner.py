@@ -23,7 +23,7 @@ from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.provisioners.base import (
     FoundImage,
     Observation,
-    Owned,
+    OwnedResource,
     PartialListing,
     Placement,
     ProvisionError,
@@ -153,7 +153,7 @@ class TpuProvisioner:
             "sudo docker exec -it accelbench bash"
         )
 
-    def owned(self) -> list[Owned]:
+    def owned(self) -> list[OwnedResource]:
         found, unreachable = [], set()
         with translate_errors(f"list the TPUs of {self._target.project}"):
             listing = self._client.list_queued_resources(

@@ -6,7 +6,7 @@ import dis
 import re
 
 from accelbench_provider.errors import AccelbenchError
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import ProcessReport
 
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|RESOURCE_EXHAUSTED|std::bad_alloc", re.IGNORECASE
@@ -26,17 +26,17 @@ class Unmeasurable(AccelbenchError):
     """Any timing of this experiment would mislead. Recorded as failed."""
 
 
-def report_of(error: BaseException) -> Report:
+def report_of(error: BaseException) -> ProcessReport:
     """Turn an exception into a report. The supervisor masks its message, and then shortens it."""
     message = str(error).strip()
     if not isinstance(error, AccelbenchError):
         message = f"{type(error).__name__}: {message}".removesuffix(": ")
     if isinstance(error, Unsupported) or is_refusal(error):
-        return Report("skipped", message)
+        return ProcessReport("skipped", message)
     kinds = {kind.__name__ for kind in type(error).__mro__}
     if kinds & {"MemoryError", "OutOfMemoryError"} or _OUT_OF_MEMORY.search(str(error)):
-        return Report("oom", message)
-    return Report("failed", message, wrong_device=isinstance(error, WrongDevice))
+        return ProcessReport("oom", message)
+    return ProcessReport("failed", message, wrong_device=isinstance(error, WrongDevice))
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from accelbench_provider.protocol.plan import Experiment, WorkloadPlan
 from accelbench_provider.protocol.programs import fill
-from accelbench_provider.protocol.records import HEADLINE, Record
+from accelbench_provider.protocol.records import STEP_TIME, Record
 from accelbench_provider.runner.artifacts import with_artifacts
 from accelbench_provider.runner.environment import experiment_environment
-from accelbench_provider.runner.messages import ExperimentJob, Libraries, Report
+from accelbench_provider.runner.messages import ExperimentJob, Libraries, ProcessReport
 from accelbench_provider.runner.multi_host import Hosts
 from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.recording import other_metrics
@@ -30,7 +30,7 @@ MAX_OPERATORS = 5
 class ModelExecutor(WorkloadExecutor):
     """Runs each model in a child of one fork server, after a probe has checked the device."""
 
-    headline_metric = HEADLINE
+    headline_metric = STEP_TIME
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,7 +59,7 @@ class ModelExecutor(WorkloadExecutor):
             channel.mask,
             workspace.python,
         )
-        self._probe: tuple[Report, str] | None = None
+        self._probe: tuple[ProcessReport, str] | None = None
 
     @classmethod
     def definition_paths(cls, workload: WorkloadPlan, workdir: Path, root: Path) -> Iterator[Path]:
@@ -120,7 +120,7 @@ class ModelExecutor(WorkloadExecutor):
     def close(self) -> None:
         self._launcher.close()
 
-    def _run_probe(self) -> tuple[Report, str]:
+    def _run_probe(self) -> tuple[ProcessReport, str]:
         """Open and describe the device in a child. If a forked one fails, switch to fresh ones."""
         if self._launcher.isolation == "fork":
             report, output = self._launcher.run(self._job, FORKED_PROBE_TIMEOUT)
@@ -135,7 +135,7 @@ class ModelExecutor(WorkloadExecutor):
             self.channel.log(tail(output, 15))
         return report, output
 
-    def _check(self, probe: Report) -> None:
+    def _check(self, probe: ProcessReport) -> None:
         if probe.wrong_device:
             raise WrongMachine(str(probe.error))
         self.check_release(probe.machine)

@@ -17,8 +17,8 @@ import torch
 import accelbench_provider
 from accelbench_provider.protocol.checkout import TORCHBENCH
 from accelbench_provider.protocol.plan import Device, Experiment
-from accelbench_provider.protocol.records import HEADLINE
-from accelbench_provider.runner.messages import MachineInfo, Report
+from accelbench_provider.protocol.records import STEP_TIME
+from accelbench_provider.runner.messages import MachineInfo, ProcessReport
 from accelbench_provider.runner.workloads.models.accuracy import StepResult, compare_with_eager
 from accelbench_provider.runner.workloads.models.batches import (
     check_batch_size,
@@ -68,7 +68,7 @@ def open_device(device: Device, xla: bool) -> Cpu:
     return Xla(device)
 
 
-def probe(kind: Device, xla: bool) -> Report:
+def probe(kind: Device, xla: bool) -> ProcessReport:
     """Open the device, compute on it and describe it. This also shows whether forking works."""
     device = open_device(kind, xla)
     # Threads, the device and autograd are the three things that a bad fork breaks.
@@ -86,10 +86,10 @@ def probe(kind: Device, xla: bool) -> Report:
         versions["cuda"] = str(torch.version.cuda)
         versions["cudnn"] = str(torch.backends.cudnn.version())  # type: ignore[no-untyped-call]
     machine = MachineInfo(device.name(), device.driver(), versions, torch.get_num_threads())
-    return Report("ok", machine=machine)
+    return ProcessReport("ok", machine=machine)
 
 
-def measure(kind: Device, experiment: Experiment, group: SingleProcess) -> Iterator[Report]:
+def measure(kind: Device, experiment: Experiment, group: SingleProcess) -> Iterator[ProcessReport]:
     """Yield the timings, and then again with the comparison to eager, which may crash."""
     device = open_for(kind, experiment)
     report, first = _time(device, experiment, group)
@@ -153,7 +153,7 @@ def prepare(
 
 def _time(
     device: Cpu, experiment: Experiment, group: SingleProcess
-) -> tuple[Report, StepResult | None]:
+) -> tuple[ProcessReport, StepResult | None]:
     """Warm up, sample and check the steps. Also returns the first result, if it is compared."""
     model, step = prepare(device, experiment, group)
     checks = StepChecks(model, experiment.mode, device.synchronise)
@@ -195,7 +195,7 @@ def _time(
     samples_per_step = batch_size if model.has_whole_batch else None
 
     metrics = {
-        HEADLINE: timer.step_time,
+        STEP_TIME: timer.step_time,
         "throughput": samples_per_step and samples_per_step / timer.step_time,
         "compile_time": timer.compile_time,
         device.memory_metric: peak_memory or None,
@@ -221,7 +221,7 @@ def _time(
         details["restored_inputs"] = checks.restored
     if experiment.backend == "inductor":
         details["compiled_share"] = share
-    report = Report(
+    report = ProcessReport(
         "ok",
         batch_size=model.batch_size,
         source=model.source,

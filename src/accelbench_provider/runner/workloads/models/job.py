@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from accelbench_provider.protocol import codec
-from accelbench_provider.runner.messages import ExperimentJob, Report
+from accelbench_provider.runner.messages import ExperimentJob, ProcessReport
 from accelbench_provider.runner.workloads.models.errors import report_of
 from accelbench_provider.runner.workloads.models.libraries import import_libraries
 
@@ -29,7 +29,7 @@ def work(folder: Path, may_fork: bool = True) -> NoReturn:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
 
-    def save(report: Report) -> None:
+    def save(report: ProcessReport) -> None:
         draft = folder / f"{REPORT}.draft"
         draft.write_bytes(codec.encode(report))
         draft.replace(folder / REPORT)

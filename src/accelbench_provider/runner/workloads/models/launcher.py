@@ -19,7 +19,12 @@ from accelbench_provider.protocol.masking import Mask
 from accelbench_provider.protocol.plan import Isolation
 from accelbench_provider.runner.channel import Stopped
 from accelbench_provider.runner.environment import CACHES
-from accelbench_provider.runner.messages import EXIT_TIMEOUT, ExperimentJob, Report, report_of_exit
+from accelbench_provider.runner.messages import (
+    EXIT_TIMEOUT,
+    ExperimentJob,
+    ProcessReport,
+    report_of_exit,
+)
 from accelbench_provider.runner.output import BoundedOutput
 from accelbench_provider.runner.workloads.models import fork_server
 from accelbench_provider.runner.workloads.models.job import JOB, REPORT
@@ -49,7 +54,7 @@ class Launcher:
         self._output = BoundedOutput(mask)
         self._server: _ForkServer | None = None
 
-    def run(self, job: ExperimentJob, timeout: float) -> tuple[Report, str]:
+    def run(self, job: ExperimentJob, timeout: float) -> tuple[ProcessReport, str]:
         """Run a job. Returns a report, however its process ended, and its output."""
         (self._scratch / JOB).write_bytes(codec.encode(job))
         (self._scratch / REPORT).unlink(missing_ok=True)
@@ -57,7 +62,7 @@ class Launcher:
             report = self._run(timeout)
         except (EOFError, BrokenPipeError, TimeoutError):
             self.close()
-            report = Report("failed", "the process that imports the libraries died or hung")
+            report = ProcessReport("failed", "the process that imports the libraries died or hung")
         return report, self._output.take()
 
     def close(self) -> None:
@@ -65,7 +70,7 @@ class Launcher:
             self._server.close()
             self._server = None
 
-    def _run(self, timeout: float) -> Report:
+    def _run(self, timeout: float) -> ProcessReport:
         self._empty_caches()
         if self._server is None or not self._server.is_alive():
             self.close()
@@ -92,13 +97,13 @@ class Launcher:
             _kill(child)
             raise
 
-    def _report(self, code: int, timeout: float | None) -> Report:
+    def _report(self, code: int, timeout: float | None) -> ProcessReport:
         exit_report = report_of_exit(code, timeout)
         try:
             data = (self._scratch / REPORT).read_bytes()
         except FileNotFoundError:
             return exit_report
-        report = codec.decode(Report, data, REPORT)
+        report = codec.decode(ProcessReport, data, REPORT)
         quoting = report.details.keys() & {"not_compared", "compiled_share"}
         details = report.details | {key: self._first_line(report.details[key]) for key in quoting}
         error = report.error and self._first_line(report.error)

@@ -17,7 +17,7 @@ import torch
 from torch import profiler
 
 from accelbench_provider.protocol.plan import Device, Experiment
-from accelbench_provider.runner.messages import Operator, Report
+from accelbench_provider.runner.messages import OperatorProfile, ProcessReport
 from accelbench_provider.runner.workloads.models.errors import Unsupported
 from accelbench_provider.runner.workloads.models.experiment import open_for, prepare
 from accelbench_provider.runner.workloads.models.process_group import SingleProcess
@@ -36,7 +36,9 @@ _CONTROL_FLOW = ("call", "while", "conditional")
 Total = tuple[str, float, float]
 
 
-def profile(kind: Device, experiment: Experiment, group: SingleProcess, folder: Path) -> Report:
+def profile(
+    kind: Device, experiment: Experiment, group: SingleProcess, folder: Path
+) -> ProcessReport:
     device = open_for(kind, experiment)
     if experiment.backend == "inductor":
         from torch._inductor import config
@@ -57,7 +59,7 @@ def profile(kind: Device, experiment: Experiment, group: SingleProcess, folder: 
     if group.rank:
         for _ in range(STEPS + 1):
             step()
-        return Report("ok")
+        return ProcessReport("ok")
 
     folder.mkdir(parents=True, exist_ok=True)
     if experiment.uses_xla(kind):
@@ -65,14 +67,14 @@ def profile(kind: Device, experiment: Experiment, group: SingleProcess, folder: 
     else:
         totals = _through_torch(step, folder / TRACE, kind, experiment.backend != "eager")
     operators = [
-        Operator(name, calls / STEPS, micros / STEPS / 1e6)
+        OperatorProfile(name, calls / STEPS, micros / STEPS / 1e6)
         for name, calls, micros in sorted(totals, key=lambda total: -total[2])
         if micros > 0
     ]
     (folder / OPERATORS).write_text(json.dumps([vars(found) for found in operators], indent=1))
     details = {} if operators else {"no_operators": "the profiler saw none run on the device"}
     slowest = tuple(operators[:MAX_REPORTED])
-    return Report("ok", batch_size=model.batch_size, operators=slowest, details=details)
+    return ProcessReport("ok", batch_size=model.batch_size, operators=slowest, details=details)
 
 
 def _through_torch(step: Step, trace: Path, kind: Device, compiled: bool) -> list[Total]:

@@ -16,7 +16,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from accelbench_provider.protocol.plan import Experiment
-from accelbench_provider.runner.messages import ExperimentJob, Report
+from accelbench_provider.runner.messages import ExperimentJob, ProcessReport
 from accelbench_provider.runner.workloads.models.errors import Unsupported, report_of
 from accelbench_provider.runner.workloads.models.experiment import measure
 from accelbench_provider.runner.workloads.models.process_group import ProcessGroup, SingleProcess
@@ -26,7 +26,9 @@ from accelbench_provider.runner.workloads.models.profiling import profile
 _GRACE = 0.2
 
 
-def reports_of(job: ExperimentJob, experiment: Experiment, may_fork: bool) -> Iterator[Report]:
+def reports_of(
+    job: ExperimentJob, experiment: Experiment, may_fork: bool
+) -> Iterator[ProcessReport]:
     """Run the job, and yield its reports. Each one supersedes the one before."""
     if job.ranks == 1:
         return _run_job(job, experiment, SingleProcess())
@@ -45,14 +47,18 @@ def _mesh(job: ExperimentJob, experiment: Experiment) -> SingleProcess:
     return Mesh(job.device, job.ranks)
 
 
-def _run_job(job: ExperimentJob, experiment: Experiment, group: SingleProcess) -> Iterator[Report]:
+def _run_job(
+    job: ExperimentJob, experiment: Experiment, group: SingleProcess
+) -> Iterator[ProcessReport]:
     if job.profile_into is None:
         yield from measure(job.device, experiment, group)
     else:
         yield profile(job.device, experiment, group, Path(job.profile_into))
 
 
-def _run_ranks(job: ExperimentJob, experiment: Experiment, may_fork: bool) -> Iterator[Report]:
+def _run_ranks(
+    job: ExperimentJob, experiment: Experiment, may_fork: bool
+) -> Iterator[ProcessReport]:
     """Start the ranks. This process never computes, so it can fork and outlives their crashes."""
     context = (
         multiprocessing.get_context("fork") if may_fork else multiprocessing.get_context("spawn")
@@ -74,7 +80,7 @@ def _run_ranks(job: ExperimentJob, experiment: Experiment, may_fork: bool) -> It
                 started.join()
 
 
-def _collect_reports(ranks: dict[Connection, BaseProcess]) -> Iterator[Report]:
+def _collect_reports(ranks: dict[Connection, BaseProcess]) -> Iterator[ProcessReport]:
     """Yield rank 0's reports, until it has finished or any rank has failed."""
     while True:
         pipe = next(iter(filter(Connection.poll, ranks)), None)
@@ -82,7 +88,7 @@ def _collect_reports(ranks: dict[Connection, BaseProcess]) -> Iterator[Report]:
             wait(list(ranks))
             continue
         try:
-            report: Report | None = pipe.recv()
+            report: ProcessReport | None = pipe.recv()
         except (EOFError, OSError):
             report = _exit_report(ranks[pipe])
         if report is None:
@@ -99,13 +105,15 @@ def _collect_reports(ranks: dict[Connection, BaseProcess]) -> Iterator[Report]:
         return
 
 
-def _exit_report(process: BaseProcess) -> Report:
+def _exit_report(process: BaseProcess) -> ProcessReport:
     process.join()
     code = process.exitcode or 0
     if code == -signal.SIGKILL:
-        return Report("oom", f"{process.name} got SIGKILL, as a process does when memory runs out")
+        return ProcessReport(
+            "oom", f"{process.name} got SIGKILL, as a process does when memory runs out"
+        )
     how = f"crashed: {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
-    return Report("failed", f"{process.name} {how}")
+    return ProcessReport("failed", f"{process.name} {how}")
 
 
 def _run_rank(

@@ -18,7 +18,7 @@ from accelbench_provider.protocol.programs import Program, fill
 from accelbench_provider.protocol.records import FAILURES, STAND_IN, WALL_TIME, Record
 from accelbench_provider.runner.artifacts import with_artifacts
 from accelbench_provider.runner.environment import CACHES, program_environment
-from accelbench_provider.runner.messages import Report
+from accelbench_provider.runner.messages import ProcessReport
 from accelbench_provider.runner.multi_host import Hosts
 from accelbench_provider.runner.recording import other_metrics
 from accelbench_provider.runner.try_result import TryResult
@@ -115,7 +115,7 @@ class ProgramExecutor(WorkloadExecutor):
             try:
                 entries = self.read_results(results)
             except SpecError as error:
-                report = Report("failed", str(error))
+                report = ProcessReport("failed", str(error))
             else:
                 found = [replace(m, name=f"{experiment.name}/{m.name}") for m in entries]
                 found += reader.measurements(experiment.name)
@@ -136,7 +136,9 @@ class ProgramExecutor(WorkloadExecutor):
         yield states
         states["device_after"] = device.state(self.device, invocation.call.variables)
 
-    def result_of(self, ended: ProgramExit, report: Report, found: list[Measurement]) -> TryResult:
+    def result_of(
+        self, ended: ProgramExit, report: ProcessReport, found: list[Measurement]
+    ) -> TryResult:
         """Build a result, with the process's usage and the directions that the fleet declares."""
         direction_of = Directions(self.program.better).of
         found = [replace(m, better=direction_of(m.name, m.metric, m.better)) for m in found]
@@ -180,7 +182,7 @@ class ProgramExecutor(WorkloadExecutor):
         return withdraw_if_failed(process + measured, process[0].name, result)
 
 
-def _with_usage(report: Report, ended: ProgramExit) -> Report:
+def _with_usage(report: ProcessReport, ended: ProgramExit) -> ProcessReport:
     """Add the time and peak memory: as metrics if it passed, and only as details if it failed."""
     usage = {WALL_TIME: ended.seconds, "peak_memory": float(ended.peak_memory)}
     details = {"left_behind": f"{ended.left_behind}"} if ended.left_behind else {}

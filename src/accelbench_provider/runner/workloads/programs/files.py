@@ -16,7 +16,7 @@ from pathlib import Path
 from accelbench_provider.errors import SpecError
 from accelbench_provider.formats import Measurement, read_results
 from accelbench_provider.formats.duplicates import DIFFER_IN
-from accelbench_provider.formats.text import decode
+from accelbench_provider.formats.text import result_file_text
 from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.protocol.masking import NO_SECRETS, Mask
 from accelbench_provider.protocol.programs import fill
@@ -95,7 +95,7 @@ def measurements_in(results: WatchedFiles, mask: Mask = NO_SECRETS) -> list[Meas
 
 def read_masked(data: bytes, name: str, mask: Mask) -> list[Measurement]:
     """Read a file with its secrets masked first, since reading splits and shortens its text."""
-    text = decode(data, name)
+    text = result_file_text(data, name)
     if (masked := mask.text(text)) == text:
         return read_results(data, name)
     try:

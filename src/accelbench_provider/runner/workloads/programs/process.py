@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelbench_provider.runner.channel import Channel, Stopped
-from accelbench_provider.runner.messages import EXIT_TIMEOUT, Report, report_of_exit
+from accelbench_provider.runner.messages import EXIT_TIMEOUT, ProcessReport, report_of_exit
 from accelbench_provider.runner.output import BoundedOutput, tail
 
 # At its time limit a program gets SIGINT, and SIGKILL this many seconds later.
@@ -53,20 +53,26 @@ class ProgramExit:
     stopped_by: int = 0
 
     @property
-    def report(self) -> Report:
+    def report(self) -> ProcessReport:
         if self.stopped_by and self.timeout is None:
-            return Report("failed", f"it was stopped by {signal.Signals(self.stopped_by).name}")
+            return ProcessReport(
+                "failed", f"it was stopped by {signal.Signals(self.stopped_by).name}"
+            )
         if self.timeout is not None or self.code < 0:
             return report_of_exit(self.code, self.timeout)
         if self.code == 0:
-            return Report("ok")
+            return ProcessReport("ok")
         # A shell reports its child's death by a signal as 128 plus the signal's number.
         if self.code - 128 in (signal.SIGINT, signal.SIGTERM):
             name = signal.Signals(self.code - 128).name
-            return Report("failed", f"it exited with status {self.code}, as when stopped by {name}")
+            return ProcessReport(
+                "failed", f"it exited with status {self.code}, as when stopped by {name}"
+            )
         last = tail(self.output.rstrip(), 1, 300).strip()
         error = f"it exited with status {self.code}{': ' + last if last else ''}"
-        return Report("oom" if _OUT_OF_MEMORY.search(tail(self.output, 10)) else "failed", error)
+        return ProcessReport(
+            "oom" if _OUT_OF_MEMORY.search(tail(self.output, 10)) else "failed", error
+        )
 
 
 def run_program(

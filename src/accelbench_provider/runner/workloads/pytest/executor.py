@@ -12,7 +12,7 @@ from accelbench_provider.protocol.plan import Experiment, Model, WorkloadPlan, c
 from accelbench_provider.protocol.programs import fill
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.runner.channel import Channel
-from accelbench_provider.runner.chips import Lane
+from accelbench_provider.runner.chips import ChipSlot
 from accelbench_provider.runner.multi_host import Hosts
 from accelbench_provider.runner.try_result import TryResult
 from accelbench_provider.runner.workloads.programs.executor import Invocation, ProgramExecutor
@@ -38,7 +38,7 @@ class PytestExecutor(ProgramExecutor):
                 case = Experiment(
                     index, whole, "eval", "eager", workload.variants[0], workload.method
                 )
-                executor = cls(channel, scratch / "listing", [case], Lane(), workspace)
+                executor = cls(channel, scratch / "listing", [case], ChipSlot(), workspace)
                 suite = executor._suite(executor.prepare(case, Hosts()))
                 files = suite.list_files(workload.experiment_timeout)
             cases += cases_of(workload.kind, program, files)

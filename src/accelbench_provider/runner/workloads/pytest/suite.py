@@ -23,7 +23,7 @@ from accelbench_provider.formats.pytest_benchmark import METRIC
 from accelbench_provider.protocol.masking import Mask
 from accelbench_provider.protocol.programs import Program, fill
 from accelbench_provider.protocol.records import Status
-from accelbench_provider.runner.messages import Report, report_of_exit
+from accelbench_provider.runner.messages import ProcessReport, report_of_exit
 from accelbench_provider.runner.output import BoundedOutput, tail
 from accelbench_provider.runner.workloads.programs.files import read_masked
 from accelbench_provider.runner.workloads.programs.process import ProgramCall, ProgramExit
@@ -85,7 +85,7 @@ class PytestSuite:
 
     def measure(
         self, file: str, timeout: float, time_left: float, may_restart: bool
-    ) -> tuple[ProgramExit, Report, list[Measurement]]:
+    ) -> tuple[ProgramExit, ProcessReport, list[Measurement]]:
         """Run a file's tests. Returns how that ended, the file's report and each test's result.
 
         After a test that hangs the others get `timeout` again, within the workload's `time_left`.
@@ -127,9 +127,9 @@ class PytestSuite:
         is_explained = ended.code != _TESTS_FAILED or any(m.status == "failed" for m in found)
         is_cut_short = bool(left) or (ended.timeout is not None and limit <= 0)
         if whole := next((note for note in notes["uncollected"] if not note["name"]), None):
-            report = Report(whole["status"], self._first_line(whole["error"]))
+            report = ProcessReport(whole["status"], self._first_line(whole["error"]))
         elif not is_cut_short and (culprit or (_has_finished(ended, notes) and is_explained)):
-            report = Report("ok") if found else _without_benchmarks(file)
+            report = ProcessReport("ok") if found else _without_benchmarks(file)
         else:
             report = replace(report, error=cause)
         found += [self._untimed(name, "failed", f"it was not reached: {cause}") for name in left]
@@ -211,14 +211,14 @@ def _has_finished(ended: ProgramExit, notes: _Notes) -> bool:
     return bool(notes["collected"]) and is_usual and not is_stopped
 
 
-def _failure(ended: ProgramExit, notes: _Notes, timeout: float) -> Report:
+def _failure(ended: ProgramExit, notes: _Notes, timeout: float) -> ProcessReport:
     """Describe how a process ended, in case it ended too early."""
     if ended.timeout is not None:
         return replace(ended, timeout=timeout).report
     if notes["interrupted"] and not ended.stopped_by:
-        return Report("failed", f"it was stopped by {notes['interrupted'][-1]['error']}")
+        return ProcessReport("failed", f"it was stopped by {notes['interrupted'][-1]['error']}")
     if ended.code == _USAGE and (found := _USAGE_ERROR.search(tail(ended.output))):
-        return Report("failed", f"pytest refused to run: {found[1]}")
+        return ProcessReport("failed", f"pytest refused to run: {found[1]}")
     # The last line of the output is then only pytest's progress.
     is_in_test = len(notes["begun"]) > len(notes["ended"]) and ended.code == _TESTS_FAILED
     if ended.report.status == "ok" or is_in_test:
@@ -226,8 +226,8 @@ def _failure(ended: ProgramExit, notes: _Notes, timeout: float) -> Report:
     return ended.report
 
 
-def _without_benchmarks(file: str) -> Report:
+def _without_benchmarks(file: str) -> ProcessReport:
     if file == WHOLE:
-        return Report("failed", "no test uses the `benchmark` fixture. Check `paths`.")
+        return ProcessReport("failed", "no test uses the `benchmark` fixture. Check `paths`.")
     # A file that had some on the accelerator may have none on the CPU.
-    return Report("skipped", "it has no benchmark here")
+    return ProcessReport("skipped", "it has no benchmark here")

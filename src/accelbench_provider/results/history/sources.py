@@ -1,0 +1,116 @@
+"""Reads series from a results location, or from a file with a time in each row."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.formats import ResultFile, read_file
+from accelbench_provider.formats.directions import UNDECLARED, Directions
+from accelbench_provider.formats.documents import is_json
+from accelbench_provider.formats.text import result_file_text
+from accelbench_provider.formats.units import metric_stem
+from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.results.history.series import COLUMNS, Series, SeriesBuilder
+from accelbench_provider.results.importing.dates import read_times
+from accelbench_provider.results.judged_metrics import check_patterns
+from accelbench_provider.results.storage.damage import Warn
+from accelbench_provider.results.storage.guessed_directions import without_guesses
+from accelbench_provider.results.storage.parquet import SCHEMA
+from accelbench_provider.results.storage.tables import stored_table
+
+_STORED = (*COLUMNS, "attempt")
+_TYPES = {name: pa.string() for name in COLUMNS} | {field.name: field.type for field in SCHEMA}
+_RUNS_AT_ONCE = 4
+_PART_CHARACTERS = 4 * 2**20
+
+
+def stored_series(
+    groups: Sequence[GroupFiles],
+    warn: Warn,
+    metrics: Sequence[str] = (),
+    directions: Directions = UNDECLARED,
+) -> list[Series]:
+    """Read the series of some groups. Each run gives one point: the median of its processes."""
+    builder = SeriesBuilder(metrics, directions)
+    runs = [list(own) for _, own in itertools.groupby(groups, lambda g: (g.run, g.fleet))]
+    with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
+        # Read a few runs ahead, so that downloads overlap and memory stays bounded.
+        reads = (pool.submit(_run_table, run, warn) for run in runs)
+        ahead = deque(itertools.islice(reads, _RUNS_AT_ONCE))
+        while ahead:
+            table = ahead.popleft().result()
+            ahead.extend(itertools.islice(reads, 1))
+            builder.add(table, is_whole=True)
+    return _finish(builder, metrics)
+
+
+def file_series(
+    data: bytes, source: str, metrics: Sequence[str] = (), directions: Directions = UNDECLARED
+) -> list[Series]:
+    """Read the series of a result file, which is parsed as an import would parse it."""
+    try:
+        builder = _read_parts(_parts(data, source), source, SeriesBuilder(metrics, directions))
+    except SpecError:
+        # Only the whole file can show what `01/02/2026` means, or give an error its line number.
+        builder = _read_parts(iter([data]), source, SeriesBuilder(metrics, directions))
+    return _finish(builder, metrics)
+
+
+def _finish(builder: SeriesBuilder, metrics: Sequence[str]) -> list[Series]:
+    if builder.metrics_seen:
+        stems = {metric_stem(metric, "s") for metric in builder.metrics_seen}
+        check_patterns(metrics, builder.metrics_seen | (stems & set(metrics)))
+    return list(builder.series())
+
+
+def _run_table(groups: Sequence[GroupFiles], warn: Warn) -> pa.Table:
+    tables = [without_guesses(stored_table(files, _STORED, warn)) for files in groups]
+    table = pa.concat_tables(tables, promote_options="default").combine_chunks()
+    # All of a run's measurements get its earliest time. Imported rows keep their own times.
+    times = pc.if_else(pc.is_null(table["attempt"]), table["time"], pc.min(table["time"]))
+    return table.set_column(table.column_names.index("time"), "time", times)
+
+
+def _parts(data: bytes, source: str) -> Iterator[bytes]:
+    """Split a large CSV into parts with its header, since parsed rows take far more memory."""
+    text = result_file_text(data, source)
+    if is_json(text):
+        yield data
+        return
+    header = text[: text.find("\n") + 1]
+    start = len(header)
+    while True:
+        end = text.find("\n", start + _PART_CHARACTERS) + 1
+        # A last part that is short might hold no row.
+        is_last = not end or len(text) - end < _PART_CHARACTERS // 2
+        yield (header + text[start : None if is_last else end]).encode()
+        if is_last:
+            return
+        start = end
+
+
+def _read_parts(parts: Iterator[bytes], source: str, builder: SeriesBuilder) -> SeriesBuilder:
+    for part in parts:
+        builder.add(_table(read_file(part, source, read_times), source), is_whole=False)
+    return builder
+
+
+def _table(file: ResultFile, source: str) -> pa.Table:
+    if None in file.columns.get("time", [None]):
+        raise SpecError(
+            f"{source} does not say when each value was measured. "
+            "Give a CSV with the columns time,name,value, or a results location."
+        )
+    columns = {name: column for name, column in file.columns.items() if name in COLUMNS}
+    if fleets := file.ignored().get("fleet"):
+        columns["fleet"] = [str(fleet) if fleet else None for fleet in fleets]
+    if "details" in file.columns and "device_name" not in columns:
+        columns["device_name"] = [details.get("cpu") for details in file.columns["details"]]
+    return pa.table({name: pa.array(column, _TYPES[name]) for name, column in columns.items()})

@@ -1,0 +1,148 @@
+"""Lists and opens the runs in a results location. No other code does.
+
+A run is a folder `runs/FLEET/RUN`, and opens as one group of files for each target. Run ids start
+with their time, so sorted ids are oldest first. Importing this module does not load pyarrow.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from accelbench_provider.errors import FormatError, SpecError
+from accelbench_provider.protocol.layout import RUNS, GroupFiles, run_folder
+from accelbench_provider.protocol.names import quoted, suggest
+from accelbench_provider.protocol.records import Record
+from accelbench_provider.results.storage.damage import Warn
+from accelbench_provider.results.storage.import_layout import (
+    CLAIM_NAME,
+    CLAIMS,
+    IMPORTED,
+    import_loss,
+    is_imported,
+)
+from accelbench_provider.results.storage.unplanned import UNPLANNED
+from accelbench_provider.stores import Store
+
+# The groups of each run, by fleet and run id, oldest first.
+Runs = dict[tuple[str, str], list[GroupFiles]]
+
+
+def list_fleets(store: Store, *, with_unplanned: bool = False) -> list[str]:
+    """List the fleets that have a run. `with_unplanned` adds those that never got a plan."""
+    unplanned = store.folders(UNPLANNED) if with_unplanned else []
+    return sorted({*store.folders(RUNS), *unplanned})
+
+
+def list_run_ids(store: Store, fleet: str) -> list[str]:
+    """List the ids of a fleet's runs, oldest first."""
+    return store.folders(f"{RUNS}/{fleet}")
+
+
+def open_run(store: Store, fleet: str, run: str) -> list[GroupFiles]:
+    """Return one group for each target of a run. A run that does not exist has none."""
+    targets = store.folders(run_folder(fleet, run))
+    return [GroupFiles(store, fleet, run, target) for target in targets]
+
+
+def open_runs(
+    store: Store,
+    fleets: Sequence[str] = (),
+    until: str | None = None,
+    *,
+    with_unplanned: bool = False,
+) -> Runs:
+    """Open the runs of some fleets, or of all, up to and including the run id `until`.
+
+    `with_unplanned` adds the runs in which no target got a plan. Those have no groups.
+    """
+    fleets = fleets or list_fleets(store, with_unplanned=with_unplanned)
+    unplanned = {
+        (run, fleet)
+        for fleet in (fleets if with_unplanned else ())
+        for run in store.folders(f"{UNPLANNED}/{fleet}")
+    }
+    found = {*_list_runs(store, fleets), *unplanned}
+    keys = [(fleet, run) for run, fleet in sorted(found) if until is None or run <= until]
+    with ThreadPoolExecutor(8) as pool:
+        opened = dict(zip(keys, pool.map(lambda key: open_run(store, *key), keys), strict=True))
+    return {key: groups for key, groups in opened.items() if groups or key[::-1] in unplanned}
+
+
+def find_groups(
+    store: Store, run: str | None = None, *, own_latest: bool = False
+) -> list[GroupFiles]:
+    """Return the groups of the run that a user named by its id or as `latest`, or of every run.
+
+    With `own_latest`, an imported run is the latest only if there are no others. Raises
+    `SpecError` if there is no such run.
+    """
+    runs = _list_runs(store, list_fleets(store))
+    if not runs:
+        usual = "Give the location that a fleet's results go to."
+        raise SpecError(f"{store.url} holds no runs. {next(iter(deleted_imports(store)), usual)}")
+    if run is not None:
+        ids = [name for name, _ in runs]
+        own = [name for name, fleet in runs if own_latest and not is_imported(fleet, name)]
+        wanted = (own or ids)[-1] if run.lower() == "latest" else run
+        if wanted not in ids:
+            remedy = suggest(run, ["latest", *reversed(ids)])
+            raise SpecError(f"{store.url} holds no run {quoted(run)}. {remedy}")
+        runs = [(name, fleet) for name, fleet in runs if name == wanted]
+    return [files for name, fleet in runs for files in open_run(store, fleet, name)]
+
+
+def earlier_groups(files: GroupFiles) -> Iterator[GroupFiles]:
+    """Yield the same target's group in each earlier run of the fleet, newest first."""
+    for run in reversed(list_run_ids(files.store, files.fleet)):
+        if run < files.run:
+            yield GroupFiles(files.store, files.fleet, run, files.target)
+
+
+def deleted_imports(store: Store) -> list[str]:
+    """Return a warning for each import whose claim remains but whose folder is gone.
+
+    Deleting the folder is how a user withdraws an import, so these warnings are not a `Loss`.
+    """
+    kept = {run.rpartition("-")[2] for run in list_run_ids(store, IMPORTED)}
+    return [
+        f"{store.url}/{RUNS}/{IMPORTED}/*-{claim[1]} is missing. Import its file again, or if you "
+        f"deleted it, delete {store.url}/{claim[0]} too."
+        for claim in map(CLAIM_NAME.fullmatch, store.names(CLAIMS))
+        if claim and claim[1] not in kept
+    ]
+
+
+def targets_of(files: GroupFiles) -> set[str]:
+    """Return the group's one target, or all the targets that an imported file names."""
+    from accelbench_provider.results.storage.parquet import read_batches
+
+    if is_imported(files.fleet, files.run):
+        # The damage is reported when the records are read.
+        with contextlib.suppress(FormatError):
+            batches = read_batches(files, ["target"])
+            return {name for batch in batches for name in batch[0].unique().to_pylist()}
+    return {files.target}
+
+
+def read_records(groups: Iterable[GroupFiles], warn: Warn) -> Iterator[Record]:
+    """Yield the groups' records. A damaged or missing file is passed to `warn` and skipped."""
+    from accelbench_provider.results.storage.compaction import read_outcomes
+    from accelbench_provider.results.storage.parquet import read_batches, records_of
+
+    for files in groups:
+        if is_imported(files.fleet, files.run):
+            try:
+                for batch in read_batches(files):
+                    yield from records_of(batch)
+            except FormatError as error:
+                warn(import_loss(files, error))
+        else:
+            for records in read_outcomes(files, warn).values():
+                yield from records
+
+
+def _list_runs(store: Store, fleets: Iterable[str]) -> list[tuple[str, str]]:
+    """List (run id, fleet) pairs, oldest first."""
+    return sorted((run, fleet) for fleet in fleets for run in list_run_ids(store, fleet))

@@ -1,3 +1,0 @@
-from tests.cloud.conftest import cloud, hold
-
-__all__ = ["cloud", "hold"]

@@ -1,0 +1,3 @@
+from tests.provisioners.gcp.conftest import cloud, hold
+
+__all__ = ["cloud", "hold"]

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+from accelbench_provider.stores import open_store
+from tests.results.sinks.helpers import Rig
+from tests.results.sinks.servers import Receiver
+
+
+@pytest.fixture(autouse=True)
+def no_wandb_of_the_developer(monkeypatch, tmp_path):
+    for key in [key for key in os.environ if key.startswith("WANDB_")]:
+        monkeypatch.delenv(key)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+
+
+@pytest.fixture
+def rig(tmp_path):
+    return Rig(open_store(str(tmp_path / "results")))
+
+
+@pytest.fixture
+def receiver(rig):
+    with Receiver() as server:
+        rig.connect("hook", host=f"{server.url}/in/path-token", password="s3cret-word")
+        yield server
