@@ -1,7 +1,6 @@
 """Ways in which such systems have failed in public. `pytest -k field_` runs all of them."""
 
 import re
-from pathlib import Path
 
 import pytest
 from google.cloud import tpu_v2
@@ -12,6 +11,7 @@ from accelbench_provider.provisioners.base import Resource
 from accelbench_provider.provisioners.gcp.errors import to_provision_error
 from accelbench_provider.provisioners.gcp.gke.status import read_pod
 from tests.support.cloud import CLUSTER, Rental
+from tests.support.needs import ROOT
 from tests.support.runs import eventually
 
 ZONES = ["us-central1-a", "us-central1-b"]
@@ -28,7 +28,7 @@ def changes(cloud, thing):
 
 
 def test_every_row_that_touches_what_is_built_has_a_test():
-    sources = "".join(path.read_text() for path in Path(__file__).parents[1].rglob("test_*.py"))
+    sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     # The 25th is about BigQuery.
     assert set(map(int, re.findall(r"def test_field_(\d\d)_", sources))) == set(range(1, 25))
 

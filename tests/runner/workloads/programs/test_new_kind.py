@@ -1,7 +1,5 @@
 """A kind of workload that is added by one entry in the registry, with no source file edited."""
 
-from pathlib import Path
-
 import pytest
 
 from accelbench_provider import SpecError
@@ -9,6 +7,7 @@ from accelbench_provider.protocol.workload_kinds import WORKLOAD_KINDS, Workload
 from accelbench_provider.runner.workloads.base import WorkloadExecutor
 from accelbench_provider.spec.fleet import load_fleet
 from tests.runner.workloads.programs.helpers import ran, write
+from tests.support.needs import ROOT
 
 FLEET = """
 name: fleet
@@ -33,7 +32,7 @@ def test_a_new_kind_goes_from_a_fleet_file_to_records_through_the_real_runner(
     )
     monkeypatch.setitem(WORKLOAD_KINDS, "toy", toy)
     fleet = load_fleet(write(tmp_path, FILES) / "fleet.yaml")
-    repository = str(Path(__file__).parents[2])
+    repository = str(ROOT)
 
     run = ran(tmp_path, *fleet.workloads, target=fleet.targets[0], PYTHONPATH=repository)
 
