@@ -5,7 +5,8 @@ UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode
 # In the order given: sorted by their numbers of tests, the slowest files would come last.
 PYTEST := -m pytest -n 2 --dist loadfile --no-loadscope-reorder
-QUICK := -m "not slow"
+IN_CI := -m "not extended"
+MODELS := tests/runner/workloads/models
 # Composer's. The oldest versions that we allow have no wheels for a newer one.
 LOWEST_PYTHON := 3.11
 
@@ -16,8 +17,9 @@ export NO_GCE_CHECK := true
 export AWS_EC2_METADATA_DISABLED := true
 export TPU_SKIP_MDS_QUERY := 1
 
-.PHONY: setup demo test test-airflow2 test-lowest test-torch test-system lint bench chaos constraints
-.PHONY: bytecode system-containers system-parts system-airflow3 system-airflow2
+.PHONY: setup demo lint reference bench chaos constraints
+.PHONY: test test-slow test-airflow2 test-lowest test-torch test-system test-extended
+.PHONY: bytecode components system-containers system-parts system-airflow3 system-airflow2
 
 setup: .venv/ready
 
@@ -64,43 +66,51 @@ bytecode: setup
 	@$(BIN)/python -m compileall -q src/accelbench_provider tests/support
 
 test: bytecode
-	$(BIN)/python $(PYTEST) $(QUICK)
+	$(BIN)/python $(PYTEST) -m "not slow and not extended"
+
+# `test-torch` runs the slow tests of models that need no XLA.
+test-slow: bytecode
+	$(BIN)/python $(PYTEST) -m slow --ignore $(MODELS)
+	$(BIN)/python $(PYTEST) -m "slow and xla" $(MODELS)
 
 # These environments have no torch: their runners borrow the main environment's.
 BORROW_TORCH := ACCELBENCH_TEST_TORCH_PYTHON=$(CURDIR)/$(BIN)/python
 AIRFLOW2 := $(BORROW_TORCH) .venv-airflow2/bin/python
 
 test-airflow2: .venv-airflow2/ready
-	$(AIRFLOW2) $(PYTEST) $(QUICK) tests/operators tests/comparison/test_nightly.py tests/comparison/test_pull_requests.py \
-	  tests/testing tests/images/test_builder.py tests/compat tests/doctor tests/shipped/test_dags.py tests/plugin tests/reporting/test_tasks.py \
-	  tests/results/sinks/test_front_ends.py
+	$(AIRFLOW2) $(PYTEST) $(IN_CI) tests/test_builders.py tests/operators tests/hooks tests/plugin \
+	  tests/cli/test_run_command.py tests/cli/test_machine_choice.py tests/testing tests/compat tests/doctor \
+	  tests/comparison/test_nightly.py tests/comparison/test_pull_requests.py tests/images/test_builder.py \
+	  tests/shipped/test_dags.py tests/reporting/test_tasks.py tests/results/sinks/test_front_ends.py
 
 # Most are in one file, so they are shared out one by one.
 test-lowest: .venv-lowest/ready
-	$(BORROW_TORCH) .venv-lowest/bin/python -m pytest -n 2 $(QUICK) tests/provisioners/test_contract.py \
+	$(BORROW_TORCH) .venv-lowest/bin/python -m pytest -n 2 $(IN_CI) tests/provisioners/test_contract.py \
 	  tests/provisioners/gcp/test_gke_replies.py::test_each_call_gives_up_on_a_server_that_never_answers \
-	  tests/cli/test_usage.py tests/reporting/test_command.py
+	  tests/cli/test_usage.py tests/reporting/test_command.py tests/emulator/test_server.py
 
 ARCHITECTURES := tests/system/test_architectures.py
 
 test-torch: .venv-torch/ready
-	.venv-torch/bin/python $(PYTEST) $(ARCHITECTURES) tests/runner tests/runner/workloads/torchbench/test_measuring.py -m "not xla"
+	.venv-torch/bin/python $(PYTEST) -m "not xla and not extended" $(ARCHITECTURES) $(MODELS) \
+	  tests/runner/workloads/torchbench/test_measuring.py
 
-SYSTEM := -m pytest -o addopts="--strict-markers -ra" -p no:cacheprovider $(if $(SLICE),$(QUICK))
-
-# With SLICE=1, without the slow ones. Each Airflow's tests share one instance, and so one process.
-test-system: bytecode .venv-airflow2/ready
+components:
 	PYTHON=$(PYTHON) tests/system/install_components.sh
+
+SYSTEM := -m pytest -o addopts="--strict-markers -ra" -p no:cacheprovider
+
+# Each Airflow's tests share one instance, and so one process.
+test-system: bytecode components .venv-airflow2/ready
 	$(MAKE) --jobs=3 --keep-going --output-sync system-containers system-airflow3 system-airflow2 system-parts
-	$(if $(SLICE),,$(BIN)/python $(PYTEST) -m slow)
 
 CONTAINERS := tests/system/test_containers.py
 
 system-containers:
-	$(BIN)/python $(SYSTEM) $(CONTAINERS)
+	$(BIN)/python $(SYSTEM) $(IN_CI) $(CONTAINERS)
 
 system-parts:
-	$(BIN)/python $(SYSTEM) tests/system $(addprefix --ignore=,tests/system/scheduler $(CONTAINERS) $(ARCHITECTURES))
+	$(BIN)/python $(SYSTEM) $(IN_CI) tests/system $(addprefix --ignore=,tests/system/scheduler $(CONTAINERS) $(ARCHITECTURES))
 
 system-airflow3:
 	$(BIN)/python $(SYSTEM) tests/system/scheduler
@@ -108,12 +118,18 @@ system-airflow3:
 system-airflow2:
 	$(AIRFLOW2) $(SYSTEM) tests/system/scheduler
 
+test-extended: bytecode components
+	$(BIN)/python $(SYSTEM) -m extended
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	git ls-files '*.sh' .ci/run | xargs $(BIN)/shellcheck
+
+reference: setup
+	$(BIN)/python -m tools.reference
 
 bench: setup
 	$(BIN)/python -m benchmarks

@@ -58,7 +58,7 @@ def test_the_comparison_flags_both_slowdowns_on_an_emulated_node_pool(project):
     assert sorted(line.split("[")[1].split("]")[0] for line in flagged) == sorted(SLOWED.values())
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_bisection_names_both_commits(project):
     folder, commits = project
     ends = ("--good", commits[0], "--bad", "main")

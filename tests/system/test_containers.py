@@ -180,7 +180,7 @@ def test_a_build_whose_torch_is_another_release_fails_and_leaves_no_image(builde
     assert builder.run("image", "exists", "localhost/wrong").returncode == 1
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_nightly_never_reuses_its_torch_layer_and_a_release_does(builder, on_a_venv):
     def torch_layer(done):
         assert done.returncode == 0, done.stderr[-4000:]

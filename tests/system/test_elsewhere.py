@@ -34,7 +34,7 @@ def test_both_targets_store_their_records_and_leave_nothing(tmp_path):
     check_records(tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_they_survive_every_passing_fault_at_once(tmp_path):
     result = run(tmp_path, "stockout", "preempt", "flaky-api", "slow-delete")
     assert result.returncode == 0, result.stderr
@@ -43,7 +43,7 @@ def test_they_survive_every_passing_fault_at_once(tmp_path):
     assert endings(tmp_path, HOST) == ["lost", "done"]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_an_image_that_will_not_pull_fails_both_with_the_cause(tmp_path):
     result = run(tmp_path, "boot-failure")
     assert (result.returncode, "could not be pulled" in result.stderr) == (1, True)

@@ -8,7 +8,7 @@ from tests.support.needs import shared_file
 PASSING = ("stockout", "preempt", "flaky-api", "slow-delete")
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_cloud_example_survives_every_passing_fault_at_once_and_leaves_nothing(tmp_path):
     faults = [word for fault in PASSING for word in ("--fault", fault)]
     fleet = shared_file("examples/cloud.yaml")

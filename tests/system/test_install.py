@@ -82,7 +82,7 @@ def venv(tmp_path_factory):
     shutil.rmtree(folder)
 
 
-@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.extended)])
 def test_an_install_brings_no_torch_registers_with_airflow_and_runs_a_fleet(source, venv, tmp_path):
     python = ["--python", venv / "bin" / "python"]
     constraints = ROOT / "constraints" / "airflow3.txt"

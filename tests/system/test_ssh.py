@@ -151,7 +151,7 @@ def test_a_disk_that_fills_after_the_plan_fails_the_run_with_the_remedy(sshd):
         assert is_clean(sshd)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_workload_that_fills_the_disk_does_not_pass_and_is_cleaned_up(sshd):
     sshd.shell("mount -o remount,size=60m /var/tmp")
     visit = Visit(sshd, LAB, Command(["sh", "-c", 'cat /dev/zero >"$XDG_CACHE_HOME"'])).plan()
@@ -161,7 +161,7 @@ def test_a_workload_that_fills_the_disk_does_not_pass_and_is_cleaned_up(sshd):
     assert is_clean(sshd)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_new_environment_gets_the_release_from_its_index_and_is_thrown_away(sshd):
     wheels = sshd.folder / "wheels"
     for name, version in (("torch", "2.9.1"), ("torch", "2.10.0"), ("torchvision", "0.24.1")):
@@ -194,7 +194,7 @@ def test_a_new_environment_gets_the_release_from_its_index_and_is_thrown_away(ss
     assert is_clean(sshd)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_podman_pulls_runs_and_removes_the_image_and_leaves_others_alone(sshd, tmp_path):
     context = tmp_path / "context"
     shutil.copytree(Path(accelbench_provider.__file__).parent, context / "accelbench_provider")
@@ -238,7 +238,7 @@ def test_podman_pulls_runs_and_removes_the_image_and_leaves_others_alone(sshd, t
         assert is_clean(sshd, but=[f"{sshd.folder}/home/root/.aws"])
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_command_measures_a_model_through_an_airflow_connection(sshd, tmp_path):
     target = {"host": "lab-1", "runtime": "venv", "system_packages": True, "free_disk": "100MB"}
     targets = [target | {"python": TORCH_PYTHON}]

@@ -6,8 +6,6 @@ import pytest
 
 from tests.system.scheduler.emulated_fleet import WAITING
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def runs(site):

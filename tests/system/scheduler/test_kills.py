@@ -38,7 +38,6 @@ def test_a_new_triggerer_takes_over_every_wait_and_its_progress_reaches_the_log(
     assert "/storage/browser/bucket/results/runs/deferred/" in run.xcom("in-run.run", "results_url")
 
 
-@pytest.mark.slow
 def test_a_new_scheduler_carries_on_with_deferred_tasks_and_those_that_died_with_the_old(site):
     deferred, in_slots = site.spread("deferred", "in_slots")
 

@@ -60,7 +60,6 @@ def test_a_run_waits_deferred_shows_progress_skips_filtered_targets_and_ends_gre
     assert (page.status_code, "elsewhere" in page.text) == (200, True)
 
 
-@pytest.mark.slow
 def test_a_failing_model_turns_the_run_red_and_clearing_run_retries_only_that(site, folder):
     run = site.trigger("mended")
 
@@ -106,7 +105,7 @@ def test_marking_a_run_failed_stops_its_runner_keeps_what_finished_and_stays_red
     ("conf", "words"),
     [
         ({"modles": "mlp"}, ["modles", "Did you mean"]),
-        pytest.param({"targets": "tpu-*"}, ["tpu-*", "here"], marks=pytest.mark.slow),
+        ({"targets": "tpu-*"}, ["tpu-*", "here"]),
     ],
     ids=["a misspelt key", "a filter that matches nothing"],
 )

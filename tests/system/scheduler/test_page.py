@@ -187,7 +187,6 @@ def test_with_the_entry_point_and_the_drop_in_there_is_one_plugin_and_no_error(a
         assert airflow.request("GET", "plugins/importErrors")["import_errors"] == []
 
 
-@pytest.mark.slow
 def test_a_real_runs_machines_are_listed_until_they_are_gone(site, airflow):
     session = airflow.session("admin")
 

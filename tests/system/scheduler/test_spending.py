@@ -2,8 +2,6 @@
 
 from unittest import mock
 
-import pytest
-
 from tests.system.scheduler.emulated_fleet import CREATES, DELETES
 
 
@@ -42,7 +40,6 @@ def test_after_dagrun_timeout_no_task_runs_and_the_machine_or_the_reaper_cleans_
     assert "success" not in [group.states()["teardown"] for group in (pool, tpu, finished)]
 
 
-@pytest.mark.slow
 def test_marking_a_run_failed_ends_its_hold(site):
     run = site.trigger("held")
     group = site.group(run, "tpu")
@@ -56,7 +53,6 @@ def test_marking_a_run_failed_ends_its_hold(site):
     assert (group.states()["teardown"], group.resources()) == ("success", [])
 
 
-@pytest.mark.slow
 def test_two_runs_at_once_take_turns_with_the_one_machine_of_max_machines(site):
     runs = [site.trigger("limited") for _ in range(2)]
     groups = [site.group(run, "tpu") for run in runs]
