@@ -3,7 +3,7 @@
 name: nightly
 description: The built-in models on three TPUs and four GPUs, on the newest torch that each supports
 tags: [nightly]
-# One machine for each target, held to its expiry, comes to $1,180. The rest is for replacements.
+# One machine for each target, kept to its expiry, comes to $1,180. The rest is for replacements.
 max_cost: 1400
 regressions: true
 workload:

@@ -2,7 +2,7 @@
 name: torchbench-release
 description: Every TorchBench model on three TPUs and four GPUs, at one release of torch
 tags: [torchbench, release]
-# One machine for each target, held to its expiry, comes to $4,040. The rest is for replacements.
+# One machine for each target, kept to its expiry, comes to $4,040. The rest is for replacements.
 max_cost: 4500
 workload:
   kind: torchbench

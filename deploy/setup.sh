@@ -87,7 +87,7 @@ composer_field() { composer describe --format="value(config.$1)"; }
 needs() { awk -v kind="$1" '$1 == kind { print $3 }' "$needs_file" | LC_ALL=C sort -u; }
 
 # A new API, account or role takes up to a minute or two to be seen everywhere.
-patiently() {
+retry() {
   for _ in 1 2 3 4 5 6; do
     "$@" && return
     sleep 20
@@ -96,7 +96,7 @@ patiently() {
 }
 
 # grant ACCOUNT ROLE GROUP... : adding a binding that is there changes nothing.
-grant() { patiently cloud "${@:3}" --member="serviceAccount:$1" --role="$2" >/dev/null; }
+grant() { retry cloud "${@:3}" --member="serviceAccount:$1" --role="$2" >/dev/null; }
 on_project() { grant "$1" "$2" projects add-iam-policy-binding "$project" --condition=None; }
 on_bucket() { grant "$1" "$2" storage buckets add-iam-policy-binding "gs://$bucket"; }
 on_repository() {
@@ -140,7 +140,7 @@ check_cluster() {
       fail "The cluster $cluster is in the state $status. Delete it, or set CLUSTER to another name."
     return
   fi
-  zones=$(patiently read_field zones compute regions describe "$region") ||
+  zones=$(retry read_field zones compute regions describe "$region") ||
     fail "$project has no region $region. Set REGION to one from: gcloud compute regions list"
   IFS=, read -ra named <<<"$node_zones"
   for zone in "${named[@]}"; do
@@ -186,7 +186,7 @@ list_images() {
 # Either half of COMPOSER_IMAGE may be the start of a version.
 choose_image() {
   local offered wanted=${composer_image/-latest-/-[0-9]-}
-  offered=$(patiently list_images) ||
+  offered=$(retry list_images) ||
     fail "Composer's images in $region could not be listed. Set REGION to one that has Composer."
   image=$(tr '"' '\n' <<<"$offered" | grep -Ex "${wanted/-airflow-/(\\.[0-9.]+)?-airflow-}([-.].*)?" |
     sort -V | tail -n 1) ||
@@ -232,7 +232,7 @@ make_role() {
 
 grant_access() {
   local account build_account
-  build_account=$(patiently read_field serviceAccountEmail builds get-default-service-account)
+  build_account=$(retry read_field serviceAccountEmail builds get-default-service-account)
   build_account=${build_account##*/}
   for account in "$airflow_account" "$machine_account"; do
     exists iam service-accounts describe "$account" ||

@@ -96,7 +96,7 @@ _MODULES = {
 }
 
 
-# Hidden from type checkers, which would otherwise accept a misspelt import.
+# Hidden from type checkers, which would otherwise accept a misspelled import.
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:

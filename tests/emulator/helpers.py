@@ -62,7 +62,7 @@ class StillExecutor:
         self.started.clear()
 
 
-class Rig:
+class EmulatorHarness:
     """The real clients of one emulated cloud, with shortcuts for valid requests."""
 
     def __init__(self, cloud, folder, clock=None):

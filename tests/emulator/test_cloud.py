@@ -19,30 +19,30 @@ from tests.emulator.helpers import HOME, L4, PARENT, Clock, StillExecutor
         ("registry", "/v2/", 200),
     ],
 )
-def test_a_missing_unknown_or_expired_token_is_refused(rig, service, path, usual):
+def test_a_missing_unknown_or_expired_token_is_refused(harness, service, path, usual):
     def status(token):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        return requests.get(rig.urls[service] + path, headers=headers).status_code
+        return requests.get(harness.urls[service] + path, headers=headers).status_code
 
-    rig.cloud.tokens.lifetime = 10
-    token = rig.token()
+    harness.cloud.tokens.lifetime = 10
+    token = harness.token()
     assert (status(None), status("made-up"), status(token)) == (401, 401, usual)
-    rig.tick(10)
+    harness.tick(10)
     assert status(token) == 401
 
 
-def test_an_idle_connection_blocks_no_other(rig):
-    port = int(rig.urls["token"].rpartition(":")[2])
+def test_an_idle_connection_blocks_no_other(harness):
+    port = int(harness.urls["token"].rpartition(":")[2])
     with socket.create_connection(("127.0.0.1", port)), ThreadPoolExecutor(20) as pool:
-        assert len(set(pool.map(lambda _: rig.token(), range(40)))) == 40
+        assert len(set(pool.map(lambda _: harness.token(), range(40)))) == 40
 
 
-def test_acting_on_what_does_not_exist_is_an_error(rig):
-    for act in (rig.cloud.preempt, rig.cloud.reboot):
+def test_acting_on_what_does_not_exist_is_an_error(harness):
+    for act in (harness.cloud.preempt, harness.cloud.reboot):
         with pytest.raises(EmulatorError, match="absent"):
             act("absent")
     with pytest.raises(EmulatorError, match="add_cluster"):
-        rig.cloud.add_node_pool(*HOME, "pool", **L4)
+        harness.cloud.add_node_pool(*HOME, "pool", **L4)
 
 
 def test_the_state_runs_without_sockets_on_a_clock_that_jumps():

@@ -40,39 +40,42 @@ class OwnPlane:
 
 
 @pytest.fixture
-def plane(rig):
+def plane(harness):
     plane = OwnPlane()
-    rig.cloud.add_cluster(*HOME, zones=[ZONE, "us-central1-b"], kubernetes=plane)
+    harness.cloud.add_cluster(*HOME, zones=[ZONE, "us-central1-b"], kubernetes=plane)
     return plane
 
 
-def outcome(rig, operation):
-    return rig.gke.get_operation(
+def outcome(harness, operation):
+    return harness.gke.get_operation(
         name=f"projects/p/locations/us-central1/operations/{operation.name}"
     )
 
 
-def test_a_pool_is_created_and_deleted_through_operations(rig, plane):
-    rig.cloud.add_node_pool(*HOME, "theirs", **L4, autoscaling=True)
-    operation = rig.create_pool()
-    assert outcome(rig, operation).status.name == "RUNNING"
-    rig.tick()
-    assert (outcome(rig, operation).status.name, outcome(rig, operation).error.code) == ("DONE", 0)
-    names = [pool.name for pool in rig.gke.list_node_pools(parent=CLUSTER).node_pools]
+def test_a_pool_is_created_and_deleted_through_operations(harness, plane):
+    harness.cloud.add_node_pool(*HOME, "theirs", **L4, autoscaling=True)
+    operation = harness.create_pool()
+    assert outcome(harness, operation).status.name == "RUNNING"
+    harness.tick()
+    assert (outcome(harness, operation).status.name, outcome(harness, operation).error.code) == (
+        "DONE",
+        0,
+    )
+    names = [pool.name for pool in harness.gke.list_node_pools(parent=CLUSTER).node_pools]
     assert names == ["default-pool", "theirs", "pool"]
-    assert (rig.cloud.resources(), plane.gpu_zones()) == ([POOL], [ZONE])
+    assert (harness.cloud.resources(), plane.gpu_zones()) == ([POOL], [ZONE])
     with pytest.raises(errors.Conflict):
-        rig.create_pool()
-    rig.gke.delete_node_pool(name=POOL)
-    rig.tick()
-    assert (rig.cloud.resources(), plane.gpu_zones()) == ([], [])
+        harness.create_pool()
+    harness.gke.delete_node_pool(name=POOL)
+    harness.tick()
+    assert (harness.cloud.resources(), plane.gpu_zones()) == ([], [])
     with pytest.raises(errors.NotFound):
-        rig.gke.get_node_pool(name=POOL)
+        harness.gke.get_node_pool(name=POOL)
 
 
-def test_the_count_is_per_zone_and_the_zones_default_to_all(rig, plane):
-    rig.create_pool(locations=[], initial_node_count=2)
-    rig.tick()
+def test_the_count_is_per_zone_and_the_zones_default_to_all(harness, plane):
+    harness.create_pool(locations=[], initial_node_count=2)
+    harness.tick()
     assert len(plane.gpu_zones()) == 4
 
 
@@ -117,87 +120,89 @@ def test_the_count_is_per_zone_and_the_zones_default_to_all(rig, plane):
         (FLEX, {**FROM_ZERO, "autoscaling": {"enabled": True, "max_node_count": 1}}, "ANY"),
     ],
 )
-def test_a_bad_pool_is_refused_and_leaves_nothing(rig, plane, config, fields, wording):
+def test_a_bad_pool_is_refused_and_leaves_nothing(harness, plane, config, fields, wording):
     with pytest.raises(errors.BadRequest, match=wording):
-        rig.create_pool(config, **fields)
-    assert rig.cloud.resources() == []
+        harness.create_pool(config, **fields)
+    assert harness.cloud.resources() == []
 
 
-def test_a_small_a3_is_taken_as_flex_start(rig, plane):
-    rig.create_pool(SMALL_A3 | FLEX, **FROM_ZERO)
-    rig.tick(5)
-    assert (rig.gke.get_node_pool(name=POOL).status.name, plane.gpu_zones()) == ("RUNNING", [])
+def test_a_small_a3_is_taken_as_flex_start(harness, plane):
+    harness.create_pool(SMALL_A3 | FLEX, **FROM_ZERO)
+    harness.tick(5)
+    assert (harness.gke.get_node_pool(name=POOL).status.name, plane.gpu_zones()) == ("RUNNING", [])
 
 
-def test_a_cluster_runs_one_operation_at_a_time(rig, plane):
-    rig.create_pool()
+def test_a_cluster_runs_one_operation_at_a_time(harness, plane):
+    harness.create_pool()
     with pytest.raises(errors.BadRequest, match="incompatible operation") as caught:
-        rig.create_pool(name="second")
+        harness.create_pool(name="second")
     assert caught.value.details[0]["reason"] == "CLUSTER_ALREADY_HAS_OPERATION"
     with pytest.raises(errors.BadRequest, match="being created, deleted, updated or repaired"):
-        rig.gke.delete_node_pool(name=POOL)
-    rig.faults.assumptions.delete_pool_while_creating = True
-    rig.gke.delete_node_pool(name=POOL)
-    rig.tick()
-    assert (rig.cloud.resources(), plane.gpu_zones()) == ([], [])
-    rig.faults.busy_cluster.set()
+        harness.gke.delete_node_pool(name=POOL)
+    harness.faults.assumptions.delete_pool_while_creating = True
+    harness.gke.delete_node_pool(name=POOL)
+    harness.tick()
+    assert (harness.cloud.resources(), plane.gpu_zones()) == ([], [])
+    harness.faults.busy_cluster.set()
     with pytest.raises(errors.BadRequest, match="wait and try again"):
-        rig.create_pool()
+        harness.create_pool()
 
 
 @pytest.mark.parametrize(
     ("fault", "code"), [("stockout", "GCE_STOCKOUT"), ("quota", "GCE_QUOTA_EXCEEDED")]
 )
-def test_a_shortage_ends_the_operation_with_an_error_and_leaves_the_pool(rig, plane, fault, code):
-    rig.faults.assumptions.quota_refuses_pool = False
-    getattr(rig.faults, fault).set(zone=ZONE)
-    operation = rig.create_pool(locations=[])
-    rig.tick()
-    ended, pool = outcome(rig, operation), rig.gke.get_node_pool(name=POOL)
+def test_a_shortage_ends_the_operation_with_an_error_and_leaves_the_pool(
+    harness, plane, fault, code
+):
+    harness.faults.assumptions.quota_refuses_pool = False
+    getattr(harness.faults, fault).set(zone=ZONE)
+    operation = harness.create_pool(locations=[])
+    harness.tick()
+    ended, pool = outcome(harness, operation), harness.gke.get_node_pool(name=POOL)
     assert (ended.status.name, code in ended.error.message) == ("DONE", True)
     assert (pool.status.name, pool.conditions[0].code.name) == ("RUNNING_WITH_ERROR", code)
     assert plane.gpu_zones() == ["us-central1-b"]
 
 
-def test_a_pool_whose_disks_do_not_fit_the_quota_is_refused_outright(rig, plane):
-    rig.cloud.gke.quota.limits["us-central1", "SSD_TOTAL_GB"] = 250
+def test_a_pool_whose_disks_do_not_fit_the_quota_is_refused_outright(harness, plane):
+    harness.cloud.gke.quota.limits["us-central1", "SSD_TOTAL_GB"] = 250
     said = r"SSD_TOTAL_GB.* requires '100.0' and is short '50.0'.* of '250.0' with '50.0' available"
     with pytest.raises(errors.Forbidden, match=said):
-        rig.create_pool()
-    assert rig.cloud.resources() == []
+        harness.create_pool()
+    assert harness.cloud.resources() == []
 
 
-def test_a_failed_pool_keeps_trying_for_its_nodes(rig, plane):
-    rig.faults.stockout.set()
-    rig.create_pool()
-    rig.tick(100)
-    assert (rig.gke.get_node_pool(name=POOL).status.name, plane.gpu_zones()) == ("ERROR", [])
-    rig.faults.clear()
-    rig.tick(1000)
+def test_a_failed_pool_keeps_trying_for_its_nodes(harness, plane):
+    harness.faults.stockout.set()
+    harness.create_pool()
+    harness.tick(100)
+    assert (harness.gke.get_node_pool(name=POOL).status.name, plane.gpu_zones()) == ("ERROR", [])
+    harness.faults.clear()
+    harness.tick(1000)
     assert plane.gpu_zones() == [ZONE]
 
 
 @pytest.mark.parametrize("replaced", [False, True])
-def test_a_run_duration_limits_the_node_and_not_the_pool(rig, plane, replaced):
-    rig.faults.assumptions.expired_nodes_replaced = replaced
-    rig.create_pool({"max_run_duration": timedelta(seconds=600)})
-    rig.tick(700)
-    assert (rig.cloud.resources(), len(plane.gpu_zones())) == ([POOL], replaced)
+def test_a_run_duration_limits_the_node_and_not_the_pool(harness, plane, replaced):
+    harness.faults.assumptions.expired_nodes_replaced = replaced
+    harness.create_pool({"max_run_duration": timedelta(seconds=600)})
+    harness.tick(700)
+    assert (harness.cloud.resources(), len(plane.gpu_zones())) == ([POOL], replaced)
 
 
-def test_autopilot_refuses_pools(rig):
-    rig.cloud.add_cluster(*HOME, autopilot=True)
+def test_autopilot_refuses_pools(harness):
+    harness.cloud.add_cluster(*HOME, autopilot=True)
     with pytest.raises(errors.BadRequest, match="Autopilot"):
-        rig.create_pool()
+        harness.create_pool()
 
 
-def test_a_cluster_says_how_to_reach_it(rig):
+def test_a_cluster_says_how_to_reach_it(harness):
     with pytest.raises(errors.NotFound):
-        rig.gke.get_cluster(name=CLUSTER)
-    rig.cloud.add_cluster(*HOME, dns_endpoint=True, workload_identity=False)
-    cluster = rig.gke.get_cluster(name=CLUSTER)
+        harness.gke.get_cluster(name=CLUSTER)
+    harness.cloud.add_cluster(*HOME, dns_endpoint=True, workload_identity=False)
+    cluster = harness.gke.get_cluster(name=CLUSTER)
     dns = cluster.control_plane_endpoints_config.dns_endpoint_config
     assert dns.allow_external_traffic
     assert dns.endpoint.endswith(".gke.goog")
     with pytest.raises(errors.BadRequest, match="Workload Identity"):
-        rig.create_pool({"workload_metadata_config": {"mode": "GKE_METADATA"}})
+        harness.create_pool({"workload_metadata_config": {"mode": "GKE_METADATA"}})

@@ -13,9 +13,9 @@ DISRUPTED = {
 
 
 @pytest.fixture
-def bare(rig):
-    rig.cloud.add_cluster(*HOME, zones=["us-central1-a"])
-    return rig
+def bare(harness):
+    harness.cloud.add_cluster(*HOME, zones=["us-central1-a"])
+    return harness
 
 
 @pytest.fixture
@@ -30,8 +30,8 @@ def refused(call, *arguments, **options):
     return caught.value.status, json.loads(caught.value.body)["message"]
 
 
-def container_state(rig):
-    return rig.pods()[0].status.container_statuses[0].state
+def container_state(harness):
+    return harness.pods()[0].status.container_statuses[0].state
 
 
 def exits(*codes):
@@ -180,17 +180,17 @@ def test_an_autoscaled_pool_grows_for_a_pod_and_drains_afterwards(bare):
     assert len(nodes) == 1
 
 
-def test_autopilot_makes_the_node_that_a_pod_selects(rig):
-    rig.cloud.add_cluster(*HOME, autopilot=True)
+def test_autopilot_makes_the_node_that_a_pod_selects(harness):
+    harness.cloud.add_cluster(*HOME, autopilot=True)
     selector = {
         "cloud.google.com/gke-accelerator": "nvidia-l4",
         "cloud.google.com/gke-spot": "true",
     }
-    rig.submit(pod={"nodeSelector": selector})
-    rig.submit("vague")
-    rig.tick(5)
-    assert [each.spec.has_device for each in rig.started] == [True]
-    assert "didn't trigger scale-up" in rig.events("NotTriggerScaleUp")
+    harness.submit(pod={"nodeSelector": selector})
+    harness.submit("vague")
+    harness.tick(5)
+    assert [each.spec.has_device for each in harness.started] == [True]
+    assert "didn't trigger scale-up" in harness.events("NotTriggerScaleUp")
 
 
 @pytest.mark.parametrize("cause", ["unknown", "fault", "scopes"])

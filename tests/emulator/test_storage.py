@@ -7,14 +7,14 @@ from tests.emulator.helpers import ZONE
 
 
 @pytest.fixture
-def bucket(rig):
-    rig.cloud.add_bucket("b", rig.folder / "b")
-    return rig.bucket()
+def bucket(harness):
+    harness.cloud.add_bucket("b", harness.folder / "b")
+    return harness.bucket()
 
 
 @pytest.mark.parametrize("data", [b"", b"\r\n--\r\n\r\n\xff\n"])
-def test_a_bucket_and_a_folder_store_share_their_objects(rig, bucket, data):
-    store = FolderStore(rig.folder / "b")
+def test_a_bucket_and_a_folder_store_share_their_objects(harness, bucket, data):
+    store = FolderStore(harness.folder / "b")
     bucket.blob("a/one + é.json").upload_from_string(data, "text/x", checksum="crc32c")
     assert store.read("a/one + é.json") == data
     assert bucket.get_blob("a/one + é.json").content_type == "text/x"
@@ -46,8 +46,8 @@ def test_a_generation_gives_create_only_and_compare_and_swap(bucket):
         first.download_as_bytes()
 
 
-def test_a_listing_pages_and_rolls_up_folders(rig, bucket):
-    store = FolderStore(rig.folder / "b")
+def test_a_listing_pages_and_rolls_up_folders(harness, bucket):
+    store = FolderStore(harness.folder / "b")
     for name in ["r/d/deep/x", "rest", "r/.hidden.draft", *(f"r/{n:02}" for n in range(50))]:
         store.create(name, b"")
     (store.root / "r" / "empty").mkdir()
@@ -71,22 +71,22 @@ def test_a_wrong_checksum_is_refused(bucket):
         blob.upload_from_string("data", checksum=None)
 
 
-def test_one_name_takes_few_changes_a_second(rig, bucket):
-    url = f"{rig.urls['storage']}/upload/storage/v1/b/b/o?uploadType=media&name=a"
+def test_one_name_takes_few_changes_a_second(harness, bucket):
+    url = f"{harness.urls['storage']}/upload/storage/v1/b/b/o?uploadType=media&name=a"
     assert [requests.post(url, iter([b"x"])).status_code for _ in range(4)] == [200, 200, 200, 429]
-    rig.tick()
+    harness.tick()
     assert requests.post(url, b"x").json()["size"] == "1"
 
 
-def test_an_unknown_bucket_is_not_found(rig, bucket):
-    assert (bucket.exists(), rig.bucket(name="absent").exists()) == (True, False)
+def test_an_unknown_bucket_is_not_found(harness, bucket):
+    assert (bucket.exists(), harness.bucket(name="absent").exists()) == (True, False)
 
 
-def test_machines_alone_can_be_denied_the_bucket(rig, bucket):
+def test_machines_alone_can_be_denied_the_bucket(harness, bucket):
     def machine(*where):
-        return rig.bucket(rig.cloud.machine_environment(*where)["STORAGE_EMULATOR_HOST"])
+        return harness.bucket(harness.cloud.machine_environment(*where)["STORAGE_EMULATOR_HOST"])
 
-    rig.faults.bucket_denied.set(zone=ZONE)
+    harness.faults.bucket_denied.set(zone=ZONE)
     bucket.blob("user").upload_from_string("")
     machine("us-east5-a").blob("elsewhere").upload_from_string("")
     with pytest.raises(errors.Forbidden, match=r"storage\.objects\.create"):
@@ -95,7 +95,7 @@ def test_machines_alone_can_be_denied_the_bucket(rig, bucket):
         machine("us-east5-a", False).blob("a").upload_from_string("")
 
 
-def test_permissions_can_be_tested(rig, bucket):
-    rig.faults.permission_denied.set(method="create_object")
+def test_permissions_can_be_tested(harness, bucket):
+    harness.faults.permission_denied.set(method="create_object")
     asked = ["storage.objects.create", "storage.objects.get"]
     assert bucket.test_iam_permissions(asked) == asked[1:]

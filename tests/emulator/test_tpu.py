@@ -11,72 +11,72 @@ NODE = f"{PARENT}/nodes/q"
 LIFE = ["CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING", "ACTIVE"]
 
 
-def reach(rig, state):
+def reach(harness, state):
     if state == "FAILED":
-        rig.faults.stockout.set(times=1)
-    rig.queue()
-    rig.tick(LIFE.index(state) if state in LIFE else 4)
+        harness.faults.stockout.set(times=1)
+    harness.queue()
+    harness.tick(LIFE.index(state) if state in LIFE else 4)
     if state in ("SUSPENDING", "SUSPENDED"):
-        rig.cloud.preempt("q")
-        rig.tick(1 if state == "SUSPENDING" else 2)
+        harness.cloud.preempt("q")
+        harness.tick(1 if state == "SUSPENDING" else 2)
     if state == "DELETING":
-        rig.unqueue(force=True)
-        rig.tick()
-    assert rig.state().state.name == state
+        harness.unqueue(force=True)
+        harness.tick()
+    assert harness.state().state.name == state
 
 
-def test_a_queued_resource_passes_through_each_state_and_is_deleted(rig):
-    operation = rig.queue(node={"labels": {"owner": "us"}}, spot={})
+def test_a_queued_resource_passes_through_each_state_and_is_deleted(harness):
+    operation = harness.queue(node={"labels": {"owner": "us"}}, spot={})
     for state in LIFE:
-        assert rig.state().state.name == state
-        rig.tick()
+        assert harness.state().state.name == state
+        harness.tick()
     assert operation.result().tpu.node_spec[0].node.labels == {"owner": "us"}
-    node = rig.tpu.get_node(name=NODE)
+    node = harness.tpu.get_node(name=NODE)
     assert (node.state.name, node.scheduling_config.spot) == ("READY", True)
-    assert rig.cloud.resources() == [node.queued_resource]
-    deletion = rig.unqueue(force=True)
-    assert rig.state().state_initiator.name == "USER"
-    rig.tick(2)
+    assert harness.cloud.resources() == [node.queued_resource]
+    deletion = harness.unqueue(force=True)
+    assert harness.state().state_initiator.name == "USER"
+    harness.tick(2)
     deletion.result()
-    assert (rig.cloud.resources(), rig.started[0].on) == ([], False)
+    assert (harness.cloud.resources(), harness.started[0].on) == ([], False)
     with pytest.raises(errors.NotFound):
-        rig.state()
-    assert rig.cloud.calls[1][1:] == ("tpu", "create_queued_resource", node.queued_resource)
+        harness.state()
+    assert harness.cloud.calls[1][1:] == ("tpu", "create_queued_resource", node.queued_resource)
 
 
 @pytest.mark.parametrize("force", [False, True])
 @pytest.mark.parametrize("state", [*LIFE, "SUSPENDING", "SUSPENDED", "FAILED", "DELETING"])
-def test_a_delete_is_taken_only_in_the_states_that_allow_it(rig, state, force):
-    reach(rig, state)
+def test_a_delete_is_taken_only_in_the_states_that_allow_it(harness, state, force):
+    reach(harness, state)
     plain = state in ("ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED")
     if plain or (force and state == "ACTIVE"):
-        rig.unqueue(force=force)
-        rig.tick(2)
-        assert rig.cloud.resources() == []
+        harness.unqueue(force=force)
+        harness.tick(2)
+        assert harness.cloud.resources() == []
     else:
         with pytest.raises(errors.BadRequest, match=f"not supported when state is {state}"):
-            rig.unqueue(force=force)
+            harness.unqueue(force=force)
 
 
 @pytest.mark.parametrize("state", ["CREATING", "PROVISIONING", "SUSPENDING", "DELETING"])
-def test_the_lenient_assumptions_take_a_forced_delete_in_any_state(rig, state):
-    rig.faults.assumptions.force_deletes_in_any_state = True
-    rig.faults.assumptions.delete_while_deleting = True
-    reach(rig, state)
-    rig.unqueue(force=True)
-    rig.tick(2)
-    assert rig.cloud.resources() == []
+def test_the_lenient_assumptions_take_a_forced_delete_in_any_state(harness, state):
+    harness.faults.assumptions.force_deletes_in_any_state = True
+    harness.faults.assumptions.delete_while_deleting = True
+    reach(harness, state)
+    harness.unqueue(force=True)
+    harness.tick(2)
+    assert harness.cloud.resources() == []
 
 
-def test_an_accepted_delete_can_need_repeating(rig):
-    rig.faults.assumptions.delete_leaves_suspended = True
-    reach(rig, "ACTIVE")
-    rig.unqueue(force=True)
-    rig.tick(100)
-    assert rig.state().state.name == "SUSPENDED"
-    rig.unqueue()
-    rig.tick()
-    assert rig.cloud.resources() == []
+def test_an_accepted_delete_can_need_repeating(harness):
+    harness.faults.assumptions.delete_leaves_suspended = True
+    reach(harness, "ACTIVE")
+    harness.unqueue(force=True)
+    harness.tick(100)
+    assert harness.state().state.name == "SUSPENDED"
+    harness.unqueue()
+    harness.tick()
+    assert harness.cloud.resources() == []
 
 
 @pytest.mark.parametrize(
@@ -103,95 +103,98 @@ def test_an_accepted_delete_can_need_repeating(rig):
         ({"queueing_policy": {"valid_until_time": {"seconds": 1}}}, "in the past"),
     ],
 )
-def test_a_bad_request_is_refused_and_leaves_nothing(rig, asked, wording):
+def test_a_bad_request_is_refused_and_leaves_nothing(harness, asked, wording):
     with pytest.raises(errors.BadRequest, match=f"received a bad request.*{wording}"):
-        rig.queue(**asked)
-    assert rig.cloud.resources() == []
+        harness.queue(**asked)
+    assert harness.cloud.resources() == []
 
 
-def test_an_unknown_field_is_refused(rig):
+def test_an_unknown_field_is_refused(harness):
     answer = requests.post(
-        f"{rig.urls['tpu']}/v2/{PARENT}/queuedResources?queuedResourceId=q",
+        f"{harness.urls['tpu']}/v2/{PARENT}/queuedResources?queuedResourceId=q",
         json={"runDuration": {}},
-        headers={"Authorization": f"Bearer {rig.token()}"},
+        headers={"Authorization": f"Bearer {harness.token()}"},
     )
     assert (answer.status_code, "runDuration" in answer.text) == (400, True)
 
 
-def test_a_region_is_not_a_zone(rig):
+def test_a_region_is_not_a_zone(harness):
     with pytest.raises(errors.Forbidden, match="not found or access is unauthorized"):
-        rig.queue(parent="projects/p/locations/us-central1")
+        harness.queue(parent="projects/p/locations/us-central1")
 
 
-def test_a_replay_gets_the_same_operation_and_another_request_a_conflict(rig):
+def test_a_replay_gets_the_same_operation_and_another_request_a_conflict(harness):
     once = str(uuid.uuid4())
-    assert rig.queue(request_id=once).operation.name == rig.queue(request_id=once).operation.name
+    assert (
+        harness.queue(request_id=once).operation.name
+        == harness.queue(request_id=once).operation.name
+    )
     with pytest.raises(errors.Conflict, match="already exists"):
-        rig.queue(request_id=str(uuid.uuid4()))
+        harness.queue(request_id=str(uuid.uuid4()))
     with pytest.raises(errors.Conflict, match="nodes/q"):
-        rig.queue("other", spec={"node_id": "q"})
+        harness.queue("other", spec={"node_id": "q"})
 
 
 @pytest.mark.parametrize("remembered", [False, True])
-def test_a_replay_after_deletion_follows_the_assumption(rig, remembered):
-    rig.faults.assumptions.request_id_outlives_resource = remembered
+def test_a_replay_after_deletion_follows_the_assumption(harness, remembered):
+    harness.faults.assumptions.request_id_outlives_resource = remembered
     once = str(uuid.uuid4())
-    rig.queue(request_id=once)
-    rig.tick()
-    rig.unqueue()
-    rig.tick()
-    rig.queue(request_id=once)
-    assert bool(rig.cloud.resources()) != remembered
+    harness.queue(request_id=once)
+    harness.tick()
+    harness.unqueue()
+    harness.tick()
+    harness.queue(request_id=once)
+    assert bool(harness.cloud.resources()) != remembered
 
 
 @pytest.mark.parametrize(
     ("kind", "workers"), [("v4-32", 4), ("v5p-8", 1), ("v5litepod-8", 1), ("v6e-16", 4)]
 )
-def test_a_shape_has_its_workers(rig, kind, workers):
-    rig.queue(node={"accelerator_type": kind})
-    rig.tick(4)
-    assert len(rig.tpu.get_node(name=NODE).network_endpoints) == workers
-    numbers = [machine.spec.attributes["agent-worker-number"] for machine in rig.started]
+def test_a_shape_has_its_workers(harness, kind, workers):
+    harness.queue(node={"accelerator_type": kind})
+    harness.tick(4)
+    assert len(harness.tpu.get_node(name=NODE).network_endpoints) == workers
+    numbers = [machine.spec.attributes["agent-worker-number"] for machine in harness.started]
     assert numbers == [str(number) for number in range(workers)]
 
 
-def test_lists_come_in_pages_and_a_dash_means_every_zone(rig):
-    rig.queue("far", parent="projects/p/locations/us-east5-a")
-    rig.queue(spec={"multislice_params": {"node_count": 4}})
-    rig.tick(4)
-    pages = rig.tpu.list_nodes(parent="projects/p/locations/-").pages
+def test_lists_come_in_pages_and_a_dash_means_every_zone(harness):
+    harness.queue("far", parent="projects/p/locations/us-east5-a")
+    harness.queue(spec={"multislice_params": {"node_count": 4}})
+    harness.tick(4)
+    pages = harness.tpu.list_nodes(parent="projects/p/locations/-").pages
     assert [len(page.nodes) for page in pages] == [3, 2]
-    assert len(list(rig.tpu.list_queued_resources(parent=PARENT))) == 1
-    rig.faults.unreachable_zone.set(zone=ZONE)
-    partial = rig.tpu.list_queued_resources(parent="projects/p/locations/-")
+    assert len(list(harness.tpu.list_queued_resources(parent=PARENT))) == 1
+    harness.faults.unreachable_zone.set(zone=ZONE)
+    partial = harness.tpu.list_queued_resources(parent="projects/p/locations/-")
     assert (list(partial.unreachable), len(list(partial))) == ([ZONE], 1)
     with pytest.raises(errors.BadRequest, match="page token"):
-        rig.tpu.list_nodes({"parent": PARENT, "page_token": "made-up"})
+        harness.tpu.list_nodes({"parent": PARENT, "page_token": "made-up"})
 
 
-def test_types_and_runtimes_can_be_looked_up(rig):
-    assert "v6e-4" in [each.type_ for each in rig.tpu.list_accelerator_types(parent=PARENT)]
-    runtime = list(rig.tpu.list_runtime_versions(parent=PARENT))[-1]
-    assert rig.tpu.get_runtime_version(name=runtime.name) == runtime
+def test_types_and_runtimes_can_be_looked_up(harness):
+    assert "v6e-4" in [each.type_ for each in harness.tpu.list_accelerator_types(parent=PARENT)]
+    runtime = list(harness.tpu.list_runtime_versions(parent=PARENT))[-1]
+    assert harness.tpu.get_runtime_version(name=runtime.name) == runtime
     with pytest.raises(errors.NotFound):
-        rig.tpu.get_accelerator_type(name=f"{PARENT}/acceleratorTypes/v4-7")
+        harness.tpu.get_accelerator_type(name=f"{PARENT}/acceleratorTypes/v4-7")
 
 
-def test_a_stockout_leaves_a_failed_resource_that_holds_quota(rig):
-    rig.cloud.limits.queued_resources_per_zone = 1
-    reach(rig, "FAILED")
-    rig.tick(10_000)
-    error = rig.state().failed_data.error
+def test_a_stockout_leaves_a_failed_resource_that_holds_quota(harness):
+    harness.cloud.limits.queued_resources_per_zone = 1
+    reach(harness, "FAILED")
+    harness.tick(10_000)
+    error = harness.state().failed_data.error
     assert (error.code, "no more capacity in the zone" in error.message) == (8, True)
     with pytest.raises(errors.TooManyRequests, match="Limit: 1 in zone"):
-        rig.queue("next")
+        harness.queue("next")
 
 
-def test_a_stockout_can_fail_the_operation(rig):
-    rig.faults.assumptions.stockout_fails_operation = True
-    rig.faults.stockout.set()
-    operation = rig.queue(guaranteed={}, reservation_name=f"{PARENT}/reservations/r")
-    rig.tick()
+def test_a_stockout_can_fail_the_operation(harness):
+    harness.faults.assumptions.stockout_fails_operation = True
+    harness.faults.stockout.set()
+    operation = harness.queue(guaranteed={}, reservation_name=f"{PARENT}/reservations/r")
+    harness.tick()
     with pytest.raises(errors.ResourceExhausted, match="Insufficient reserved capacity"):
         operation.result()
 
@@ -206,57 +209,60 @@ def test_a_stockout_can_fail_the_operation(rig):
         ("unavailable", errors.ServiceUnavailable, "unavailable"),
     ],
 )
-def test_a_fault_fires_in_its_zone_so_many_times(rig, fault, error, wording):
-    getattr(rig.faults, fault).set(times=1, zone=ZONE, method="create_queued_resource")
-    rig.queue(parent="projects/p/locations/us-east5-a")
+def test_a_fault_fires_in_its_zone_so_many_times(harness, fault, error, wording):
+    getattr(harness.faults, fault).set(times=1, zone=ZONE, method="create_queued_resource")
+    harness.queue(parent="projects/p/locations/us-east5-a")
     with pytest.raises(error, match=wording):
-        rig.queue()
-    rig.queue()
+        harness.queue()
+    harness.queue()
 
 
-def test_a_call_whose_reply_is_lost_has_taken_effect(rig):
-    rig.faults.lost_reply.set(times=1)
+def test_a_call_whose_reply_is_lost_has_taken_effect(harness):
+    harness.faults.lost_reply.set(times=1)
     with pytest.raises(errors.ServiceUnavailable):
-        rig.queue()
-    assert rig.state().state.name == "CREATING"
+        harness.queue()
+    assert harness.state().state.name == "CREATING"
 
 
-def test_a_stuck_queue_ends_at_the_deadline_or_when_cleared(rig):
-    rig.faults.stuck_queue.set()
-    rig.queue(queueing_policy={"valid_until_duration": timedelta(seconds=60)})
-    rig.queue("patient")
-    rig.tick(59)
-    assert rig.state().state.name == "WAITING_FOR_RESOURCES"
-    rig.tick()
-    rig.faults.clear()
-    rig.tick()
-    assert (rig.state().state.name, rig.state("patient").state.name) == ("FAILED", "ACTIVE")
+def test_a_stuck_queue_ends_at_the_deadline_or_when_cleared(harness):
+    harness.faults.stuck_queue.set()
+    harness.queue(queueing_policy={"valid_until_duration": timedelta(seconds=60)})
+    harness.queue("patient")
+    harness.tick(59)
+    assert harness.state().state.name == "WAITING_FOR_RESOURCES"
+    harness.tick()
+    harness.faults.clear()
+    harness.tick()
+    assert (harness.state().state.name, harness.state("patient").state.name) == ("FAILED", "ACTIVE")
 
 
-def test_a_preemption_shows_on_the_node_first(rig):
-    reach(rig, "ACTIVE")
-    rig.cloud.preempt("q")
-    assert (rig.tpu.get_node(name=NODE).state.name, rig.state().state.name) == (
+def test_a_preemption_shows_on_the_node_first(harness):
+    reach(harness, "ACTIVE")
+    harness.cloud.preempt("q")
+    assert (harness.tpu.get_node(name=NODE).state.name, harness.state().state.name) == (
         "PREEMPTED",
         "ACTIVE",
     )
-    rig.tick(10_000)
-    assert (rig.state().state.name, rig.state().state_initiator.name) == ("SUSPENDED", "SERVICE")
+    harness.tick(10_000)
+    assert (harness.state().state.name, harness.state().state_initiator.name) == (
+        "SUSPENDED",
+        "SERVICE",
+    )
     with pytest.raises(errors.NotFound):
-        rig.tpu.get_node(name=NODE)
+        harness.tpu.get_node(name=NODE)
 
 
-def test_guest_attributes_can_be_unavailable(rig):
-    reach(rig, "ACTIVE")
-    rig.faults.no_guest_attributes.set()
+def test_guest_attributes_can_be_unavailable(harness):
+    reach(harness, "ACTIVE")
+    harness.faults.no_guest_attributes.set()
     with pytest.raises(errors.BadRequest, match="disabled"):
-        rig.tpu.get_guest_attributes({"name": NODE})
+        harness.tpu.get_guest_attributes({"name": NODE})
 
 
 @pytest.mark.parametrize(("allowed", "status"), [(True, 200), (False, 403)])
-def test_a_machine_deletes_itself_only_if_the_assumption_allows(rig, allowed, status):
-    rig.faults.assumptions.self_deletion = allowed
-    reach(rig, "ACTIVE")
-    token = rig.started[0].spec.api.grant()["access_token"]
-    url = f"{rig.urls['tpu']}/v2/{PARENT}/queuedResources/q?force=true"
+def test_a_machine_deletes_itself_only_if_the_assumption_allows(harness, allowed, status):
+    harness.faults.assumptions.self_deletion = allowed
+    reach(harness, "ACTIVE")
+    token = harness.started[0].spec.api.grant()["access_token"]
+    url = f"{harness.urls['tpu']}/v2/{PARENT}/queuedResources/q?force=true"
     assert requests.delete(url, headers={"Authorization": f"Bearer {token}"}).status_code == status

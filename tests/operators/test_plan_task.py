@@ -30,7 +30,7 @@ def test_a_repeated_plan_stays_as_it_was(dag, tmp_path):
     assert path.read_bytes() == first
 
 
-def test_in_any_dag_a_misspelt_filter_does_not_run_everything(dag):
+def test_in_any_dag_a_misspelled_filter_does_not_run_everything(dag):
     with pytest.raises(AccelbenchError, match="Did you mean 'targets'"):
         plan(dag, "a", target="b")
 

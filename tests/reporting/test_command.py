@@ -69,7 +69,7 @@ def test_hostile_names_and_logs_stay_text_in_the_page_the_summary_and_the_tables
     summary = Parsed(MarkdownIt().enable("table").render((out / "summary.md").read_text()))
     for parsed in (index, summary):
         assert parsed.text.count(HOSTILE) >= 3
-        assert not {"img", "h1" * (parsed is summary)} & set(parsed.tags)
+        assert not ({"img", "h1"} if parsed is summary else {"img"}) & set(parsed.tags)
         assert not [address for address in parsed.addresses if "example" in address]
     cells = [cell for path in out.glob("*.csv") for row in rows_of(path) for cell in row.values()]
     assert f"'={HOSTILE}/eval/xla" in cells

@@ -34,8 +34,8 @@ def shown(overview):
 
 def test_the_five_questions_are_answered_in_order(tmp_path):
     for night, noise in enumerate(noisy(1, 14)):
-        fails = {12: "mended", 13: "broken"}.get(night)
-        steps = [step(model, None if model == fails else 1.0) for model in ("mended", "broken")]
+        fails = {12: "fixed", 13: "broken"}.get(night)
+        steps = [step(model, None if model == fails else 1.0) for model in ("fixed", "broken")]
         slow = step("slow", noise * (1.3 if night >= 10 else 1))
         store_group(tmp_path, night, "a100", *steps, slow, price=4)
     store_group(tmp_path, 13, "l4", step("slow", 2.0), price=1)
@@ -73,7 +73,10 @@ def test_a_run_of_one_model_hides_neither_the_other_results_nor_their_failures(t
 def test_an_old_failure_says_since_when_and_a_quarantined_one_is_never_new(tmp_path):
     known = {"quarantine": (QuarantineRule(model=("known",)),)}
     for night in range(3):
-        steps = [step("old", None if night else 1.0), *[step("known", None)] * (night == 2)]
+        steps = [
+            step("old", None if night else 1.0),
+            *([step("known", None)] if night == 2 else []),
+        ]
         store_group(tmp_path, night, "gpu", *steps, workload=known)
     overview = overview_of(tmp_path)
     notes = [headlines.failure_note(overview, cell) for cell in overview.failures]

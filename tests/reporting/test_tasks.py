@@ -142,7 +142,7 @@ def test_a_mistake_is_refused_as_the_dag_is_built(build, said):
 def test_each_run_gets_one_digest_with_only_its_own_news(tmp_path, monkeypatch, heard):
     nights = Nights(tmp_path, monkeypatch, notify=Chat())
     for night, value in enumerate(noisy(1, 10) + noisy(1.5, 4)):
-        steps = [step("mended", None if night == 11 else 1), step("old", None), step("slow", value)]
+        steps = [step("fixed", None if night == 11 else 1), step("old", None), step("slow", value)]
         steps.append(step(HOSTILE, None if night >= 12 else 1))
         store_group(nights.results, night, "gpu", *steps, price=7, closed=night != 12)
         if night >= 12:
@@ -150,7 +150,7 @@ def test_each_run_gets_one_digest_with_only_its_own_news(tmp_path, monkeypatch, 
     first, second = heard
     title = "nightly: FAILED, 1 leak, 1 problem, 1 new failure, 1 regression, 1 recovery"
     assert first.startswith(title)
-    for news in ("m-gpu in zone-a", "slow/eval/eager on gpu: step_time +", "mended/eval/eager"):
+    for news in ("m-gpu in zone-a", "slow/eval/eager on gpu: step_time +", "fixed/eval/eager"):
         assert news in first
     assert "{{7*7}}" in first
     assert not set("<>") & set(first)

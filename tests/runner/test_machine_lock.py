@@ -48,11 +48,11 @@ def test_other_runs_wait_and_say_so_and_keep_their_time_limit(tmp_path, start):
     assert (tmp_path / "lock").stat().st_mode & 0o777 == 0o666
     second, waiter = start("second", "true", timeout="3s")
     stopped, stopping = start("stopped", "true")
-    late, impatient = start("late", "true", attempts=[{"queue_deadline": time.time()}])
+    late, expiring = start("late", "true", attempts=[{"queue_deadline": time.time()}])
     smoke, hurried = start("smoke", "true", changes={"smoke": True})
 
     assert (hurried.wait(), smoke.only().status) == (0, "ok")
-    impatient.wait()
+    expiring.wait()
     assert "queue_timeout ran out: local-cpu of fleet, run" in late.marker("failed").detail
     for run in (second, stopped):
         eventually(lambda run=run: "Waiting for another run" in log_of(run))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from tests.support.needs import TORCH_PYTHON
-from tests.support.runs import SUBJECTS
+from tests.support.runs import MODELS_FOLDER
 
 COMMAND = str(Path(sys.executable).with_name("accelbench"))
 QUICK = {"modes": "eval", "backends": "eager", "steps": 2, "min_time": "1ms"}
@@ -44,7 +44,7 @@ def local(name="local-cpu", **fields):
         "local": "cpu",
         "name": name,
         "python": TORCH_PYTHON,
-        "python_path": str(SUBJECTS),
+        "python_path": str(MODELS_FOLDER),
     } | fields
 
 

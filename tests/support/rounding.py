@@ -25,8 +25,8 @@ class _Reordering(TorchDispatchMode):
 
 
 def rounded_differently(experiment):
-    subject = load_model(experiment, torch.device("cpu"), experiment.method.dtype)
-    step = make_step(subject, experiment.mode, lambda: None)
+    under_test = load_model(experiment, torch.device("cpu"), experiment.method.dtype)
+    step = make_step(under_test, experiment.mode, lambda: None)
     with _Reordering():
         result = step()
-    return StepResult.of(subject, result)
+    return StepResult.of(under_test, result)

@@ -16,7 +16,7 @@ from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.stores import open_store
 from tests.support.needs import TORCH_PYTHON
 
-SUBJECTS = Path(__file__).with_name("subjects")
+MODELS_FOLDER = Path(__file__).with_name("models")
 
 
 def quick(*models, **options):
@@ -46,7 +46,7 @@ def start_runner(files, attempt=1, worker=0, **variables):
     command = [TORCH_PYTHON, "-m", "accelbench_provider.runner", files.url(PLAN)]
     return subprocess.Popen(
         [*command, "--attempt", str(attempt), "--worker", str(worker)],
-        env=os.environ | {"ACCELBENCH_MODEL_PATH": str(SUBJECTS)} | variables,
+        env=os.environ | {"ACCELBENCH_MODEL_PATH": str(MODELS_FOLDER)} | variables,
     )
 
 

@@ -104,7 +104,8 @@ class Sshd:
         found = self.shell(f"find /var/tmp {self.folder}/home/* -mindepth 1 -maxdepth 1").split()
         for process in self._init.children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                found += [" ".join(process.cmdline())] * (process.status() != psutil.STATUS_ZOMBIE)
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(" ".join(process.cmdline()))
         return found
 
     def _inside(self, *command):
@@ -163,17 +164,17 @@ class Visit:
         self.files.put(PLAN, plan)
         provisioner = provisioner_for(parse_target(plan.target_spec), self._scope)
         provisioner.poll_interval = 0.5
-        self._surroundings = ReconcilerContext(self._scope, provisioner, print)
+        self._context = ReconcilerContext(self._scope, provisioner, print)
         return self
 
     def until(self, goal, waiting=None):
         """The step that ends the wait, or the first wait whose reason holds `waiting`."""
-        driver = TeardownReconciler(self._surroundings)
+        reconciler = TeardownReconciler(self._context)
         if goal != "gone":
-            driver = RunReconciler(self._surroundings, self.files.plan(), goal)
+            reconciler = RunReconciler(self._context, self.files.plan(), goal)
 
         def look():
-            step = driver.advance()
+            step = reconciler.advance()
             if not isinstance(step, Wait) or (waiting and waiting in step.reason):
                 return step
             time.sleep(0.5)

@@ -133,7 +133,8 @@ def test_importing_torch_in_the_image_compiles_no_source(builder, image):
 import importlib.machinery as machinery
 compiled, real = [], machinery.SourceFileLoader.source_to_code
 def counted(self, data, path, **options):
-    compiled.extend([path] * ("-packages/" in path))
+    if "-packages/" in path:
+        compiled.append(path)
     return real(self, data, path, **options)
 machinery.SourceFileLoader.source_to_code = counted
 import torch, accelbench_provider.runner.supervisor

@@ -63,7 +63,7 @@ class ComparisonController:
         """Return whether there is a decision, a next pair or a conclusion to write."""
         progress = PairProgress.of(self._files.paths(FOLDER))
         self.is_concluded = progress.is_concluded
-        if progress.is_concluded or not progress.heat:
+        if progress.is_concluded or not progress.pair:
             return False
         if not self._last_seen or self._last_seen[0] != progress:
             self._last_seen = progress, None if progress.is_decided else self._decide(progress)
@@ -78,14 +78,14 @@ class ComparisonController:
         assert self._last_seen
         progress, decision = self._last_seen
         if decision:
-            self._log(f"Pair {progress.heat} is decided after {counted(decision.rounds, 'round')}.")
-            self._files.put(pair_path(progress.heat, "decided"), decision)
+            self._log(f"Pair {progress.pair} is decided after {counted(decision.rounds, 'round')}.")
+            self._files.put(pair_path(progress.pair, "decided"), decision)
             return
         try:
             if self._options.kind == "comparison":
                 self._conclude_comparison()
             else:
-                self._advance_bisection(progress.heat)
+                self._advance_bisection(progress.pair)
         except SpecError as error:
             summary = f"no verdict: {' '.join(str(error).split())}"
             markdown = f"### Benchmarks: no verdict\n\n{code(str(error), 2000)}\n"
@@ -101,7 +101,7 @@ class ComparisonController:
             return Decision(done, share)
         if not done:
             return None
-        pair = self._files.require(pair_path(progress.heat), RevisionPair)
+        pair = self._files.require(pair_path(progress.pair), RevisionPair)
         results = self._reader.read(pair, done)
         # One failure may be chance. The machine itself drops an experiment that fails twice.
         if not (results.measured("base") and results.measured("contender")):

@@ -51,7 +51,7 @@ def free(files: GroupFiles, attempt: Attempt, clock: Callable[[], float]) -> Non
             ledger.end(attempt, Ending("slow_down", "the request was never accepted", clock()))
         entry = ledger.read().entry_named(attempt.name)
     if entry and entry.usage:
-        # It was charged before, in a version of the reservations that has since been lost.
+        # Its usage is recorded, but the reservations file that held the charge has been lost.
         Reservations(files, clock).charge(attempt.number, entry.usage.billed)
     elif entry:
         record_usage(files, entry, 0, clock)

@@ -1,4 +1,4 @@
-"""Keeps an index, in the store, of every place where machines were rented and of the groups.
+"""Keeps an index, in the store, of where machines were rented and which groups rented them.
 
 With it the reaper need not read every past run, and still finds the machines of a target that was
 removed from its fleet.

@@ -228,7 +228,8 @@ class Reaper:
         entry = history.entry_named(owned.resource.name)
         machine = cloud_calls.observe(provisioner, owned.resource)
         if store_failed and machine.cause == "preempted" and self.clock() < owned.expires:
-            # It is the only proof of the preemption. Without it, its run would blame an experiment.
+            # The resource is the only proof of the preemption, without which its run would blame an
+            # experiment.
             return None
         if ignores_hold := bool(files and files.fleet in held):
             history = replace(history, notes=frozenset({"cancelled"}))

@@ -136,9 +136,9 @@ class Conclusion:
 
 @dataclass(frozen=True)
 class PairProgress:
-    """The state of the newest pair, as a listing of `FOLDER` shows it. `heat` is its number."""
+    """The state of the newest pair, as a listing of `FOLDER` shows it. `pair` is its number."""
 
-    heat: int
+    pair: int
     rounds: int
     has_run: bool
     is_decided: bool

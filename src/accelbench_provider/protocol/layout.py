@@ -178,7 +178,7 @@ class GroupFiles:
         return plan.resolved(models) if models else plan
 
     def revision_pairs(self) -> list[RevisionPair]:
-        count = PairProgress.of(self.paths(COMPARISON_FOLDER)).heat
+        count = PairProgress.of(self.paths(COMPARISON_FOLDER)).pair
         return [self.require(pair_path(number), RevisionPair) for number in range(1, count + 1)]
 
     def experiments(self) -> list[Experiment]:

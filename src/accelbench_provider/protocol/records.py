@@ -127,7 +127,7 @@ class Record:
     disturbed: str | None = None
     """Null, or why the timing is doubtful. Such a record stays out of history and verdicts."""
     details: dict[str, str] = field(default_factory=dict)
-    """Further text, such as the tolerance, the number of warm-up steps and the machine's tuning."""
+    """Further text, such as the number of warm-up steps, a mismatch and the machine's tuning."""
     params: dict[str, str] = field(default_factory=dict)
     """The parameters that it ran with, as text."""
     dataset_version: str | None = None

@@ -37,7 +37,7 @@ def stage_secrets(
     kind = kind_of(target)
     if kind.emulator and cloud.backend(kind.cloud).stage_secrets(target, secrets):
         secrets = []
-    # Airflow reads a source's token, so it is at Google wherever the target is.
+    # Airflow, not the machine, reads a source's token, so it goes in Google's Secret Manager.
     tokens = [("GIT_TOKEN", w.source.token) for w in workloads if w.source and w.source.token]
     in_cluster: dict[str, dict[str, str]] = {}
     for variable, reference in (*tokens, *secrets):

@@ -8,7 +8,7 @@ from accelbench_provider import AccelbenchError, GkePool, SpecError, TpuVm
 from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL
 from accelbench_provider.provisioners.base import Resource
 from tests.support.cloud import INSTANT_RUNNER, REAL_RUNNER, Rental
-from tests.support.runs import SUBJECTS, eventually, quick
+from tests.support.runs import MODELS_FOLDER, eventually, quick
 
 ZONES = ["us-central1-a", "us-central1-b"]
 TEXT = 'it\'s "$(touch pwned)" `id`\n{{ ds }} $$ ${HOME}'
@@ -20,7 +20,7 @@ def target(request):
 
 
 def test_the_real_runner_measures_and_users_text_stays_text(cloud, target, monkeypatch):
-    monkeypatch.setenv("ACCELBENCH_MODEL_PATH", str(SUBJECTS))
+    monkeypatch.setenv("ACCELBENCH_MODEL_PATH", str(MODELS_FOLDER))
     workload = quick("zoo:tells", params={"text": TEXT}, env={"NOTE": TEXT})
     results = "gs://bucket/a b/$(HOME)/'\"`id`&x=%41"
     rental = Rental(cloud, target, workload, REAL_RUNNER, results=results)

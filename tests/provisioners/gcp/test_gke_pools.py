@@ -54,7 +54,7 @@ def test_field_16_each_gpu_and_kind_of_capacity_gets_one_node_in_one_zone(cloud,
     capacity, config = target.capacity[0], pool.config
     assert (len(pool.locations), pool.autoscaling.max_node_count) == (1, 1)
     assert (config.spot, config.flex_start) == (capacity == "spot", capacity == "flex-start")
-    assert list(config.reservation_affinity.values) == ["mine"] * (capacity == "reserved")
+    assert list(config.reservation_affinity.values) == (["mine"] if capacity == "reserved" else [])
     (container,) = job["spec"]["template"]["spec"]["containers"]
     assert container["resources"]["limits"] == {"nvidia.com/gpu": str(target.count)}
     hold.unlink()

@@ -36,7 +36,7 @@ def test_a_slice_gets_a_node_and_a_pod_for_each_host(
     rental = Rental(cloud, GkePool(**fields))
     pool, job = pool_and_job(rental)
     assert (pool.config.machine_type, len(cloud.gke.running(pool.name))) == (machine_type, hosts)
-    assert pool.placement_policy.tpu_topology == topology * (hosts > 1)
+    assert pool.placement_policy.tpu_topology == (topology if hosts > 1 else "")
     pod = job["spec"]["template"]["spec"]
     assert pod["nodeSelector"][f"{GKE}tpu-topology"] == topology
     assert pod["containers"][0]["resources"]["limits"] == {"google.com/tpu": str(chips)}
@@ -193,7 +193,7 @@ STOPPED = pod("Running", deleted=True, running={})
     ],
 )
 def test_a_slice_is_judged_by_all_its_hosts_in_any_order(pods, failure, phase, cause):
-    conditions = [{"type": "FailureTarget", "status": "True", "reason": failure}] * bool(failure)
+    conditions = [{"type": "FailureTarget", "status": "True", "reason": failure}] if failure else []
     job = {"spec": {"completions": 2}, "status": {"conditions": conditions}}
     for order in (pods, pods[::-1]):
         seen = read_job(job, order, "queued")

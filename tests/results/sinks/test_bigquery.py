@@ -238,10 +238,10 @@ def test_the_guides_queries_give_the_right_answers(rig, warehouse):
     for process, value in enumerate((1.0, 2.0, 6.0)):
         rig.measure("resnet50", value=value, process=process, time=now)
     rig.measure("resnet50", value=50.0, process=3, time=now, disturbed="CPU steal", better=None)
-    for model in ("mended", "broken"):
+    for model in ("fixed", "broken"):
         rig.measure(model, status="failed", time=now)
     rig.send(SINK)
-    rig.measure("mended", attempt=2, time=now)
+    rig.measure("fixed", attempt=2, time=now)
     rig.send(SINK)
     rig.send(XLML)
 
@@ -258,6 +258,6 @@ def test_the_guides_queries_give_the_right_answers(rig, warehouse):
     assert history == [("2", "h100", "cuda", "float32", 8, False, "2.9.0", 2.0)]
     assert failures == [("2", "h100", "broken/eval/eager", "failed", "it broke")]
     assert sorted(row[1:] for row in xlml) == [
-        ("nightly-h100", "mended/eval/eager", 0.25),
+        ("nightly-h100", "fixed/eval/eager", 0.25),
         *(("nightly-h100", "resnet50/eval/eager", value) for value in (1.0, 2.0, 6.0)),
     ]

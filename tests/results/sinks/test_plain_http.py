@@ -15,7 +15,7 @@ from accelbench_provider.spec.sinks import WandB, Webhook
     ("kind", "sink"),
     [(WebhookWriter, Webhook("far")), (WandBWriter, WandB("a/b", connection="far"))],
 )
-def test_a_key_goes_unencrypted_to_another_machine_only_if_that_is_spelt_out(
+def test_a_key_goes_unencrypted_to_another_machine_only_if_that_is_spelled_out(
     kind, sink, monkeypatch
 ):
     def client(host):

@@ -9,7 +9,7 @@ from accelbench_provider.spec.sinks import BigQuery, WandB, Webhook, parse_sink
 
 
 @pytest.mark.parametrize("text", ["my-p.d.t", "my-p:d.t", " `my-p.d.t` "])
-def test_a_table_may_be_spelt_as_sql_or_as_the_console_does(text):
+def test_a_table_may_be_spelled_as_sql_or_as_the_console_does(text):
     assert parse_sink({"bigquery": text}) == BigQuery("my-p.d.t")
 
 

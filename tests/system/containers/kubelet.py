@@ -57,7 +57,9 @@ class _Pod:
             while not self._stopping.wait(_PAUSE) and not self._is_deleted():
                 ended = ended or (started and self._notice_end())
             if started and not ended:
-                grace = self._spec["terminationGracePeriodSeconds"] * (not self._stopping.is_set())
+                grace = (
+                    0 if self._stopping.is_set() else self._spec["terminationGracePeriodSeconds"]
+                )
                 self._podman("stop", f"--time={grace}", self._name)
                 self._notice_end()
         finally:

@@ -57,7 +57,7 @@ class RealKubernetes:
     def remove_node(self, name, *, preempted):
         for pod in self.pods():
             if pod["spec"].get("nodeName") == name:
-                grace = "?gracePeriodSeconds=0" * preempted
+                grace = "?gracePeriodSeconds=0" if preempted else ""
                 self.call("DELETE", path_of(pod) + grace, expect=[404])
         self.call("DELETE", f"/api/v1/nodes/{name}")
 

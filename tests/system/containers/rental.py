@@ -34,7 +34,7 @@ QUICK = {"modes": "eval", "backends": "eager", "steps": 2, "min_time": "1ms", "i
 
 class Rental:
     def __init__(self, cloud, target, *, endpoints, change=None, **workload):
-        """`change` alters the target once it has been checked, as if the world had moved on."""
+        """`change` alters the target once it has been checked, as if the cloud had changed."""
         settings = cloud.connection_extra()[EMULATOR_KEY] | endpoints | {"poll_interval": 0.5}
         self._access = GoogleAccess.to_emulator(settings)
         workloads = [Models("mlp", **(QUICK | workload))]
@@ -47,25 +47,25 @@ class Rental:
         self.plan = replace(plan, target_spec=plan.target_spec | (change or {}))
         self.files.put(PLAN, self.plan)
         self.provisioner = provisioner_for(parse_target(self.plan.target_spec), scope)
-        self._surroundings = ReconcilerContext(scope, self.provisioner, print)
+        self._context = ReconcilerContext(scope, self.provisioner, print)
 
     def open(self, kind, connection, impersonation_chain=()):
         return self._access
 
     def hold(self, goal="finished", until=None):
         """The step that ends the wait, or the first wait whose reason holds `until`."""
-        return _pursue(RunReconciler(self._surroundings, self.plan, goal, None), until)
+        return _reconcile(RunReconciler(self._context, self.plan, goal, None), until)
 
     def tear_down(self):
-        return _pursue(TeardownReconciler(self._surroundings, None), None)
+        return _reconcile(TeardownReconciler(self._context, None), None)
 
     def step_times(self):
         return [r for r in read_records([self.files], print) if r.metric == "step_time"]
 
 
-def _pursue(driver, until):
+def _reconcile(reconciler, until):
     def look():
-        step = driver.advance()
+        step = reconciler.advance()
         is_awaited = until is not None and isinstance(step, Wait) and until in step.reason
         return step if is_awaited or not isinstance(step, Wait) else None
 

@@ -29,7 +29,7 @@ curl() {
 }
 """
 CALLS_GCLOUD = re.compile(
-    r"(^|[{(|!]|\bif|\bpatiently) *(cloud|exists|read_field|composer|composer_field) [^ ]"
+    r"(^|[{(|!]|\bif|\bretry) *(cloud|exists|read_field|composer|composer_field) [^ ]"
 )
 
 

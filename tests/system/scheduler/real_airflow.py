@@ -30,7 +30,7 @@ from tests.system.airflow_version import AIRFLOW_3
 from tests.system.containers.programs import free_ports
 from tests.system.scheduler.postgres import real_postgres
 
-PATIENCE = 480
+WAIT_TIMEOUT = 480
 # After how many seconds of silence Airflow takes a worker, a triggerer or a scheduler for dead.
 # It may be wrong on a busy machine, which costs the task one of its retries.
 SILENCE = 15
@@ -63,7 +63,7 @@ _SETTINGS = {
     "CORE__EXECUTOR": "LocalExecutor",
     "CORE__PARALLELISM": 10,
     "CORE__HOSTNAME_CALLABLE": "socket.gethostname",
-    "CORE__DAGBAG_IMPORT_TIMEOUT": PATIENCE,
+    "CORE__DAGBAG_IMPORT_TIMEOUT": WAIT_TIMEOUT,
     "LOGGING__COLORED_CONSOLE_LOG": False,
     "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": 0.5,
     "SCHEDULER__SCHEDULER_HEARTBEAT_SEC": 2,
@@ -75,7 +75,7 @@ _SETTINGS = {
 _SETTINGS_3 = {
     "CORE__AUTH_MANAGER": "per_dag.PerDag",
     "CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,guest:viewer",
-    "DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": PATIENCE,
+    "DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": WAIT_TIMEOUT,
     "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": 3600,
     "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": SILENCE,
     "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT_DETECTION_INTERVAL": 2,
@@ -85,7 +85,7 @@ _SETTINGS_3 = {
 _SETTINGS_2 = {
     "API__AUTH_BACKENDS": "airflow.api.auth.backend.session",
     "FAB__AUTH_RATE_LIMITED": False,
-    "CORE__DAG_FILE_PROCESSOR_TIMEOUT": PATIENCE,
+    "CORE__DAG_FILE_PROCESSOR_TIMEOUT": WAIT_TIMEOUT,
     "SCHEDULER__MIN_FILE_PROCESS_INTERVAL": 3600,
     # DAGs are parsed once, which would otherwise pass for their having been removed.
     "SCHEDULER__DAG_STALE_NOT_SEEN_DURATION": 7200,
@@ -93,8 +93,8 @@ _SETTINGS_2 = {
     "SCHEDULER__SCHEDULER_ZOMBIE_TASK_THRESHOLD": SILENCE,
     "SCHEDULER__STANDALONE_DAG_PROCESSOR": True,
     "SCHEDULER__ZOMBIE_DETECTION_INTERVAL": 5,
-    "WEBSERVER__WEB_SERVER_MASTER_TIMEOUT": PATIENCE,
-    "WEBSERVER__WEB_SERVER_WORKER_TIMEOUT": PATIENCE,
+    "WEBSERVER__WEB_SERVER_MASTER_TIMEOUT": WAIT_TIMEOUT,
+    "WEBSERVER__WEB_SERVER_WORKER_TIMEOUT": WAIT_TIMEOUT,
     "WEBSERVER__WORKERS": 1,
 }
 
@@ -150,7 +150,7 @@ class RealAirflow:
             self._database.autocommit = True
             started.callback(self._kill_all)
             self.start("migrate")
-            assert self._parts.pop("migrate").wait(PATIENCE) == 0, self._tail("migrate")
+            assert self._parts.pop("migrate").wait(WAIT_TIMEOUT) == 0, self._tail("migrate")
             self.start("dag-processor", "scheduler", "triggerer", "api-server")
             if not AIRFLOW_3:
                 self.add_user("admin", "Admin")
@@ -210,7 +210,7 @@ class RealAirflow:
             method,
             f"{self.url}/api/{'v2' if AIRFLOW_3 else 'v1'}/{path}",
             json=body,
-            timeout=PATIENCE,
+            timeout=WAIT_TIMEOUT,
         )
         assert answer.ok, f"{method} {path}: {answer.status_code}: {answer.text}"
         return answer.json()
@@ -221,12 +221,12 @@ class RealAirflow:
         # Else a request can cross with the server closing an idle connection.
         session.headers["Connection"] = "close"
         if AIRFLOW_3:
-            answer = session.post(f"{self.url}/auth/token", json=login, timeout=PATIENCE)
+            answer = session.post(f"{self.url}/auth/token", json=login, timeout=WAIT_TIMEOUT)
             session.headers["Authorization"] = f"Bearer {answer.json()['access_token']}"
         else:
-            form = session.get(f"{self.url}/login/", timeout=PATIENCE).text
+            form = session.get(f"{self.url}/login/", timeout=WAIT_TIMEOUT).text
             login["csrf_token"] = re.search(r'name="csrf_token"[^>]*value="([^"]+)', form)[1]
-            session.post(f"{self.url}/login/", login, allow_redirects=False, timeout=PATIENCE)
+            session.post(f"{self.url}/login/", login, allow_redirects=False, timeout=WAIT_TIMEOUT)
         return session
 
     def add_guest(self):
@@ -238,7 +238,7 @@ class RealAirflow:
         granted = "select 1 from ab_view_menu where name = %s"
         self.wait(lambda: self.query(granted, resources[1]), "the DAG's permissions")
         role = {"name": "Guest", "actions": actions}
-        answer = self._admin.post(f"{self.url}/auth/fab/v1/roles", json=role, timeout=PATIENCE)
+        answer = self._admin.post(f"{self.url}/auth/fab/v1/roles", json=role, timeout=WAIT_TIMEOUT)
         assert answer.ok, answer.text
         self.add_user("guest", "Guest")
 
@@ -259,7 +259,7 @@ class RealAirflow:
 
     def wait(self, condition, what, describe=str):
         """The first true value of `condition()`. Fails at once if a part of Airflow has died."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + WAIT_TIMEOUT
         while not (value := condition()):
             for part, process in self._parts.items():
                 assert process.poll() is None, f"the {part} has died:\n{self._tail(part)}"
@@ -307,7 +307,7 @@ class RealAirflow:
     def _api_answers(self):
         with contextlib.suppress(requests.ConnectionError):
             version = f"{self.url}/api/{'v2' if AIRFLOW_3 else 'v1'}/version"
-            return requests.get(version, timeout=PATIENCE).ok
+            return requests.get(version, timeout=WAIT_TIMEOUT).ok
 
 
 def _tree(process):

@@ -47,7 +47,7 @@ def test_a_run_waits_deferred_shows_progress_skips_filtered_targets_and_ends_gre
     assert set(run.states_in("here").values()) == {"success"}
     assert set(run.states_in("elsewhere").values()) == {"skipped"}
     assert not list((folder / "results").glob("**/elsewhere/ledger"))
-    assert statuses(folder, "green") == {"subjects:quick": "ok", "subjects:held": "ok"}
+    assert statuses(folder, "green") == {"flag_models:quick": "ok", "flag_models:held": "ok"}
     assert not site.airflow.runners()
 
     assert run.states_in("report") == dict.fromkeys(["write", "notify-1", "done"], "success")
@@ -61,22 +61,22 @@ def test_a_run_waits_deferred_shows_progress_skips_filtered_targets_and_ends_gre
 
 
 def test_a_failing_model_turns_the_run_red_and_clearing_run_retries_only_that(site, folder):
-    run = site.trigger("mended")
+    run = site.trigger("fixed")
 
     assert run.finish() == "failed", run.describe()
     failed = {task for task, state in run.states_in("here").items() if state != "success"}
     assert failed == {"run", "verdict"}
     assert "a gear is loose" in run.log("here.verdict")
-    assert statuses(folder, "mended") == {"subjects:quick": "ok", "subjects:broken": "failed"}
+    assert statuses(folder, "fixed") == {"flag_models:quick": "ok", "flag_models:broken": "failed"}
     assert run.states_in("report")["done"] == "success"
-    built = (folder / "mended.built").read_text()
+    built = (folder / "fixed.built").read_text()
 
-    (folder / "mended.mended").touch()
+    (folder / "fixed.fixed").touch()
     run.clear("here.run")
 
     assert run.finish() == "success", run.describe()
-    assert statuses(folder, "mended") == {"subjects:quick": "ok", "subjects:broken": "ok"}
-    assert (folder / "mended.built").read_text() == built
+    assert statuses(folder, "fixed") == {"flag_models:quick": "ok", "flag_models:broken": "ok"}
+    assert (folder / "fixed.built").read_text() == built
     (digest,) = digests(folder, run)
     assert "a gear is loose" in digest
     assert not site.airflow.runners()
@@ -94,7 +94,7 @@ def test_marking_a_run_failed_stops_its_runner_keeps_what_finished_and_stays_red
     states = run.states_in("here")
     assert (states["teardown"], states["collect"]) == ("success", "success"), run.describe()
     assert not site.airflow.runners()
-    assert statuses(folder, "stopped") == {"subjects:quick": "ok"}
+    assert statuses(folder, "stopped") == {"flag_models:quick": "ok"}
     states = run.states_in("report")
     assert (states["write"], states["notify-1"]) == ("success", "success"), run.describe()
     (digest,) = digests(folder, run)
@@ -107,7 +107,7 @@ def test_marking_a_run_failed_stops_its_runner_keeps_what_finished_and_stays_red
         ({"modles": "mlp"}, ["modles", "Did you mean"]),
         ({"targets": "tpu-*"}, ["tpu-*", "here"]),
     ],
-    ids=["a misspelt key", "a filter that matches nothing"],
+    ids=["a misspelled key", "a filter that matches nothing"],
 )
 def test_a_mistake_on_the_form_fails_plan_and_starts_nothing(site, folder, conf, words):
     run = site.trigger("mistyped", **conf)

@@ -19,7 +19,7 @@ from tests.reporting.fleet import overview_of, step, store_group
 from tests.support.browser import chromium
 from tests.support.cloud import SETTINGS, access_to
 from tests.system.airflow_version import AIRFLOW_3
-from tests.system.scheduler.real_airflow import GUESTS_DAG, PATIENCE, PREFIX
+from tests.system.scheduler.real_airflow import GUESTS_DAG, PREFIX, WAIT_TIMEOUT
 
 HIDDEN = "hidden.plain"
 INTRUDER = Path(__file__).with_name("intruder.html").read_text()
@@ -89,7 +89,7 @@ def airflows_own(text, url):
 
 def get(session, airflow, path):
     url = f"{airflow.url}/accelbench/{path}"
-    return session.get(url, allow_redirects=False, timeout=PATIENCE)
+    return session.get(url, allow_redirects=False, timeout=WAIT_TIMEOUT)
 
 
 def test_the_navigation_leads_to_the_machines_and_on_to_a_report(airflow, browser, admin):
@@ -133,7 +133,7 @@ def test_each_of_airflows_own_roles_has_the_link_and_may_follow_it(airflow, role
     airflow.add_user(role.lower(), role)
     session = airflow.session(role.lower())
 
-    home = session.get(f"{airflow.url}/home", timeout=PATIENCE).text
+    home = session.get(f"{airflow.url}/home", timeout=WAIT_TIMEOUT).text
 
     assert f'<a href="{PREFIX}/accelbench/">Benchmarks</a>' in home
     assert get(session, airflow, "").status_code == 200

@@ -6,7 +6,7 @@ import re
 from contextlib import AbstractContextManager
 
 from accelbench_provider.emulator.bigquery.rows import cells, microseconds
-from accelbench_provider.emulator.bigquery.state import BigQuery, name_of, reason_of
+from accelbench_provider.emulator.bigquery.state import BigQueryState, name_of, reason_of
 from accelbench_provider.emulator.core.context import Json
 from accelbench_provider.emulator.core.errors import ApiError, Code, not_emulated, require
 from accelbench_provider.emulator.state import CloudState
@@ -25,7 +25,7 @@ _LOOKUP = re.compile(rf"SELECT 1 AS found FROM `(.+?)` WHERE ((?:{_EQUALS}(?: AN
 
 
 def service(cloud: CloudState) -> Service:
-    api = _Api(cloud)
+    api = _BigQueryApi(cloud)
     return Service(
         [
             ("POST", f"{_PROJECT}/datasets", api.create_dataset),
@@ -49,10 +49,10 @@ def _error(error: ApiError) -> Response:
     return legacy_error(status, error.message, reason_of(error))
 
 
-class _Api:
+class _BigQueryApi:
     def __init__(self, cloud: CloudState) -> None:
         self._context = cloud.context
-        self._state = BigQuery(cloud.context)
+        self._state = BigQueryState(cloud.context)
         self._uploads: dict[str, tuple[Json, bytearray]] = {}
 
     def create_dataset(self, request: Request, project: str) -> Json:

@@ -39,7 +39,7 @@ def name_of(reference: Json) -> str:
     return "{projectId}:{datasetId}.{tableId}".format_map(reference)
 
 
-class BigQuery:
+class BigQueryState:
     def __init__(self, context: EmulatorContext) -> None:
         self._context = context
         #: Each dataset's location, by `project:dataset`.

@@ -6,7 +6,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-# The flags of each verb but `run`, whose flags depend on the machine. One ending in = has a value.
+# The flags of each subcommand except `run`, whose flags depend on the machine. A flag that ends in
+# `=` takes a value.
 _FLAGS = {
     "image": (),
     "info": ("--format=",),

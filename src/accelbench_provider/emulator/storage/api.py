@@ -41,7 +41,7 @@ _NOT_EMULATED = {
 
 
 def service(cloud: CloudState, caller: StorageCaller = USER) -> Service:
-    api = _Api(cloud.storage, caller)
+    api = _StorageApi(cloud.storage, caller)
     routes: list[Route] = [
         ("GET", _BUCKET, api.get_bucket),
         ("GET", f"{_BUCKET}/iam/testPermissions", api.test_permissions),
@@ -56,13 +56,13 @@ def service(cloud: CloudState, caller: StorageCaller = USER) -> Service:
 
 @dataclass
 class _ResumableUpload:
-    given: Json
-    match: int | None
+    metadata: Json
+    if_generation: int | None
     data: bytes = b""
     finished: Json | None = None
 
 
-class _Api:
+class _StorageApi:
     def __init__(self, storage: Storage, caller: StorageCaller) -> None:
         self._storage = storage
         self._caller = caller
@@ -74,8 +74,8 @@ class _Api:
     def test_permissions(self, request: Request, bucket: str) -> Json:
         asked = [value for key, value in request.parameters if key == "permissions"]
         answer: Json = {"kind": "storage#testIamPermissionsResponse"}
-        if held := self._storage.test_permissions(bucket, asked, self._caller):
-            answer["permissions"] = held
+        if granted := self._storage.test_permissions(bucket, asked, self._caller):
+            answer["permissions"] = granted
         return answer
 
     def list_objects(self, request: Request, bucket: str) -> Json:
@@ -88,33 +88,36 @@ class _Api:
         return self._storage.list_objects(bucket, listing, self._caller)
 
     def get_object(self, request: Request, bucket: str, name: str) -> Response:
-        generation, match = request.number("generation"), _generation_match(request)
-        stored = self._storage.get_object(bucket, name, generation, match, self._caller)
+        generation, if_generation = request.number("generation"), _generation_match(request)
+        stored = self._storage.get_object(bucket, name, generation, if_generation, self._caller)
         if request.query("alt") == "media":
             return _download(stored, request.headers.get("range", ""))
         return json_response(stored.resource)
 
     def delete_object(self, request: Request, bucket: str, name: str) -> Response:
-        generation, match = request.number("generation"), _generation_match(request)
-        self._storage.delete_object(bucket, name, generation, match, self._caller)
+        generation, if_generation = request.number("generation"), _generation_match(request)
+        self._storage.delete_object(bucket, name, generation, if_generation, self._caller)
         return Response(204)
 
     def upload(self, request: Request, bucket: str) -> Response:
         kind, data = request.query("uploadType"), request.body
         require(kind in ("media", "multipart", "resumable"), f"Invalid upload type {kind!r}.")
         if kind == "multipart":
-            given, data = _parts(request)
+            metadata, data = _parts(request)
         elif kind == "resumable":
-            given = {"contentType": request.headers.get("x-upload-content-type"), **request.json()}
+            metadata = {
+                "contentType": request.headers.get("x-upload-content-type"),
+                **request.json(),
+            }
         else:
-            given = {"contentType": request.headers.get("content-type")}
+            metadata = {"contentType": request.headers.get("content-type")}
         if name := request.query("name"):
-            given["name"] = name
-        match = _generation_match(request)
+            metadata["name"] = name
+        if_generation = _generation_match(request)
         if kind != "resumable":
-            return json_response(self._create(request, bucket, given, data, match))
+            return json_response(self._create(request, bucket, metadata, data, if_generation))
         session = uuid.uuid4().hex
-        self._sessions[session] = _ResumableUpload(given, match)
+        self._sessions[session] = _ResumableUpload(metadata, if_generation)
         url = f"http://{request.headers.get('host')}{request.path}"
         return Response(headers={"Location": f"{url}?uploadType=resumable&upload_id={session}"})
 
@@ -129,20 +132,24 @@ class _Api:
         if span[1]:
             session.data = session.data[: int(span[1])] + request.body
         if span[2] != str(len(session.data)):
-            held = {"Range": f"bytes=0-{len(session.data) - 1}"} if session.data else {}
-            return Response(308, headers=held)
-        session.finished = self._create(request, bucket, session.given, session.data, session.match)
+            received = {"Range": f"bytes=0-{len(session.data) - 1}"} if session.data else {}
+            return Response(308, headers=received)
+        session.finished = self._create(
+            request, bucket, session.metadata, session.data, session.if_generation
+        )
         session.data = b""
         return json_response(session.finished)
 
     def _create(
-        self, request: Request, bucket: str, given: Json, data: bytes, match: int | None
+        self, request: Request, bucket: str, metadata: Json, data: bytes, if_generation: int | None
     ) -> Json:
         for kind, value in re.findall(
             r"(crc32c|md5)=([^,]+)", request.headers.get("x-goog-hash", "")
         ):
-            given["md5Hash" if kind == "md5" else kind] = value
-        return self._storage.create_object(bucket, given, data, match, self._caller).resource
+            metadata["md5Hash" if kind == "md5" else kind] = value
+        return self._storage.create_object(
+            bucket, metadata, data, if_generation, self._caller
+        ).resource
 
 
 def _check_parameters(request: Request) -> None:
@@ -163,8 +170,8 @@ def _parts(request: Request) -> tuple[Json, bytes]:
     require(len(parts) == 4, "Invalid multipart request: expected 2 mime parts.")
     head, _, data = parts[2].partition(b"\r\n\r\n")
     kind = re.search(r"(?i)content-type: *([^\r]+)", head.decode("latin-1"))
-    given = json_object(parts[1].partition(b"\r\n\r\n")[2])
-    return {"contentType": kind and kind[1], **given}, data
+    metadata = json_object(parts[1].partition(b"\r\n\r\n")[2])
+    return {"contentType": kind and kind[1], **metadata}, data
 
 
 def _download(stored: StoredObject, wanted: str) -> Response:

@@ -17,7 +17,7 @@ from accelbench_provider.formats.units import metric_stem
 from accelbench_provider.protocol.identity import normalized
 from accelbench_provider.protocol.names import is_glob
 from accelbench_provider.protocol.records import STEP_TIME, timestamp
-from accelbench_provider.results.history.series_key import IDENTITY, SeriesKey, Spelling, join
+from accelbench_provider.results.history.series_key import IDENTITY, KeySpelling, SeriesKey, join
 from accelbench_provider.results.judged_metrics import is_judged
 
 # A point's context: the fields that may explain a change. The first group varies by run and the
@@ -126,7 +126,7 @@ class SeriesBuilder:
         np.minimum.at(firsts, points["series"], points["time"])
         np.maximum.at(lasts, points["series"], points["time"])
         stored = (SeriesKey(**fields) for fields in self._keys.rows)
-        joined = list(join(list(map(Spelling, stored, firsts, lasts)), self._directions))
+        joined = list(join(list(map(KeySpelling, stored, firsts, lasts)), self._directions))
         numbers, factors = np.empty(count, np.int32), np.empty(count)
         for number, one in enumerate(joined):
             for spelling, factor in one.factors.items():

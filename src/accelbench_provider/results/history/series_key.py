@@ -92,7 +92,7 @@ def _id(key: SeriesKey, name: str, better: str) -> str:
     return digest(fields | {"name": name, "metric": metric, "better": better}, 20)
 
 
-class Spelling(NamedTuple):
+class KeySpelling(NamedTuple):
     """One combination of fields as stored, and the first and last time at which it occurs."""
 
     key: SeriesKey
@@ -107,7 +107,7 @@ class Joined(NamedTuple):
     factors: dict[int, float]
 
 
-def join(spellings: Sequence[Spelling], directions: Directions) -> Iterator[Joined]:
+def join(spellings: Sequence[KeySpelling], directions: Directions) -> Iterator[Joined]:
     """Group the spellings that measure the same thing."""
     keys = [_canonical(spelling.key) for spelling in spellings]
     groups: dict[SeriesKey, dict[int, float]] = defaultdict(dict)
@@ -151,5 +151,7 @@ def _earlier_spellings(key: SeriesKey) -> Iterator[tuple[SeriesKey, float]]:
                 yield replace(key, name=name, variant=None), 1
 
 
-def _precedes(old: dict[int, float], new: dict[int, float], spellings: Sequence[Spelling]) -> bool:
+def _precedes(
+    old: dict[int, float], new: dict[int, float], spellings: Sequence[KeySpelling]
+) -> bool:
     return max(spellings[n].last for n in old) < min(spellings[n].first for n in new)

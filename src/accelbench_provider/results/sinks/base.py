@@ -63,8 +63,8 @@ class SinkConnection:
 
         Airflow reads a bare host of the type HTTP as plain HTTP, which would expose the key.
         """
-        is_spelt = "://" in self.host or self.schema.lower() == "http"
-        if self.url.startswith("http://") and not (is_spelt or is_loopback(self.url)):
+        is_explicit = "://" in self.host or self.schema.lower() == "http"
+        if self.url.startswith("http://") and not (is_explicit or is_loopback(self.url)):
             raise SpecError(
                 f"the connection {connection!r} would be reached without encryption. Begin its "
                 "host with https://, or with http:// if that is meant."

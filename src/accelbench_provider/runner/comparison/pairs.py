@@ -60,7 +60,7 @@ class PairRunner:
         self._statuses = {key: name.status for key, name in latest_outcomes(names).items()}
         self._measurer.resume(names, {e.key for e in channel.retrying(channel.files.experiments)})
         while progress := self._next():
-            revisions = channel.read(pair_path(progress.heat), RevisionPair)
+            revisions = channel.read(pair_path(progress.pair), RevisionPair)
             try:
                 ending = self._run(revisions, progress.rounds)
             finally:
@@ -77,9 +77,9 @@ class PairRunner:
         """Wait for a revision pair that still needs measuring. Returns None if there is no more."""
         deadline = min(time.time() + CONTROLLER_TIMEOUT, self._channel.attempt.stop_by)
         while not (progress := self._progress()).is_concluded:
-            if progress.heat and not (progress.has_run or progress.is_decided):
+            if progress.pair and not (progress.has_run or progress.is_decided):
                 return progress
-            if progress.heat and self._comparison.kind == "comparison":
+            if progress.pair and self._comparison.kind == "comparison":
                 break
             if time.time() >= deadline:
                 raise NoControllerReply(
@@ -118,7 +118,7 @@ class PairRunner:
 
     def _is_over(self, revisions: RevisionPair) -> bool:
         progress = self._progress()
-        return progress.is_decided or progress.is_concluded or progress.heat != revisions.number
+        return progress.is_decided or progress.is_concluded or progress.pair != revisions.number
 
     def _unbuilt(self, revisions: RevisionPair) -> list[int]:
         """List the sides that could not be built."""

@@ -20,7 +20,7 @@ from accelbench_provider.protocol import codec
 from accelbench_provider.runner.artifacts import MAX_ARTIFACT_BYTES
 from accelbench_provider.runner.channel import Channel, Stopped
 from accelbench_provider.runner.sandbox import namespaces, view
-from accelbench_provider.runner.sandbox.messages import BrokerReply, BrokerRequest, Verb
+from accelbench_provider.runner.sandbox.messages import BrokerReply, BrokerRequest, BrokerVerb
 from accelbench_provider.runner.sandbox.policy import PolicyViolation, StorePolicy
 from accelbench_provider.runner.workspace import WorkspaceSetup
 
@@ -101,7 +101,7 @@ class Broker:
             request = codec.decode(BrokerRequest, header, "a request")
             request.text.encode()
             finished, total = request.progress
-            if request.verb not in get_args(Verb):
+            if request.verb not in get_args(BrokerVerb):
                 raise ValueError
         except (FormatError, ValueError):
             raise PolicyViolation("sent a malformed request") from None
@@ -114,9 +114,9 @@ class Broker:
             self._log(request.text)
             return BrokerReply(), b""
         if request.verb == "create":
-            holds = store.create(name, self._policy.to_store(name, data))
+            is_stored = store.create(name, self._policy.to_store(name, data))
             self._policy.count(data)
-            return BrokerReply(holds), b""
+            return BrokerReply(is_stored), b""
         self._policy.check_read(name)
         if request.verb == "names":
             return BrokerReply(names=tuple(store.names(name, request.after))), b""

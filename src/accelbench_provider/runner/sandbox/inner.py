@@ -29,11 +29,12 @@ class BrokeredStore:
         self._asking = threading.Lock()
 
     def create(self, name: str, data: bytes) -> bool:
-        return self.ask(BrokerRequest("create", name, progress=self.progress), data)[0].holds
+        reply, _ = self.ask(BrokerRequest("create", name, progress=self.progress), data)
+        return reply.succeeded
 
     def read(self, name: str) -> bytes | None:
         reply, data = self.ask(BrokerRequest("read", name, progress=self.progress))
-        return data if reply.holds else None
+        return data if reply.succeeded else None
 
     def names(self, folder: str, after: str = "") -> list[str]:
         return list(self.ask(BrokerRequest("names", folder, after, self.progress))[0].names)
@@ -48,6 +49,7 @@ class BrokeredStore:
         """Do nothing, since the broker has already written to the store."""
 
     def ask(self, request: BrokerRequest, data: bytes = b"") -> tuple[BrokerReply, bytes]:
+        """Send a request, and return its reply and data. Raises the store's error, if any."""
         with self._asking:
             self.tell(request, data)
             reply = codec.decode(BrokerReply, self._connection.recv_bytes(), "the broker's reply")
@@ -56,6 +58,7 @@ class BrokeredStore:
         return reply, data
 
     def tell(self, request: BrokerRequest, data: bytes = b"") -> None:
+        """Send a request without waiting for a reply."""
         self._connection.send_bytes(codec.encode(request))
         self._connection.send_bytes(data)
 
@@ -75,6 +78,7 @@ class BrokeredChannel(Channel):
 
 
 def main(connection: Connection) -> None:
+    """Receive the work from the broker, measure it, and tell the broker how that ended."""
     (url, *group), attempt, scratch, setup, facts = pickle.loads(connection.recv_bytes())
     store = BrokeredStore(connection, url)
     try:

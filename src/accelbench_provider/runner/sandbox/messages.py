@@ -7,16 +7,17 @@ from typing import Literal
 
 from accelbench_provider.errors import StoreDenied, StoreError
 
-Verb = Literal["read", "names", "create", "log", "done", "failed"]
+BrokerVerb = Literal["read", "names", "create", "log", "done", "failed"]
 
 
 @dataclass(frozen=True)
 class BrokerRequest:
     """A call to the store, a line for the log, or how the measuring ended."""
 
-    verb: Verb
+    verb: BrokerVerb
     # The name of an object or a folder, or the text to log.
     text: str = ""
+    # For `names`: list only those that sort after this one.
     after: str = ""
     # How many experiments are finished, and how many there are.
     progress: tuple[int, ...] = (0, 0)
@@ -25,8 +26,10 @@ class BrokerRequest:
 
 @dataclass(frozen=True)
 class BrokerReply:
+    """The result of a call to the store, or its error."""
+
     # Whether the object was found, or was created.
-    holds: bool = False
+    succeeded: bool = False
     names: tuple[str, ...] = ()
     error: str | None = None
     is_denied: bool = False

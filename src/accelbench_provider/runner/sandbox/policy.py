@@ -102,8 +102,8 @@ class StorePolicy:
         """Whether a note on a revision pair names one that Airflow posted, and a valid round."""
         if not (found := re.match(r"contest/heat-(\d+)(?:\.round-(\d+))?", path)):
             return True
-        contest = self._plan.contest
-        if not contest or int(found[2] or 0) > contest.rounds:
+        comparison = self._plan.contest
+        if not comparison or int(found[2] or 0) > comparison.rounds:
             return False
         return self._files.read(pair_path(int(found[1]))) is not None
 

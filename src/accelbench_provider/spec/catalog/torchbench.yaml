@@ -1,4 +1,4 @@
-# The names of TorchBench's models in August 2026. They catch a misspelt name before a machine is
+# The names of TorchBench's models in August 2026. They catch a misspelled name before a machine is
 # rented. What runs is decided by the checkout on the machine.
 models: [
   BERT_pytorch, Background_Matting, LearningToPaint, Super_SloMo, alexnet, basic_gnn_edgecnn,

@@ -5,7 +5,7 @@ import math
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
@@ -51,14 +51,14 @@ class Limit(Spec):
     with `min` above `max`, is refused as the DAG is built.
     """
 
-    metric: Name = Field(description="The metric's name in the records.")
+    metric: Name
     """The metric's name in the records. For models, an unknown metric is refused."""
-    benchmark: Name | None = Field(None, description="A name or glob. By default, every benchmark.")
+    benchmark: Name | None = None
     """A name, a glob, or a model or program for all of its benchmarks.
 
     The default is every benchmark that has the metric.
     """
-    target: Name | None = Field(None, description="A name or glob. By default, every target.")
+    target: Name | None = None
     """A target's name, or a glob. The default is every target.
 
     One that matches none is refused: in a fleet file as it is read, and otherwise by `plan`.

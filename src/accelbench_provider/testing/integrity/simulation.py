@@ -19,17 +19,21 @@ _FAILED = ("failed", "upstream_failed")
 
 
 class Simulation:
+    """One DAG's structure, from which a run's outcome follows for any one failing task."""
+
     def __init__(self, dag: Any) -> None:
         self._tasks = dag.task_dict
         graph = {task.task_id: sorted(task.upstream_task_ids) for task in dag.tasks}
         self._order = list(graphlib.TopologicalSorter(graph).static_order())
         self._ancestors = {task.task_id: ancestors(task) for task in dag.tasks}
+        # Each task's indirect setup tasks, which must succeed whatever its trigger rule.
         self._setups = {
             task.task_id: {setup.task_id for setup in task.get_upstreams_only_setups()}
             - task.upstream_task_ids
             for task in dag.tasks
             if not task.is_teardown
         }
+        # For each `verdict`, the tasks whose failure makes it fail too.
         self._judged = {
             task.task_id: {other.task_id for other in same_group(task)} & ancestors(task)
             for task in dag.tasks
@@ -73,6 +77,7 @@ class Simulation:
     def _unless_all_succeed(
         self, names: Collection[str], states: Mapping[str, State]
     ) -> State | None:
+        """Return the state that `all_success` gives a task after these, or None if it runs."""
         red = {name for name in names if states[name] in _FAILED}
         # The scheduler acts on the first task to end, so a skip wins unless it follows a failure.
         if any(states[name] == "skipped" and not red & self._ancestors[name] for name in names):
@@ -81,6 +86,7 @@ class Simulation:
 
 
 def _by_rule(rule: str, upstream: list[State]) -> State | None:
+    """Return the state that a trigger rule gives a task, or None if the task runs."""
     count = Counter(upstream)
     success, skipped = count["success"], count["skipped"]
     red = count["failed"] + count["upstream_failed"]

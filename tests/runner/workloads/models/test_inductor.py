@@ -11,7 +11,7 @@ def run(tmp_path_factory):
     need_program("g++")
     variants = {
         "plain": {"compile_options": {"fullgraph": True}},
-        "misspelt": {"compile_options": {"max_autotun": True}},
+        "misspelled": {"compile_options": {"max_autotun": True}},
         "disabled": {"env": {"TORCHDYNAMO_DISABLE": 1}},
         "no-compiler": {"env": {"PATH": "/nowhere", "CXX": "/nowhere/g++"}},
     }
@@ -37,7 +37,7 @@ def test_compiling_is_timed_apart_and_the_result_is_checked(run):
 
 
 def test_compile_options_reach_the_compiler(run):
-    assert "max_autotun" in run.one("zoo:tiny/train/inductor/misspelt").error
+    assert "max_autotun" in run.one("zoo:tiny/train/inductor/misspelled").error
 
 
 def test_eagers_time_is_never_recorded_under_a_compilers_name(run):

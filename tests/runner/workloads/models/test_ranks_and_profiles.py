@@ -13,7 +13,7 @@ from accelbench_provider.runner.environment import experiment_environment
 from accelbench_provider.runner.messages import ExperimentJob, Libraries
 from accelbench_provider.runner.workloads.models.launcher import Launcher
 from tests.support.needs import TORCH_PYTHON, need_xla
-from tests.support.runs import SUBJECTS, planned, quick
+from tests.support.runs import MODELS_FOLDER, planned, quick
 
 pytestmark = pytest.mark.skipif(sys.executable != TORCH_PYTHON, reason="torch is elsewhere")
 
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(sys.executable != TORCH_PYTHON, reason="torch is
 class Jobs:
     def __init__(self, folder, isolation="fork", xla=False):
         variables = experiment_environment("cpu", xla, {}, folder, 0, ChipSlot())
-        variables["ACCELBENCH_MODEL_PATH"] = str(SUBJECTS)
+        variables["ACCELBENCH_MODEL_PATH"] = str(MODELS_FOLDER)
         self.launcher = Launcher(isolation, variables, folder, threading.Event(), Mask())
         self.folder, self.xla = folder, xla
 

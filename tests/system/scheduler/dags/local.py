@@ -26,13 +26,13 @@ class Pigeonhole(BaseNotifier):
 
 for name, second, targets in [
     ("green", "held", ["here", "elsewhere"]),
-    ("mended", "broken", ["here"]),
+    ("fixed", "broken", ["here"]),
     ("stopped", "held", ["here"]),
     ("mistyped", "broken", ["here"]),
 ]:
     with benchmark_dag(name, results=FOLDER / "results"):
         models = Models(
-            ["subjects:quick", "subjects:" + second],
+            ["flag_models:quick", "flag_models:" + second],
             modes="eval",
             backends="eager",
             steps=2,

@@ -29,7 +29,10 @@ DISK_SIZE = 200
 
 
 def offering(target: GkePool, zone: str) -> tuple[str, str]:
-    """Return the Compute Engine path that exists if a zone has the chips, and its permission."""
+    """Return a Compute Engine path that exists only if the zone offers the target's chips.
+
+    The second value is the permission that is needed to read that path.
+    """
     shape = target.hardware
     # To Compute Engine, a TPU is part of its machine type.
     kind = "acceleratorTypes" if target.gpu else "machineTypes"
@@ -195,7 +198,7 @@ class NodePools:
             service_account=target.node_service_account,
             resource_labels=target.labels | labels_of(self._scope, attempt),
             taints=[gke.NodeTaint(key=TAINT, value=attempt.name, effect="NO_SCHEDULE")],
-            # The newest machines have no other network interface, and the rest support it.
+            # The newest machine types require gVNIC, and all the others support it.
             gvnic=gke.VirtualNIC(enabled=True),
             spot=attempt.capacity == "spot",
             reservation_affinity=self._reservation(attempt),

@@ -14,7 +14,8 @@ from pathlib import Path
 from .messages import HostError
 
 # Environment variables that mark processes. The first is set in an attempt's supervisor, and the
-# second in the programs that it runs. Both hold the path of the attempt's lease folder.
+# second in the programs that it runs. Both hold the path of the attempt's lease folder. Processes
+# that an earlier release started carry these names too, so they must not change.
 SUPERVISOR_LABEL = "ACCELBENCH_KEEPER"
 ATTEMPT_LABEL = "ACCELBENCH_SSH_ATTEMPT"
 # Seconds for the runner to stop its experiment, unlock the GPUs' clocks and send its last log.

@@ -42,7 +42,7 @@ def report_of(error: BaseException) -> ProcessReport:
 def is_refusal(error: BaseException) -> bool:
     """Whether the model's own code declined, or torch lacks the dtype.
 
-    torch raises `NotImplementedError` too, for a misspelt `forward` or a kernel that has gone
+    torch raises `NotImplementedError` too, for a misspelled `forward` or a kernel that has gone
     missing. Those are failures.
     """
     if _NO_KERNEL_FOR_DTYPE.search(str(error)):

@@ -9,15 +9,15 @@ V5_NETWORKS = "projects/tpu-prod-env-automated/global/networks/bench"
 V5P_SUBNETWORKS = "projects/tpu-prod-env-automated/regions/us-east5/subnetworks/bench"
 
 
-def _spelt_like_its_values(name, *values):
+def _spelled_like_its_values(name, *values):
     return Enum(name, {value.upper().replace("-", "_"): value for value in values})
 
 
-Project = _spelt_like_its_values("Project", "cloud-ml-benchmarking", "tpu-prod-env-automated")
-Region = _spelt_like_its_values("Region", "us-central1")
-Zone = _spelt_like_its_values("Zone", "us-central2-b", "us-east5-a", "us-west1-c")
-ImageFamily = _spelt_like_its_values("ImageFamily", "common-cu124-debian-11")
-RuntimeVersion = _spelt_like_its_values(
+Project = _spelled_like_its_values("Project", "cloud-ml-benchmarking", "tpu-prod-env-automated")
+Region = _spelled_like_its_values("Region", "us-central1")
+Zone = _spelled_like_its_values("Zone", "us-central2-b", "us-east5-a", "us-west1-c")
+ImageFamily = _spelled_like_its_values("ImageFamily", "common-cu124-debian-11")
+RuntimeVersion = _spelled_like_its_values(
     "RuntimeVersion", "tpu-ubuntu2204-base", "v2-alpha-tpuv5", "v2-alpha-tpuv5-lite"
 )
 TpuVersion = Enum("TpuVersion", {"V4": "4", "V5E": "5litepod", "V5P": "5p"})

@@ -1,4 +1,4 @@
-"""Models that a test holds, breaks and mends through files."""
+"""Models that a test holds, breaks and fixes through files."""
 
 import os
 import pathlib
@@ -25,6 +25,6 @@ def held():
 
 
 def broken():
-    if not flag("mended").exists():
+    if not flag("fixed").exists():
         raise RuntimeError("a gear is loose")
     return torch.nn.Linear(4, 4), torch.ones(2, 4)
