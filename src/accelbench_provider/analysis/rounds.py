@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-# With fewer processes a side, noise with two modes passes for a change more often than an early
-# test's share allows.
+# With fewer processes on each side, bimodal noise looks like a change more often than an early
+# test's share of the error rate allows.
 FIRST_TESTED_ROUND = 5
 # The early tests' total share. The last test gets the rest, and so keeps most of its power.
 _EARLY_SHARE = 0.4

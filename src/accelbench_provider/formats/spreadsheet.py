@@ -15,7 +15,7 @@ from accelbench_provider.formats.text import refusal
 from accelbench_provider.formats.units import split_unit
 from accelbench_provider.protocol.names import quoted
 
-# A spreadsheet runs text that starts so as a formula. Our export puts an apostrophe before it.
+# Text that a spreadsheet would run as a formula. Our export puts an apostrophe before it.
 FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 # Other headings for each field, used if no column has the field's own name.

@@ -132,7 +132,7 @@ class RunReconciler(Reconciler):
         if attempt.number != (state := self.watch.shard(shard)).attempt:
             fresh = steps.ShardState(attempt.number, turn=state.turn)
             self.watch = self.watch.with_shard(shard, fresh)
-        # Before the markers, or a runner that finishes and deletes its machine could look lost.
+        # Observe before reading markers, or a runner that finishes meanwhile could look lost.
         machine = self._observe_machine(attempt)
         if last.ending:
             return ShardObservation(history, machine)
@@ -229,7 +229,7 @@ class RunReconciler(Reconciler):
         for entry in self._history.entries:
             attempt, state = entry.attempt, self.watch.shard(entry.attempt.shard)
             if state.attempt == attempt.number and state.allocated_at and entry.allocated is None:
-                # When it was last seen queued, so that a late poll cannot make it seem cheap.
+                # Use when it was last seen queued, so that a late poll cannot understate the cost.
                 self.ledger.note_allocated(attempt, state.queued_at or attempt.created)
 
     def _begin(self) -> None:

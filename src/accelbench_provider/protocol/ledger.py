@@ -46,7 +46,7 @@ class Ending:
     cause: Cause
     detail: str
     time: float
-    # Whether the machine was still up, and so being billed.
+    # Whether the machine was still up, and therefore still billed.
     was_running: bool = False
     # Until when the machine is held for debugging, and how a person gets a shell on it.
     held_until: float | None = None

@@ -166,7 +166,7 @@ def _really_ran(record: Record) -> bool:
 
 
 def _identity(record: Record) -> _Identity:
-    # Batch size is compared apart: a model that fails while being built has none yet.
+    # Batch size is compared separately: a model that fails while being built has none yet.
     return (
         record.target,
         record.name,
@@ -199,7 +199,7 @@ def _failed_last_time(
         passed = {name.key for name in outcomes if name.status == "ok"}
         lost = losses.keys
         for experiment, record in failures:
-            # One whose last result is lost is not excused by an older failure.
+            # If an experiment's last result is lost, an older failure does not excuse it.
             if (experiment.is_program and experiment.key in passed) or experiment.key in lost:
                 failed.setdefault(_identity(record), False)
         waiting = {identity: size for identity, size in waiting.items() if identity not in failed}

@@ -23,7 +23,7 @@ MAX_TOTAL_BYTES = 2 * 2**30
 MAX_ARTIFACTS = 1000
 MAX_NAME_BYTES = 400
 MAX_NOTED = 5
-# After this many refusals in a row, the store is not asked to take the rest.
+# After the store refuses this many artifacts in a row, the rest are not tried.
 MAX_REFUSALS = 3
 
 LEFT_OUT = "artifacts_left_out"

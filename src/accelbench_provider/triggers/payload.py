@@ -113,7 +113,7 @@ class WatchSession:
         return controller if controller and is_reachable and controller.is_due() else None
 
     def _tolerating_outage(self, work: Callable[[Reconciler], T]) -> T | Pause:
-        # The reconciler resets this whenever its own calls succeed, though the controller's fail.
+        # The reconciler resets this when its own calls succeed, even if the controller's fail.
         blind_since = self.payload.watch.blind_since
         try:
             self.reconciler = self.reconciler or self._connect()

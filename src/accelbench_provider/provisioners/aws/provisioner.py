@@ -53,7 +53,7 @@ PAGE_SIZE = 1000
 STALL_PAUSE = 60.0
 
 _NOT_GONE = ("pending", "running", "stopping", "stopped", "shutting-down")
-# Each says that an earlier request with this token made an instance.
+# These errors mean that an earlier request with the same client token made an instance.
 _ALREADY_LAUNCHED = ("IdempotentParameterMismatch", "IdempotentInstanceTerminated")
 _CONSOLE_FAILURE = re.compile(
     r"accelbench-failure ((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/=]{4})) end"

@@ -21,7 +21,7 @@ from accelbench_provider.spec.machine_choice import has_overrides
 RunState = Literal["passed", "failed", "running", "skipped", "unknown"]
 MachineState = Literal["gone", "alive", "held", "leaked"]
 
-# A group that has asked for no machine this long after its plan, or its last one, never will.
+# A group counts as ended if it requests no machine for this long after its plan or last machine.
 _MAX_PAUSE = 3600.0
 _NO_PLAN = "no plan"
 

@@ -110,7 +110,7 @@ def check_regressions(
     series = stored_series(groups, losses := Losses(warn), options.metrics)
     found = analyze_history(series, store, warn, options.threshold / 100)
     due = announce(found.findings, NoteLog(store, ANNOUNCED, warn), run.id, now)
-    # An older loss is only warned of, because it would otherwise fail every later run.
+    # An older loss gives only a warning, because it would otherwise fail every later run.
     lost = sorted(loss for loss in losses.found if loss.files.run in runs[-MIN_HISTORY:])
     return RegressionCheck(found, replace(found, findings=due), lost)
 

@@ -34,7 +34,7 @@ def smi(variables: Mapping[str, str], *arguments: str) -> str:
         output = process.communicate(timeout=TIMEOUT)[0].strip()
     except subprocess.TimeoutExpired:
         process.kill()
-        # One that is stuck in the driver cannot be killed, so do not wait for it for ever.
+        # An `nvidia-smi` that is stuck in the driver cannot be killed, so limit the wait.
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.communicate(timeout=1)
         raise SmiError(f"{command} did not answer within {TIMEOUT:.0f} s.") from None
