@@ -18,18 +18,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from accelbench_provider.protocol.cases import Model
 from accelbench_provider.protocol.codec import FORMAT, digest
 from accelbench_provider.protocol.layout import COMPACTED, PLAN, GroupFiles, OutcomeName
 from accelbench_provider.protocol.ledger import Ending, Ledger, Usage
 from accelbench_provider.protocol.markers import Attempt
-from accelbench_provider.protocol.plan import (
-    Backend,
-    Device,
-    Model,
-    Plan,
-    VariantPlan,
-    WorkloadPlan,
-)
+from accelbench_provider.protocol.options import Backend, Device
+from accelbench_provider.protocol.plan import Plan, VariantPlan, WorkloadPlan
 from accelbench_provider.protocol.records import METRICS, Record, timestamp
 from accelbench_provider.protocol.workspace import Bundle, Revision, SourceRequest, Workspace
 from accelbench_provider.results.storage.parquet import SCHEMA

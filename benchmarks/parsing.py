@@ -63,7 +63,7 @@ def _figures(what: str, folder: Path, dag_file: Path) -> Iterator[Figure]:
     memory = statistics.median(full[1] - empty[1] for empty, full in runs)
     base_cpu, base_memory = (statistics.median(run[0][i] for run in runs) for i in (0, 1))
     yield Figure(
-        f"CPU time to parse {what}", f"+{cpu:.1%} on {base_cpu:.2f} s", "at most 12%", cpu <= 0.12
+        f"CPU time to parse {what}", f"+{cpu:.1%} on {base_cpu:.2f} s", "at most 10%", cpu <= 0.10
     )
     yield Figure(
         f"memory to parse {what}",

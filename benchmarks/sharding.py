@@ -10,8 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.cases import Model
 from accelbench_provider.protocol.layout import PLAN
-from accelbench_provider.protocol.plan import Model, Plan, WorkloadPlan
+from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.sharding import shards_of
 from benchmarks.figure import Figure
 from tests.support.runs import add_attempt, eventually, planned, quick, start_runner

@@ -1,3 +1,4 @@
+import importlib.util
 import inspect
 import json
 import subprocess
@@ -105,17 +106,55 @@ def test_every_export_exists_and_none_shares_a_submodules_name():
         assert getattr(accelbench_provider, name).__name__ == name
 
 
-def test_parsing_a_dag_imports_nothing_heavy(tmp_path):
-    path = write_fleet(tmp_path, [local(), {"gpu": "L4"}, {"tpu": "v4-8", "zones": "us-east5-a"}])
+def imported_by_parsing(path):
     code = (
         "import json, sys; from airflow import DAG; DAG('empty'); before = set(sys.modules); "
         "import accelbench_provider; accelbench_provider.fleet_dag(sys.argv[1]); "
         "print(json.dumps([name for name in sys.modules if name not in before]))"
     )
     output = subprocess.check_output([sys.executable, "-c", code, path], text=True)
-    added = {name.partition(".")[0] for name in json.loads(output.splitlines()[-1])}
+    return set(json.loads(output.splitlines()[-1]))
+
+
+def modules_of_ours(modules):
+    prefix = "accelbench_provider."
+    return {name.removeprefix(prefix) for name in modules if name.startswith(prefix)}
+
+
+# Each of these defines dataclasses or specs, which Python compiles anew in every process.
+ONLY_FOR_TASKS = {
+    *(f"protocol.{name}" for name in ("comparison", "markers", "plan", "records", "workspace")),
+    *(f"spec.{name}" for name in ("form", "model_choice", "planning", "workloads.smoke")),
+    "protocol.secret_encodings",
+}
+
+
+def test_parsing_a_dag_imports_nothing_heavy(tmp_path):
+    path = write_fleet(tmp_path, [local(), {"gpu": "L4"}, {"tpu": "v4-8", "zones": "us-east5-a"}])
+    modules = imported_by_parsing(path)
+    added = {name.partition(".")[0] for name in modules}
     assert "accelbench_provider" in added
     assert not added & {"torch", "pyarrow", "numpy", "google", "kubernetes", "grpc", "typer"}
+    assert not modules_of_ours(modules) & ONLY_FOR_TASKS
+    assert all(map(importlib.util.find_spec, (f"accelbench_provider.{m}" for m in ONLY_FOR_TASKS)))
+
+
+def test_parsing_a_plain_fleet_imports_nothing_for_features_that_it_lacks(tmp_path):
+    path = tmp_path / "plain.yaml"
+    path.write_text("name: plain\nworkload: {models: all}\ntargets: {local: cpu}\n")
+    modules = modules_of_ours(imported_by_parsing(path))
+    unused = {
+        "operators.notifying",
+        "protocol.checkout",
+        "protocol.programs",
+        "protocol.secret_names",
+        "spec.catalog.entries",
+        "spec.targets.gke",
+        "spec.verdicts",
+    }
+    assert "spec.targets.local" in modules
+    assert not modules & unused
+    assert all(map(importlib.util.find_spec, (f"accelbench_provider.{m}" for m in unused)))
 
 
 def test_the_typed_keyword_arguments_are_those_that_the_builders_take():

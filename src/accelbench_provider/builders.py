@@ -37,8 +37,8 @@ from accelbench_provider.operators.trigger_form import (
     standard_params,
 )
 from accelbench_provider.spec.fleet import Fleet, load_fleet, parse_fleet_name
-from accelbench_provider.spec.form import Group
-from accelbench_provider.spec.planning import check_pairing, check_workloads
+from accelbench_provider.spec.group import Group
+from accelbench_provider.spec.pairing import check_pairing, check_workloads
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import Strings, StrPath, many

@@ -7,12 +7,10 @@ names, so a cloud's libraries are imported only when one of its targets is used.
 from __future__ import annotations
 
 import importlib
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class TargetKind:
+class TargetKind(NamedTuple):
     """Where the parts of one kind of target are. Each part is a name that `load` takes."""
 
     # The name of its folder in `provisioners/` and in `emulator/`.

@@ -8,7 +8,8 @@ import pytest
 from accelbench_provider import Command, Pytest
 from accelbench_provider.protocol.codec import encode
 from accelbench_provider.protocol.layout import DISCOVERED_MODELS, GroupFiles, OutcomeName
-from accelbench_provider.protocol.plan import DiscoveredModels, cases_of
+from accelbench_provider.protocol.plan import DiscoveredModels
+from accelbench_provider.protocol.programs import cases_of
 from accelbench_provider.protocol.records import Outcome
 from accelbench_provider.results.storage.unplanned import Unplanned, note_unplanned
 from tests.cli.test_compare import ALSO, SAME, SLOW, judged, two_runs

@@ -7,7 +7,8 @@ from accelbench_provider.reporting.overview.loader import load_overview
 from accelbench_provider.results.history.sources import stored_series
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.results.repository import open_runs
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.reports import ReportOptions
 from tests.comparison.helpers import Run, dag_of, here, history, job, speeds
 

@@ -6,8 +6,9 @@ from airflow.providers.common.compat.sdk import DAG
 
 from accelbench_provider import SpecError
 from accelbench_provider.compat import xlml
-from accelbench_provider.protocol.plan import why_unsupported
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.protocol.options import why_unsupported
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.planning import Run, make_plan
 
 TPU = {

@@ -7,7 +7,8 @@ from accelbench_provider.doctor.checks import check_fleet
 from accelbench_provider.emulator import Cloud
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 from accelbench_provider.testing.staging import stage
 
 PROJECT = "my-project"

@@ -8,7 +8,8 @@ from accelbench_provider.auth.aws import AwsAccess
 from accelbench_provider.auth.base import EMULATOR_KEY
 from accelbench_provider.doctor.checks import check_fleet
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 from accelbench_provider.testing.connections import connect
 from accelbench_provider.testing.staging import stage
 from tests.doctor.project import only_problem

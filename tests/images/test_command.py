@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from accelbench_provider import SpecError
 from accelbench_provider.cli.app import app
 from accelbench_provider.protocol.plan import PROTOCOL
-from accelbench_provider.spec import catalog
+from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.targets.google import GoogleTarget
 from tests.images.fleets import FLEET, IMAGES, TPU, V100
@@ -18,7 +18,7 @@ from tests.images.wheels import wheel
 from tests.support.command import accelbench
 from tests.support.needs import ROOT
 
-KNOWN = catalog.load()
+KNOWN = load_catalog()
 
 
 def dry_run(*options):

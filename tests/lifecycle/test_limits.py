@@ -20,7 +20,8 @@ from accelbench_provider.protocol.layout import GroupFiles, OutcomeName
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.records import Outcome
 from accelbench_provider.results.usage import earlier_durations
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.settings import Settings
 from tests.lifecycle.world import World
 from tests.support.outcomes import write_outcome

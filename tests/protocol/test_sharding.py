@@ -3,7 +3,8 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelbench_provider.protocol.plan import Model, Plan, WorkloadPlan
+from accelbench_provider.protocol.cases import Model
+from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.sharding import TOLERANCE, shards_of
 
 

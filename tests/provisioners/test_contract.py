@@ -14,7 +14,7 @@ from accelbench_provider.lifecycle.steps import Reached
 from accelbench_provider.protocol.plan import PROTOCOL_LABEL
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import ProvisionError, Resource
-from accelbench_provider.spec.planning import check_pairing
+from accelbench_provider.spec.pairing import check_pairing
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.target_kinds import TARGET_KINDS, kind_of
 from accelbench_provider.testing import Cloud

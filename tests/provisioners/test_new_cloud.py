@@ -11,7 +11,8 @@ from accelbench_provider.emulator import Cloud
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.lifecycle.steps import Reached
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.target_kinds import TARGET_KINDS, TargetKind, load
 from tests.support.cloud import BUCKET, SETTINGS, Rental

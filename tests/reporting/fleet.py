@@ -7,10 +7,11 @@ from datetime import timedelta
 
 import pytest
 
+from accelbench_provider.protocol.cases import Model
 from accelbench_provider.protocol.layout import PLAN, GroupFiles, OutcomeName
 from accelbench_provider.protocol.ledger import Ending, Ledger, Usage
 from accelbench_provider.protocol.markers import Attempt
-from accelbench_provider.protocol.plan import Model, Plan, WorkloadPlan
+from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.records import METRICS, Outcome, Record, timestamp
 from accelbench_provider.reporting.overview.loader import load_overview
 from accelbench_provider.results.repository import open_runs

@@ -6,7 +6,8 @@ from accelbench_provider import Command, Local, Models, Pytest, SpecError
 from accelbench_provider.protocol.limits import Limit
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.workloads.limits import parse_bound
 from tests.support.outcomes import write_outcome
 from tests.support.runs import planned, quick

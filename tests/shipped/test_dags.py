@@ -8,6 +8,7 @@ from airflow.providers.common.compat.sdk import DAG
 
 from accelbench_provider.operators.plan import PlanOperator
 from accelbench_provider.spec import catalog
+from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
@@ -124,7 +125,7 @@ def test_the_release_runs_torchbench_at_one_release_within_its_time_limits(dags)
 
 
 def test_the_nightly_runs_the_built_in_models_on_the_newest_torch_that_each_device_has(dags):
-    known = catalog.load()
+    known = load_catalog()
     releases = [(name, known.release(name)) for name in known.release_names()]
     xla = [name for name, release in releases if release.xla][-1]
     volta = [name for name, release in releases if min(release.cuda.values()) <= 7.0][-1]

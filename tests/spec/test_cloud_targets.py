@@ -1,9 +1,9 @@
 import pytest
 
 from accelbench_provider import GkePool, Models, SpecError, TpuVm
-from accelbench_provider.spec import catalog
+from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.spec.planning import check_pairing
+from accelbench_provider.spec.pairing import check_pairing
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 
@@ -53,7 +53,7 @@ def test_a_gpus_machine_and_count_follow_from_each_other(fields, label, machine)
 
 
 def test_the_image_follows_from_the_release_and_the_device():
-    newest = catalog.load().release_names()[-1]
+    newest = load_catalog().release_names()[-1]
     assert tag(TpuVm("v4-8", zones=ZONE)) == "2.9-tpu"
     assert tag(GkePool("L4")).startswith(f"{newest}-cu")
     assert tag(GkePool("V100")) == "2.14-cu126"
@@ -129,7 +129,7 @@ def test_a_cloud_machine_cannot_write_to_a_folder():
 
 
 def test_every_entry_of_the_catalog_gives_a_target_with_an_image():
-    known = catalog.load()
+    known = load_catalog()
     for name in known.data["gpus"]:
         for machine_type, machine in known.gpu(name)[1].machines.items():
             for count in machine.gpus:

@@ -1,7 +1,8 @@
 import pytest
 
 from accelbench_provider import GkePool, Local, Models, SpecError, TpuVm
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 
 SUITE = Models(["resnet18", "resnet50", "bert_tiny", "my.models:Big"], params={"depth": 2})
 TARGETS = [Local("cpu"), GkePool("H100", count=8), TpuVm("v4-8", zones="us-central2-b")]

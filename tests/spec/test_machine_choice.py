@@ -6,8 +6,9 @@ from accelbench_provider import Ec2, GkePool, Local, Models, SpecError, TpuVm
 from accelbench_provider.images.selection import images_of
 from accelbench_provider.lifecycle.budget import cost_shares
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.spec.form import Group, apply_form, form_keys, refuse_unknown_keys
-from accelbench_provider.spec.planning import check_pairing
+from accelbench_provider.spec.form import apply_form, form_keys, refuse_unknown_keys
+from accelbench_provider.spec.group import Group
+from accelbench_provider.spec.pairing import check_pairing
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.spec.verdicts import CompareOptions

@@ -11,7 +11,8 @@ from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.workspace import Workspace
 from accelbench_provider.spec.fleet import parse_fleet
-from accelbench_provider.spec.form import Group, apply_form, typed_form
+from accelbench_provider.spec.form import apply_form, typed_form
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.yaml_text import parse_document
 

@@ -2,8 +2,8 @@ import pytest
 
 from accelbench_provider import GkePool, Models, SpecError, TpuVm
 from accelbench_provider.emulator.kube import tpus
-from accelbench_provider.spec import catalog
-from accelbench_provider.spec.planning import check_pairing
+from accelbench_provider.spec.catalog.hardware import load_catalog
+from accelbench_provider.spec.pairing import check_pairing
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 
@@ -12,7 +12,7 @@ SETTINGS = Settings(results="gs://bucket", project="project", image_repository="
 
 
 def test_every_slice_in_the_catalog_is_one_that_gke_has_at_the_price_of_its_chips():
-    for name, generation in catalog.load().tpus().items():
+    for name, generation in load_catalog().tpus().items():
         for size in generation.sizes:
             pool, vms = GkePool(tpu=f"{name}-{size}"), TpuVm(f"{name}-{size}", zones="us-east5-a")
             shape = pool.hardware

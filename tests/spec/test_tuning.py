@@ -3,7 +3,7 @@
 import pytest
 
 from accelbench_provider import Command, SpecError
-from accelbench_provider.spec.planning import check_pairing
+from accelbench_provider.spec.pairing import check_pairing
 from accelbench_provider.spec.targets import parse_target
 
 POOL = {"gpu": "L4"}

@@ -17,11 +17,13 @@ from accelbench_provider.cli.console import say, show
 from accelbench_provider.cli.request import make_request
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.budget import FleetLimits, attempt_limits, cost_shares
-from accelbench_provider.protocol.plan import Plan, why_unsupported
+from accelbench_provider.protocol.options import why_unsupported
+from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.workspace import Workspace
 from accelbench_provider.spec.fleet import Fleet, load_fleet
 from accelbench_provider.spec.form import Selection
-from accelbench_provider.spec.planning import Run, describe_size, make_plan
+from accelbench_provider.spec.pairing import describe_size
+from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import format_duration

@@ -21,8 +21,8 @@ from accelbench_provider.images.engines import BuildFailed
 from accelbench_provider.images.options import CloudBuildOptions, ImageSources
 from accelbench_provider.images.recipe import Recipe, recipe_for
 from accelbench_provider.images.selection import ImageRequest, choose_build, images_of
-from accelbench_provider.protocol.plan import Device
-from accelbench_provider.spec import catalog as catalogs
+from accelbench_provider.protocol.options import Device
+from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.names import choose
 from accelbench_provider.spec.settings import Settings
@@ -122,7 +122,7 @@ def build(
         extension = str(catalog) if catalog else None
         kind = cast("Device | None", device and choose(device, get_args(Device), "device"))
         is_candidate = bool(wheel or index_url)
-        chosen = choose_build(catalogs.load(extension), release, kind, cuda, gpu, xla, is_candidate)
+        chosen = choose_build(load_catalog(extension), release, kind, cuda, gpu, xla, is_candidate)
         name = _IMAGE_NAMES[choose(workload or "models", _IMAGE_NAMES, "workload")]
         images = [ImageRequest(name, chosen, extension)]
     settings = Settings.parse({"image_repository": repository, "project": project}).over(settings)

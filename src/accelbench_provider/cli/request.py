@@ -14,13 +14,13 @@ from accelbench_provider.protocol.secret_names import inherited_secrets
 from accelbench_provider.protocol.secret_references import ENVIRONMENT, split
 from accelbench_provider.spec.fleet import Fleet, load_fleet
 from accelbench_provider.spec.form import (
-    Group,
     Selection,
     apply_form,
     form_keys,
     refuse_unknown_keys,
     typed_form,
 )
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.stored_secrets import parameter_refusal
 from accelbench_provider.spec.values import words

@@ -27,8 +27,8 @@ from airflow.providers.common.compat.sdk import TaskGroup
 from accelbench_provider.builders import benchmark
 from accelbench_provider.compat.xlml_flags import Flags, parse_flags, workload_keys
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import XLA_BACKENDS, Backend, Device
-from accelbench_provider.spec import catalog
+from accelbench_provider.protocol.options import XLA_BACKENDS, Backend, Device
+from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.software import cuda_build, tpu_build
 from accelbench_provider.spec.targets import GkePool, TpuVm
@@ -189,7 +189,7 @@ def get_torchbench_gpu_gke_config(
             }
         )
         flags, keys = _workload_keys(extraFlags, model_name, "cuda", release, time_out_in_min)
-        xla = catalog.load().release(release).xla
+        xla = load_catalog().release(release).xla
         has_xla = bool(xla and xla.cuda)
         is_asked = "PJRT" in flags.get("--xla", ()) or "openxla" in flags.get("--dynamo", ())
         if is_asked and not has_xla:
@@ -236,7 +236,7 @@ def _release(version: Value) -> str:
     spelling = version.name if isinstance(version, enum.Enum) else version
     if isinstance(spelling, str) and re.fullmatch(r"[Rr]\d+(_\d+)+", spelling):
         spelling = spelling[1:].replace("_", ".")
-    known = catalog.load()
+    known = load_catalog()
     with _naming_argument("test_version"):
         release = parse_release(spelling)
         if known.find_release(release) is None:
@@ -246,7 +246,7 @@ def _release(version: Value) -> str:
 
 
 def _tpu_release(version: Value | None) -> str:
-    known = catalog.load()
+    known = load_catalog()
     newest = tpu_build(known, None).release
     release = newest if version is None else _release(version)
     if known.release(release).xla is None:
@@ -259,7 +259,7 @@ def _tpu_release(version: Value | None) -> str:
 
 def _cuda(family: str | None, release: str, gpu: str, xla: bool) -> str | None:
     """Choose a CUDA build at least as new as the image family's. None if the default one is."""
-    known = catalog.load()
+    known = load_catalog()
     with _naming_argument("test_version"):
         usual = str(cuda_build(known, release, gpu, xla=xla).cuda)
     if family is None:

@@ -25,7 +25,7 @@ from collections import defaultdict
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import Backend, Device
+from accelbench_provider.protocol.options import Backend, Device
 from accelbench_provider.spec import catalog, names
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import words

@@ -18,7 +18,7 @@ from accelbench_provider.formats.measurement import (
     values_and_samples,
 )
 from accelbench_provider.formats.units import split_unit, time_unit_in
-from accelbench_provider.protocol.checkout import TORCHBENCH
+from accelbench_provider.protocol.cases import TORCHBENCH
 from accelbench_provider.protocol.records import STEP_TIME
 
 GIGABYTE = 10**9

@@ -13,8 +13,8 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.images.options import ImageSources, is_url, wheel_file, wheel_package
 from accelbench_provider.images.selection import ImageRequest
 from accelbench_provider.protocol.plan import PROTOCOL, PROTOCOL_LABEL, RELEASE_LABEL
-from accelbench_provider.spec import catalog
 from accelbench_provider.spec.catalog.entries import TorchRelease, XlaRelease
+from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.software import LIBRARIES, NIGHTLY_PINS, Build, torch_packages
 
 VERSION_LABEL = "accelbench.version"
@@ -69,7 +69,7 @@ class Recipe:
 
 def recipe_for(request: ImageRequest, image: str, sources: ImageSources, now: datetime) -> Recipe:
     """Choose the base image and the packages for a build that will be named `image`."""
-    build, known = request.build, catalog.load(request.catalog)
+    build, known = request.build, load_catalog(request.catalog)
     own_wheels = {wheel_package(source): source for source in sources.wheels}
     is_candidate = bool(sources.index_url) or "torch" in own_wheels
     if is_candidate:

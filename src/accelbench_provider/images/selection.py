@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import Device
-from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.protocol.options import Device
+from accelbench_provider.spec.catalog.hardware import Catalog
 from accelbench_provider.spec.fleet import Fleet
 from accelbench_provider.spec.software import Build, cuda_build, parse_cuda, tpu_build
 from accelbench_provider.spec.targets.images import ImageTarget, image_name

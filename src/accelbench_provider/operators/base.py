@@ -17,14 +17,14 @@ from accelbench_provider.errors import (
     StoreDenied,
     StoreError,
 )
-from accelbench_provider.spec.form import Group
-from accelbench_provider.spec.planning import Run
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
     from accelbench_provider.hooks.credentials import AirflowCredentials
     from accelbench_provider.protocol.layout import GroupFiles
+    from accelbench_provider.spec.planning import Run
 
 T = TypeVar("T")
 
@@ -63,6 +63,8 @@ def configured_settings() -> Settings:
 
 def run_of(dag_id: str, context: Any, settings: Settings) -> Run:
     """Return the `Run` that a task's DAG run stands for. Every task of it gets the same."""
+    from accelbench_provider.spec.planning import Run
+
     dag_run = context["dag_run"]
     # Unlike the start date, these survive clearing the run. Airflow 2 has only `logical_date`.
     time = getattr(dag_run, "run_after", None) or dag_run.logical_date

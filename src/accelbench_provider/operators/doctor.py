@@ -12,7 +12,8 @@ from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.operators.base import TaskFailed, configured_settings, final_errors
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.settings import Settings
 
 MAX_REAPER_SILENCE = 2 * 3600.0

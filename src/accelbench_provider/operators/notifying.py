@@ -13,13 +13,10 @@ from accelbench_provider.errors import AccelbenchError
 from accelbench_provider.operators.base import StoreOperator
 from accelbench_provider.operators.report import DIGEST
 from accelbench_provider.protocol import codec
-from accelbench_provider.protocol.markers import Marker
 from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
     from accelbench_provider.reporting.digest import Digest
-
-Notifier = Callable[[Any], object]
 
 # Templates for the usual fields of a notifier, used where the user has left the default.
 _TEMPLATES = {
@@ -35,12 +32,13 @@ class NotifyOperator(StoreOperator):
     `writer` is the id of the task that writes the report. If that failed, the message says so.
     """
 
-    def __init__(self, *, notifier: Notifier, writer: str, **kwargs: Any) -> None:
+    def __init__(self, *, notifier: Callable[[Any], object], writer: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.notifier = notifier
         self.writer = writer
 
     def execute(self, context: Any) -> None:
+        from accelbench_provider.protocol.markers import Marker
         from accelbench_provider.reporting.digest import Digest
 
         fields = context["ti"].xcom_pull(task_ids=self.writer, key=DIGEST)

@@ -14,15 +14,6 @@ from airflow.providers.common.compat.sdk import AirflowSkipException
 from accelbench_provider.errors import AccelbenchError, SpecError, StoreDenied, StoreError
 from accelbench_provider.operators.base import GroupOperator, final_errors
 from accelbench_provider.operators.links import ResultsLink
-from accelbench_provider.protocol.plan import Plan
-from accelbench_provider.spec.form import (
-    Selection,
-    apply_form,
-    form_keys,
-    refuse_near_misses,
-    refuse_unknown_keys,
-)
-from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target, parse_target
 
@@ -30,6 +21,9 @@ if TYPE_CHECKING:
     from accelbench_provider.inputs.pinning import Pinner
     from accelbench_provider.protocol.comparison import ComparisonPlan
     from accelbench_provider.protocol.layout import GroupFiles
+    from accelbench_provider.protocol.plan import Plan
+    from accelbench_provider.spec.form import Selection
+    from accelbench_provider.spec.planning import Run
 
 # After this many seconds, `plan` stops looking for other runs' expired machines.
 SWEEP_TIMEOUT = 120.0
@@ -49,6 +43,7 @@ class PlanOperator(GroupOperator):
 
     def execute(self, context: Any) -> None:
         from accelbench_provider.protocol.layout import PLAN
+        from accelbench_provider.protocol.plan import Plan
 
         with final_errors():
             settings = self.resolve_settings()
@@ -117,6 +112,7 @@ class PlanOperator(GroupOperator):
         from accelbench_provider.inputs.screening import describe
         from accelbench_provider.provisioners import provisioner_for
         from accelbench_provider.provisioners.base import Scope
+        from accelbench_provider.spec.planning import make_plan
 
         if selection.sandbox:
             self.log.info("This runs in a sandbox: %s.", describe(selection.sandbox.commits))
@@ -154,6 +150,13 @@ class PlanOperator(GroupOperator):
 
     def _selections(self, context: Any, settings: Settings) -> dict[str, Selection]:
         """Apply this run's form to each of the DAG's targets. Raises `SpecError` if it is wrong."""
+        from accelbench_provider.spec.form import (
+            apply_form,
+            form_keys,
+            refuse_near_misses,
+            refuse_unknown_keys,
+        )
+
         groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]
         given = dict(context["dag_run"].conf or {})
         refuse = refuse_unknown_keys if self.has_form else refuse_near_misses

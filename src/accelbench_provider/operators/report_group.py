@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,6 @@ from airflow.providers.common.compat.sdk import Asset, BaseOperator, TaskGroup
 from accelbench_provider.errors import SpecError
 from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, TASK_ARGUMENTS
 from accelbench_provider.operators.machines import TeardownOperator
-from accelbench_provider.operators.notifying import Notifier, NotifyOperator
 from accelbench_provider.operators.outcome import VerdictOperator
 from accelbench_provider.operators.report import (
     PublishReportOperator,
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
 
 GROUP = "report"
 
+Notifier = Callable[[Any], object]
 Notifiers = Notifier | Sequence[Notifier]
 
 
@@ -124,10 +124,13 @@ def add_report(
     for task in (*senders, write):
         task.set_upstream(last)
     write.set_upstream(senders)
-    notifying = [
-        NotifyOperator(task_id=f"notify-{n}", notifier=notifier, writer=write.task_id, **shared)
-        for n, notifier in enumerate(notifiers, 1)
-    ]
+    notifying: list[BaseOperator] = []
+    for n, notifier in enumerate(notifiers, 1):
+        from accelbench_provider.operators.notifying import NotifyOperator
+
+        notifying.append(
+            NotifyOperator(task_id=f"notify-{n}", notifier=notifier, writer=write.task_id, **shared)
+        )
     writers[-1].set_downstream(notifying)
     # Teardown tasks run even in a run that was marked failed. Airflow also ignores them when it
     # picks a run's leaf tasks, so each `verdict` still counts. `done` stands for their failures.

@@ -8,8 +8,8 @@ from typing import Any, get_args
 from airflow.providers.common.compat.sdk import Param
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import Backend, Dtype, Mode
-from accelbench_provider.protocol.programs import parameter_text
+from accelbench_provider.protocol.options import Backend, Dtype, Mode
+from accelbench_provider.protocol.placeholders import parameter_text
 from accelbench_provider.spec.machine_choice import DEFAULT_MACHINE, MACHINE_TYPE, offered_machines
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.trust import VOUCH, takes_vouch

@@ -10,13 +10,11 @@ from typing import Literal
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol import names
 
-TORCHBENCH = "torchbench"
 # Where TorchBench's own image has its checkout.
 DEFAULT_CHECKOUT = "/workspace/benchmark"
 
 # accelbench's step around `get_module()`, or the model's own `eval()` and `train()`.
 StepKind = Literal["module", "native"]
-NATIVE_SUFFIX = "[step=native]"
 
 
 class NoCheckout(SpecError):

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from accelbench_provider.protocol.secret_encodings import (
     MAX_EXPANSION,
-    MIN_SECRET_LENGTH,
     literals_of,
     skeleton,
     spellings_of,
 )
+from accelbench_provider.protocol.secret_names import MIN_SECRET_LENGTH
 
 MASK = b"***"
 # A large file is searched in blocks, since a search copies what it is given.

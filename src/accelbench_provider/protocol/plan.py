@@ -3,64 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from accelbench_provider.protocol.checkout import NATIVE_SUFFIX, TORCHBENCH, ModelFilter
+from accelbench_provider.protocol.cases import Model
+from accelbench_provider.protocol.checkout import ModelFilter
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.comparison import ComparisonPlan, RevisionPair, Role
 from accelbench_provider.protocol.limits import Limit
 from accelbench_provider.protocol.names import matches
+from accelbench_provider.protocol.options import (
+    XLA_BACKENDS,
+    Backend,
+    Device,
+    Dtype,
+    Isolation,
+    MatmulPrecision,
+    Mode,
+    Tuning,
+)
 from accelbench_provider.protocol.programs import Program
 from accelbench_provider.protocol.skips import SkipRule
 from accelbench_provider.protocol.workspace import Workspace
-
-Device = Literal["cpu", "cuda", "tpu"]
-Mode = Literal["eval", "train"]
-Backend = Literal["eager", "inductor", "xla", "openxla"]
-Dtype = Literal["float32", "bfloat16", "float16"]
-Isolation = Literal["fork", "fresh"]
-Tuning = Literal["record", "require", "lock"]
-MatmulPrecision = Literal["highest", "high", "medium"]
 
 # Raise this when an older runner would misread a new plan. An image's label holds its runner's.
 PROTOCOL = 5
 PROTOCOL_LABEL = "accelbench.protocol"
 RELEASE_LABEL = "accelbench.release"
-
-# The keys of `compile_options` that are arguments of torch.compile. The rest go to its backend.
-COMPILE_ARGUMENTS = ("mode", "fullgraph", "dynamic", "options")
-XLA_BACKENDS = ("xla", "openxla")
-
-
-@dataclass(frozen=True)
-class Model:
-    """How to build a model. The plan carries the recipe, so an old image can run a new model.
-
-    For a program, this is one case: `library` is the kind, and `recipe` has the item and
-    parameters.
-    """
-
-    name: str
-    library: str
-    recipe: dict[str, Any]
-    batch_size: int | None = None
-    # Distinguishes one model function called with different parameters: `[depth=4]`.
-    suffix: str = ""
-    # Where a TorchBench model comes from. Neither is a part of its definition.
-    checkout: str | None = None
-    commit: str | None = None
-
-    @property
-    def identity(self) -> str:
-        """The prefix of its records' names, which tells TorchBench's resnet18 from ours."""
-        suite = f"{TORCHBENCH}/" if self.library == TORCHBENCH else ""
-        return suite + self.name + self.suffix
-
-    @property
-    def has_native_step(self) -> bool:
-        return self.library == TORCHBENCH and self.suffix == NATIVE_SUFFIX
 
 
 @dataclass(frozen=True)
@@ -313,33 +282,8 @@ class Plan:
         ]
 
 
-def why_unsupported(device: Device, backend: Backend, release: str | None) -> str | None:
-    """Return why a backend cannot run on a device, as far as is known without the machine."""
-    if device == "tpu" and backend == "inductor":
-        return "inductor does not compile for TPUs"
-    if device == "cuda" and backend in XLA_BACKENDS and release:
-        numbers = tuple(int(part) for part in re.findall(r"\d+", release)[:2])
-        if not numbers or numbers > (2, 7):
-            return f"XLA on CUDA ended with release 2.7, and this is {release}"
-    return None
-
-
 def is_release(version: str, release: str) -> bool:
     """Whether an installed version, such as `2.9.0+cu128`, belongs to a release, such as `2.9`."""
     if release == "nightly":
         return "dev" in version
     return "dev" not in version and re.match(re.escape(release) + r"(?!\d)", version) is not None
-
-
-def cases_of(kind: str, program: Program, items: Sequence[str]) -> tuple[Model, ...]:
-    """List a case for each of a program's items, such as a file of tests, at each sweep point."""
-    return tuple(
-        Model(
-            "/".join(filter(None, [program.name, item])),
-            kind,
-            {"item": item, "params": point.params},
-            suffix=point.suffix,
-        )
-        for point in program.points
-        for item in items
-    )

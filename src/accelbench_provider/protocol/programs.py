@@ -1,22 +1,15 @@
-"""The plan of a workload that runs a user's own program, and the placeholders in its text."""
+"""The plan of a workload that runs a user's own program."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
+from accelbench_provider.protocol.cases import Model, Point
 from accelbench_provider.protocol.records import Better
 
 Summary = Literal["last", "median", "mean", "min", "max", "sum"]
-
-# What only the machine can fill in. A program also gets each as ACCELBENCH_SOURCE and so on.
-FOLDERS = ("source", "data")
-PLACEHOLDERS = (*FOLDERS, "output", "device", "chips", "rank", "world_size", "coordinator")
-
-# `${name}` is a shell's, and `{{name}}` stands for `{name}` itself.
-_PLACEHOLDER = re.compile(r"(?<!\$)\{(?:\{(\w+)\}|(\w+))\}")
 
 
 @dataclass(frozen=True)
@@ -29,14 +22,6 @@ class Pattern:
     # If None, the direction is inferred from the name and the unit.
     better: Better | None = None
     summary: Summary = "last"
-
-
-@dataclass(frozen=True)
-class Point:
-    """One point of a sweep: the parameters' values, and what they add to a name."""
-
-    params: dict[str, Any]
-    suffix: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,21 +44,15 @@ class Program:
     better: tuple[tuple[str, Better], ...] = ()
 
 
-def parameter_text(value: object) -> str:
-    """Format a parameter's value as a fleet file spells it: `true`, not `True`."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def placeholders(text: str) -> list[str]:
-    return [found[2] for found in _PLACEHOLDER.finditer(text) if found[2]]
-
-
-def fill(text: str, values: Mapping[str, object]) -> str:
-    """Replace each `{name}` in `values`, in one pass so that a value stays text. Others stay."""
-
-    def replacement(found: re.Match[str]) -> str:
-        if found[1] in values:
-            return f"{{{found[1]}}}"
-        return parameter_text(values[found[2]]) if found[2] in values else found[0]
-
-    return _PLACEHOLDER.sub(replacement, text)
+def cases_of(kind: str, program: Program, items: Sequence[str]) -> tuple[Model, ...]:
+    """List a case for each of a program's items, such as a file of tests, at each sweep point."""
+    return tuple(
+        Model(
+            "/".join(filter(None, [program.name, item])),
+            kind,
+            {"item": item, "params": point.params},
+            suffix=point.suffix,
+        )
+        for point in program.points
+        for item in items
+    )

@@ -13,10 +13,12 @@ from dataclasses import dataclass
 from html.entities import codepoint2name
 from urllib.parse import quote
 
-from accelbench_provider.protocol.secret_names import credentials_in, secret_fields
+from accelbench_provider.protocol.secret_names import (
+    MIN_SECRET_LENGTH,
+    credentials_in,
+    secret_fields,
+)
 
-# Anything shorter would match all over a log that holds no secret.
-MIN_SECRET_LENGTH = 4
 # The shortest piece of a secret, such as one line of a key, that is masked on its own.
 MIN_PIECE_LENGTH = 8
 # The most bytes that one character is assumed to take, with escapes, line breaks and colours.

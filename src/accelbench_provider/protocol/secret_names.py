@@ -8,6 +8,8 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote
 
+# Anything shorter would match all over a log that holds no secret.
+MIN_SECRET_LENGTH = 4
 # An inherited value is only guessed to be secret, so a short one like `test` is not masked.
 MIN_INHERITED_LENGTH = 6
 

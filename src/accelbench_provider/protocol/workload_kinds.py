@@ -7,12 +7,10 @@ names, so each side imports only the code that it uses.
 from __future__ import annotations
 
 import importlib
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class WorkloadKind:
+class WorkloadKind(NamedTuple):
     """Where the two classes of one kind of workload are. Each is a name that `load` takes."""
 
     # Its subclass of `Workload`.

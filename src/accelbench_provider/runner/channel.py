@@ -30,7 +30,8 @@ from accelbench_provider.protocol.layout import (
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.markers import Attempt, Heartbeat, Marker, MarkerKind
 from accelbench_provider.protocol.masking import Mask
-from accelbench_provider.protocol.plan import Device, DiscoveredModels, Experiment
+from accelbench_provider.protocol.options import Device
+from accelbench_provider.protocol.plan import DiscoveredModels, Experiment
 from accelbench_provider.protocol.records import Outcome
 from accelbench_provider.protocol.secret_names import inherited_secrets
 from accelbench_provider.runner.redaction import redacted, texts_in

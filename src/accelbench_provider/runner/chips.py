@@ -6,7 +6,8 @@ import os
 import subprocess
 from dataclasses import dataclass
 
-from accelbench_provider.protocol.plan import Device, Plan
+from accelbench_provider.protocol.options import Device
+from accelbench_provider.protocol.plan import Plan
 
 _FIRST_TPU_PORT = 8476
 # GKE describes the whole slice to a pod in these, and libtpu reads them too.

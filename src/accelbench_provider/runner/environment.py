@@ -11,7 +11,7 @@ import sysconfig
 from pathlib import Path
 
 from accelbench_provider.protocol.codec import digest
-from accelbench_provider.protocol.plan import Device
+from accelbench_provider.protocol.options import Device
 from accelbench_provider.runner.chips import ChipSlot, chip_variables, gpu_of
 from accelbench_provider.runner.overlays import Packages
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from accelbench_provider.errors import FormatError, StoreError
 from accelbench_provider.protocol.layout import OutcomeName, finished_keys, latest_outcomes
-from accelbench_provider.protocol.plan import Experiment, why_unsupported
+from accelbench_provider.protocol.options import why_unsupported
+from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.protocol.records import (
     FAILURES,
     NOT_READY,

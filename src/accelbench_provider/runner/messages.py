@@ -5,7 +5,9 @@ from __future__ import annotations
 import signal
 from dataclasses import dataclass, field
 
-from accelbench_provider.protocol.plan import Device, Experiment, Model
+from accelbench_provider.protocol.cases import Model
+from accelbench_provider.protocol.options import Device
+from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.protocol.records import Status
 
 # A killed process that holds a device, or much memory, can take this many seconds to exit.

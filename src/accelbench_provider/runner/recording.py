@@ -8,15 +8,9 @@ from dataclasses import replace
 
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.comparison import PAIR_NUMBER
+from accelbench_provider.protocol.placeholders import parameter_text
 from accelbench_provider.protocol.plan import Experiment
-from accelbench_provider.protocol.programs import parameter_text
-from accelbench_provider.protocol.records import (
-    FAILURES,
-    METRICS,
-    STAND_IN,
-    Record,
-    timestamp,
-)
+from accelbench_provider.protocol.records import FAILURES, METRICS, STAND_IN, Record, timestamp
 from accelbench_provider.protocol.workspace import FOLDER_PREFIX
 from accelbench_provider.runner.output import tail
 from accelbench_provider.runner.overlays import Packages

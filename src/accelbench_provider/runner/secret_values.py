@@ -9,8 +9,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol import aws_secrets
 from accelbench_provider.protocol import secret_references as references
 from accelbench_provider.protocol.plan import Plan
-from accelbench_provider.protocol.secret_encodings import MIN_SECRET_LENGTH
-from accelbench_provider.protocol.secret_names import inherited_secrets
+from accelbench_provider.protocol.secret_names import MIN_SECRET_LENGTH, inherited_secrets
 from accelbench_provider.protocol.workspace import Workspace
 
 

@@ -18,8 +18,8 @@ from accelbench_provider.protocol import bundles
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.datasets import content_hash, list_folder
 from accelbench_provider.protocol.masking import Mask
+from accelbench_provider.protocol.placeholders import fill
 from accelbench_provider.protocol.plan import WorkloadPlan
-from accelbench_provider.protocol.programs import fill
 from accelbench_provider.protocol.records import NOT_READY, Status
 from accelbench_provider.protocol.secret_references import SecretUnreachable
 from accelbench_provider.protocol.workspace import Bundle, Workspace

@@ -25,8 +25,17 @@ from typing import (
     get_type_hints,
 )
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
 from pydantic.fields import FieldInfo
+from pydantic_core.core_schema import no_info_plain_validator_function
 from typing_extensions import Self, dataclass_transform
 
 from accelbench_provider.errors import KeyPath, SpecError
@@ -37,6 +46,12 @@ from accelbench_provider.target_kinds import TARGET_KINDS, load
 P = ParamSpec("P")
 T = TypeVar("T")
 Stored = TypeVar("Stored", covariant=True)
+
+# A spec within another. pydantic would otherwise build its validator along with the outer one's,
+# whether or not any value is given for it.
+Deferred = Annotated[
+    T, GetPydanticSchema(lambda spec, _: no_info_plain_validator_function(spec.model_validate))
+]
 
 
 class Accepts:

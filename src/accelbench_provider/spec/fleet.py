@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import ConfigDict
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec import catalog, names
+from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Converted, field, inside
 from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.planning import check_pairing, check_workloads
+from accelbench_provider.spec.pairing import check_pairing, check_workloads
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target, parse_target
 from accelbench_provider.spec.values import Strings, before, many, refuse_repeats
@@ -189,8 +189,10 @@ def _parse(document: Document, path: Path) -> Fleet:
 
     extension = keys.catalog and str(folder / Path(keys.catalog).expanduser())
     if extension is not None:
+        from accelbench_provider.spec.catalog.hardware import load_catalog
+
         with inside("catalog"):
-            catalog.load(extension)
+            load_catalog(extension)
     targets = []
     for where, fields in _entries(keys, "targets", MAX_TARGETS):
         with inside(*where):

@@ -9,9 +9,11 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, get_args
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import Backend, Mode, Sandbox
+from accelbench_provider.protocol.options import Backend, Mode
+from accelbench_provider.protocol.plan import Sandbox
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Spec
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.machine_choice import (
     MACHINE_TYPE,
     normalize_machine,
@@ -21,7 +23,7 @@ from accelbench_provider.spec.machine_choice import (
 )
 from accelbench_provider.spec.model_choice import ModelChoice, choose_default_models, choose_models
 from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.planning import (
+from accelbench_provider.spec.pairing import (
     backends_of,
     check_devices,
     check_workloads,
@@ -37,18 +39,13 @@ from accelbench_provider.spec.trust import (
     without_token_for_other_host,
 )
 from accelbench_provider.spec.values import Hold, Release, Words, many
-from accelbench_provider.spec.workloads import (
-    FORM_FILTERS,
-    FORM_OVERRIDES,
-    ModelWorkload,
-    Workload,
-    smoke_test,
-)
+from accelbench_provider.spec.workloads import FORM_FILTERS, FORM_OVERRIDES, ModelWorkload, Workload
 from accelbench_provider.spec.workloads.base import KnownModels
 from accelbench_provider.spec.workloads.parameters import convert_param
+from accelbench_provider.spec.workloads.smoke import smoke_test
 
 if TYPE_CHECKING:
-    from accelbench_provider.spec.verdicts import ComparisonOptions
+    pass
 
 # The time limit is also what a stuck machine can cost, and a smoke run is often the first.
 SMOKE_TIMEOUT = timedelta(minutes=30)
@@ -74,15 +71,6 @@ class Filters(Spec):
     """Whether to run one tiny model in place of the workloads."""
     hold: Hold | None = None
     """How long to keep a machine that fails, in place of the fleet's `hold`."""
-
-
-@dataclass(frozen=True)
-class Group:
-    """The workloads and the target of one call of `benchmark`."""
-
-    workloads: tuple[Workload, ...]
-    target: Target
-    comparison: ComparisonOptions | None = None
 
 
 @dataclass(frozen=True)

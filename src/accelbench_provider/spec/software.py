@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Annotated
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import Device
-from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.protocol.options import Device
 from accelbench_provider.spec.catalog.entries import TorchRelease, XlaRelease
+from accelbench_provider.spec.catalog.hardware import Catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import before, schema_of
 

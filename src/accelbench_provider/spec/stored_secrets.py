@@ -10,9 +10,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.programs import fill
-from accelbench_provider.protocol.secret_encodings import MIN_SECRET_LENGTH
-from accelbench_provider.protocol.secret_names import credentials_in, marks_of, tokens_in
+from accelbench_provider.protocol.placeholders import fill
+from accelbench_provider.protocol.secret_names import (
+    MIN_SECRET_LENGTH,
+    credentials_in,
+    marks_of,
+    tokens_in,
+)
 from accelbench_provider.spec.values import many
 from accelbench_provider.spec.yaml_text import Spelled
 

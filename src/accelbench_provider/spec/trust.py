@@ -6,14 +6,17 @@ import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.workspace import SourceRequest
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import words
 from accelbench_provider.spec.workloads import Workload
+
+if TYPE_CHECKING:
+    from accelbench_provider.protocol.workspace import SourceRequest
+
 
 # The trigger form's field that lists commits to trust.
 VOUCH = "vouch"

@@ -10,7 +10,6 @@ from urllib.parse import unquote
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.stores.base import Store
-from accelbench_provider.stores.folder import FolderStore
 
 __all__ = ["Store", "absolute_location", "open_store", "scheme_of", "split_bucket_url"]
 
@@ -78,4 +77,6 @@ def open_store(location: str, clients: Mapping[str, Callable[[], Any]] | None = 
             ) from None
 
         return S3Store(*split_bucket_url(location), client)
+    from accelbench_provider.stores.folder import FolderStore
+
     return FolderStore(Path(location))

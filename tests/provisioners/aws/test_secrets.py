@@ -6,7 +6,7 @@ import pytest
 
 from accelbench_provider import Command, TpuVm
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec.planning import check_pairing
+from accelbench_provider.spec.pairing import check_pairing
 from accelbench_provider.testing.secrets import stage_secrets
 from tests.provisioners.aws.helpers import EAST, WEST, ec2, instances
 from tests.runner.workloads.programs.helpers import Rented, stored_bytes

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.provisioners import provisioner_for
-from accelbench_provider.spec import catalog
+from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 from tests.provisioners.aws.helpers import EAST, WEST, ec2
@@ -36,7 +36,7 @@ def test_the_gpus_and_the_image_follow_from_the_type(kind, machine):
 def test_the_catalog_agrees_with_the_one_that_moto_took_from_ec2():
     from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-    for name, entry in catalog.load().data["instances"].items():
+    for name, entry in load_catalog().data["instances"].items():
         (gpus,) = INSTANCE_TYPES[name]["GpuInfo"]["Gpus"]
         ours = (entry["gpu"].removesuffix("-80GB"), entry.get("count", 1))
         assert ours == (gpus["Name"], gpus["Count"]), name

@@ -1,7 +1,7 @@
 import pytest
 
 from accelbench_provider import Command, Models, SpecError, SshHost
-from accelbench_provider.spec.planning import check_pairing
+from accelbench_provider.spec.pairing import check_pairing
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 

@@ -14,7 +14,8 @@ from accelbench_provider.images.options import CloudBuildOptions, ImageSources
 from accelbench_provider.images.recipe import recipe_for
 from accelbench_provider.images.selection import ImageRequest
 from accelbench_provider.protocol import secret_references
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.sinks import BigQuery
 from accelbench_provider.spec.software import Build
 from accelbench_provider.spec.targets import parse_target

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.protocol.layout import PLAN
-from accelbench_provider.protocol.plan import Device
+from accelbench_provider.protocol.options import Device
 from accelbench_provider.protocol.records import WALL_TIME
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.chips import ChipSlot, gpu_of

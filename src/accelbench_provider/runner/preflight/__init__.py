@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelbench_provider.protocol.plan import Device
+from accelbench_provider.protocol.options import Device
 from accelbench_provider.runner.preflight import gpus, host
 from accelbench_provider.runner.preflight.clocks import locked_clocks
 from accelbench_provider.runner.preflight.smi import SmiError, smi

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from accelbench_provider.errors import AccelbenchError
-from accelbench_provider.protocol.plan import Experiment, Model, WorkloadPlan, is_release
+from accelbench_provider.protocol.cases import Model
+from accelbench_provider.protocol.plan import Experiment, WorkloadPlan, is_release
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.protocol.workload_kinds import WORKLOAD_KINDS, load
 from accelbench_provider.runner.channel import Channel

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from accelbench_provider.formats import Measurement
 from accelbench_provider.formats.statuses import NO_VALUE
+from accelbench_provider.protocol.placeholders import fill
 from accelbench_provider.protocol.plan import WorkloadPlan
-from accelbench_provider.protocol.programs import fill
 from accelbench_provider.runner.workloads.programs.executor import ProgramExecutor
 from accelbench_provider.runner.workloads.programs.files import WatchedFiles
 

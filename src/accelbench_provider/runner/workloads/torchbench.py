@@ -12,16 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.cases import NATIVE_SUFFIX, TORCHBENCH, Model
 from accelbench_provider.protocol.checkout import (
-    NATIVE_SUFFIX,
-    TORCHBENCH,
     ModelFilter,
     NoCheckout,
     list_models,
     models_folder,
 )
-from accelbench_provider.protocol.plan import Experiment, Model
-from accelbench_provider.protocol.programs import fill
+from accelbench_provider.protocol.placeholders import fill
+from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.multi_host import Hosts

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol import names
-from accelbench_provider.protocol.plan import Model, WorkloadPlan, cases_of
-from accelbench_provider.protocol.programs import fill
+from accelbench_provider.protocol.cases import Model
+from accelbench_provider.protocol.placeholders import fill
+from accelbench_provider.protocol.plan import WorkloadPlan
+from accelbench_provider.protocol.programs import cases_of
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.messages import ProcessReport
 from accelbench_provider.runner.try_result import TryResult

@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import Device, Tuning
+from accelbench_provider.protocol.options import Device, Tuning
 from accelbench_provider.spec.base import Converted, Spec, field
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.values import (

@@ -8,11 +8,10 @@ from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import XLA_BACKENDS, Device, Tuning
+from accelbench_provider.protocol.options import XLA_BACKENDS, Device, Tuning
 from accelbench_provider.protocol.secret_references import AWS_SECRETS_MANAGER, SECRET_MANAGER
-from accelbench_provider.spec import catalog
 from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
-from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.spec.catalog.hardware import Catalog, load_catalog
 from accelbench_provider.spec.catalog.instances import InstanceType
 from accelbench_provider.spec.names import quoted, suggest
 from accelbench_provider.spec.settings import Settings
@@ -220,7 +219,7 @@ class Ec2(ImageTarget):
         """Fill in `shape` from the catalog."""
         if not isinstance(fields, Mapping) or fields.get("shape") or fields.get("ec2") is None:
             return fields
-        known = catalog.load(fields.get("catalog"))
+        known = load_catalog(fields.get("catalog"))
         with inside("ec2"):
             name, shape = _instance_type(known, str(fields["ec2"]).strip().lower())
         return {**fields, "ec2": name, "shape": shape}

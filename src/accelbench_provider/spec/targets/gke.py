@@ -8,11 +8,10 @@ from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import XLA_BACKENDS, Device, Tuning
+from accelbench_provider.protocol.options import XLA_BACKENDS, Device, Tuning
 from accelbench_provider.protocol.secret_references import KUBERNETES, SECRET_MANAGER, split
-from accelbench_provider.spec import catalog
 from accelbench_provider.spec.base import Converted, field, validator
-from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.spec.catalog.hardware import Catalog, load_catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.software import Build, Cuda, cuda_build, tpu_build
@@ -166,7 +165,7 @@ class GkePool(GoogleTarget):
             raise SpecError("a pool has `gpu` or `tpu`, not both. Make two targets.", ("tpu",))
         if "gpu" not in given and "tpu" not in given:
             return fields
-        known, machine_type = catalog.load(given.get("catalog")), given.get("machine_type")
+        known, machine_type = load_catalog(given.get("catalog")), given.get("machine_type")
         if "gpu" in given:
             if "topology" in given:
                 raise SpecError("topology is for a TPU. Remove it.", ("topology",))
@@ -261,7 +260,7 @@ class GkePool(GoogleTarget):
         if self.gpu is None:
             return {"tpu": machine, **dict.fromkeys(["count", "machine_type", "topology", "shape"])}
         machine = machine.lower()
-        gpu, count = gpus_of(catalog.load(self.catalog), machine, self.gpu, self.count)
+        gpu, count = gpus_of(load_catalog(self.catalog), machine, self.gpu, self.count)
         return {"gpu": gpu, "count": count, "machine_type": machine, "shape": None}
 
     def describe(self) -> dict[str, str | None]:

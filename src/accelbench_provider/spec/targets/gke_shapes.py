@@ -6,8 +6,8 @@ from typing import Any
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.base import Spec, inside
-from accelbench_provider.spec.catalog import Catalog
 from accelbench_provider.spec.catalog.entries import Gpu, TpuGeneration
+from accelbench_provider.spec.catalog.hardware import Catalog
 from accelbench_provider.spec.names import choose, quoted, suggest
 from accelbench_provider.spec.targets.tpu import CHIPS_PER_WORKER, tpu_shape
 from accelbench_provider.spec.values import Count

@@ -8,10 +8,10 @@ from pydantic import Field
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import Tuning
+from accelbench_provider.protocol.options import Tuning
 from accelbench_provider.protocol.secret_references import SECRET_MANAGER
-from accelbench_provider.spec import catalog
 from accelbench_provider.spec.base import Converted, field
+from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets.images import ImageTarget
@@ -118,7 +118,7 @@ class GoogleTarget(ImageTarget):
             "project": self.project,
             "image": self.image,
             "price": f"${self.hourly_price:,.2f} an hour on demand, at the list prices of "
-            f"{catalog.load(self.catalog).prices_as_of}",
+            f"{load_catalog(self.catalog).prices_as_of}",
         }
 
     def _why_not_tuned(self, kind: Tuning) -> str | None:

@@ -5,9 +5,8 @@ from datetime import timedelta
 from typing import TypeVar
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec import catalog
 from accelbench_provider.spec.base import Converted, field
-from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.spec.catalog.hardware import Catalog, load_catalog
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.software import Build
 from accelbench_provider.spec.targets.base import Target
@@ -38,7 +37,7 @@ class ImageTarget(Target):
         release = self._release(workloads)
         if self._image(workloads):
             return None
-        return self._build(catalog.load(self.catalog), release, workloads)
+        return self._build(load_catalog(self.catalog), release, workloads)
 
     def check(self, workloads: Sequence[Workload]) -> None:
         super().check(workloads)

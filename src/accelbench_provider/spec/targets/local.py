@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal
 
 from typing_extensions import Self
 
-from accelbench_provider.protocol.plan import Device
+from accelbench_provider.protocol.options import Device
 from accelbench_provider.protocol.secret_references import ENVIRONMENT, SECRET_MANAGER
 from accelbench_provider.spec.base import Converted, field
 from accelbench_provider.spec.targets.base import Target

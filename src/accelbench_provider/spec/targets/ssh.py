@@ -8,12 +8,11 @@ from pydantic import model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import XLA_BACKENDS, Device
+from accelbench_provider.protocol.options import XLA_BACKENDS, Device
 from accelbench_provider.protocol.secret_names import credentials_in
 from accelbench_provider.protocol.secret_references import ENVIRONMENT, SECRET_MANAGER, split
-from accelbench_provider.spec import catalog
 from accelbench_provider.spec.base import Converted, field, validator
-from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.spec.catalog.hardware import Catalog, load_catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.software import Build, Cuda, cuda_build, torch_packages
@@ -174,7 +173,7 @@ class SshHost(ImageTarget):
         """Give `gpu` the catalog's spelling, if the catalog has it."""
         if not isinstance(fields, Mapping) or not fields.get("gpu") or fields.get("catalog"):
             return fields
-        return {**fields, "gpu": _catalog_name(catalog.load(), fields["gpu"]) or fields["gpu"]}
+        return {**fields, "gpu": _catalog_name(load_catalog(), fields["gpu"]) or fields["gpu"]}
 
     @model_validator(mode="after")
     @validator
@@ -268,7 +267,7 @@ class SshHost(ImageTarget):
         """
         if not self.is_venv or self.system_packages:
             return {}
-        known, release = catalog.load(self.catalog), self._release(workloads)
+        known, release = load_catalog(self.catalog), self._release(workloads)
         build = self._build(known, release, workloads)
         if build.xla:
             raise SpecError(

@@ -8,10 +8,9 @@ from pydantic import model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import Device
-from accelbench_provider.spec import catalog
+from accelbench_provider.protocol.options import Device
 from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
-from accelbench_provider.spec.catalog import Catalog
+from accelbench_provider.spec.catalog.hardware import Catalog, load_catalog
 from accelbench_provider.spec.names import quoted, suggest
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.software import Build, tpu_build
@@ -97,7 +96,7 @@ class TpuVm(GoogleTarget):
             raise SpecError(message, ("cluster",))
         for key in fields.keys() & _GKE_KEYS:
             raise SpecError(f"{key} is for a TPU on GKE. Add `cluster`, or remove it.", (key,))
-        known = catalog.load(fields.get("catalog"))
+        known = load_catalog(fields.get("catalog"))
         with inside("tpu"):
             name, shape = tpu_shape(known, fields["tpu"])
         runtime = fields.get("runtime_version")
@@ -164,7 +163,7 @@ class TpuVm(GoogleTarget):
 
     def _keys_for(self, machine: str) -> dict[str, object]:
         # A runtime version works on one TPU generation only.
-        generation = tpu_shape(catalog.load(self.catalog), machine)[0].rpartition("-")[0]
+        generation = tpu_shape(load_catalog(self.catalog), machine)[0].rpartition("-")[0]
         runtime = self.runtime_version if self.tpu.startswith(f"{generation}-") else None
         return {"tpu": machine, "runtime_version": runtime, "shape": None}
 

@@ -19,7 +19,7 @@ from accelbench_provider.spec.workloads.base import (
     Variant,
     Workload,
 )
-from accelbench_provider.spec.workloads.models import Models, smoke_test
+from accelbench_provider.spec.workloads.models import Models
 
 if TYPE_CHECKING:
     from accelbench_provider.spec.workloads.torchbench import TorchBench
@@ -42,7 +42,6 @@ __all__ = [
     "Variant",
     "Workload",
     "parse_workload",
-    "smoke_test",
     "workload_class",
 ]
 

@@ -2,18 +2,17 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, get_args
 
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol import plan as wire
-from accelbench_provider.protocol.checkout import NATIVE_SUFFIX, ModelFilter
-from accelbench_provider.protocol.plan import (
+from accelbench_provider.protocol.cases import NATIVE_SUFFIX, Model
+from accelbench_provider.protocol.options import (
+    COMPILE_ARGUMENTS,
     Backend,
     Device,
     Dtype,
@@ -22,14 +21,10 @@ from accelbench_provider.protocol.plan import (
     Mode,
     Tuning,
 )
-from accelbench_provider.protocol.programs import FOLDERS, PLACEHOLDERS, Program, placeholders
-from accelbench_provider.protocol.records import METRICS
-from accelbench_provider.protocol.skips import SkipRule
-from accelbench_provider.protocol.workspace import Workspace
+from accelbench_provider.protocol.placeholders import FOLDERS, PLACEHOLDERS, placeholders
 from accelbench_provider.spec import names
-from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
+from accelbench_provider.spec.base import Converted, Deferred, Spec, field, inside, validator
 from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.stored_secrets import check_env, check_lines, check_params
 from accelbench_provider.spec.values import (
     Choices,
     Count,
@@ -66,6 +61,13 @@ from accelbench_provider.spec.workloads.inputs import (
 )
 from accelbench_provider.spec.workloads.limits import Limit
 from accelbench_provider.spec.workloads.parameters import parse_params
+
+if TYPE_CHECKING:
+    from accelbench_provider.protocol.checkout import ModelFilter
+    from accelbench_provider.protocol.programs import Program
+    from accelbench_provider.protocol.skips import SkipRule
+    from accelbench_provider.protocol.workspace import Workspace
+
 
 MAX_RANKS = 64
 
@@ -114,8 +116,8 @@ def _compile_options(value: Any) -> Any:
         with inside(key):
             if key == "mode":
                 options[key] = names.choose(setting, _COMPILE_MODES, "mode of torch.compile")
-            elif key not in wire.COMPILE_ARGUMENTS and (
-                near := difflib.get_close_matches(key, wire.COMPILE_ARGUMENTS, cutoff=0.85)
+            elif key not in COMPILE_ARGUMENTS and (
+                near := difflib.get_close_matches(key, COMPILE_ARGUMENTS, cutoff=0.85)
             ):
                 raise SpecError(f"unknown option {quoted(key)}. Did you mean {near[0]!r}?")
     return options
@@ -135,6 +137,8 @@ class Variant(Spec):
     @model_validator(mode="after")
     @validator
     def _refuse_secrets(self) -> Self:
+        from accelbench_provider.spec.stored_secrets import check_env
+
         check_env(self.env, ())
         return self
 
@@ -245,7 +249,8 @@ class Workload(Spec):
     experiment_timeout: Converted[Duration, timedelta | str] = field(default=timedelta(minutes=30))
     """The time limit for one process. For a command, the default is `timeout`."""
     quarantine: Converted[
-        Annotated[tuple[Quarantine, ...], before(_quarantine)], OneOrMany[Nested[Quarantine] | str]
+        Annotated[tuple[Deferred[Quarantine], ...], before(_quarantine)],
+        OneOrMany[Nested[Quarantine] | str],
     ] = field(default=())
     """Experiments that still run, but whose failure does not turn the run red.
 
@@ -260,9 +265,9 @@ class Workload(Spec):
     `new` excuses an experiment that also failed the last time that this fleet ran it on this
     target, within 50 runs. One that `timeout` kept out or cut short is never excused.
     """
-    expect: Converted[Annotated[tuple[Limit, ...], before(many)], OneOrMany[Nested[Limit]]] = field(
-        default=()
-    )
+    expect: Converted[
+        Annotated[tuple[Deferred[Limit], ...], before(many)], OneOrMany[Nested[Limit]]
+    ] = field(default=())
     """Floors and ceilings for its metrics, such as `{metric: step_time, max: 80ms}`.
 
     Each benchmark is checked by the median of its undisturbed processes. With `devices: [cuda,
@@ -384,6 +389,10 @@ class Workload(Spec):
     @model_validator(mode="after")
     @validator
     def _refuse_secrets(self) -> Self:
+        if not (self.env or self.params or self.setup or self.build):
+            return self
+        from accelbench_provider.spec.stored_secrets import check_env, check_lines, check_params
+
         check_env(self.env, self.params)
         check_params(self.params)
         check_lines("setup", self.setup)
@@ -448,8 +457,10 @@ class Workload(Spec):
         """Return the working folder to use when there is neither `source` nor `workdir`."""
         return None
 
-    def workspace(self, is_local: bool, runs_commands: bool) -> Workspace:
+    def workspace(self, is_local: bool, runs_commands: bool) -> "Workspace":
         """Return what a machine must fetch and run before it measures this workload."""
+        from accelbench_provider.protocol.workspace import Workspace
+
         home, workdir = self._home or Path.cwd(), self.workdir
         if not self.source:
             workdir = workdir or self.default_workdir()
@@ -471,7 +482,7 @@ class Workload(Spec):
             secrets=self.secrets,
         )
 
-    def program(self) -> Program | None:
+    def program(self) -> "Program | None":
         """Return the program that it runs, or None if it measures models."""
         return None
 
@@ -485,7 +496,7 @@ class Workload(Spec):
     def check_packable(self) -> None:
         """Refuse whatever would go wrong if several of its processes ran at once."""
 
-    def planned_models(self) -> tuple[wire.Model, ...]:
+    def planned_models(self) -> tuple[Model, ...]:
         """List what it measures. The list is empty if only the machine can make it."""
         return ()
 
@@ -511,8 +522,7 @@ class Workload(Spec):
         """Refuse keys that cannot work on the remote target named `label`."""
 
 
-@dataclass(frozen=True)
-class KnownModels:
+class KnownModels(NamedTuple):
     """A workload's models, as far as they can be known before a machine starts."""
 
     # `listed` are the models that it measures. The trigger form may add any of `known` by name.
@@ -557,7 +567,7 @@ class ModelWorkload(Workload):
     `options`.
     """
     variants: Converted[
-        Annotated[dict[Label, Variant], before(_variants)],
+        Annotated[dict[Label, Deferred[Variant]], before(_variants)],
         Mapping[str, Nested[Variant] | None] | Sequence[Mapping[str, Any]],
     ] = field(default={})
     """Named sets of `env` and `compile_options`. Every experiment runs once with each.
@@ -609,6 +619,10 @@ class ModelWorkload(Workload):
     @model_validator(mode="after")
     @validator
     def _limits_name_known_metrics(self) -> Self:
+        if not self.expect:
+            return self
+        from accelbench_provider.protocol.records import METRICS
+
         for index, limit in enumerate(self.expect):
             with inside("expect", index, "metric"):
                 unit = METRICS[names.choose(limit.metric, METRICS, "metric")][0]
@@ -628,10 +642,10 @@ class ModelWorkload(Workload):
         """Return a copy with its models that `patterns` match, and any that they name in full."""
         raise NotImplementedError
 
-    def model_filter(self) -> ModelFilter | None:
+    def model_filter(self) -> "ModelFilter | None":
         return None
 
-    def skip_rules(self) -> tuple[SkipRule, ...]:
+    def skip_rules(self) -> tuple["SkipRule", ...]:
         return ()
 
     def _check_quarantine(self, known: Sequence[str]) -> None:

@@ -8,17 +8,16 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol import workspace as wire
-from accelbench_provider.protocol.programs import fill, placeholders
+from accelbench_provider.protocol.placeholders import fill, placeholders
 from accelbench_provider.protocol.secret_references import is_loopback
-from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
+from accelbench_provider.spec.base import Converted, Deferred, Spec, field, inside, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import (
     Strings,
@@ -30,6 +29,10 @@ from accelbench_provider.spec.values import (
     text,
 )
 from accelbench_provider.stores import split_bucket_url
+
+if TYPE_CHECKING:
+    from accelbench_provider.protocol.workspace import Dataset, SourceRequest
+
 
 _NAME = r"[\w-]{1,255}"
 # For each kind of secret reference: the pattern of its names, and an example.
@@ -253,13 +256,15 @@ class Source(_Input):
             raise SpecError("a token goes with an https:// URL.", ("token",))
         return self
 
-    def planned(self, home: Path) -> wire.SourceRequest:
+    def planned(self, home: Path) -> "SourceRequest":
         """Return the source as a plan stores it, with relative paths taken from `home`."""
+        from accelbench_provider.protocol.workspace import SourceRequest
+
         git = self.git
         if git and "://" not in git and not _SCP_LIKE.match(git):
             git = _anchored(git, home)
         folder = self.folder and _anchored(self.folder, home)
-        return wire.SourceRequest(git, self.ref, self.token, self.submodules, folder)
+        return SourceRequest(git, self.ref, self.token, self.submodules, folder)
 
 
 class Data(_Input):
@@ -297,10 +302,12 @@ class Data(_Input):
             raise SpecError("an endpoint goes with an s3:// location.", ("endpoint",))
         return self
 
-    def planned(self, home: Path) -> wire.Dataset:
+    def planned(self, home: Path) -> "Dataset":
         """Return the data as a plan stores it, with a relative folder taken from `home`."""
+        from accelbench_provider.protocol.workspace import Dataset
+
         location = self.location if "://" in self.location else _anchored(self.location, home)
-        return replace(wire.Dataset(**dict(self)), location=location)
+        return replace(Dataset(**dict(self)), location=location)
 
 
 def is_secure_url(url: str) -> bool:
@@ -325,5 +332,5 @@ def _data(value: Any) -> Any:
     return {"location": value} if isinstance(value, str | os.PathLike) else value
 
 
-AnySource = Annotated[Source, before(_source)]
-AnyData = Annotated[Data, before(_data)]
+AnySource = Annotated[Deferred[Source], before(_source)]
+AnyData = Annotated[Deferred[Data], before(_data)]

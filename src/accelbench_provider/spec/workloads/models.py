@@ -2,25 +2,18 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol import plan as wire
-from accelbench_provider.protocol.checkout import TORCHBENCH
-from accelbench_provider.protocol.programs import placeholders
+from accelbench_provider.protocol.cases import Model
 from accelbench_provider.spec import catalog, names
 from accelbench_provider.spec.base import Converted, field, validator
 from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.values import (
-    Strings,
-    before,
-    many,
-    some_words,
-)
-from accelbench_provider.spec.workloads.base import KnownModels, ModelWorkload, Workload
+from accelbench_provider.spec.values import Strings, before, many, some_words
+from accelbench_provider.spec.workloads.base import KnownModels, ModelWorkload
 from accelbench_provider.spec.workloads.parameters import as_arguments, points
 
 _FUNCTION = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+(\.(?!\d)\w+)*")
@@ -88,38 +81,20 @@ class Models(ModelWorkload):
         # Not validated again: narrowing may leave an option with nothing to apply to.
         return self.model_copy(update={"models": (*own, *added)})
 
-    def planned_models(self) -> tuple[wire.Model, ...]:
+    def planned_models(self) -> tuple[Model, ...]:
         return tuple(model for name in self.models for model in self._planned(name))
 
-    def _planned(self, name: str) -> list[wire.Model]:
+    def _planned(self, name: str) -> list[Model]:
         if ":" in name:
             recipes = [
                 ({"function": name, "params": point.params}, point.suffix)
                 for point in points(as_arguments(self._arguments()), str)
             ]
-            return [wire.Model(name, "function", r, self.batch_size, end) for r, end in recipes]
+            return [Model(name, "function", r, self.batch_size, end) for r, end in recipes]
         recipe = dict(catalog.models()[name])
         library, batch_size = str(recipe.pop("library")), recipe.pop("batch_size")
-        return [wire.Model(name, library, recipe, self.batch_size or batch_size)]
+        return [Model(name, library, recipe, self.batch_size or batch_size)]
 
     def _arguments(self) -> dict[str, Any]:
         """Return the parameters that are passed to model functions."""
         return {k: v for k, v in self.params.items() if k not in self.input_parameters()}
-
-
-class _SmokeTest(Models):
-    """The built-in tiny model, in the image that a run of TorchBench would use."""
-
-    image_name: ClassVar[str] = TORCHBENCH
-
-
-def smoke_test(workload: Workload) -> Models:
-    """Return one tiny model to run in the workload's place and image. It fetches nothing."""
-    base = ModelWorkload if isinstance(workload, ModelWorkload) else Workload
-    own = ("source", "workdir", "setup", "build", "data", "secrets", "params")
-    shared = {key: getattr(workload, key) for key in base.model_fields if key not in own}
-    shared.update(kind="models", models=(catalog.SMOKE_MODEL,))
-    if base is Workload:
-        env = {key: text for key, text in workload.env.items() if not placeholders(text)}
-        shared.update(env=env, modes=("eval",), quarantine=(), data_parallel=None)
-    return (_SmokeTest if workload.image_name == TORCHBENCH else Models).model_construct(**shared)

@@ -11,7 +11,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.programs import Point, parameter_text
+from accelbench_provider.protocol.cases import Point
+from accelbench_provider.protocol.placeholders import parameter_text
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import many, typed

@@ -15,9 +15,10 @@ from typing_extensions import Self
 
 from accelbench_provider.errors import KeyPath, SpecError
 from accelbench_provider.protocol import programs as wire
-from accelbench_provider.protocol.checkout import DEFAULT_CHECKOUT, TORCHBENCH
-from accelbench_provider.protocol.plan import Model, cases_of
-from accelbench_provider.protocol.programs import PLACEHOLDERS, Summary, fill, placeholders
+from accelbench_provider.protocol.cases import TORCHBENCH, Model, Point
+from accelbench_provider.protocol.checkout import DEFAULT_CHECKOUT
+from accelbench_provider.protocol.placeholders import FOLDERS, PLACEHOLDERS, fill, placeholders
+from accelbench_provider.protocol.programs import Summary, cases_of
 from accelbench_provider.protocol.records import WALL_TIME, Better
 from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
 from accelbench_provider.spec.names import quoted
@@ -248,7 +249,7 @@ class ProgramWorkload(Workload):
         if not isinstance(self.data_parallel, bool | None):
             raise SpecError("a program starts its own processes. Give true or false.")
 
-    def _points(self) -> tuple[wire.Point, ...]:
+    def _points(self) -> tuple[Point, ...]:
         """List the sweep's points, without the parameters that only say where the inputs are."""
         sizes = ("count", "max_file_size", "max_size")
         named = self._used() | (self.data.parameters(*sizes) if self.data else set())
@@ -287,7 +288,7 @@ class ProgramWorkload(Workload):
 
     def _check_template(self, template: str, known: Sequence[str]) -> None:
         for name in placeholders(template):
-            if name in wire.FOLDERS and getattr(self, name) is None:
+            if name in FOLDERS and getattr(self, name) is None:
                 raise SpecError(f"{{{name}}} is the folder of `{name}`, and there is none. Add it.")
             # Elsewhere braces may be a script's own.
             is_a_value = re.fullmatch(rf"(-[\w.-]+=)?\{{{name}\}}(/\S*)?", template)

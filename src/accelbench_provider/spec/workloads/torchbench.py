@@ -9,17 +9,15 @@ from pydantic import PrivateAttr, model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.cases import NATIVE_SUFFIX, TORCHBENCH, Model
 from accelbench_provider.protocol.checkout import (
     DEFAULT_CHECKOUT,
-    NATIVE_SUFFIX,
-    TORCHBENCH,
     ModelFilter,
     NoCheckout,
     StepKind,
     list_models,
 )
 from accelbench_provider.protocol.codec import build
-from accelbench_provider.protocol.plan import Model
 from accelbench_provider.protocol.skips import SkipRule
 from accelbench_provider.spec import catalog, names
 from accelbench_provider.spec.base import Converted, field, validator

@@ -8,7 +8,8 @@ import pytest
 
 from accelbench_provider.reporting.terminal import tables
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.spec.form import Group, apply_form
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
 from tests.comparison.helpers import on_cloud
 from tests.runner.workloads.programs.helpers import Rented, commit, git, stored_bytes, write
 from tests.runner.workloads.programs.test_suites import CHECKOUT

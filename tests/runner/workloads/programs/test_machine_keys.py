@@ -5,7 +5,7 @@ import json
 import pytest
 
 from accelbench_provider import Command, GkePool, Local, Models, SpecError, TpuVm
-from accelbench_provider.spec.planning import check_pairing
+from accelbench_provider.spec.pairing import check_pairing
 from tests.runner.workloads.programs.helpers import ran, two_gpus, write
 from tests.support.runs import quick
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from accelbench_provider import Command, Local, SpecError
 from accelbench_provider.protocol.codec import digest
-from accelbench_provider.spec.form import Group, apply_form, typed_form
+from accelbench_provider.spec.form import apply_form, typed_form
+from accelbench_provider.spec.group import Group
 from tests.runner.workloads.programs.helpers import ran
 from tests.spec.test_programs import command, fleet, names, plan_of
 

@@ -2,7 +2,8 @@ import pytest
 
 from accelbench_provider import Pytest, UserBenchmark
 from accelbench_provider.protocol.layout import PLAN
-from accelbench_provider.protocol.plan import DiscoveredModels, cases_of
+from accelbench_provider.protocol.plan import DiscoveredModels
+from accelbench_provider.protocol.programs import cases_of
 from tests.runner.workloads.programs.helpers import Ran, plan_for, ran, write
 from tests.support.outcomes import write_outcome
 

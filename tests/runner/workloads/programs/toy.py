@@ -4,8 +4,7 @@ import time
 from typing import Literal
 
 from accelbench_provider.formats import Measurement
-from accelbench_provider.protocol.plan import cases_of
-from accelbench_provider.protocol.programs import Program
+from accelbench_provider.protocol.programs import Program, cases_of
 from accelbench_provider.runner.messages import ProcessReport
 from accelbench_provider.runner.try_result import TryResult
 from accelbench_provider.runner.workloads.programs.executor import ProgramExecutor

@@ -1,7 +1,7 @@
 import pytest
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec.planning import check_workloads
+from accelbench_provider.spec.pairing import check_workloads
 from tests.runner.workloads.torchbench.miniature import suite
 from tests.support.needs import need_xla
 from tests.support.runs import measured

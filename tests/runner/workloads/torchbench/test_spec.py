@@ -6,8 +6,10 @@ import pytest
 
 from accelbench_provider import GkePool, Local, Models, SpecError, TorchBench, TpuVm
 from accelbench_provider.spec.fleet import load_fleet
-from accelbench_provider.spec.form import Group, apply_form
-from accelbench_provider.spec.planning import Run, check_workloads, make_plan
+from accelbench_provider.spec.form import apply_form
+from accelbench_provider.spec.group import Group
+from accelbench_provider.spec.pairing import check_workloads
+from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from tests.runner.workloads.torchbench.miniature import CHECKOUT, MODELS, suite
 from tests.support.command import accelbench

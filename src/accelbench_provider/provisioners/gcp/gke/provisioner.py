@@ -10,7 +10,8 @@ from typing import Any
 from accelbench_provider.auth.google import GoogleAccess
 from accelbench_provider.protocol.layout import PLAN
 from accelbench_provider.protocol.markers import Attempt
-from accelbench_provider.protocol.plan import Plan, Tuning
+from accelbench_provider.protocol.options import Tuning
+from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.provisioners.base import (
     FoundImage,
     Observation,

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from accelbench_provider.auth.google import CALL_TIMEOUT, GoogleAccess
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.plan import Tuning
+from accelbench_provider.protocol.options import Tuning
 from accelbench_provider.provisioners.base import ProvisionError
 from accelbench_provider.provisioners.gcp.errors import translate_errors
 from accelbench_provider.provisioners.gcp.gke.api import Json, KubernetesApi

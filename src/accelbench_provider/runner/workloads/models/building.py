@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from accelbench_provider.protocol.cases import Model
 from accelbench_provider.protocol.codec import digest
-from accelbench_provider.protocol.plan import Model
 from accelbench_provider.runner.workloads.models.batches import first_shape
 from accelbench_provider.runner.workloads.models.errors import Unmeasurable
 from accelbench_provider.runner.workloads.models.moving import Mover, map_captured

@@ -7,7 +7,7 @@ import warnings
 import torch
 from torch._dynamo.utils import counters
 
-from accelbench_provider.protocol.plan import Dtype, MatmulPrecision
+from accelbench_provider.protocol.options import Dtype, MatmulPrecision
 from accelbench_provider.runner.workloads.models import host
 from accelbench_provider.runner.workloads.models.errors import Unsupported, WrongDevice
 

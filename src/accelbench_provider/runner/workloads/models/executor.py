@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from accelbench_provider.protocol.placeholders import fill
 from accelbench_provider.protocol.plan import Experiment, WorkloadPlan
-from accelbench_provider.protocol.programs import fill
 from accelbench_provider.protocol.records import STEP_TIME, Record
 from accelbench_provider.runner.artifacts import with_artifacts
 from accelbench_provider.runner.environment import experiment_environment

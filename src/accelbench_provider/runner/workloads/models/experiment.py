@@ -15,8 +15,9 @@ from typing import Any
 import torch
 
 import accelbench_provider
-from accelbench_provider.protocol.checkout import TORCHBENCH
-from accelbench_provider.protocol.plan import Device, Experiment
+from accelbench_provider.protocol.cases import TORCHBENCH
+from accelbench_provider.protocol.options import Device
+from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.protocol.records import STEP_TIME
 from accelbench_provider.runner.messages import MachineInfo, ProcessReport
 from accelbench_provider.runner.workloads.models.accuracy import StepResult, compare_with_eager

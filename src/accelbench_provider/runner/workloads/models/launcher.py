@@ -16,7 +16,7 @@ from pathlib import Path
 
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.masking import Mask
-from accelbench_provider.protocol.plan import Isolation
+from accelbench_provider.protocol.options import Isolation
 from accelbench_provider.runner.channel import Stopped
 from accelbench_provider.runner.environment import CACHES
 from accelbench_provider.runner.messages import (

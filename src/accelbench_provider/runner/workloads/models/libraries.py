@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 
-from accelbench_provider.protocol.checkout import TORCHBENCH
+from accelbench_provider.protocol.cases import TORCHBENCH
 from accelbench_provider.runner.messages import Libraries
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from accelbench_provider.protocol.checkout import TORCHBENCH
+from accelbench_provider.protocol.cases import TORCHBENCH
 from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.runner.workloads.models import torchbench
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest, build_model

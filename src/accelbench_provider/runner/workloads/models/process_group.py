@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import distributed, nn
 
-from accelbench_provider.protocol.plan import Device
+from accelbench_provider.protocol.options import Device
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.devices import Cuda
 from accelbench_provider.runner.workloads.models.errors import Unmeasurable

@@ -16,7 +16,8 @@ from typing import Any
 import torch
 from torch import profiler
 
-from accelbench_provider.protocol.plan import Device, Experiment
+from accelbench_provider.protocol.options import Device
+from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.runner.messages import OperatorProfile, ProcessReport
 from accelbench_provider.runner.workloads.models.errors import Unsupported
 from accelbench_provider.runner.workloads.models.experiment import open_for, prepare

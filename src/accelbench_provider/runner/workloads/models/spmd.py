@@ -8,7 +8,7 @@ import torch
 from torch_xla import runtime
 from torch_xla.distributed import spmd
 
-from accelbench_provider.protocol.plan import Device
+from accelbench_provider.protocol.options import Device
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.errors import Unmeasurable, Unsupported
 from accelbench_provider.runner.workloads.models.moving import map_captured, with_attributes_of

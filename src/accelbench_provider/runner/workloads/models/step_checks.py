@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from accelbench_provider.protocol.plan import Mode
+from accelbench_provider.protocol.options import Mode
 from accelbench_provider.runner.workloads.models.accuracy import (
     gradients_of,
     numbers_of,

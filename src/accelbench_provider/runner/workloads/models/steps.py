@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from accelbench_provider.protocol.plan import COMPILE_ARGUMENTS, Backend, Mode
+from accelbench_provider.protocol.options import COMPILE_ARGUMENTS, Backend, Mode
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.devices import Cpu
 from accelbench_provider.runner.workloads.models.errors import Unsupported

@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from accelbench_provider.protocol.cases import Model
 from accelbench_provider.protocol.checkout import models_folder
-from accelbench_provider.protocol.plan import Device, Experiment, Mode, Model
+from accelbench_provider.protocol.options import Device, Mode
+from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest, seed_everything
 from accelbench_provider.runner.workloads.models.errors import Unmeasurable, Unsupported, is_refusal
 from accelbench_provider.runner.workloads.models.pytree import map_tensors, tensors_of

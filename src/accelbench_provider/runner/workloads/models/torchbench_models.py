@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from accelbench_provider.protocol.plan import Mode
+from accelbench_provider.protocol.options import Mode
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.moving import Mover
 from accelbench_provider.runner.workloads.models.pytree import map_tensors, tensors_of

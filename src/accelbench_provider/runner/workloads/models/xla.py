@@ -10,7 +10,7 @@ from torch_xla import runtime
 from torch_xla.core import xla_model
 from torch_xla.debug import metrics
 
-from accelbench_provider.protocol.plan import Device, MatmulPrecision, why_unsupported
+from accelbench_provider.protocol.options import Device, MatmulPrecision, why_unsupported
 from accelbench_provider.runner.workloads.models import host
 from accelbench_provider.runner.workloads.models.devices import Cpu
 from accelbench_provider.runner.workloads.models.errors import Unsupported, WrongDevice

@@ -9,7 +9,7 @@ import platform
 import re
 from pathlib import Path
 
-from accelbench_provider.protocol.plan import Device
+from accelbench_provider.protocol.options import Device
 from accelbench_provider.runner.messages import MachineInfo
 from accelbench_provider.runner.overlays import Packages
 from accelbench_provider.runner.preflight import SmiError, device_state

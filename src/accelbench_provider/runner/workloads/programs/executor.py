@@ -13,8 +13,9 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.formats import Measurement
 from accelbench_provider.formats.directions import Directions
 from accelbench_provider.protocol.codec import digest
+from accelbench_provider.protocol.placeholders import fill
 from accelbench_provider.protocol.plan import Experiment
-from accelbench_provider.protocol.programs import Program, fill
+from accelbench_provider.protocol.programs import Program
 from accelbench_provider.protocol.records import FAILURES, STAND_IN, WALL_TIME, Record
 from accelbench_provider.runner.artifacts import with_artifacts
 from accelbench_provider.runner.environment import CACHES, program_environment

@@ -19,7 +19,7 @@ from accelbench_provider.formats.duplicates import DIFFER_IN
 from accelbench_provider.formats.text import result_file_text
 from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.protocol.masking import NO_SECRETS, Mask
-from accelbench_provider.protocol.programs import fill
+from accelbench_provider.protocol.placeholders import fill
 
 MAX_RESULT_BYTES = 64 * 2**20
 MAX_MEASUREMENTS = 20_000

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from accelbench_provider.protocol.plan import Experiment, Model, WorkloadPlan, cases_of
-from accelbench_provider.protocol.programs import fill
+from accelbench_provider.protocol.cases import Model
+from accelbench_provider.protocol.placeholders import fill
+from accelbench_provider.protocol.plan import Experiment, WorkloadPlan
+from accelbench_provider.protocol.programs import cases_of
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.chips import ChipSlot

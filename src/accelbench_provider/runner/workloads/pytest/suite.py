@@ -21,7 +21,8 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.formats import Measurement
 from accelbench_provider.formats.pytest_benchmark import METRIC
 from accelbench_provider.protocol.masking import Mask
-from accelbench_provider.protocol.programs import Program, fill
+from accelbench_provider.protocol.placeholders import fill
+from accelbench_provider.protocol.programs import Program
 from accelbench_provider.protocol.records import Status
 from accelbench_provider.runner.messages import ProcessReport, report_of_exit
 from accelbench_provider.runner.output import BoundedOutput, tail

@@ -1,0 +1,27 @@
+"""The tiny model that a smoke run measures in place of a workload."""
+
+from typing import ClassVar
+
+from accelbench_provider.protocol.cases import TORCHBENCH
+from accelbench_provider.protocol.placeholders import placeholders
+from accelbench_provider.spec import catalog
+from accelbench_provider.spec.workloads.base import ModelWorkload, Workload
+from accelbench_provider.spec.workloads.models import Models
+
+
+class _SmokeTest(Models):
+    """The built-in tiny model, in the image that a run of TorchBench would use."""
+
+    image_name: ClassVar[str] = TORCHBENCH
+
+
+def smoke_test(workload: Workload) -> Models:
+    """Return one tiny model to run in the workload's place and image. It fetches nothing."""
+    base = ModelWorkload if isinstance(workload, ModelWorkload) else Workload
+    own = ("source", "workdir", "setup", "build", "data", "secrets", "params")
+    shared = {key: getattr(workload, key) for key in base.model_fields if key not in own}
+    shared.update(kind="models", models=(catalog.SMOKE_MODEL,))
+    if base is Workload:
+        env = {key: text for key, text in workload.env.items() if not placeholders(text)}
+        shared.update(env=env, modes=("eval",), quarantine=(), data_parallel=None)
+    return (_SmokeTest if workload.image_name == TORCHBENCH else Models).model_construct(**shared)
