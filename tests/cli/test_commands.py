@@ -18,7 +18,7 @@ def test_init_writes_a_fleet_that_validates_and_plans_with_no_airflow_home(tmp_p
     assert accelbench("init", **variables).returncode == 0
     assert "is valid" in accelbench("validate", "fleet.yaml", **variables).stdout
     assert "local-cpu: 4 experiments" in accelbench("plan", "fleet.yaml", **variables).stdout
-    assert [path.name for path in tmp_path.iterdir()] == ["fleet.yaml"]
+    assert {path.name for path in tmp_path.iterdir()} == {"fleet.yaml", "accelbench.schema.json"}
 
 
 def test_init_never_overwrites(tmp_path):
@@ -65,7 +65,7 @@ def test_bad_input_exits_2_before_anything_starts(tmp_path, arguments, target, s
     assert (result.returncode, result.stdout) == (2, "")
     assert said in result.stderr
     assert len(result.stderr.splitlines()) == 1
-    assert [path.name for path in tmp_path.iterdir()] == ["fleet.yaml"]
+    assert {path.name for path in tmp_path.iterdir()} == {"fleet.yaml", "accelbench.schema.json"}
 
 
 def test_a_model_function_whose_module_is_missing_is_found_before_anything_starts(tmp_path):
