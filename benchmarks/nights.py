@@ -68,7 +68,7 @@ def write_nights(folder: Path, models: int, nights: int, last: datetime | None =
         plan = _plan(machine, models)
         experiments = plan.experiments()
         levels = np.array(
-            [sizes[int(e.model.name[6:])] * (1 + 2 * (e.mode == "train")) for e in experiments]
+            [sizes[int(e.model.name[6:])] * (3 if e.mode == "train" else 1) for e in experiments]
         )
         levels *= [1.0 if e.backend in ("eager", "xla") else 0.6 for e in experiments]
         levels *= machine.slowness * np.exp(random.normal(0, 0.25, len(levels)))

@@ -8,26 +8,26 @@ from accelbench_provider.lifecycle.budget import BILLING_TAIL, FleetLimits
 from accelbench_provider.lifecycle.reservations import Reservation, Reservations
 from accelbench_provider.lifecycle.steps import GiveUp, Reached
 from accelbench_provider.protocol.ledger import Ledger
-from tests.lifecycle.world import BEHAVIOURS, World
+from tests.lifecycle.scripted_cloud import BEHAVIOURS, ScriptedCloud
 
 RECOVERABLE = ["queues", "refused", "stockout", "preempted", "vanishes", "silent"]
 CALL_FAULTS = st.dictionaries(st.integers(1, 25), st.sampled_from(["crash", "lose"]), max_size=4)
 
 
-def whole_group(world):
-    result = world.task("started")
+def whole_group(scripted):
+    result = scripted.task("started")
     if isinstance(result, Reached):
-        result = world.task("finished")
-    assert world.task("gone") == Reached()
+        result = scripted.task("finished")
+    assert scripted.task("gone") == Reached()
     return result
 
 
-def keys(world):
-    return sorted(name.key for name in world.files.outcomes())
+def keys(scripted):
+    return sorted(name.key for name in scripted.files.outcomes())
 
 
-def everything(world):
-    return sorted(experiment.key for experiment in world.plan.experiments())
+def everything(scripted):
+    return sorted(experiment.key for experiment in scripted.plan.experiments())
 
 
 @settings(max_examples=300)
@@ -35,71 +35,71 @@ def everything(world):
 def test_whatever_fails_and_whenever_nothing_is_left_and_nothing_is_measured_twice(
     behaviours, call_faults
 ):
-    world = World(behaviours, call_faults)
-    result = whole_group(world)
-    assert world.machines == {}
-    assert world.most_at_once <= 1
-    assert len(keys(world)) == len(set(keys(world)))
-    assert isinstance(result, GiveUp) or keys(world) == everything(world)
-    history = Ledger(world.files).read()
-    assert set(world.rented) <= {entry.attempt for entry in history.entries}
+    scripted = ScriptedCloud(behaviours, call_faults)
+    result = whole_group(scripted)
+    assert scripted.machines == {}
+    assert scripted.most_at_once <= 1
+    assert len(keys(scripted)) == len(set(keys(scripted)))
+    assert isinstance(result, GiveUp) or keys(scripted) == everything(scripted)
+    history = Ledger(scripted.files).read()
+    assert set(scripted.rented) <= {entry.attempt for entry in history.entries}
     assert all(entry.ending for entry in history.entries)
     assert "closed" in history.notes
 
 
 @given(st.lists(st.sampled_from(RECOVERABLE), max_size=2), CALL_FAULTS)
 def test_a_run_survives_two_lost_or_refused_machines_and_its_own_crashes(behaviours, call_faults):
-    world = World(behaviours, call_faults)
-    assert whole_group(world) == Reached()
-    assert keys(world) == everything(world)
+    scripted = ScriptedCloud(behaviours, call_faults)
+    assert whole_group(scripted) == Reached()
+    assert keys(scripted) == everything(scripted)
 
 
 @given(st.integers(0, 8), st.sampled_from(BEHAVIOURS))
 def test_cancelling_at_any_moment_rents_nothing_more(ticks, behaviour):
-    world = World([behaviour])
-    cancel_at = world.now + 30 * ticks
+    scripted = ScriptedCloud([behaviour])
+    cancel_at = scripted.now + 30 * ticks
 
     def cancel():
-        if world.now >= cancel_at:
-            Ledger(world.files).note_round(1, "cancelled", 0)
+        if scripted.now >= cancel_at:
+            Ledger(scripted.files).note_round(1, "cancelled", 0)
 
     cancel()
-    world.task("finished", between=cancel)
-    assert all(attempt.created < cancel_at for attempt in world.rented)
-    assert world.task("gone") == Reached()
-    assert world.machines == {}
+    scripted.task("finished", between=cancel)
+    assert all(attempt.created < cancel_at for attempt in scripted.rented)
+    assert scripted.task("gone") == Reached()
+    assert scripted.machines == {}
 
 
 def test_provision_ends_at_the_start_marker_and_leaves_the_machine_working():
-    world = World()
-    assert world.task("started") == Reached()
-    assert len(world.machines) == 1
-    assert keys(world) != everything(world)
+    scripted = ScriptedCloud()
+    assert scripted.task("started") == Reached()
+    assert len(scripted.machines) == 1
+    assert keys(scripted) != everything(scripted)
 
 
 def test_the_release_is_asked_for_without_waiting_for_teardown():
-    world = World()
-    world.task("finished")
-    assert [machine.dying is not None for machine in world.machines.values()] == [True]
+    scripted = ScriptedCloud()
+    scripted.task("finished")
+    assert [machine.dying is not None for machine in scripted.machines.values()] == [True]
 
 
 def test_a_done_marker_wins_over_the_loss_of_its_machine():
-    world = World(["deletes itself"])
-    assert whole_group(world) == Reached()
-    assert [e.ending.cause for e in Ledger(world.files).read().entries] == ["done"]
+    scripted = ScriptedCloud(["deletes itself"])
+    assert whole_group(scripted) == Reached()
+    assert [e.ending.cause for e in Ledger(scripted.files).read().entries] == ["done"]
 
 
 def test_a_queue_that_does_not_move_gets_only_its_share_of_the_time():
-    world = World(["queues"])
-    assert whole_group(world) == Reached()
-    first, second = world.rented
+    scripted = ScriptedCloud(["queues"])
+    assert whole_group(scripted) == Reached()
+    first, second = scripted.rented
     assert 20 * 60 / 3 <= second.created - first.created < 20 * 60 / 2
 
 
 def test_placements_are_tried_in_their_order():
-    world = World(["stockout"] * 3)
-    whole_group(world)
-    places = [(attempt.zone, attempt.capacity) for attempt in world.rented]
+    scripted = ScriptedCloud(["stockout"] * 3)
+    whole_group(scripted)
+    places = [(attempt.zone, attempt.capacity) for attempt in scripted.rented]
     assert places == [("a", "spot"), ("b", "spot"), ("a", "on-demand"), ("a", "spot")]
 
 
@@ -117,115 +117,115 @@ def test_placements_are_tried_in_their_order():
     ],
 )
 def test_every_wait_ends_with_its_cause(behaviours, said):
-    assert said in whole_group(World(behaviours)).reason
+    assert said in whole_group(ScriptedCloud(behaviours)).reason
 
 
 def test_clearing_run_after_its_teardown_runs_what_never_ran():
-    world = World(["fails"])
-    assert isinstance(whole_group(world), GiveUp)
-    assert world.task("finished") == Reached()
-    assert keys(world) == everything(world)
-    assert "closed" not in Ledger(world.files).read().notes
+    scripted = ScriptedCloud(["fails"])
+    assert isinstance(whole_group(scripted), GiveUp)
+    assert scripted.task("finished") == Reached()
+    assert keys(scripted) == everything(scripted)
+    assert "closed" not in Ledger(scripted.files).read().notes
 
 
 def test_clearing_a_run_that_passed_rents_nothing():
-    world = World()
-    assert [whole_group(world), whole_group(world)] == [Reached(), Reached()]
-    assert len(world.rented) == 1
+    scripted = ScriptedCloud()
+    assert [whole_group(scripted), whole_group(scripted)] == [Reached(), Reached()]
+    assert len(scripted.rented) == 1
 
 
 def test_teardown_finds_the_machine_by_its_label_when_the_store_is_down():
-    world = World()
-    world.task("started")
-    world.store_is_down = True
-    assert "stayed out of reach" in world.task("gone").reason
-    assert world.machines == {}
-    assert world.billed < 600
+    scripted = ScriptedCloud()
+    scripted.task("started")
+    scripted.store_is_down = True
+    assert "stayed out of reach" in scripted.task("gone").reason
+    assert scripted.machines == {}
+    assert scripted.billed < 600
 
 
 def test_an_outage_of_the_store_is_waited_out_and_is_not_taken_for_silence():
-    world = World()
-    world.task("started")
-    back_at = world.now + 1800
+    scripted = ScriptedCloud()
+    scripted.task("started")
+    back_at = scripted.now + 1800
 
     def outage():
-        world.store_is_down = world.now < back_at
+        scripted.store_is_down = scripted.now < back_at
 
     outage()
-    assert world.task("finished", between=outage) == Reached()
-    assert len(world.rented) == 1
-    assert keys(world) == everything(world)
+    assert scripted.task("finished", between=outage) == Reached()
+    assert len(scripted.rented) == 1
+    assert keys(scripted) == everything(scripted)
 
 
 def test_a_quota_of_zero_rules_out_its_placement_and_other_quota_is_waited_for():
-    world = World(["zero quota", "no quota", "no quota", "no quota"])
-    assert whole_group(world) == Reached()
-    tried = [(e.attempt.zone, e.attempt.capacity) for e in Ledger(world.files).read().entries]
+    scripted = ScriptedCloud(["zero quota", "no quota", "no quota", "no quota"])
+    assert whole_group(scripted) == Reached()
+    tried = [(e.attempt.zone, e.attempt.capacity) for e in Ledger(scripted.files).read().entries]
     assert tried == [("a", "spot"), *[("b", "spot"), ("a", "on-demand")] * 2]
 
-    world = World(["zero quota"] * 3)
-    assert "the quota is 0" in whole_group(world).reason
-    assert world.now == 1000
+    scripted = ScriptedCloud(["zero quota"] * 3)
+    assert "the quota is 0" in whole_group(scripted).reason
+    assert scripted.now == 1000
 
 
 @given(
     st.lists(st.sampled_from(RECOVERABLE), max_size=2), CALL_FAULTS, st.sampled_from([None, 1, 2])
 )
 def test_shards_each_have_one_machine_and_keep_within_max_machines(behaviours, call_faults, most):
-    world = World(
+    scripted = ScriptedCloud(
         behaviours, call_faults, target={"shards": 3}, repeats=7, limits=FleetLimits(None, most)
     )
-    assert whole_group(world) == Reached()
-    assert keys(world) == everything(world)
-    assert world.most_at_once <= (most or 3)
-    assert {attempt.shard for attempt in world.rented} == {0, 1, 2}
+    assert whole_group(scripted) == Reached()
+    assert keys(scripted) == everything(scripted)
+    assert scripted.most_at_once <= (most or 3)
+    assert {attempt.shard for attempt in scripted.rented} == {0, 1, 2}
 
 
 def test_a_shard_that_fails_does_not_stop_the_others_and_an_empty_one_rents_nothing():
-    world = World(["fails"], target={"shards": 2}, repeats=8)
-    assert whole_group(world).reason == "shard 1: no device"
-    assert len(keys(world)) == 5
+    scripted = ScriptedCloud(["fails"], target={"shards": 2}, repeats=8)
+    assert whole_group(scripted).reason == "shard 1: no device"
+    assert len(keys(scripted)) == 5
 
-    world = World(target={"shards": 9}, repeats=2)
-    assert whole_group(world) == Reached()
-    assert len(world.rented) == 2
+    scripted = ScriptedCloud(target={"shards": 9}, repeats=2)
+    assert whole_group(scripted) == Reached()
+    assert len(scripted.rented) == 2
 
 
 def test_max_cost_becomes_the_machines_own_deadline():
-    world = World(limits=FleetLimits(12.88))
-    assert whole_group(world) == Reached()
-    (attempt,) = world.rented
+    scripted = ScriptedCloud(limits=FleetLimits(12.88))
+    assert whole_group(scripted) == Reached()
+    (attempt,) = scripted.rented
     assert attempt.capped
     assert attempt.expires + BILLING_TAIL - attempt.created == pytest.approx(3600)
 
 
 def test_lost_machines_use_up_max_cost_and_raising_it_lets_a_clear_go_on():
-    world = World(["silent"] * 3, target={"replacements": 9}, limits=FleetLimits(10))
-    assert "max_cost is used up" in whole_group(world).reason
-    assert world.billed / 3600 * 12.88 <= 10
-    world.limits = FleetLimits(30)
-    assert world.task("finished") == Reached()
+    scripted = ScriptedCloud(["silent"] * 3, target={"replacements": 9}, limits=FleetLimits(10))
+    assert "max_cost is used up" in whole_group(scripted).reason
+    assert scripted.billed / 3600 * 12.88 <= 10
+    scripted.limits = FleetLimits(30)
+    assert scripted.task("finished") == Reached()
 
 
 def test_a_failed_machine_is_held_for_its_time_and_says_how_to_reach_it():
-    world = World(["fails"], target={"hold": "30m"})
-    assert world.task("finished").reason == "no device"
-    assert any(f"ssh {world.rented[0].name}" in line for line in world.lines)
-    assert world.task("gone") == Reached()
-    assert 1800 <= world.now - Ledger(world.files).read().last.ending.time < 2000
+    scripted = ScriptedCloud(["fails"], target={"hold": "30m"})
+    assert scripted.task("finished").reason == "no device"
+    assert any(f"ssh {scripted.rented[0].name}" in line for line in scripted.lines)
+    assert scripted.task("gone") == Reached()
+    assert 1800 <= scripted.now - Ledger(scripted.files).read().last.ending.time < 2000
 
 
 @pytest.mark.parametrize("behaviour", ["healthy", "preempted"])
 def test_a_machine_that_passed_or_was_lost_is_not_held(behaviour):
-    world = World([behaviour], target={"hold": "30m"})
-    assert whole_group(world) == Reached()
-    assert world.now < 1000 + 900
+    scripted = ScriptedCloud([behaviour], target={"hold": "30m"})
+    assert whole_group(scripted) == Reached()
+    assert scripted.now < 1000 + 900
 
 
 def test_each_attempt_records_its_times_and_its_cost_on_its_kind_of_capacity():
-    world = World(["queues"])
-    whole_group(world)
-    queued, used = (entry.usage for entry in Ledger(world.files).read().entries)
+    scripted = ScriptedCloud(["queues"])
+    whole_group(scripted)
+    queued, used = (entry.usage for entry in Ledger(scripted.files).read().entries)
     assert (queued.billed, queued.cost) == (0, 0)
     assert queued.queue >= 400
     assert (used.queue, used.boot, used.run, used.idle) == (0, 60, 120, 90)
@@ -233,27 +233,30 @@ def test_each_attempt_records_its_times_and_its_cost_on_its_kind_of_capacity():
 
 
 def test_a_teardown_that_comes_days_late_invents_no_cost():
-    world = World(limits=FleetLimits(50))
-    world.task("finished")
+    scripted = ScriptedCloud(limits=FleetLimits(50))
+    scripted.task("finished")
     for _ in range(5):
-        world.tick()
-    world.now += 2 * 86400
-    world.task("gone")
-    assert Ledger(world.files).read().last.usage.idle == BILLING_TAIL
-    assert Reservations(world.files, lambda: world.now).remaining(world.limits, 1, 2).dollars >= 0
+        scripted.tick()
+    scripted.now += 2 * 86400
+    scripted.task("gone")
+    assert Ledger(scripted.files).read().last.usage.idle == BILLING_TAIL
+    assert (
+        Reservations(scripted.files, lambda: scripted.now).remaining(scripted.limits, 1, 2).dollars
+        >= 0
+    )
 
 
 def test_only_the_time_spent_waiting_for_max_machines_is_added_to_queue_timeout():
-    world = World(["stockout"] * 999, limits=FleetLimits(None, 1))
-    neighbour = Reservations(replace(world.files, target="neighbour"), lambda: world.now)
+    scripted = ScriptedCloud(["stockout"] * 999, limits=FleetLimits(None, 1))
+    neighbour = Reservations(replace(scripted.files, target="neighbour"), lambda: scripted.now)
 
     def come_and_go():
-        attempt = replace(world.rented[0], created=world.now, expires=world.now + 9999)
-        if world.now // 30 % 4:
+        attempt = replace(scripted.rented[0], created=scripted.now, expires=scripted.now + 9999)
+        if scripted.now // 30 % 4:
             neighbour.charge(1, 0)
         else:
-            neighbour.reserve(world.limits, 0, Reservation(attempt, 0))
+            neighbour.reserve(scripted.limits, 0, Reservation(attempt, 0))
 
-    assert "within queue_timeout (20m)" in world.task("finished", between=come_and_go).reason
-    assert world.now - 1000 < 30 * 60
-    assert "within queue_timeout" in Ledger(world.files).why_abandoned(1)
+    assert "within queue_timeout (20m)" in scripted.task("finished", between=come_and_go).reason
+    assert scripted.now - 1000 < 30 * 60
+    assert "within queue_timeout" in Ledger(scripted.files).why_abandoned(1)

@@ -23,7 +23,7 @@ from accelbench_provider.results.usage import earlier_durations
 from accelbench_provider.spec.form import apply_form
 from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.settings import Settings
-from tests.lifecycle.world import World
+from tests.lifecycle.scripted_cloud import ScriptedCloud
 from tests.support.outcomes import write_outcome
 from tests.support.runs import Measured, planned, quick
 
@@ -37,7 +37,7 @@ def reservations_of(store, *names, run="run"):
 
 
 def test_a_targets_share_is_kept_for_it_and_what_it_leaves_goes_to_the_others():
-    first, second = reservations_of(World(), "first", "second")
+    first, second = reservations_of(ScriptedCloud(), "first", "second")
     limits = FleetLimits(100)
     assert first.reserve(limits, 0.6, reservation(1, 61)) is None
     assert first.reserve(limits, 0.6, reservation(1, 60))
@@ -50,7 +50,7 @@ def test_a_targets_share_is_kept_for_it_and_what_it_leaves_goes_to_the_others():
 
 
 def test_runs_share_max_machines_and_each_has_its_own_max_cost():
-    store, limits = World(), FleetLimits(10, 2)
+    store, limits = ScriptedCloud(), FleetLimits(10, 2)
     runs = [reservations_of(store, "target", run=run)[0] for run in "abc"]
     assert [bool(run.reserve(limits, 1, reservation(1, 10))) for run in runs] == [True, True, False]
     runs[0].charge(1, 0)
@@ -59,7 +59,7 @@ def test_runs_share_max_machines_and_each_has_its_own_max_cost():
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.floats(1, 80), st.floats(0, 1), st.booleans())))
 def test_no_order_of_reservations_spends_more_than_max_cost(steps):
-    targets, spent = reservations_of(World(), "a", "b", "c"), 0
+    targets, spent = reservations_of(ScriptedCloud(), "a", "b", "c"), 0
     for number, (index, dollars, used, closes) in enumerate(steps, 1):
         if targets[index].reserve(FleetLimits(100), 1 / 3, reservation(number, dollars)):
             assert spent + dollars <= 100.001
@@ -83,7 +83,7 @@ def test_max_cost_gives_each_target_enough_to_start_or_is_refused():
 
 @given(st.lists(st.tuples(st.floats(0, 0.5), st.floats(0, 29.9)), min_size=150, max_size=150))
 def test_no_minute_has_over_60_creates_however_late_tasks_wake(arrivals):
-    limiter, now, creates = RateLimiter(World(), "api", 10.0), 1e6, []
+    limiter, now, creates = RateLimiter(ScriptedCloud(), "api", 10.0), 1e6, []
     for gap, lateness in arrivals:
         now += gap
         creates.append(max(limiter.take_turn(now) + lateness, now))

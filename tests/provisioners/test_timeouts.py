@@ -48,7 +48,7 @@ from accelbench_provider.spec.software import Build
 from accelbench_provider.stores import open_store
 from tests.provisioners.aws.direct import with_launch_configs
 from tests.provisioners.aws.helpers import EAST, ECR_IMAGE, attempt_of, ec2
-from tests.results.sinks.helpers import Rig
+from tests.results.sinks.helpers import SinkHarness
 from tests.support.fast_forward import fast_forward
 from tests.support.stalled import must_end, stalled_server
 
@@ -107,13 +107,13 @@ class Outside:
         images.unpack([Layer(f"{url}/v2/a/blobs/sha256:0", "sha256:0")], self.folder, lambda: None)
 
     def send(self, sink):
-        rig = Rig(open_store(str(self.folder)))
-        rig.measure("a")
-        rig.connect("far", host=self.url, password="0" * 40, extra={})
-        rig.connect(extra={EMULATOR_KEY: self.endpoints})
-        rig.connections.open = lambda *keys: self.google
-        rig.on_pause = time.sleep
-        raise SinkError(rig.send(sink).detail)
+        harness = SinkHarness(open_store(str(self.folder)))
+        harness.measure("a")
+        harness.connect("far", host=self.url, password="0" * 40, extra={})
+        harness.connect(extra={EMULATOR_KEY: self.endpoints})
+        harness.connections.open = lambda *keys: self.google
+        harness.on_pause = time.sleep
+        raise SinkError(harness.send(sink).detail)
 
 
 @pytest.fixture

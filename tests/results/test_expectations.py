@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelbench_provider import Command, Local, Models, Pytest, SpecError
-from accelbench_provider.protocol.limits import Limit
+from accelbench_provider.protocol.limits import LimitPlan
 from accelbench_provider.results.judgement import judge
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import apply_form
@@ -77,7 +77,7 @@ def test_quarantine_excuses_a_failure_with_a_note_but_not_a_miss(tmp_path):
     ],
 )
 def test_a_benchmark_is_chosen_by_glob_name_or_model(pattern, name, covers):
-    assert Limit("time", pattern).covers(name) == covers
+    assert LimitPlan("time", pattern).covers(name) == covers
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_limits_change_no_series(tmp_path):
             planned(tmp_path / f"{number}{len(keys)}", build("mlp", **keys)).plan()
             for keys in ({}, {"expect": [limit]})
         )
-        assert limited.workloads[0].expect == (Limit(**limit),)
+        assert limited.workloads[0].expect == (LimitPlan(**limit),)
         assert plain.experiments() == limited.experiments()
         assert plain.workloads[0].program == limited.workloads[0].program
 

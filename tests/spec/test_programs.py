@@ -49,7 +49,7 @@ def names(workloads, form=None, **options):
         ["command: |", "  python t.py \\", "    --lr 0.10 {n}"],
     ],
 )
-def test_a_command_may_be_spelt_in_the_ordinary_ways(spelling):
+def test_a_command_may_be_spelled_in_the_ordinary_ways(spelling):
     (workload,) = command(*spelling, "params: {n: 1}").workloads
     assert (workload.command, workload.label) == (("python", "t.py", "--lr", "0.10", "{n}"), "t")
 
@@ -95,7 +95,7 @@ def test_a_command_may_be_spelt_in_the_ordinary_ways(spelling):
 )
 def test_a_mistake_is_refused_with_its_line_and_no_secret(line, message):
     with pytest.raises(SpecError) as raised:
-        command(line, *["command: train"] * (not line.startswith("command")))
+        command(line, *([] if line.startswith("command") else ["command: train"]))
     assert str(raised.value).startswith("/home/fleet.yaml:5: ")
     assert message in str(raised.value)
     assert "hunter22" not in str(raised.value)

@@ -144,8 +144,8 @@ def plan(
         total += count * cost
         worst += count * cost * (1 + target.replacements)
         machines = f"each of {count} machines" if count > 1 else "a machine"
-        held = format_duration(attempt.work + attempt.overhead)
-        limit = f"at most ${cost:,.2f} for {machines} that is held {held}"
+        longest = format_duration(attempt.work + attempt.overhead)
+        limit = f"at most ${cost:,.2f} for {machines} that is kept {longest}"
         size = describe_size(selection.workloads, target)
         lines += ["", f"{label}: {size}, {limit}" if cost else f"{label}: {size}"]
         models = [w.describe_models(not target.is_remote) for w in selection.workloads]

@@ -177,7 +177,7 @@ def _experiment_logs(files: GroupFiles, wanted: set[str] | None, warn: Warn) -> 
             process = f"process {experiment.process}"
             if experiment.role:
                 process = (
-                    f"pair {experiment.heat}, {experiment.role}, round {experiment.process + 1}"
+                    f"pair {experiment.pair}, {experiment.role}, round {experiment.process + 1}"
                 )
             yield f"== {files.target}, {experiment.name}, {process}: {name.status or 'unknown'}"
             yield output.decode(errors="replace").rstrip() if output else "(It printed nothing.)"

@@ -16,6 +16,7 @@ from accelbench_provider.spec.form import apply_form
 from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.settings import Settings
 
+# Seconds since the reaper's last pass, after which it counts as not running.
 MAX_REAPER_SILENCE = 2 * 3600.0
 
 
@@ -49,7 +50,7 @@ class DoctorOperator(BaseOperator):
 
 
 def _check_reaper(settings: Settings) -> str:
-    """Check that a reaper ran recently. A paused DAG then fails, and a cron job passes."""
+    """Check that a reaper ran recently, whether from its DAG or from a timer outside Airflow."""
     from accelbench_provider.auth.stores import store_opener
     from accelbench_provider.lifecycle.locations import last_reaped
     from accelbench_provider.provisioners.check_results import CheckFailed

@@ -8,7 +8,7 @@ from accelbench_provider.protocol.names import matches
 
 
 @dataclass(frozen=True)
-class Limit:
+class LimitPlan:
     """A minimum, a maximum or both for one metric. Both are inclusive."""
 
     metric: str

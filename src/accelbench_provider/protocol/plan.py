@@ -10,7 +10,7 @@ from accelbench_provider.protocol.cases import Model
 from accelbench_provider.protocol.checkout import ModelFilter
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.comparison import ComparisonPlan, RevisionPair, Role
-from accelbench_provider.protocol.limits import Limit
+from accelbench_provider.protocol.limits import LimitPlan
 from accelbench_provider.protocol.names import matches
 from accelbench_provider.protocol.options import (
     XLA_BACKENDS,
@@ -68,7 +68,7 @@ class Experiment:
     # Whether it takes every chip of every host.
     data_parallel: bool = False
     # In a comparison: the number of its revision pair, and its side's role in that pair.
-    heat: int = 0
+    pair: int = 0
     role: Role | None = None
     # Whether its workload runs a program, for which `mode` and `backend` mean nothing.
     is_program: bool = False
@@ -85,8 +85,8 @@ class Experiment:
         """An id that is unique within a plan, and safe in an object's name."""
         readable = re.sub(r"[^a-z0-9_]+", "-", self.name.lower())[:60]
         identity = [self.workload, self.name, self.process]
-        if self.device or self.heat:
-            identity += [self.device or "", self.revision, *([self.heat] if self.heat else [])]
+        if self.device or self.pair:
+            identity += [self.device or "", self.revision, *([self.pair] if self.pair else [])]
         return f"{readable}-{digest(identity, 8)}"
 
     @property
@@ -161,7 +161,7 @@ class WorkloadPlan:
     profile: bool = False
     skips: tuple[SkipRule, ...] = ()
     # Airflow checks these after the run. The runner ignores them.
-    expect: tuple[Limit, ...] = ()
+    expect: tuple[LimitPlan, ...] = ()
     # `module:Class`, for a kind that is not built in and so is missing from the runner's registry.
     executor: str | None = None
 
@@ -222,7 +222,7 @@ class Plan:
     # This target's part of the run's `max_cost`.
     cost_share: float = 1.0
     tuning: tuple[Tuning, ...] = ()
-    # Set if the run is a comparison or a bisection.
+    # Set if the run is a comparison or a bisection. `contest` is the stored name.
     contest: ComparisonPlan | None = None
     sandbox: Sandbox | None = None
     # True if the trigger form left out or renamed some of the fleet's benchmarks.
@@ -274,7 +274,7 @@ class Plan:
         """List one round of a revision pair: each experiment, on the base and on the contender."""
         return [
             [
-                replace(case, process=round, revision=side.side, heat=pair.number, role=role)
+                replace(case, process=round, revision=side.side, pair=pair.number, role=role)
                 for role, side in pair.by_role.items()
             ]
             for case in self.experiments()

@@ -41,7 +41,7 @@ _OTHER_SPELLINGS = {
 
 
 @dataclass(frozen=True)
-class Spelling:
+class SecretSpelling:
     """Some text, with any of its punctuation escaped and with line breaks anywhere."""
 
     text: str
@@ -78,16 +78,16 @@ def skeleton(data: bytes) -> bytes:
     return re.sub(_COLOUR, b"", data).translate(None, _NOT_IN_SKELETON)
 
 
-def spellings_of(secret: str) -> Iterator[Spelling]:
+def spellings_of(secret: str) -> Iterator[SecretSpelling]:
     """Yield the secret and its secret parts, each as it is, in base64 and in hexadecimal."""
     lines = (line.strip() for line in secret.splitlines())
-    yield from (Spelling(line) for line in lines if len(line) >= MIN_PIECE_LENGTH)
+    yield from (SecretSpelling(line) for line in lines if len(line) >= MIN_PIECE_LENGTH)
     for value in {secret, *credentials_in(secret), *_fields_of(secret)}:
         raw = os.fsencode(value)
         if len(raw) >= MIN_SECRET_LENGTH:
-            yield from map(Spelling, (value, raw.hex(), raw.hex().upper()))
+            yield from map(SecretSpelling, (value, raw.hex(), raw.hex().upper()))
             for inner in {raw, json.dumps(value)[1:-1].encode(), quote(raw, safe="").encode()}:
-                yield from (Spelling(text, is_base64=True) for text in _base64(inner))
+                yield from (SecretSpelling(text, is_base64=True) for text in _base64(inner))
 
 
 def literals_of(secret: str) -> Iterator[bytes]:

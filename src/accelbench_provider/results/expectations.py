@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from accelbench_provider.formats.units import conversion, time_unit_in
 from accelbench_provider.protocol.identity import full_name, normalized
-from accelbench_provider.protocol.limits import Limit
+from accelbench_provider.protocol.limits import LimitPlan
 from accelbench_provider.protocol.names import quoted, suggest
 from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.records import STAND_IN, Record
@@ -39,7 +39,7 @@ def check_limits(
 
 
 def _check(
-    limit: Limit,
+    limit: LimitPlan,
     printed: str,
     records: Sequence[Record],
     quarantined: Collection[str],
@@ -74,7 +74,7 @@ def _check(
         yield LimitReport(f"{name}: {unchecked} ({status})", is_failure=False)
 
 
-def _problem(limit: Limit, printed: str, processes: Sequence[Record]) -> str | None:
+def _problem(limit: LimitPlan, printed: str, processes: Sequence[Record]) -> str | None:
     """Say why a benchmark does not meet a limit. `printed` is the program's own unit for it."""
     first = processes[0]
     values = [r.value for r in processes if r.value is not None and not r.disturbed]

@@ -138,7 +138,7 @@ class Measurer:
             self.has_failures |= any(not workload.quarantine_of(experiment, n) for n in failed)
         if self._is_recording_host(experiment):
             where = f" on the {experiment.device}" if experiment.device else ""
-            if experiment.heat:
+            if experiment.pair:
                 where += f", {experiment.role}, round {experiment.process + 1}"
             channel.log(f"{finished} of {total}: {experiment.name}{where}: {_summary(result)}")
             if result.disturbance:

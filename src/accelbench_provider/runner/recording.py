@@ -26,8 +26,8 @@ def records_of(
     A failure is one record of the headline metric, with no value.
     """
     records = executor.records(_headline(executor, experiment, result), experiment, result)
-    if experiment.heat:
-        facts = facts | executor.workspace.details | {PAIR_NUMBER: str(experiment.heat)}
+    if experiment.pair:
+        facts = facts | executor.workspace.details | {PAIR_NUMBER: str(experiment.pair)}
     first, *rest = (replace(record, details=record.details | facts) for record in records)
     log_tail = (tail(result.output) or None) if first.status in FAILURES else None
     return replace(first, log_tail=log_tail, artifacts=result.artifacts), *rest

@@ -65,7 +65,7 @@ class FleetKeys(Settings):
     - So does a size: `500kB`, `25MB`, `2GiB`.
     - `release: 2.10` needs no quotes in a file. In Python and JSON it does.
     - Relative paths are taken from the file's folder.
-    - A file may be UTF-8 or UTF-16, with any line ending, and may use anchors and `<<`.
+    - A file may be UTF-8, UTF-16 or UTF-32, with any line ending, and may use anchors and `<<`.
     - The limits are 1 MiB, 50,000 values with aliases expanded, 20 levels of nesting, and 100,000
       experiments on a target.
     """

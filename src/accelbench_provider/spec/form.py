@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 SMOKE_TIMEOUT = timedelta(minutes=30)
 
 # A misspelling of one of these filters would rent more machines than was meant.
-_COSTLY_IF_MISSPELT = [key for key in FORM_FILTERS if key != "hold"]
+_COSTLY_IF_MISSPELLED = [key for key in FORM_FILTERS if key != "hold"]
 
 
 class Filters(Spec):
@@ -106,7 +106,7 @@ def form_keys(groups: Sequence[Group]) -> list[str]:
 
 
 def refuse_unknown_keys(form: Iterable[str], known: Sequence[str]) -> None:
-    """Refuse a key that the form lacks. A misspelt filter would run everything, everywhere."""
+    """Refuse a key that the form lacks. A misspelled filter would run everything, everywhere."""
     for key in form:
         if key == MACHINE_TYPE and key not in known:
             raise SpecError(f"{key}: no target allows a choice. List some in its `machine_types`.")
@@ -115,10 +115,10 @@ def refuse_unknown_keys(form: Iterable[str], known: Sequence[str]) -> None:
 
 
 def refuse_near_misses(form: Iterable[str], known: Sequence[str]) -> None:
-    """Refuse only keys that look like misspelt filters, for a DAG with keys of its own."""
+    """Refuse only keys that look like misspelled filters, for a DAG with keys of its own."""
     for key in form:
         if key not in known and difflib.get_close_matches(
-            key.lower(), _COSTLY_IF_MISSPELT, cutoff=0.8
+            key.lower(), _COSTLY_IF_MISSPELLED, cutoff=0.8
         ):
             raise SpecError(
                 f"unknown parameter {quoted(key)}. {names.suggest(key, FORM_FILTERS)} "

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
-from accelbench_provider.protocol import plan as wire
+from accelbench_provider.protocol import plan as protocol
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.records import timestamp
@@ -72,13 +72,13 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
         models=workload.planned_models(),
         modes=("eval",),
         backends=backends_of(workload, target),
-        variants=(wire.VariantPlan(env=workload.env),),
+        variants=(protocol.VariantPlan(env=workload.env),),
         repeats=workload.repeats,
         timeout=timeout.total_seconds(),
         experiment_timeout=workload.process_timeout(timeout).total_seconds(),
         release=target.release or workload.release,
         quarantine=tuple(
-            wire.QuarantineRule(
+            protocol.QuarantineRule(
                 tuple("*" if name.lower() == "all" else name for name in entry.model),
                 entry.mode,
                 entry.backend,
@@ -110,12 +110,12 @@ def _with_models(plan: WorkloadPlan, workload: ModelWorkload, target: Target) ->
         plan,
         modes=workload.modes,
         variants=tuple(
-            wire.VariantPlan(
+            protocol.VariantPlan(
                 name, workload.env | v.env, workload.compile_options | v.compile_options
             )
             for name, v in named_variants(workload)
         ),
-        method=wire.Method(
+        method=protocol.Method(
             dtype=workload.dtype,
             seed=workload.seed,
             matmul_precision=workload.matmul_precision,

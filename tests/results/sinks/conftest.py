@@ -3,7 +3,7 @@ import os
 import pytest
 
 from accelbench_provider.stores import open_store
-from tests.results.sinks.helpers import Rig
+from tests.results.sinks.helpers import SinkHarness
 from tests.results.sinks.servers import Receiver
 
 
@@ -15,12 +15,12 @@ def no_wandb_of_the_developer(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def rig(tmp_path):
-    return Rig(open_store(str(tmp_path / "results")))
+def harness(tmp_path):
+    return SinkHarness(open_store(str(tmp_path / "results")))
 
 
 @pytest.fixture
-def receiver(rig):
+def receiver(harness):
     with Receiver() as server:
-        rig.connect("hook", host=f"{server.url}/in/path-token", password="s3cret-word")
+        harness.connect("hook", host=f"{server.url}/in/path-token", password="s3cret-word")
         yield server

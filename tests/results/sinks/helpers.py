@@ -47,7 +47,7 @@ class Connections:
 
 
 @dataclass
-class Rig:
+class SinkHarness:
     store: object
     fleet: str = "nightly"
     run: str = RUN

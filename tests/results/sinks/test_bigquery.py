@@ -27,14 +27,14 @@ DAY = 86_400
 class Warehouse:
     """Its time stands still but for the pauses of the code under test."""
 
-    def __init__(self, rig, folder):
+    def __init__(self, harness, folder):
         self.now = time.time()
         self.cloud = Cloud(folder, delay=0, executor=StillExecutor(), clock=lambda: self.now)
         self.cloud.tokens.lifetime = 1000 * DAY
         self.faults = self.cloud.faults
-        rig.connect(extra=self.cloud.connection_extra())
-        rig.on_pause = self.wait
-        access = rig.connections.open(GoogleAccess, "google_cloud_default")
+        harness.connect(extra=self.cloud.connection_extra())
+        harness.on_pause = self.wait
+        access = harness.connections.open(GoogleAccess, "google_cloud_default")
         self.client = access.bigquery_client("my-project")
         dataset = bigquery.Dataset("my-project.benchmarks")
         dataset.location = "europe-west4"
@@ -54,16 +54,16 @@ class Warehouse:
 
 
 @pytest.fixture
-def warehouse(rig, tmp_path):
-    warehouse = Warehouse(rig, tmp_path / "cloud")
+def warehouse(harness, tmp_path):
+    warehouse = Warehouse(harness, tmp_path / "cloud")
     with warehouse.cloud:
         yield warehouse
 
 
-def test_a_run_is_one_load_into_a_partitioned_table(rig, warehouse):
-    rig.measure("a'; --\né", dataset_version="v1", params={"lr": "0.1"}, emulated=True)
-    rig.measure("b", target="tpu", status="oom", emulated=True)
-    assert rig.send(SINK).records == rig.send(SINK).records == 2
+def test_a_run_is_one_load_into_a_partitioned_table(harness, warehouse):
+    harness.measure("a'; --\né", dataset_version="v1", params={"lr": "0.1"}, emulated=True)
+    harness.measure("b", target="tpu", status="oom", emulated=True)
+    assert harness.send(SINK).records == harness.send(SINK).records == 2
     ok, failed = warehouse.rows()
     assert (ok["model"], ok["value"], ok["samples"]) == ("a'; --\né", 0.25, [0.25, 0.25])
     assert (ok["emulated"], ok["dataset_version"]) == (True, "v1")
@@ -77,19 +77,19 @@ def test_a_run_is_one_load_into_a_partitioned_table(rig, warehouse):
 
 @pytest.mark.parametrize("fault", ["lost_reply", "unavailable", "rate_limit"])
 @pytest.mark.parametrize("method", ["begin_upload", "load"])
-def test_trouble_with_an_upload_neither_loses_nor_doubles_rows(rig, warehouse, fault, method):
-    rig.measure("a")
+def test_trouble_with_an_upload_neither_loses_nor_doubles_rows(harness, warehouse, fault, method):
+    harness.measure("a")
     rule = getattr(warehouse.faults, fault).set(times=1, service="bigquery", method=method)
-    assert rig.send(SINK).is_sent
+    assert harness.send(SINK).is_sent
     assert (rule.times_fired, warehouse.models()) == (1, ["a"])
 
 
-def test_a_job_that_is_still_running_after_a_lost_reply_is_waited_for(rig, warehouse):
-    rig.measure("a")
+def test_a_job_that_is_still_running_after_a_lost_reply_is_waited_for(harness, warehouse):
+    harness.measure("a")
     warehouse.cloud.context.delay = 100
     warehouse.faults.lost_reply.set(times=1, method="load")
     with ThreadPoolExecutor(1) as pool:
-        sending = pool.submit(rig.send, SINK)
+        sending = pool.submit(harness.send, SINK)
         while len(warehouse.calls("get_job")) < 3 and not sending.done():
             time.sleep(0.01)
         warehouse.wait(100)
@@ -99,94 +99,96 @@ def test_a_job_that_is_still_running_after_a_lost_reply_is_waited_for(rig, wareh
 
 @pytest.mark.parametrize("days", [0, 400])
 def test_a_crash_before_the_note_doubles_nothing_even_once_the_job_is_forgotten(
-    rig, warehouse, days
+    harness, warehouse, days
 ):
-    rig.measure("a")
+    harness.measure("a")
     with pytest.raises(Killed):
-        rig.send(SINK, Dying(rig.store, ".sent."))
+        harness.send(SINK, Dying(harness.store, ".sent."))
     warehouse.wait(days * DAY)
-    rig.measure("b")
-    assert rig.send(SINK).is_sent
+    harness.measure("b")
+    assert harness.send(SINK).is_sent
     assert warehouse.models() == ["a", "b"]
 
 
-def test_senders_at_the_same_moment_load_each_record_once(rig, warehouse):
-    rig.measure("a")
+def test_senders_at_the_same_moment_load_each_record_once(harness, warehouse):
+    harness.measure("a")
     start = threading.Barrier(4)
 
     def send(_):
         start.wait()
-        return rig.send(SINK).is_sent
+        return harness.send(SINK).is_sent
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(send, range(4)))
     assert warehouse.models() == ["a"]
 
 
-def test_a_backfill_outlasts_the_limit_on_a_tables_updates(rig, warehouse):
+def test_a_backfill_outlasts_the_limit_on_a_tables_updates(harness, warehouse):
     for night in range(7):
-        rig.run = f"night-{night}"
-        rig.measure(f"m{night}")
-        assert rig.send(SINK).is_sent
+        harness.run = f"night-{night}"
+        harness.measure(f"m{night}")
+        assert harness.send(SINK).is_sent
     assert warehouse.models() == [f"m{night}" for night in range(7)]
     assert len(warehouse.calls("load")) > 7
 
 
-def test_a_refusal_names_the_roles_and_the_run_is_sent_once_they_are_granted(rig, warehouse):
-    rig.measure("a")
+def test_a_refusal_names_the_roles_and_the_run_is_sent_once_they_are_granted(harness, warehouse):
+    harness.measure("a")
     warehouse.faults.permission_denied.set(method="load")
-    assert "Grant BigQuery Data Editor on my-project:benchmarks" in rig.send(SINK).detail
-    assert rig.pauses == []
+    assert "Grant BigQuery Data Editor on my-project:benchmarks" in harness.send(SINK).detail
+    assert harness.pauses == []
     warehouse.faults.clear()
-    assert rig.send(SINK).is_sent
+    assert harness.send(SINK).is_sent
     assert warehouse.models() == ["a"]
 
 
-def test_a_missing_dataset_is_not_made(rig, warehouse):
-    rig.measure("a")
-    assert "bq mk --dataset my-project:typo" in rig.send(BigQuery("my-project.typo.t")).detail
+def test_a_missing_dataset_is_not_made(harness, warehouse):
+    harness.measure("a")
+    assert "bq mk --dataset my-project:typo" in harness.send(BigQuery("my-project.typo.t")).detail
 
 
-def test_again_fills_a_table_that_was_dropped_and_adds_nothing_to_one_that_was_not(rig, warehouse):
-    rig.measure("a")
-    rig.send(SINK)
-    assert rig.send(SINK, again=True).is_sent
+def test_again_fills_a_table_that_was_dropped_and_adds_nothing_to_one_that_was_not(
+    harness, warehouse
+):
+    harness.measure("a")
+    harness.send(SINK)
+    assert harness.send(SINK, again=True).is_sent
     assert warehouse.models() == ["a"]
     warehouse.client.delete_table(TABLE)
-    assert rig.send(SINK, again=True).is_sent
+    assert harness.send(SINK, again=True).is_sent
     assert warehouse.models() == ["a"]
 
 
-def test_an_older_table_gains_columns_and_keeps_its_own(rig, warehouse):
+def test_an_older_table_gains_columns_and_keeps_its_own(harness, warehouse):
     names = ("id", "experiment", "outcome", "note")
     schema = [bigquery.SchemaField(name, "STRING") for name in names]
     warehouse.client.create_table(bigquery.Table(TABLE, schema))
-    rig.measure("a")
-    assert rig.send(SINK).is_sent
+    harness.measure("a")
+    assert harness.send(SINK).is_sent
     assert [(row["model"], row["note"]) for row in warehouse.rows()] == [("a", None)]
 
 
-def test_a_table_of_something_else_is_left_alone(rig, warehouse):
+def test_a_table_of_something_else_is_left_alone(harness, warehouse):
     warehouse.client.create_table(bigquery.Table(TABLE, [bigquery.SchemaField("price", "FLOAT")]))
-    rig.measure("a")
-    assert "is not a table for these records" in rig.send(SINK).detail
+    harness.measure("a")
+    assert "is not a table for these records" in harness.send(SINK).detail
     assert warehouse.calls("load") == []
 
 
-def test_an_emulated_run_is_withheld_before_real_credentials_are_asked_for(rig):
-    rig.measure("a", emulated=True)
+def test_an_emulated_run_is_withheld_before_real_credentials_are_asked_for(harness):
+    harness.measure("a", emulated=True)
     # With no endpoints, asking these connections for credentials raises.
-    rig.connect(kind="google_cloud_platform")
-    assert rig.send(SINK).is_withheld
+    harness.connect(kind="google_cloud_platform")
+    assert harness.send(SINK).is_withheld
 
 
-def test_the_three_tables_join_and_a_failure_between_them_doubles_nothing(rig, warehouse):
-    rig.measure("a", more={"throughput": 32.0}, emulated=True)
-    rig.measure("b", status="failed", emulated=True)
-    rig.measure("c", status="skipped", emulated=True)
+def test_the_three_tables_join_and_a_failure_between_them_doubles_nothing(harness, warehouse):
+    harness.measure("a", more={"throughput": 32.0}, emulated=True)
+    harness.measure("b", status="failed", emulated=True)
+    harness.measure("c", status="skipped", emulated=True)
     warehouse.faults.permission_denied.set(times=1, method="load", resource="metadata_history")
-    assert rig.send(XLML).has_failed
-    assert rig.send(XLML).is_sent
+    assert harness.send(XLML).has_failed
+    assert harness.send(XLML).is_sent
     jobs = warehouse.rows("job_history")
     assert [list(job) for job in jobs] == [
         ["uuid", "timestamp", "owner", "job_name", "job_status"]
@@ -224,26 +226,26 @@ def test_the_emulator_keeps_a_failed_jobs_id_and_none_of_its_rows(warehouse):
     assert warehouse.rows() == []
 
 
-def test_the_guides_queries_give_the_right_answers(rig, warehouse):
+def test_the_guides_queries_give_the_right_answers(harness, warehouse):
     """They are parsed as BigQuery's SQL, and run by DuckDB on the rows that were loaded."""
     import duckdb
     import pyarrow
     import sqlglot
 
     now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-    rig.run = "1"
-    rig.measure("resnet50", value=9.0, time=now, emulated=True)
-    rig.send(SINK)
-    rig.run = "2"
+    harness.run = "1"
+    harness.measure("resnet50", value=9.0, time=now, emulated=True)
+    harness.send(SINK)
+    harness.run = "2"
     for process, value in enumerate((1.0, 2.0, 6.0)):
-        rig.measure("resnet50", value=value, process=process, time=now)
-    rig.measure("resnet50", value=50.0, process=3, time=now, disturbed="CPU steal", better=None)
+        harness.measure("resnet50", value=value, process=process, time=now)
+    harness.measure("resnet50", value=50.0, process=3, time=now, disturbed="CPU steal", better=None)
     for model in ("fixed", "broken"):
-        rig.measure(model, status="failed", time=now)
-    rig.send(SINK)
-    rig.measure("fixed", attempt=2, time=now)
-    rig.send(SINK)
-    rig.send(XLML)
+        harness.measure(model, status="failed", time=now)
+    harness.send(SINK)
+    harness.measure("fixed", attempt=2, time=now)
+    harness.send(SINK)
+    harness.send(XLML)
 
     database = duckdb.connect(config={"autoinstall_known_extensions": False})
     database.execute('ATTACH \':memory:\' AS "my-project"; CREATE SCHEMA "my-project".benchmarks')

@@ -19,12 +19,12 @@ CONTEXT = {"dag_run": SimpleNamespace(run_id="run", run_after=TIME)}
 
 
 @pytest.fixture
-def execute(rig):
-    settings = Settings(results=rig.store.url)
-    rig.run = run_of(rig.fleet, CONTEXT, settings).id
+def execute(harness):
+    settings = Settings(results=harness.store.url)
+    harness.run = run_of(harness.fleet, CONTEXT, settings).id
 
     def execute(sink):
-        with DAG(rig.fleet, schedule=None):
+        with DAG(harness.fleet, schedule=None):
             task = SendOperator(task_id=sink.label, sink=sink, benchmark_settings=settings)
         return task.execute(CONTEXT)
 
@@ -35,45 +35,49 @@ def uri(receiver):
     return receiver.url.replace("://", "://:s3cret-word@") + "/in/here"
 
 
-def test_a_task_that_is_refused_says_how_to_send_again(rig, receiver, execute, monkeypatch):
+def test_a_task_that_is_refused_says_how_to_send_again(harness, receiver, execute, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_HOOK", uri(receiver))
-    rig.measure("a")
+    harness.measure("a")
     receiver.script = [404]
-    with pytest.raises(AirflowFailException, match=f"404.*accelbench send FLEET --run {rig.run}"):
+    with pytest.raises(
+        AirflowFailException, match=f"404.*accelbench send FLEET --run {harness.run}"
+    ):
         execute(Webhook("hook"))
     execute(Webhook("hook"))
     execute(Webhook("hook"))
     assert [post.path for post in receiver.posts] == ["/in/here"] * 2
 
 
-def test_a_task_whose_emulated_run_is_withheld_succeeds(rig, execute):
-    rig.measure("a", emulated=True)
+def test_a_task_whose_emulated_run_is_withheld_succeeds(harness, execute):
+    harness.measure("a", emulated=True)
     execute(Webhook("absent"))
-    assert rig.receipts()[0].is_withheld
+    assert harness.receipts()[0].is_withheld
 
 
 @pytest.mark.slow
-def test_a_key_file_that_is_missing_is_noted_for_the_report(rig, execute, monkeypatch, tmp_path):
+def test_a_key_file_that_is_missing_is_noted_for_the_report(
+    harness, execute, monkeypatch, tmp_path
+):
     extra = {"key_path": str(tmp_path / "absent.json")}
     connection = json.dumps({"conn_type": "google_cloud_platform", "extra": extra})
     monkeypatch.setenv("AIRFLOW_CONN_KEYED", connection)
-    rig.measure("a")
+    harness.measure("a")
     with pytest.raises(AirflowFailException):
         execute(BigQuery("p.d.t", connection="keyed"))
-    assert "absent.json" in rig.receipts()[0].detail
+    assert "absent.json" in harness.receipts()[0].detail
 
 
 @pytest.fixture
-def fleet(rig, tmp_path):
-    keys = {"name": rig.fleet, "results": rig.store.url}
+def fleet(harness, tmp_path):
+    keys = {"name": harness.fleet, "results": harness.store.url}
     sinks = [{"webhook": "absent"}, {"webhook": "hook"}]
     return write_fleet(tmp_path, fleet=keys | {"report": {"sinks": sinks}}, models="mlp")
 
 
-def test_the_command_backfills_one_sink_though_another_fails(rig, receiver, fleet):
+def test_the_command_backfills_one_sink_though_another_fails(harness, receiver, fleet):
     for night in range(5):
-        rig.run = f"night-{night}"
-        rig.measure(f"m{night}")
+        harness.run = f"night-{night}"
+        harness.measure(f"m{night}")
     done = accelbench("send", fleet, "--run", "all", AIRFLOW_CONN_HOOK=uri(receiver))
     assert done.returncode == 2, done.stderr
     assert [record["model"] for record in receiver.records()] == [f"m{n}" for n in range(5)]
@@ -92,11 +96,11 @@ def test_the_command_backfills_one_sink_though_another_fails(rig, receiver, flee
         (["--results", "elsewhere"], "holds no run of nightly"),
     ],
 )
-def test_the_command_refuses_bad_input_and_writes_nothing(rig, fleet, arguments, message):
-    rig.measure("a")
+def test_the_command_refuses_bad_input_and_writes_nothing(harness, fleet, arguments, message):
+    harness.measure("a")
     done = accelbench("send", fleet, *arguments, cwd=fleet.parent)
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
-    assert not list(Path(rig.store.url).rglob("receipt.*"))
+    assert not list(Path(harness.store.url).rglob("receipt.*"))
 
 
 @pytest.mark.slow

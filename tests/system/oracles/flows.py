@@ -21,7 +21,7 @@ from accelbench_provider.spec.software import Build
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.stores import open_store
 from accelbench_provider.testing.secrets import add_secret
-from tests.results.sinks.helpers import Rig
+from tests.results.sinks.helpers import SinkHarness
 from tests.support.cloud import BUCKET, CLUSTER, SETTINGS, Rental, access_to
 from tests.support.runs import quick
 from tests.system.containers.programs import eventually
@@ -100,22 +100,22 @@ def image_build(cloud, folder):
 
 
 def bigquery_sink(cloud, folder):
-    rig = Rig(open_store(str(folder / "results")))
-    rig.connect(extra=cloud.connection_extra())
+    harness = SinkHarness(open_store(str(folder / "results")))
+    harness.connect(extra=cloud.connection_extra())
     client = access_to(cloud).bigquery_client("a-project")
     client.create_dataset(bigquery.Dataset("a-project.benchmarks"))
-    rig.measure("a", params={"lr": "0.1"})
-    rig.measure("b", status="oom")
+    harness.measure("a", params={"lr": "0.1"})
+    harness.measure("b", status="oom")
     sink = BigQuery("a-project.benchmarks.records")
     # A table that lacks most columns, so that the load adds them.
     columns = [bigquery.SchemaField(name, "STRING") for name in ("id", "experiment", "outcome")]
     client.create_table(bigquery.Table(sink.bigquery, columns))
-    assert rig.send(sink).is_sent
-    assert rig.send(sink, again=True).is_sent
+    assert harness.send(sink).is_sent
+    assert harness.send(sink, again=True).is_sent
     assert len(list(client.list_rows(sink.bigquery))) == 2
     client.delete_table(sink.bigquery)
-    assert rig.send(sink, again=True).is_sent
-    assert rig.send(BigQuery("a-project.benchmarks", layout="xlml")).is_sent
+    assert harness.send(sink, again=True).is_sent
+    assert harness.send(BigQuery("a-project.benchmarks", layout="xlml")).is_sent
 
 
 def secret(cloud, folder):

@@ -54,12 +54,12 @@ def test_every_request_and_reply_is_as_google_describes_it(traffic_of, flow):
 
 
 def test_every_route_of_a_google_api_has_given_a_reply_that_was_checked(traffic):
-    world = CloudState(StillExecutor())
+    state = CloudState(StillExecutor())
     answered = [each for each in traffic if each.response.status < 300]
     unused = []
     for build in {build for name, build in SERVICES.items() if name not in UNDESCRIBED}:
         requests = {(r.verb, r.path) for name, r, _ in answered if SERVICES.get(name) is build}
-        for verb, pattern, _ in build(world).routes:
+        for verb, pattern, _ in build(state).routes:
             if not any(verb == sent and re.fullmatch(pattern, path) for sent, path in requests):
                 unused.append(f"{verb} {pattern}")
     assert sorted(unused) == [], "Add a flow to flows.py that uses each."

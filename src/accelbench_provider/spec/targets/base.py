@@ -130,7 +130,7 @@ class Target(Spec):
 
     @property
     def machine(self) -> str | None:
-        """Its machine, spelt as in `machine_types`. None for a kind that has no choice."""
+        """Its machine, spelled as in `machine_types`. None for a kind that has no choice."""
         return None
 
     @property

@@ -293,16 +293,16 @@ class Ec2(ImageTarget):
             **self.image_fields(settings, workloads),
         )
 
-    def within(self, footings: Mapping[str, LaunchConfig]) -> Self:
+    def within(self, configs: Mapping[str, LaunchConfig]) -> Self:
         """Return the target limited to the regions or zones that have a launch config.
 
         If its reservation is in none of them, it loses its reserved capacity.
         """
-        if any(regional_value(self.reservation, place) for place in footings):
-            return self.changed(regions=list(footings), footings=footings)
+        if any(regional_value(self.reservation, place) for place in configs):
+            return self.changed(regions=list(configs), footings=configs)
         capacity = [kind for kind in self.capacity if kind != "reserved"]
         return self.changed(
-            regions=list(footings), footings=footings, capacity=capacity, reservation=None
+            regions=list(configs), footings=configs, capacity=capacity, reservation=None
         )
 
     def _why_not_tuned(self, kind: Tuning) -> str | None:

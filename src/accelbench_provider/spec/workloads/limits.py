@@ -9,7 +9,7 @@ from pydantic import model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol import limits as wire
+from accelbench_provider.protocol import limits as protocol
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
 from accelbench_provider.spec.values import before, parse_duration, parse_size, text
@@ -81,7 +81,7 @@ class Limit(Spec):
     def applies_to(self, target: str) -> bool:
         return self.target is None or names.matches(self.target, target)
 
-    def planned(self) -> wire.Limit:
+    def planned(self) -> protocol.LimitPlan:
         """Return the limit as a plan stores it, with bounds in seconds, bytes or plain numbers."""
         bounds, units = {}, set()
         for key in ("min", "max"):
@@ -92,4 +92,6 @@ class Limit(Spec):
         if len(units) > 1:
             raise SpecError("min and max have different kinds of unit. Use one.", ("max",))
         unit = next(iter(units), None)
-        return wire.Limit(self.metric, self.benchmark, bounds.get("min"), bounds.get("max"), unit)
+        return protocol.LimitPlan(
+            self.metric, self.benchmark, bounds.get("min"), bounds.get("max"), unit
+        )

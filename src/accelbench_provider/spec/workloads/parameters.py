@@ -111,8 +111,8 @@ def convert_param(default: Any, key: str, given: Any) -> Any:
 
 
 def _convert(kind: type, key: str, given: Any, keeps_spelling: bool) -> Any:
-    is_spelt = isinstance(given, str) and kind is not str
-    value = Unquoted(given.strip()).typed() if is_spelt else given
+    needs_parsing = isinstance(given, str) and kind is not str
+    value = Unquoted(given.strip()).typed() if needs_parsing else given
     description, fits = _TYPES[kind]
     if not fits(value):
         raise SpecError(f"{key} should be {description}, not {quoted(given)}.")

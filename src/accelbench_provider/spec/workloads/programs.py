@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from accelbench_provider.errors import KeyPath, SpecError
-from accelbench_provider.protocol import programs as wire
+from accelbench_provider.protocol import programs as protocol
 from accelbench_provider.protocol.cases import TORCHBENCH, Model, Point
 from accelbench_provider.protocol.checkout import DEFAULT_CHECKOUT
 from accelbench_provider.protocol.placeholders import FOLDERS, PLACEHOLDERS, fill, placeholders
@@ -222,7 +222,7 @@ class ProgramWorkload(Workload):
         """The name by which the trigger form's `models` filter selects it."""
         return self.name or self.kind
 
-    def program(self) -> wire.Program:
+    def program(self) -> protocol.Program:
         raise NotImplementedError
 
     def items(self) -> Sequence[str]:
@@ -375,13 +375,13 @@ class Command(ProgramWorkload):
     def items(self) -> Sequence[str]:
         return ("",)
 
-    def program(self) -> wire.Program:
-        return wire.Program(
+    def program(self) -> protocol.Program:
+        return protocol.Program(
             self.command,
             self.label,
             points=self._points(),
             results=self.results,
-            patterns=tuple(wire.Pattern(name, **dict(m)) for name, m in self.metrics.items()),
+            patterns=tuple(protocol.Pattern(name, **dict(m)) for name, m in self.metrics.items()),
             artifacts=self.artifacts,
             better=tuple(self.better.items()),
         )
@@ -417,9 +417,11 @@ class PythonSuite(ProgramWorkload):
             self._keep_parameters_out_of_code([*self.python, "suite.py", *paths, *options])
         return self
 
-    def program(self) -> wire.Program:
+    def program(self) -> protocol.Program:
         options, points = self._option_words(), self._points()
-        program = wire.Program(self.python, self.name, options, points, artifacts=self.artifacts)
+        program = protocol.Program(
+            self.python, self.name, options, points, artifacts=self.artifacts
+        )
         return replace(program, better=tuple(self.better.items()))
 
     def _option_words(self) -> tuple[str, ...]:
@@ -470,7 +472,7 @@ class Pytest(PythonSuite):
                 raise SpecError(f"with {option} there would be no timings to record.", ("options",))
         return self
 
-    def program(self) -> wire.Program:
+    def program(self) -> protocol.Program:
         return replace(super().program(), paths=self.paths)
 
     def describe_models(self, is_local: bool) -> str:
@@ -518,7 +520,7 @@ class UserBenchmark(PythonSuite):
     def items(self) -> Sequence[str]:
         return list(dict.fromkeys(words([fill(name, self.params) for name in self.benchmarks])))
 
-    def program(self) -> wire.Program:
+    def program(self) -> protocol.Program:
         return replace(super().program(), platform=None if self.items() else self.platform)
 
     def describe_models(self, is_local: bool) -> str:

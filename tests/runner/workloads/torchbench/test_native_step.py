@@ -41,7 +41,7 @@ def test_one_fleet_may_measure_both_steps_but_neither_twice():
         check_workloads([suite("staged", step="native")] * 2)
 
 
-def test_a_misspelt_step_gets_the_nearest():
+def test_a_misspelled_step_gets_the_nearest():
     with pytest.raises(SpecError, match="Did you mean 'native'"):
         suite(step="natve")
 

@@ -230,5 +230,5 @@ def _failure(ended: ProgramExit, notes: _Notes, timeout: float) -> ProcessReport
 def _without_benchmarks(file: str) -> ProcessReport:
     if file == WHOLE:
         return ProcessReport("failed", "no test uses the `benchmark` fixture. Check `paths`.")
-    # A file that had some on the accelerator may have none on the CPU.
+    # A file that had benchmarks on the accelerator may have none on the CPU.
     return ProcessReport("skipped", "it has no benchmark here")

@@ -50,7 +50,7 @@ class Machine:
 
 
 @dataclass
-class World:
+class ScriptedCloud:
     behaviours: list = field(default_factory=list)
     # By the number of a call that changes something: `crash` before it, or `lose` its reply.
     call_faults: dict = field(default_factory=dict)
