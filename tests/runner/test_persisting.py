@@ -10,7 +10,7 @@ from accelbench_provider.runner.crash_attribution import crash_counts
 from tests.support.runs import Measured, add_attempt, eventually, planned, quick, start_runner
 
 
-def test_a_model_that_kills_its_machine_twice_does_not_end_the_suite(tmp_path):
+def test_field_24_a_model_that_kills_its_machine_twice_does_not_end_the_suite(tmp_path):
     files = planned(tmp_path, quick("zoo:kills_its_machine", "zoo:tiny"))
     for number, status in enumerate((-9, -9, 0), 1):
         add_attempt(files, number)
