@@ -35,7 +35,7 @@ def test_every_row_that_touches_what_is_built_has_a_test():
 
 def test_field_02_a_request_that_was_given_up_cannot_boot_later(cloud):
     cloud.faults.stuck_queue.set()
-    rental = Rental(cloud, tpu(queue_timeout="1s"))
+    rental = Rental(cloud, tpu(queue_timeout="3s"))
     rental.reconciler("started").advance()
     resource = Resource.of(rental.entries()[0].attempt)
     eventually(lambda: rental.provisioner.observe(resource).phase == "broken")
