@@ -132,7 +132,8 @@ def test_a_command_that_shares_its_cpu_with_busy_processes_is_disturbed(tmp_path
     # Children inherit this, so the machine has one CPU however many the other tests leave free.
     os.sched_setaffinity(0, {max(allowed)})
     loop = ["sh", "-c", "until [ -e started ]; do sleep 0.1; done; while :; do :; done"]
-    neighbours = [subprocess.Popen(loop, cwd=tmp_path) for _ in range(2)]
+    # Linux may share a CPU out by session, and this one's share is spent by the other tests too.
+    neighbours = [subprocess.Popen(loop, cwd=tmp_path, start_new_session=True) for _ in range(3)]
     try:
         run = ran(tmp_path, busy.changed(setup=f"touch {tmp_path}/started"), **{SYSTEM_ROOT: "/"})
     finally:
