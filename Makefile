@@ -70,7 +70,7 @@ test: bytecode
 
 # `test-torch` runs the slow tests of models that need no XLA.
 test-slow: bytecode
-	$(BIN)/python $(PYTEST) -m slow --ignore $(MODELS)
+	$(BIN)/python $(PYTEST) -m "slow and not extended" --ignore $(MODELS)
 	$(BIN)/python $(PYTEST) -m "slow and xla" $(MODELS)
 
 # These environments have no torch: their runners borrow the main environment's.
@@ -79,7 +79,9 @@ AIRFLOW2 := $(BORROW_TORCH) .venv-airflow2/bin/python
 
 test-airflow2: .venv-airflow2/ready
 	$(AIRFLOW2) $(PYTEST) $(IN_CI) tests/test_builders.py tests/operators tests/hooks tests/plugin \
-	  tests/cli/test_run_command.py tests/cli/test_machine_choice.py tests/testing tests/compat tests/doctor \
+	  tests/cli/test_run_command.py::test_one_target_is_torn_down_while_another_waits_and_ctrl_c_keeps_what_finished \
+	  tests/cli/test_run_command.py::test_the_example_gives_four_step_times_and_leaves_the_users_airflow_alone \
+	  tests/cli/test_machine_choice.py tests/testing tests/compat tests/doctor \
 	  tests/comparison/test_nightly.py tests/comparison/test_pull_requests.py tests/images/test_builder.py \
 	  tests/shipped/test_dags.py tests/reporting/test_tasks.py tests/results/sinks/test_front_ends.py
 

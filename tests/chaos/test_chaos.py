@@ -8,9 +8,10 @@ from tests.chaos import bugs, guards
 from tests.chaos.campaign import run_seeds
 from tests.chaos.scenarios import ASSUMPTIONS, KINDS, OTHER_KINDS, OTHER_SEEDS, STORE_FAULTS
 
+pytestmark = pytest.mark.slow
+
 DOCS = Path(__file__).parents[2] / "docs" / "guards.md"
 SEEDS = [*range(140), *range(OTHER_SEEDS, OTHER_SEEDS + 70)]
-QUICK_CASES = [("TPU VM", "hung"), ("new node pool", "finished"), ("EC2 instance", "never boots")]
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +61,7 @@ def test_a_planted_bug_is_caught(name):
     assert bugs.catch(name) is not None
 
 
-@pytest.mark.parametrize(
-    "case",
-    [c if c in QUICK_CASES else pytest.param(c, marks=pytest.mark.slow) for c in guards.CASES],
-    ids=", ".join,
-)
+@pytest.mark.parametrize("case", guards.CASES, ids=", ".join)
 def test_the_conclusions_about_the_guards_are_what_the_simulation_gives(case):
     assert guards.refuted(guards.row(case)) == []
 

@@ -31,7 +31,7 @@ def test_a_dags_own_field_of_that_name_is_not_taken_over():
         form_of(L4, params={"machine_type": "theirs"})
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_run_rents_and_prices_the_picked_machine_and_keeps_its_records_apart(tmp_path):
     fleet = write_fleet(
         tmp_path, [{"gpu": "L4", "machine_types": ["g2-standard-24"]}], models="mlp"

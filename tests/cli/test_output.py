@@ -12,6 +12,8 @@ from tests.reporting.fleet import step, store_group
 from tests.support.command import COMMAND, write_fleet
 from tests.support.histories import run, write_csv
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):

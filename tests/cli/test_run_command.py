@@ -8,6 +8,8 @@ from tests.support.command import accelbench, finish, local, start, step_times, 
 from tests.support.needs import TORCH_PYTHON, need_xla, shared_file
 from tests.support.runs import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def runners(results):
     commands = ((p, p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"]))
@@ -41,7 +43,6 @@ def test_the_example_gives_four_step_times_and_leaves_the_users_airflow_alone(tm
     assert list(home.glob("*airflow*")) == []
 
 
-@pytest.mark.slow
 def test_a_failure_exits_1_keeps_the_rest_and_a_filtered_target_starts_nothing(tmp_path):
     fleet = write_fleet(
         tmp_path,
@@ -95,7 +96,6 @@ def test_one_target_is_torn_down_while_another_waits_and_ctrl_c_keeps_what_finis
     assert len(list(results.glob("runs/*/*/*/records.parquet"))) == 2
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_a_killed_runner_is_replaced_and_only_what_is_left_runs(tmp_path):
     gate, results = tmp_path / "gate", tmp_path / "out"
@@ -112,7 +112,6 @@ def test_a_killed_runner_is_replaced_and_only_what_is_left_runs(tmp_path):
     assert [record["attempt"] for record in step_times(results)] == [1, 2]
 
 
-@pytest.mark.slow
 def test_the_command_tears_down_itself_if_its_airflow_dies(tmp_path):
     gate, results = tmp_path / "gate", tmp_path / "out"
     fleet = write_fleet(tmp_path, models="zoo:tiny zoo:waits_for_a_gate", env={"GATE": str(gate)})

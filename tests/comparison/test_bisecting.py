@@ -3,6 +3,8 @@ import pytest
 from accelbench_provider import AccelbenchError, bisect_revisions
 from tests.comparison.helpers import Run, dag_of, history, job, speeds
 
+pytestmark = pytest.mark.slow
+
 
 def bisection(tmp_path, *changes, workload=None, **form):
     commits = history(tmp_path / "project", *changes)
@@ -35,7 +37,7 @@ def test_every_culprit_is_found_on_one_machine_past_a_commit_that_does_not_build
     assert f"#### Culprit: `{commits[5][:12]}` `change`" in run.markdown
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_culprit_beside_a_commit_that_cannot_run_is_named_with_it(tmp_path):
     run, commits = bisection(tmp_path, {"speeds.py": "broken"}, speeds(a=2))
     assert culprits(run.whole(), commits) == [([1, 2], ["a"])]
@@ -44,7 +46,7 @@ def test_a_culprit_beside_a_commit_that_cannot_run_is_named_with_it(tmp_path):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_only_the_experiments_that_slowed_are_measured_again(tmp_path):
     by_size = "import os; SPEEDS = dict(a={} if os.environ['SIZE'] == '2' else 1, b=1)"
     changes = [{"speeds.py": by_size.format(seconds)} for seconds in (1, 3)]

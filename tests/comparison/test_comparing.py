@@ -10,6 +10,8 @@ from tests.runner.workloads.programs.helpers import commit
 from tests.support.histories import refused
 from tests.support.needs import TORCH_PYTHON
 
+pytestmark = pytest.mark.slow
+
 # A build backend that needs nothing from an index. Its wheel holds the checkout's library.py.
 BACKEND = """
     import zipfile
@@ -74,7 +76,7 @@ def test_a_head_cannot_hide_a_slowdown_by_changing_the_benchmark(repository):
     assert "changes to `bench.py` were not measured" in run.markdown
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_with_no_definitions_each_side_runs_its_own_script(repository):
     run = compared(repository, {"bench.py": BENCH.replace("seconds *", "0.5 *")}, definitions=[])
     assert (run.errors, set(run.verdicts.values())) == ({}, {"improvement"})
@@ -89,7 +91,7 @@ def test_each_side_installs_its_own_build_and_setup_runs_once(repository, tmp_pa
     assert subprocess.run([TORCH_PYTHON, "-c", "import library"], capture_output=True).returncode
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_setup_that_would_give_both_sides_the_bases_code_is_refused(repository):
     package = PACKAGE | {"src/library.py": speeds()["speeds.py"]}
     run = compared(repository, package, {}, workload={"setup": INSTALL})
@@ -126,7 +128,7 @@ def test_a_setup_that_writes_into_the_checkout_does_so_on_each_side(repository):
     assert run.verdicts == {"a": "regression", "b": "unchanged"}
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_time_limit_ends_the_rounds_and_is_named(repository):
     slow = {"speeds.py": "import time; time.sleep(600)"}
     run = compared(repository, slow, workload={"timeout": "8s", "experiment_timeout": "1m"})
@@ -160,7 +162,7 @@ def test_two_interpreters_are_compared_on_the_same_checkout(repository, tmp_path
     assert (run.errors, run.verdicts) == ({}, {"a": "improvement", "b": "unchanged"})
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_model_from_the_repository_is_timed_in_fresh_interpreters(repository, tmp_path):
     model = (
         "import torch, size\ndef net(): return torch.nn.Linear(size.N, 1), torch.ones(1, size.N)"

@@ -12,6 +12,8 @@ from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.reports import ReportOptions
 from tests.comparison.helpers import Run, dag_of, here, history, job, speeds
 
+pytestmark = pytest.mark.slow
+
 
 def nightly(results, *workloads):
     with benchmark_dag("nightly", results=results, deferrable=False) as dag:

@@ -11,6 +11,8 @@ from tests.runner.sandbox.helpers import need_namespaces
 from tests.runner.workloads.programs.helpers import git
 from tests.support.github_server import Server
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def project(tmp_path):

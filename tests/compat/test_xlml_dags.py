@@ -7,12 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.spec.targets import parse_target
 from accelbench_provider.stores import open_store
 from accelbench_provider.testing import Cloud
 from accelbench_provider.testing.staging import stage
 from tests.support.needs import shared_file
+
+pytestmark = pytest.mark.slow
 
 TEAM = Path(__file__).with_name("team")
 REPOSITORY = "us-docker.pkg.dev/team/images"

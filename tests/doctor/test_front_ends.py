@@ -13,6 +13,8 @@ from accelbench_provider.stores import open_store
 from tests.doctor.project import GPU, PROJECT, TPU
 from tests.support.command import accelbench
 
+pytestmark = pytest.mark.slow
+
 CONNECTION = "AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT"
 
 

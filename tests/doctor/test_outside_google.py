@@ -48,7 +48,7 @@ class AwsOnly:
         return load_fleet(self._path)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_fleet_on_aws_is_checked_without_google_and_nothing_is_rented(project):
     aws = AwsOnly(project)
     found = [(result.status, result.check) for result in aws.check()]
@@ -62,7 +62,7 @@ def test_a_fleet_on_aws_is_checked_without_google_and_nothing_is_rented(project)
     assert "nobody" in only_problem(aws.check(targets=[wrong]), "failed", "target")
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_command_checks_a_host_and_names_a_connection_that_it_lacks(tmp_path):
     fleet, host = tmp_path / "fleet.yaml", {"host": "lab", "gpu": "T4"}
     fleet.write_text(json.dumps(FLEET | {"targets": [EC2, host]}))

@@ -25,6 +25,8 @@ from tests.support import command
 from tests.support.command import accelbench
 from tests.support.runs import eventually
 
+pytestmark = pytest.mark.slow
+
 
 def recipe(**sources):
     image = ImageRequest("runner", Build("2.9", "tpu"))

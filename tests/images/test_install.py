@@ -11,6 +11,8 @@ import pytest
 from tests.images.wheels import wheel
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 class BaseImage:
     """A virtual environment that stands for the Python of a base image."""

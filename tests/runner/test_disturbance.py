@@ -26,6 +26,8 @@ from tests.runner.workloads.programs.helpers import Ran, plan_for, python, ran, 
 from tests.support.nvidia_smi import StandIn
 from tests.support.runs import add_attempt, start_runner
 
+pytestmark = pytest.mark.slow
+
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 REASONS = "clocks_event_reasons.active"
 HOT = {REASONS: "0x0000000000000040", "name": "Tesla T4", "driver_version": "550.1"}
@@ -133,7 +135,7 @@ def test_a_command_that_shares_its_cpu_with_busy_processes_is_disturbed(tmp_path
     os.sched_setaffinity(0, {max(allowed)})
     loop = ["sh", "-c", "until [ -e started ]; do sleep 0.1; done; while :; do :; done"]
     # Linux may share a CPU out by session, and this one's share is spent by the other tests too.
-    neighbours = [subprocess.Popen(loop, cwd=tmp_path, start_new_session=True) for _ in range(3)]
+    neighbours = [subprocess.Popen(loop, cwd=tmp_path, start_new_session=True) for _ in range(2)]
     try:
         run = ran(tmp_path, busy.changed(setup=f"touch {tmp_path}/started"), **{SYSTEM_ROOT: "/"})
     finally:
@@ -274,7 +276,6 @@ def test_only_the_disturbed_tests_of_a_file_take_a_new_result(second, reason):
     assert [(m.value, m.disturbed) for m in kept.measurements] == [(1, None), (2, reason)]
 
 
-@pytest.mark.slow
 def test_a_test_that_is_throttled_in_a_long_file_is_the_only_one_marked(tmp_path):
     gpus, state = StandIn(tmp_path, HOT), tmp_path / "gpus.json"
     hot = state.read_text()

@@ -14,6 +14,8 @@ from accelbench_provider.runner.machine_lock import LOCK_FILE
 from tests.runner.workloads.programs.helpers import Ran, plan_for
 from tests.support.runs import add_attempt, eventually, start_runner
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def start(tmp_path, monkeypatch):

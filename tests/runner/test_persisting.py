@@ -1,6 +1,8 @@
 import time
 from dataclasses import replace
 
+import pytest
+
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.layout import PLAN, OutcomeName, marker_path
 from accelbench_provider.protocol.ledger import Ending, Ledger
@@ -8,6 +10,8 @@ from accelbench_provider.protocol.markers import Marker
 from accelbench_provider.runner.chips import ChipSlot, chip_variables
 from accelbench_provider.runner.crash_attribution import crash_counts
 from tests.support.runs import Measured, add_attempt, eventually, planned, quick, start_runner
+
+pytestmark = pytest.mark.slow
 
 
 def test_field_24_a_model_that_kills_its_machine_twice_does_not_end_the_suite(tmp_path):

@@ -8,8 +8,9 @@ from accelbench_provider.protocol.layout import PLAN
 from accelbench_provider.protocol.ledger import Ending, Ledger
 from tests.support.runs import Measured, add_attempt, eventually, planned, quick, start_runner
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_a_replacement_runs_what_is_left_and_a_new_round_retries_what_failed(tmp_path):
     gate = tmp_path / "gate"
     models = ("zoo:tiny", "zoo:raises", "zoo:waits_for_a_gate")

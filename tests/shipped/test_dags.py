@@ -16,6 +16,8 @@ from accelbench_provider.testing import assert_dag_folder
 from tests.support.command import accelbench
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = Settings(
     project="my-project",
     results="gs://my-bucket",

@@ -17,6 +17,8 @@ from accelbench_provider.spec.settings import Settings
 from tests.shipped import gcloud
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 PROJECT = "new-project"
 AIRFLOW = f"accelbench-airflow@{PROJECT}.iam.gserviceaccount.com"
 MACHINE = AIRFLOW.replace("-airflow@", "-machine@")

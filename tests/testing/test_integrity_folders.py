@@ -10,6 +10,8 @@ import pytest
 from accelbench_provider import AccelbenchError
 from accelbench_provider.testing import assert_dag_folder, check_dag_folder
 
+pytestmark = pytest.mark.slow
+
 SDK = "from airflow.providers.common.compat.sdk import DAG, BaseHook, BaseSensorOperator, Variable"
 FLEET = "name: {name}\nworkload: {{models: mlp}}\ntargets: [{{local: cpu}}]\n"
 THIN = "from accelbench_provider import fleet_dag\ndag = fleet_dag('{name}.yaml')\n"

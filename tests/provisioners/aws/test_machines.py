@@ -9,7 +9,8 @@ from tests.provisioners.aws.helpers import EAST, ECR_IMAGE, WEST, client, ec2, i
 from tests.support.cloud import Rental
 from tests.support.runs import eventually
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
+
 BY_ITSELF = "Client.InstanceInitiatedShutdown"
 
 
@@ -18,7 +19,6 @@ def ended_itself(rental):
     return [instance.reason for instance in instances(rental).all] == [BY_ITSELF]
 
 
-@slow
 def test_a_stockout_moves_on_to_the_next_region_and_then_the_next_capacity(cloud):
     target = ec2(regions=[EAST, WEST], capacity=["spot", "on-demand"], image=ECR_IMAGE)
     rental = Rental(cloud, target)
@@ -41,7 +41,6 @@ def test_an_unwatched_instance_whose_pull_fails_says_so_and_terminates_itself(cl
     assert b"The disk is full. It has 165 GB: raise disk_size." in rental.files.read(marker.path)
 
 
-@slow
 def test_an_unwatched_instance_terminates_itself_with_its_volume_when_done(cloud, hold):
     rental = Rental(cloud, ec2())
     rental.until("started")
@@ -51,7 +50,6 @@ def test_an_unwatched_instance_terminates_itself_with_its_volume_when_done(cloud
     assert rental.whole() is None
 
 
-@slow
 @pytest.mark.parametrize("reboots", [False, True])
 def test_the_deadline_ends_an_instance_whose_container_hangs(cloud, reboots):
     rental = Rental(
@@ -64,7 +62,6 @@ def test_the_deadline_ends_an_instance_whose_container_hangs(cloud, reboots):
     assert instances(rental).all[0].listed_until - 3600 >= int(attempt.self_delete_at)
 
 
-@slow
 def test_an_instance_that_cannot_reach_the_bucket_says_why_on_its_console(cloud):
     rental = Rental(cloud, ec2())
     cloud.faults.bucket_denied.set()
@@ -73,7 +70,6 @@ def test_an_instance_that_cannot_reach_the_bucket_says_why_on_its_console(cloud)
     assert "AccessDenied" in reason
 
 
-@slow
 def test_an_image_that_cannot_be_pulled_fails_the_run_with_dockers_words(cloud):
     rental = Rental(cloud, ec2(image=ECR_IMAGE))
     cloud.faults.unpullable_image.set()
@@ -82,7 +78,6 @@ def test_an_image_that_cannot_be_pulled_fails_the_run_with_dockers_words(cloud):
     assert "denied" in reason
 
 
-@slow
 def test_an_interrupted_instance_is_replaced_and_nothing_is_measured_twice(cloud, hold):
     rental = Rental(cloud, ec2(capacity="spot"))
     rental.until("started")
@@ -94,7 +89,6 @@ def test_an_interrupted_instance_is_replaced_and_nothing_is_measured_twice(cloud
     assert len(rental.files.outcomes()) == 2
 
 
-@slow
 def test_notice_of_an_interruption_stops_the_runner_and_is_no_failure(cloud, tmp_path):
     up, told = tmp_path / "up", tmp_path / "told"
     runner = ("bash", "-c", f"trap 'touch {told}; exit 143' TERM; touch {up}; sleep 999 & wait")
@@ -108,7 +102,6 @@ def test_notice_of_an_interruption_stops_the_runner_and_is_no_failure(cloud, tmp
     assert instances(rental).all[0].reason == "Server.SpotInstanceTermination"
 
 
-@slow
 def test_the_reaper_terminates_an_instance_once_it_has_expired(cloud, hold):
     rental = Rental(cloud, ec2(regions=[EAST, WEST]))
     cloud.faults.stockout.set(zone=EAST)
@@ -127,7 +120,6 @@ def test_the_reaper_terminates_an_instance_once_it_has_expired(cloud, hold):
     assert (reaped.problems, cloud.resources()) == ([], [])
 
 
-@slow
 def test_a_failed_instance_is_held_and_says_how_to_reach_it(cloud):
     rental = Rental(cloud, ec2(hold="10m"), entrypoint=("false",))
     assert "exited with status 1" in rental.until_held().detail
@@ -136,7 +128,6 @@ def test_a_failed_instance_is_held_and_says_how_to_reach_it(cloud):
     assert f"--region {EAST} --target {instance.id}" in rental.entries()[0].ending.reach
 
 
-@slow
 def test_a_region_that_is_down_is_left_out_and_costs_no_night(cloud):
     amis = {WEST: "ami-0aaaaaaaaaaaaaaaa", EAST: "ami-0bbbbbbbbbbbbbbbb"}
     rental = Rental(cloud, ec2(regions=[WEST, EAST], ami=amis))

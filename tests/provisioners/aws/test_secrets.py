@@ -11,6 +11,8 @@ from accelbench_provider.testing.secrets import stage_secrets
 from tests.provisioners.aws.helpers import EAST, WEST, ec2, instances
 from tests.runner.workloads.programs.helpers import Rented, stored_bytes
 
+pytestmark = pytest.mark.slow
+
 SECRET = "s3cr3t/0123+456789"
 ELSEWHERE = "arn:aws:secretsmanager:eu-west-1:123456789012:secret:shared-AbCdEf"
 

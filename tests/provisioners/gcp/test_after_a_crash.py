@@ -16,6 +16,8 @@ from accelbench_provider.protocol.ledger import Ledger
 from tests.support.cloud import Rental
 from tests.support.runs import eventually
 
+pytestmark = pytest.mark.slow
+
 TPU = TpuVm("v5e-4", zones="us-central1-a")
 
 

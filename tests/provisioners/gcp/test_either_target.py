@@ -10,6 +10,8 @@ from accelbench_provider.provisioners.base import Resource
 from tests.support.cloud import INSTANT_RUNNER, REAL_RUNNER, Rental
 from tests.support.runs import MODELS_FOLDER, eventually, quick
 
+pytestmark = pytest.mark.slow
+
 ZONES = ["us-central1-a", "us-central1-b"]
 TEXT = 'it\'s "$(touch pwned)" `id`\n{{ ds }} $$ ${HOME}'
 

@@ -8,6 +8,8 @@ import pytest
 from tests.support.command import accelbench, finish, start, write_fleet
 from tests.support.runs import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("fault", "message"),
@@ -45,7 +47,7 @@ def the_folder_is_gone(process, results):
     ("break_store", "number"),
     [
         (no_file_can_grow, signal.SIGINT),
-        pytest.param(the_folder_is_gone, signal.SIGTERM, marks=pytest.mark.slow),
+        (the_folder_is_gone, signal.SIGTERM),
     ],
 )
 def test_a_signal_deletes_the_machine_though_nothing_can_be_stored(tmp_path, break_store, number):

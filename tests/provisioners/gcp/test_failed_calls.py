@@ -8,6 +8,8 @@ from accelbench_provider.results.storage.compaction import compact
 from tests.support.cloud import Rental
 from tests.support.runs import eventually
 
+pytestmark = pytest.mark.slow
+
 ZONE = "us-central1-a"
 TARGETS = {"queued_resource": TpuVm("v5e-4", zones=ZONE), "node_pool": GkePool("L4", zones=ZONE)}
 

@@ -14,6 +14,8 @@ from tests.support.cloud import CLUSTER, Rental
 from tests.support.needs import ROOT
 from tests.support.runs import eventually
 
+pytestmark = pytest.mark.slow
+
 ZONES = ["us-central1-a", "us-central1-b"]
 
 

@@ -11,6 +11,8 @@ from accelbench_provider.provisioners.gcp.gke.status import read_pod
 from tests.support.cloud import CLUSTER, INSTANT_RUNNER, Rental
 from tests.support.runs import eventually
 
+pytestmark = pytest.mark.slow
+
 CLUSTER_NAME = "projects/{}/locations/{}/clusters/{}".format(*CLUSTER)
 
 

@@ -20,6 +20,8 @@ from tests.support.cloud import CLUSTER, Rental
 from tests.support.runs import eventually, quick
 from tests.support.stalled import must_end
 
+pytestmark = pytest.mark.slow
+
 REGION = "us-central1"
 
 

@@ -13,6 +13,8 @@ from tests.provisioners.gcp.test_gke_pools import pool_and_job
 from tests.support.cloud import CLUSTER, REAL_RUNNER, Rental
 from tests.support.runs import eventually, quick
 
+pytestmark = pytest.mark.slow
+
 GKE = "cloud.google.com/gke-"
 ZONES = ["us-central1-a", "us-central1-b"]
 
@@ -60,7 +62,6 @@ def test_the_hosts_of_a_slice_have_names_that_lead_to_each_other(cloud, hold):
         assert variables["ACCELBENCH_FIRST_HOST"] == names[0]
 
 
-@pytest.mark.slow
 def test_a_data_parallel_command_runs_on_every_host_and_sees_the_whole_slice(cloud):
     say = ["bash", "-c", 'echo "bounds=$TPU_HOST_BOUNDS peers=$TPU_WORKER_HOSTNAMES"']
     rental = Rental(cloud, two_hosts(), Command(say, name="say", data_parallel=True), REAL_RUNNER)
@@ -85,7 +86,6 @@ def test_an_experiment_on_one_chip_is_not_told_of_the_rest_of_the_slice(monkeypa
     assert seen["TPU_CHIPS_PER_HOST_BOUNDS"] == "1,1,1"
 
 
-@pytest.mark.slow
 def test_a_slice_is_held_for_one_hosts_failure_though_the_other_has_ended(cloud):
     failing = Command("false", name="no", data_parallel=False)
     rental = Rental(cloud, two_hosts(hold="30m"), failing, REAL_RUNNER)
@@ -111,7 +111,6 @@ def test_with_airflow_away_the_slice_stays_whole_until_it_is_idle_and_then_goes(
     assert rental.whole() is None
 
 
-@pytest.mark.slow
 def test_a_stockout_and_then_the_loss_of_one_host_each_move_the_whole_slice(cloud, hold):
     cloud.faults.stockout.set(times=1)
     rental = Rental(cloud, two_hosts(zones=ZONES, capacity="spot"))
@@ -123,7 +122,6 @@ def test_a_stockout_and_then_the_loss_of_one_host_each_move_the_whole_slice(clou
     assert rental.attempts() == [(ZONES[0], "spot", "no_capacity"), (ZONES[1], "spot", "preempted")]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("node_pool", ["theirs", "autopilot"])
 def test_an_existing_slice_or_autopilot_gets_a_job_and_no_pool(cloud, node_pool):
     assert Rental(cloud, two_hosts(node_pool=node_pool)).whole() is None
@@ -158,7 +156,6 @@ def test_without_the_right_to_make_a_service_no_node_is_rented(cloud):
     assert "create_node_pool" not in {call.method for call in cloud.calls}
 
 
-@pytest.mark.slow
 def test_a_service_whose_reply_was_lost_is_not_made_twice_or_left(cloud):
     cloud.faults.lost_reply.set(method="create_service", times=1)
     rental = Rental(cloud, two_hosts())

@@ -11,6 +11,8 @@ from tests.support.cloud import SETTINGS, Rental
 from tests.support.command import accelbench
 from tests.support.runs import eventually
 
+pytestmark = pytest.mark.slow
+
 ZONE = "us-central1-a"
 TOMORROW = 86400
 

@@ -12,6 +12,8 @@ from accelbench_provider import Models, TpuVm, benchmark, benchmark_dag
 from accelbench_provider.protocol.layout import PLAN
 from tests.support.cloud import SETTINGS, Rental
 
+pytestmark = pytest.mark.slow
+
 TPU = TpuVm("v5e-4", zones="us-central1-a")
 
 

@@ -17,6 +17,8 @@ from accelbench_provider.provisioners.gcp.tpu import provisioner as tpu
 from tests.support.cloud import Rental
 from tests.support.runs import eventually
 
+pytestmark = pytest.mark.slow
+
 A, B = ZONES = ["us-central1-a", "us-central1-b"]
 
 

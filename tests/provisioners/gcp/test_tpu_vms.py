@@ -9,6 +9,8 @@ from accelbench_provider import TpuVm
 from tests.support.cloud import INSTANT_RUNNER, Rental
 from tests.support.runs import add_attempt, eventually, quick
 
+pytestmark = pytest.mark.slow
+
 ZONE = "us-central2-b"
 
 

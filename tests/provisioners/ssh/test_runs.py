@@ -17,6 +17,8 @@ from accelbench_provider.provisioners.base import Resource
 from tests.support.cloud import BUCKET, REAL_RUNNER, Rental
 from tests.support.runs import eventually
 
+pytestmark = pytest.mark.slow
+
 LAB = SshHost("lab", gpu="T4", count=2)
 
 
@@ -59,7 +61,6 @@ def test_another_installation_queues_until_the_first_has_left(cloud, hold):
     eventually(lambda: cloud.resources() == [])
 
 
-@pytest.mark.slow
 def test_a_lease_holds_until_it_expires_and_its_files_are_left_to_their_owner(cloud, hold):
     hold.unlink()
     rental = Rental(cloud, LAB)
@@ -71,7 +72,6 @@ def test_a_lease_holds_until_it_expires_and_its_files_are_left_to_their_owner(cl
     assert cloud.resources() == ["lab: file accelbench-damaged-1", "lab: file accelbench-theirs-1"]
 
 
-@pytest.mark.slow
 def test_a_run_that_waits_too_long_says_for_whom(cloud):
     rental = Rental(cloud, LAB.changed(queue_timeout="3s"))
     add_abandoned_lease(cloud, "accelbench-theirs-1", time.time() + 3600)
@@ -80,7 +80,6 @@ def test_a_run_that_waits_too_long_says_for_whom(cloud):
     assert cloud.resources() == ["lab: file accelbench-theirs-1"]
 
 
-@pytest.mark.slow
 def test_the_host_ends_a_run_at_its_deadline_with_no_airflow(cloud):
     rental = Rental(cloud, LAB)
     start_alone(rental, seconds=20)
@@ -90,7 +89,6 @@ def test_the_host_ends_a_run_at_its_deadline_with_no_airflow(cloud):
     assert rental.measured.marker("done") is None
 
 
-@pytest.mark.slow
 def test_a_run_whose_supervisor_is_killed_is_cleaned_up_and_resumed(cloud, hold):
     rental = Rental(cloud, LAB)
     assert rental.until("started") == Reached()
@@ -105,7 +103,6 @@ def test_a_run_whose_supervisor_is_killed_is_cleaned_up_and_resumed(cloud, hold)
     assert "loginctl enable-linger" in rental.entries()[0].ending.detail
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [("unpullable_image", "docker login"), ("bucket_denied", "may write to gs://bucket/results")],
@@ -117,7 +114,6 @@ def test_a_failed_start_gives_its_reason_and_leaves_nothing(cloud, fault, messag
     assert len(rental.entries()) == 1
 
 
-@pytest.mark.slow
 def test_a_failed_run_is_held_with_the_way_to_it(cloud):
     cloud.faults.bucket_denied.set()
     rental = Rental(cloud, LAB.changed(hold="1h"))
@@ -129,7 +125,6 @@ def test_a_failed_run_is_held_with_the_way_to_it(cloud):
     eventually(lambda: cloud.resources() == [])
 
 
-@pytest.mark.slow
 def test_an_image_that_only_the_host_may_pull_is_recorded_by_its_digest_and_can_stay(cloud):
     rental = Rental(cloud, LAB.changed(keep_image=True), Command(["true"]), REAL_RUNNER)
     cloud.faults.permission_denied.set(times=1, service="registry")
@@ -140,7 +135,6 @@ def test_an_image_that_only_the_host_may_pull_is_recorded_by_its_digest_and_can_
     assert record.image == f"{pulled.repository}@{pulled.digest}"
 
 
-@pytest.mark.slow
 def test_the_host_refuses_an_image_without_the_runner_that_airflow_could_not_see(cloud):
     cloud.add_image("example.com/plain:1")
     rental = Rental(cloud, LAB.changed(image="example.com/plain:1"), entrypoint=None)
@@ -148,7 +142,6 @@ def test_the_host_refuses_an_image_without_the_runner_that_airflow_could_not_see
     assert "example.com/plain:1 has no accelbench runner" in rental.whole()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["container", "venv"])
 def test_a_secret_comes_from_the_hosts_login_and_shows_nowhere(
     cloud, hold, tmp_path, monkeypatch, runtime

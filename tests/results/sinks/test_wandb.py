@@ -10,6 +10,8 @@ from accelbench_provider.spec.sinks import WandB
 from tests.results.sinks.helpers import RUN, Dying, Killed
 from tests.results.sinks.servers import WandBServer
 
+pytestmark = pytest.mark.slow
+
 SINK = WandB("team/benchmarks", connection="wandb")
 KEY = "0123456789" * 4
 STEP_TIME = "a/eval/eager/cuda-float32-batch8/step_time"
@@ -76,7 +78,7 @@ def test_offline_a_run_has_its_configuration_and_medians_once(harness, offline, 
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_crash_and_a_cleared_run_update_one_run_for_each_target(harness, server):
     harness.measure("a", status="failed", dataset_version="old")
     with pytest.raises(Killed):
@@ -92,7 +94,7 @@ def test_a_crash_and_a_cleared_run_update_one_run_for_each_target(harness, serve
     assert server.history == []
 
 
-@pytest.mark.parametrize("status", [410, pytest.param(409, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("status", [410, pytest.param(409, marks=pytest.mark.extended)])
 def test_a_deleted_run_is_sent_again_under_a_new_id_and_later_targets_follow(
     harness, server, status
 ):
@@ -106,7 +108,7 @@ def test_a_deleted_run_is_sent_again_under_a_new_id_and_later_targets_follow(
     assert sorted(summary[STEP_TIME] for summary in summaries) == [0.25, 3.0]
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_replacement_of_a_deleted_run_is_updated_and_linked_to(harness, server):
     harness.measure("a")
     harness.send(SINK)
@@ -118,7 +120,7 @@ def test_the_replacement_of_a_deleted_run_is_updated_and_linked_to(harness, serv
         assert url.endswith(f"/runs/{id}")
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_summary_that_the_server_refuses_is_not_noted_as_sent(harness, server):
     harness.measure("a")
     server.refuses_summaries = True
@@ -127,7 +129,7 @@ def test_a_summary_that_the_server_refuses_is_not_noted_as_sent(harness, server)
     assert harness.send(SINK).is_sent
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_a_wrong_key_fails_and_is_not_shown(harness, server):
     harness.measure("a")
     harness.connect("wandb", host=server.url, password=KEY[::-1])
@@ -144,7 +146,7 @@ def test_an_emulated_run_is_withheld_from_a_server_that_is_not_known_as_loopback
     assert not server.posts
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_too_many_metrics_are_refused(harness, offline):
     harness.measure("a", more={f"m{n}": n for n in range(10_000)})
     assert "has 10,001 metrics" in harness.send(SINK).detail

@@ -27,6 +27,8 @@ from tests.support.cloud import REAL_RUNNER
 from tests.support.needs import need_program
 from tests.support.runs import add_attempt, eventually, start_runner
 
+pytestmark = pytest.mark.slow
+
 SECRET = {"KEY": "secret-manager:key"}
 
 

@@ -19,6 +19,8 @@ from tests.runner.sandbox.helpers import add_image, need_namespaces, pool, tpu_v
 from tests.runner.workloads.programs.helpers import commit, git
 from tests.support.command import accelbench
 
+pytestmark = pytest.mark.slow
+
 KEPT = "here cannot isolate it, because it is a machine that you keep"
 
 

@@ -3,6 +3,8 @@ import pytest
 
 from tests.support.runs import measured, quick
 
+pytestmark = pytest.mark.slow
+
 TROUBLE = ["raises", "crashes", "exits", "is_killed", "exhausts_memory", "kills_its_parent"]
 TROUBLE += ["unsupported", "returns_nothing", "floods", "leaves_a_child", "missing"]
 TROUBLE += ["no_forward", "no_kernel", "declines_in_forward"]
@@ -77,7 +79,6 @@ def test_the_workloads_timeout_ends_one_experiment_and_records_those_that_it_kep
     assert "before its turn" in run.one("zoo:tiny").error
 
 
-@pytest.mark.slow
 def test_fresh_interpreters_take_over_where_a_fork_does_not_work(tmp_path):
     (tmp_path / "timm.py").write_text(
         "import os, torch\n"

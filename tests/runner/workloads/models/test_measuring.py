@@ -7,6 +7,8 @@ import pytest
 from accelbench_provider import Local
 from tests.support.runs import measured, quick
 
+pytestmark = pytest.mark.slow
+
 NOTE = "\"'$(touch pwned) `id`\n{{ ds }} {% raw %}"
 
 

@@ -24,6 +24,8 @@ from accelbench_provider.spec import catalog
 from tests.support.every_model import ON_REQUEST
 from tests.support.rounding import rounded_differently
 
+pytestmark = pytest.mark.slow
+
 CPU = torch.device("cpu")
 BUILDS = itertools.count(10)
 ending = None
@@ -232,7 +234,9 @@ SELECTING = {
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", SELECTING)
 @pytest.mark.parametrize(
-    "seeds", [range(2), pytest.param(range(2, 100), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds",
+    [range(2), pytest.param(range(2, 100), marks=pytest.mark.extended)],
+    ids=["few", "many"],
 )
 def test_a_sound_model_that_selects_or_sorts_is_no_mismatch(name, dtype, seeds):
     for seed in seeds:

@@ -15,7 +15,10 @@ from accelbench_provider.runner.workloads.models.launcher import Launcher
 from tests.support.needs import TORCH_PYTHON, need_xla
 from tests.support.runs import MODELS_FOLDER, planned, quick
 
-pytestmark = pytest.mark.skipif(sys.executable != TORCH_PYTHON, reason="torch is elsewhere")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.executable != TORCH_PYTHON, reason="torch is elsewhere"),
+]
 
 
 class Jobs:
@@ -81,7 +84,6 @@ def test_eval_is_skipped_with_the_reason(jobs):
     assert (report.status, "training" in report.error) == ("skipped", True)
 
 
-@pytest.mark.slow
 def test_a_built_in_model_trains_in_fresh_interpreters_too(tmp_path):
     with closing(Jobs(tmp_path, "fresh")) as jobs:
         report, _ = jobs.run("mlp", ranks=2)

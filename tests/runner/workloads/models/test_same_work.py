@@ -19,6 +19,8 @@ from accelbench_provider.runner.workloads.models.experiment import measure
 from accelbench_provider.runner.workloads.models.loading import load_model
 from accelbench_provider.runner.workloads.models.process_group import SingleProcess
 
+pytestmark = pytest.mark.slow
+
 META = torch.device("meta")
 LABELS = torch.tensor([0, 1, 2, 0])
 current = None

@@ -4,7 +4,7 @@ from accelbench_provider import TpuVm
 from tests.support.needs import need_xla
 from tests.support.runs import measured, quick
 
-pytestmark = pytest.mark.xla
+pytestmark = [pytest.mark.slow, pytest.mark.xla]
 
 SOUND = ["mlp", "zoo:tied", "zoo:stateful"]
 ODD = ["wrong_on_xla", "falls_back", "moves_to_the_cpu", "random_dropout", "never_settles"]

@@ -7,6 +7,8 @@ from accelbench_provider.protocol.datasets import choose
 from accelbench_provider.protocol.workspace import Dataset
 from tests.runner.workloads.programs.helpers import plan_for, ran, write
 
+pytestmark = pytest.mark.slow
+
 LISTINGS = st.dictionaries(st.text("abc", min_size=1, max_size=4), st.integers(1, 9), min_size=1)
 SAMPLES = {f"part/{n}.bin": "x" * n for n in range(1, 9)} | {"README": "about"}
 LIMITS = {"include": "*.bin", "count": 3, "max_file_size": "6B"}

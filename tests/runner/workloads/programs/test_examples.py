@@ -16,6 +16,8 @@ from tests.runner.workloads.programs.test_suites import CHECKOUT
 from tests.support.command import accelbench
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "configs" / "examples"
 TRAINER = {
     "scripts/install.sh": "#!/bin/sh\ntouch installed",
@@ -61,7 +63,7 @@ def test_every_example_is_run_here():
     assert [path.name for path in EXAMPLES.iterdir() if f'"{path.name}"' not in source] == []
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_the_training_example_runs_from_the_command_line(tmp_path, github):
     revision = commit(github / "example/trainer.git", TRAINER)
     write(tmp_path / "samples", {str(number): "x" for number in range(5)})

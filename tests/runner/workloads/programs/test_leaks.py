@@ -6,6 +6,8 @@ from accelbench_provider import Command, Pytest
 from tests.runner.workloads.programs.helpers import python, ran, stored_bytes, write
 from tests.support.runs import quick
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "hf_AbCdEfGhIjKlMnOpQrStUvWxYz0123456789ab"
 
 

@@ -8,6 +8,8 @@ from accelbench_provider.testing.secrets import add_secret
 from tests.runner.workloads.programs.helpers import Rented, python, stored_bytes, write
 from tests.support.cloud import CLUSTER
 
+pytestmark = pytest.mark.slow
+
 SECRET = "s3cr3t-0123456789"
 SLICE = TpuVm("v4-16", zones="us-central2-b")
 LEAKY = """

@@ -18,6 +18,8 @@ from accelbench_provider.stores.folder import FolderStore
 from tests.runner.workloads.programs.helpers import Ran, plan_for
 from tests.support.runs import add_attempt
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = 'cd "$ACCELBENCH_OUTPUT"; head -c 300000 /dev/zero > big; echo a > small; echo loss {n}'
 
 

@@ -21,6 +21,8 @@ from tests.runner.workloads.programs.helpers import (
 from tests.runner.workloads.torchbench.miniature import CHECKOUT
 from tests.support.runs import add_attempt, start_runner
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "a-token-of-ours"
 
 

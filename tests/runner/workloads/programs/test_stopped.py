@@ -8,6 +8,8 @@ from accelbench_provider.results.judgement import judge
 from tests.runner.workloads.programs.helpers import plan_for, ran, write
 from tests.support.runs import add_attempt, eventually, measured, quick, start_runner
 
+pytestmark = pytest.mark.slow
+
 PRINTED = {
     "loss": r"loss (\S+)",
     "load": {"pattern": r"load (\S+)", "unit": "s"},
@@ -88,7 +90,6 @@ def test_a_commands_own_mismatch_is_kept_and_turns_the_run_red(run):
     assert of(run, "wrong")["wall_time"].value is None
 
 
-@pytest.mark.slow
 def test_a_model_whose_process_is_stopped_after_its_steps_has_no_timing(tmp_path):
     model = """
         import os, signal, torch

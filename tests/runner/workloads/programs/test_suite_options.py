@@ -5,6 +5,8 @@ import pytest
 from accelbench_provider import Pytest
 from tests.runner.workloads.programs.helpers import ran, write
 
+pytestmark = pytest.mark.slow
+
 # Other packages' plugins would take longer to load than these suites to run.
 QUICK = {"env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}}
 HOSTILE = (
@@ -38,7 +40,6 @@ def test_teardown(benchmark, leaky): timed(benchmark)
 def test_missing(benchmark, nothing): timed(benchmark)
 @pytest.mark.xfail
 def test_xfail(benchmark): timed(benchmark); assert False
-@pytest.mark.slow
 def test_deselected(benchmark): timed(benchmark)
 def test_plain(): raise SystemExit
 class TestBroken:
@@ -96,7 +97,6 @@ def test_a_file_or_folder_that_is_not_collected_has_a_record_and_costs_no_other(
     }
 
 
-@pytest.mark.slow
 def test_the_tests_after_one_that_hangs_are_still_measured(tmp_path):
     tests = "def test_hangs(benchmark): time.sleep(600)\ndef test_last(benchmark): timed(benchmark)"
     folder = write(tmp_path, {"test_a.py": HEAD + tests})

@@ -7,6 +7,8 @@ from accelbench_provider.protocol.programs import cases_of
 from tests.runner.workloads.programs.helpers import Ran, plan_for, ran, write
 from tests.support.outcomes import write_outcome
 
+pytestmark = pytest.mark.slow
+
 # Airflow's and other packages' plugins would take longer to load than these suites to run.
 QUICK = {
     "env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},

@@ -1,7 +1,11 @@
+import pytest
+
 from accelbench_provider import TpuVm
 from accelbench_provider.testing import Cloud
 from tests.runner.workloads.torchbench.miniature import suite
 from tests.support.cloud import BUCKET, REAL_RUNNER, Rental
+
+pytestmark = pytest.mark.slow
 
 
 def test_unlisted_models_count_as_pending_and_a_bad_filter_costs_one_short_rental(tmp_path):

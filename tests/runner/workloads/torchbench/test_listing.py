@@ -12,6 +12,8 @@ from tests.runner.workloads.torchbench.miniature import CHECKOUT, suite
 from tests.support.command import accelbench
 from tests.support.runs import Measured, add_attempt, measured, planned, start_runner
 
+pytestmark = pytest.mark.slow
+
 
 def run_idly(files, attempt=1, worker=0):
     start_runner(files, attempt, worker).wait()

@@ -4,6 +4,8 @@ from tests.runner.workloads.torchbench.miniature import MODELS, suite
 from tests.support.needs import need_xla
 from tests.support.runs import measured
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def everything(tmp_path_factory):

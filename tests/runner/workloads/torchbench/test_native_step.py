@@ -6,6 +6,8 @@ from tests.runner.workloads.torchbench.miniature import suite
 from tests.support.needs import need_xla
 from tests.support.runs import measured
 
+pytestmark = pytest.mark.slow
+
 NATIVE = "torchbench/staged[step=native]"
 
 
