@@ -75,10 +75,13 @@ class Sshd:
 
         def listens():
             assert self._server.poll() is None, log.read_text()
-            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-                return True
+            return self._is_port_open()
 
         eventually(listens, "sshd")
+
+    def _is_port_open(self):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
 
     def stop(self):
         """With every connection that it has."""
@@ -89,6 +92,8 @@ class Sshd:
             self._server.kill()
             self._server.wait()
             self._server = None
+            # A killed server takes a moment to close its port, and could pass for the next one.
+            eventually(lambda: not self._is_port_open(), "sshd to close its port")
 
     def connection(self, user):
         extra = {"private_key": self.private_key, "host_key": self.host_key}
