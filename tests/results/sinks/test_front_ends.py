@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime, timezone
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -104,6 +105,7 @@ def test_the_command_refuses_bad_input_and_writes_nothing(harness, fleet, argume
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not find_spec("torch"), reason="--emulate insists on torch")
 def test_an_emulated_run_goes_only_to_sinks_that_stay_on_this_machine(receiver, tmp_path):
     sinks = [{"bigquery": "my-project.d.t"}, {"wandb": "team/benchmarks"}, {"webhook": "hook"}]
     fleet = write_fleet(tmp_path, [{"gpu": "L4"}], {"report": {"sinks": sinks}}, models="mlp")
