@@ -65,7 +65,7 @@ def test_bad_input_exits_2_before_anything_starts(tmp_path, arguments, target, s
     assert (result.returncode, result.stdout) == (2, "")
     assert said in result.stderr
     assert len(result.stderr.splitlines()) == 1
-    assert {path.name for path in tmp_path.iterdir()} == {"fleet.yaml", "accelbench.schema.json"}
+    assert [path.name for path in tmp_path.iterdir()] == ["fleet.yaml"]
 
 
 def test_a_model_function_whose_module_is_missing_is_found_before_anything_starts(tmp_path):

@@ -1,6 +1,6 @@
 """The TorchBench builders of GoogleCloudPlatform/ml-auto-solutions, on accelbench.
 
-    from accelbench_provider.compat import xlml as config
+Use them with `from accelbench_provider.compat import xlml as config`.
 
 Arguments are members of any enum, or their plain values. Each either takes effect or is refused
 by name as the DAG is imported. Both builders take these:
