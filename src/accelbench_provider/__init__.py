@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         fleet_dag,
     )
     from accelbench_provider.errors import AccelbenchError, SpecError, StoreError
+    from accelbench_provider.loading import load_results
     from accelbench_provider.operators.image import build_images
     from accelbench_provider.operators.reaper import reaper_dag
     from accelbench_provider.operators.report_group import report
@@ -59,6 +60,7 @@ __all__ = [
     "compare_revisions",
     "doctor_dag",
     "fleet_dag",
+    "load_results",
     "reaper_dag",
     "report",
 ]
@@ -91,6 +93,7 @@ _MODULES = {
     "compare_revisions": "builders",
     "doctor_dag": "builders",
     "fleet_dag": "builders",
+    "load_results": "loading",
     "reaper_dag": "operators.reaper",
     "report": "operators.report_group",
 }

@@ -25,7 +25,17 @@ Location = Annotated[
 Results = Annotated[
     str | None, typer.Option(metavar="URL", help="The results location, in place of the fleet's.")
 ]
-RunId = Annotated[str, typer.Option(metavar="ID", help="A run's id, or `latest`.")]
+# What `results/selection.py` takes.
+RunId = Annotated[
+    str, typer.Option(metavar="ID", help="A run's id, the start of one, or `latest`.")
+]
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's id, the start of one, or `latest`.")
+]
+Fleets = Annotated[
+    list[str] | None,
+    typer.Option("--fleet", metavar="NAMES", help="Only these fleets, by name or glob."),
+]
 Targets = Annotated[
     list[str] | None, typer.Option(metavar="NAMES", help="Only these targets, by name or glob.")
 ]
