@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -104,6 +105,36 @@ def test_listings_are_whole_ordered_and_one_level_deep(store):
     assert store.names("a", after="a/3") == ["a/5"]
     assert store.folders("a") == ["x", "y", "z"]
     assert store.names("none") == store.folders("none") == []
+
+
+def test_a_walk_lists_every_depth_in_order_with_sizes_times_and_versions(store):
+    names = ["a/1", "a/x.json", "a/x/1", "a/x/deep/2", "a/x0", "a/y/1"]
+    for name in (*names, "ab/1"):
+        store.create(name, name.encode())
+    found = store.walk("a")
+    assert [(info.name, info.size) for info in found] == [(name, len(name)) for name in names]
+    assert all(info.modified == pytest.approx(time.time(), abs=3600) for info in found)
+    for index, name in enumerate(names):
+        assert store.walk("a", after=name) == found[index + 1 :]
+    assert store.walk("none") == []
+    store.replace("a/1", b"new")
+    assert store.walk("a")[0].version != found[0].version
+
+
+def test_a_delete_can_be_repeated_and_leaves_no_empty_folder(store):
+    for name in ("a/x/deep/1", "a/y/1"):
+        store.create(name, b"1")
+    store.delete("a/x/deep/1")
+    store.delete("a/x/deep/1")
+    assert (store.read("a/x/deep/1"), store.folders("a")) == (None, ["y"])
+    assert store.create("a/x/deep/1", b"2")
+
+
+@pytest.mark.parametrize(("scheme", "grant"), [("gs", "objectUser"), ("s3", "s3:DeleteObject")])
+def test_a_forbidden_delete_names_the_permission(cloud, scheme, grant):
+    cloud.faults.permission_denied.set(method="delete_object")
+    with pytest.raises(StoreDenied, match=grant):
+        bucket(cloud, scheme).delete("a")
 
 
 def test_any_printable_name_comes_back_as_it_was_written(store):

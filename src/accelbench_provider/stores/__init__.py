@@ -9,9 +9,16 @@ from typing import Any
 from urllib.parse import unquote
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.stores.base import Store
+from accelbench_provider.stores.base import ObjectInfo, Store
 
-__all__ = ["Store", "absolute_location", "open_store", "scheme_of", "split_bucket_url"]
+__all__ = [
+    "ObjectInfo",
+    "Store",
+    "absolute_location",
+    "open_store",
+    "scheme_of",
+    "split_bucket_url",
+]
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):/")
 _REMEDY = "Give a folder, gs://bucket/prefix or s3://bucket/prefix."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Protocol
 
 _CONTENT_TYPES = {
@@ -12,6 +13,18 @@ _CONTENT_TYPES = {
     "html": "text/html; charset=utf-8",
     "js": "text/javascript; charset=utf-8",
 }
+
+
+@dataclass(frozen=True)
+class ObjectInfo:
+    """What a listing says about one object."""
+
+    name: str
+    size: int
+    # When it was last written, in seconds since the epoch. S3 gives only whole seconds.
+    modified: float
+    # Changes whenever the object's contents do. Compare it only with the same object's.
+    version: str
 
 
 class Store(Protocol):
@@ -38,6 +51,12 @@ class Store(Protocol):
 
     def folders(self, folder: str) -> list[str]:
         """List, sorted, the subfolders of a folder, each by the last part of its name."""
+
+    def walk(self, folder: str, after: str = "") -> list[ObjectInfo]:
+        """List, sorted by name, the objects at any depth in a folder that come after `after`."""
+
+    def delete(self, name: str) -> None:
+        """Delete an object. Safe to repeat; a missing object is not an error."""
 
     def check_writable(self) -> None:
         """Raise if objects cannot be created here."""

@@ -6,11 +6,13 @@ import errno
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from accelbench_provider.errors import StoreDenied, StoreError
+from accelbench_provider.stores.base import ObjectInfo
 
 _TRANSIENT_ERRNOS = (
     errno.ENOSPC,
@@ -67,6 +69,30 @@ class FolderStore:
     def folders(self, folder: str) -> list[str]:
         return sorted(entry.name for entry in self._entries(folder) if entry.is_dir())
 
+    def walk(self, folder: str, after: str = "") -> list[ObjectInfo]:
+        found = []
+        for entry in self._entries(folder):
+            name = f"{folder}/{entry.name}"
+            # A link to a folder is not followed, since it may lead out of the store or in a circle.
+            if entry.is_dir(follow_symlinks=False):
+                if f"{name}/" > after or after.startswith(f"{name}/"):
+                    found += self.walk(name, after)
+            elif name > after and entry.is_file():
+                with _translate_errors("list", self._path(name)), suppress(FileNotFoundError):
+                    stat = entry.stat()
+                    version = f"{stat.st_mtime_ns}-{stat.st_size}-{stat.st_ino}"
+                    found.append(ObjectInfo(name, stat.st_size, stat.st_mtime, version))
+        return sorted(found, key=lambda info: info.name)
+
+    def delete(self, name: str) -> None:
+        path = self._path(name)
+        with _translate_errors("delete", path):
+            path.unlink(missing_ok=True)
+        # As in a bucket, a folder exists only while it holds something.
+        with suppress(OSError):
+            for parent in list(Path(name).parents)[:-1]:
+                (self.root / parent).rmdir()
+
     def check_writable(self) -> None:
         with _translate_errors("write results to", self.root), _temporary_file(self.root, b"probe"):
             pass
@@ -89,16 +115,25 @@ class FolderStore:
 @contextmanager
 def _temporary_file(folder: Path, data: bytes) -> Iterator[Path]:
     """Yield a hidden file with the data on disk, ready to be given its name atomically."""
-    folder.mkdir(parents=True, exist_ok=True)
     temporary = folder / f".{uuid.uuid4().hex}.draft"
+    file = _open_new(temporary)
     try:
-        with temporary.open("xb") as file:
+        with file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         yield temporary
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _open_new(path: Path) -> BinaryIO:
+    """Create a file and its folder, which a concurrent `delete` may remove while it is empty."""
+    with suppress(FileNotFoundError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.open("xb")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.open("xb")
 
 
 @contextmanager

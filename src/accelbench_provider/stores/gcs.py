@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from google.api_core import exceptions
@@ -13,7 +13,7 @@ from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from accelbench_provider.errors import StoreDenied, StoreError
-from accelbench_provider.stores.base import content_type, is_rewritten
+from accelbench_provider.stores.base import ObjectInfo, content_type, is_rewritten
 
 # The client retries transient errors for this long. To outlast a longer outage, callers retry.
 _RETRY = DEFAULT_RETRY.with_timeout(60)
@@ -66,6 +66,19 @@ class GcsStore:
             prefixes = (prefix for page in self._list(folder).pages for prefix in page.prefixes)
             return sorted(prefix.rstrip("/").rpartition("/")[2] for prefix in prefixes)
 
+    def walk(self, folder: str, after: str = "") -> list[ObjectInfo]:
+        with self._translate_errors("list", folder):
+            blobs = self._list(folder, self._prefix + after if after else None, delimiter=None)
+            return [
+                ObjectInfo(name, blob.size, blob.updated.timestamp(), str(blob.generation))
+                for blob in blobs
+                if (name := blob.name.removeprefix(self._prefix)) > after and not name.endswith("/")
+            ]
+
+    def delete(self, name: str) -> None:
+        with self._translate_errors("delete", name), suppress(exceptions.NotFound):
+            self._blob(name).delete(retry=_RETRY)
+
     def check_writable(self) -> None:
         with self._translate_errors("write results to", ""):
             granted = self._bucket.test_iam_permissions(_PERMISSIONS, retry=_RETRY)
@@ -83,10 +96,12 @@ class GcsStore:
             blob.cache_control = "no-cache"
         blob.upload_from_string(data, content_type(name), retry=_RETRY, **precondition)
 
-    def _list(self, folder: str, start_offset: str | None = None) -> Any:
+    def _list(
+        self, folder: str, start_offset: str | None = None, delimiter: str | None = "/"
+    ) -> Any:
         return self._bucket.list_blobs(
             prefix=f"{self._prefix}{folder}/",
-            delimiter="/",
+            delimiter=delimiter,
             start_offset=start_offset,
             retry=_RETRY,
         )

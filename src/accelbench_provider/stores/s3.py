@@ -12,7 +12,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
 from accelbench_provider.errors import StoreDenied, StoreError
-from accelbench_provider.stores.base import content_type, is_rewritten
+from accelbench_provider.stores.base import ObjectInfo, content_type, is_rewritten
 
 # The client retries transient errors for about a minute, and timeouts for about three. It must not
 # take longer, because teardown reads the store before it deletes anything.
@@ -74,6 +74,18 @@ class S3Store:
             prefixes = (entry["Prefix"] for entry in self._list(folder, "CommonPrefixes"))
             return sorted(prefix.rstrip("/").rpartition("/")[2] for prefix in prefixes)
 
+    def walk(self, folder: str, after: str = "") -> list[ObjectInfo]:
+        with self._translate_errors("list", folder):
+            return [
+                ObjectInfo(name, entry["Size"], entry["LastModified"].timestamp(), entry["ETag"])
+                for entry in self._list(folder, "Contents", after, is_deep=True)
+                if not (name := entry["Key"].removeprefix(self._prefix)).endswith("/")
+            ]
+
+    def delete(self, name: str) -> None:
+        with self._translate_errors("delete", name):
+            self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
+
     def check_writable(self) -> None:
         with self._translate_errors("write results to", ""):
             # Some servers that speak S3 ignore the condition, and would let two attempts both win.
@@ -101,10 +113,13 @@ class S3Store:
             raise
         return True
 
-    def _list(self, folder: str, part: str, after: str = "") -> Iterator[Any]:
+    def _list(
+        self, folder: str, part: str, after: str = "", is_deep: bool = False
+    ) -> Iterator[Any]:
         start = {"StartAfter": self._prefix + after} if after else {}
+        depth = {} if is_deep else {"Delimiter": "/"}
         pages = self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/", Delimiter="/", **start
+            Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/", **depth, **start
         )
         return (entry for page in pages for entry in page.get(part, ()))
 
@@ -120,7 +135,8 @@ class S3Store:
             if _code(error) in _WRONG_KEYS:
                 raise StoreDenied(f"{what}: {message}. Correct the AWS credentials.") from error
             if _code(error) in ("AccessDenied", "AllAccessDisabled"):
-                raise StoreDenied(f"{what}: {message}. {_GRANT}") from error
+                grant = "Allow s3:DeleteObject on its objects." if verb == "delete" else _GRANT
+                raise StoreDenied(f"{what}: {message}. {grant}") from error
             raise StoreError(f"{what}: {error}") from error
         except NoCredentialsError as error:
             # Not `StoreDenied`: a new instance's role can take a moment to appear.

@@ -8,8 +8,8 @@ import zlib
 from urllib.parse import quote
 from xml.sax.saxutils import escape
 
+from accelbench_provider.emulator.core.context import Json
 from accelbench_provider.emulator.core.errors import ApiError, Code, not_emulated, require
-from accelbench_provider.emulator.storage.bucket import StoredObject
 from accelbench_provider.emulator.storage.state import USER, ObjectQuery, Storage, StorageCaller
 from accelbench_provider.emulator.web.routes import Request, Response, Service
 
@@ -35,6 +35,7 @@ def service(storage: Storage, caller: StorageCaller = USER) -> Service:
     routes = [
         ("PUT", "/([^/]+)/(.+)", functools.partial(_put, storage, caller)),
         ("GET", "/([^/]+)/(.+)", functools.partial(_get, storage, caller)),
+        ("DELETE", "/([^/]+)/(.+)", functools.partial(_delete, storage, caller)),
         ("GET", "/([^/]+)/?", functools.partial(_list, storage, caller)),
     ]
     return Service(routes, error=_error)
@@ -53,7 +54,7 @@ def _put(
     given = {"name": key, "contentType": headers.get("content-type")}
     given["cacheControl"] = headers.get("cache-control")
     stored = storage.create_object(bucket, given, request.body, 0 if condition else None, caller)
-    return Response(200, b"", {"ETag": _etag(stored)})
+    return Response(200, b"", {"ETag": _etag(stored.resource)})
 
 
 def _get(
@@ -62,8 +63,22 @@ def _get(
     if request.parameters or "range" in request.headers:
         raise not_emulated("reading a part or a version")
     stored = storage.get_object(bucket, key, caller=caller)
-    headers = {"ETag": _etag(stored), "Content-Type": stored.resource["contentType"]}
+    headers = {"ETag": _etag(stored.resource), "Content-Type": stored.resource["contentType"]}
     return Response(200, stored.data, headers)
+
+
+def _delete(
+    storage: Storage, caller: StorageCaller, request: Request, bucket: str, key: str
+) -> Response:
+    if request.parameters or "if-match" in request.headers:
+        raise not_emulated("deleting a version, or on a condition")
+    try:
+        storage.delete_object(bucket, key, caller=caller)
+    except ApiError as error:
+        # Unlike Cloud Storage, S3 answers 204 whether or not the object existed.
+        if not _is_missing_object(error):
+            raise
+    return Response(204)
 
 
 def _list(storage: Storage, caller: StorageCaller, request: Request, bucket: str) -> Response:
@@ -82,9 +97,14 @@ def _list(storage: Storage, caller: StorageCaller, request: Request, bucket: str
     parts = [_tag("EncodingType", "url"), _tag("IsTruncated", str(bool(token)).lower())]
     parts += [_tag("NextContinuationToken", token)] if token else []
     for item in found.get("items", ()):
-        parts.append(
-            _tag("Contents", _tag("Key", quote(item["name"])) + _tag("Size", item["size"]))
-        )
+        fields = {
+            "Key": quote(item["name"]),
+            # S3 keeps whole seconds.
+            "LastModified": f"{item['updated'][:19]}.000Z",
+            "ETag": _etag(item),
+            "Size": item["size"],
+        }
+        parts.append(_tag("Contents", "".join(_tag(*field) for field in fields.items())))
     parts += (_tag("CommonPrefixes", _tag("Prefix", quote(p))) for p in found.get("prefixes", ()))
     return _xml(200, _tag("ListBucketResult", "".join(parts)))
 
@@ -92,14 +112,17 @@ def _list(storage: Storage, caller: StorageCaller, request: Request, bucket: str
 def _error(error: ApiError) -> Response:
     status, code, message = _ERRORS.get(error.code, (500, "InternalError", ""))
     if error.code == Code.NOT_FOUND:
-        is_object = error.message.startswith("No such object")
-        status, code = 404, "NoSuchKey" if is_object else "NoSuchBucket"
+        status, code = 404, "NoSuchKey" if _is_missing_object(error) else "NoSuchBucket"
     said = _tag("Message", escape(message or error.message))
     return _xml(status, _tag("Error", _tag("Code", code) + said))
 
 
-def _etag(stored: StoredObject) -> str:
-    return f'"{base64.b64decode(stored.resource["md5Hash"]).hex()}"'
+def _is_missing_object(error: ApiError) -> bool:
+    return error.code == Code.NOT_FOUND and error.message.startswith("No such object")
+
+
+def _etag(resource: Json) -> str:
+    return f'"{base64.b64decode(resource["md5Hash"]).hex()}"'
 
 
 def _tag(name: str, inside: str) -> str:

@@ -14,6 +14,7 @@ from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.runner.channel import Channel
 from accelbench_provider.runner.sandbox.messages import BrokerReply, BrokerRequest
 from accelbench_provider.runner.supervisor import measure
+from accelbench_provider.stores import ObjectInfo
 
 # The most characters in a line of the log, so that it fits in a request however it is escaped.
 MAX_LINE = 65_536
@@ -44,6 +45,12 @@ class BrokeredStore:
 
     def folders(self, folder: str) -> list[str]:
         raise StoreDenied(f"the sandbox cannot list the folders of {folder}.")
+
+    def walk(self, folder: str, after: str = "") -> list[ObjectInfo]:
+        raise StoreDenied(f"the sandbox cannot list all of {folder}.")
+
+    def delete(self, name: str) -> None:
+        raise StoreDenied(f"the sandbox cannot delete {name}.")
 
     def check_writable(self) -> None:
         """Do nothing, since the broker has already written to the store."""
