@@ -207,6 +207,7 @@ def _describe_workloads(
         if workload is not plan.workloads[0]:
             yield "and", "on the same machine:"
         sizes = {model.batch_size for model in workload.models}
+        sweep, method = workload.sweep, workload.method
         backends = []
         for backend in workload.backends:
             reason = why_unsupported(plan.device, backend, workload.release)
@@ -216,8 +217,12 @@ def _describe_workloads(
             "modes": ", ".join(workload.modes),
             "backends": ", ".join(backends),
             "variants": ", ".join(variant.name or "" for variant in workload.variants),
-            "batch": sizes.pop() if len(sizes) == 1 else "each model's own",
-            "dtype": workload.method.dtype,
+            "batch": ", ".join(map(str, sweep.batch_sizes))
+            or (sizes.pop() if len(sizes) == 1 else "each model's own"),
+            "dtype": ", ".join(sweep.dtypes) or method.dtype,
+            "sequence": ", ".join(map(str, sweep.sequence_lengths)),
+            "generates": f"{method.new_tokens} tokens" if "generate" in workload.modes else "",
+            "optimizer": method.optimizer if method.optimizer != "sgd" else "",
         }
         if workload.program:
             points = [point.suffix for point in workload.program.points]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from accelbench_provider.formats.directions import direction_of, is_rate
 from accelbench_provider.formats.measurement import UNNAMED
-from accelbench_provider.protocol.records import METRICS, Better
+from accelbench_provider.protocol.records import GENERAL_METRICS, Better
 
 # A unit of time as a fraction of a second. Dividing by 1000 is exact where 0.001 is not.
 _TIMES = {
@@ -96,8 +96,8 @@ def meaning(metric: str | None, unit: str | None) -> Meaning:
     unit = unit or time_unit_in(metric) or ""
     if fraction := _fraction(unit):
         return Meaning(metric, "s", "lower", *fraction)
-    if metric in METRICS:
-        return Meaning(metric, unit or METRICS[metric][0], METRICS[metric][1])
+    if metric in GENERAL_METRICS:
+        return Meaning(metric, unit or GENERAL_METRICS[metric][0], GENERAL_METRICS[metric][1])
     dimension = scale_of(unit)[0]
     if dimension.startswith("s/"):
         return Meaning(metric, unit, "lower")

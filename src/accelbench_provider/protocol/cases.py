@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 TORCHBENCH = "torchbench"
@@ -37,6 +37,20 @@ class Model:
     @property
     def has_native_step(self) -> bool:
         return self.library == TORCHBENCH and self.suffix == NATIVE_SUFFIX
+
+    @property
+    def takes_sequence_length(self) -> bool:
+        """Whether it is a language model, or a user's function, which may build one."""
+        return self.library == "function" or "tokens" in self.recipe
+
+    def with_settings(self, settings: dict[str, int | str]) -> Model:
+        """Return the model with settings in its name. `sequence_length` also sets its `tokens`."""
+        if not settings:
+            return self
+        parts = [self.suffix[1:-1], *(f"{key}={value}" for key, value in settings.items())]
+        length = {"tokens": settings["sequence_length"]} if "sequence_length" in settings else {}
+        suffix = f"[{','.join(filter(None, parts))}]"
+        return replace(self, recipe=self.recipe | length, suffix=suffix)
 
 
 @dataclass(frozen=True)

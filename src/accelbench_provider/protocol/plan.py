@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from accelbench_provider.protocol.comparison import ComparisonPlan, RevisionPair
 from accelbench_provider.protocol.limits import LimitPlan
 from accelbench_provider.protocol.names import matches
 from accelbench_provider.protocol.options import (
+    DEFAULT_NEW_TOKENS,
     XLA_BACKENDS,
     Backend,
     Device,
@@ -20,10 +22,13 @@ from accelbench_provider.protocol.options import (
     Isolation,
     MatmulPrecision,
     Mode,
+    Optimizer,
+    Parallelism,
     Tuning,
 )
 from accelbench_provider.protocol.programs import Program
 from accelbench_provider.protocol.skips import SkipRule
+from accelbench_provider.protocol.sweeps import Sweep, describe_point
 from accelbench_provider.protocol.workspace import Workspace
 
 # Raise this when an older runner would misread a new plan. An image's label holds its runner's.
@@ -48,6 +53,19 @@ class Method:
     matmul_precision: MatmulPrecision = "highest"
     steps: int = 20
     min_time: float = 1.0
+    optimizer: Optimizer = "sgd"
+    new_tokens: int = DEFAULT_NEW_TOKENS
+    # How several chips share the training, if the experiment takes several.
+    parallelism: Parallelism = "ddp"
+
+    def settings(self, mode: Mode, sequence_length: int | None) -> dict[str, int | str]:
+        """Return what changes the work of a step and has no field in a record, for its name."""
+        found: dict[str, int | str | None] = {
+            "optimizer": self.optimizer if mode == "train" and self.optimizer != "sgd" else None,
+            "sequence_length": sequence_length,
+            "new_tokens": self.new_tokens if mode == "generate" else None,
+        }
+        return {key: value for key, value in found.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -72,6 +90,8 @@ class Experiment:
     role: Role | None = None
     # Whether its workload runs a program, for which `mode` and `backend` mean nothing.
     is_program: bool = False
+    # In a sweep of dtypes or batch sizes, what tells it from the other experiments of its name.
+    point: str = ""
 
     @property
     def name(self) -> str:
@@ -81,10 +101,15 @@ class Experiment:
         return "/".join(part for part in parts if part)
 
     @property
+    def label(self) -> str:
+        """Its name, with the dtype and batch size if they are swept."""
+        return self.name + self.point
+
+    @property
     def key(self) -> str:
         """An id that is unique within a plan, and safe in an object's name."""
-        readable = re.sub(r"[^a-z0-9_]+", "-", self.name.lower())[:60]
-        identity = [self.workload, self.name, self.process]
+        readable = re.sub(r"[^a-z0-9_]+", "-", self.label.lower())[:60]
+        identity = [self.workload, self.label, self.process]
         if self.device or self.pair:
             identity += [self.device or "", self.revision, *([self.pair] if self.pair else [])]
         return f"{readable}-{digest(identity, 8)}"
@@ -115,13 +140,20 @@ class QuarantineRule:
     reason: str | None = None
     # For a program: names or globs of its benchmarks. A name with brackets also matches literally.
     name: tuple[str, ...] = ()
+    dtype: tuple[str, ...] = ()
+    batch_size: tuple[int, ...] = ()
 
     def covers(self, experiment: Experiment, benchmark: str | None = None) -> bool:
         if self.name:
             known = (benchmark or experiment.name, experiment.name, experiment.model.name)
             return any(g == name or matches(g, name) for g in self.name for name in known)
+        model = experiment.model
+        if self.batch_size and model.batch_size not in self.batch_size:
+            return False
         pairs = (
-            (self.model, experiment.model.name),
+            # A name with settings, such as `gpt2[sequence_length=512]`, matches literally.
+            (() if model.name + model.suffix in self.model else self.model, model.name),
+            (self.dtype, experiment.method.dtype),
             (self.mode, experiment.mode),
             (self.backend, experiment.backend),
         )
@@ -164,10 +196,23 @@ class WorkloadPlan:
     expect: tuple[LimitPlan, ...] = ()
     # `module:Class`, for a kind that is not built in and so is missing from the runner's registry.
     executor: str | None = None
+    sweep: Sweep = field(default_factory=Sweep)
 
     @property
     def is_resolved(self) -> bool:
         return self.model_filter is None and (self.program is None or bool(self.models))
+
+    def points(self, model: Model, mode: Mode) -> Iterator[tuple[Model, Method, str]]:
+        """Yield the model and the method at each point of the sweep, and that point's label."""
+        sweep = self.sweep
+        lengths = sweep.sequence_lengths if model.takes_sequence_length else ()
+        for dtype in sweep.dtypes or (None,):
+            method = replace(self.method, dtype=dtype) if dtype else self.method
+            for length in lengths or (None,):
+                named = model.with_settings(method.settings(mode, length))
+                for size in sweep.batch_sizes or (None,):
+                    sized = replace(named, batch_size=size) if size else named
+                    yield sized, method, describe_point(dtype, size)
 
     def why_skipped(
         self, experiment: Experiment, device: Device, failure: str | None = None
@@ -253,19 +298,21 @@ class Plan:
                 mode,
                 backend,
                 variant,
-                workload.method,
+                method,
                 process,
                 device,
                 data_parallel=workload.data_parallel and device is None,
                 is_program=workload.program is not None,
+                point=point,
             )
             for index, workload in enumerate(self.workloads)
             for process in range(workload.repeats)
             for device in workload.devices
             for variant in workload.variants
             for through_xla in (False, True)
-            for model in workload.models
+            for listed in workload.models
             for mode in workload.modes
+            for model, method, point in workload.points(listed, mode)
             for backend in workload.backends
             if (backend in XLA_BACKENDS) == through_xla
         ]

@@ -21,10 +21,13 @@ UNTRUSTED = "untrusted"
 # The main metric of a model, and of a program.
 STEP_TIME = "step_time"
 WALL_TIME = "wall_time"
+TOKENS_PER_SECOND = "tokens_per_second"
+TIME_TO_FIRST_TOKEN = "time_to_first_token"
+TIME_PER_OUTPUT_TOKEN = "time_per_output_token"
 MISMATCH = "its output does not match eager's"
 
-# metric: (unit, better)
-METRICS: dict[str, tuple[str, Better]] = {
+# metric: (unit, better). In a result file too, one of these names implies its unit and direction.
+GENERAL_METRICS: dict[str, tuple[str, Better]] = {
     STEP_TIME: ("s", "lower"),
     "throughput": ("samples/s", "higher"),
     "compile_time": ("s", "lower"),
@@ -34,6 +37,16 @@ METRICS: dict[str, tuple[str, Better]] = {
     "recompilations": ("count", "lower"),
     "cpu_fallbacks": ("count", "lower"),
     "output_error": ("ratio", "lower"),
+}
+# Every metric of a model. Other tools use the added names with other units, such as FLOP/s or %.
+METRICS: dict[str, tuple[str, Better]] = GENERAL_METRICS | {
+    TOKENS_PER_SECOND: ("tokens/s", "higher"),
+    TIME_TO_FIRST_TOKEN: ("s", "lower"),
+    TIME_PER_OUTPUT_TOKEN: ("s", "lower"),
+    # The floating-point operations in one step.
+    "flops": ("FLOP", "lower"),
+    # The model's FLOP/s, as a fraction of the chips' dense peak.
+    "mfu": ("ratio", "higher"),
 }
 
 
@@ -63,13 +76,13 @@ class Record:
     model: str | None = None
     """The model that ran."""
     mode: str | None = None
-    """`eval` or `train`."""
+    """`eval`, `train` or `generate`."""
     backend: str | None = None
     """What ran the model, such as `eager`, `inductor` or `xla`."""
     variant: str | None = None
     """The variant's name, or the settings that a result file lists with the benchmark."""
     dtype: str | None = None
-    """The precision in which the model ran."""
+    """The precision in which the model ran. `amp` is recorded as the one that the chip took."""
     batch_size: int | None = None
     """The batch size."""
     process: int = 0

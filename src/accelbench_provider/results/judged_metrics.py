@@ -5,10 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from accelbench_provider.protocol.names import matches, select
-from accelbench_provider.protocol.records import METRICS, STEP_TIME
+from accelbench_provider.protocol.records import (
+    METRICS,
+    STEP_TIME,
+    TIME_PER_OUTPUT_TOKEN,
+    TIME_TO_FIRST_TOKEN,
+)
 
 # Not judged by default beside a step time: throughput repeats it, and some do not measure speed.
-SECONDARY = frozenset(METRICS) - {STEP_TIME}
+SECONDARY = frozenset(METRICS) - {STEP_TIME, TIME_TO_FIRST_TOKEN, TIME_PER_OUTPUT_TOKEN}
 
 
 def is_judged(metric: str, has_step_time: bool, patterns: Sequence[str]) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.options import Backend, Device, why_unsupported
+from accelbench_provider.protocol.options import Backend, Device, Mode, why_unsupported
 from accelbench_provider.protocol.secret_references import (
     AWS_SECRETS_MANAGER,
     SECRET_MANAGER,
@@ -15,6 +15,7 @@ from accelbench_provider.spec import names
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.workloads import ModelWorkload, Variant, Workload
+from accelbench_provider.spec.workloads.sweeps import values_of
 
 MAX_EXPERIMENTS = 100_000
 
@@ -104,9 +105,8 @@ def _check_ranks(ranks: int, target: Target) -> None:
 def _check_limits(workload: ModelWorkload, target: Target) -> None:
     """Refuse a limit that matches no benchmark, if their names are known before the run."""
     known = [
-        "/".join(filter(None, [model.identity, mode, backend, variant]))
-        for model in workload.planned_models()
-        for mode in workload.modes
+        "/".join(filter(None, [name, mode, backend, variant]))
+        for name, mode, _ in (_cases(workload) if workload.planned_models() else ())
         for backend in backends_of(workload, target)
         for variant, _ in named_variants(workload)
     ]
@@ -194,11 +194,14 @@ def describe_size(workloads: Sequence[Workload], target: Target) -> str:
 
 
 def _count_models(workload: Workload, is_local: bool) -> tuple[int, str]:
-    """Count a workload's models or a program's runs, and say how certain the count is."""
+    """Count models, once for each sequence length, or a program's runs. Say how certain that is."""
     count = len(workload.planned_models())
     if not isinstance(workload, ModelWorkload):
         return (count, "exact") if count else (len(workload.series()), "unknown")
     known = workload.known_models(is_local)
+    lengths = len(values_of(workload.sequence_length))
+    if lengths > 1:
+        count += (lengths - 1) * sum(m.takes_sequence_length for m in workload.planned_models())
     return count or len(known.listed), known.certainty
 
 
@@ -206,7 +209,8 @@ def _runs_per_model(workload: Workload) -> int:
     """Count the processes that measure one model on one backend."""
     if not isinstance(workload, ModelWorkload):
         return workload.repeats
-    return len(workload.modes) * len(workload.variants or [None]) * workload.repeats
+    points = len(values_of(workload.dtype)) * (len(values_of(workload.batch_size)) or 1)
+    return len(workload.modes) * len(workload.variants or [None]) * points * workload.repeats
 
 
 def _backends(workload: Workload) -> set[Backend]:
@@ -224,31 +228,42 @@ def _shared_experiment(first: Workload, second: Workload) -> str | None:
     """Name an experiment that both workloads would record in one series, if there is one."""
     if not (isinstance(first, ModelWorkload) and isinstance(second, ModelWorkload)):
         return None
-    if (first.data_parallel or False) != (second.data_parallel or False):
+    variants = {name for name, _ in named_variants(first)}
+    backends = _backends(first) & _backends(second)
+    if not (backends and variants & {name for name, _ in named_variants(second)}):
         return None
-    if first.dtype != second.dtype or not {*(first.variants or [""])} & {
-        *(second.variants or [""])
-    }:
+    if not _recorded_dtypes(first) & _recorded_dtypes(second):
         return None
-    parts: list[Set[str]] = [
-        _shared_models(first, second),
-        {*first.modes} & {*second.modes},
-        {*(_backends(first) & _backends(second))},
+    sizes = {(name, mode): own for name, mode, own in _cases(first)}
+    shared = [
+        (name, mode)
+        for name, mode, own in _cases(second)
+        # A batch size that is not set could be any.
+        if (name, mode) in sizes and (not own or not sizes[name, mode] or own & sizes[name, mode])
     ]
-    return "/".join(min(part) for part in parts) if all(parts) else None
+    return "/".join([*min(shared), min(backends)]) if shared else None
 
 
-def _shared_models(first: ModelWorkload, second: ModelWorkload) -> set[str]:
-    """Return the models that both may run at one batch size. An unset size could be any."""
-    sizes = dict(first.series())
-    both = ((name, {size, sizes[name]}) for name, size in second.series() if name in sizes)
-    return {name for name, pair in both if len(pair - {None}) <= 1}
+def _recorded_dtypes(workload: ModelWorkload) -> set[str]:
+    dtypes: set[str] = {*values_of(workload.dtype)}
+    return dtypes | {"amp-bfloat16", "amp-float16"} if "amp" in dtypes else dtypes
+
+
+def _cases(workload: ModelWorkload) -> Iterator[tuple[str, Mode, set[int]]]:
+    """Yield each model's name with its settings, in each mode, and the batch sizes that are set."""
+    method, lengths = workload.method(), values_of(workload.sequence_length)
+    for model in workload.expected_models():
+        sizes = {*values_of(workload.batch_size or model.batch_size)}
+        for length in lengths if lengths and model.takes_sequence_length else (None,):
+            for mode in workload.modes:
+                yield model.with_settings(method.settings(mode, length)).identity, mode, sizes
 
 
 def named_variants(workload: ModelWorkload) -> list[tuple[str | None, Variant]]:
     variants: list[tuple[str | None, Variant]] = [*workload.variants.items()] or [(None, Variant())]
     if asked := workload.data_parallel:
         # A data-parallel step is not comparable with one chip's, so it gets its own series.
-        label = "data-parallel" if asked is True else f"data-parallel-{asked}"
+        kind = "fsdp" if workload.parallelism == "fsdp" else "data-parallel"
+        label = kind if asked is True else f"{kind}-{asked}"
         variants = [("/".join(filter(None, [name, label])), v) for name, v in variants]
     return variants

@@ -1,6 +1,8 @@
 """What workloads have in common."""
 
 import difflib
+import math
+import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path, PurePosixPath
@@ -13,12 +15,15 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.cases import NATIVE_SUFFIX, Model
 from accelbench_provider.protocol.options import (
     COMPILE_ARGUMENTS,
+    DEFAULT_MODES,
+    DEFAULT_NEW_TOKENS,
     Backend,
     Device,
-    Dtype,
     Isolation,
     MatmulPrecision,
     Mode,
+    Optimizer,
+    Parallelism,
     Tuning,
 )
 from accelbench_provider.protocol.placeholders import FOLDERS, PLACEHOLDERS, placeholders
@@ -46,6 +51,7 @@ from accelbench_provider.spec.values import (
     one_of,
     refuse_repeats,
     some_of,
+    some_words,
     typed,
     words,
 )
@@ -61,11 +67,14 @@ from accelbench_provider.spec.workloads.inputs import (
 )
 from accelbench_provider.spec.workloads.limits import Limit
 from accelbench_provider.spec.workloads.parameters import parse_params
+from accelbench_provider.spec.workloads.sweeps import MAX_SWEEP_POINTS, Dtypes, Sizes, values_of
 
 if TYPE_CHECKING:
     from accelbench_provider.protocol.checkout import ModelFilter
+    from accelbench_provider.protocol.plan import Method, QuarantineRule
     from accelbench_provider.protocol.programs import Program
     from accelbench_provider.protocol.skips import SkipRule
+    from accelbench_provider.protocol.sweeps import Sweep
     from accelbench_provider.protocol.workspace import Workspace
 
 
@@ -90,8 +99,17 @@ def _devices(value: Any) -> list[str]:
     return list(dict.fromkeys(names.choose(word, get_args(Device), "device") for word in spellings))
 
 
+def _measured_modes(value: Any) -> list[str]:
+    """Parse `modes`. A glob that matches `eval` or `train`, as `all` does, omits `generate`."""
+    patterns = some_words(value)
+    found = names.select(patterns, get_args(Mode), "mode")
+    is_asked = any(names.matching(p, get_args(Mode)) == ["generate"] for p in patterns)
+    return [mode for mode in found if is_asked or mode in DEFAULT_MODES]
+
+
 FailOn = Literal["any", "new"]
 Modes = Annotated[tuple[Mode, ...], some_of(Mode, "mode")]
+MeasuredModes = Annotated[tuple[Mode, ...], Choices(_measured_modes, Mode, is_list=True)]
 Backends = Annotated[tuple[Backend, ...], some_of(Backend, "backend")]
 
 Devices = Annotated[tuple[Device, ...], Choices(_devices, Device, ["gpu"], is_list=True)]
@@ -107,7 +125,8 @@ _COMPILE_MODES = (
     "max-autotune",
     "max-autotune-no-cudagraphs",
 )
-_DTYPE_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+# The settings that end a model's name, as in `gpt2[sequence_length=512]`.
+_SETTINGS = r"\[\w+=.*\]$"
 
 
 def _compile_options(value: Any) -> Any:
@@ -157,6 +176,10 @@ class Quarantine(Spec):
     """The modes that the entry covers."""
     backend: Converted[Backends, Strings] = field(default=())
     """The backends that the entry covers."""
+    dtype: Converted[Dtypes | None, Strings] = field(default=None)
+    """The dtypes that the entry covers, as the workload names them."""
+    batch_size: Converted[Sizes | None, OneOrMany[int]] = field(default=None)
+    """The batch sizes that the entry covers."""
     target: Converted[Words, Strings] = field(default=())
     """Names or globs of targets."""
     reason: str | None = None
@@ -165,17 +188,37 @@ class Quarantine(Spec):
     @model_validator(mode="after")
     @validator
     def _check_scope(self) -> Self:
-        if not (self.name or self.model or self.mode or self.backend or self.target):
+        is_of_models = self.model or self.mode or self.backend or self.dtype or self.batch_size
+        if not (self.name or is_of_models or self.target):
             raise SpecError("an entry needs a model, mode, backend or target, or a name.")
-        if self.name and (self.model or self.mode or self.backend):
+        if self.name and is_of_models:
             raise SpecError("give a name, or a model, mode and backend, but not both.")
         return self
+
+    def planned(self) -> "QuarantineRule":
+        from accelbench_provider.protocol.plan import QuarantineRule
+
+        return QuarantineRule(
+            tuple("*" if name.lower() == "all" else name for name in self.model),
+            self.mode,
+            self.backend,
+            self.reason,
+            self.name,
+            values_of(self.dtype),
+            values_of(self.batch_size),
+        )
 
 
 def _quarantine(value: Any) -> list[Any]:
     def fields(name: str) -> dict[str, str]:
         """Split a model's name, or a benchmark's as the table prints it, into an entry's keys."""
-        parts = name.removeprefix("torchbench/").replace(NATIVE_SUFFIX, "").split("/", 2)
+        parts = name.removeprefix("torchbench/").replace(NATIVE_SUFFIX, "").split("/")
+        if name.startswith("hf:"):
+            # Such a model has slashes in its own name, which ends where a mode follows.
+            modes = (i for i, part in enumerate(parts) if i and part in get_args(Mode))
+            end = next(modes, len(parts))
+            parts[:end] = ["/".join(parts[:end])]
+        parts[2:] = ["/".join(parts[2:])] if parts[2:] else []
         return dict(zip(("model", "mode", "backend"), parts, strict=False))
 
     return [fields(entry) if isinstance(entry, str) else entry for entry in many(value)]
@@ -255,7 +298,7 @@ class Workload(Spec):
     """Experiments that still run, but whose failure does not turn the run red.
 
     Give names such as `gpt2` or `gpt2/train/xla`, or entries of `model`, `mode`, `backend`,
-    `target` and `reason`.
+    `dtype`, `batch_size`, `target` and `reason`.
     """
     fail_on: Converted[Annotated[FailOn, one_of(FailOn, "value")], FailOn | str] = field(
         default="any"
@@ -328,10 +371,8 @@ class Workload(Spec):
     """Whether one experiment uses all the chips of its machine.
 
     `kind: models` then trains on all the target's GPUs or one TPU host's chips, or in two processes
-    on a CPU. A number from 2 to 64 sets the processes, except on a TPU. It uses DDP, or SPMD with
-    `xla` and `openxla`. Names end in `/data-parallel`, `batch_size` is one chip's, each sample is
-    the slowest rank's, and `throughput` counts the global batch. The model must use the same
-    parameters in every step. This has run on CPUs only. TorchBench does not take the key.
+    on a CPU. A number from 2 to 64 sets the processes, except on a TPU. `parallelism` says how
+    they share the work, and the default is `ddp`. TorchBench does not take the key.
 
     A program starts its own processes, so it takes only `true` or `false`, which gives it one chip.
     The default is `true` for a command that is not packed, and otherwise `false`.
@@ -537,11 +578,12 @@ class ModelWorkload(Workload):
 
     models: Converted[tuple[str, ...], Strings] = field(kw_only=False)
     """The models to measure."""
-    modes: Converted[Modes, Strings] = field(default=("eval", "train"))
-    """What a step does. With `data_parallel`, the default is `train` alone.
+    modes: Converted[MeasuredModes, Strings] = field(default=DEFAULT_MODES)
+    """What a step does. With `parallelism` or `data_parallel`, the default is `train` alone.
 
-    `eval` is a forward pass without gradients. `train` adds the loss, the backward pass and an SGD
-    update.
+    `eval` is a forward pass without gradients. `train` adds the loss, the backward pass and the
+    optimizer's update. `generate` has a language model read a prompt and then decode `new_tokens`
+    with a KV cache. It must be named: `all` does not include it.
     """
     backends: Converted[Backends | None, Strings] = field(default=None)
     """How the model is run.
@@ -549,17 +591,58 @@ class ModelWorkload(Workload):
     The default is `eager` and `inductor` on CPUs and GPUs, and `xla` and `openxla` on TPUs.
 
     - `eager` runs the module as it is. On a TPU, that is torch_xla's eager mode.
-    - `inductor` uses `torch.compile`. It does not run on TPUs, nor in `bfloat16` on GPUs before
-      Ampere. On the CPU it needs a C++ compiler.
+    - `inductor` uses `torch.compile`. It does not run on TPUs. On the CPU it needs a C++ compiler.
     - `xla` uses torch_xla's lazy mode. On CUDA it exists only up to release 2.7.
     - `openxla` uses `torch.compile(backend="openxla")`, with the same limit.
     """
-    batch_size: Count | None = None
-    """The batch size, which is the same on every device. The default is each model's own."""
-    dtype: Converted[Annotated[Dtype, one_of(Dtype, "dtype", _DTYPE_ALIASES)], Dtype | str] = field(
-        default="float32"
+    batch_size: Converted[Sizes | None, OneOrMany[int]] = field(default=None)
+    """The batch size, which is the same on every device. The default is each model's own.
+
+    A list here, in `dtype` or in `sequence_length` is a sweep over every combination, of up to
+    1,000 points. Each point is an experiment and a series of its own, so one that runs out of
+    memory ends only itself.
+    """
+    dtype: Converted[Dtypes, Strings] = field(default="float32")
+    """The precision, or a list to sweep. `fp32`, `bf16` and `fp16` also work.
+
+    - `float32`, `bfloat16` and `float16` cast the weights and inputs.
+    - `amp-bfloat16` and `amp-float16` run autocast over float32 weights. Training in `amp-float16`
+      scales the loss, and only steps that update the weights are timed.
+    - `amp` is `amp-bfloat16`, or `amp-float16` on a GPU before Ampere. The record says which.
+
+    A dtype that the chip only emulates is skipped: `float16` on TPUs, and `bfloat16` on GPUs before
+    Ampere.
+    """
+    optimizer: Converted[Annotated[Optimizer, one_of(Optimizer, "optimizer")], Optimizer | str] = (
+        field(default="sgd")
     )
-    """The type that weights and inputs are cast to. `fp32`, `bf16` and `fp16` also work."""
+    """What updates the weights in `train`.
+
+    `adamw` is fused in `eager`, compiled by `inductor`, and traced with the step by `xla` and
+    `openxla`. It becomes part of the name, as in `gpt2[optimizer=adamw]/train/eager`.
+    """
+    sequence_length: Converted[Sizes | None, OneOrMany[int]] = field(default=None)
+    """The tokens in a language model's input or prompt, or a list to sweep.
+
+    The default is each model's own. It becomes part of the name, as in `gpt2[sequence_length=512]`.
+    Your own model function must take a `sequence_length` argument. Other models ignore it.
+    """
+    new_tokens: Annotated[Count, Field(ge=2, le=100_000)] = DEFAULT_NEW_TOKENS
+    """How many tokens `generate` decodes, from 2 to 100,000. It becomes part of the name."""
+    parallelism: Converted[
+        Annotated[Parallelism, one_of(Parallelism, "parallelism")] | None, Parallelism | str
+    ] = field(default=None)
+    """How all the chips of one host train a model together. On a CPU there are two processes.
+
+    - `ddp` keeps a copy of the model on each chip. Names end in `/data-parallel`. The model must
+      use the same parameters in every step.
+    - `fsdp` shards the weights, gradients and optimizer state, layer by layer. Names end in
+      `/fsdp`. The first step is compared with the unsharded model's, if that fits on one device.
+
+    `xla` and `openxla` use SPMD for both. `batch_size` is one chip's, each sample is the slowest
+    rank's, and `throughput` counts the global batch. A number in `data_parallel` sets the
+    processes. This has run on CPUs only. TorchBench does not take the key.
+    """
     compile_options: Converted[CompileOptions, Mapping[str, Any]] = field(default={})
     """Options for `inductor` and `openxla`.
 
@@ -630,9 +713,59 @@ class ModelWorkload(Workload):
                     raise SpecError(f"{limit.metric} is in {unit}, not {given}. Give a number.")
         return self
 
+    @model_validator(mode="after")
+    @validator
+    def _check_settings(self) -> Self:
+        swept = (self.dtype, self.batch_size, self.sequence_length)
+        if (size := math.prod(len(values_of(key)) or 1 for key in swept)) > MAX_SWEEP_POINTS:
+            raise SpecError(
+                f"dtype, batch_size and sequence_length make a sweep of {size:,} points, which is "
+                f"over the limit of {MAX_SWEEP_POINTS:,}. List fewer values."
+            )
+        for key, mode, is_set in (
+            ("optimizer", "train", self.optimizer != "sgd"),
+            ("new_tokens", "generate", self.new_tokens != DEFAULT_NEW_TOKENS),
+        ):
+            if is_set and mode not in self.modes:
+                raise SpecError(f"{key} is for `modes: {mode}`. Add that, or remove this.", (key,))
+        return self
+
     @property
     def named_backends(self) -> tuple[Backend, ...]:
         return self.backends or ()
+
+    @property
+    def fixed_batch_size(self) -> int | None:
+        """The batch size, unless it is swept or left to each model."""
+        return self.batch_size if isinstance(self.batch_size, int) else None
+
+    def method(self) -> "Method":
+        """Return how its experiments are measured. In a sweep, each has its own dtype."""
+        from accelbench_provider.protocol.plan import Method
+
+        return Method(
+            dtype=many(self.dtype)[0],
+            seed=self.seed,
+            matmul_precision=self.matmul_precision,
+            steps=self.steps,
+            min_time=self.min_time.total_seconds(),
+            optimizer=self.optimizer,
+            new_tokens=self.new_tokens,
+            parallelism=self.parallelism or "ddp",
+        )
+
+    def sweep(self) -> "Sweep":
+        from accelbench_provider.protocol.sweeps import Sweep
+
+        return Sweep(
+            self.dtype if isinstance(self.dtype, tuple) else (),
+            self.batch_size if isinstance(self.batch_size, tuple) else (),
+            values_of(self.sequence_length),
+        )
+
+    def expected_models(self) -> tuple[Model, ...]:
+        """List its models, as far as they are known before a machine starts."""
+        return self.planned_models()
 
     def known_models(self, is_local: bool = False) -> KnownModels:
         """Return the models that it lists and knows. If `is_local`, a checkout may be read."""
@@ -651,4 +784,4 @@ class ModelWorkload(Workload):
     def _check_quarantine(self, known: Sequence[str]) -> None:
         for index, entry in enumerate(self.quarantine):
             with inside("quarantine", index, "model"):
-                names.select(entry.model, known, "model")
+                names.select((re.sub(_SETTINGS, "", name) for name in entry.model), known, "model")

@@ -54,11 +54,13 @@ class Models(ModelWorkload):
     @model_validator(mode="before")
     @classmethod
     def _train_only(cls, fields: Any) -> Any:
-        """Default `modes` to `train` when `data_parallel` is set."""
-        if isinstance(fields, Mapping) and not fields.get("modes"):
-            asked = str(fields.get("data_parallel")).lower() not in ("none", "false", "no", "off")
-            return {**fields, "modes": "train"} if asked else fields
-        return fields
+        """Let `parallelism` imply `data_parallel`, and either make `train` the default mode."""
+        if not isinstance(fields, Mapping):
+            return fields
+        if fields.get("parallelism") and fields.get("data_parallel") is None:
+            fields = {**fields, "data_parallel": True}
+        asked = str(fields.get("data_parallel")).lower() not in ("none", "false", "no", "off")
+        return {**fields, "modes": "train"} if asked and not fields.get("modes") else fields
 
     @model_validator(mode="after")
     @validator
@@ -66,9 +68,19 @@ class Models(ModelWorkload):
         if self._arguments() and not any(":" in name for name in self.models):
             message = "params reach your own model functions, and models lists none. Remove them."
             raise SpecError(message, ("params",))
-        if self.data_parallel and "eval" in self.modes:
-            message = "data_parallel is for training. Measure eval in a workload of its own."
+        if self.parallelism and not self.data_parallel:
+            message = "parallelism takes several chips, and this gives it one. Remove one of them."
+            raise SpecError(message, ("data_parallel",))
+        if self.data_parallel and (others := [mode for mode in self.modes if mode != "train"]):
+            key = "parallelism" if self.parallelism else "data_parallel"
+            message = f"{key} is for training. Measure {others[0]} in a workload of its own."
             raise SpecError(message, ("modes",))
+        if self.sequence_length and not any(m.takes_sequence_length for m in self.planned_models()):
+            message = "sequence_length is for language models, and models lists none. Remove it."
+            raise SpecError(message, ("sequence_length",))
+        for key in self.params.keys() & {"optimizer", "sequence_length", "new_tokens"}:
+            if key in self.model_fields_set:
+                raise SpecError(f"{key} is also a key of the workload. Keep one.", ("params", key))
         self._check_quarantine([*catalog.models(), *self.models])
         return self
 
@@ -90,10 +102,10 @@ class Models(ModelWorkload):
                 ({"function": name, "params": point.params}, point.suffix)
                 for point in points(as_arguments(self._arguments()), str)
             ]
-            return [Model(name, "function", r, self.batch_size, end) for r, end in recipes]
+            return [Model(name, "function", r, self.fixed_batch_size, end) for r, end in recipes]
         recipe = dict(catalog.models()[name])
         library, batch_size = str(recipe.pop("library")), recipe.pop("batch_size")
-        return [Model(name, library, recipe, self.batch_size or batch_size)]
+        return [Model(name, library, recipe, self.fixed_batch_size or batch_size)]
 
     def _arguments(self) -> dict[str, Any]:
         """Return the parameters that are passed to model functions."""

@@ -7,6 +7,10 @@ from accelbench_provider.protocol.placeholders import placeholders
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.workloads.base import ModelWorkload, Workload
 from accelbench_provider.spec.workloads.models import Models
+from accelbench_provider.spec.workloads.sweeps import values_of
+
+# Stands in for the usual model, which cannot generate.
+_LANGUAGE_MODEL = "llama_small"
 
 
 class _SmokeTest(Models):
@@ -21,7 +25,13 @@ def smoke_test(workload: Workload) -> Models:
     own = ("source", "workdir", "setup", "build", "data", "secrets", "params")
     shared = {key: getattr(workload, key) for key in base.model_fields if key not in own}
     shared.update(kind="models", models=(catalog.SMOKE_MODEL,))
-    if base is Workload:
+    if isinstance(workload, ModelWorkload):
+        # A sweep is cut to its smallest batch. Each dtype is kept, since a chip may lack one.
+        sizes = values_of(workload.batch_size)
+        shared.update(batch_size=min(sizes, default=None), sequence_length=None)
+        if "generate" in workload.modes:
+            shared.update(models=(_LANGUAGE_MODEL,), batch_size=1, sequence_length=8, new_tokens=2)
+    else:
         env = {key: text for key, text in workload.env.items() if not placeholders(text)}
         shared.update(env=env, modes=("eval",), quarantine=(), data_parallel=None)
     return (_SmokeTest if workload.image_name == TORCHBENCH else Models).model_construct(**shared)

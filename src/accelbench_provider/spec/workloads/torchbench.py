@@ -102,6 +102,16 @@ class TorchBench(ModelWorkload):
         if self.params.keys() - self.input_parameters():
             message = "params reach your own model functions, not TorchBench's. Remove them."
             raise SpecError(message, ("params",))
+        for key in ("sequence_length", "parallelism"):
+            if getattr(self, key):
+                message = f"{key} is for `kind: models`, and not TorchBench's. Remove it."
+                raise SpecError(message, (key,))
+        if "generate" in self.modes:
+            message = "TorchBench's models have eval and train. Generate with `kind: models`."
+            raise SpecError(message, ("modes",))
+        if self.step == "native" and self.optimizer != "sgd":
+            message = "with `step: native`, each model has its own optimizer. Remove one of them."
+            raise SpecError(message, ("optimizer",))
         if self.source and self.checkout:
             message = "with `source`, the checkout is that or its `workdir`. Remove this."
             raise SpecError(message, ("checkout",))
@@ -125,7 +135,7 @@ class TorchBench(ModelWorkload):
         fetched = self.source and str(PurePosixPath("{source}", self.workdir or ""))
         checkout = fetched or self.checkout or DEFAULT_CHECKOUT
         return ModelFilter(
-            checkout, self.models, self.exclude, self._only, self.batch_size, self.step
+            checkout, self.models, self.exclude, self._only, self.fixed_batch_size, self.step
         )
 
     def skip_rules(self) -> tuple[SkipRule, ...]:
@@ -148,11 +158,10 @@ class TorchBench(ModelWorkload):
         copy._only = tuple(patterns)
         return copy
 
-    def series(self) -> set[tuple[str, int | None]]:
+    def expected_models(self) -> tuple[Model, ...]:
         expected = self.known_models().listed or self.models
         suffix = NATIVE_SUFFIX if self.step == "native" else ""
-        models = (Model(name, TORCHBENCH, {}, suffix=suffix) for name in expected)
-        return {(model.identity, self.batch_size) for model in models}
+        return tuple(Model(n, TORCHBENCH, {}, self.fixed_batch_size, suffix) for n in expected)
 
     def describe_models(self, is_local: bool) -> str:
         wanted = self.model_filter()

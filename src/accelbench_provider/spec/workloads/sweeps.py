@@ -1,0 +1,82 @@
+"""Parses the keys that take one value, or a list of values to sweep."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import WithJsonSchema
+
+from accelbench_provider.errors import SpecError
+from accelbench_provider.protocol.options import Dtype
+from accelbench_provider.spec import names
+from accelbench_provider.spec.base import inside
+from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.values import Choices, before, many
+
+T = TypeVar("T")
+
+# The most combinations of dtype, batch size and sequence length in one workload.
+MAX_SWEEP_POINTS = 1000
+MAX_SIZE = 1_000_000
+
+_SHORT_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+_DTYPE_ALIASES = _SHORT_NAMES | {"amp-bf16": "amp-bfloat16", "amp-fp16": "amp-float16"}
+
+
+def values_of(given: T | tuple[T, ...] | None) -> tuple[T, ...]:
+    """Return the values of a key that may be unset, one value, or a sweep."""
+    return () if given is None else given if isinstance(given, tuple) else (given,)
+
+
+def _swept(value: Any, convert: Callable[[Any], T]) -> T | tuple[T, ...]:
+    if not isinstance(value, list | tuple):
+        return convert(value)
+    if not value:
+        raise SpecError("the list is empty. Give at least one value, or leave the key out.")
+    if len(value) > MAX_SWEEP_POINTS:
+        raise SpecError(f"{len(value):,} values are over the limit of {MAX_SWEEP_POINTS:,}.")
+    found: list[T] = []
+    for index, item in enumerate(value):
+        with inside(index):
+            if (converted := convert(item)) in found:
+                raise SpecError(f"{converted} is listed twice. Remove one, or use `repeats`.")
+        found.append(converted)
+    return tuple(found) if len(found) > 1 else found[0]
+
+
+def parse_dtype(value: Any) -> str:
+    spelling = str(value).lower().replace("_", "-")
+    return names.choose(_DTYPE_ALIASES.get(spelling, spelling), get_args(Dtype), "dtype")
+
+
+def _dtypes(value: Any) -> str | tuple[str, ...]:
+    is_listed = isinstance(value, str) and len(names.split(value)) > 1
+    found = _swept(names.split(value) if is_listed else value, parse_dtype)
+    if "amp" in many(found) and (same := [d for d in many(found) if d.startswith("amp-")]):
+        raise SpecError(f"amp is {same[0]} on some chips, which would be measured twice. Keep one.")
+    return found
+
+
+def _size(value: Any) -> int:
+    try:
+        number = None if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = None
+    if number is None or not number.is_integer() or not 1 <= number <= MAX_SIZE:
+        raise SpecError(
+            f"{quoted(value)} should be a whole number from 1 to {MAX_SIZE:,}, or a list of them "
+            "such as [8, 16]."
+        )
+    return int(number)
+
+
+_SIZE_SCHEMA = {"type": "integer", "minimum": 1, "maximum": MAX_SIZE}
+
+OneDtype = Annotated[Dtype, Choices(parse_dtype, Dtype, _DTYPE_ALIASES)]
+Dtypes = Annotated[Dtype | tuple[Dtype, ...], Choices(_dtypes, Dtype, _DTYPE_ALIASES, is_list=True)]
+Sizes = Annotated[
+    int | tuple[int, ...],
+    before(lambda value: _swept(value, _size)),
+    WithJsonSchema(
+        {"anyOf": [_SIZE_SCHEMA, {"type": "array", "items": _SIZE_SCHEMA, "minItems": 1}]}
+    ),
+]
