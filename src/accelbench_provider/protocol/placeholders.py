@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 # What only the machine can fill in. A program also gets each as ACCELBENCH_SOURCE and so on.
 FOLDERS = ("source", "data")
@@ -31,3 +31,18 @@ def fill(text: str, values: Mapping[str, object]) -> str:
         return parameter_text(values[found[2]]) if found[2] in values else found[0]
 
     return _PLACEHOLDER.sub(replacement, text)
+
+
+def fill_env(
+    env: Mapping[str, str], values: Mapping[str, object], rendered: Mapping[str, Sequence[str]]
+) -> dict[str, str]:
+    """Fill in each variable. One that is a template takes its pieces from the plan's `rendered`.
+
+    Those alternate between text, which stays exactly as it is, and a placeholder.
+    """
+
+    def filled(text: str) -> str:
+        pieces = rendered.get(text, ("", text))
+        return "".join(fill(p, values) if n % 2 else p for n, p in enumerate(pieces))
+
+    return {key: filled(text) for key, text in env.items()}

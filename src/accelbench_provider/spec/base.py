@@ -41,6 +41,7 @@ from typing_extensions import Self, dataclass_transform
 from accelbench_provider.errors import KeyPath, SpecError
 from accelbench_provider.protocol.workload_kinds import WORKLOAD_KINDS
 from accelbench_provider.spec.names import quoted, suggest
+from accelbench_provider.spec.templates import AS_TEXT
 from accelbench_provider.target_kinds import TARGET_KINDS, load
 
 P = ParamSpec("P")
@@ -168,17 +169,17 @@ class Spec(BaseModel, metaclass=_Constructor):
         return {key: info for key, info in cls.model_fields.items() if info.init is not False}
 
     @classmethod
-    def parse(cls, fields: Any) -> Self:
+    def parse(cls, fields: Any, context: str | None = None) -> Self:
         """Build the spec from a mapping. Raises `SpecError` for the first value that is wrong."""
         try:
-            return cls.model_validate(fields)
+            return cls.model_validate(fields, context=context)
         except ValidationError as error:
             raise _first_error(error) from None
 
     def changed(self, **changes: Any) -> Self:
-        """Return a copy with some fields changed, validated again."""
+        """Return a copy with some fields changed, validated again. No text becomes a template."""
         given = {key: getattr(self, key) for key in self.model_fields_set}
-        return self.parse({**given, **changes})
+        return self.parse({**given, **changes}, AS_TEXT)
 
     @model_validator(mode="before")
     @classmethod

@@ -78,13 +78,7 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
         experiment_timeout=workload.process_timeout(timeout).total_seconds(),
         release=target.release or workload.release,
         quarantine=tuple(
-            protocol.QuarantineRule(
-                tuple("*" if name.lower() == "all" else name for name in entry.model),
-                entry.mode,
-                entry.backend,
-                entry.reason,
-                entry.name,
-            )
+            entry.planned()
             for entry in workload.quarantine
             if not entry.target or any(names.matches(p, target.label) for p in entry.target)
         ),
@@ -115,13 +109,8 @@ def _with_models(plan: WorkloadPlan, workload: ModelWorkload, target: Target) ->
             )
             for name, v in named_variants(workload)
         ),
-        method=protocol.Method(
-            dtype=workload.dtype,
-            seed=workload.seed,
-            matmul_precision=workload.matmul_precision,
-            steps=workload.steps,
-            min_time=workload.min_time.total_seconds(),
-        ),
+        method=workload.method(),
+        sweep=workload.sweep(),
         isolation=workload.isolation,
         ranks=ranks,
         profile=workload.profile,

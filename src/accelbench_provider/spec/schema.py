@@ -25,6 +25,7 @@ from accelbench_provider.spec.fleet import FleetKeys
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.spec.sinks import SINK_KINDS, Sink
 from accelbench_provider.spec.targets import Target, target_class
+from accelbench_provider.spec.templates import RuntimeValue
 from accelbench_provider.spec.values import Choices, format_duration
 from accelbench_provider.spec.verdicts import BisectOptions, CompareOptions, RegressionOptions
 from accelbench_provider.spec.workloads import DEFAULT_KIND, Workload, workload_class
@@ -50,7 +51,7 @@ _PLAIN_TYPES: dict[Any, Json] = {
     bool: {"title": "true or false", "enum": [True, False, "yes", "no", "on", "off"]},
     int: {"type": "integer"},
     float: {"type": "number"},
-    **{kind: {"type": "string"} for kind in (str, os.PathLike, timedelta)},
+    **{kind: {"type": "string"} for kind in (str, os.PathLike, timedelta, RuntimeValue)},
 }
 _BOUNDS = {"ge": "minimum", "le": "maximum", "lt": "exclusiveMaximum"}
 

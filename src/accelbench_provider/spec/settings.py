@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from typing_extensions import Self
 
@@ -11,6 +11,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.provider_info import SETTINGS
 from accelbench_provider.spec.base import Converted, Spec, field, inside
+from accelbench_provider.spec.templates import is_template
 from accelbench_provider.spec.values import (
     Account,
     Cluster,
@@ -23,6 +24,7 @@ from accelbench_provider.spec.values import (
     Strings,
     StrPath,
     Words,
+    before,
 )
 from accelbench_provider.stores import absolute_location
 
@@ -35,6 +37,15 @@ def _setting(name: str) -> Any:
     return field(default=None, description=SETTINGS[name][2])
 
 
+def _not_a_template(results: Any) -> Any:
+    if is_template(str(results)) or is_template(results):
+        raise SpecError(
+            "this cannot be a template, because teardown, the reaper and the history must find "
+            "every run in one place. Give a fixed location: each run gets a folder of its own."
+        )
+    return results
+
+
 class Settings(Spec):
     """Settings that a fleet or a DAG may give.
 
@@ -43,7 +54,9 @@ class Settings(Spec):
     `plan`, and names the setting that it needs.
     """
 
-    results: Converted[Location | None, StrPath] = _setting("results")
+    results: Converted[Annotated[Location, before(_not_a_template)] | None, StrPath] = _setting(
+        "results"
+    )
     project: Project | None = _setting("project")
     image_repository: Repository | None = _setting("image_repository")
     cluster: Cluster | None = _setting("cluster")

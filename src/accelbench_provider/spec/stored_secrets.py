@@ -17,6 +17,7 @@ from accelbench_provider.protocol.secret_names import (
     marks_of,
     tokens_in,
 )
+from accelbench_provider.spec.templates import Template
 from accelbench_provider.spec.values import many
 from accelbench_provider.spec.yaml_text import Spelled
 
@@ -27,6 +28,7 @@ _AMBIGUOUS_MARK = re.compile(r"KEYS?|PAT|TOKEN_\w+")
 _PLAIN_VALUE = re.compile(r"[a-z]{1,10}([_./][a-z]{1,10})?\d{0,2}|\d{1,6}|[a-z_./]*\*[a-z_./*]*")
 # A number of tokens, or a tokenizer's special token such as <think> or [PAD].
 _MODEL_TOKEN = re.compile(r"\d{1,6}|<\S{1,30}>|\[[A-Z]+\]")
+_JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 
 
 def why_secret(name: str, value: str) -> str | None:
@@ -46,10 +48,13 @@ def _is_setting(mark: str, value: str) -> bool:
 
 
 def check_env(env: Mapping[str, str], params: Iterable[str]) -> None:
-    """Refuse a variable that is a secret. A parameter in its value counts as a plain word."""
+    """Refuse a variable that is a secret. A parameter or an expression counts as a plain word."""
     placeholders = dict.fromkeys(params, "word")
     for name, value in env.items():
-        if reason := why_secret(name, fill(value, placeholders)):
+        # A token within an expression would be stored with the template's text.
+        is_masked = isinstance(value, Template) and not tokens_in(value)
+        text = _JINJA.sub("word", value) if is_masked else value
+        if reason := why_secret(name, fill(text, placeholders)):
             raise SpecError(
                 f"env: {name} {reason}, and `env` is stored with the results. Move it to "
                 f"`secrets`, as `{name}: secret-manager:NAME` or, on your own machine, "

@@ -22,6 +22,12 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import inside, validator
 from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.templates import (
+    TEMPLATE_PATTERN,
+    TEMPLATED,
+    RuntimeValue,
+    is_template,
+)
 from accelbench_provider.spec.yaml_text import Unquoted
 
 T = TypeVar("T")
@@ -31,6 +37,8 @@ OneOrMany: TypeAlias = T | Sequence[T]
 Strings = str | Sequence[str]
 StrPath = str | os.PathLike[str]
 Scalar = str | int | float | os.PathLike[str]
+TextOrTemplate = str | RuntimeValue
+Variables = Mapping[str, Scalar | bool | RuntimeValue | None]
 # A spec within another, as an object or as a mapping of its keys.
 Nested: TypeAlias = T | Mapping[str, Any]
 
@@ -210,7 +218,10 @@ def _environment(value: Any) -> Any:
                 raise SpecError(f"{quoted(key)} cannot be the name of a variable.")
             if isinstance(item, Mapping | list | tuple) or "\0" in str(item):
                 raise SpecError(f"the value of {key} should be one piece of text. Quote it.")
-    return {str(key): "" if item is None else str(item) for key, item in value.items()}
+    return {
+        str(key): item if is_template(item) else "" if item is None else str(item)
+        for key, item in value.items()
+    }
 
 
 def _matching(pattern: str, what: str, example: str) -> BeforeValidator:
@@ -258,16 +269,21 @@ def _hold(value: Any) -> timedelta:
 
 _DURATION = r"(\d*\.?\d+\s*[mMsShHdD][A-Za-z]*\s*)+"
 _AMOUNT = r"(\$|usd|USD)? ?\d[\d,_.]* ?(\$|usd|USD)?"
+_RELEASE = r"[vV]?\d+(\.\d+)+|[nN]ightly"
 _AS_TEXT = PlainSerializer(lambda value: format_duration(value.total_seconds()), when_used="json")
 
 Duration = Annotated[timedelta, before(parse_duration), _AS_TEXT, schema_of("duration", _DURATION)]
 Size = Annotated[int, before(parse_size), schema_of("size", _SIZE)]
 Words = Annotated[tuple[str, ...], before(words)]
-Release = Annotated[
-    str, before(parse_release), schema_of("release", r"[vV]?\d+(\.\d+)+|[nN]ightly", "number")
+Release = Annotated[str, before(parse_release), schema_of("release", _RELEASE, "number")]
+TemplatedRelease = Annotated[
+    str,
+    before(parse_release),
+    schema_of("release", f"{_RELEASE}|{TEMPLATE_PATTERN}", "number"),
+    TEMPLATED,
 ]
 Label = Annotated[str, before(parse_label)]
-Environment = Annotated[dict[str, str], before(_environment)]
+Environment = Annotated[dict[str, Annotated[str, TEMPLATED]], before(_environment)]
 Count = Annotated[int, Field(ge=1, le=1_000_000), before(_refuse_bool)]
 Shards = Annotated[Count, Field(le=256)]
 Tries = Annotated[int, Field(ge=0, le=100), before(_refuse_bool)]
@@ -310,6 +326,7 @@ Image = Annotated[
         "us-docker.pkg.dev/my-project/accelbench/runner:2.9-tpu",
     ),
 ]
+TemplatedImage = Annotated[Image, TEMPLATED]
 Account = Annotated[
     str, _matching(r"[\w.+-]+@[\w.-]+", "an account", "machines@my-project.iam.gserviceaccount.com")
 ]

@@ -16,9 +16,10 @@ from accelbench_provider.spec.values import (
     Duration,
     Hold,
     Label,
-    Release,
     Shards,
     Strings,
+    TemplatedRelease,
+    TextOrTemplate,
     Tries,
     Words,
 )
@@ -55,8 +56,8 @@ class Target(Spec):
     The default is like `local-cpu`, `tpu-v4-8` or `h100-x8`. If you change a target's machine for
     good, give it a new name as well.
     """
-    release: Release | None = None
-    """A torch release for this target, in place of the workloads'."""
+    release: Converted[TemplatedRelease | None, TextOrTemplate] = field(default=None)
+    """A torch release for this target, in place of the workloads'. It may be a template."""
     queue_timeout: Converted[Duration, timedelta | str] = field(default=timedelta(hours=2))
     """How long to wait for a machine, over all zones and kinds of capacity."""
     boot_timeout: Converted[Duration, timedelta | str] = field(default=timedelta(minutes=30))

@@ -10,7 +10,14 @@ from accelbench_provider.spec.catalog.hardware import Catalog, load_catalog
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.software import Build
 from accelbench_provider.spec.targets.base import Target
-from accelbench_provider.spec.values import Duration, Image, Location, StrPath
+from accelbench_provider.spec.templates import Template
+from accelbench_provider.spec.values import (
+    Duration,
+    Location,
+    StrPath,
+    TemplatedImage,
+    TextOrTemplate,
+)
 from accelbench_provider.spec.workloads import Workload
 
 T = TypeVar("T")
@@ -19,11 +26,12 @@ T = TypeVar("T")
 class ImageTarget(Target):
     """A target that runs the runner's container image."""
 
-    image: Image | None = None
+    image: Converted[TemplatedImage | None, TextOrTemplate] = field(default=None)
     """An image of your own. The default follows from `image_repository` and the release.
 
     `plan` pins it to its digest. EC2 takes one in ECR or a public registry. An SSH host pulls with
-    its own `docker login`, and a `localhost/...` image is one that was built there.
+    its own `docker login`, and a `localhost/...` image is one that was built there. It may be a
+    template.
     """
     max_image_age: Converted[Duration, timedelta | str] = field(default=timedelta(hours=36))
     """`plan` refuses a `nightly` image that is older than this."""
@@ -54,9 +62,9 @@ class ImageTarget(Target):
         return {"release": release, "image": image}
 
     def _release(self, workloads: Sequence[Workload]) -> str | None:
-        return self.release or _shared_value(
-            (workload.release for workload in workloads), "release"
-        )
+        """Return the release that is asked for. Until a template is rendered, any will do."""
+        release = self.release or _shared_value((w.release for w in workloads), "release")
+        return None if isinstance(release, Template) else release
 
     def _image(self, workloads: Sequence[Workload]) -> str | None:
         return self.image or _shared_value((workload.image for workload in workloads), "image")
@@ -72,8 +80,13 @@ def image_name(workloads: Sequence[Workload]) -> str:
 
 
 def _shared_value(values: Iterable[T | None], what: str) -> T | None:
-    """Return the one value that the workloads give, or None. Raises if they give several."""
+    """Return the one value that the workloads give, or None. Raises if they give several.
+
+    A template may turn out to equal the others, so that is checked once it is rendered.
+    """
     distinct = list(dict.fromkeys(value for value in values if value is not None))
+    if templates := [value for value in distinct if isinstance(value, Template)]:
+        return templates[0]
     if len(distinct) > 1:
         raise SpecError(
             f"workloads that share a machine share its {what}, and these ask for {distinct[0]} and "

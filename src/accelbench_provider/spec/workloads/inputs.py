@@ -1,6 +1,7 @@
 """What a workload brings to its machine: `source`, `data`, `secrets`, `setup` and `build`.
 
 A value here may name parameters, as in `ref: "{branch}"`. It is checked once they are filled in.
+Likewise a template is checked once `plan` has rendered it.
 """
 
 import os
@@ -19,9 +20,17 @@ from accelbench_provider.protocol.placeholders import fill, placeholders
 from accelbench_provider.protocol.secret_references import is_loopback
 from accelbench_provider.spec.base import Converted, Deferred, Spec, field, inside, validator
 from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.templates import (
+    TEMPLATE_PATTERN,
+    TEMPLATED,
+    RuntimeValue,
+    Template,
+    is_runtime_value,
+)
 from accelbench_provider.spec.values import (
-    Strings,
+    OneOrMany,
     StrPath,
+    TextOrTemplate,
     before,
     many,
     parse_size,
@@ -98,7 +107,7 @@ def _shell_lines(value: Any) -> list[str]:
     return lines
 
 
-def _unless_templated(check: Callable[[Any], Any]) -> BeforeValidator:
+def _unless_parameter(check: Callable[[Any], Any]) -> BeforeValidator:
     """Apply `check` only to a value with no `{parameter}` left in it."""
 
     def convert(value: Any) -> Any:
@@ -171,11 +180,19 @@ Token = Annotated[str, before(_reference("secret-manager", "connection", "env"))
 ShellLines = Annotated[tuple[str, ...], before(_shell_lines)]
 Workdir = Annotated[str, before(_workdir)]
 Texts = Annotated[tuple[str, ...], before(lambda value: [text(item) for item in many(value)])]
+_Globs = Annotated[tuple[Annotated[str, before(text), TEMPLATED], ...], before(many)]
+_FILLED_IN = rf".*\{{\w+\}}.*|{TEMPLATE_PATTERN}"
 _Number = Annotated[
-    Any, _unless_templated(_whole_number), schema_of("whole number", r"\d+|.*\{\w+\}.*", "integer")
+    Any,
+    _unless_parameter(_whole_number),
+    schema_of("whole number", rf"\d+|{_FILLED_IN}", "integer"),
+    TEMPLATED,
 ]
 _Size = Annotated[
-    Any, _unless_templated(parse_size), schema_of("size", r"[\d.]+ ?[A-Za-z]+|.*\{\w+\}.*")
+    Any,
+    _unless_parameter(parse_size),
+    schema_of("size", rf"[\d.]+ ?[A-Za-z]+|{_FILLED_IN}"),
+    TEMPLATED,
 ]
 
 
@@ -194,12 +211,14 @@ class _Input(Spec):
         def filled(value: Any) -> Any:
             if isinstance(value, tuple):
                 return tuple(map(filled, value))
-            return fill(value, params) if isinstance(value, str) else value
+            is_text = isinstance(value, str) and not isinstance(value, Template)
+            return fill(value, params) if is_text else value
 
         if not self.parameters():
             return self
         changed = self.changed(**{key: filled(value) for key, value in self})
-        for name in sorted(changed.parameters()):
+        texts = (item for _, value in changed for item in many(value) if isinstance(item, str))
+        for name in (n for t in texts if not isinstance(t, Template) for n in placeholders(t)):
             raise SpecError(f"{{{name}}} is not a parameter. Add it to `params`.")
         return changed
 
@@ -207,7 +226,7 @@ class _Input(Spec):
 class Source(_Input):
     """The code under test: a git repository at a branch, tag or commit, or a folder."""
 
-    git: Converted[Annotated[str, _unless_templated(_without_password)] | None, StrPath] = field(
+    git: Converted[Annotated[str, _unless_parameter(_without_password)] | None, StrPath] = field(
         default=None
     )
     """The repository's URL or path. An SSH URL uses the keys of whoever runs `plan`.
@@ -216,8 +235,13 @@ class Source(_Input):
     location. So `plan` needs git, and a machine needs neither git nor the token. A commit that no
     branch or tag of the fleet's own repository reaches is untrusted.
     """
-    ref: Converted[Annotated[Any, _unless_templated(_ref)], str | float] = field(default=None)
-    """A branch, a tag, a commit or a ref such as `refs/pull/12/head`. The default is `HEAD`."""
+    ref: Converted[Annotated[Any, _unless_parameter(_ref), TEMPLATED], TextOrTemplate | float] = (
+        field(default=None)
+    )
+    """A branch, a tag, a commit or a ref such as `refs/pull/12/head`. The default is `HEAD`.
+
+    It may be a template, such as the output of a task that picks the commit.
+    """
     token: Token | None = None
     """A reference to a secret that holds `TOKEN` or `USER:TOKEN`, for an https:// URL.
 
@@ -226,7 +250,7 @@ class Source(_Input):
     """
     submodules: bool = False
     """Whether to fetch the repository's submodules too."""
-    folder: Converted[Annotated[str, _unless_templated(_workdir)] | None, StrPath] = field(
+    folder: Converted[Annotated[str, _unless_parameter(_workdir)] | None, StrPath] = field(
         default=None
     )
     """A folder to copy, in place of `git`.
@@ -272,33 +296,38 @@ class Data(_Input):
 
     Files are chosen in the order of a hash of their names. So every run gets the same ones, and a
     larger `count` only adds to them. A hash of their names and contents is recorded as
-    `dataset_version`.
+    `dataset_version`. Each value may be a template.
     """
 
-    location: Converted[Annotated[str, _unless_templated(_data_location)], StrPath]
+    location: Converted[
+        Annotated[str, _unless_parameter(_data_location), TEMPLATED], StrPath | RuntimeValue
+    ]
     """`gs://bucket/prefix`, `s3://bucket/prefix` or a folder, with up to 1,000,000 files.
 
     The machine reads a bucket as its own account. For S3 it uses the `AWS_*` variables of `secrets`
     and `env`, or else boto3's usual places, and a local target needs the `aws` extra. A folder for
     a cloud target may have 2 GiB and 200,000 files.
     """
-    include: Converted[Texts, Strings] = field(default=())
+    include: Converted[_Globs, OneOrMany[TextOrTemplate]] = field(default=())
     """Globs for the names of the files to take. The default is all."""
-    count: Converted[_Number, int | str] = field(default=None)
+    count: Converted[_Number, int | TextOrTemplate] = field(default=None)
     """The most files to stage. 0 stages none."""
-    max_file_size: Converted[_Size, int | str] = field(default=None)
+    max_file_size: Converted[_Size, int | TextOrTemplate] = field(default=None)
     """The largest file to take, such as `25MB`."""
-    max_size: Converted[_Size, int | str] = field(default=None)
+    max_size: Converted[_Size, int | TextOrTemplate] = field(default=None)
     """The most to stage in all, such as `2GiB`."""
-    seed: Converted[_Number, int | str] = field(default=0)
+    seed: Converted[_Number, int | TextOrTemplate] = field(default=0)
     """Another seed gives another choice of files."""
-    endpoint: Converted[Annotated[Any, _unless_templated(_endpoint)], str] = field(default=None)
+    endpoint: Converted[Annotated[Any, _unless_parameter(_endpoint), TEMPLATED], TextOrTemplate] = (
+        field(default=None)
+    )
     """The URL of a store other than Amazon's that speaks S3."""
 
     @model_validator(mode="after")
     @validator
     def _endpoint_is_used(self) -> Self:
-        if self.endpoint and not self.parameters() and not self.location.startswith("s3://"):
+        is_known = not (self.parameters() or isinstance(self.location, Template))
+        if self.endpoint and is_known and not self.location.startswith("s3://"):
             raise SpecError("an endpoint goes with an s3:// location.", ("endpoint",))
         return self
 
@@ -329,7 +358,8 @@ def _source(value: Any) -> Any:
 
 
 def _data(value: Any) -> Any:
-    return {"location": value} if isinstance(value, str | os.PathLike) else value
+    is_location = isinstance(value, str | os.PathLike) or is_runtime_value(value)
+    return {"location": value} if is_location else value
 
 
 AnySource = Annotated[Deferred[Source], before(_source)]
