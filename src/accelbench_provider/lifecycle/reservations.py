@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from accelbench_provider.errors import FormatError, NewerFormatError
@@ -201,6 +201,13 @@ class Reservations:
             return replace(own, closed=own in self._state.accounts and not newer, bookings=newer)
 
         self._change(closed)
+
+    def restore(self, accounts: Sequence[GroupSpending]) -> None:
+        """Put back those of one run's accounts that have been forgotten."""
+        for account in accounts:
+            group = account.run, account.target
+            while all((a.run, a.target) != group for a in self.read().accounts):
+                self._write(account)
 
     @property
     def _own(self) -> GroupSpending:

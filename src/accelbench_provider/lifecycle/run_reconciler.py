@@ -20,10 +20,11 @@ from accelbench_provider.lifecycle.reconciler import (
 )
 from accelbench_provider.lifecycle.reservations import ActiveAttempt, RemainingBudget, Reservation
 from accelbench_provider.lifecycle.status import runner_end
-from accelbench_provider.protocol.layout import finished_keys
+from accelbench_provider.protocol.layout import CANCELLED, finished_keys
 from accelbench_provider.protocol.ledger import Ending, LedgerHistory
 from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.plan import Plan
+from accelbench_provider.protocol.pruned import require_bundles
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.protocol.sharding import shards_of
 from accelbench_provider.provisioners.base import Observation, ProvisionError, Resource, Scope
@@ -238,7 +239,11 @@ class RunReconciler(Reconciler):
         if "closing" in notes or (
             "holding" in notes and self.ledger.detail_of(round, "holding") != self._max_tries
         ):
+            require_bundles(self.scope.files)
             self.ledger.note_round(round := round + 1, "opened", self.clock())
+        elif round == 1 and not self._history.entries and self.scope.files.read_shared(CANCELLED):
+            # The run was cancelled before this target had a folder.
+            self.ledger.note_round(round, "cancelled", self.clock())
         self.watch = replace(self.watch, round=round)
 
     def _may_create(self, shard: int) -> bool:

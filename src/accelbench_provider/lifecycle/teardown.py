@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import ClassVar
 
 from accelbench_provider.errors import StoreError
 from accelbench_provider.lifecycle import cloud_calls, steps
@@ -13,7 +14,7 @@ from accelbench_provider.lifecycle.reconciler import (
     ReconcilerContext,
 )
 from accelbench_provider.protocol.call_notes import Verb
-from accelbench_provider.protocol.ledger import Ending, LedgerHistory
+from accelbench_provider.protocol.ledger import Ending, LedgerHistory, RoundNote
 from accelbench_provider.provisioners.base import (
     Observation,
     PartialListing,
@@ -27,6 +28,9 @@ LISTING_TIMEOUT = 300.0
 
 class TeardownReconciler(Reconciler):
     """Finds resources in the ledger and also by their labels, so it works without the store."""
+
+    opening_note: ClassVar[RoundNote] = "closing"
+    ending_detail: ClassVar[str] = "it was torn down"
 
     def __init__(self, context: ReconcilerContext, watch: steps.WatchState | None = None) -> None:
         super().__init__(context, watch)
@@ -63,7 +67,7 @@ class TeardownReconciler(Reconciler):
 
         now = self.clock()
         self._unrecorded_ends = [
-            steps.End(entry.attempt, Ending("stopped", "it was torn down", now, seen[r].is_up))
+            steps.End(entry.attempt, Ending("stopped", self.ending_detail, now, seen[r].is_up))
             for r, entry in entries.items()
             if history and entry.ending is None
         ]
@@ -133,7 +137,7 @@ class TeardownReconciler(Reconciler):
         try:
             match step:
                 case steps.Begin():
-                    self.ledger.note_round(self._history.round, "closing", self.clock())
+                    self.ledger.note_round(self._history.round, self.opening_note, self.clock())
                     self.watch = replace(self.watch, round=self._history.round)
                 case steps.End():
                     self._record_ends()

@@ -15,7 +15,7 @@ from accelbench_provider.protocol.comparison import PairProgress, RevisionPair, 
 from accelbench_provider.protocol.markers import Heartbeat, MarkerKind
 from accelbench_provider.protocol.plan import DiscoveredModels, Experiment, Plan
 from accelbench_provider.protocol.records import FAILURES
-from accelbench_provider.stores import Store, open_store
+from accelbench_provider.stores import ObjectInfo, Store, open_store
 
 T = TypeVar("T")
 
@@ -24,6 +24,10 @@ REPORTS = "reports"
 PLAN = "plan.json"
 DISCOVERED_MODELS = "models.json"
 COMPACTED = "records.parquet"
+# The fleet's limits on money and machines, as they were when the target last started.
+LIMITS = "limits.json"
+# In a run's own folder: `accelbench cancel` has stopped it.
+CANCELLED = "cancelled.json"
 
 _AMENDED = "_2"
 _OUTCOME = re.compile(r"outcomes/([^./]+)\.r(\d+)\.a(\d+)\.(\w+)\.(\w+)\.json")
@@ -168,6 +172,10 @@ class GroupFiles:
 
     def folders(self, folder: str) -> list[str]:
         return self.store.folders(self._name(folder))
+
+    def walk(self, folder: str = "") -> list[ObjectInfo]:
+        """List the objects at any depth. Their names are full ones, not paths in the group."""
+        return self.store.walk(self._name(folder).rstrip("/"))
 
     def plan(self) -> Plan:
         return self.resolve(self.require(PLAN, Plan))

@@ -23,7 +23,8 @@ from accelbench_provider.lifecycle.steps import (
     wait_for_store,
 )
 from accelbench_provider.lifecycle.teardown import TeardownReconciler
-from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol import codec
+from accelbench_provider.protocol.layout import LIMITS, GroupFiles
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.targets import parse_target
@@ -99,6 +100,8 @@ class WatchSession:
         """Act until there is nothing to do but wait or stop, and return which."""
 
         def advance(reconciler: Reconciler) -> Pause:
+            if self._payload.goal != "gone" and not reconciler.watch.round:
+                _store_limits(reconciler)
             pause = reconciler.advance()
             while not isinstance(pause, GiveUp) and (controller := self._due_controller()):
                 controller.advance()
@@ -151,3 +154,10 @@ class WatchSession:
             self._controller = ComparisonController(files, plan, pinner, self._log)
         has_work = self._controller.needs_machine if self._controller else None
         return RunReconciler(context, plan, payload.goal, payload.watch, has_work)
+
+
+def _store_limits(reconciler: Reconciler) -> None:
+    """Store the fleet's limits for `accelbench rerun`, which has no DAG to read them from."""
+    files, limits = reconciler.scope.files, codec.encode(reconciler.limits)
+    if files.read(LIMITS) != limits:
+        files.replace(LIMITS, limits)
