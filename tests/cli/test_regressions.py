@@ -150,7 +150,7 @@ def test_an_accepted_change_stays_accepted_and_a_later_one_does_not_inherit_it(h
         store_run(history, night, measured("slowed", 2.0))
     code, changes = found(history)
     assert (code, [change[3] for change in changes]) == (1, ["accepted", "accepted", "confirmed"])
-    assert {path.name for path in history.iterdir()} == {"runs", "changes"}
+    assert {path.name for path in history.iterdir()} == {"runs", "changes", "index"}
 
 
 def test_a_change_stays_accepted_when_later_points_move_its_start(tmp_path):

@@ -6,7 +6,7 @@ from accelbench_provider import AccelbenchError, Command, Models, benchmark, ben
 from accelbench_provider.reporting.overview.loader import load_overview
 from accelbench_provider.results.history.sources import stored_series
 from accelbench_provider.results.judgement import judge
-from accelbench_provider.results.repository import open_runs
+from accelbench_provider.results.repository import list_runs
 from accelbench_provider.spec.form import apply_form
 from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.reports import ReportOptions
@@ -67,5 +67,5 @@ def test_a_run_with_another_batch_size_stays_out_of_the_nightlys_history(tmp_pat
     assert "verdict" in other.errors
     assert {s.key.target for s in stored_series([night.files, other.files], print)} == {"here"}
     store = night.files.store
-    overview = load_overview(store, open_runs(store, with_unplanned=True), ReportOptions(), 2e9)
+    overview = load_overview(store, list_runs(store, with_unplanned=True), ReportOptions(), 2e9)
     assert ([run.id for run in overview.latest], overview.failures) == ([night.files.run], [])

@@ -14,7 +14,7 @@ from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.records import METRICS, Outcome, Record, timestamp
 from accelbench_provider.reporting.overview.loader import load_overview
-from accelbench_provider.results.repository import open_runs
+from accelbench_provider.results.repository import list_runs
 from accelbench_provider.results.storage.compaction import compact
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.stores import open_store
@@ -86,7 +86,7 @@ def _records(shared, own):
 def overview_of(folder, night=14, ended=None, **options):
     store, now = open_store(str(folder)), (FIRST_NIGHT + timedelta(days=night)).timestamp()
     return load_overview(
-        store, open_runs(store, with_unplanned=True), ReportOptions(**options), now, ended
+        store, list_runs(store, with_unplanned=True), ReportOptions(**options), now, ended
     )
 
 

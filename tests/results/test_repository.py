@@ -1,7 +1,7 @@
 import pytest
 
 from accelbench_provider.protocol.layout import GroupFiles
-from accelbench_provider.results.repository import list_fleets, list_run_ids, open_run, open_runs
+from accelbench_provider.results.repository import list_fleets, list_run_ids, list_runs, open_run
 from accelbench_provider.results.storage.unplanned import Unplanned, note_unplanned
 from accelbench_provider.stores import open_store
 
@@ -23,12 +23,12 @@ def test_a_run_opens_as_one_group_for_each_target(store):
     assert open_run(store, "b", "9") == []
 
 
-def test_runs_are_opened_oldest_first_whatever_their_fleet(store):
-    assert list(open_runs(store)) == [("b", "1"), ("a", "2")]
-    assert list(open_runs(store, until="1")) == list(open_runs(store, ["b"])) == [("b", "1")]
+def test_runs_are_listed_oldest_first_whatever_their_fleet(store):
+    assert list_runs(store) == [("b", "1"), ("a", "2"), ("a", "4")]
+    assert list_runs(store, until="1") == list_runs(store, ["b"]) == [("b", "1")]
 
 
 def test_a_run_that_never_got_a_plan_is_listed_only_on_request(store):
     assert list_fleets(store) == ["a", "b"]
     assert list_fleets(store, with_unplanned=True) == ["a", "b", "c"]
-    assert open_runs(store, with_unplanned=True)["c", "3"] == []
+    assert ("c", "3") in list_runs(store, with_unplanned=True)

@@ -11,6 +11,7 @@ import typer
 from rich.console import Console, RenderableType
 
 from accelbench_provider.reporting.terminal import printable
+from accelbench_provider.results.storage.damage import Notice
 
 
 def say(text: str) -> None:
@@ -21,7 +22,7 @@ def say(text: str) -> None:
 
 
 def say_left_out(text: str) -> None:
-    say(f"Left out: {text}")
+    say(text if isinstance(text, Notice) else f"Left out: {text}")
 
 
 def exit_if_incomplete(is_incomplete: bool) -> None:

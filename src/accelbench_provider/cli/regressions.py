@@ -10,13 +10,14 @@ import typer
 
 from accelbench_provider.cli import options
 from accelbench_provider.cli.console import exit_if_incomplete, print_json, say_left_out
+from accelbench_provider.cli.reporting import RebuildIndex
 from accelbench_provider.cli.request import open_location
 from accelbench_provider.errors import SpecError
 from accelbench_provider.formats.directions import Directions
 from accelbench_provider.protocol.identity import normalized
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.reporting.terminal import printable
-from accelbench_provider.results.repository import deleted_imports, find_groups
+from accelbench_provider.results.repository import deleted_imports, excluded_among, require_runs
 from accelbench_provider.results.storage.damage import Loss, Losses
 from accelbench_provider.results.storage.import_layout import IMPORTED, is_imported
 from accelbench_provider.spec import names
@@ -43,19 +44,21 @@ def regressions(
     targets: options.Targets = None,
     better: options.Better = None,
     format: options.Format = options.VerdictFormat.markdown,
+    rebuild_index: RebuildIndex = False,
 ) -> None:
     """Find changes over time in a results location or a CSV file.
 
     A CSV needs the columns `time`, `name` and `value`, and may have `unit`, `better`, `target` and
     `fleet`. It is read as `import` reads it. A series needs 8 points, and its newest 5,000 are
-    judged.
+    judged. Excluded runs are left out. A results location is read through its `index/`, which is
+    updated if it can be written.
 
     Exits 1 while a confirmed regression, or a change of unknown direction, is neither undone nor
     accepted. Exits 2 if the history is too short, or some of its records cannot be read.
     """
     from accelbench_provider.reporting import changes
 
-    found, _, lost = _survey(source, threshold, metrics, fleet, targets, better)
+    found, _, lost = _survey(source, threshold, metrics, fleet, targets, better, rebuild_index)
     if format is options.VerdictFormat.json:
         print_json(changes.as_json(found))
     else:
@@ -124,6 +127,7 @@ def _survey(
     fleet: str | None,
     targets: list[str] | None,
     better: list[str] | None,
+    rebuild_index: bool = False,
 ) -> tuple[HistoryAnalysis, Store, list[Loss]]:
     """Judge a history. Return the findings, the store of notes on them, and what was lost."""
     from accelbench_provider.analysis.changes import MIN_HISTORY
@@ -131,12 +135,13 @@ def _survey(
 
     fraction = options.threshold_fraction(threshold)
     directions, losses = Directions.parse(better or []), Losses(say_left_out)
-    series, notes = _series(source, parse_names(metrics or []), directions, fleet, losses)
+    patterns = parse_names(metrics or [])
+    series, notes = _series(source, patterns, directions, fleet, losses, rebuild_index)
     lost = losses.found
     if not series:
         raise SpecError(
-            f"{source} holds no history. Failures, predictions, disturbed timings, and emulated "
-            f"and smoke runs do not count. Measure for {MIN_HISTORY} nights first."
+            f"{source} holds no history. Failures, predictions, disturbed timings, and emulated, "
+            f"smoke and excluded runs do not count. Measure for {MIN_HISTORY} nights first."
         )
     if targets:
         known = sorted({one.key.target for one in series if one.key.target})
@@ -162,11 +167,17 @@ def _may_hold_any(files: GroupFiles, targets: Sequence[str]) -> bool:
 
 
 def _series(
-    source: str, metrics: list[str], directions: Directions, fleet: str | None, losses: Losses
+    source: str,
+    metrics: list[str],
+    directions: Directions,
+    fleet: str | None,
+    losses: Losses,
+    rebuild_index: bool,
 ) -> tuple[list[Series], Store]:
     """Return a source's series, and the store that keeps the notes on their changes."""
     from accelbench_provider.results.compare.sides import exists, local_path, read_bytes
-    from accelbench_provider.results.history.sources import file_series, stored_series
+    from accelbench_provider.results.history.index import indexed_series
+    from accelbench_provider.results.history.sources import file_series
 
     path = local_path(source)
     if "://" not in source and not exists(path):
@@ -180,10 +191,12 @@ def _series(
         series = file_series(read_bytes(path), source, metrics, directions)
         return series, open_location(f"{path.absolute()}.notes")
     store = open_location(source)
-    groups = find_groups(store)
+    runs = require_runs(store)
     if fleet:
-        fleet = names.choose(fleet, sorted({files.fleet for files in groups}), "fleet")
-        groups = [files for files in groups if files.fleet == fleet]
+        fleet = names.choose(fleet, sorted({name for name, _ in runs}), "fleet")
+        runs = [key for key in runs if key[0] == fleet]
+    excluded = excluded_among(store, runs)
+    runs = [key for key in runs if key not in excluded]
     for text in deleted_imports(store) if fleet in (None, IMPORTED) else ():
         say_left_out(text)
-    return stored_series(groups, losses, metrics, directions), store
+    return indexed_series(store, runs, losses, metrics, directions, rebuild=rebuild_index), store

@@ -15,7 +15,7 @@ from accelbench_provider.cli.request import FleetRequest, configured_settings
 from accelbench_provider.cli.sending import send_runs
 from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.protocol.layout import ReportFiles
-from accelbench_provider.results.repository import Runs, list_fleets, open_runs
+from accelbench_provider.results.repository import RunKey, list_fleets, list_runs
 from accelbench_provider.results.storage.damage import Loss
 from accelbench_provider.spec import names
 from accelbench_provider.spec.planning import Run
@@ -24,6 +24,14 @@ from accelbench_provider.stores import Store
 
 if TYPE_CHECKING:
     from accelbench_provider.reporting.overview.loader import Overview
+
+RebuildIndex = Annotated[
+    bool,
+    typer.Option(
+        "--rebuild-index",
+        help="Read every run from its own files, as after changing old runs in a bucket by hand.",
+    ),
+]
 
 
 def report(
@@ -43,11 +51,14 @@ def report(
     ] = None,
     threshold: options.Threshold = "5",
     metrics: options.Metrics = None,
+    rebuild_index: RebuildIndex = False,
 ) -> None:
     """Write the HTML report, its CSV files and `summary.md`, and print where `index.html` is.
 
     By default the report covers every fleet at the location, and imported results. Viewing it needs
     no network, but a browser from 2023 or later.
+
+    History is read through `index/` in the results location, which is updated if it can be written.
     """
     from accelbench_provider.reporting.overview.loader import load_overview
     from accelbench_provider.reporting.overview.runs import EndedRun
@@ -66,7 +77,9 @@ def report(
     destination.check_writable()
     # A run that is asked for by name is shown even if the trigger form changed it.
     named = next((EndedRun(name, id, ()) for name, id in runs if id == run), None)
-    overview = load_overview(store, runs, report_options, time.time(), named)
+    overview = load_overview(
+        store, runs, report_options, time.time(), named, rebuild_index=rebuild_index
+    )
     write_site(build_site(overview).files, destination)
     _print_warnings(overview)
     print(f"{destination.url}/{INDEX}")
@@ -98,20 +111,20 @@ def end_with_report(request: FleetRequest, run: Run, store: Store, may_publish: 
     return is_sent
 
 
-def _chosen_runs(store: Store, fleets: list[str] | None, run: str | None) -> Runs:
-    """Open the runs of these fleets. With `run`, open only its fleet's, up to that run."""
+def _chosen_runs(store: Store, fleets: list[str] | None, run: str | None) -> list[RunKey]:
+    """List the runs of these fleets. With `run`, list only its fleet's, up to that run."""
     chosen = []
     if fleets:
         chosen = names.select(words(fleets), list_fleets(store, with_unplanned=True), "fleet")
-    runs = open_runs(store, chosen, with_unplanned=True)
+    runs = list_runs(store, chosen, with_unplanned=True)
     if run is None or run.lower() == "latest":
         return runs
     if not (owners := {fleet for fleet, id in runs if id == run}):
         remedy = names.suggest(run, ["latest", *(id for _, id in reversed(runs))])
         raise SpecError(f"{store.url} holds no run {names.quoted(run)}. {remedy}")
-    return {key: groups for key, groups in runs.items() if key[0] in owners and key[1] <= run}
+    return [(fleet, id) for fleet, id in runs if fleet in owners and id <= run]
 
 
 def _print_warnings(overview: Overview) -> None:
-    for warning in overview.warnings:
+    for warning in (*overview.warnings, *overview.notices):
         say_left_out(warning)

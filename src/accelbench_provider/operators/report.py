@@ -70,7 +70,7 @@ class WriteReportOperator(StoreOperator):
 
         options, now = self._options(), time.time()
         overview = store_report(store, ended, options, now)
-        for warning in overview.warnings:
+        for warning in (*overview.warnings, *overview.notices):
             self.warn(warning)
         run = overview.latest[0]
         if options.publish and not run.emulated:

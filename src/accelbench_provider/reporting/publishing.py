@@ -14,7 +14,8 @@ from accelbench_provider.reporting.html.page import build_page
 from accelbench_provider.reporting.overview.loader import Overview, load_overview
 from accelbench_provider.reporting.overview.runs import EndedRun
 from accelbench_provider.reporting.summary import as_markdown
-from accelbench_provider.results.repository import open_run, open_runs
+from accelbench_provider.results.repository import list_runs, open_run
+from accelbench_provider.results.storage.exclusions import excluded_runs
 from accelbench_provider.results.storage.unplanned import Unplanned, note_unplanned
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.stores import Store
@@ -46,15 +47,18 @@ def write_site(files: Mapping[str, bytes], store: Store, folder: str = "") -> No
 
 
 def store_report(store: Store, run: EndedRun, options: ReportOptions, now: float) -> Overview:
-    """Store a run's own page, and also the fleet's report unless a newer run has a page."""
+    """Store a run's own page, and the fleet's report if no newer run has a page.
+
+    An excluded run gets only its own page, and does not count as newer.
+    """
     for target in set(run.targets) - {files.target for files in open_run(store, run.fleet, run.id)}:
         why = Unplanned(False, f"the task {target}.plan did not run, or was killed")
         note_unplanned(GroupFiles(store, run.fleet, run.id, target), why, is_a_guess=True)
-    runs = open_runs(store, [run.fleet], until=run.id, with_unplanned=True)
+    runs = list_runs(store, [run.fleet], until=run.id, with_unplanned=True)
     overview = load_overview(store, runs, options, now, run)
     site, reports = build_site(overview), ReportFiles(store, run.fleet)
     store.replace(reports.of_run(run.id), site.standalone)
-    if run.id >= max(reports.runs(), default=run.id):
+    if run.id == max({run.id, *reports.runs()} - excluded_runs(store, run.fleet), default=None):
         write_site(site.files, store, reports.folder)
     return overview
 

@@ -1,20 +1,21 @@
 """Lists and opens the runs in a results location. No other code does.
 
 A run is a folder `runs/FLEET/RUN`, and opens as one group of files for each target. Run ids start
-with their time, so sorted ids are oldest first. Importing this module does not load pyarrow.
+with their time, so sorted ids are oldest first. An excluded run can be listed and opened, but
+is never the latest or an earlier one. Importing this module does not load pyarrow.
 """
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from accelbench_provider.errors import FormatError, SpecError
 from accelbench_provider.protocol.layout import RUNS, GroupFiles, run_folder
 from accelbench_provider.protocol.names import quoted, suggest
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.results.storage.damage import Warn
+from accelbench_provider.results.storage.exclusions import excluded_runs
 from accelbench_provider.results.storage.import_layout import (
     CLAIM_NAME,
     CLAIMS,
@@ -25,8 +26,8 @@ from accelbench_provider.results.storage.import_layout import (
 from accelbench_provider.results.storage.unplanned import UNPLANNED
 from accelbench_provider.stores import Store
 
-# The groups of each run, by fleet and run id, oldest first.
-Runs = dict[tuple[str, str], list[GroupFiles]]
+# A fleet and a run id.
+RunKey = tuple[str, str]
 
 
 def list_fleets(store: Store, *, with_unplanned: bool = False) -> list[str]:
@@ -46,14 +47,14 @@ def open_run(store: Store, fleet: str, run: str) -> list[GroupFiles]:
     return [GroupFiles(store, fleet, run, target) for target in targets]
 
 
-def open_runs(
+def list_runs(
     store: Store,
     fleets: Sequence[str] = (),
     until: str | None = None,
     *,
     with_unplanned: bool = False,
-) -> Runs:
-    """Open the runs of some fleets, or of all, up to and including the run id `until`.
+) -> list[RunKey]:
+    """List the runs of some fleets, or of all, oldest first, up to and including the id `until`.
 
     `with_unplanned` adds the runs in which no target got a plan. Those have no groups.
     """
@@ -63,11 +64,24 @@ def open_runs(
         for fleet in (fleets if with_unplanned else ())
         for run in store.folders(f"{UNPLANNED}/{fleet}")
     }
-    found = {*_list_runs(store, fleets), *unplanned}
-    keys = [(fleet, run) for run, fleet in sorted(found) if until is None or run <= until]
-    with ThreadPoolExecutor(8) as pool:
-        opened = dict(zip(keys, pool.map(lambda key: open_run(store, *key), keys), strict=True))
-    return {key: groups for key, groups in opened.items() if groups or key[::-1] in unplanned}
+    planned = {(run, fleet) for fleet in fleets for run in list_run_ids(store, fleet)}
+    found = sorted(planned | unplanned)
+    return [(fleet, run) for run, fleet in found if until is None or run <= until]
+
+
+def require_runs(store: Store) -> list[RunKey]:
+    """List every run, oldest first. Raises `SpecError` if there is none."""
+    if not (runs := list_runs(store)):
+        usual = "Give the location that a fleet's results go to."
+        raise SpecError(f"{store.url} holds no runs. {next(iter(deleted_imports(store)), usual)}")
+    return runs
+
+
+def excluded_among(store: Store, runs: Iterable[RunKey]) -> set[RunKey]:
+    """Return those of the runs that are excluded from history and reports."""
+    keys = set(runs)
+    fleets = {fleet for fleet, _ in keys}
+    return keys & {(fleet, run) for fleet in fleets for run in excluded_runs(store, fleet)}
 
 
 def find_groups(
@@ -75,28 +89,25 @@ def find_groups(
 ) -> list[GroupFiles]:
     """Return the groups of the run that a user named by its id or as `latest`, or of every run.
 
-    With `own_latest`, an imported run is the latest only if there are no others. Raises
-    `SpecError` if there is no such run.
+    An excluded run is not the latest. With `own_latest`, an imported run is the latest only if
+    there are no others. Raises `SpecError` if there is no such run.
     """
-    runs = _list_runs(store, list_fleets(store))
-    if not runs:
-        usual = "Give the location that a fleet's results go to."
-        raise SpecError(f"{store.url} holds no runs. {next(iter(deleted_imports(store)), usual)}")
+    runs = require_runs(store)
     if run is not None:
-        ids = [name for name, _ in runs]
-        own = [name for name, fleet in runs if own_latest and not is_imported(fleet, name)]
-        wanted = (own or ids)[-1] if run.lower() == "latest" else run
+        ids = [name for _, name in runs]
+        wanted = _latest(store, runs, own_latest) if run.lower() == "latest" else run
         if wanted not in ids:
             remedy = suggest(run, ["latest", *reversed(ids)])
             raise SpecError(f"{store.url} holds no run {quoted(run)}. {remedy}")
-        runs = [(name, fleet) for name, fleet in runs if name == wanted]
-    return [files for name, fleet in runs for files in open_run(store, fleet, name)]
+        runs = [(fleet, name) for fleet, name in runs if name == wanted]
+    return [files for key in runs for files in open_run(store, *key)]
 
 
 def earlier_groups(files: GroupFiles) -> Iterator[GroupFiles]:
     """Yield the same target's group in each earlier run of the fleet, newest first."""
+    excluded = excluded_runs(files.store, files.fleet)
     for run in reversed(list_run_ids(files.store, files.fleet)):
-        if run < files.run:
+        if run < files.run and run not in excluded:
             yield GroupFiles(files.store, files.fleet, run, files.target)
 
 
@@ -143,6 +154,9 @@ def read_records(groups: Iterable[GroupFiles], warn: Warn) -> Iterator[Record]:
                 yield from records
 
 
-def _list_runs(store: Store, fleets: Iterable[str]) -> list[tuple[str, str]]:
-    """List (run id, fleet) pairs, oldest first."""
-    return sorted((run, fleet) for fleet in fleets for run in list_run_ids(store, fleet))
+def _latest(store: Store, runs: Sequence[RunKey], prefer_own: bool) -> str:
+    excluded = excluded_among(store, runs)
+    if not (included := [key for key in runs if key not in excluded]):
+        raise SpecError(f"every run in {store.url} is excluded. Give an id, such as {runs[-1][1]}.")
+    own = [key for key in included if prefer_own and not is_imported(*key)]
+    return (own or included)[-1][1]

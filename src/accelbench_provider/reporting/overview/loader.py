@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.records import timestamp
-from accelbench_provider.reporting.overview.current_runs import MAX_CURRENT_AGE, current_runs_of
+from accelbench_provider.reporting.markdown import counted
+from accelbench_provider.reporting.overview.current_runs import (
+    MAX_CURRENT_AGE,
+    RECENT_RUNS,
+    CurrentRuns,
+    current_runs_of,
+)
 from accelbench_provider.reporting.overview.grid import DISTURBED, Cell, Grid, grid_of
 from accelbench_provider.reporting.overview.matrices import Matrix, forecasts_of, matrices_of
 from accelbench_provider.reporting.overview.operators import OperatorsByCell, operators_of
@@ -18,13 +24,14 @@ from accelbench_provider.reporting.overview.price_performance import Ranking, ra
 from accelbench_provider.reporting.overview.runs import EndedRun, RunReport
 from accelbench_provider.reporting.overview.speedups import SpeedUp, between_backends, over_the_cpu
 from accelbench_provider.results.history.changes import Change
+from accelbench_provider.results.history.index import indexed_series
 from accelbench_provider.results.history.newest import newest_imported, newest_measured
 from accelbench_provider.results.history.regressions import HistoryAnalysis, analyze_history
 from accelbench_provider.results.history.series import Series
-from accelbench_provider.results.history.sources import stored_series
-from accelbench_provider.results.repository import Runs, deleted_imports
+from accelbench_provider.results.repository import RunKey, deleted_imports, excluded_among, open_run
 from accelbench_provider.results.sinks.receipts import Delivery, deliveries
-from accelbench_provider.results.storage.damage import Losses, Warn
+from accelbench_provider.results.storage.damage import Losses, Notice, Warn
+from accelbench_provider.results.storage.exclusions import why_excluded
 from accelbench_provider.results.storage.import_layout import IMPORTED, is_imported
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.stores import Store
@@ -51,6 +58,8 @@ class Overview:
     operators: OperatorsByCell
     rankings: Sequence[Ranking]
     warnings: tuple[str, ...]
+    # For the log only: they say nothing of the results.
+    notices: tuple[Notice, ...] = ()
 
     @property
     def title(self) -> str:
@@ -119,32 +128,46 @@ class Overview:
 
 
 def load_overview(
-    store: Store, runs: Runs, options: ReportOptions, now: float, ended: EndedRun | None = None
+    store: Store,
+    runs: Collection[RunKey],
+    options: ReportOptions,
+    now: float,
+    ended: EndedRun | None = None,
+    *,
+    rebuild_index: bool = False,
 ) -> Overview:
-    """Read the runs, turning damage into warnings. Pass `ended` from the run's own task."""
-    warnings: list[str] = []
-    warn = warnings.append
-    by_fleet = defaultdict[str, dict[str, list[GroupFiles]]](dict)
-    for (fleet, run), groups in runs.items():
-        if not is_imported(fleet, run):
-            by_fleet[fleet][run] = groups
-    fleets = [current_runs_of(store, name, own, now, ended, warn) for name, own in by_fleet.items()]
+    """Read the runs, turning damage into warnings. Pass `ended` from the run's own task.
+
+    Of an excluded run only the machines are shown, and also the results if it is `ended`.
+    """
+    excluded = excluded_among(store, runs)
+    hidden = excluded - {(ended.fleet, ended.id)} if ended else excluded
+    warnings = list(_describe_exclusions(store, runs, excluded))
+    warn, of_history = warnings.append, list[str]()
+    losses = Losses(of_history.append)
+    included = [key for key in runs if key not in excluded]
+    series = _series(store, included, options, losses, rebuild_index)
+    with ThreadPoolExecutor(1) as pool:
+        # The analysis needs the CPU, and the rest mostly waits for the store.
+        history = pool.submit(
+            analyze_history, series, store, of_history.append, options.threshold / 100
+        )
+        fleets = list(_current_runs(store, runs, hidden, now, ended, warn))
+        newest = newest_measured([files for fleet in fleets for files in fleet.groups], warn)
+        imports = [key for key in runs if is_imported(*key) and key not in hidden]
+        imported = [files for key in imports for files in open_run(store, *key)]
+        newest.records += newest_imported(imported, warn)
+    # A fleet's own report, which has `ended`, shows no imports.
+    warnings += [*(() if ended else deleted_imports(store)), *of_history]
     end = max((fleet.time for fleet in fleets), default=0)
     active = [fleet for fleet in fleets if end - fleet.time <= MAX_CURRENT_AGE]
-    current = [files for f in fleets for run in f.current for files in runs[run.fleet, run.id]]
-    newest = newest_measured(current, warn)
-    imported = (files for key, own in runs.items() if is_imported(*key) for files in own)
-    newest.records += newest_imported(imported, warn)
-    # A fleet's own report, which has `ended`, shows no imports.
-    warnings += () if ended else deleted_imports(store)
+    names = {fleet.latest[0].fleet for fleet in fleets} | {files.fleet for files in imported}
     grid = grid_of(newest)
-    losses = Losses(warn)
-    series = _series([files for own in runs.values() for files in own], options, losses)
     forecasts = forecasts_of(grid, warn)
     return Overview(
         location=store.url,
         time=now,
-        fleets=tuple(sorted({fleet for fleet, _ in runs})),
+        fleets=tuple(sorted(names)),
         latest=_newest_first(one.latest for one in active),
         last_night=_newest_first(one.last_night for one in active),
         recent=_newest_first(one.recent for one in fleets),
@@ -153,24 +176,60 @@ def load_overview(
         ),
         grid=grid,
         series=series,
-        history=analyze_history(series, store, warn, options.threshold / 100),
+        history=history.result(),
         unreadable=len(set(losses.found)),
         backends=between_backends(grid),
         over_cpu=over_the_cpu(grid),
         matrices=matrices_of(grid, forecasts, options.device_pairs, warn),
         operators=operators_of(grid, forecasts, warn),
         rankings=rankings_of(grid, (run for one in active for run in one.recent)),
-        warnings=tuple(dict.fromkeys(warnings)),
+        warnings=tuple(dict.fromkeys(w for w in warnings if not isinstance(w, Notice))),
+        notices=tuple(dict.fromkeys(w for w in warnings if isinstance(w, Notice))),
     )
+
+
+def _current_runs(
+    store: Store,
+    runs: Iterable[RunKey],
+    excluded: Collection[RunKey],
+    now: float,
+    ended: EndedRun | None,
+    warn: Warn,
+) -> Iterator[CurrentRuns]:
+    for fleet, ids in _by_fleet(key for key in runs if not is_imported(*key)).items():
+        left_out = {run for name, run in excluded if name == fleet}
+        if current := current_runs_of(store, fleet, ids, left_out, now, ended, warn):
+            yield current
+
+
+def _describe_exclusions(
+    store: Store, runs: Iterable[RunKey], excluded: Collection[RunKey]
+) -> Iterator[str]:
+    """Name the excluded runs among each fleet's recent ones, and count the older ones."""
+    for fleet, ids in _by_fleet(runs).items():
+        for run in reversed(ids[-RECENT_RUNS:]):
+            if (fleet, run) in excluded:
+                yield f"run {run} of {fleet} is excluded: {why_excluded(store, fleet, run)}"
+        if older := sum((fleet, run) in excluded for run in ids[:-RECENT_RUNS]):
+            yield f"{counted(older, 'older excluded run')} of {fleet}."
+
+
+def _by_fleet(runs: Iterable[RunKey]) -> dict[str, list[str]]:
+    ids = defaultdict(list)
+    for fleet, run in sorted(runs, key=lambda key: key[::-1]):
+        ids[fleet].append(run)
+    return ids
 
 
 def _newest_first(lists: Iterable[Sequence[RunReport]]) -> tuple[RunReport, ...]:
     return tuple(sorted((run for own in lists for run in own), key=lambda r: r.id, reverse=True))
 
 
-def _series(groups: Sequence[GroupFiles], options: ReportOptions, warn: Warn) -> list[Series]:
+def _series(
+    store: Store, runs: Sequence[RunKey], options: ReportOptions, warn: Warn, rebuild: bool
+) -> list[Series]:
     try:
-        return stored_series(groups, warn, options.metrics)
+        return indexed_series(store, runs, warn, options.metrics, rebuild=rebuild)
     except SpecError as error:
         warn(f"metrics: {error} The usual ones are shown.")
-        return stored_series(groups, warn)
+        return indexed_series(store, runs, warn, rebuild=rebuild)

@@ -14,7 +14,7 @@ from accelbench_provider.protocol.records import FAILURES, Record
 from accelbench_provider.protocol.workload_kinds import is_test_suite
 from accelbench_provider.results.storage.damage import Warn
 from accelbench_provider.results.storage.parquet import SCHEMA, records_of
-from accelbench_provider.results.storage.tables import stored_table
+from accelbench_provider.results.storage.tables import read_ahead, stored_table
 
 _COLUMNS = [name for name in SCHEMA.names if name != "samples"]
 # The fields that identify an imported result. Each such result has its own newest time.
@@ -45,8 +45,15 @@ def newest_measured(groups: Sequence[GroupFiles], warn: Warn) -> NewestResults:
     """
     newest, seen = NewestResults(), defaultdict[_Scope, set[str]](set)
     has_tests = set[_Scope]()
-    for files in sorted(groups, key=lambda files: files.run, reverse=True):
-        table = stored_table(files, _COLUMNS, warn)
+    groups = sorted(groups, key=lambda files: files.run, reverse=True)
+
+    def read(files: GroupFiles) -> tuple[GroupFiles, pa.Table, list[str]]:
+        warnings: list[str] = []
+        return files, stored_table(files, _COLUMNS, warnings.append), warnings
+
+    for files, table, warnings in read_ahead(read, groups, at_once=8):
+        for warning in warnings:
+            warn(warning)
         if "side" in table.column_names:
             table = table.filter(pc.is_null(table["side"]))
         if not table.num_rows:

@@ -25,9 +25,9 @@ from accelbench_provider.results.history.changes import (
     suite_changes,
     unit_changes,
 )
+from accelbench_provider.results.history.index import indexed_series
 from accelbench_provider.results.history.series import Series
-from accelbench_provider.results.history.sources import stored_series
-from accelbench_provider.results.repository import list_run_ids, open_run
+from accelbench_provider.results.repository import excluded_among, list_runs
 from accelbench_provider.results.storage.damage import Losses, Warn
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.verdicts import RegressionOptions
@@ -105,13 +105,15 @@ def check_regressions(
     store: Store, run: Run, options: RegressionOptions, now: float, warn: Warn
 ) -> RegressionCheck:
     """Analyze the fleet's history, and announce the confirmed changes that are new."""
-    runs = list_run_ids(store, run.fleet)
-    groups = [files for name in runs for files in open_run(store, run.fleet, name)]
-    series = stored_series(groups, losses := Losses(warn), options.metrics)
+    listed = list_runs(store, [run.fleet])
+    excluded = excluded_among(store, listed)
+    runs = [key for key in listed if key not in excluded]
+    series = indexed_series(store, runs, losses := Losses(warn), options.metrics)
     found = analyze_history(series, store, warn, options.threshold / 100)
     due = announce(found.findings, NoteLog(store, ANNOUNCED, warn), run.id, now)
     # An older loss gives only a warning, because it would otherwise fail every later run.
-    lost = sorted(loss for loss in losses.found if loss.files.run in runs[-MIN_HISTORY:])
+    newest = {id for _, id in runs[-MIN_HISTORY:]}
+    lost = sorted(loss for loss in losses.found if loss.files.run in newest)
     return RegressionCheck(found, replace(found, findings=due), lost)
 
 

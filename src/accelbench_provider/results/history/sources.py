@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,19 +13,17 @@ from accelbench_provider.formats import ResultFile, read_file
 from accelbench_provider.formats.directions import UNDECLARED, Directions
 from accelbench_provider.formats.documents import is_json
 from accelbench_provider.formats.text import result_file_text
-from accelbench_provider.formats.units import metric_stem
 from accelbench_provider.protocol.layout import GroupFiles
-from accelbench_provider.results.history.series import COLUMNS, Series, SeriesBuilder
+from accelbench_provider.results.history.points import COLUMNS
+from accelbench_provider.results.history.series import Series, SeriesBuilder
 from accelbench_provider.results.importing.dates import read_times
-from accelbench_provider.results.judged_metrics import check_patterns
 from accelbench_provider.results.storage.damage import Warn
 from accelbench_provider.results.storage.guessed_directions import without_guesses
 from accelbench_provider.results.storage.parquet import SCHEMA
-from accelbench_provider.results.storage.tables import stored_table
+from accelbench_provider.results.storage.tables import read_ahead, stored_table
 
 _STORED = (*COLUMNS, "attempt")
 _TYPES = {name: pa.string() for name in COLUMNS} | {field.name: field.type for field in SCHEMA}
-_RUNS_AT_ONCE = 4
 _PART_CHARACTERS = 4 * 2**20
 
 
@@ -40,15 +36,9 @@ def stored_series(
     """Read the series of some groups. Each run gives one point: the median of its processes."""
     builder = SeriesBuilder(metrics, directions)
     runs = [list(own) for _, own in itertools.groupby(groups, lambda g: (g.run, g.fleet))]
-    with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
-        # Read a few runs ahead, so that downloads overlap and memory stays bounded.
-        reads = (pool.submit(_run_table, run, warn) for run in runs)
-        ahead = deque(itertools.islice(reads, _RUNS_AT_ONCE))
-        while ahead:
-            table = ahead.popleft().result()
-            ahead.extend(itertools.islice(reads, 1))
-            builder.add(table, is_whole=True)
-    return _finish(builder, metrics)
+    for table in read_ahead(lambda run: run_table(run, warn), runs):
+        builder.add(table, is_whole=True)
+    return builder.finish()
 
 
 def file_series(
@@ -60,17 +50,13 @@ def file_series(
     except SpecError:
         # Only the whole file can show what `01/02/2026` means, or give an error its line number.
         builder = _read_parts(iter([data]), source, SeriesBuilder(metrics, directions))
-    return _finish(builder, metrics)
+    return builder.finish()
 
 
-def _finish(builder: SeriesBuilder, metrics: Sequence[str]) -> list[Series]:
-    if builder.metrics_seen:
-        stems = {metric_stem(metric, "s") for metric in builder.metrics_seen}
-        check_patterns(metrics, builder.metrics_seen | (stems & set(metrics)))
-    return list(builder.series())
-
-
-def _run_table(groups: Sequence[GroupFiles], warn: Warn) -> pa.Table:
+def run_table(groups: Sequence[GroupFiles], warn: Warn) -> pa.Table:
+    """Read the columns that history needs from the groups of one run."""
+    if not groups:
+        return pa.table({})
     tables = [without_guesses(stored_table(files, _STORED, warn)) for files in groups]
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
     # All of a run's measurements get its earliest time. Imported rows keep their own times.

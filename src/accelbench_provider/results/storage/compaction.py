@@ -14,6 +14,7 @@ from accelbench_provider.errors import FormatError, NewerFormatError
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.layout import COMPACTED, GroupFiles, OutcomeName, latest_outcomes
 from accelbench_provider.protocol.records import Outcome, Record
+from accelbench_provider.protocol.reopened import note_reopened
 from accelbench_provider.results.storage.damage import (
     Loss,
     Warn,
@@ -71,6 +72,7 @@ def compact(files: GroupFiles, warn: Warn) -> int:
     table = pa.Table.from_pylist(rows, SCHEMA.with_metadata({METADATA_KEY: metadata}))
     files.replace(COMPACTED, parquet_bytes(table))
     files.put(COLLECTED, Collected())
+    note_reopened(files)
     return len(rows)
 
 

@@ -39,6 +39,10 @@ class Loss(str):
         return loss
 
 
+class Notice(str):
+    """A warning that affects no result, such as of a damaged index. Reports leave it out."""
+
+
 class Losses:
     """A `Warn` that passes each warning on, and keeps those that are a `Loss`."""
 

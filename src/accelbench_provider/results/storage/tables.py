@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Any
+import itertools
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +17,20 @@ from accelbench_provider.results.storage.compaction import read_outcomes, warn_o
 from accelbench_provider.results.storage.damage import Warn
 from accelbench_provider.results.storage.import_layout import is_imported
 from accelbench_provider.results.storage.parquet import SCHEMA, open_parquet
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def read_ahead(read: Callable[[T], R], items: Iterable[T], at_once: int = 4) -> Iterator[R]:
+    """Yield `read(item)` in order. A few reads overlap, and memory stays bounded."""
+    with ThreadPoolExecutor(at_once) as pool:
+        reads = (pool.submit(read, item) for item in items)
+        ahead = deque(itertools.islice(reads, at_once))
+        while ahead:
+            result = ahead.popleft().result()
+            ahead.extend(itertools.islice(reads, 1))
+            yield result
 
 
 def stored_table(files: GroupFiles, columns: Collection[str], warn: Warn) -> pa.Table:
