@@ -15,6 +15,7 @@ from rich.text import Text
 from accelbench_provider.cli import options
 from accelbench_provider.cli.console import say, show
 from accelbench_provider.cli.request import make_request
+from accelbench_provider.cli.templates import rendered_groups
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.budget import FleetLimits, attempt_limits, cost_shares
 from accelbench_provider.protocol.options import why_unsupported
@@ -76,6 +77,7 @@ def validate(fleet: options.FleetFile) -> None:
         selections = {t.label: Selection(t, loaded.workloads) for t in loaded.targets}
         cost_shares(selections, loaded.settings)
     _check_stores(loaded, loaded.targets, loaded.settings)
+    rendered_groups(loaded)
     if isinstance(loaded.comparison, CompareOptions):
         from accelbench_provider.results.compare.provenance import allowed_fields
 

@@ -272,6 +272,9 @@ class Plan:
     sandbox: Sandbox | None = None
     # True if the trigger form left out or renamed some of the fleet's benchmarks.
     is_narrowed: bool = False
+    # What each template gave, by its text, in the pieces that `fill_env` takes. `env` keeps the
+    # text, so a record's hashes follow the template and not the night's value.
+    rendered: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def is_resolved(self) -> bool:

@@ -145,6 +145,8 @@ class Record:
     """The parameters that it ran with, as text."""
     dataset_version: str | None = None
     """The hash of the workload's data."""
+    config_hash: str | None = None
+    """For an `hf:` model, a hash of its config. A changed config starts a new series."""
     chips_used: int | None = None
     """How many chips the experiment was given. 0 on the machine's CPU."""
     chips_billed: int | None = None

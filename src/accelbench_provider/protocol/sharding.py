@@ -19,7 +19,7 @@ TOLERANCE = 1.03
 def estimator(plan: Plan) -> Estimate:
     """Return a function that predicts an experiment's seconds. A new one gets the average."""
     usual = statistics.fmean(plan.durations.values()) if plan.durations else 1.0
-    return lambda experiment: plan.durations.get(experiment.name, usual)
+    return lambda experiment: plan.durations.get(experiment.label, usual)
 
 
 def shards_of(plan: Plan) -> list[list[Experiment]]:

@@ -6,7 +6,7 @@ import signal
 from dataclasses import dataclass, field
 
 from accelbench_provider.protocol.cases import Model
-from accelbench_provider.protocol.options import Device
+from accelbench_provider.protocol.options import Device, Dtype, resolve_dtype
 from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.protocol.records import Status
 
@@ -31,10 +31,9 @@ class ExperimentJob:
     libraries: Libraries
     # None asks for a probe: open the device, compute on it, and describe the machine.
     experiment: Experiment | None = None
-    # Above 1, trains with DDP in this many processes, one for each chip. Every chip must be
+    # Above 1, trains on this many chips, as the method's `parallelism` says. Every chip must be
     # visible, so do not confine the job to a slot. `batch_size` stays that of one chip, and
-    # `throughput` is that of all. An `eval` experiment, or one that runs through XLA, is skipped
-    # with the reason.
+    # `throughput` is that of all. An experiment that does not train is skipped with the reason.
     ranks: int = 1
     # A folder, outside the caches. Asks for a profile in place of timings, so send it as a second
     # job after them. The folder gets `trace.json` and `operators.json`, and the report `operators`.
@@ -56,6 +55,12 @@ class MachineInfo:
     driver: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     threads: int | None = None
+    # A GPU's CUDA capability.
+    capability: float | None = None
+
+    def resolved(self, dtype: Dtype, device: Device) -> Dtype:
+        """Return the dtype that `amp` stands for here. It stays if no device has been opened."""
+        return resolve_dtype(dtype, device, self.capability) if self.device_name else dtype
 
 
 @dataclass(frozen=True)

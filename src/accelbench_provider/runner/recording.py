@@ -78,6 +78,7 @@ def _headline(executor: WorkloadExecutor, experiment: Experiment, result: TryRes
         details=report.details | ({STAND_IN: plan.device} if is_stand_in else {}),
         params={k: parameter_text(v) for k, v in experiment.model.recipe.get("params", {}).items()},
         dataset_version=workspace.dataset_version,
+        config_hash=experiment.model.recipe.get("config_hash"),
         chips_used=None if plan.device == "cpu" else 0 if experiment.device else chips,
         chips_billed=plan.chips and plan.chips * attempt.workers,
         side=experiment.role,

@@ -14,6 +14,7 @@ from accelbench_provider.protocol.secret_references import (
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.targets import Target
+from accelbench_provider.spec.templates import unless_template
 from accelbench_provider.spec.workloads import ModelWorkload, Variant, Workload
 from accelbench_provider.spec.workloads.sweeps import values_of
 
@@ -51,7 +52,7 @@ def is_packed(workload: Workload, target: Target) -> bool:
 def why_nothing_runs(workloads: Sequence[Workload], target: Target) -> str | None:
     """Say why every experiment would be skipped. None if some may run."""
     reasons = [
-        why_unsupported(device, backend, target.release or workload.release)
+        why_unsupported(device, backend, unless_template(target.release or workload.release))
         for workload in workloads
         for device in devices_of(workload, target)
         for backend in backends_of(workload, target)

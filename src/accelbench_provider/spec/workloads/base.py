@@ -30,21 +30,23 @@ from accelbench_provider.protocol.placeholders import FOLDERS, PLACEHOLDERS, pla
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Converted, Deferred, Spec, field, inside, validator
 from accelbench_provider.spec.names import quoted
+from accelbench_provider.spec.templates import RuntimeValue
 from accelbench_provider.spec.values import (
     Choices,
     Count,
     Duration,
     Environment,
-    Image,
     Label,
     Nested,
     OneOrMany,
-    Release,
-    Scalar,
     Shards,
     Strings,
     StrPath,
+    TemplatedImage,
+    TemplatedRelease,
+    TextOrTemplate,
     Tries,
+    Variables,
     Words,
     before,
     many,
@@ -148,7 +150,7 @@ CompileOptions = Annotated[dict[str, Any], before(_compile_options)]
 class Variant(Spec):
     """A named set of changes to a workload's environment and compile options."""
 
-    env: Converted[Environment, Mapping[str, Scalar | bool | None]] = field(default={})
+    env: Converted[Environment, Variables] = field(default={})
     """Variables that are laid over the workload's `env`."""
     compile_options: Converted[CompileOptions, Mapping[str, Any]] = field(default={})
     """Options that are laid over the workload's `compile_options`."""
@@ -251,15 +253,27 @@ class Workload(Spec):
 
     kind: str
     """The kind of workload. The default is `models`. In Python the class decides."""
-    release: Release | None = None
+    release: Converted[TemplatedRelease | None, TextOrTemplate] = field(default=None)
     """A torch release such as `2.9`, or `nightly`. The default is the newest that suits the target.
 
-    On a `local` target it must be the release that is installed.
+    On a `local` target it must be the release that is installed. It may be a template, as in `env`.
     """
-    image: Image | None = None
-    """An image of your own, for targets that run one. The default follows from the release."""
-    env: Converted[Environment, Mapping[str, Scalar | bool | None]] = field(default={})
+    image: Converted[TemplatedImage | None, TextOrTemplate] = field(default=None)
+    """An image of your own, for targets that run one. The default follows from the release.
+
+    It may be a template, as in `env`.
+    """
+    env: Converted[Environment, Variables] = field(default={})
     """Environment variables, which are set before the process starts.
+
+    A value may be a template: Jinja such as `"{{ ds }}"`, an XComArg, or an argument of a mapped
+    task group. So may `source.ref`, `image`, `release` and the values of `data`.
+
+    - `plan` renders each once for a run, as text that is never rendered or filled in again. It
+      fails if the result is empty, invalid or a secret, or if an expression gives None.
+    - A series, and the hashes of `env`, follow the template's text and not its result.
+    - In a run with no logical date, `ds`, `ts` and `logical_date` are the run's own time.
+    - For braces that are not Jinja, write `{% raw %}{{.Name}}{% endraw %}`.
 
     They are stored with the results, so a secret is refused: put it in `secrets`. A value counts as
     one if it has a URL with a password, token or signature, or a prefix such as `hf_`, `ghp_` or
@@ -407,7 +421,7 @@ class Workload(Spec):
     """
     build: Converted[ShellLines, Strings] = field(default=())
     """Shell lines that run after `setup`, once for each revision of `source`."""
-    data: Converted[AnyData | None, Nested[Data] | StrPath] = field(default=None)
+    data: Converted[AnyData | None, Nested[Data] | StrPath | RuntimeValue] = field(default=None)
     """Files to stage on the machine: a bucket's URL, a folder, or a mapping with `location`."""
     secrets: Converted[Secrets, Mapping[str, str]] = field(default={})
     """Environment variables whose values are secret, each given as a reference.
@@ -571,6 +585,8 @@ class KnownModels(NamedTuple):
     known: tuple[str, ...]
     # `likely`: the machine's checkout may differ a little. `unknown`: it may hold anything.
     certainty: Literal["exact", "likely", "unknown"] = "exact"
+    # Whether the trigger form may also add an `hf:` model.
+    takes_hub_models: bool = False
 
 
 class ModelWorkload(Workload):

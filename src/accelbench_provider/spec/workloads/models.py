@@ -85,7 +85,7 @@ class Models(ModelWorkload):
         return self
 
     def known_models(self, is_local: bool = False) -> KnownModels:
-        return KnownModels(self.models, tuple(catalog.models()))
+        return KnownModels(self.models, tuple(catalog.models()), takes_hub_models=True)
 
     def narrowed(self, patterns: Sequence[str]) -> Self:
         own = [name for name in self.models if any(names.matches(p, name) for p in patterns)]
