@@ -30,7 +30,7 @@ def test_a_group_is_six_tasks_in_any_dag_whatever_its_default_args():
     risky = {"execution_timeout": timedelta(seconds=1), "depends_on_past": True, "retries": 0}
     with DAG("plain", schedule=None, default_args=risky) as dag:
         group = benchmark(Models("mlp"), on=Local("cpu"))
-    assert type(group) is TaskGroup
+    assert isinstance(group, TaskGroup)
     upstream = {
         task.task_id.partition(".")[2]: {name.partition(".")[2] for name in task.upstream_task_ids}
         for task in dag.tasks

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -11,13 +12,8 @@ from typing import TYPE_CHECKING, Any
 from airflow.providers.common.compat.sdk import DAG, BaseOperator, TaskGroup
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.operators.base import (
-    QUICK_TASK_TIMEOUT,
-    RETRIES,
-    RETRY_DELAY,
-    TASK_ARGUMENTS,
-    WAITING_RETRIES,
-)
+from accelbench_provider.operators.arguments import group_arguments, task_arguments
+from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, GroupOperator
 from accelbench_provider.operators.dags import (
     SAFE_DEFAULTS,
     DagArguments,
@@ -26,10 +22,11 @@ from accelbench_provider.operators.dags import (
     calling_file,
     load_fleet_beside,
 )
+from accelbench_provider.operators.group import BenchmarkGroup
 from accelbench_provider.operators.machines import ProvisionOperator, RunOperator, TeardownOperator
 from accelbench_provider.operators.outcome import CollectOperator, VerdictOperator
 from accelbench_provider.operators.plan import PlanOperator
-from accelbench_provider.operators.report_group import Notifiers, add_report
+from accelbench_provider.operators.report_group import Notifiers, add_report, refuse_if_mapped
 from accelbench_provider.operators.trigger_form import (
     add_comparison_params,
     add_machine_param,
@@ -118,18 +115,35 @@ def benchmark(
     on: Target,
     results: StrPath | None = None,
     deferrable: bool | None = None,
-) -> TaskGroup:
+    group_id: str | None = None,
+    operator_args: Mapping[str, Any] | None = None,
+) -> BenchmarkGroup:
     """Return a task group that rents a target, measures workloads on it, and releases it.
 
-    Call it inside the `with` block of any DAG. The group's id is the target's name, and its tasks
-    are `plan`, `provision`, `run`, `teardown`, `collect` and `verdict`. Raises `SpecError` if the
-    target cannot run a workload, or if the DAG already has a target of that name.
+    Call it inside the `with` block of any DAG. Its tasks are `plan`, `provision`, `run`,
+    `teardown`, `collect` and `verdict`. Raises `SpecError` if the target cannot run a workload, or
+    if the DAG already has a target of that name.
+
+    `group.output` is an XComArg with the URL of the group's records. A task that takes it runs
+    after `collect`, even if some benchmarks failed. With `group >> task`, it also needs them to
+    have passed. Either way a failed benchmark or teardown turns the DAG run red.
+
+    In a mapped task group, each index has its own machine, folder and share of `max_cost`, and its
+    arguments can stand wherever a template can. Its records have a `target` such as
+    `l4.0@release:2.9`, so a series continues while its index and arguments stay the same.
+
+    The tasks take their `retries` from `default_args`, but `teardown` has at least 10.
 
     - `workload`: what to measure. The workloads of a list share one rental.
     - `on`: the target to measure it on.
     - `results`, `deferrable`: these settings for this group, in place of the DAG's.
+    - `group_id`: the group's id in Airflow. The default is the target's name, which records keep.
+    - `operator_args`: Airflow's arguments for the six tasks, such as `pool` or `queue`.
+      `trigger_rule`, `depends_on_past` and `wait_for_downstream` go only to `plan`, and `outlets`
+      only to `verdict`. `teardown` keeps its own priority and retry delay, and has no timeout.
     """
-    return _group(workload, on, Settings(results=results, deferrable=deferrable))
+    settings = Settings(results=results, deferrable=deferrable)
+    return _group(workload, on, settings, None, group_id, operator_args)
 
 
 def compare_revisions(
@@ -145,7 +159,9 @@ def compare_revisions(
     github: str | Mapping[str, str] | None = None,
     results: StrPath | None = None,
     deferrable: bool | None = None,
-) -> TaskGroup:
+    group_id: str | None = None,
+    operator_args: Mapping[str, Any] | None = None,
+) -> BenchmarkGroup:
     """Return a task group that compares the trigger form's `base` and `head` on one machine.
 
     The two sides run in alternating rounds. The group has the tasks of `benchmark`, and fails
@@ -165,7 +181,7 @@ def compare_revisions(
     - `allow`: differences between the sides that are not refused, as in `accelbench compare`.
     - `github`: a reference to a token, such as `connection:github`, for the commit status and the
       comment. For GitHub Enterprise, give a mapping with `token` and `api`.
-    - `results`, `deferrable`: these settings for this group, in place of the DAG's.
+    - `results`, `deferrable`, `group_id`, `operator_args`: as in `benchmark`.
     """
     from accelbench_provider.spec.verdicts import CompareOptions
 
@@ -178,7 +194,8 @@ def compare_revisions(
         allow=allow,
         github=github,
     )
-    return _group(workload, on, Settings(results=results, deferrable=deferrable), options)
+    settings = Settings(results=results, deferrable=deferrable)
+    return _group(workload, on, settings, options, group_id, operator_args)
 
 
 def bisect_revisions(
@@ -192,14 +209,16 @@ def bisect_revisions(
     between: str | None = None,
     results: StrPath | None = None,
     deferrable: bool | None = None,
-) -> TaskGroup:
+    group_id: str | None = None,
+    operator_args: Mapping[str, Any] | None = None,
+) -> BenchmarkGroup:
     """Return a task group that finds what slowed a workload between two revisions.
 
     The trigger form names the revisions, as `good` and `bad`. The group has the tasks of
     `benchmark`, and passes if the search finished, whatever it found.
 
-    `workload`, `on`, `rounds`, `threshold`, `metrics`, `definitions`, `between`, `results` and
-    `deferrable` mean what they do in `compare_revisions`.
+    `workload`, `on`, `rounds`, `threshold`, `metrics`, `definitions`, `between`, `results`,
+    `deferrable`, `group_id` and `operator_args` mean what they do in `compare_revisions`.
     """
     from accelbench_provider.spec.verdicts import BisectOptions
 
@@ -210,7 +229,8 @@ def bisect_revisions(
         definitions=definitions,
         between=between,
     )
-    return _group(workload, on, Settings(results=results, deferrable=deferrable), options)
+    settings = Settings(results=results, deferrable=deferrable)
+    return _group(workload, on, settings, options, group_id, operator_args)
 
 
 def check_regressions(
@@ -242,10 +262,10 @@ def check_regressions(
         options=RegressionOptions(threshold=threshold, metrics=metrics),
         benchmark_settings=collectors[0].benchmark_settings,
         trigger_rule="all_done",
-        retries=RETRIES,
-        retry_delay=RETRY_DELAY,
         execution_timeout=2 * QUICK_TASK_TIMEOUT,
+        **task_arguments(groups[0]),
     )
+    refuse_if_mapped(check, "check_regressions")
     # Not after `verdict`: Airflow takes a run's state from its leaf tasks, so that must stay one.
     check.set_upstream(collectors)
     return check
@@ -256,7 +276,9 @@ def _group(
     on: Target,
     settings: Settings,
     comparison: ComparisonOptions | None = None,
-) -> TaskGroup:
+    group_id: str | None = None,
+    operator_args: Mapping[str, Any] | None = None,
+) -> BenchmarkGroup:
     """Check a target and its workloads, and add their form fields and tasks to the current DAG."""
     workloads = tuple(many(workload))
     if not workloads or not all(isinstance(item, Workload) for item in workloads):
@@ -267,7 +289,7 @@ def _group(
         check_workloads(workloads[: count + 1])
     check_pairing(workloads, on)
 
-    tasks = _empty_group(on.label)
+    tasks = _empty_group(on.label, group_id)
     dag = tasks.dag
     folder = Path(dag.fileloc).absolute().parent
     has_form = _SETTINGS_KEY in dag.default_args
@@ -284,7 +306,8 @@ def _group(
         if comparison.kind == "comparison" and dag.max_active_runs == 1:
             dag.max_active_runs = MAX_ACTIVE_COMPARISONS
     workloads = tuple(item.anchored(folder, not on.is_remote) for item in workloads)
-    _add_tasks(tasks, Group(workloads, on.anchored(folder), comparison), settings, has_form)
+    group = Group(workloads, on.anchored(folder), comparison)
+    _add_tasks(tasks, group, settings, has_form, operator_args)
     return tasks
 
 
@@ -345,26 +368,37 @@ def build_dag(fleet: Fleet, *, notify: Notifiers = (), **dag_arguments: Any) -> 
     return dag
 
 
-def _add_tasks(tasks: TaskGroup, group: Group, settings: Settings, has_form: bool) -> None:
-    shared = TASK_ARGUMENTS | {"benchmark_group": group, "benchmark_settings": settings}
-    quick: dict[str, Any] = shared | {"execution_timeout": QUICK_TASK_TIMEOUT}
-    # An explicit None, so that a DAG's default_args cannot cut a teardown short.
-    waiting: dict[str, Any] = shared | {"execution_timeout": None, "retries": WAITING_RETRIES}
+def _add_tasks(
+    tasks: TaskGroup,
+    group: Group,
+    settings: Settings,
+    has_form: bool,
+    operator_args: Mapping[str, Any] | None,
+) -> None:
+    arguments = group_arguments(tasks, operator_args)
     plan_class, verdict_class = PlanOperator, VerdictOperator
     if group.comparison:
         from accelbench_provider.operators import comparison
 
         plan_class = comparison.ComparisonPlanOperator
         verdict_class = comparison.ComparisonVerdictOperator
+
+    def add(operator: type[GroupOperator], name: str, **own: Any) -> GroupOperator:
+        own |= {"benchmark_group": group, "benchmark_settings": settings}
+        try:
+            return operator(task_id=name, **arguments[name], **own)
+        except Exception as error:  # Airflow 2 and 3 raise unrelated classes here.
+            if not operator_args:
+                raise
+            raise SpecError(f"operator_args: {error}") from None
+
     with tasks, _without_params(tasks.dag):
-        plan = plan_class(task_id="plan", has_form=has_form, **quick)
-        provision = ProvisionOperator(task_id="provision", trigger_rule="all_success", **waiting)
-        run = RunOperator(task_id="run", trigger_rule="all_success", **waiting)
-        teardown = TeardownOperator(
-            task_id="teardown", priority_weight=10_000, weight_rule="absolute", **waiting
-        )
-        collect = CollectOperator(task_id="collect", **quick)
-        verdict = verdict_class(task_id="verdict", **quick)
+        plan = add(plan_class, "plan", has_form=has_form)
+        provision = add(ProvisionOperator, "provision")
+        run = add(RunOperator, "run")
+        teardown = add(TeardownOperator, "teardown")
+        collect = add(CollectOperator, "collect")
+        verdict = add(verdict_class, "verdict")
     plan >> provision >> run >> [teardown, collect] >> verdict
     # If `run` is marked failed early, teardown must not overtake the task that rents.
     provision >> teardown
@@ -386,18 +420,23 @@ def _without_params(dag: Any) -> Iterator[None]:
         dag.params = params
 
 
-def _empty_group(label: str) -> TaskGroup:
-    """Add a task group to the current DAG. Raises `SpecError` if the label is taken."""
+def _empty_group(label: str, group_id: str | None) -> BenchmarkGroup:
+    """Add a task group to the current DAG. Raises `SpecError` if the label or the id is taken."""
     repeated = SpecError(
-        f"two targets are named {label!r}. Give one of them a different `name`, or pass both "
-        "workloads in one list so that they share a rental."
+        f"two targets are named {label!r}, and records are kept by that name. Give one of them a "
+        "different `name`, or pass both workloads in one list so that they share a rental."
     )
+    # Airflow takes a group with no id for the DAG's root.
+    if group_id is not None and not re.fullmatch(r"[\w-]{1,200}", str(group_id)):
+        raise SpecError(f"{group_id!r} cannot be a group_id. Use letters, digits, '-' and '_'.")
     try:
-        tasks = TaskGroup(label)
+        tasks = BenchmarkGroup(label if group_id is None else str(group_id))
     except Exception as error:  # Airflow 2 and 3 raise unrelated classes here.
-        if type(error).__name__ == "DuplicateTaskIdFound":
+        if type(error).__name__ != "DuplicateTaskIdFound":
+            raise SpecError(f"{error}. Call benchmark inside `with benchmark_dag(...):`.") from None
+        if group_id is None:
             raise repeated from None
-        raise SpecError(f"{error}. Call benchmark inside `with benchmark_dag(...):`.") from None
+        raise SpecError(f"the group_id {group_id!r} is taken. Choose another.") from None
     # A target's name is its folder in the store, whichever group it is nested in.
     plans = (task for task in tasks.dag.tasks if isinstance(task, PlanOperator))
     if any(plan.benchmark_group.target.label.lower() == label.lower() for plan in plans):

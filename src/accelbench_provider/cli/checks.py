@@ -20,6 +20,7 @@ from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.comparison import ComparedRefs, compared_refs, for_comparison
 from accelbench_provider.spec.form import Selection
+from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.trust import source_of
 from accelbench_provider.stores import Store
@@ -35,7 +36,7 @@ def check_targets(request: FleetRequest, run: Run, store: Store, emulate: bool) 
         files = GroupFiles(store, run.fleet, run.id, label)
         with request.fleet.locating_errors("targets", index):
             target = selection.target.resolved(request.settings, selection.workloads)
-            if not target.is_remote:
+            if not target.is_remote and _is_rendered(selection):
                 plan = make_plan(run, selection.workloads, target, selection.smoke)
                 scope = Scope(run.installation, files, CommandLineCredentials())
                 provisioner_for(target, scope).check(plan)
@@ -52,7 +53,8 @@ def fetch_inputs(request: FleetRequest, run: Run, groups: list[GroupFiles], emul
     from accelbench_provider.inputs.screening import sandbox_if_untrusted
 
     for files in groups:
-        selection = request.selections[files.target]
+        if not _is_rendered(selection := request.selections[files.target]):
+            continue
         pinner = Pinner(files, trust=selection.trust)
         try:
             if _needs_no_connection(selection):
@@ -72,6 +74,8 @@ def check_sides(request: FleetRequest, run: Run, groups: list[GroupFiles], emula
     assert options
     for files, (selection, refs) in zip(groups, comparisons(request), strict=True):
         comparison = planning.plan_comparison(options, refs, ())
+        if not _is_rendered(selection):
+            continue
         if refs.between in ("images", "releases"):
             planning.images_of(options, refs, selection, request.settings)
         elif (
@@ -111,6 +115,12 @@ def comparisons(request: FleetRequest) -> Iterator[tuple[Selection, ComparedRefs
     for selection in request.selections.values():
         if request.fleet.comparison and not selection.skipped:
             yield selection, compared_refs(request.fleet.comparison, request.form, selection)
+
+
+def _is_rendered(selection: Selection) -> bool:
+    """Whether its inputs are known. A template that needs Airflow's context is left to `plan`."""
+    templates = Group(selection.workloads, selection.target).templates()
+    return all(value.is_variable for value in templates)
 
 
 def _needs_no_connection(selection: Selection) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from accelbench_provider.spec.form import (
     typed_form,
 )
 from accelbench_provider.spec.group import Group
+from accelbench_provider.spec.offline_rendering import rendered_groups
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.stored_secrets import parameter_refusal
 from accelbench_provider.spec.values import words
@@ -95,11 +98,19 @@ def make_request(
             raise SpecError(f"--param {param}: {key} is given twice. Keep one.")
         form[key] = value
     groups = [Group(fleet.workloads, target, fleet.comparison) for target in fleet.targets]
-    try:
+    with _naming(path):
         refuse_unknown_keys(form, form_keys(groups))
         form = typed_form(groups, form)
+    groups = rendered_groups(fleet, form)
+    with _naming(path):
         selections = apply_form(groups, form, settings.default_models)
         cost_shares(selections, settings)
-        return FleetRequest(fleet, settings, form, selections)
+    return FleetRequest(fleet, settings, form, selections)
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except SpecError as error:
         raise SpecError(f"{path}: {error}") from None

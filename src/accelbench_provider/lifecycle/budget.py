@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.spec.form import Selection
@@ -40,7 +40,9 @@ class FleetLimits:
         """Fill in the default `max_cost`, given that one target needs `dollars`, its `share`."""
         if not self.has_default_cost:
             return self
-        return FleetLimits(dollars / share if dollars and share else None, self.max_machines)
+        if not (dollars and share):
+            return FleetLimits(None, self.max_machines)
+        return replace(self, max_cost=dollars / share)
 
 
 @dataclass(frozen=True)
@@ -94,16 +96,20 @@ def attempt_limits(selection: Selection, settings: Settings) -> AttemptLimits:
     return AttemptLimits.of(target, sum(target.timeout_of(w) for w in selection.workloads))
 
 
-def cost_shares(selections: Mapping[str, Selection], settings: Settings) -> dict[str, float]:
+def cost_shares(
+    selections: Mapping[str, Selection], settings: Settings, copies: Mapping[str, int] | None = None
+) -> dict[str, float]:
     """Return each running target's fraction of `max_cost`. Raise if it cannot start them all.
 
-    Each target gets enough to start. The rest is divided by how much more each could use.
+    Each target gets enough to start. The rest is divided by how much more each could use. A
+    target in a mapped task group counts once for each of its `copies`, which share its fraction.
     """
     start, worst = {}, {}
     for label, selection in selections.items():
         if not selection.skipped:
             limits = attempt_limits(selection, settings)
             shards = selection.target.shard_count(selection.workloads)
+            shards *= (copies or {}).get(label, 1)
             start[label], worst[label] = shards * limits.start_cost, shards * limits.worst_cost
     floor, ceiling = sum(start.values()), sum(worst.values())
     cap = FleetLimits.of(settings).max_cost
@@ -116,3 +122,17 @@ def cost_shares(selections: Mapping[str, Selection], settings: Settings) -> dict
         )
     part = (cap - floor) / (ceiling - floor)
     return {k: (start[k] + part * (worst[k] - start[k])) / cap for k in worst}
+
+
+def check_share(selection: Selection, settings: Settings, share: float) -> None:
+    """Refuse a fraction of `max_cost` that cannot start a target's machines."""
+    cap, shards = (
+        FleetLimits.of(settings).max_cost,
+        selection.target.shard_count(selection.workloads),
+    )
+    if cap and attempt_limits(selection, settings).work_for(cap * share / shards) is None:
+        raise SpecError(
+            f"max_cost of ${cap:,.2f} leaves ${cap * share:,.2f} for each copy of "
+            f"{selection.target.label}, which cannot pay for starting and stopping its machines. "
+            "Raise it, or map over fewer values."
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.providers.common.compat.sdk import AirflowFailException, BaseOperator, conf
@@ -28,17 +28,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-RETRIES = 3
-# Higher, because Airflow also spends retries on a killed worker or a trigger that fires very soon.
-WAITING_RETRIES = 10
 RETRY_DELAY = timedelta(seconds=15)
-# Passed explicitly, so that a DAG's default_args cannot delay a teardown or hide a failure.
-TASK_ARGUMENTS: dict[str, Any] = {
-    "retries": RETRIES,
-    "retry_delay": RETRY_DELAY,
-    "depends_on_past": False,
-    "wait_for_downstream": False,
-}
 QUICK_TASK_TIMEOUT = timedelta(minutes=15)
 STORE_TIMEOUT = 600.0
 
@@ -61,21 +51,23 @@ def configured_settings() -> Settings:
     return Settings.from_configuration(lambda key: conf.get("accelbench", key, fallback=None))
 
 
+def time_of(context: Any) -> datetime:
+    """Return the time of a task's DAG run. Unlike its start date, this survives clearing."""
+    dag_run = context["dag_run"]
+    # Airflow 2 has only `logical_date`.
+    time: datetime = getattr(dag_run, "run_after", None) or dag_run.logical_date
+    return time
+
+
 def run_of(dag_id: str, context: Any, settings: Settings) -> Run:
     """Return the `Run` that a task's DAG run stands for. Every task of it gets the same."""
     from accelbench_provider.spec.planning import Run
 
-    dag_run = context["dag_run"]
-    # Unlike the start date, these survive clearing the run. Airflow 2 has only `logical_date`.
-    time = getattr(dag_run, "run_after", None) or dag_run.logical_date
-    return Run(dag_id, settings.installation_id, time, dag_run.run_id)
+    return Run(dag_id, settings.installation_id, time_of(context), context["dag_run"].run_id)
 
 
 class StoreOperator(BaseOperator):
-    """An operator that uses the results location, which it finds from the DAG run with no XCom.
-
-    No field is a template, so users' text reaches the workload exactly as they wrote it.
-    """
+    """An operator that uses the results location, which it finds from the DAG run with no XCom."""
 
     def __init__(self, *, benchmark_settings: Settings, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -131,10 +123,11 @@ class GroupOperator(StoreOperator):
         self.benchmark_group = benchmark_group
 
     def locate(self, context: Any, settings: Settings) -> tuple[Run, GroupFiles]:
+        from accelbench_provider.operators.mapping import folder_of
         from accelbench_provider.protocol.layout import GroupFiles
 
         run, store = self.open_results(context, settings)
-        return run, GroupFiles(store, run.fleet, run.id, self.benchmark_group.target.label)
+        return run, GroupFiles(store, run.fleet, run.id, folder_of(self, context))
 
     def group_files(self, context: Any) -> GroupFiles:
         return self.locate(context, self.resolve_settings())[1]

@@ -13,7 +13,6 @@ from accelbench_provider.operators.base import TaskFailed, configured_settings, 
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.form import apply_form
-from accelbench_provider.spec.group import Group
 from accelbench_provider.spec.settings import Settings
 
 # Seconds since the reaper's last pass, after which it counts as not running.
@@ -30,12 +29,12 @@ class DoctorOperator(BaseOperator):
     def execute(self, context: Any) -> None:
         from accelbench_provider.doctor.checks import check_fleet, passed, summary
         from accelbench_provider.provisioners.check_results import run_check
+        from accelbench_provider.spec.offline_rendering import rendered_groups
 
         with final_errors():
             fleet = load_fleet(Path(self.fleet))
             settings = fleet.settings.over(configured_settings())
-            groups = [Group(fleet.workloads, target) for target in fleet.targets]
-            selections = apply_form(groups, {}, settings.default_models)
+            selections = apply_form(rendered_groups(fleet), {}, settings.default_models)
         results = []
         for result in check_fleet(selections, settings, AirflowCredentials()):
             self.log.info("%s", result)

@@ -13,8 +13,8 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.images.options import CloudBuildOptions, ImageSources
 from accelbench_provider.images.selection import ImageRequest, images_of
+from accelbench_provider.operators.arguments import task_arguments
 from accelbench_provider.operators.base import (
-    TASK_ARGUMENTS,
     TaskFailed,
     configured_settings,
     final_errors,
@@ -80,15 +80,17 @@ def build_images(
                 poke_interval=poke_interval,
                 timeout=options.longest_wait.total_seconds(),
                 soft_fail=False,
-                **TASK_ARGUMENTS,
+                **task_arguments(tasks),
             )
             for request in images_of(fleet)
         ]
         # Only a task that succeeds emits its outlets. So `ended` always succeeds, and `verdict` is
         # what fails the DAG.
-        verdict = MilestoneOperator(task_id="verdict", trigger_rule="none_failed", **TASK_ARGUMENTS)
+        verdict = MilestoneOperator(
+            task_id="verdict", trigger_rule="none_failed", **task_arguments(tasks)
+        )
         ended = MilestoneOperator(
-            task_id="ended", trigger_rule="all_done", outlets=list(outlets), **TASK_ARGUMENTS
+            task_id="ended", trigger_rule="all_done", outlets=list(outlets), **task_arguments(tasks)
         )
     for build in builds:
         build >> [verdict, ended]

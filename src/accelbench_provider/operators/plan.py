@@ -23,15 +23,19 @@ if TYPE_CHECKING:
     from accelbench_provider.protocol.layout import GroupFiles
     from accelbench_provider.protocol.plan import Plan
     from accelbench_provider.spec.form import Selection
+    from accelbench_provider.spec.group import Group
     from accelbench_provider.spec.planning import Run
+    from accelbench_provider.spec.rendering import Pieces
 
 # After this many seconds, `plan` stops looking for other runs' expired machines.
 SWEEP_TIMEOUT = 120.0
 
 
 class PlanOperator(GroupOperator):
-    """Resolves the trigger form, the settings and the image, and writes `plan.json` once."""
+    """Resolves the templates, the trigger form and the image, and writes `plan.json` once."""
 
+    template_fields = ("templates",)
+    template_fields_renderers = {"templates": "json"}  # noqa: RUF012
     operator_extra_links = (ResultsLink(),)
 
     def __init__(self, *, has_form: bool, **kwargs: Any) -> None:
@@ -40,6 +44,50 @@ class PlanOperator(GroupOperator):
         # Airflow does not serialize custom fields, and the plugin's page needs these settings.
         given = self.benchmark_settings.model_dump(mode="json", exclude_none=True)
         self.doc_json = json.dumps({"accelbench": given})
+        # Airflow shows this field, and makes the task of each XComArg in it an upstream one.
+        self.templates: dict[str, Any] = {
+            value.place: str(value.template)
+            if value.template.argument is None
+            else value.template.argument
+            for value in self.benchmark_group.templates()
+        }
+        self._rendered: dict[str, Pieces] | SpecError | None = None
+
+    def render_template_fields(self, context: Any, jinja_env: Any = None) -> None:
+        """Render the templates in Airflow's place, which leaves any error for `execute`.
+
+        There it is not retried, is noted for the report, and spares a target that is skipped.
+        """
+        if not (values := self.benchmark_group.templates()):
+            self._rendered = {}
+            return
+        from accelbench_provider.operators.templating import render
+
+        shown: dict[str, Pieces] = {}
+        try:
+            shown = self._stored_results(context) or render(self.benchmark_group, self.dag, context)
+            self._rendered = shown
+        except SpecError as error:
+            self._rendered = error
+        self.templates = {v.place: "".join(shown.get(v.template, [v.template])) for v in values}
+
+    def _stored_results(self, context: Any) -> dict[str, Pieces]:
+        """Return what an earlier try rendered. Its plan stands, so that is what Airflow shows."""
+        from accelbench_provider.protocol.layout import PLAN
+        from accelbench_provider.protocol.plan import Plan
+
+        with contextlib.suppress(AccelbenchError):
+            if plan := self.group_files(context).get(PLAN, Plan):
+                return plan.rendered
+        return {}
+
+    def _results(self, context: Any) -> dict[str, Pieces]:
+        """Return the templates' results. Raises `SpecError` if one cannot be used."""
+        if self._rendered is None:
+            self.render_template_fields(context)
+        if isinstance(self._rendered, SpecError):
+            raise self._rendered
+        return self._rendered or {}
 
     def execute(self, context: Any) -> None:
         from accelbench_provider.protocol.layout import PLAN
@@ -68,9 +116,10 @@ class PlanOperator(GroupOperator):
         """Delete this installation's expired resources. Only the run's first target does this."""
         from accelbench_provider.lifecycle.fleet_reaper import describe
         from accelbench_provider.lifecycle.reaper import ExpirySweep, Reaper
+        from accelbench_provider.operators.mapping import folder_name
 
-        selections = self._selections(context, settings)
-        if files.target != next(label for label, s in selections.items() if not s.skipped):
+        first = next(k for k, s in self._selections(context, settings).items() if not s.skipped)
+        if files.target not in (first, folder_name(first, 0)):
             return
         sweep = ExpirySweep(plan.emulated, time.time() + SWEEP_TIMEOUT)
         targets = [parse_target(plan.target_spec)]
@@ -131,25 +180,61 @@ class PlanOperator(GroupOperator):
         return task_pinner(self, files, target).pinned(plan, target.is_remote)
 
     def _plan(self, context: Any, settings: Settings, run: Run, files: GroupFiles) -> Plan:
-        from accelbench_provider.lifecycle.budget import cost_shares
+        from accelbench_provider.operators.mapping import recorded_as
         from accelbench_provider.provisioners.base import ProvisionError
         from accelbench_provider.results.usage import earlier_durations
 
         selections = self._selections(context, settings)
-        selection = selections[files.target]
+        selection = selections[label := self.benchmark_group.target.label]
+        rendered = {} if selection.skipped else self._results(context)
+        if rendered:
+            from accelbench_provider.spec.rendering import with_results
+
+            own = with_results(self.benchmark_group, rendered)
+            selection = self._selections(context, settings, own)[label]
+            for place, result in self.templates.items():
+                self.log.info("%s is %r", place, result)
         if selection.skipped:
             raise AirflowSkipException(f"{files.target} is skipped: {selection.skipped}.")
-        share = cost_shares(selections, settings)[files.target]
+        share = self._cost_share(selections, settings, context)
         try:
             plan = self.build_plan(selection, _form(context), settings, run, files)
         except ProvisionError as error:
             if error.cause == "fatal":
                 raise SpecError(str(error)) from None
             raise
+        plan = replace(plan, rendered=rendered) if rendered else plan
+        plan = replace(plan, target=recorded_as(self, context, plan.target))
         return replace(plan, cost_share=share, durations=earlier_durations(files, plan))
 
-    def _selections(self, context: Any, settings: Settings) -> dict[str, Selection]:
-        """Apply this run's form to each of the DAG's targets. Raises `SpecError` if it is wrong."""
+    def _cost_share(
+        self, selections: dict[str, Selection], settings: Settings, context: Any
+    ) -> float:
+        """Return this group's fraction of `max_cost`. Those of a run's groups add up to 1."""
+        from accelbench_provider.lifecycle.budget import check_share, cost_shares
+        from accelbench_provider.operators.mapping import count_copies
+
+        plans = {task.benchmark_group.target.label: task for task in self._plan_tasks()}
+        # All groups must divide alike, so a count comes from an XCom only if they all can read it.
+        mapped = {id(task.get_closest_mapped_task_group()) for task in plans.values()}
+        shared = context if len(mapped) == 1 else None
+        copies = {label: count_copies(task, shared) for label, task in plans.items()}
+        known = {label: count for label, count in copies.items() if count is not None}
+        label, own = self.benchmark_group.target.label, count_copies(self, context) or 1
+        share = cost_shares(selections, settings, known)[label] / own
+        check_share(selections[label], settings, share)
+        return share
+
+    def _plan_tasks(self) -> list[PlanOperator]:
+        return [task for task in self.dag.tasks if isinstance(task, PlanOperator)]
+
+    def _selections(
+        self, context: Any, settings: Settings, own: Group | None = None
+    ) -> dict[str, Selection]:
+        """Apply this run's form to each of the DAG's targets. Raises `SpecError` if it is wrong.
+
+        `own` stands in for this task's group, once that is rendered.
+        """
         from accelbench_provider.spec.form import (
             apply_form,
             form_keys,
@@ -157,7 +242,10 @@ class PlanOperator(GroupOperator):
             refuse_unknown_keys,
         )
 
-        groups = [task.benchmark_group for task in self.dag.tasks if isinstance(task, PlanOperator)]
+        groups = [
+            own if own and task.task_id == self.task_id else task.benchmark_group
+            for task in self._plan_tasks()
+        ]
         given = dict(context["dag_run"].conf or {})
         refuse = refuse_unknown_keys if self.has_form else refuse_near_misses
         refuse(given, [*form_keys(groups), *self.dag.params])
@@ -167,7 +255,7 @@ class PlanOperator(GroupOperator):
             if not selections[later].skipped:
                 raise SpecError(
                     f"{later} comes after {label} in this DAG, and would be skipped along with it. "
-                    f"Run {label} too, or set the trigger_rule of {later}.plan to none_failed."
+                    f"Run {label} too, or set the trigger_rule of its `plan` to none_failed."
                 )
         return selections
 

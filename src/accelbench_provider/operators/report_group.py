@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from airflow.providers.common.compat.sdk import Asset, BaseOperator, TaskGroup
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, TASK_ARGUMENTS
+from accelbench_provider.operators.arguments import task_arguments
+from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT
 from accelbench_provider.operators.machines import TeardownOperator
 from accelbench_provider.operators.outcome import VerdictOperator
 from accelbench_provider.operators.report import (
@@ -95,10 +96,12 @@ def add_report(
     if any(isinstance(task, WriteReportOperator) for task in dag.tasks):
         raise SpecError("a DAG has one report. Pass all its groups to one call of `report`.")
     if any(group.group_id == GROUP for group in groups):
-        raise SpecError(f"a target is named {GROUP!r}, as the report is. Give it another `name`.")
+        raise SpecError(
+            f"a group is named {GROUP!r}, as the report is. Give it another `name` or `group_id`."
+        )
     options = options and options.anchored(Path(dag.fileloc).absolute().parent)
     tasks = TaskGroup(GROUP, dag=dag)
-    plain: dict[str, Any] = TASK_ARGUMENTS | {"dag": dag, "task_group": tasks}
+    plain: dict[str, Any] = task_arguments(tasks) | {"dag": dag, "task_group": tasks}
     shared: dict[str, Any] = plain | {
         "benchmark_settings": last[0].benchmark_settings,
         "execution_timeout": 2 * QUICK_TASK_TIMEOUT,
@@ -136,7 +139,17 @@ def add_report(
     # picks a run's leaf tasks, so each `verdict` still counts. `done` stands for their failures.
     work = [task.as_teardown() for task in (*senders, *writers, *notifying)]
     ReportDoneOperator(task_id="done", trigger_rule="none_failed", **plain).set_upstream(work)
+    refuse_if_mapped(write, "report")
     return tasks
+
+
+def refuse_if_mapped(task: Any, builder: str) -> None:
+    """Refuse a task that looks at the whole run, if Airflow would make a copy for each index."""
+    if task.get_closest_mapped_task_group() is not None:
+        raise SpecError(
+            f"{builder} covers the whole run, so it cannot be in a mapped task group. Call it "
+            "outside, on the group that `expand` returns."
+        )
 
 
 def _last_tasks(group: object) -> list[TeardownOperator | VerdictOperator]:

@@ -10,7 +10,7 @@ FOLDERS = ("source", "data")
 PLACEHOLDERS = (*FOLDERS, "output", "device", "chips", "rank", "world_size", "coordinator")
 
 # `${name}` is a shell's, and `{{name}}` stands for `{name}` itself.
-_PLACEHOLDER = re.compile(r"(?<!\$)\{(?:\{(\w+)\}|(\w+))\}")
+PLACEHOLDER = re.compile(r"(?<!\$)\{(?:\{(\w+)\}|(\w+))\}")
 
 
 def parameter_text(value: object) -> str:
@@ -19,7 +19,7 @@ def parameter_text(value: object) -> str:
 
 
 def placeholders(text: str) -> list[str]:
-    return [found[2] for found in _PLACEHOLDER.finditer(text) if found[2]]
+    return [found[2] for found in PLACEHOLDER.finditer(text) if found[2]]
 
 
 def fill(text: str, values: Mapping[str, object]) -> str:
@@ -30,7 +30,7 @@ def fill(text: str, values: Mapping[str, object]) -> str:
             return f"{{{found[1]}}}"
         return parameter_text(values[found[2]]) if found[2] in values else found[0]
 
-    return _PLACEHOLDER.sub(replacement, text)
+    return PLACEHOLDER.sub(replacement, text)
 
 
 def fill_env(

@@ -18,7 +18,7 @@ from accelbench_provider.protocol import bundles
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.datasets import content_hash, list_folder
 from accelbench_provider.protocol.masking import Mask
-from accelbench_provider.protocol.placeholders import fill
+from accelbench_provider.protocol.placeholders import fill_env
 from accelbench_provider.protocol.plan import WorkloadPlan
 from accelbench_provider.protocol.records import NOT_READY, Status
 from accelbench_provider.protocol.secret_references import SecretUnreachable
@@ -253,7 +253,7 @@ class WorkspaceSetup:
 
     def _variables(self, workspace: Workspace, prepared: PreparedWorkspace) -> dict[str, str]:
         values = workspace.params | prepared.folders
-        return prepared.variables | {key: fill(text, values) for key, text in workspace.env.items()}
+        return prepared.variables | fill_env(workspace.env, values, self._channel.plan.rendered)
 
     def _check_time(self) -> None:
         if self._channel.stopping.is_set():

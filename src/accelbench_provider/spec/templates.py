@@ -6,6 +6,7 @@ form, reaches a spec through `Spec.changed`, which makes none.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, Protocol
 
 from pydantic import ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
@@ -32,6 +33,20 @@ class Template(str):
     def __deepcopy__(self, memo: object) -> Template:
         # An XComArg refers to its task, and through that to the whole DAG.
         return self
+
+
+class TemplatedValue:
+    """A template and its place, such as `env.DAY`. It may name `parameters`, as in `{epochs}`."""
+
+    def __init__(self, path: tuple[str, ...], template: Template, parameters: Collection[str]):
+        self.place, self.key = ".".join(path), path[-1]
+        self.is_variable = path[-2:-1] == ("env",)
+        self.template, self.parameters = template, parameters
+
+
+def unless_template(value: str | None) -> str | None:
+    """Return a value if it is known already, and otherwise None."""
+    return None if isinstance(value, Template) else value
 
 
 def has_jinja(text: str) -> bool:

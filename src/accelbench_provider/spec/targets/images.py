@@ -10,7 +10,7 @@ from accelbench_provider.spec.catalog.hardware import Catalog, load_catalog
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.software import Build
 from accelbench_provider.spec.targets.base import Target
-from accelbench_provider.spec.templates import Template
+from accelbench_provider.spec.templates import Template, unless_template
 from accelbench_provider.spec.values import (
     Duration,
     Location,
@@ -64,7 +64,7 @@ class ImageTarget(Target):
     def _release(self, workloads: Sequence[Workload]) -> str | None:
         """Return the release that is asked for. Until a template is rendered, any will do."""
         release = self.release or _shared_value((w.release for w in workloads), "release")
-        return None if isinstance(release, Template) else release
+        return unless_template(release)
 
     def _image(self, workloads: Sequence[Workload]) -> str | None:
         return self.image or _shared_value((workload.image for workload in workloads), "image")

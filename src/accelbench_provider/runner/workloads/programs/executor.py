@@ -13,7 +13,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.formats import Measurement
 from accelbench_provider.formats.directions import Directions
 from accelbench_provider.protocol.codec import digest
-from accelbench_provider.protocol.placeholders import fill
+from accelbench_provider.protocol.placeholders import fill, fill_env
 from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.protocol.programs import Program
 from accelbench_provider.protocol.records import FAILURES, STAND_IN, WALL_TIME, Record
@@ -94,7 +94,7 @@ class ProgramExecutor(WorkloadExecutor):
         values = experiment.model.recipe["params"] | builtin
         variables = {f"ACCELBENCH_{key.upper()}": str(value) for key, value in builtin.items()}
         variables |= hosts.variables if experiment.data_parallel else {}
-        variables |= {key: fill(text, values) for key, text in experiment.variant.env.items()}
+        variables |= fill_env(experiment.variant.env, values, self.channel.plan.rendered)
         variables = program_environment(
             self.device, variables | workspace.secrets, self.scratch, self.slot, workspace.python
         )
