@@ -15,7 +15,6 @@ from rich.text import Text
 from accelbench_provider.cli import options
 from accelbench_provider.cli.console import say, show
 from accelbench_provider.cli.request import make_request
-from accelbench_provider.cli.templates import rendered_groups
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.budget import FleetLimits, attempt_limits, cost_shares
 from accelbench_provider.protocol.options import why_unsupported
@@ -23,6 +22,7 @@ from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.workspace import Workspace
 from accelbench_provider.spec.fleet import Fleet, load_fleet
 from accelbench_provider.spec.form import Selection
+from accelbench_provider.spec.offline_rendering import rendered_groups
 from accelbench_provider.spec.pairing import describe_size
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings

@@ -17,6 +17,15 @@ class LimitPlan:
     max: float | None = None
     # Set if the bounds were written with a unit. The records must then have the same one.
     unit: str | None = None
+    # The points of a sweep that it is for. Empty means all.
+    dtype: tuple[str, ...] = ()
+    batch_size: tuple[int, ...] = ()
+
+    def covers_point(self, dtype: str | None, batch_size: int | None) -> bool:
+        """Match a dtype and a batch size. `amp` covers either of the dtypes that it stands for."""
+        dtypes = {dtype, (dtype or "").partition("-")[0]}
+        has_dtype = not self.dtype or not dtypes.isdisjoint(self.dtype)
+        return has_dtype and (not self.batch_size or batch_size in self.batch_size)
 
     def covers(self, name: str) -> bool:
         """Match a benchmark by a glob, by its whole name, or by its model or program."""

@@ -28,7 +28,7 @@ from accelbench_provider.protocol.options import (
 )
 from accelbench_provider.protocol.programs import Program
 from accelbench_provider.protocol.skips import SkipRule
-from accelbench_provider.protocol.sweeps import Sweep, describe_point
+from accelbench_provider.protocol.sweeps import Sweep
 from accelbench_provider.protocol.workspace import Workspace
 
 # Raise this when an older runner would misread a new plan. An image's label holds its runner's.
@@ -212,7 +212,7 @@ class WorkloadPlan:
                 named = model.with_settings(method.settings(mode, length))
                 for size in sweep.batch_sizes or (None,):
                     sized = replace(named, batch_size=size) if size else named
-                    yield sized, method, describe_point(dtype, size)
+                    yield sized, method, sweep.describe(dtype, size)
 
     def why_skipped(
         self, experiment: Experiment, device: Device, failure: str | None = None

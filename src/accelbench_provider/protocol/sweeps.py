@@ -15,8 +15,8 @@ class Sweep:
     batch_sizes: tuple[int, ...] = ()
     sequence_lengths: tuple[int, ...] = ()
 
-
-def describe_point(dtype: str | None, batch_size: int | None) -> str:
-    """Return what follows a benchmark's name to tell its points apart: ` (bfloat16, batch 8)`."""
-    facts = ", ".join(filter(None, [dtype, f"batch {batch_size}" if batch_size else None]))
-    return f" ({facts})" if facts else ""
+    def describe(self, dtype: str | None, batch_size: int | None) -> str:
+        """Return what tells a benchmark's points apart, such as ` (bfloat16, batch 8)`."""
+        facts = [dtype] if self.dtypes and dtype else []
+        facts += [f"batch {batch_size}"] if self.batch_sizes and batch_size else []
+        return f" ({', '.join(facts)})" if facts else ""

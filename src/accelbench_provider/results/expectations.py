@@ -14,6 +14,7 @@ from accelbench_provider.protocol.limits import LimitPlan
 from accelbench_provider.protocol.names import quoted, suggest
 from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.records import STAND_IN, Record
+from accelbench_provider.protocol.sweeps import Sweep
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,14 @@ def check_limits(
     units = {p.metric: p.unit for p in workload.program.patterns} if workload.program else {}
     for limit in workload.expect:
         printed = units.get(limit.metric) or time_unit_in(limit.metric) or "s"
-        yield from _check(limit, printed, records, quarantined, plan.is_narrowed)
+        yield from _check(limit, printed, records, workload.sweep, quarantined, plan.is_narrowed)
 
 
 def _check(
     limit: LimitPlan,
     printed: str,
     records: Sequence[Record],
+    sweep: Sweep,
     quarantined: Collection[str],
     is_narrowed: bool,
 ) -> Iterator[LimitReport]:
@@ -55,15 +57,24 @@ def _check(
             cause += f" {suggest(limit.benchmark or '', sorted({r.name for r in records}))}"
         yield LimitReport(f"{unchecked}: {cause}", not is_narrowed)
         return
+    covered = [record for record in covered if limit.covers_point(record.dtype, record.batch_size)]
+    if not covered:
+        # The trigger form may have replaced the dtype or the batch size.
+        cause = "no benchmark of this run has its dtype and batch_size."
+        yield LimitReport(f"{unchecked}: {cause}", not (is_narrowed or "@" in records[0].target))
+        return
+
     benchmarks = defaultdict(list)
     for r in covered:
         if _folded(r.metric) == _folded(limit.metric) and r.value is not None:
             benchmarks[full_name(r), r.device, r.dtype, r.batch_size, r.unit].append(r)
     for processes in benchmarks.values():
         if problem := _problem(limit, printed, processes):
-            yield LimitReport(f"{full_name(processes[0])}: {problem}")
-    measured = {processes[0].name for processes in benchmarks.values()}
-    unmeasured = {r.name: r.status for r in covered if r.status != "ok" and r.name not in measured}
+            point = sweep.describe(processes[0].dtype, processes[0].batch_size)
+            yield LimitReport(f"{full_name(processes[0])}{point}: {problem}")
+    measured = {_point_name(processes[0], sweep) for processes in benchmarks.values()}
+    statuses = {_point_name(r, sweep): r.status for r in covered if r.status != "ok"}
+    unmeasured = {name: status for name, status in statuses.items() if name not in measured}
     if not benchmarks and not {r.name for r in covered} <= set(quarantined):
         metrics = sorted({r.metric for r in covered if r.value is not None})
         remedy = f" {suggest(limit.metric, metrics)}" if metrics and not unmeasured else ""
@@ -72,6 +83,10 @@ def _check(
     for name, status in unmeasured.items():
         # A failure is reported on its own, where `quarantine` and `fail_on` apply to it.
         yield LimitReport(f"{name}: {unchecked} ({status})", is_failure=False)
+
+
+def _point_name(record: Record, sweep: Sweep) -> str:
+    return record.name + sweep.describe(record.dtype, record.batch_size)
 
 
 def _problem(limit: LimitPlan, printed: str, processes: Sequence[Record]) -> str | None:

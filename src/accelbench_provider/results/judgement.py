@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +22,7 @@ from accelbench_provider.results.storage.damage import Losses, Warn, ledger_gaps
 MAX_RUNS_SEARCHED = 50
 
 _Identity = tuple[str, str, str, str, str | None, bool, bool, bool]
+_Case = tuple[_Identity, int | None]
 
 
 @dataclass(frozen=True)
@@ -72,24 +73,25 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     ]
     lenient = [(e, record) for e, record in failures if plan.workloads[e.workload].fail_on == "new"]
     failed_before = _failed_last_time(files, lenient, notes.append)
-    benchmark_failures, quarantined = set(), set()
+    benchmark_failures, quarantined, unexpected = set(), set(), set()
     for experiment, record in failures:
         workload = plan.workloads[experiment.workload]
         cause = f"{record.status}: {record.error}" if record.status != "ok" else MISMATCH
-        line = f"{record.name}{' on the cpu' if experiment.device else ''}: {cause}"
+        line = (
+            f"{record.name}{experiment.point}{' on the cpu' if experiment.device else ''}: {cause}"
+        )
         entry = workload.quarantine_of(experiment, record.name)
         if entry and NOT_READY not in record.details:
             notes.append(f"{line} (quarantined{': ' + entry.reason if entry.reason else ''})")
             quarantined.add(record.name)
-        elif (
-            workload.fail_on == "new"
-            and _really_ran(record)
-            and failed_before.get(_identity(record))
-        ):
+        elif workload.fail_on == "new" and _really_ran(record) and failed_before.get(_case(record)):
             notes.append(f"{line} (it failed last time too)")
         else:
             problems.append(line)
             benchmark_failures.add(line)
+            unexpected |= {record.name} if experiment.point else set()
+    # The points of a sweep share a name. One that is quarantined must not hide another's failure.
+    quarantined -= unexpected
 
     for index, workload in enumerate(plan.workloads):
         records = [r for e, _ in ran if e.workload == index for r in outcomes[e.key]]
@@ -101,7 +103,7 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     lost = len(losses.keys & {experiment.key for experiment in experiments})
     unfinished = [e for e in experiments if e.key not in outcomes and e.key not in losses.keys]
     begun = {name.key for name in files.begun()} if unfinished else set()
-    stopped = [e.name for e in unfinished if e.key in begun]
+    stopped = [e.label for e in unfinished if e.key in begun]
     missing = len(unfinished) - len(stopped)
     problems += (f"{name} was stopped while it ran, and has no timing{cause}" for name in stopped)
     if not plan.is_resolved:
@@ -179,30 +181,33 @@ def _identity(record: Record) -> _Identity:
     )
 
 
+def _case(record: Record) -> _Case:
+    return _identity(record), record.batch_size
+
+
 def _failed_last_time(
     files: GroupFiles, failures: Sequence[tuple[Experiment, Record]], warn: Warn
-) -> dict[_Identity, bool]:
+) -> dict[_Case, bool]:
     """Tell, for each failure, whether it also failed in the last run that ran it."""
-    waiting = {_identity(record): record.batch_size for _, record in failures}
-    failed: dict[_Identity, bool] = {}
+    waiting = {_case(record) for _, record in failures}
+    failed: dict[_Case, bool] = {}
     for group in itertools.islice(earlier_groups(files), MAX_RUNS_SEARCHED) if waiting else ():
         outcomes = read_outcomes(group, losses := Losses(warn))
         outcomes = {name: found for name, found in outcomes.items() if found[0].side != UNTRUSTED}
-        for record in itertools.chain(*outcomes.values()):
-            identity = _identity(record)
-            if identity not in waiting or not _really_ran(record):
-                continue
-            sizes = {waiting[identity], record.batch_size}
-            if len(sizes - {None}) <= 1:
-                failed[identity] = failed.get(identity, False) or record.has_failed
+        earlier = defaultdict(list)
+        for record in filter(_really_ran, itertools.chain(*outcomes.values())):
+            earlier[_identity(record)].append(record)
+        for identity, size in waiting:
+            if same := [r for r in earlier[identity] if len({size, r.batch_size} - {None}) <= 1]:
+                failed[identity, size] = any(record.has_failed for record in same)
         # A file of tests that passed has no record of its own.
         passed = {name.key for name in outcomes if name.status == "ok"}
         lost = losses.keys
         for experiment, record in failures:
             # If an experiment's last result is lost, an older failure does not excuse it.
             if (experiment.is_program and experiment.key in passed) or experiment.key in lost:
-                failed.setdefault(_identity(record), False)
-        waiting = {identity: size for identity, size in waiting.items() if identity not in failed}
+                failed.setdefault(_case(record), False)
+        waiting -= failed.keys()
         if not waiting:
             break
     return failed

@@ -12,7 +12,15 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol import limits as protocol
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
-from accelbench_provider.spec.values import before, parse_duration, parse_size, text
+from accelbench_provider.spec.values import (
+    OneOrMany,
+    Strings,
+    before,
+    parse_duration,
+    parse_size,
+    text,
+)
+from accelbench_provider.spec.workloads.sweeps import Dtypes, Sizes, values_of
 
 
 def _name(value: Any) -> str:
@@ -63,6 +71,10 @@ class Limit(Spec):
 
     One that matches none is refused: in a fleet file as it is read, and otherwise by `plan`.
     """
+    dtype: Converted[Dtypes | None, Strings] = field(default=None)
+    """In a sweep, the dtypes that the limit is for. The default is all."""
+    batch_size: Converted[Sizes | None, OneOrMany[int]] = field(default=None)
+    """In a sweep, the batch sizes that the limit is for. The default is all."""
     min: Converted[Any, float | str | timedelta] = field(default=None)
     """The lowest value that passes."""
     max: Converted[Any, float | str | timedelta] = field(default=None)
@@ -92,6 +104,7 @@ class Limit(Spec):
         if len(units) > 1:
             raise SpecError("min and max have different kinds of unit. Use one.", ("max",))
         unit = next(iter(units), None)
+        point = (values_of(self.dtype), values_of(self.batch_size))
         return protocol.LimitPlan(
-            self.metric, self.benchmark, bounds.get("min"), bounds.get("max"), unit
+            self.metric, self.benchmark, bounds.get("min"), bounds.get("max"), unit, *point
         )

@@ -1,16 +1,16 @@
 """Parses the keys that take one value, or a list of values to sweep."""
 
+import functools
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import WithJsonSchema
+from pydantic import TypeAdapter, WithJsonSchema
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.options import Dtype
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import inside
-from accelbench_provider.spec.names import quoted
-from accelbench_provider.spec.values import Choices, before, many
+from accelbench_provider.spec.values import Choices, Count, before, many
 
 T = TypeVar("T")
 
@@ -56,17 +56,13 @@ def _dtypes(value: Any) -> str | tuple[str, ...]:
     return found
 
 
+@functools.cache
+def _counts() -> TypeAdapter[int]:
+    return TypeAdapter(Count)
+
+
 def _size(value: Any) -> int:
-    try:
-        number = None if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        number = None
-    if number is None or not number.is_integer() or not 1 <= number <= MAX_SIZE:
-        raise SpecError(
-            f"{quoted(value)} should be a whole number from 1 to {MAX_SIZE:,}, or a list of them "
-            "such as [8, 16]."
-        )
-    return int(number)
+    return _counts().validate_python(value)
 
 
 _SIZE_SCHEMA = {"type": "integer", "minimum": 1, "maximum": MAX_SIZE}
