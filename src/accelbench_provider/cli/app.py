@@ -10,15 +10,19 @@ import typer
 from accelbench_provider import __version__
 from accelbench_provider.cli import (
     artifacts,
+    cancelling,
     compare,
     doctor,
     fleets,
+    housekeeping,
     image,
     importing,
     reading,
     regressions,
     reporting,
+    rerunning,
     running,
+    runs,
     sending,
     spending,
 )
@@ -38,6 +42,8 @@ for command in (
     *(reading.results, reading.logs, reporting.report, sending.send, artifacts.artifacts),
     *(importing.import_, compare.compare, regressions.regressions, regressions.accept),
     *(running.bisect, spending.reap, spending.costs),
+    *(runs.runs, runs.status, cancelling.cancel, rerunning.rerun),
+    *(housekeeping.exclude, housekeeping.prune),
 ):
     app.command(command.__name__.removesuffix("_"))(command)
 app.add_typer(image.app, name="image")

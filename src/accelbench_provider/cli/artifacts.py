@@ -13,11 +13,10 @@ from accelbench_provider.cli.console import say, say_left_out
 from accelbench_provider.cli.reading import select_experiments
 from accelbench_provider.cli.request import open_location
 from accelbench_provider.errors import FormatError, SpecError, StoreError
+from accelbench_provider.protocol.pruned import pruned_notice
 from accelbench_provider.reporting.terminal import printable
-from accelbench_provider.results.repository import find_groups
+from accelbench_provider.results.selection import select_groups
 from accelbench_provider.results.storage.damage import Losses
-from accelbench_provider.spec import names
-from accelbench_provider.spec.values import words
 from accelbench_provider.stores.folder import FolderStore
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
 def artifacts(
     location: options.Location,
     run: options.RunId = "latest",
+    fleet: options.Fleets = None,
     targets: options.Targets = None,
     experiment: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this experiment, sweep or glob.")
@@ -39,14 +39,11 @@ def artifacts(
     """List a run's artifacts with their URLs, or download them.
 
     Each line has the target, the experiment, the process, and the URL or the downloaded path. Exits
-    2 if an artifact is missing or cannot be read.
+    2 if an artifact cannot be read, or is missing though it was not pruned.
     """
     from accelbench_provider.results.storage.artifacts import artifacts_of, missing_among
 
-    groups = find_groups(open_location(location), run)
-    if targets:
-        chosen = names.select(words(targets), {files.target for files in groups}, "target")
-        groups = [files for files in groups if files.target in chosen]
+    groups, _ = select_groups(open_location(location), run, fleet, targets)
     losses = Losses(say_left_out)
     found = [artifact for files in groups for artifact in artifacts_of(files, losses)]
     if not found and not losses.found:
@@ -56,8 +53,17 @@ def artifacts(
         wanted = select_experiments(experiment, sweeps, "experiment with artifacts")
         found = [artifact for artifact in found if artifact.experiment in wanted]
     missing, is_complete = missing_among(found), not losses.found
+    notices = {
+        (f.fleet, f.run): pruned_notice(f.store, f.fleet, f.run, "artifacts")
+        for f in groups
+        if missing
+    }
+    for notice in filter(None, notices.values()):
+        say(notice)
     for artifact in found:
         facts = artifact.described()
+        if facts["url"] in missing and notices[artifact.files.fleet, artifact.files.run]:
+            continue
         try:
             if facts["url"] in missing:
                 raise FormatError(f"{facts['url']} is missing.")

@@ -16,7 +16,7 @@ from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.request import configured_settings, fleet_settings, open_location
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.reporting.usage import usage_table
-from accelbench_provider.results.repository import find_groups
+from accelbench_provider.results.selection import find_runs, open_groups
 from accelbench_provider.results.usage import attempts_of
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings
@@ -53,9 +53,12 @@ def reap(
         raise typer.Exit(1)
 
 
-class CostFormat(str, enum.Enum):
+class RowFormat(str, enum.Enum):
     table = "table"
     jsonl = "jsonl"
+
+
+Rows = Annotated[RowFormat, typer.Option(case_sensitive=False, help="How to print them.")]
 
 
 def costs(
@@ -63,9 +66,8 @@ def costs(
     run: Annotated[
         str, typer.Option(metavar="ID", help="A run's id, `latest` or `all`.")
     ] = "latest",
-    format: Annotated[
-        CostFormat, typer.Option(case_sensitive=False, help="How to print them.")
-    ] = CostFormat.table,
+    fleet: options.Fleets = None,
+    format: Rows = RowFormat.table,
 ) -> None:
     """Print how long each attempt took, and its estimated cost.
 
@@ -80,10 +82,10 @@ def costs(
     """
     store = open_location(location)
     damage: list[str] = []
-    attempts = attempts_of(find_groups(store, None if run.lower() == "all" else run), damage.append)
+    attempts = attempts_of(open_groups(store, find_runs(store, run, fleet)), damage.append)
     for text in damage:
         say(text)
-    if format is CostFormat.table:
+    if format is RowFormat.table:
         show(usage_table(attempts))
     else:
         for attempt in attempts:

@@ -2,37 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from accelbench_provider.lifecycle.teardown import TeardownReconciler
 from accelbench_provider.protocol import codec
-from accelbench_provider.protocol.layout import CANCELLED, GroupFiles, run_folder
-from accelbench_provider.protocol.ledger import round_path
-from accelbench_provider.protocol.ledger_gaps import round_notes
+from accelbench_provider.protocol.layout import CANCELLED, GroupFiles, attempt_path, run_folder
+from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.ledger_gaps import attempt_numbers, round_notes
 from accelbench_provider.protocol.markers import Marker
 from accelbench_provider.stores import Store
 
 
-def cancel_unstarted(store: Store, fleet: str, run: str, now: float) -> None:
-    """Keep the run's targets that have not yet started from renting a machine.
+def needs_teardown(files: GroupFiles) -> bool:
+    """Tell whether a group is not closed, or may have a machine.
 
-    Call this before listing the run's targets. A target stores its plan before it looks for this
-    file, so it is either listed or finds the file.
+    This goes by the names in the ledger, so a damaged file cannot hide a machine.
     """
+    paths = files.paths("ledger")
+    return (_current_round(paths), "closed") not in round_notes(paths) or _has_machines(paths)
+
+
+def note_cancelled(store: Store, fleet: str, run: str, now: float) -> list[GroupFiles]:
+    """Stop a run from renting any further machine, and end its holds. Return its groups.
+
+    This must succeed before a machine is deleted, or a live task would replace that machine.
+    """
+    # A target stores its plan before it looks for this file, so it finds it or is listed below.
     store.create(f"{run_folder(fleet, run)}/{CANCELLED}", codec.encode(Marker(now)))
+    targets = store.folders(run_folder(fleet, run))
+    groups = [GroupFiles(store, fleet, run, target) for target in targets]
+    for files in filter(needs_teardown, groups):
+        Ledger(files).note_round(_current_round(files.paths("ledger")), "cancelled", now)
+    return groups
 
 
-def cancel_rounds(groups: Sequence[GroupFiles], now: float) -> None:
-    """Note the cancellation in each unfinished round. This ends its failover and any hold.
-
-    It must succeed before a machine is deleted, or a live task would replace that machine. It
-    reads no ledger entry, so a damaged one cannot prevent it.
-    """
-    for files in groups:
-        notes = round_notes(files.paths("ledger"))
-        round = max((number for number, _ in notes), default=1)
-        if (round, "closed") not in notes:
-            files.put(round_path(round, "cancelled"), Marker(now))
+def close_if_released(files: GroupFiles, now: float) -> bool:
+    """Close a cancelled group without asking a cloud, if its ledger has seen every machine go."""
+    if _has_machines(paths := files.paths("ledger")):
+        return False
+    Ledger(files).note_round(_current_round(paths), "closed", now)
+    return True
 
 
 class CancelReconciler(TeardownReconciler):
@@ -43,3 +52,11 @@ class CancelReconciler(TeardownReconciler):
 
     opening_note = "cancelled"
     ending_detail = "the run was cancelled"
+
+
+def _current_round(paths: Collection[str]) -> int:
+    return max((number for number, _ in round_notes(paths)), default=1)
+
+
+def _has_machines(paths: Collection[str]) -> bool:
+    return any(attempt_path(number, "usage") not in paths for number in attempt_numbers(paths))

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable
 
 from accelbench_provider.auth.base import Credentials
-from accelbench_provider.errors import SpecError
+from accelbench_provider.errors import FormatError, SpecError
 from accelbench_provider.lifecycle.reconciler import ReconcilerContext
 from accelbench_provider.lifecycle.steps import GiveUp, Wait
 from accelbench_provider.lifecycle.teardown import TeardownReconciler
-from accelbench_provider.protocol.layout import GroupFiles
-from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.layout import GroupFiles, attempt_path
+from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.targets import parse_target
+
+_EMULATED = "it is emulated, and its emulator belongs to the command that started it."
 
 
 def context_of(
@@ -27,20 +30,17 @@ def context_of(
     plan = files.plan()
     scope, target = Scope(plan.installation, files, credentials), parse_target(plan.target_spec)
     # Names and labels come from the location's URL, and so does the reaper's idea of what it owns.
-    last = Ledger(files).read().last
-    is_moved = last is not None and last.attempt.name != scope.attempt_name(last.attempt.number)
-    gone = SpecError("it was emulated, and its emulator is out of this command's reach.")
+    is_moved = False
+    # A damaged ledger must not stop a teardown, which also finds machines by their labels.
+    with contextlib.suppress(FormatError):
+        if first := files.get(attempt_path(1), Attempt):
+            is_moved = first.name != scope.attempt_name(1)
     if target.is_remote and is_moved:
-        raise (
-            gone
-            if plan.emulated
-            else SpecError(
-                f"it was not made in {files.store.url}. Give the location that the fleet names."
-            )
-        )
+        moved = f"it was not made in {files.store.url}. Give the location that the fleet names."
+        raise SpecError(_EMULATED if plan.emulated else moved)
     provisioner = provisioner_for(target, scope)
     if target.is_remote and plan.emulated != provisioner.is_emulated:
-        raise gone if plan.emulated else SpecError("it is real, and its connection is emulated.")
+        raise SpecError(_EMULATED if plan.emulated else "it is real, and its connection is not.")
     return ReconcilerContext(scope, provisioner, log)
 
 

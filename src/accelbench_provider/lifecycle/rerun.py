@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 
-from accelbench_provider.errors import SpecError
+from accelbench_provider.errors import SpecError, StoreError
 from accelbench_provider.lifecycle.budget import FleetLimits
 from accelbench_provider.lifecycle.foreground import tear_down
 from accelbench_provider.lifecycle.reconciler import ReconcilerContext
@@ -15,6 +16,7 @@ from accelbench_provider.lifecycle.reservations import GroupSpending, Reservatio
 from accelbench_provider.lifecycle.run_reconciler import RunReconciler
 from accelbench_provider.lifecycle.steps import GiveUp, Wait, WatchState
 from accelbench_provider.lifecycle.teardown import TeardownReconciler
+from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.layout import LIMITS, GroupFiles, finished_keys
 from accelbench_provider.protocol.ledger import Ledger, round_path
 from accelbench_provider.protocol.markers import Marker
@@ -69,6 +71,7 @@ def rerun_group(context: ReconcilerContext, cancelled: threading.Event) -> list[
     if "closed" not in history.notes or not files.put(round_path(watch.round, "opened"), opened):
         return ["something else has started it again."]
     try:
+        files.replace(LIMITS, codec.encode(context.limits))
         reason = _measure(context, plan, watch, cancelled)
     finally:
         left = tear_down(TeardownReconciler(context), should_stop=lambda: False)
@@ -88,4 +91,7 @@ def _measure(
         cancelled.wait(
             max(min(context.provisioner.poll_interval, pause.until - context.clock()), 0)
         )
+    # Teardown works without the store, and must not be kept waiting for it.
+    with contextlib.suppress(StoreError):
+        reconciler.ledger.note_round(watch.round, "cancelled", context.clock())
     return None

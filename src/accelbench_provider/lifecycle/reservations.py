@@ -6,12 +6,13 @@ get. So two tasks can never both take the last dollar or the last machine.
 
 from __future__ import annotations
 
+import contextlib
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from accelbench_provider.errors import FormatError, NewerFormatError
+from accelbench_provider.errors import FormatError, NewerFormatError, StoreError
 from accelbench_provider.lifecycle.budget import BILLING_TAIL, FleetLimits
 from accelbench_provider.protocol import codec
 from accelbench_provider.protocol.layout import GroupFiles
@@ -22,6 +23,9 @@ from accelbench_provider.stores import Store
 RUNS_REMEMBERED = 10
 _FOLDER = "bookings"
 _VERSION = re.compile(r"/[0-9]{10}\.json$")
+# Listings begin between one and two times this many versions back, at the name in `_START`.
+_START_EVERY = 100
+_START = "start.txt"
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class GroupSpending:
     # Its open reservations, and the highest number of an attempt that has been charged.
     bookings: tuple[Reservation, ...] = ()
     settled: int = 0
+    # What its share was worth, in dollars, when it last reserved.
+    allowance: float | None = None
 
     @property
     def used(self) -> float:
@@ -112,7 +118,10 @@ class ReservationState:
         unclaimed_share = max(1 - own.share - sum(account.share for account in others), 0)
         taken = limits.max_cost * unclaimed_share + own.used
         for other in others:
-            taken += other.used if other.closed else max(other.used, other.share * limits.max_cost)
+            kept = other.share * limits.max_cost
+            # Groups may differ on the default limit, since one may plan before another is mapped.
+            excess = other.used - ((limits.has_default_cost and other.allowance) or kept)
+            taken += kept + (excess if other.closed else max(excess, 0))
         refunds_until = max((r.until for a, r in live if a.run == own.run), default=None)
         return replace(budget, dollars=limits.max_cost - taken, refunds_until=refunds_until)
 
@@ -145,7 +154,7 @@ class Reservations:
     def read(self) -> ReservationState:
         """Return the newest version that is not damaged. The next write supersedes any that are."""
         store = self.files.store
-        names = sorted(filter(_VERSION.search, store.names(self._folder, self._newest_name)))
+        names = self._new_versions()
         for name in reversed(names):
             try:
                 data = store.read(name) or b""
@@ -177,7 +186,8 @@ class Reservations:
             if budget.full_until is not None or too_costly or is_stale:
                 return None
             bookings = (*self._own.bookings, new)
-            if self._write(replace(self._own, share=share, closed=False, bookings=bookings)):
+            own = replace(self._own, share=share, closed=False, bookings=bookings)
+            if self._write(replace(own, allowance=limits.max_cost and share * limits.max_cost)):
                 break
         return new.attempt
 
@@ -219,6 +229,18 @@ class Reservations:
     def _folder(self) -> str:
         return f"{_FOLDER}/{self.files.fleet}"
 
+    def _new_versions(self) -> list[str]:
+        """List the versions after the last one read, or at first only the recent ones."""
+        store = self.files.store
+
+        def after(name: str) -> list[str]:
+            return sorted(filter(_VERSION.search, store.names(self._folder, name)))
+
+        start = None if self._newest_name else store.read(f"{self._folder}/{_START}")
+        # A start that is damaged, or lies beyond the newest version, only costs a longer listing.
+        recent = after(f"{self._folder}/{start.decode()}.json") if start and start.isdigit() else []
+        return recent or after(self._newest_name)
+
     def _change(self, change: Callable[[GroupSpending], GroupSpending]) -> None:
         while True:
             self.read()
@@ -227,6 +249,9 @@ class Reservations:
 
     def _write(self, account: GroupSpending) -> bool:
         """Write the next version. False means that another task wrote it first."""
-        name = f"{self._folder}/{int(self._newest_name[-15:-5] or 0) + 1:010}.json"
+        store, number = self.files.store, int(self._newest_name[-15:-5] or 0) + 1
+        if number % _START_EVERY == 0:
+            with contextlib.suppress(StoreError):
+                store.replace(f"{self._folder}/{_START}", b"%010d" % (number - _START_EVERY))
         state = self._state.with_account(account, self.clock())
-        return self.files.store.create(name, codec.encode(state))
+        return store.create(f"{self._folder}/{number:010}.json", codec.encode(state))

@@ -26,6 +26,7 @@ from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.pruned import require_bundles
 from accelbench_provider.protocol.records import timestamp
+from accelbench_provider.protocol.reopened import note_reopened
 from accelbench_provider.protocol.sharding import shards_of
 from accelbench_provider.provisioners.base import Observation, ProvisionError, Resource, Scope
 from accelbench_provider.spec.targets import parse_target
@@ -265,6 +266,7 @@ class RunReconciler(Reconciler):
             reservation = Reservation(attempt, self._policy.limits.hourly)
             if reserved := self.reservations.reserve(limits, share, reservation):
                 self.ledger.add(reserved)
+                note_reopened(self.scope.files)
 
     def _start(self, attempt: Attempt) -> None:
         if not self._may_create(attempt.shard):

@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from typing import Literal
 
 from accelbench_provider.errors import FormatError
-from accelbench_provider.protocol.layout import COMPACTED, PLAN, GroupFiles, run_folder
+from accelbench_provider.protocol.layout import CANCELLED, COMPACTED, PLAN, GroupFiles, run_folder
 from accelbench_provider.protocol.ledger import Ledger, LedgerHistory
 from accelbench_provider.results.repository import list_run_ids, open_run
 from accelbench_provider.results.storage.exclusions import why_excluded
@@ -74,10 +74,8 @@ def run_status(store: Store, fleet: str, run: str, now: float) -> RunStatus:
     """Return a run's outcome. A target whose files are damaged counts as failed."""
     targets = [] if is_imported(fleet, run) else _target_statuses(store, fleet, run, now)
     state, detail = ("imported", "") if is_imported(fleet, run) else _combined(targets)
-    if not targets and state == "running":
-        # So far `plan` has stored only the source, which the targets share.
-        written = max((info.modified for info in store.walk(run_folder(fleet, run))), default=0)
-        state = "running" if now < written + ABANDONED_AFTER else "abandoned"
+    if not targets and state == "running" and not is_being_planned(store, fleet, run, now):
+        state = "cancelled" if store.read(f"{run_folder(fleet, run)}/{CANCELLED}") else "abandoned"
     started = run_time(run)
     return RunStatus(
         fleet=fleet,
@@ -91,6 +89,14 @@ def run_status(store: Store, fleet: str, run: str, now: float) -> RunStatus:
         excluded=why_excluded(store, fleet, run),
         problems=tuple(problem for target in targets for problem in target.problems),
     )
+
+
+def is_being_planned(store: Store, fleet: str, run: str, now: float) -> bool:
+    """Tell whether `plan` may still be at work on a run in which no target has a folder yet."""
+    folder = run_folder(fleet, run)
+    written = {info.name: info.modified for info in store.walk(folder)}
+    is_recent = now < max(written.values(), default=0) + ABANDONED_AFTER
+    return is_recent and f"{folder}/{CANCELLED}" not in written
 
 
 def unfinished_state(

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from accelbench_provider.errors import StoreError
+from accelbench_provider.protocol.pruned import pruned_notice
 from accelbench_provider.reporting.overview.grid import OPERATOR, Cell, Column, Grid, GridRow
 from accelbench_provider.reporting.overview.matrices import Forecasts
 from accelbench_provider.results.storage.artifacts import read_artifact
@@ -63,7 +64,8 @@ def _profile(cell: Cell, warn: Warn) -> dict[str, float]:
         entries = json.loads(read_artifact(cell.files, path, warn))[:MAX_OPERATORS]
         times = {str(entry["name"]): float(entry["seconds"]) for entry in entries}
     except StoreError as error:
-        warn(str(error))
+        if not pruned_notice(cell.files.store, cell.files.fleet, cell.files.run, "artifacts"):
+            warn(str(error))
         return {}
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         warn(f"{cell.files.url(path)} is not a profile ({type(error).__name__}: {error}).")
