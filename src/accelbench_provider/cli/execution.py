@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import shutil
 import tempfile
 import time
@@ -32,7 +33,7 @@ from accelbench_provider.cli.reporting import end_with_report
 from accelbench_provider.cli.request import FleetRequest
 from accelbench_provider.errors import SpecError, StoreError
 from accelbench_provider.protocol.comparison import VERDICT_JSON, VERDICT_MARKDOWN
-from accelbench_provider.protocol.layout import PLAN, GroupFiles
+from accelbench_provider.protocol.layout import CANCELLED, PLAN, GroupFiles
 from accelbench_provider.reporting.terminal import tables
 from accelbench_provider.reporting.usage import usage_table
 from accelbench_provider.results.repository import read_records
@@ -104,10 +105,16 @@ def execute(
     say(f"Run {run.id}: starting an embedded Airflow")
     with catching_signals() as cancelled, cloud as variables:
         with home.start(folder, run_request, fleet.document.data, variables) as airflow:
+            # What reads the records is imported now, while there is nothing to do but wait.
+            importlib.import_module("accelbench_provider.results.judgement")
             try:
                 passed, store_error = follow(airflow, groups, cancelled), None
             except StoreError as error:
                 passed, store_error = False, error
+        # `accelbench cancel` stops a run through the store.
+        with contextlib.suppress(StoreError):
+            if not (store_error or cancelled.is_set()) and groups[0].read_shared(CANCELLED):
+                cancelled.set()
         if store_error := recover(groups, request, variables, store_error):
             say(
                 f"{store_error}\nWhat had been stored is kept. The next run, or `accelbench reap`, "
@@ -119,8 +126,8 @@ def execute(
                     print(verdict.decode())
         else:
             show(tables(read_records(groups, say)))
-        judgements = [] if store_error else _print_judgements(groups, not as_json)
-    codes = {_exit_code(judgement) for judgement in judgements} - {0}
+        judgements = [] if store_error else print_judgements(groups, not as_json)
+    codes = {exit_code(judgement) for judgement in judgements} - {0}
     is_explained = bool(store_error or codes)
     # A target with no plan has no judgement, and counts as failed whatever the others found.
     if leftovers or (not passed and (not codes or len(judgements) < len(groups))):
@@ -162,7 +169,7 @@ def _check_options(request: FleetRequest, emulate: bool, faults: Sequence[FaultN
         raise SpecError("--emulate runs the workload here. Install accelbench's `torch` extra.")
 
 
-def _exit_code(judgement: Judgement) -> int:
+def exit_code(judgement: Judgement) -> int:
     if judgement.has_bad_data:
         return 2
     if judgement.is_undecided:
@@ -180,7 +187,7 @@ def _check_history(store: Store, run: Run, options: RegressionOptions) -> int:
     return 2 if night.lost else int(night.has_failed)
 
 
-def _print_judgements(groups: list[GroupFiles], with_usage: bool) -> list[Judgement]:
+def print_judgements(groups: list[GroupFiles], with_usage: bool) -> list[Judgement]:
     """Print and return the judgement of each target that has a plan."""
     from accelbench_provider.results.judgement import judge
 

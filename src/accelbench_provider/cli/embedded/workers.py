@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import inspect
 import multiprocessing
 import os
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from accelbench_provider.cli.embedded import home
+from accelbench_provider.cli.embedded.startup import start_airflow
 from accelbench_provider.protocol import codec
 from accelbench_provider.spec.fleet import parse_fleet
 from accelbench_provider.spec.yaml_text import parse_document
@@ -50,14 +50,8 @@ def load_dag() -> Any:
 
 def main(progress: int) -> int:
     """Run every target, and return the exit code. `progress` is the descriptor to report on."""
-    from airflow import settings
-    from airflow.utils import db
-
     _, request = _read_request()
-    db.initdb()
-    settings.dispose_orm()
-    if len(request.targets) > 1:
-        _preload_modules(request)
+    start_airflow(request)
     context = multiprocessing.get_context("fork")
     workers = [
         context.Process(target=_run_target, args=(target, progress)) for target in request.targets
@@ -69,20 +63,6 @@ def main(progress: int) -> int:
     for worker in workers:
         worker.join()
     return int(any(worker.exitcode for worker in workers))
-
-
-def _preload_modules(request: home.RunRequest) -> None:
-    """Import before forking, because imports are most of the work of a short run's worker."""
-    modules = ["airflow.api_fastapi.execution_api.routes"]
-    modules += [f"accelbench_provider.{name}" for name in ("triggers.watch", "results.judgement")]
-    if request.settings.get("results", "").startswith("gs://"):
-        cloud = ["stores.gcs", *(f"provisioners.gcp.{name}.provisioner" for name in ("tpu", "gke"))]
-        modules += [f"accelbench_provider.{name}" for name in cloud]
-        modules += [f"kubernetes.client.api.{name}_v1_api" for name in ("batch", "core")]
-    for module in modules:
-        # Airflow 2 has no execution API.
-        with contextlib.suppress(ImportError):
-            importlib.import_module(module)
 
 
 def _exit_with_parent() -> None:
@@ -148,4 +128,7 @@ if __name__ == "__main__":
     # Airflow logs to stdout. Send that to stderr, so that the pipe carries only progress.
     pipe = os.dup(1)
     os.dup2(2, 1)
-    sys.exit(main(pipe))
+    code = main(pipe)
+    sys.stdout.flush()
+    # Unloading Airflow's modules takes half as long as importing them, and the home is thrown away.
+    os._exit(code)
