@@ -2,6 +2,7 @@
 
 The numbers come from a seeded generator and were measured on nothing. The outcomes that each
 Parquet file is made from are only listed, never read, so the nights share a folder of empty ones.
+Their names therefore say `ok` even where the record is a failure.
 """
 
 from __future__ import annotations
@@ -91,8 +92,7 @@ def write_nights(folder: Path, models: int, nights: int, last: datetime | None =
                 PLAN, replace(plan, run=run, time=timestamp(time.timestamp()), workloads=workloads)
             )
             _write_ledger(files, machine, time.timestamp(), random)
-            if time != last:
-                Path(files.url("outcomes")).symlink_to(outcomes)
+            Path(files.url("outcomes")).symlink_to(outcomes)
 
 
 def _plan(machine: Machine, models: int) -> Plan:
@@ -170,7 +170,7 @@ def _write_records(
         table = table.set_column(table.column_names.index(name), name, column)
     sources = [
         [
-            *dataclasses.astuple(OutcomeName(key, 1, 1, "boot", "failed" if bad else "ok")),
+            *dataclasses.astuple(OutcomeName(key, 1, 1, "boot", "ok")),
             1 if bad else width,
         ]
         for key, bad in zip(_keys(plan), failed.tolist(), strict=True)

@@ -2,24 +2,34 @@
 
 The build's time is on the wall clock. The page is opened from a folder in a fresh Chromium tab,
 and is usable once its grid is drawn and has answered a search.
+
+The `report` task is then timed with 30 ms added to each store request, each time in a new process:
+first with no index and without the last night, and then with that night added.
 """
 
 from __future__ import annotations
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
+from accelbench_provider.results.storage.derived import INDEX
+from benchmarks.aging import report_task, without_last_night
+from benchmarks.bucket import Bucket
 from benchmarks.figure import Figure
 from benchmarks.nights import write_nights
 from tests.support.browser import chromium
 
 MODELS, NIGHTS, OPENINGS = 100, 365, 5
+LATENCY = 0.03
 
 
 def measure() -> Iterator[Figure]:
@@ -33,10 +43,36 @@ def measure() -> Iterator[Figure]:
             "under 30 s and 1.5 GiB",
             seconds < 30 and mebibytes < 1536,
         )
+        yield one_new_night(results)
         size = page.stat().st_size / 1e6
         yield Figure("its first page", f"{size:.2f} MB", "under 2 MB", size < 2)
         seconds = statistics.median(_openings(page))
         yield Figure("until it is usable", f"{seconds:.2f} s", "within 2 s", seconds < 2)
+
+
+def one_new_night(results: Path) -> Figure:
+    shutil.rmtree(results / INDEX, ignore_errors=True)
+    with without_last_night(results):
+        full, full_cpu, full_requests = _in_a_new_process(results)
+    seconds, cpu, requests = _in_a_new_process(results)
+    return Figure(
+        f"that report after one new night, with {LATENCY * 1000:.0f} ms a request",
+        f"{seconds / full:.2f} of a full rebuild: {seconds:.1f} s against {full:.1f} s "
+        f"({cpu:.1f} and {full_cpu:.1f} s of CPU; {requests:,} and {full_requests:,} requests)",
+        "at most a third",
+        seconds <= full / 3,
+    )
+
+
+def _in_a_new_process(results: Path) -> tuple[float, float, int]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_time_task, results).result()
+
+
+def _time_task(results: Path) -> tuple[float, float, int]:
+    bucket, start, cpu = Bucket(results, LATENCY), time.perf_counter(), time.process_time()
+    report_task(bucket)
+    return time.perf_counter() - start, time.process_time() - cpu, bucket.requests
 
 
 def _build(results: Path, output: Path) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from airflow.providers.common.compat.sdk import BaseOperator
 
 from accelbench_provider.operators.base import StoreOperator, final_errors
 from accelbench_provider.operators.links import ReportLink, report_url
+from accelbench_provider.operators.mapping import folders_in_run
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import Store
 
@@ -46,7 +47,7 @@ class WriteReportOperator(StoreOperator):
         with final_errors():
             settings = self.resolve_settings()
             run, store = self.open_results(context, settings)
-            ended = EndedRun(run.fleet, run.id, self.targets)
+            ended = EndedRun(run.fleet, run.id, folders_in_run(self.dag, self.targets, context))
             stored = address_of(store, ReportFiles(store, run.fleet).of_run(run.id))
             address = report_url(run.fleet, run.id) or stored
             digest = self.retrying(lambda: self._write(store, ended, settings, address))
@@ -54,6 +55,8 @@ class WriteReportOperator(StoreOperator):
         # Through JSON, so that the XCom holds plain lists and no tuples.
         context["ti"].xcom_push(DIGEST, json.loads(json.dumps(dataclasses.asdict(digest))))
         ReportLink.persist(context, address)
+        if not address.startswith(("http://", "https://")):
+            ReportLink.persist_page(context, run.fleet, run.id)
         facts = {key: getattr(digest, key) for key in ("run", "passed", "emulated", "smoke")}
         for asset in self.outlets:
             context["outlet_events"][asset].extra = facts | {
