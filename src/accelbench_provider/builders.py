@@ -30,8 +30,8 @@ from accelbench_provider.operators.report_group import Notifiers, add_report, re
 from accelbench_provider.operators.trigger_form import (
     add_comparison_params,
     add_machine_param,
+    add_standard_params,
     add_workload_params,
-    standard_params,
 )
 from accelbench_provider.spec.fleet import Fleet, load_fleet, parse_fleet_name
 from accelbench_provider.spec.group import Group
@@ -103,9 +103,6 @@ def benchmark_dag(
     }
     dag = DAG(parse_fleet_name(name), schedule=schedule, **arguments)
     dag.fileloc = str(file)
-    # Added afterwards, since `DAG` would import jsonschema to validate our constant defaults.
-    own = {key: dag.params.get_param(key) for key in dag.params}
-    dag.params = type(dag.params)({**standard_params(), **own})
     return dag
 
 
@@ -308,6 +305,9 @@ def _group(
     workloads = tuple(item.anchored(folder, not on.is_remote) for item in workloads)
     group = Group(workloads, on.anchored(folder), comparison)
     _add_tasks(tasks, group, settings, has_form, operator_args)
+    if has_form:
+        plans = (task for task in dag.tasks if isinstance(task, PlanOperator))
+        add_standard_params(dag.params, [plan.benchmark_group for plan in plans])
     return tasks
 
 

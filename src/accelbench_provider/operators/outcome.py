@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
-from accelbench_provider.operators.links import ResultsLink
+from accelbench_provider.operators.links import ReportLink, ResultsLink
 
 if TYPE_CHECKING:
     from accelbench_provider.protocol.layout import GroupFiles
@@ -64,8 +64,11 @@ class VerdictOperator(GroupOperator):
     Airflow takes a run's state from its leaf tasks alone, so this task stands for the whole group.
     """
 
+    operator_extra_links = (ReportLink(),)
+
     def execute(self, context: Any) -> str | None:
         with final_errors():
             files = self.group_files(context)
+            ReportLink.persist_page(context, files.fleet, files.run)
             self.retrying(lambda: judge_and_log(self, files, final=True))
         return None

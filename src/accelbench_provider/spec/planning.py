@@ -12,6 +12,7 @@ from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.protocol.workload_kinds import external_executor
 from accelbench_provider.spec import names
+from accelbench_provider.spec.local_files import with_model_modules
 from accelbench_provider.spec.pairing import backends_of, devices_of, is_packed, named_variants
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.workloads import ModelWorkload, Workload
@@ -88,7 +89,9 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
         retries=workload.retries,
         remeasure=workload.remeasure,
         program=program,
-        workspace=workload.workspace(not target.is_remote, program is not None),
+        workspace=with_model_modules(
+            workload.workspace(not target.is_remote, program is not None), workload, target
+        ),
         devices=tuple(None if d == target.device else d for d in devices_of(workload, target)),
         data_parallel=data_parallel,
         executor=external_executor(workload.kind),

@@ -162,7 +162,10 @@ class _Reader:
         own: dict[str, Any] = {}
         for event in self._children():
             if not isinstance(event, yaml.ScalarEvent):
-                raise self._error(event, "a key should be plain text.")
+                raise self._error(
+                    event,
+                    "a key should be plain text. If this is a {{ template }}, put it in quotes.",
+                )
             key = event.value
             if key in own:
                 first = self.lines[(*path, key)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 from collections import Counter
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.stores import open_store
 from accelbench_provider.testing import Cloud
 from accelbench_provider.testing.staging import stage
+from tests.docs.pages import examples
 from tests.images.fleets import FLEET
 from tests.support.cloud import BUCKET, CLUSTER, INSTANT_RUNNER, SETTINGS, access_to
 from tests.support.needs import TORCH_PYTHON
@@ -37,6 +39,8 @@ def emulated_fleet(folder, poll_interval, **options):
     """The DAGs of dags/ under a real Airflow. Other options go to `RealAirflow`."""
     dags = shutil.copytree(_HERE / "dags", folder / "dags")
     (dags / "images.yaml").write_text(json.dumps(FLEET))
+    (example,) = (e.text for e in examples("python") if '"newest-commit"' in e.text)
+    (dags / "documented.py").write_text(re.sub(r"https://[^\"]+", str(folder / "trainer"), example))
     with Cloud(folder / "cloud", max_runners=100) as cloud:
         cloud.add_bucket(BUCKET, folder / "bucket")
         # Else a TPU's own delete would hide whether Airflow's came.

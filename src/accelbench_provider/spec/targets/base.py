@@ -152,6 +152,10 @@ class Target(Spec):
         """How many accelerators each host has. None if only the machine can tell."""
         return None
 
+    def gpu_capability(self) -> float | None:
+        """Return its GPU's CUDA capability, if that is known before the machine starts."""
+        return None
+
     def timeout_of(self, workload: Workload) -> float:
         return (self.workload_timeout or workload.timeout).total_seconds()
 

@@ -314,6 +314,9 @@ class Ec2(ImageTarget):
     def _keys_for(self, machine: str) -> dict[str, object]:
         return {"ec2": machine, "shape": None}
 
+    def gpu_capability(self) -> float | None:
+        return load_catalog(self.catalog).gpu(self.hardware.gpu)[1].capability
+
     def _build(self, known: Catalog, release: str | None, workloads: Sequence[Workload]) -> Build:
         xla = any(b in XLA_BACKENDS for workload in workloads for b in workload.named_backends)
         return cuda_build(known, release, self.hardware.gpu, self.cuda, xla)

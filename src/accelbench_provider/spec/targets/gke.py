@@ -295,6 +295,9 @@ class GkePool(GoogleTarget):
             return None
         return super()._why_not_tuned(kind)
 
+    def gpu_capability(self) -> float | None:
+        return load_catalog(self.catalog).gpu(self.gpu)[1].capability if self.gpu else None
+
     def _build(self, known: Catalog, release: str | None, workloads: Sequence[Workload]) -> Build:
         if self.gpu is None:
             return tpu_build(known, release)

@@ -1,1 +1,0 @@
-from accelbench_provider.spec.offline_rendering import rendered_groups as rendered_groups
