@@ -54,7 +54,7 @@ def load_results(
     Args:
         url: A results location, a group's `output`, or a list of such outputs.
         fleet: Only these fleets, by name or glob.
-        run: A run's id, the start of one, or `latest`. By default, all runs.
+        run: A run's id, the start of one, or `latest`. By default, all that are not excluded.
         targets: Only these targets, by name or glob.
         benchmarks: Only these benchmarks or models, by name or glob.
         metrics: Only these metrics, by name or glob. Failures are kept, whatever their metric.
@@ -81,11 +81,12 @@ def load_results(
         aws_connection=aws_connection,
     )
     opener = functools.cache(lambda location: open_for_reading(location, given))
-    urls, problems = _urls(url), []
+    urls = _urls(url)
+    problems: list[str] = []
     run = selection.ALL if run is None else run
     if len(urls) == 1 and not _GROUP_URL.fullmatch(urls[0]):
         store = opener(urls[0])
-        groups, chosen = selection.select_groups(store, run, fleet, targets)
+        groups, chosen = selection.select_groups(store, run, fleet, targets, warn=problems.append)
         problems += deleted_imports(store) if run == selection.ALL and fleet is None else ()
     else:
         groups = [_group_at(each, opener) for each in urls]
@@ -101,9 +102,8 @@ def load_results(
 
 def _urls(given: object) -> list[str]:
     """Return each URL once, in its canonical spelling."""
-    is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
     urls = []
-    for url in given if is_list and isinstance(given, Iterable) else [given]:
+    for url in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
         if not isinstance(url, str | os.PathLike):
             raise SpecError(
                 f"{quoted(url)} is not a URL. Give a results location, or pass `group.output` to a "

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 import sys
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, TextIO
 
 import typer
 
@@ -17,15 +18,12 @@ from accelbench_provider.cli.streams import output_failure
 from accelbench_provider.errors import FormatError
 from accelbench_provider.protocol.layout import GroupFiles, latest_outcomes
 from accelbench_provider.protocol.ledger import Ledger
+from accelbench_provider.protocol.pruned import pruned_notice
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.reporting.export import write_csv, write_jsonl, write_pytorch_v3
 from accelbench_provider.reporting.terminal import printable, tables
-from accelbench_provider.results.repository import (
-    deleted_imports,
-    find_groups,
-    read_records,
-    targets_of,
-)
+from accelbench_provider.results.repository import deleted_imports, read_records
+from accelbench_provider.results.selection import ALL, LATEST, find_runs, is_among, select_groups
 from accelbench_provider.results.storage.damage import (
     Losses,
     Warn,
@@ -36,8 +34,6 @@ from accelbench_provider.results.storage.damage import (
 )
 from accelbench_provider.results.storage.import_layout import is_imported
 from accelbench_provider.spec import names
-from accelbench_provider.spec.machine_choice import label_of
-from accelbench_provider.spec.values import words
 
 
 class RecordFormat(str, enum.Enum):
@@ -47,8 +43,8 @@ class RecordFormat(str, enum.Enum):
     pytorch_v3 = "pytorch-v3"
 
 
-_WRITERS = {
-    RecordFormat.csv: write_csv,
+_WRITERS: dict[RecordFormat, Callable[[Iterable[Record], TextIO], None]] = {
+    RecordFormat.csv: functools.partial(write_csv, warn=say),
     RecordFormat.jsonl: write_jsonl,
     RecordFormat.pytorch_v3: write_pytorch_v3,
 }
@@ -57,37 +53,50 @@ _WRITERS = {
 def results(
     location: options.Location,
     run: Annotated[
-        str | None, typer.Option(metavar="ID", help="A run's id, or `latest`. Default: all.")
+        str | None,
+        typer.Option(
+            metavar="ID",
+            help="A run's id, the start of one, `latest` or `all`. Default: `latest` for the "
+            "table, and `all` for the other formats.",
+        ),
     ] = None,
+    fleet: options.Fleets = None,
     targets: options.Targets = None,
     format: Annotated[
         RecordFormat, typer.Option(case_sensitive=False, help="How to print them.")
     ] = RecordFormat.table,
 ) -> None:
-    """Print the records of a results location.
+    """Print the records of a results location. An excluded run is printed only by its id.
 
-    The formats `csv`, `jsonl` and `pytorch-v3` can be imported again.
+    The formats `csv`, `jsonl` and `pytorch-v3` can be imported again. In `csv`, no cell is longer
+    than a spreadsheet's limit of 32,767 characters: longer text is cut, and a longer list of
+    samples is replaced by its length. `jsonl` has everything.
     """
-    store = open_location(location)
-    groups, chosen = _filter_by_target(find_groups(store, run), targets)
-    for text in deleted_imports(store) if run is None else ():
+    store, is_table = open_location(location), format is RecordFormat.table
+    wanted = run if run is not None else LATEST if is_table else ALL
+    groups, chosen = select_groups(store, wanted, fleet, targets, warn=say)
+    for text in deleted_imports(store) if run in (None, ALL) and not fleet else ():
         say_left_out(text)
     losses = Losses(say_left_out)
     records: Iterator[Record] = itertools.takewhile(
         lambda _: not output_failure(), read_records(groups, losses)
     )
-    if chosen:
-        records = (r for r in records if {r.target, label_of(r.target)} & chosen)
-    if format is RecordFormat.table:
-        show(tables(records))
-    else:
+    records = (record for record in records if is_among(record.target, chosen))
+    if not is_table:
         _WRITERS[format](records, sys.stdout)
+    elif first := next(records, None):
+        show(tables(itertools.chain([first], records)))
+    elif not losses.found:
+        say(f"{f'Run {groups[-1].run}' if groups else 'This run'} has no records so far.")
+    if is_table and run is None and (count := len(find_runs(store, ALL, fleet))) > 1:
+        say(f"This is the latest of {count:,} runs. For others, use --run or --fleet.")
     exit_if_incomplete(bool(losses.found))
 
 
 def logs(
     location: options.Location,
     run: options.RunId = "latest",
+    fleet: options.Fleets = None,
     targets: options.Targets = None,
     experiment: Annotated[
         str | None,
@@ -96,7 +105,7 @@ def logs(
 ) -> None:
     """Print the runner's log of a run, and what each experiment printed."""
     store = open_location(location)
-    groups, _ = _filter_by_target(find_groups(store, run, own_latest=True), targets)
+    groups, _ = select_groups(store, run, fleet, targets, own_latest=True)
     if groups and all(is_imported(files.fleet, files.run) for files in groups):
         say(f"Run {groups[0].run} was imported from a file, and so has no logs.")
         return
@@ -108,6 +117,9 @@ def logs(
 
     for text in filter(None, map(missing_plan, groups)):
         warn(text)
+    for key in dict.fromkeys((files.fleet, files.run) for files in groups):
+        if notice := pruned_notice(store, *key, "heartbeats", "logs"):
+            say(notice)
     wanted = None
     if experiment:
         known = {e.name: e.model.name for files in groups for e in files.experiments()}
@@ -134,18 +146,6 @@ def select_experiments(pattern: str, families: dict[str, str], noun: str) -> set
     return {name for name, family in families.items() if name in chosen or family in chosen}
 
 
-def _filter_by_target(
-    groups: list[GroupFiles], targets: list[str] | None
-) -> tuple[list[GroupFiles], set[str]]:
-    """Return the groups that hold any of the targets, and those targets' names."""
-    if not targets:
-        return groups, set()
-    found = [(files, targets_of(files)) for files in groups]
-    known = sorted(set().union(*(held for _, held in found)))
-    chosen = set(names.select(words(targets), known, "target"))
-    return [files for files, held in found if held & chosen], chosen
-
-
 def _runner_log(files: GroupFiles, warn: Warn) -> Iterator[str]:
     for gap in ledger_gaps(files):
         warn(gap)
@@ -166,6 +166,8 @@ def _experiment_logs(files: GroupFiles, wanted: set[str] | None, warn: Warn) -> 
     losses = Losses(lambda text: None)
     if not all(name.status for name in outcomes.values()):
         read_outcomes(files, losses)
+    is_pruned = pruned_notice(files.store, files.fleet, files.run, "logs")
+    nothing = "(Its log was pruned.)" if is_pruned else "(It printed nothing.)"
     for experiment in files.experiments():
         name = outcomes.get(experiment.key)
         if name is None or (wanted is not None and experiment.name not in wanted):
@@ -180,4 +182,4 @@ def _experiment_logs(files: GroupFiles, wanted: set[str] | None, warn: Warn) -> 
                     f"pair {experiment.pair}, {experiment.role}, round {experiment.process + 1}"
                 )
             yield f"== {files.target}, {experiment.name}, {process}: {name.status or 'unknown'}"
-            yield output.decode(errors="replace").rstrip() if output else "(It printed nothing.)"
+            yield output.decode(errors="replace").rstrip() if output else nothing

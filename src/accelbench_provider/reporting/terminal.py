@@ -72,11 +72,17 @@ def plain_table() -> Table:
 
 
 def tables(records: Iterable[Record]) -> Iterator[RenderableType]:
+    """Yield each run's tables and notes. Only one run's records are in memory at a time."""
+    for _, of_run in itertools.groupby(records, lambda record: (record.fleet, record.run)):
+        yield from _run_tables(of_run)
+
+
+def _run_tables(records: Iterable[Record]) -> Iterator[RenderableType]:
     targets: dict[object, dict[str, _Rows]] = defaultdict(dict)
     for r in records:
         # Each side of a comparison has its own tables.
         side = r.side and (r.details.get(PAIR_NUMBER), r.side)
-        rows = targets[r.run, r.fleet, r.target, side].setdefault(_device(r), {})
+        rows = targets[r.target, side].setdefault(_device(r), {})
         key = (full_name(r), r.dtype, r.batch_size, r.packed, r.predicted_for)
         rows.setdefault(key, []).append(r)
     for devices in targets.values():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pyarrow as pa
@@ -19,7 +18,7 @@ from accelbench_provider.results.selection import Patterns, is_among, select_nam
 from accelbench_provider.results.storage.damage import Warn
 from accelbench_provider.results.storage.import_layout import import_loss, is_imported
 from accelbench_provider.results.storage.parquet import SCHEMA, read_batches
-from accelbench_provider.results.storage.tables import stored_table
+from accelbench_provider.results.storage.tables import read_ahead, stored_table
 
 # What a record has where its file is too old for the column, or is an import that left it out.
 _DEFAULTS = {
@@ -37,11 +36,10 @@ def records_table(groups: Iterable[GroupFiles], targets: set[str] | None, warn: 
         return _with_every_column(_group_table(files, warnings.append)), warnings
 
     tables = [SCHEMA.empty_table()]
-    with ThreadPoolExecutor(8) as pool:
-        for table, warnings in pool.map(read, groups):
-            tables.append(table)
-            for warning in warnings:
-                warn(warning)
+    for table, warnings in read_ahead(read, groups):
+        tables.append(table)
+        for warning in warnings:
+            warn(warning)
     table = pa.concat_tables(tables)
     if targets is None:
         return table

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.names import MAX_LISTED, quoted, select, suggest
 from accelbench_provider.results.repository import (
-    deleted_imports,
+    RunKey,
+    excluded_among,
     list_fleets,
-    list_run_ids,
+    list_runs,
     open_run,
+    require_runs,
     targets_of,
 )
+from accelbench_provider.results.storage.damage import Warn
+from accelbench_provider.results.storage.exclusions import why_excluded
 from accelbench_provider.results.storage.import_layout import is_imported
-from accelbench_provider.results.storage.unplanned import UNPLANNED
 from accelbench_provider.spec.machine_choice import label_of
 from accelbench_provider.spec.values import words
 from accelbench_provider.stores import Store
@@ -23,8 +27,6 @@ from accelbench_provider.stores import Store
 LATEST = "latest"
 ALL = "all"
 
-# A fleet's name and a run's id.
-RunKey = tuple[str, str]
 # Names or globs: a list, or one text with commas between them. None means all.
 Patterns = str | Sequence[str] | None
 
@@ -55,24 +57,18 @@ def find_runs(
 ) -> list[RunKey]:
     """List the runs that `run` names among some fleets' runs, oldest first.
 
-    `run` is `all`, `latest`, an id, or the start of one id, such as its date. With `own_latest`, an
-    imported run is the latest only if there are no others. `with_unplanned` adds the runs in which
-    no target got a plan. Raises `SpecError` if there is no such run, or if `run` is ambiguous.
+    `run` is `all`, `latest`, an id, or the start of one id, such as its date. An excluded run is
+    not the latest. With `own_latest`, an imported run is the latest only if there are no others.
+    `with_unplanned` adds the runs in which no target got a plan. Raises `SpecError` if there is no
+    such run, or if `run` is ambiguous.
     """
     known = list_fleets(store, with_unplanned=with_unplanned)
-    found = {
-        (fleet, id)
-        for fleet in (select_names(fleets, known, "fleet") if known else ())
-        for id in (
-            *list_run_ids(store, fleet),
-            *(store.folders(f"{UNPLANNED}/{fleet}") if with_unplanned else ()),
-        )
-    }
-    if not found:
-        usual = "Give the location that a fleet's results go to."
-        raise SpecError(f"{store.url} holds no runs. {next(iter(deleted_imports(store)), usual)}")
-    where = store.url if fleets is None else f"{', '.join(sorted(dict(found)))} in {store.url}"
-    return choose_runs(found, run, where, own_latest=own_latest)
+    chosen = select_names(fleets, known, "fleet") if known else []
+    runs = list_runs(store, chosen, with_unplanned=with_unplanned) or require_runs(store)
+    if run.lower() == LATEST:
+        runs = _included(store, runs)
+    where = store.url if fleets is None else f"{', '.join(chosen)} in {store.url}"
+    return choose_runs(runs, run, where, own_latest=own_latest)
 
 
 def choose_runs(
@@ -100,7 +96,8 @@ def find_run(
 ) -> RunKey:
     """Return the one run that a command is to change. `run` is as in `find_runs`.
 
-    Here `latest` is ambiguous if there are several fleets to choose from, imports aside.
+    Here `latest` is ambiguous if there are several fleets to choose from, imports aside. It may be
+    an excluded run, so that repeating a command never moves on to an earlier one.
     """
     if run.lower() == ALL:
         raise SpecError(f"this takes one run, not `{ALL}`. Give its id, or `{LATEST}`.")
@@ -125,26 +122,26 @@ def select_groups(
     targets: Patterns = None,
     *,
     own_latest: bool = False,
+    warn: Warn = lambda text: None,
 ) -> tuple[list[GroupFiles], set[str] | None]:
     """Open the runs of `find_runs`, and return what `select_targets` does for their groups.
 
+    An excluded run is opened only by its id. `warn` is told when one is, or when `all` omits any.
     With `targets`, the latest run is the latest that has them.
     """
-    if targets is None or run.lower() != LATEST:
-        runs = find_runs(store, run, fleets, own_latest=own_latest)
-        return select_targets(open_groups(store, runs), targets)
-    runs = find_runs(store, ALL, fleets)
-    runs.sort(key=lambda key: not (own_latest and is_imported(*key)))
-    seen: list[GroupFiles] = []
-    for key in reversed(runs):
-        seen += (groups := open_run(store, *key))
-        try:
-            return select_targets(groups, targets)
-        except SpecError:
-            continue
-    # No one run has them all. This raises if that is because one is misspelt.
-    seen, chosen = select_targets(seen, targets)
-    return [files for files in seen if files.run == seen[0].run], chosen
+    if run.lower() == LATEST and targets is not None:
+        runs = _included(store, find_runs(store, ALL, fleets))
+        runs.sort(key=lambda key: not (own_latest and is_imported(*key)))
+        return _first_with_targets(store, runs[::-1], targets)
+    runs = find_runs(store, run, fleets, own_latest=own_latest)
+    if run.lower() == ALL:
+        if omitted := len(runs) - len(included := _included(store, runs)):
+            count = "1 excluded run is" if omitted == 1 else f"{omitted:,} excluded runs are"
+            warn(f"{count} left out. To read one, give its id.")
+        runs = included
+    elif reason := why_excluded(store, *runs[0]):
+        warn(f"Run {runs[0][1]} is excluded from history and reports: {reason}")
+    return select_targets(open_groups(store, runs), targets)
 
 
 def select_targets(
@@ -164,6 +161,26 @@ def select_targets(
 def is_among(recorded: str, targets: set[str] | None) -> bool:
     """Tell whether a record's `target` is one of those that `select_targets` chose."""
     return targets is None or recorded in targets or label_of(recorded) in targets
+
+
+def _included(store: Store, runs: Sequence[RunKey]) -> list[RunKey]:
+    excluded = excluded_among(store, runs)
+    if not (included := [key for key in runs if key not in excluded]):
+        raise SpecError(f"every run in {store.url} is excluded. Give an id, such as {runs[-1][1]}.")
+    return included
+
+
+def _first_with_targets(
+    store: Store, runs: Iterable[RunKey], targets: Patterns
+) -> tuple[list[GroupFiles], set[str] | None]:
+    seen: list[GroupFiles] = []
+    for key in runs:
+        seen += (groups := open_run(store, *key))
+        with contextlib.suppress(SpecError):
+            return select_targets(groups, targets)
+    # Either a name is misspelt, which this reports, or the targets belong to different runs.
+    select_targets(seen, targets)
+    raise SpecError(f"no one run in {store.url} has all these targets. Name fewer, or all runs.")
 
 
 def _ambiguous(run: str, runs: Sequence[RunKey]) -> SpecError:
