@@ -69,3 +69,5 @@ class Workspace:
     secrets: dict[str, str] = field(default_factory=dict)
     # Where the emulator serves Secret Manager.
     secrets_endpoint: str | None = None
+    # For a remote machine: the models' modules beside the fleet, in base64 by relative path.
+    modules: dict[str, str] = field(default_factory=dict)

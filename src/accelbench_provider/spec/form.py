@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.options import Backend, Mode
@@ -14,6 +14,7 @@ from accelbench_provider.protocol.plan import Sandbox
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.group import Group
+from accelbench_provider.spec.local_files import check_local_files
 from accelbench_provider.spec.machine_choice import (
     MACHINE_TYPE,
     normalize_machine,
@@ -43,9 +44,6 @@ from accelbench_provider.spec.workloads import FORM_FILTERS, FORM_OVERRIDES, Mod
 from accelbench_provider.spec.workloads.base import KnownModels
 from accelbench_provider.spec.workloads.parameters import convert_param
 from accelbench_provider.spec.workloads.smoke import smoke_test
-
-if TYPE_CHECKING:
-    pass
 
 # The time limit is also what a stuck machine can cost, and a smoke run is often the first.
 SMOKE_TIMEOUT = timedelta(minutes=30)
@@ -155,7 +153,9 @@ def apply_form(
         kept = [_moved_to(group, moved.get(group.target.label)) for group in kept]
 
     everything = [workload for group in kept for workload in group.workloads]
-    _refuse_unused_overrides(form, everything)
+    # The form always sends a program's own `batch_size`, even if its target is left out.
+    own = {key for group in groups for workload in group.workloads for key in workload.params}
+    _refuse_unused_overrides(form.keys() - own, everything)
     of_models = [(w, g.target) for g in kept for w in g.workloads if isinstance(w, ModelWorkload)]
 
     # A smoke test needs no checkout, so none is read for it.
@@ -299,6 +299,9 @@ def _select(
         return Selection(target, skipped="the filters leave none of its experiments")
     if reason := why_nothing_runs(workloads, target):
         return Selection(target, skipped=reason)
+    if not _names_own_code(group, form):
+        for workload in workloads:
+            check_local_files(workload, target)
     # The records of a smoke run or of a comparison never enter history anyway.
     overrides = () if filters.smoke or group.comparison else _overrides(group, form, filters)
     is_narrowed = bool(models or filters.modes or filters.backends) or any(
@@ -307,6 +310,15 @@ def _select(
     return Selection(
         target, tuple(workloads), filters.smoke, overrides=overrides, is_narrowed=is_narrowed
     )
+
+
+def _names_own_code(group: Group, form: Mapping[str, Any]) -> bool:
+    """Tell whether a comparison's form may bring files: it gives a repository, or two images."""
+    if not group.comparison:
+        return False
+    sides = [str(form.get(key, "")) for key in group.comparison.fields[:2]]
+    # With no sides, as in `accelbench plan`, nothing is known yet.
+    return bool(form.get("repository")) or not any(sides) or any("/" in side for side in sides)
 
 
 def _overrides(group: Group, form: Mapping[str, Any], filters: Filters) -> tuple[str, ...]:
@@ -327,6 +339,8 @@ def _overridden(workload: Workload, form: Mapping[str, Any]) -> Workload:
     """Return the workload with the form's overrides and parameters."""
     own = type(workload).model_fields
     changes = {key: form[key] for key in FORM_OVERRIDES if key in form and key in own}
+    if isinstance(sizes := changes.get("batch_size"), str):
+        changes["batch_size"] = names.split(sizes)
     params = {
         key: convert_param(default, key, form.get(key, default))
         for key, default in workload.params.items()
@@ -339,7 +353,7 @@ def _as_known_models(program: Workload) -> KnownModels:
     return KnownModels((program.label,), ())
 
 
-def _refuse_unused_overrides(form: Mapping[str, Any], workloads: Sequence[Workload]) -> None:
+def _refuse_unused_overrides(form: Set[str], workloads: Sequence[Workload]) -> None:
     for key in FORM_OVERRIDES:
-        if key in form and not any(key in {*type(w).model_fields, *w.params} for w in workloads):
+        if key in form and not any(key in type(w).model_fields for w in workloads):
             raise SpecError(f"{key} applies to none of this fleet's workloads. Leave it empty.")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from accelbench_provider.protocol.placeholders import fill
+from accelbench_provider.protocol.placeholders import fill_env
 from accelbench_provider.protocol.plan import Experiment, WorkloadPlan
 from accelbench_provider.protocol.records import STEP_TIME, Record
 from accelbench_provider.runner.artifacts import with_artifacts
@@ -40,14 +42,15 @@ class ModelExecutor(WorkloadExecutor):
         compiler = any(e.backend in ("inductor", "openxla") for e in experiments)
         models = tuple({e.model.name: e.model for e in experiments}.values())
         self._job = ExperimentJob(self.device, Libraries(xla, compiler, models))
-        declared = {key: fill(text, workspace.folders) for key, text in first.variant.env.items()}
+        declared = fill_env(first.variant.env, workspace.folders, channel.plan.rendered)
         declared = workspace.variables | declared
         variables = experiment_environment(
             self.device, xla, declared, self.scratch, first.method.seed, self.slot
         )
-        if workspace.revision:
-            searched = [str(workspace.workdir), variables.get("ACCELBENCH_MODEL_PATH", "")]
-            variables["ACCELBENCH_MODEL_PATH"] = os.pathsep.join(searched)
+        checkout = str(workspace.workdir) if workspace.revision else ""
+        searched = [checkout, variables.get("ACCELBENCH_MODEL_PATH"), self._write_modules()]
+        if path := os.pathsep.join(filter(None, searched)):
+            variables["ACCELBENCH_MODEL_PATH"] = path
         if channel.device != channel.plan.device:
             # Emulated machines share this one's cores, and idle OpenMP threads spin.
             variables.setdefault("OMP_NUM_THREADS", "1")
@@ -60,6 +63,16 @@ class ModelExecutor(WorkloadExecutor):
             workspace.python,
         )
         self._probe: tuple[ProcessReport, str] | None = None
+
+    def _write_modules(self) -> str | None:
+        """Write the modules that came in the plan to a new folder, and return its path."""
+        if not (modules := self.workload.workspace.modules):
+            return None
+        folder = tempfile.mkdtemp(prefix="modules-", dir=self.scratch)
+        for name, data in modules.items():
+            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(base64.b64decode(data))
+        return folder
 
     @classmethod
     def definition_paths(cls, workload: WorkloadPlan, workdir: Path, root: Path) -> Iterator[Path]:
@@ -94,7 +107,7 @@ class ModelExecutor(WorkloadExecutor):
             mode=experiment.mode,
             backend=experiment.backend,
             variant=experiment.variant.name,
-            dtype=experiment.method.dtype,
+            dtype=report.machine.resolved(experiment.method.dtype, self.device),
             batch_size=report.batch_size or model.batch_size,
             matches_eager=report.matches_eager,
             seed=experiment.method.seed,
