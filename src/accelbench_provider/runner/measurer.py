@@ -33,6 +33,7 @@ from accelbench_provider.runner.disturbance.monitor import Monitor
 from accelbench_provider.runner.messages import ProcessReport
 from accelbench_provider.runner.multi_host import Hosts, MultiHostExperiment
 from accelbench_provider.runner.output import tail
+from accelbench_provider.runner.progress import Progress, title_of
 from accelbench_provider.runner.recording import records_of
 from accelbench_provider.runner.try_result import TryResult
 from accelbench_provider.runner.workloads.base import WorkloadExecutor, executor_class
@@ -60,6 +61,7 @@ class Measurer:
         self._multi_host = MultiHostExperiment(channel)
         self._plan = channel.plan
         self.slots = [chip_count(self._plan) if w.pack else 1 for w in self._plan.workloads]
+        self.progress = Progress(self._plan.durations, self.slots)
         self._spent: dict[int, float] = defaultdict(float)
         self.crashes: Counter[str] = Counter()
         # How many experiments of each workload this runner has to measure. A comparison leaves it
@@ -116,6 +118,8 @@ class Measurer:
         channel = self._channel
         if channel.stopping.is_set():
             raise Stopped
+        if self._is_recording_host(experiment):
+            channel.log(self.progress.starting(experiment, self.time_left))
         began = time.monotonic()
         result = self._remeasure(executor, experiment, self._with_retries(executor, experiment))
         result, duration = result.with_disturbed_tests(), time.monotonic() - began
@@ -124,12 +128,13 @@ class Measurer:
             records = tuple(
                 replace(r, disturbed=reason) if r.status == "ok" else r for r in records
             )
-        outcome = Outcome(experiment.workload, duration, records, experiment.name)
+        outcome = Outcome(experiment.workload, duration, records, experiment.label)
         if self._is_recording_host(experiment):
             self._record(experiment, result, outcome)
         if result.artifacts:
             self._store_artifacts(experiment, result, outcome)
 
+        self.progress.finish(experiment, duration if result.report.status == "ok" else None)
         with self._lock:
             finished, total = channel.progress = (channel.progress[0] + 1, channel.progress[1])
         workload = self._plan.workloads[experiment.workload]
@@ -137,10 +142,7 @@ class Measurer:
         if OUT_OF_TIME not in result.report.details:
             self.has_failures |= any(not workload.quarantine_of(experiment, n) for n in failed)
         if self._is_recording_host(experiment):
-            where = f" on the {experiment.device}" if experiment.device else ""
-            if experiment.pair:
-                where += f", {experiment.role}, round {experiment.process + 1}"
-            channel.log(f"{finished} of {total}: {experiment.name}{where}: {_summary(result)}")
+            channel.log(f"{finished} of {total}: {title_of(experiment)}: {_summary(result)}")
             if result.disturbance:
                 channel.log(f"    disturbed: {result.disturbance}")
             if result.failure and result.output:
@@ -197,7 +199,7 @@ class Measurer:
             if is_final or len(failures) >= workload.retries:
                 break
             failures.append(result.failure)
-            self._channel.log(f"{experiment.name}: {failures[-1]}. Trying again.")
+            self._channel.log(f"{experiment.label}: {failures[-1]}. Trying again.")
         return result.noting(earlier_tries="; ".join(failures)) if failures else result
 
     def _remeasure(
@@ -211,7 +213,7 @@ class Measurer:
             # Measuring again must not hide a failure or a wrong output.
             if not reason or result.problem or not result.may_remeasure:
                 break
-            self._channel.log(f"{experiment.name}: {reason}. Measuring again.")
+            self._channel.log(f"{experiment.label}: {reason}. Measuring again.")
             if self._channel.stopping.wait(remeasuring.PAUSE):
                 raise Stopped
             self._spend(index, remeasuring.PAUSE)

@@ -94,6 +94,7 @@ class _Scheduler:
     def run(self) -> None:
         if left := self._unfinished():
             self._setup.prepare()
+        self._measurer.progress.expect(left)
         self._measurer.experiment_counts.update(experiment.workload for experiment in left)
         for workload, group in itertools.groupby(left, lambda e: e.workload):
             experiments = list(group)
