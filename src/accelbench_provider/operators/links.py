@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from airflow import __version__ as airflow_version
 from airflow.providers.common.compat.sdk import BaseOperatorLink, XCom, conf
@@ -62,14 +62,34 @@ class ReportLink(_StoredLink):
 
     @classmethod
     def persist(cls, context: Any, address: str) -> None:
-        if address.startswith("https://"):
+        """Link to an address, unless it is a file's path, which no browser would follow."""
+        if address.startswith(("http://", "https://")):
             cls._store(context, address)
+
+    @classmethod
+    def persist_page(cls, context: Any, fleet: str, run: str) -> None:
+        """Link to a run's report on the Benchmarks page, if a task of the DAG writes one.
+
+        With no base URL the link is a path, which Airflow's pages resolve against their own host.
+        """
+        from accelbench_provider.operators.report import WriteReportOperator
+
+        if any(isinstance(task, WriteReportOperator) for task in context["dag"].tasks):
+            path = urlsplit(_base_url()).path + _report_path(fleet, run)
+            cls._store(context, report_url(fleet, run) or path)
 
 
 def report_url(fleet: str, run: str) -> str | None:
     """Return a report's URL on the page in Airflow, or None if no base URL names a host."""
+    base = _base_url()
+    return base + _report_path(fleet, run) if base.startswith(("http://", "https://")) else None
+
+
+def _base_url() -> str:
     section = "webserver" if airflow_version.startswith("2.") else "api"
     base = (conf.get(section, "base_url", fallback="") or "").rstrip("/")
-    if not base.startswith(("http://", "https://")) or (section, base) == ("webserver", _UNSET):
-        return None
-    return f"{base}/accelbench/reports/{quote(fleet)}/{quote(run)}"
+    return "" if (section, base) == ("webserver", _UNSET) else base
+
+
+def _report_path(fleet: str, run: str) -> str:
+    return f"/accelbench/reports/{quote(fleet)}/{quote(run)}"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from accelbench_provider.errors import StoreError
 from accelbench_provider.operators.base import GroupOperator, TaskFailed, final_errors
-from accelbench_provider.operators.links import ConsoleLink, ResultsLink
+from accelbench_provider.operators.links import ConsoleLink, ReportLink, ResultsLink
 from accelbench_provider.operators.outcome import judge_and_log
 from accelbench_provider.protocol import codec
 
@@ -25,7 +25,7 @@ class WaitingOperator(GroupOperator):
     """Advances a group's machines to a goal, and defers while it waits, always with a deadline."""
 
     goal: ClassVar[Goal]
-    operator_extra_links = (ConsoleLink(), ResultsLink())
+    operator_extra_links: tuple[Any, ...] = (ConsoleLink(), ResultsLink())
 
     def execute(self, context: Any) -> None:
         with final_errors():
@@ -59,6 +59,8 @@ class WaitingOperator(GroupOperator):
                 group = self.benchmark_group
                 target = group.target.resolved(settings, group.workloads).model_dump(mode="json")
         ResultsLink.persist(context, files)
+        if self.goal == "finished":
+            ReportLink.persist_page(context, files.fleet, files.run)
         return TriggerPayload(
             self.goal,
             files.url(PLAN),
@@ -124,6 +126,7 @@ class RunOperator(WaitingOperator):
     """Waits for the runner and any hold, replacing lost machines. Clear it to retry failures."""
 
     goal = "finished"
+    operator_extra_links = (ReportLink(), ConsoleLink(), ResultsLink())
 
     def reached(self, context: Any) -> None:
         judge_and_log(self, self.group_files(context), final=False)
