@@ -4,6 +4,8 @@ import html
 import os
 import re
 import threading
+import time
+from dataclasses import replace
 
 import pytest
 
@@ -13,9 +15,12 @@ from accelbench_provider.plugin.scanner import FULL_SCAN_INTERVAL, RECENT_RUNS
 from accelbench_provider.plugin.site import PluginRoutes
 from accelbench_provider.protocol.layout import attempt_path
 from accelbench_provider.protocol.ledger import Ending, Ledger
+from accelbench_provider.protocol.pruned import note_pruned
+from accelbench_provider.results.storage.unplanned import Unplanned, note_unplanned
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import open_store
 from tests.plugin.ledgers import HOSTILE, HOUR, RUN, addresses, publish, rent
+from tests.reporting.fleet import run_id, step, store_group
 from tests.support.runs import eventually
 
 ADMIN = PageRequest(lambda dag_id: True, "/air", "/air/home")
@@ -30,9 +35,9 @@ class SiteHarness:
         self.open = lambda settings: open_store(settings.results)
         self.start()
 
-    def start(self, timeout=300):
+    def start(self, timeout=300, **options):
         parts = (lambda: self.dags, lambda: self.configured, lambda settings: self.open(settings))
-        self.site = PluginRoutes(*parts, lambda: self.now, timeout)
+        self.site = PluginRoutes(*parts, lambda: self.now, timeout, **options)
 
     def get(self, path, user=ADMIN):
         return self.site.serve(path, user)
@@ -238,3 +243,35 @@ def test_a_machine_of_an_old_run_is_found_and_followed(harness):
     rent(harness.store, "nightly", "cleared", 0, run="20260200")
     harness.now += FULL_SCAN_INTERVAL
     eventually(lambda: "accelbench-cleared-1" in harness.text())
+
+
+def test_each_run_has_its_outcome_and_one_that_failed_in_plan_is_counted(harness):
+    store_group(harness.folder, 0, "a100", step("bert", 0.1))
+    files = store_group(harness.folder, 1, "a100", step("bert", None))
+    note_unplanned(replace(files, run=run_id(2)), Unplanned(False, f"no image {HOSTILE}"))
+
+    text = harness.text()
+
+    assert re.findall(r"(passed|failed) 20\d\d-", text) == ["failed", "failed", "passed"]
+    assert f"a100: plan failed: no image {HOSTILE}" in text
+    assert re.search("a100: 1 ok 3 secret", text)
+    assert b"<img" not in harness.get("overview").body
+    assert "has no report yet" in harness.text(f"reports/nightly/{run_id(1)}")
+    note_pruned(harness.store, "nightly", run_id(0), {"reports"}, 0)
+    assert "were pruned" in harness.text(f"reports/nightly/{run_id(0)}")
+
+    # A cleared run is judged again.
+    harness.now = time.time()
+    Ledger(files).note_round(2, "opened", harness.now)
+    assert re.findall(r"(\w+ed|running) 20\d\d-", harness.text()) == ["failed", "running", "passed"]
+
+
+def test_a_held_machine_links_to_its_dag_run_and_says_how_to_end_the_hold(harness):
+    files, attempt = rent(harness.store, "nightly", "kept", 0)
+    Ledger(files).end(attempt, Ending("fatal", "", 0, True, 2 * HOUR))
+    harness.start(dag_runs=lambda fleet, installations, runs: dict.fromkeys(runs, "/dags/n/runs/1"))
+
+    machines = harness.get("overview").body.decode().partition('id="fleets"')[0]
+
+    assert 'href="/air/dags/n/runs/1"' in machines
+    assert f"accelbench cancel {harness.store.url} {RUN} --fleet nightly" in harness.text()

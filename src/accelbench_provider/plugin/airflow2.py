@@ -41,7 +41,7 @@ class AccelbenchView(AirflowBaseView):
             return bool(get_auth_manager().is_authorized_dag(method="GET", details=details))
 
         root = request.script_root
-        response = site().serve(path, PageRequest(may_read, root, f"{root}{PREFIX}/"))
+        response = site().serve(path, PageRequest(may_read, root, f"{root}{PREFIX}/", airflow=2))
         return Response(response.body, response.status, response.headers)
 
 

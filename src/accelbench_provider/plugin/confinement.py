@@ -8,6 +8,7 @@ import stat
 
 from accelbench_provider.errors import StoreDenied
 from accelbench_provider.stores import Store
+from accelbench_provider.stores.base import ObjectInfo
 from accelbench_provider.stores.folder import FolderStore
 
 MAX_BYTES = 64 * 2**20
@@ -44,6 +45,9 @@ class _ConfinedFolder(FolderStore):
 
     def folders(self, folder: str) -> list[str]:
         return super().folders(folder) if self._exists(folder) else []
+
+    def walk(self, folder: str, after: str = "") -> list[ObjectInfo]:
+        return super().walk(folder, after) if self._exists(folder) else []
 
     def _exists(self, name: str) -> bool:
         if (descriptor := self._open(name)) is not None:

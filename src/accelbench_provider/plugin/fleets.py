@@ -15,6 +15,7 @@ from sqlalchemy import select
 from accelbench_provider.auth.stores import store_opener
 from accelbench_provider.hooks.credentials import AirflowCredentials
 from accelbench_provider.operators.base import configured_settings
+from accelbench_provider.plugin.dag_runs import dag_run_paths
 from accelbench_provider.plugin.site import PluginRoutes
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import Store
@@ -24,7 +25,7 @@ _DAGS_AT_ONCE = 100
 
 @functools.cache
 def site() -> PluginRoutes:
-    return PluginRoutes(_StoredDags().settings, configured_settings, _open)
+    return PluginRoutes(_StoredDags().settings, configured_settings, _open, dag_runs=dag_run_paths)
 
 
 def settings_in(stored: Any) -> list[dict[str, Any]]:

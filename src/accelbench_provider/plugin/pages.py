@@ -9,7 +9,8 @@ from __future__ import annotations
 import functools
 import re
 import secrets
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any, get_args
@@ -18,7 +19,10 @@ import jinja2
 
 from accelbench_provider.lifecycle.status import MachineStatus, State
 from accelbench_provider.plugin.navigation import PREFIX, TITLE
+from accelbench_provider.plugin.outcomes import SHOWN_RUNS
 from accelbench_provider.plugin.scanner import FleetScan
+from accelbench_provider.results.run_status import RunStatus
+from accelbench_provider.results.run_status import State as RunState
 
 MAX_MACHINES = 500
 MAX_PROBLEMS = 20
@@ -46,6 +50,8 @@ class PageRequest:
     root: str
     # The path of the overview, inside Airflow's navigation.
     home: str
+    # Airflow's major version, which decides where it keeps its theme.
+    airflow: int = 3
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,30 @@ class FleetView(FleetScan):
     is_dag: bool = True
     is_unread: bool = False
     locations: list[str] = field(default_factory=list)
+    # The results location of each machine, by its run and target.
+    stored_at: dict[tuple[str, str], str] = field(default_factory=dict)
+    outcomes: dict[str, RunStatus] = field(default_factory=dict)
+    why_no_outcomes: str | None = None
+    # The path of each run's page in Airflow.
+    dag_runs: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def last_runs(self) -> list[str]:
+        return sorted({*self.outcomes, *self.reported}, reverse=True)[:SHOWN_RUNS]
+
+    @property
+    def linked_runs(self) -> set[str]:
+        return {*self.last_runs, *(machine.run for machine in self.machines)}
+
+    def cancel_command(self, machine: MachineStatus) -> str:
+        location = self.stored_at[machine.run, machine.target]
+        return shlex.join(["accelbench", "cancel", location, machine.run, "--fleet", self.name])
+
+    def add_outcomes(self, found: Mapping[str, RunStatus]) -> None:
+        """Add one location's outcomes. A run that spans several takes the one that matters most."""
+        for run, status in found.items():
+            both = [self.outcomes.get(run, status), status]
+            self.outcomes[run] = min(both, key=lambda s: get_args(RunState).index(s.state))
 
     @property
     def has_anything(self) -> bool:
@@ -101,7 +131,7 @@ def overview(
         request,
         now=now,
         fleets=sorted(fleets, key=lambda fleet: (not fleet.has_report, not fleet.runs, fleet.name)),
-        dags={fleet.name for fleet in fleets if fleet.is_dag},
+        by_name={fleet.name: fleet for fleet in fleets},
         machines=machines[:MAX_MACHINES],
         more_machines=max(len(machines) - MAX_MACHINES, 0),
         problems=list(sources.items())[:MAX_PROBLEMS],
@@ -135,7 +165,8 @@ def stored(name: str, data: bytes) -> PageResponse:
 def _page(template: str, request: PageRequest, status: int = 200, **values: Any) -> PageResponse:
     nonce = secrets.token_urlsafe(16)
     paths = {"root": request.root, "home": request.home, "base": request.root + PREFIX}
-    text = _templates().get_template(template).render(title=TITLE, nonce=nonce, **paths, **values)
+    values |= {"title": TITLE, "nonce": nonce, "airflow": request.airflow}
+    text = _templates().get_template(template).render(**paths, **values)
     # A stored name may hold half a surrogate pair.
     body = text.encode(errors="replace")
     return PageResponse(status, body, _headers(_HTML, _OWN_POLICY.format(nonce)))

@@ -10,8 +10,10 @@ from typing import Generic, TypeVar
 
 from accelbench_provider.errors import StoreDenied
 from accelbench_provider.lifecycle.status import MachineStatus, machines_of
+from accelbench_provider.plugin.outcomes import OutcomeReader
 from accelbench_provider.protocol.layout import ReportFiles
 from accelbench_provider.results.repository import list_run_ids, open_run
+from accelbench_provider.results.run_status import RunStatus, run_ids
 from accelbench_provider.stores import Store
 
 T = TypeVar("T")
@@ -54,8 +56,11 @@ class FleetScan:
     has_report: bool = False
     # The runs that have a report of their own, newest first.
     reported: list[str] = field(default_factory=list)
+    # How many runs there are, with those that failed in `plan`.
     runs: int = 0
     is_complete: bool = True
+    # Read apart, so that judging a large run never holds back the list of machines.
+    judging: Future[dict[str, RunStatus]] | None = None
 
 
 def stored_reports(store: Store, fleet: str) -> FleetScan:
@@ -73,15 +78,17 @@ class Scanner:
         self._full_scan_at: float | None = None
         self._full_scan = BackgroundTask(self._read_older)
         self.scan = BackgroundTask(self._scan).start
+        self._reader = OutcomeReader(fleet, clock)
+        self._outcomes: Future[dict[str, RunStatus]] | None = None
 
     def _scan(self) -> FleetScan:
         store = self._open_store()
         runs = list_run_ids(store, self._fleet)
         try:
             result = stored_reports(store, self._fleet)
+            result.runs = len(run_ids(store, self._fleet))
         except StoreDenied as error:
-            result = FleetScan(problems=[str(error)])
-        result.runs = len(runs)
+            result = FleetScan(problems=[str(error)], runs=len(runs))
         is_due = (
             self._full_scan_at is None or self._clock() >= self._full_scan_at + FULL_SCAN_INTERVAL
         )
@@ -93,6 +100,9 @@ class Scanner:
         for found in self._read(store, sorted({*runs[-RECENT_RUNS:], *self._active_runs})):
             result.machines += found.machines
             result.problems += found.problems
+        if self._outcomes is None or self._outcomes.done():
+            self._outcomes = BackgroundTask(lambda: self._reader.read(store)).start()
+        result.judging = self._outcomes
         return result
 
     def _read_older(self) -> None:

@@ -6,7 +6,7 @@ import functools
 import logging
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -17,11 +17,15 @@ from accelbench_provider.plugin.confinement import MAX_BYTES, confined, too_larg
 from accelbench_provider.plugin.pages import FleetView, PageRequest, PageResponse
 from accelbench_provider.plugin.scanner import BackgroundTask, FleetScan, Scanner, stored_reports
 from accelbench_provider.protocol.layout import ReportFiles
+from accelbench_provider.protocol.pruned import pruned_notice
 from accelbench_provider.results.repository import list_fleets
+from accelbench_provider.results.run_status import run_ids
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.stores import Store
 
 T = TypeVar("T")
+# Takes a fleet, its installations' ids and runs' ids. Returns the path of each run's DAG run.
+DagRuns = Callable[[str, Collection[str], Collection[str]], dict[str, str]]
 
 # Seconds that the overview waits for the stores. A download may take several times as long.
 TIMEOUT = 10.0
@@ -63,10 +67,11 @@ class PluginRoutes:
         open_store: Callable[[Settings], Store],
         clock: Callable[[], float] = time.time,
         timeout: float = TIMEOUT,
+        dag_runs: DagRuns | None = None,
     ) -> None:
         """`dags` returns the settings of each fleet's task groups, by DAG id."""
         self._dags, self._configured, self._open_store = dags, configured, open_store
-        self._clock, self._timeout = clock, timeout
+        self._clock, self._timeout, self._dag_runs = clock, timeout, dag_runs
         self._scanners: dict[tuple[_Location, str], Scanner] = {}
         self._listings: dict[_Location, BackgroundTask[list[str]]] = {}
 
@@ -113,10 +118,22 @@ class PluginRoutes:
             problems.append(str(error))
         for view, location, future in scans:
             try:
-                view.add(_result(future, location, deadline))
+                view.add(found := _result(future, location, deadline))
             except AccelbenchError as error:
                 view.add(FleetScan(problems=[str(error)]))
                 view.is_unread = True
+                continue
+            view.stored_at |= {(m.run, m.target): location.url for m in found.machines}
+            try:
+                view.add_outcomes(
+                    _result(found.judging, location, deadline) if found.judging else {}
+                )
+            except AccelbenchError as error:
+                view.why_no_outcomes = str(error)
+        for view in views.values():
+            if view.is_dag and self._dag_runs and view.linked_runs:
+                owners = {settings.installation_id for settings in self._settings(dags[view.name])}
+                view.dag_runs = self._dag_runs(view.name, owners, view.linked_runs)
         shown = [v for _, v in sorted(views.items()) if v.is_dag or v.has_anything]
         return pages.overview(request, shown, problems, self._clock())
 
@@ -129,8 +146,22 @@ class PluginRoutes:
                 self._read(location, lambda store: stored_reports(store, fleet), self._timeout)
             )
         if not (run in view.reported if run else view.has_report):
-            return pages.error(request, 404, f"{fleet} has no such report.")
+            return pages.error(request, 404, self._why_no_report(at, fleet, run))
         return pages.viewer(request, view, run)
+
+    def _why_no_report(self, at: list[_Location], fleet: str, run: str | None) -> str:
+        """Explain a missing report. A task links to its run's before that is written."""
+
+        def explain(store: Store) -> str | None:
+            if not run or run not in run_ids(store, fleet):
+                return None
+            return pruned_notice(store, fleet, run, "reports") or (
+                f"Run {run} has no report yet. The task report.write makes it once every target "
+                "has ended. Reload this page then."
+            )
+
+        reasons = (self._read(location, explain, self._timeout) for location in at)
+        return next(filter(None, reasons), f"{fleet} has no such report.")
 
     def _file(
         self, request: PageRequest, at: list[_Location], fleet: str, name: str
@@ -146,9 +177,12 @@ class PluginRoutes:
                 return pages.stored(name, data)
         return pages.error(request, 404, f"{fleet} has no such report.")
 
-    def _locations(self, groups: Sequence[Mapping[str, Any]]) -> list[_Location]:
+    def _settings(self, groups: Sequence[Mapping[str, Any]]) -> list[Settings]:
         configured = self._configured()
-        found = [_Location.of(Settings.parse(dict(given)).over(configured)) for given in groups]
+        return [Settings.parse(dict(given)).over(configured) for given in groups]
+
+    def _locations(self, groups: Sequence[Mapping[str, Any]]) -> list[_Location]:
+        found = map(_Location.of, self._settings(groups))
         return list({location.url: location for location in found}.values())
 
     def _store(self, location: _Location) -> Store:

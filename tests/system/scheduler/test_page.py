@@ -127,6 +127,17 @@ def test_the_navigation_leads_to_the_machines_and_on_to_a_report(airflow, browse
         expect(overview.locator("#machines")).to_be_visible()
 
 
+@pytest.mark.parametrize("dark", [False, True])
+def test_a_report_follows_airflows_theme_and_not_the_systems(airflow, browser, admin, dark):
+    key = "theme" if AIRFLOW_3 else "darkTheme"
+    value = ("dark" if dark else "light") if AIRFLOW_3 else json.dumps(dark)
+    url = f"{airflow.url}/accelbench/reports/{GUESTS_DAG}"
+    with browser.page(url, state=admin, dark=not dark) as page:
+        page.evaluate("([key, value]) => localStorage.setItem(key, value)", [key, value])
+        page.reload()
+        expect(page.locator("html")).to_have_css("color-scheme", "dark" if dark else "light")
+
+
 @pytest.mark.skipif(AIRFLOW_3, reason="these are Airflow 2's roles")
 @pytest.mark.parametrize("role", ["Viewer", "User", "Op"])
 def test_each_of_airflows_own_roles_has_the_link_and_may_follow_it(airflow, role):
@@ -197,6 +208,9 @@ def test_a_real_runs_machines_are_listed_until_they_are_gone(site, airflow):
 
     (spread,) = site.spread("deferred")
     found = states()
+    link = f"runs/{spread.run.run_id}" if AIRFLOW_3 else f"grid?dag_run_id={spread.run.run_id}"
+    machines = get(session, airflow, "overview").text.partition('id="fleets"')[0]
+    assert f'href="{PREFIX}/dags/deferred/{link}"' in machines
     assert {mark for _, mark in found} == {"emulated"}
     # A trigger writes nothing, so the ledger has the boot only if the task saw it before deferring.
     assert [state for state, _ in found] in (

@@ -1,4 +1,23 @@
-if (location.search === "?light") document.documentElement.classList.add("light");
+// Airflow hands a plugin no theme, but keeps its own in localStorage, which this page shares.
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+
+function isDark() {
+  if (document.documentElement.dataset.airflow === "2") {
+    // Airflow 2 darkens its pages by inverting them, frames included, and ignores the system.
+    return !window.frameElement && localStorage.getItem("darkTheme") === "true";
+  }
+  const theme = localStorage.getItem("theme") ?? "system";
+  return theme === "system" ? systemIsDark.matches : theme === "dark";
+}
+
+function followTheme() {
+  document.documentElement.classList.toggle("dark", isDark());
+}
+
+followTheme();
+addEventListener("storage", followTheme);
+systemIsDark.addEventListener("change", followTheme);
+
 if (window.frameElement) document.documentElement.classList.add("framed");
 
 // Airflow 3's frame shares its origin with this page but ignores its targets, so a link that
