@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
-import inspect
 import itertools
 import random
 import re
@@ -18,10 +16,11 @@ import torch
 from torch import Tensor, nn
 
 from accelbench_provider.protocol.cases import Model
-from accelbench_provider.protocol.codec import digest
-from accelbench_provider.runner.workloads.models.batches import first_shape
-from accelbench_provider.runner.workloads.models.errors import Unmeasurable
+from accelbench_provider.protocol.options import Optimizer
+from accelbench_provider.runner.workloads.models.errors import Unmeasurable, Unsupported
+from accelbench_provider.runner.workloads.models.generation import Generation
 from accelbench_provider.runner.workloads.models.moving import Mover, map_captured
+from accelbench_provider.runner.workloads.models.precision import Autocast, Updater
 from accelbench_provider.runner.workloads.models.pytree import (
     map_tensors,
     plain_tensors,
@@ -101,15 +100,44 @@ class ModelUnderTest:
     own_inputs: Any = None
     # `entry_point` as the backend runs it.
     compiled: Any = None
+    # The tokens in one step on one chip.
+    tokens: int | None = None
+    # In `generate`: the cache and the loop. `args` then holds the prompt.
+    generation: Generation | None = None
+    # Text for the record.
+    details: dict[str, str] = field(default_factory=dict)
+    # The floating-point operations in one step on one chip, if they are known.
+    flops: float | None = None
+    # Whether its function gave `batch_size`, which is then not inferred from the inputs.
+    states_batch_size: bool = False
+    has_one_input: bool = False
+    # Opens the context of a forward pass and its loss.
+    autocast: Autocast = contextlib.nullcontext
+    scales_loss: bool = False
+    optimizer_name: Optimizer = "sgd"
+    # What a training step updates the weights with, once the step is made.
+    optimizer: torch.optim.Optimizer | None = None
+    updater: Updater = field(default_factory=Updater)
+    # From a user's function: an optimizer or what makes one, a step, and the weights that they saw.
+    own_optimizer: Any = None
+    own_step: Callable[..., Any] | None = None
+    given_parameters: dict[str, nn.Parameter] = field(default_factory=dict)
+    # The arguments with which `own_step` first called the module.
+    first_call: tuple[tuple[Any, ...], dict[str, Any]] | None = None
 
     @property
     def entry_point(self) -> Callable[..., Any]:
         """The callable that a step calls with the inputs, and that a compiler wraps."""
-        return self.own_method or self.module
+        return self.generation.advance if self.generation else self.own_method or self.module
 
     @property
     def arguments(self) -> list[Any]:
         return [*self.args, *self.kwargs.values()]
+
+    @property
+    def inputs(self) -> Any:
+        """The inputs in the form in which they were fed."""
+        return self.args[0] if self.has_one_input else self.kwargs or self.args
 
     def feed(self, inputs: Any) -> None:
         """Set the inputs from a mapping of keywords, a sequence of arguments, or one argument."""
@@ -119,6 +147,7 @@ class ModelUnderTest:
             is_packed = isinstance(inputs, nn.utils.rnn.PackedSequence)
             is_many = isinstance(inputs, list | tuple) and not is_packed
             self.args = tuple(inputs) if is_many else (inputs,)
+            self.has_one_input = not is_many
 
     def switch_off_dropout(self) -> None:
         """Switch off dropout, so that a training step can be compared with eager's."""
@@ -139,6 +168,7 @@ class ModelUnderTest:
             for loss in self.own_losses
             for cast in (False, True)
         ]
+        self.own_step = self.own_step and map_captured(mover.tensor, self.own_step, modules)
         return mover
 
     def loss(self, output: Any) -> Tensor:
@@ -161,8 +191,6 @@ class ModelUnderTest:
 
 def build_model(planned: Model, seed: int) -> ModelUnderTest:
     """Build on the CPU from the seed, so that every device and backend gets the same numbers."""
-    if planned.library == "function":
-        return _from_function(planned, seed)
     seed_everything(seed)
     model = _BUILDERS[planned.library](planned.recipe, planned.batch_size or FALLBACK_BATCH_SIZE)
     model.switch_off_dropout()
@@ -177,11 +205,14 @@ def seed_everything(seed: int) -> None:
 
 
 def _classifier(module: nn.Module, recipe: dict[str, Any], batch_size: int) -> ModelUnderTest:
-    shape = (3, recipe["image"], recipe["image"]) if "image" in recipe else (recipe["features"],)
-    inputs = torch.randn(batch_size, *shape)
-    return ModelUnderTest(
-        module, batch_size, (inputs,), labels=torch.randint(_CLASSES, (batch_size,))
+    shape = recipe.get("shape") or (
+        (3, recipe["image"], recipe["image"]) if "image" in recipe else (recipe["features"],)
     )
+    inputs = torch.randn(batch_size, *shape)
+    # A timm model from the hub may have fewer classes, or none.
+    classes = min(_CLASSES, recipe.get("options", {}).get("num_classes", _CLASSES))
+    labels = torch.randint(classes, (batch_size,)) if classes > 1 else None
+    return ModelUnderTest(module, batch_size, (inputs,), labels=labels)
 
 
 def _mlp(recipe: dict[str, Any], batch_size: int) -> ModelUnderTest:
@@ -201,70 +232,10 @@ def _torchvision(recipe: dict[str, Any], batch_size: int) -> ModelUnderTest:
 def _timm(recipe: dict[str, Any], batch_size: int) -> ModelUnderTest:
     import timm
 
+    if not timm.is_model(recipe["builder"]):
+        raise Unsupported(f"timm {timm.__version__} has no {recipe['builder']}. Upgrade it.")
     module = timm.create_model(recipe["builder"], pretrained=False, **recipe.get("options", {}))
     return _classifier(module, recipe, batch_size)
 
 
-def _transformers(recipe: dict[str, Any], batch_size: int) -> ModelUnderTest:
-    import transformers
-
-    architecture = getattr(transformers, recipe["builder"])
-    config = architecture.config_class(**recipe.get("options", {}))
-    config.use_cache = False
-    for key, value in config.to_dict().items():
-        if ("dropout" in key or "pdrop" in key) and isinstance(value, float):
-            setattr(config, key, 0.0)
-
-    def tokens() -> Tensor:
-        return torch.randint(config.vocab_size, (batch_size, recipe["tokens"]))
-
-    module = architecture(config)
-    kwargs = {"input_ids": tokens()}
-    if config.is_encoder_decoder:
-        kwargs["decoder_input_ids"] = tokens()
-    return ModelUnderTest(module, batch_size, kwargs=kwargs, labels=tokens())
-
-
-_BUILDERS = {
-    "torch": _mlp,
-    "torchvision": _torchvision,
-    "timm": _timm,
-    "transformers": _transformers,
-}
-
-
-def _from_function(planned: Model, seed: int) -> ModelUnderTest:
-    path, _, name = planned.recipe["function"].partition(":")
-    home = importlib.import_module(path)
-    function: Any = functools.reduce(getattr, name.split("."), home)
-    arguments = dict(planned.recipe["params"])
-    parameter = inspect.signature(function).parameters.get("batch_size")
-    batch_size = None
-    if parameter:
-        default = FALLBACK_BATCH_SIZE if parameter.default is parameter.empty else parameter.default
-        batch_size = arguments["batch_size"] = planned.batch_size or default
-
-    # Seed after the import, which may draw random numbers but runs only the first time.
-    seed_everything(seed)
-    made = function(**arguments)
-    if not (isinstance(made, tuple) and len(made) in (2, 3) and isinstance(made[0], nn.Module)):
-        raise Unmeasurable(
-            f"{planned.name} returned {type(made).__name__}. It should return (module, inputs) or "
-            "(module, inputs, loss)."
-        )
-    module, inputs, *loss = made
-    model = ModelUnderTest(module, batch_size, own_losses=loss, is_users=True)
-    with contextlib.suppress(OSError, TypeError):
-        model.source = digest(inspect.getsource(home))
-    model.feed(inputs)
-
-    def rebuild(size: int) -> list[Any]:
-        other = ModelUnderTest(module, size)
-        other.feed(function(**arguments | {"batch_size": size})[1])
-        return other.arguments
-
-    if batch_size is None:
-        model.batch_size = next(iter(first_shape(model.arguments)), None)
-    else:
-        model.rebuild_inputs = rebuild
-    return model
+_BUILDERS = {"torch": _mlp, "torchvision": _torchvision, "timm": _timm}
