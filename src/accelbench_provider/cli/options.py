@@ -85,6 +85,19 @@ Better = Annotated[
     ),
 ]
 
+# Which of a TensorBoard file's scalars are read.
+Tags = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="REGEX[=last|mean|median]",
+        help="Only these TensorBoard tags, and how each becomes one value. Repeatable.",
+    ),
+]
+ExcludedTags = Annotated[
+    list[str] | None,
+    typer.Option(metavar="REGEX", help="TensorBoard tags to leave out. Repeatable."),
+]
+
 
 def threshold_fraction(threshold: str) -> float:
     """Return `--threshold` as a fraction."""
