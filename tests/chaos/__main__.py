@@ -14,12 +14,16 @@ from tests.chaos.audit import PROMISES
 from tests.chaos.campaign import Totals, run_seeds
 from tests.chaos.injector import CHANGES
 from tests.chaos.reaper import PERIOD
-from tests.chaos.scenarios import OTHER_SEEDS, draw
+from tests.chaos.scenarios import CANCEL_SEEDS, OTHER_SEEDS, draw
 from tests.chaos.simulation import Simulation
 from tests.chaos.timeline import START
 
 # The seeds that are run without --seed or --lifecycles.
-CAMPAIGNS = (range(10_000), range(OTHER_SEEDS, OTHER_SEEDS + 5_000))
+CAMPAIGNS = (
+    range(10_000),
+    range(OTHER_SEEDS, OTHER_SEEDS + 5_000),
+    range(CANCEL_SEEDS, CANCEL_SEEDS + 2_000),
+)
 BATCH = 100
 MAX_LISTED = 20
 

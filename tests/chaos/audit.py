@@ -16,6 +16,7 @@ PROMISES = {
     "own deadline": "No machine that may end itself is billed after its expiry",
     "teardown": "A teardown that succeeds has left nothing",
     "stop": "A stopped run's machines are deleted, whatever the store does and despite any hold",
+    "cancel": "A cancelled run rents no further machine, and `cancel` leaves none if it succeeds",
     "reaped": "No healthy run is reaped",
     "foreign": "Nothing foreign is touched",
     "ledger": "Nothing is rented that the ledger does not name",
@@ -57,6 +58,8 @@ class Audit:
         # Seconds billed by a late create, or after its expiry by a TPU that may not delete itself.
         self._unguarded = Counter()
         self._billed_after_stop = Counter()
+        # When the command had noted its cancellation.
+        self.cancelled_at = None
 
     def report(self, promise, detail):
         self.broken.setdefault(promise, f"at {self._sim.elapsed:.0f} s: {detail}")
@@ -145,6 +148,14 @@ class Audit:
             self.report("teardown", f"it succeeded, and {left} is left")
         self.seen["a teardown succeeded"] += 1
 
+    def on_cancelled(self, group):
+        self.observe()
+        left = {item.name for item in self.items if item.labels[GROUP] == group.scope.group}
+        # A request that a task had under way is that task's to undo.
+        if left := {name for name in left - self._late_creates if self._entry(name).requested}:
+            self.report("cancel", f"it succeeded, and {left} is left")
+        self.seen["a cancel succeeded"] += 1
+
     def conclude(self):
         self.observe()
         sim, scenario = self._sim, self._sim.scenario
@@ -200,6 +211,8 @@ class Audit:
         self.seen["an attempt reached the cloud"] += 1
         if attempt is None:
             self.report("ledger", f"{item.name} exists, and the ledger does not name it")
+        elif self.cancelled_at is not None and attempt.created > self.cancelled_at:
+            self.report("cancel", f"{item.name} was rented after the run was cancelled")
         if float(item.labels[EXPIRES]) > self._timeline.now + group.longest_life:
             self.report("leak", f"{item.name} expires later than its limits allow")
 
@@ -215,6 +228,10 @@ class Audit:
         with self._timeline.outside():
             entries = Ledger(group.files).read().entries
         return next((entry for entry in entries if entry.attempt.name == name), None)
+
+    def _notes(self, group):
+        with self._timeline.outside():
+            return Ledger(group.files).read().notes
 
     def _check_for_a_late_create(self, name):
         entry = self._entry(name)
@@ -240,6 +257,7 @@ class Audit:
         ending = entry.ending if entry and "(reaped)" not in str(entry.ending) else None
         is_held = ending and now < (ending.held_until or 0) and not group.tasks.was_cleared
         is_held = is_held and group.tasks.stopped_at is None and "gone" not in group.tasks.results
+        is_held = is_held and "cancelled" not in self._notes(group)
         if ending and not (is_held and "holding" in states):
             return
         if states & {"working", "holding"} or not (is_expired or states & {"hung", "ended"}):

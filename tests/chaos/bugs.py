@@ -8,10 +8,12 @@ from unittest import mock
 
 from accelbench_provider.lifecycle import cloud_calls, decisions, locations, reaper
 from accelbench_provider.lifecycle.budget import AttemptLimits
+from accelbench_provider.lifecycle.cancel import CancelReconciler
 from accelbench_provider.lifecycle.reservations import Reservations, ReservationState
 from accelbench_provider.lifecycle.run_reconciler import RunReconciler
 from accelbench_provider.lifecycle.steps import RecordUsage
 from accelbench_provider.lifecycle.teardown import TeardownReconciler
+from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.provisioners import labels
 from accelbench_provider.provisioners.aws import launch, provisioner
 from accelbench_provider.provisioners.base import Observation, ProvisionError, UnexpectedReply
@@ -22,7 +24,7 @@ from accelbench_provider.provisioners.gcp.tpu import provisioner as tpu
 from accelbench_provider.provisioners.ssh.provisioner import SshProvisioner
 from accelbench_provider.results.storage import compaction
 from tests.chaos import hosts
-from tests.chaos.scenarios import EC2, SSH_HOST, draw
+from tests.chaos.scenarios import CANCEL_SEEDS, EC2, SSH_HOST, draw
 from tests.chaos.simulation import Simulation
 
 MAX_LIFECYCLES = 1000
@@ -359,3 +361,16 @@ def _endless_lease(real, self, command, **arguments):
 def _own_leases_only(real, own, leases, *arguments):
     """Another installation's lease keeps nobody off a host."""
     return real(own, [lease for lease in leases if lease.request.owner == own.owner], *arguments)
+
+
+@bug("cancel", "cancel", CancelReconciler, "_act", lambda s: s.cancelled_at == 1, seed=CANCEL_SEEDS)
+def _cancel_writes_closing(real, self, step):
+    """A cancel leaves the note of a teardown, so the next task takes itself for cleared."""
+    self.opening_note = "closing"
+    return real(self, step)
+
+
+@bug("cancel", "cancel", GroupFiles, "read_shared", lambda s: s.starts_at, seed=CANCEL_SEEDS)
+def _late_target_is_not_cancelled(real, self, name):
+    """A target that starts after a cancel does not look for one."""
+    return

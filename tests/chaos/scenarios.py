@@ -14,6 +14,8 @@ TPU_POOL, EXISTING_TPU_POOL, EC2, SSH_HOST = OTHER_KINDS = (
 )
 # The seeds from here on draw the other kinds.
 OTHER_SEEDS = 1_000_000
+# The seeds from here on draw any kind, and cancel the run with the command.
+CANCEL_SEEDS = 2_000_000
 ASSUMPTIONS = tuple(assumption.name for assumption in dataclasses.fields(Assumptions))
 
 _DISTURBANCES = ("unavailable", "rate_limit", "lost_reply", "timeout", "late arrival")
@@ -65,6 +67,9 @@ class Scenario:
     blackout: tuple = ()
     # Each is a time, one of _EVENTS, and for a restart how long Airflow stays down.
     events: tuple = ()
+    # When `accelbench cancel` is run, if it is, and when Airflow starts the targets' tasks.
+    cancelled_at: int | None = None
+    starts_at: int = 0
     has_neighbours: bool = False
     # For how long EC2 lists no new instance, and for how long another run has the SSH host.
     listing_lag: int = 40
@@ -80,6 +85,8 @@ class Scenario:
 
 
 def draw(seed):
+    if seed >= CANCEL_SEEDS:
+        return _cancelled(seed)
     rng = random.Random(seed)
     recoverable = rng.random() < 0.5
     kinds = _kinds(rng) if seed < OTHER_SEEDS else _other_kinds(rng)
@@ -116,6 +123,26 @@ def draw(seed):
     is_cut_off = any(behaviour.kind == "is cut off" for behaviour in scenario.behaviours)
     is_out = any("machine" in roles for *_, roles in scenario.outages)
     return dataclasses.replace(scenario, must_succeed=recoverable and not (is_cut_off and is_out))
+
+
+def _cancelled(seed):
+    """Another seed's scenario, cancelled while Airflow is up, down or dead. Nothing is cleared."""
+    rng = random.Random(seed)
+    scenario = draw(rng.randrange(2 * OTHER_SEEDS))
+    time = rng.choice((1, rng.randint(1, 120), rng.randint(1, 500), rng.randint(1, 900)))
+    down = (rng.randint(0, time), rng.choice(_EVENTS[:2]), rng.randint(30, 2000))
+    call_faults = dict(scenario.call_faults)
+    if rng.random() < 0.3:
+        kind = rng.choice(_DISTURBANCES + _CRASHES)
+        call_faults["command calls", rng.randint(1, 30)] = kind, rng.randint(5, 90)
+    return dataclasses.replace(
+        scenario,
+        cancelled_at=time,
+        starts_at=rng.choice((0, 0, 0, 0, time + 100)),
+        events=rng.choice(((), (), (down,))),
+        call_faults=call_faults,
+        must_succeed=False,
+    )
 
 
 def _stopped_without_a_store(rng, scenario):

@@ -18,6 +18,7 @@ from accelbench_provider.provisioners.ssh import provisioner as ssh
 from accelbench_provider.testing.staging import stage
 from tests.chaos import fleet, neighbours
 from tests.chaos.audit import Audit
+from tests.chaos.commands import cancel
 from tests.chaos.hosts import Host
 from tests.chaos.injector import BusyLoop, FaultInjector, VirtualAccess, VirtualConnection
 from tests.chaos.machines import VirtualExecutor
@@ -55,12 +56,22 @@ class Group:
         self.hourly_price = self.target.hourly_price / (setup.hosts if "job" in self.parts else 1)
         limits = fleet.QUEUE_TIMEOUT + fleet.BOOT_TIMEOUT + fleet.TIMEOUT
         self.longest_life = limits + scenario.hold + MARGIN
-        self.files.put(PLAN, self.plan)
+        if scenario.starts_at:
+            simulation.timeline.spawn("event", self._store_plan, scenario.starts_at - 1)
+        else:
+            self._store_plan()
         self._sim, self._is_autopilot = simulation, setup.kind == "Autopilot"
         self.tasks = Tasks(
-            simulation.timeline, self._reconciler, scenario.deferrable, simulation.seen
+            simulation.timeline,
+            self._reconciler,
+            scenario.deferrable,
+            simulation.seen,
+            scenario.starts_at,
         )
         self.tasks.on_torn_down = lambda: simulation.audit.on_torn_down(self)
+
+    def _store_plan(self):
+        self.files.put(PLAN, self.plan)
 
     def resource_for(self, fault):
         """Return the part of a resource's name that aims a fault at this group."""
@@ -176,7 +187,7 @@ class Simulation:
         return (
             not self.audit.items
             and all(group.tasks.are_over for group in self.groups)
-            and not self.timeline.has("network", "event")
+            and not self.timeline.has("network", "event", "command")
         )
 
     def _notice_frozen(self, process, seconds):
@@ -213,6 +224,8 @@ class Simulation:
             self.timeline.spawn("scheduler", lambda: keep_reaping(self, scenario.reaper_phase))
         if scenario.blackout:
             self.timeline.spawn("cloud", lambda: self._black_out(*scenario.blackout))
+        if scenario.cancelled_at is not None:
+            self.timeline.spawn("command", lambda: cancel(self), scenario.cancelled_at)
         for time, event, seconds in scenario.events:
             for group in self.groups:
                 self.timeline.spawn(

@@ -30,7 +30,7 @@ class _Try:
 class Tasks:
     """`reconciler(goal, watch)` gives a real reconciler, as a fresh process would have it."""
 
-    def __init__(self, timeline, reconciler, deferrable, seen):
+    def __init__(self, timeline, reconciler, deferrable, seen, starts_at=0):
         # Each task's last result, by its goal: `success`, or why it failed.
         self.results = {}
         self.tries, self.was_cleared = [], False
@@ -41,7 +41,7 @@ class Tasks:
         self._deferrable = deferrable
         self._goals = ["started", "finished", "gone"]
         self._failures = 0
-        self._not_before = timeline.now
+        self._not_before = timeline.now + starts_at
         self._current = self._resumes = None
         self._scheduler = timeline.spawn("scheduler", self._schedule)
 

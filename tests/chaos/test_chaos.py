@@ -6,12 +6,20 @@ import pytest
 
 from tests.chaos import bugs, guards
 from tests.chaos.campaign import run_seeds
-from tests.chaos.scenarios import ASSUMPTIONS, KINDS, OTHER_KINDS, OTHER_SEEDS, STORE_FAULTS
+from tests.chaos.scenarios import (
+    ASSUMPTIONS,
+    CANCEL_SEEDS,
+    KINDS,
+    OTHER_KINDS,
+    OTHER_SEEDS,
+    STORE_FAULTS,
+)
 
 pytestmark = pytest.mark.slow
 
 DOCS = Path(__file__).parents[2] / "docs" / "guards.md"
 SEEDS = [*range(140), *range(OTHER_SEEDS, OTHER_SEEDS + 70)]
+SEEDS += range(CANCEL_SEEDS, CANCEL_SEEDS + 40)
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +44,9 @@ def test_the_lifecycles_meet_all_that_the_promises_are_about(totals):
     wanted |= {"airflow dies", "airflow restarts", "task is cleared", "run is marked failed"}
     wanted |= {
         "a call met a store outage",
+        "a cancel succeeded",
+        "a run that nothing drove was cancelled",
+        "a target started after its run was cancelled",
         "a resource outlived its expiry",
         "a run queued for a host",
         "an instance ended itself",

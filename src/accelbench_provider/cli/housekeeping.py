@@ -19,7 +19,7 @@ from accelbench_provider.protocol.pruned import Kind
 from accelbench_provider.reporting.markdown import counted
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.results.pruning import delete_expired, find_expired, has_ended
-from accelbench_provider.results.selection import ALL, LATEST, find_run, find_runs, select_names
+from accelbench_provider.results.selection import ALL, find_run, find_runs, select_names
 from accelbench_provider.results.storage.exclusions import (
     Exclusion,
     exclude_run,
@@ -53,8 +53,6 @@ def exclude(
         raise SpecError("--undo takes no --reason. Give one or the other.")
     if not (undo or 0 < len(reason) <= MAX_REASON_LENGTH):
         raise SpecError(f"say why with --reason, in up to {MAX_REASON_LENGTH} characters.")
-    if undo and run.lower() == LATEST:
-        raise SpecError(f"an excluded run is never `{LATEST}`. Give its id, which `runs` shows.")
     store = open_location(location)
     key = name, id = find_run(store, run, fleet)
     if not undo:

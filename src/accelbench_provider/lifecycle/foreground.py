@@ -16,6 +16,7 @@ from accelbench_provider.protocol.markers import Attempt
 from accelbench_provider.provisioners import provisioner_for
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.targets import parse_target
+from accelbench_provider.stores import scheme_of
 
 _EMULATED = "it is emulated, and its emulator belongs to the command that started it."
 
@@ -30,11 +31,11 @@ def context_of(
     plan = files.plan()
     scope, target = Scope(plan.installation, files, credentials), parse_target(plan.target_spec)
     # Names and labels come from the location's URL, and so does the reaper's idea of what it owns.
-    is_moved = False
+    is_moved = plan.emulated and scheme_of(files.store.url) == "file"
     # A damaged ledger must not stop a teardown, which also finds machines by their labels.
     with contextlib.suppress(FormatError):
         if first := files.get(attempt_path(1), Attempt):
-            is_moved = first.name != scope.attempt_name(1)
+            is_moved |= first.name != scope.attempt_name(1)
     if target.is_remote and is_moved:
         moved = f"it was not made in {files.store.url}. Give the location that the fleet names."
         raise SpecError(_EMULATED if plan.emulated else moved)
