@@ -1,4 +1,4 @@
-"""Resolves a plan's source and data to exact versions, once for all the targets of a run."""
+"""Resolves a plan's source, data and `hf:` models to exact versions, once for a whole run."""
 
 from __future__ import annotations
 
@@ -13,9 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.inputs import folders, git
+from accelbench_provider.inputs import folders, git, hub
+from accelbench_provider.inputs.model_configs import with_config
 from accelbench_provider.protocol import bundles, codec, datasets
 from accelbench_provider.protocol import secret_references as references
+from accelbench_provider.protocol.cases import Model
+from accelbench_provider.protocol.language_models import why_unsupported
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.workspace import (
@@ -64,10 +67,14 @@ class Pinner:
                     raise SpecError(f"data: --emulate has no {data.location}. Give a folder.")
                 self._data(data, plan, is_remote)
             source = workspace.source
-            if source and references.split(source.token or "")[0] in ("", references.ENVIRONMENT):
+            if source and _needs_no_connection(source.token):
                 self.revision(source)
+        requests = (model.recipe.get("hub", {}) for w in plan.workloads for model in w.models)
+        if all(_needs_no_connection(request.get("token")) for request in requests):
+            self._with_configs(plan)
 
     def pinned(self, plan: Plan, is_remote: bool) -> Plan:
+        plan = self._with_configs(plan)
         workloads = tuple(
             replace(workload, workspace=self._workspace(workload.workspace, plan, is_remote))
             for workload in plan.workloads
@@ -105,6 +112,38 @@ class Pinner:
     def commits_between(self, source: SourceRequest, good: str, bad: str) -> list[tuple[str, str]]:
         with tempfile.TemporaryDirectory(prefix="accelbench-") as folder:
             return git.commits_between(source, self._token_of(source), Path(folder), good, bad)
+
+    def _with_configs(self, plan: Plan) -> Plan:
+        """Give each `hf:` model its config. Raises if the models can do nothing that is asked."""
+        workloads = tuple(
+            replace(workload, models=tuple(map(self._with_config, workload.models)))
+            for workload in plan.workloads
+        )
+        plan = replace(plan, workloads=workloads)
+        # If anything else can run, the runner skips these with the same reasons.
+        experiments = plan.experiments() if plan.is_resolved else []
+        if experiments and all(map(why_unsupported, experiments)):
+            raise SpecError(str(why_unsupported(experiments[0])))
+        return plan
+
+    def _with_config(self, model: Model) -> Model:
+        if "hub" not in model.recipe:
+            return model
+        request = hub.ConfigRequest(**model.recipe["hub"])
+
+        def read() -> hub.ConfigFile:
+            token = request.token and self.token(request.token, "hf_token")
+            file = hub.read_config(request, token)
+            # A config that is refused is not stored, so that a cleared task reads it again.
+            with_config(model, file)
+            return file
+
+        try:
+            return with_config(model, self._once("config", request, hub.ConfigFile, read))
+        except PermissionError as error:
+            raise SpecError(f"{model.name}: cannot read {error.filename}. Allow that.") from None
+        except (SpecError, hub.HubUnreachable) as error:
+            raise type(error)(f"{model.name}: {error}") from None
 
     def _token_of(self, source: SourceRequest) -> str | None:
         return source.token and self.token(source.token)
@@ -185,6 +224,10 @@ class Pinner:
         if not value or not value.strip():
             raise SpecError(f"{key}: the token {reference} is not set where `plan` runs. Set it.")
         return value.strip()
+
+
+def _needs_no_connection(token: str | None) -> bool:
+    return references.split(token or "")[0] in ("", references.ENVIRONMENT)
 
 
 def _check_variables(workspace: Workspace, is_remote: bool) -> None:

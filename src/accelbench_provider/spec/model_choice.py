@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.spec import catalog, names
+from accelbench_provider.spec import catalog, hub_models, names
 from accelbench_provider.spec.workloads.base import KnownModels
 
 
@@ -14,7 +14,8 @@ from accelbench_provider.spec.workloads.base import KnownModels
 class ModelChoice:
     """A parsed `models` filter.
 
-    A glob chooses among the models that the fleet lists. A full name may also add one.
+    A glob chooses among the models that the fleet lists. A full name may also add one, and that
+    includes `hf:ORG/NAME`.
     """
 
     # Patterns that match models that the fleet lists.
@@ -27,7 +28,11 @@ class ModelChoice:
     def share_of(self, models: KnownModels, taken: Collection[str]) -> list[str]:
         """Return the patterns for one workload, without names that another has `taken`."""
         own = [p for p in self.kept if p.lower() == "all" or names.matching(p, models.listed)]
-        extra = [name for name in self.added if name in models.known]
+        extra = [
+            name
+            for name in self.added
+            if name in models.known or (models.takes_hub_models and hub_models.is_hub_model(name))
+        ]
         if models.certainty == "unknown":
             extra += self.unchecked
         return own + [p for p in extra if names.is_glob(p) or p not in taken]
@@ -44,6 +49,8 @@ def choose_models(patterns: Sequence[str], workloads: Sequence[KnownModels]) -> 
         among = listed if names.is_glob(pattern) else known
         if pattern.lower() == "all" or names.matching(pattern, listed):
             kept.append(pattern)
+        elif hub_models.is_hub_model(pattern) and not names.is_glob(pattern):
+            added[_added_hub_model(pattern, listed, workloads)] = None
         elif has_unknown_models and not names.matching(pattern, among):
             unchecked.append(pattern)
         else:
@@ -52,10 +59,23 @@ def choose_models(patterns: Sequence[str], workloads: Sequence[KnownModels]) -> 
     return ModelChoice(tuple(kept), tuple(added), tuple(unchecked))
 
 
+def _added_hub_model(word: str, listed: Sequence[str], workloads: Sequence[KnownModels]) -> str:
+    if not any(models.takes_hub_models for models in workloads):
+        raise SpecError(f"{names.quoted(word)} needs a workload of `kind: models`. Add one.")
+    name = hub_models.parse_name(word)
+    if hub_models.is_folder(name):
+        # Whoever may trigger a run may not have `plan` read the worker's other folders.
+        known = f" {names.suggest(name, listed)}" if listed else ""
+        raise SpecError(f"{names.quoted(word)} is a folder, so the fleet must list it.{known}")
+    return name
+
+
 def choose_default_models(patterns: Sequence[str], workloads: Sequence[KnownModels]) -> ModelChoice:
     """Apply `default_models`. It serves every fleet, so other kinds' models are ignored."""
     known = {name for models in workloads for name in (*models.listed, *models.known)}
     in_catalog = [*catalog.models(), *catalog.torchbench_models()]
+    if not any(models.takes_hub_models for models in workloads):
+        in_catalog += filter(hub_models.is_hub_model, patterns)
     relevant = [
         p for p in patterns if names.matching(p, known) or not names.matching(p, in_catalog)
     ]

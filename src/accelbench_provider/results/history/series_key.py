@@ -50,6 +50,7 @@ class SeriesKey:
     batch_size: int | None = None
     packed: bool = False
     chips_used: int | None = None
+    config_hash: str | None = None
     model: str | None = None
     mode: str | None = None
     backend: str | None = None
