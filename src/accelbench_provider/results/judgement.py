@@ -77,9 +77,8 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     for experiment, record in failures:
         workload = plan.workloads[experiment.workload]
         cause = f"{record.status}: {record.error}" if record.status != "ok" else MISMATCH
-        line = (
-            f"{record.name}{experiment.point}{' on the cpu' if experiment.device else ''}: {cause}"
-        )
+        where = " on the cpu" if experiment.device else ""
+        line = f"{record.name}{experiment.point}{where}: {cause}"
         entry = workload.quarantine_of(experiment, record.name)
         if entry and NOT_READY not in record.details:
             notes.append(f"{line} (quarantined{': ' + entry.reason if entry.reason else ''})")

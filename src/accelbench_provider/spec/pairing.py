@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.options import Backend, Device, Mode, why_unsupported
+from accelbench_provider.protocol.options import Backend, Device, Mode, why_lacking, why_unsupported
 from accelbench_provider.protocol.secret_references import (
     AWS_SECRETS_MANAGER,
     SECRET_MANAGER,
@@ -51,6 +52,21 @@ def is_packed(workload: Workload, target: Target) -> bool:
 
 def why_nothing_runs(workloads: Sequence[Workload], target: Target) -> str | None:
     """Say why every experiment would be skipped. None if some may run."""
+    return _why_no_backend(workloads, target) or _why_no_dtype(workloads, target)
+
+
+def _why_no_dtype(workloads: Sequence[Workload], target: Target) -> str | None:
+    reason = None
+    for workload in workloads:
+        dtypes = values_of(workload.dtype) if isinstance(workload, ModelWorkload) else ("float32",)
+        for device, dtype in itertools.product(devices_of(workload, target), dtypes):
+            capability = target.gpu_capability() if "bfloat16" in dtype else None
+            if not (reason := why_lacking(device, dtype, capability)):
+                return None
+    return reason
+
+
+def _why_no_backend(workloads: Sequence[Workload], target: Target) -> str | None:
     reasons = [
         why_unsupported(device, backend, unless_template(target.release or workload.release))
         for workload in workloads
@@ -75,7 +91,7 @@ def check_pairing(workloads: Sequence[Workload], target: Target) -> None:
             _check_ranks(workload.data_parallel, target)
         if isinstance(workload, ModelWorkload) and workload.expect:
             _check_limits(workload, target)
-    if reason := why_nothing_runs(workloads, target):
+    if reason := _why_no_backend(workloads, target):
         usable = " or ".join(DEFAULT_BACKENDS[target.device])
         raise SpecError(f"nothing can run on {target.label}: {reason}. Add {usable} to backends.")
     for index, machine in enumerate(target.machine_types):

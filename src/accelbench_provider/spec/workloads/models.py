@@ -9,11 +9,12 @@ from typing_extensions import Self
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.cases import Model
-from accelbench_provider.spec import catalog, names
+from accelbench_provider.spec import catalog, hub_models, names
 from accelbench_provider.spec.base import Converted, field, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.values import Strings, before, many, some_words
 from accelbench_provider.spec.workloads.base import KnownModels, ModelWorkload
+from accelbench_provider.spec.workloads.inputs import Token
 from accelbench_provider.spec.workloads.parameters import as_arguments, points
 
 _FUNCTION = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+(\.(?!\d)\w+)*")
@@ -30,7 +31,13 @@ def _model_names(value: Any) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
+def _is_function(name: str) -> bool:
+    return ":" in name and not hub_models.is_hub_model(name)
+
+
 def _expand(word: str) -> list[str]:
+    if hub_models.is_hub_model(word):
+        return [hub_models.parse_name(word)]
     if ":" not in word and "." not in word:
         return names.select([word], catalog.models(), "built-in model")
     if not _FUNCTION.fullmatch(word):
@@ -46,9 +53,31 @@ class Models(ModelWorkload):
     models: Converted[Annotated[tuple[str, ...], before(_model_names)], Strings] = field(
         default_factory=lambda: tuple(catalog.models()), kw_only=False
     )
-    """Names, globs, `all`, or your own as `package.module:function`.
+    """Names, globs, `all`, `hf:ORG/NAME`, `hf:./folder`, or your own as `package.module:function`.
 
-    The default is every built-in model.
+    The default is every built-in model. An `hf:` model is built from its config, with random
+    weights.
+
+    Your function returns `(module, inputs)`, `(module, inputs, loss)`, or a dict of `module`,
+    `inputs` and any of these. It is given `batch_size` and `sequence_length` if it takes them.
+
+    - `loss`: a function of the module's output.
+    - `batch_size`: the samples in a step, in place of what the inputs show.
+    - `tokens`: the tokens in a step on one chip, which gives `tokens_per_second`.
+    - `flops`: the operations in a step on one chip.
+    - `optimizer`: a `torch.optim.Optimizer`, or a function that makes one from the parameters. It
+      keeps its own learning rate.
+    - `step`: a function that does one whole step, and returns its loss or output. It may take
+      `module`, `inputs` and `optimizer`. The backend runs its calls of the module. It cannot train
+      in `amp-float16`.
+
+    `flops` and `step` hold for every mode, unless given by mode: `{"eval": 2e9, "train": 6e9}`.
+    """
+    hf_token: Token | None = None
+    """A reference to the token with which `plan` reads a gated or private `hf:` model.
+
+    The default is the `HF_TOKEN` variable, or the saved login, where `plan` runs. Machines never
+    get it.
     """
 
     @model_validator(mode="before")
@@ -65,7 +94,7 @@ class Models(ModelWorkload):
     @model_validator(mode="after")
     @validator
     def _refuse_unused_keys(self) -> Self:
-        if self._arguments() and not any(":" in name for name in self.models):
+        if self._arguments() and not any(map(_is_function, self.models)):
             message = "params reach your own model functions, and models lists none. Remove them."
             raise SpecError(message, ("params",))
         if self.parallelism and not self.data_parallel:
@@ -97,13 +126,16 @@ class Models(ModelWorkload):
         return tuple(model for name in self.models for model in self._planned(name))
 
     def _planned(self, name: str) -> list[Model]:
-        if ":" in name:
+        if _is_function(name):
             recipes = [
                 ({"function": name, "params": point.params}, point.suffix)
                 for point in points(as_arguments(self._arguments()), str)
             ]
             return [Model(name, "function", r, self.fixed_batch_size, end) for r, end in recipes]
-        recipe = dict(catalog.models()[name])
+        if hub_models.is_hub_model(name):
+            recipe = hub_models.unpinned(name, self._home, self.hf_token)
+        else:
+            recipe = dict(catalog.models()[name])
         library, batch_size = str(recipe.pop("library")), recipe.pop("batch_size")
         return [Model(name, library, recipe, self.fixed_batch_size or batch_size)]
 

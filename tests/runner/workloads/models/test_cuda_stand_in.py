@@ -26,7 +26,7 @@ def allocator(monkeypatch):
     allocator = Allocator()
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Tesla V100")
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (7, 0))
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", allocator.reset)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda: allocator.peak)
     monkeypatch.setattr(torch.cuda, "memory_snapshot", lambda: allocator.segments)
@@ -52,7 +52,15 @@ def test_without_cuda_graphs_the_warm_ups_scratch_is_left_out(allocator):
     assert device.peak_memory() == WEIGHTS + ACTIVATIONS
 
 
-def test_inductor_is_skipped_in_bfloat16_on_a_gpu_that_only_emulates_it(allocator):
-    Cuda().check_compilable("float16")
-    with pytest.raises(Unsupported, match="bfloat16 for the Tesla V100"):
-        Cuda().check_compilable("bfloat16")
+def test_a_gpu_that_only_emulates_bfloat16_skips_it_and_takes_float16_for_amp(
+    allocator, monkeypatch
+):
+    assert [Cuda().checked_dtype(dtype) for dtype in ("float16", "amp")] == [
+        "float16",
+        "amp-float16",
+    ]
+    for dtype in ("bfloat16", "amp-bfloat16"):
+        with pytest.raises(Unsupported, match=f"Tesla V100 has no {dtype}"):
+            Cuda().checked_dtype(dtype)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 0))
+    assert Cuda().checked_dtype("amp") == "amp-bfloat16"

@@ -70,3 +70,19 @@ def test_what_is_done_after_each_step_is_neither_timed_nor_counted_as_compiling(
     timer.sample(2, 0.02)
     assert (timer.steps_per_sample, timer.step_time) == (10, pytest.approx(0.001))
     assert (timer.recompilations, seen) == (0, list(range(1, device.steps + 1)))
+
+
+@given(st.sets(st.integers(0, 60), max_size=15), st.integers(1, 30))
+def test_no_step_that_the_loss_scaler_skipped_is_ever_among_the_samples(skips, steps):
+    times, checked = [], []
+
+    def step():
+        times.append(0.5 if len(times) in skips else 1)
+        return times[-1]
+
+    timer = Timer(step, lambda: 0, lambda: sum(times), after_step=checked.append)
+    timer.skipped_steps = lambda: times.count(0.5)
+    timer.warm_up(0)
+    timer.sample(steps, 0)
+    assert timer.samples == [1] * steps
+    assert checked == [1] * (timer.warm_up_steps + steps)

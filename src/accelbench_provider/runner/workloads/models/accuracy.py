@@ -20,11 +20,14 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from accelbench_provider.protocol.options import compute_dtype
 from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.loading import load_model
+from accelbench_provider.runner.workloads.models.own_steps import TrainingResult
 from accelbench_provider.runner.workloads.models.pytree import leaves_of, tensors_of
-from accelbench_provider.runner.workloads.models.steps import TrainingResult, make_step
+from accelbench_provider.runner.workloads.models.snapshots import inputs_of
+from accelbench_provider.runner.workloads.models.steps import make_step, until_updated
 from accelbench_provider.runner.workloads.models.tolerance import Tolerance
 
 # The error, relative to its own value, that any element may have.
@@ -45,8 +48,10 @@ def random_state() -> Tensor:
     return torch.cat([torch.get_rng_state(), *on_gpu])
 
 
-def _on_cpu(tensor: Tensor) -> Tensor:
-    tensor = tensor.detach().cpu()
+def on_cpu(tensor: Tensor) -> Tensor:
+    """Return a tensor in plain form on the CPU. For a sharded one, every rank must call this."""
+    tensor = tensor.detach()
+    tensor = (tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor).cpu()
     if tensor.is_nested:
         return torch.cat([part.flatten() for part in tensor.unbind()])
     if tensor.is_quantized or (tensor.is_floating_point() and tensor.element_size() == 1):
@@ -67,7 +72,7 @@ def numbers_of(result: Any) -> dict[str, Tensor]:
     found = {}
     for name, leaf in leaves.items():
         if isinstance(leaf, Tensor):
-            found[name] = _on_cpu(leaf)
+            found[name] = on_cpu(leaf)
         # A number beside tensors may be anything, such as a limit or the time that the step took.
         elif not has_tensors or not isinstance(leaf, int | float) or math.isnan(leaf):
             with contextlib.suppress(TypeError, ValueError, RuntimeError):
@@ -76,12 +81,14 @@ def numbers_of(result: Any) -> dict[str, Tensor]:
     return found
 
 
-def gradients_of(model: ModelUnderTest) -> Iterator[tuple[str, Tensor]]:
+def gradients_of(model: ModelUnderTest, result: Any) -> Iterator[tuple[str, Tensor]]:
     """Yield the gradients of the parameters and inputs on the CPU, one at a time."""
+    kept = (result.gradients if isinstance(result, TrainingResult) else None) or {}
     inputs = leaves_of(model.arguments, "inputs").items()
     for name, value in [*model.module.named_parameters(), *inputs]:
-        if isinstance(value, Tensor) and value.is_leaf and value.grad is not None:
-            yield _GRADIENT + name, _on_cpu(value.grad)
+        is_leaf = isinstance(value, Tensor) and value.is_leaf
+        if is_leaf and (gradient := kept.get(name, value.grad)) is not None:
+            yield _GRADIENT + name, on_cpu(gradient)
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,7 @@ class StepResult:
     def of(cls, model: ModelUnderTest, result: Any, repeats: int = 1) -> StepResult:
         # The next step may write over outputs and gradients, so they are copied.
         tensors = {name: tensor.clone() for name, tensor in numbers_of(result).items()}
-        tensors |= {name: tensor.clone() for name, tensor in gradients_of(model)}
+        tensors |= {name: tensor.clone() for name, tensor in gradients_of(model, result)}
         leaves = _leaves(result).values()
         texts = [] if tensors_of(result) else [leaf for leaf in leaves if isinstance(leaf, str)]
         return cls(tensors, texts, repeats)
@@ -138,7 +145,7 @@ class Reference:
         is_reduced = method.dtype == "float32" and method.matmul_precision != "highest"
         # `high` multiplies with at least float16's digits, and `medium` with bfloat16's.
         reduced = "float16" if method.matmul_precision == "high" else "bfloat16"
-        self._precision = reduced if is_reduced else method.dtype
+        self._precision = reduced if is_reduced else compute_dtype(method.dtype)
         self.expected, self._is_random = self._run()
         self._tolerances = {
             name: Tolerance(tensor, TOLERANCES[self._precision])
@@ -256,9 +263,16 @@ class Reference:
         if nudge:
             _nudge(model, *nudge)
         step = make_step(model, experiment.mode, synchronise=lambda: None)
+        inputs = inputs_of(model) if model.scales_loss else None
+
+        def restore() -> None:
+            assert inputs
+            inputs.find_changes()
+            inputs.restore()
+
         before = random_state()
         with _BreakingTies(ties) if ties else contextlib.nullcontext():
-            result = step()
+            result = until_updated(model, step, restore)
         return StepResult.of(model, result), not torch.equal(before, random_state())
 
 
@@ -275,7 +289,7 @@ def _nudge(model: ModelUnderTest, seed: int, size: float) -> None:
     generator = torch.Generator().manual_seed(seed)
     inputs = tensors_of([model.arguments, model.own_inputs])
     # Whole numbers among the inputs may be indices or masks, which any backend holds exactly.
-    inexact = [t for t in inputs if t.is_floating_point() and bool(_on_cpu(t).frac().any())]
+    inexact = [t for t in inputs if t.is_floating_point() and bool(on_cpu(t).frac().any())]
     for tensor in [*model.module.parameters(), *inexact]:
         is_dense = tensor.layout == torch.strided and not tensor.is_nested
         if is_dense and tensor.is_floating_point() and 0 not in tensor.stride():

@@ -7,7 +7,13 @@ import warnings
 import torch
 from torch._dynamo.utils import counters
 
-from accelbench_provider.protocol.options import Dtype, MatmulPrecision
+from accelbench_provider.protocol.options import (
+    Device,
+    Dtype,
+    MatmulPrecision,
+    resolve_dtype,
+    why_lacking,
+)
 from accelbench_provider.runner.workloads.models import host
 from accelbench_provider.runner.workloads.models.errors import Unsupported, WrongDevice
 
@@ -17,6 +23,7 @@ _DEFAULT_POOL = (0, 0)
 class Cpu:
     """The CPU, and the base class of the other devices."""
 
+    kind: Device = "cpu"
     # The metric that `peak_memory` is recorded as.
     memory_metric = "peak_memory"
     uses_host_memory = True
@@ -52,8 +59,16 @@ class Cpu:
         """Return how often each operation has fallen back to the CPU, or None if none can."""
         return None
 
-    def check_compilable(self, dtype: Dtype) -> None:
-        """Raise `Unsupported` if inductor cannot compile this dtype for the device."""
+    def capability(self) -> float | None:
+        """Return a GPU's CUDA capability."""
+        return None
+
+    def checked_dtype(self, dtype: Dtype) -> Dtype:
+        """Return the dtype, with `amp` resolved. Raises `Unsupported` if the chip lacks it."""
+        capability = self.capability()
+        if reason := why_lacking(self.kind, dtype, capability):
+            raise Unsupported(f"the {self.name()} has no {dtype}: {reason}.")
+        return resolve_dtype(dtype, self.kind, capability)
 
     def begin_warm_up(self) -> None:
         """Note that the model is built, and that its first step comes next."""
@@ -67,6 +82,7 @@ class Cpu:
 
 
 class Cuda(Cpu):
+    kind = "cuda"
     uses_host_memory = False
 
     def __init__(self) -> None:
@@ -93,12 +109,9 @@ class Cuda(Cpu):
     def synchronise(self) -> None:
         torch.cuda.synchronize()
 
-    def check_compilable(self, dtype: Dtype) -> None:
-        if dtype == "bfloat16" and not torch.cuda.is_bf16_supported(including_emulation=False):
-            raise Unsupported(
-                f"inductor does not compile bfloat16 for the {self.name()}, which only emulates "
-                "it. Use float16 or float32."
-            )
+    def capability(self) -> float | None:
+        major, minor = torch.cuda.get_device_capability()
+        return float(f"{major}.{minor}")
 
     def begin_warm_up(self) -> None:
         torch.cuda.reset_peak_memory_stats()

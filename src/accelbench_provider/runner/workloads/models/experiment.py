@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import gc
 import importlib.metadata
 import importlib.util
 import platform
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +19,13 @@ import accelbench_provider
 from accelbench_provider.protocol.cases import TORCHBENCH
 from accelbench_provider.protocol.options import Device
 from accelbench_provider.protocol.plan import Experiment
-from accelbench_provider.protocol.records import STEP_TIME
+from accelbench_provider.protocol.records import STEP_TIME, TOKENS_PER_SECOND
 from accelbench_provider.runner.messages import MachineInfo, ProcessReport
-from accelbench_provider.runner.workloads.models.accuracy import StepResult, compare_with_eager
+from accelbench_provider.runner.workloads.models.accuracy import (
+    StepResult,
+    compare_with_eager,
+    gradients_of,
+)
 from accelbench_provider.runner.workloads.models.batches import (
     check_batch_size,
     is_batch_in_doubt,
@@ -36,18 +41,19 @@ from accelbench_provider.runner.workloads.models.errors import (
     report_of,
 )
 from accelbench_provider.runner.workloads.models.loading import load_model
+from accelbench_provider.runner.workloads.models.own_steps import TrainingResult
 from accelbench_provider.runner.workloads.models.process_group import SingleProcess
 from accelbench_provider.runner.workloads.models.pytree import leaves_of, tensors_of
 from accelbench_provider.runner.workloads.models.step_checks import StepChecks
 from accelbench_provider.runner.workloads.models.steps import (
     COMPILERS,
     Step,
-    TrainingResult,
     compiler_for,
     make_step,
 )
 from accelbench_provider.runner.workloads.models.timing import Timer
 from accelbench_provider.runner.workloads.models.torchbench import check_skip_rules
+from accelbench_provider.runner.workloads.models.update_check import UpdateCheck
 
 _PACKAGES = ("torch_xla", "torchvision", "transformers", "timm", "triton", "libtpu")
 # The share of `min_time` that is spent warming up, for caches and clocks to settle.
@@ -86,16 +92,17 @@ def probe(kind: Device, xla: bool) -> ProcessReport:
     if kind == "cuda":
         versions["cuda"] = str(torch.version.cuda)
         versions["cudnn"] = str(torch.backends.cudnn.version())  # type: ignore[no-untyped-call]
-    machine = MachineInfo(device.name(), device.driver(), versions, torch.get_num_threads())
+    threads = torch.get_num_threads()
+    machine = MachineInfo(device.name(), device.driver(), versions, threads, device.capability())
     return ProcessReport("ok", machine=machine)
 
 
 def measure(kind: Device, experiment: Experiment, group: SingleProcess) -> Iterator[ProcessReport]:
     """Yield the timings, and then again with the comparison to eager, which may crash."""
-    device = open_for(kind, experiment)
+    device, experiment = open_for(kind, experiment)
     report, first = _time(device, experiment, group)
     yield report
-    if first is None:
+    if first is None or report.matches_eager is False:
         return
     # Eager's copy needs the memory that the measured model and its compiled graphs still hold.
     gc.unfreeze()
@@ -121,14 +128,16 @@ def measure(kind: Device, experiment: Experiment, group: SingleProcess) -> Itera
 
 
 def _is_compared(device: Cpu, experiment: Experiment, group: SingleProcess) -> bool:
-    return not group.rank and (experiment.backend != "eager" or device.handle != device.reference)
+    return experiment.backend != "eager" or device.handle != device.reference or group.is_sharded
 
 
-def open_for(kind: Device, experiment: Experiment) -> Cpu:
+def open_for(kind: Device, experiment: Experiment) -> tuple[Cpu, Experiment]:
+    """Open the device. Also returns the experiment, with the dtype that `amp` stands for there."""
     device = open_device(kind, experiment.uses_xla(kind))
     if experiment.model.library == TORCHBENCH:
         check_skip_rules(experiment, kind, device.name())
-    return device
+    method = replace(experiment.method, dtype=device.checked_dtype(experiment.method.dtype))
+    return device, replace(experiment, method=method)
 
 
 def prepare(
@@ -137,8 +146,6 @@ def prepare(
     """Build the model on the device, and return it with its step through the backend."""
     method = experiment.method
     device.set_precision(method.matmul_precision)
-    if experiment.backend == "inductor":
-        device.check_compilable(method.dtype)
     compiler = compiler_for(experiment.backend, device, experiment.variant.compile_options)
     model = load_model(experiment, device.handle, method.dtype)
     group.spread(model)
@@ -149,7 +156,26 @@ def prepare(
         # DDP goes outside. Inside, dynamo would skip a model that is made of torch's own classes.
         return group.wrap(model.compiled)
 
-    return model, make_step(model, experiment.mode, device.synchronise, wrap)
+    compiles_optimizer = experiment.backend == "inductor"
+    return model, make_step(model, experiment.mode, device.synchronise, wrap, compiles_optimizer)
+
+
+def timer_for(
+    step: Step,
+    model: ModelUnderTest,
+    device: Cpu,
+    group: SingleProcess,
+    checks: StepChecks,
+    after_step: Callable[[Any], None],
+) -> Timer:
+    return Timer(
+        step,
+        device.compilations,
+        largest=group.largest,
+        after_step=after_step,
+        skipped_steps=model.updater.skipped_steps,
+        after_skip=checks.after_skip,
+    )
 
 
 def _time(
@@ -158,17 +184,26 @@ def _time(
     """Warm up, sample and check the steps. Also returns the first result, if it is compared."""
     model, step = prepare(device, experiment, group)
     checks = StepChecks(model, experiment.mode, device.synchronise)
+    update_check = UpdateCheck(model) if _is_compared(device, experiment, group) else None
     first: list[StepResult] = []
+    mismatch = None
 
     def after_warm_up_step(result: Any) -> None:
+        nonlocal mismatch
         if not timer.warm_up_steps:
             _check_result(result, model, experiment, device)
-            if _is_compared(device, experiment, group):
-                first.append(StepResult.of(model, result, group.size if group.repeats_batch else 1))
+            if update_check:
+                mismatch = update_check.fault()
+                if not group.rank:
+                    repeats = group.size if group.repeats_batch else 1
+                    first.append(StepResult.of(model, result, repeats))
+                elif group.is_sharded:
+                    # The first rank needs the others to gather the gradients with it.
+                    collections.deque(gradients_of(model, result), maxlen=0)
         checks.after(result)
 
     method = experiment.method
-    timer = Timer(step, device.compilations, largest=group.largest, after_step=after_warm_up_step)
+    timer = timer_for(step, model, device, group, checks, after_warm_up_step)
     device.begin_warm_up()
     timer.warm_up(WARM_UP_SHARE * method.min_time)
     timer.after_step = checks.after if checks.end_warm_up() else None
@@ -198,11 +233,15 @@ def _time(
     metrics = {
         STEP_TIME: timer.step_time,
         "throughput": samples_per_step and samples_per_step / timer.step_time,
+        TOKENS_PER_SECOND: model.tokens and model.tokens * group.size / timer.step_time,
+        "flops": model.flops and model.flops * group.size,
         "compile_time": timer.compile_time,
         device.memory_metric: peak_memory or None,
         "recompilations": timer.recompilations,
     }
-    details = {
+    if model.generation:
+        metrics |= model.generation.metrics(timer.window)
+    details = model.details | {
         "warm_up_steps": str(timer.warm_up_steps),
         "steps_per_sample": str(timer.steps_per_sample),
     }
@@ -218,6 +257,10 @@ def _time(
         metrics["cpu_fallbacks"] = sum(counts.values()) / steps
         if operations := sorted(op for op, count in counts.items() if count):
             details["cpu_fallbacks"] = ", ".join(operations)
+    if model.scales_loss and experiment.mode == "train":
+        details["skipped_steps"] = str(model.updater.skipped_steps())
+    if mismatch:
+        details["mismatch"] = mismatch
     if checks.restored:
         details["restored_inputs"] = checks.restored
     if experiment.backend == "inductor":
@@ -228,6 +271,7 @@ def _time(
         source=model.source,
         metrics={name: float(value) for name, value in metrics.items() if value is not None},
         samples=tuple(timer.samples),
+        matches_eager=False if mismatch else None,
         window=timer.window,
         details=details,
     )
@@ -239,7 +283,7 @@ def _checked_batch_size(
 ) -> int | None:
     """Return the batch size of one chip. Raise if it is not the one that was asked for."""
     planned, size = experiment.model, model.batch_size
-    if not model.is_users or size is None:
+    if not model.is_users or model.states_batch_size or size is None:
         return size
     if model.rebuild_inputs:
         # Under SPMD the inputs have been repeated for every chip, so they are built again.
@@ -285,7 +329,8 @@ def _check_result(result: Any, model: ModelUnderTest, experiment: Experiment, de
         result = result.loss
     places = {tensor.device.type for tensor in tensors_of(result)}
     has_output = bool(places) or (model.may_return_to_host and bool(leaves_of(result)))
-    if not has_output and not model.own_method:
+    trains_itself = model.own_step and experiment.mode == "train"
+    if not (has_output or model.own_method or trains_itself):
         raise Unmeasurable("the model returned no tensor, so there is no work to wait for.")
     if not has_output and experiment.mode == "eval" and experiment.backend != "eager":
         raise Unsupported(

@@ -23,9 +23,11 @@ class SingleProcess:
     size = 1
     # Whether `spread` repeats the batch, once for each chip.
     repeats_batch = False
+    # Whether each chip holds only a part of the weights.
+    is_sharded = False
 
     def spread(self, model: ModelUnderTest) -> None:
-        """Give each chip its batch, if this one process drives them all."""
+        """Give each chip its part of the weights, and its batch if one process drives them all."""
 
     def wrap(self, module: nn.Module) -> nn.Module:
         return module

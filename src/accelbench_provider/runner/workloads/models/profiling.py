@@ -20,11 +20,10 @@ from accelbench_provider.protocol.options import Device
 from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.runner.messages import OperatorProfile, ProcessReport
 from accelbench_provider.runner.workloads.models.errors import Unsupported
-from accelbench_provider.runner.workloads.models.experiment import open_for, prepare
+from accelbench_provider.runner.workloads.models.experiment import open_for, prepare, timer_for
 from accelbench_provider.runner.workloads.models.process_group import SingleProcess
 from accelbench_provider.runner.workloads.models.step_checks import StepChecks
 from accelbench_provider.runner.workloads.models.steps import Step
-from accelbench_provider.runner.workloads.models.timing import Timer
 
 TRACE = "trace.json"
 OPERATORS = "operators.json"
@@ -40,7 +39,7 @@ Total = tuple[str, float, float]
 def profile(
     kind: Device, experiment: Experiment, group: SingleProcess, folder: Path
 ) -> ProcessReport:
-    device = open_for(kind, experiment)
+    device, experiment = open_for(kind, experiment)
     if experiment.backend == "inductor":
         from torch._inductor import config
 
@@ -48,7 +47,7 @@ def profile(
         config.cpp.enable_kernel_profile = config.triton.unique_kernel_names = True
     model, bare_step = prepare(device, experiment, group)
     checks = StepChecks(model, experiment.mode, device.synchronise)
-    Timer(bare_step, device.compilations, largest=group.largest, after_step=checks.after).warm_up(0)
+    timer_for(bare_step, model, device, group, checks, checks.after).warm_up(0)
 
     def step() -> None:
         bare_step()

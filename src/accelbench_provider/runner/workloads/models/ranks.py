@@ -33,7 +33,7 @@ def reports_of(
     if job.ranks == 1:
         return _run_job(job, experiment, SingleProcess())
     if experiment.mode != "train":
-        raise Unsupported("data_parallel is for training. Measure eval without it.")
+        raise Unsupported(f"parallelism is for training. Measure {experiment.mode} without it.")
     if experiment.uses_xla(job.device):
         return _run_job(job, experiment, _mesh(job, experiment))
     return _run_ranks(job, experiment, may_fork)
@@ -41,10 +41,10 @@ def reports_of(
 
 def _mesh(job: ExperimentJob, experiment: Experiment) -> SingleProcess:
     if experiment.backend == "eager":
-        raise Unsupported("data_parallel on a TPU needs a whole step to split. Use xla or openxla.")
+        raise Unsupported("parallelism on a TPU needs a whole step to split. Use xla or openxla.")
     from accelbench_provider.runner.workloads.models.spmd import Mesh
 
-    return Mesh(job.device, job.ranks)
+    return Mesh(job.device, job.ranks, experiment.method.parallelism == "fsdp")
 
 
 def _run_job(
@@ -123,9 +123,12 @@ def _run_rank(
     watcher = threading.Thread(target=_exit_with_parent)
     watcher.start()
     try:
-        for report in _run_job(
-            job, experiment, ProcessGroup(job.device, rank, job.ranks, rendezvous)
-        ):
+        kind = ProcessGroup
+        if experiment.method.parallelism == "fsdp":
+            from accelbench_provider.runner.workloads.models.fsdp import ShardedGroup
+
+            kind = ShardedGroup
+        for report in _run_job(job, experiment, kind(job.device, rank, job.ranks, rendezvous)):
             if rank == 0:
                 pipe.send(report)
         if rank == 0:

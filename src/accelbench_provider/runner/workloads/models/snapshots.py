@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.pytree import attributes, children, is_array, walk
 
 _MUTABLE = (list, collections.deque, set)
@@ -152,3 +153,10 @@ class Snapshot:
         """Undo the changes that have been found."""
         for saved in self._changed.values():
             saved.restore()
+
+
+def inputs_of(model: ModelUnderTest) -> Snapshot:
+    """Save a model's inputs, without any of its own modules and weights that they refer to."""
+    own = {id(each) for each in (*model.module.modules(), *model.module.parameters())}
+    inputs = dict(enumerate(model.args)) | model.kwargs or model.own_inputs
+    return Snapshot(inputs, "inputs", lambda node: id(node) not in own)

@@ -1,19 +1,22 @@
-"""Data-parallel training through XLA: one process, and a batch that is split over the chips."""
+"""Training on several chips through XLA: one process, which splits the batch and any weights."""
 
 from __future__ import annotations
 
 import os
+from typing import Any
 
 import torch
+from torch import nn
 from torch_xla import runtime
 from torch_xla.distributed import spmd
 
 from accelbench_provider.protocol.options import Device
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.errors import Unmeasurable, Unsupported
+from accelbench_provider.runner.workloads.models.fsdp import layers_of
 from accelbench_provider.runner.workloads.models.moving import map_captured, with_attributes_of
 from accelbench_provider.runner.workloads.models.process_group import SingleProcess
-from accelbench_provider.runner.workloads.models.pytree import map_tensors
+from accelbench_provider.runner.workloads.models.pytree import map_tensors, plain_tensors
 
 
 class Mesh(SingleProcess):
@@ -21,8 +24,8 @@ class Mesh(SingleProcess):
 
     repeats_batch = True
 
-    def __init__(self, device: Device, size: int) -> None:
-        self.size = size
+    def __init__(self, device: Device, size: int, is_sharded: bool = False) -> None:
+        self.size, self.is_sharded = size, is_sharded
         if device == "cpu":
             os.environ["CPU_NUM_DEVICES"] = str(size)
         runtime.use_spmd()
@@ -48,3 +51,30 @@ class Mesh(SingleProcess):
         if not split:
             raise Unsupported("no input has the batch as its first dimension, to be split.")
         model.own_losses = [map_captured(for_every_chip, f, keep) for f in model.own_losses]
+        model.own_step = model.own_step and map_captured(for_every_chip, model.own_step, keep)
+        if self.is_sharded:
+            _shard_weights(model, mesh, (batch or 0) * self.size)
+
+
+def _shard_weights(model: ModelUnderTest, mesh: Any, global_batch: int) -> None:
+    """Split each weight's first dimension, as torch_xla's FSDPv2 does.
+
+    XLA then gathers a weight where it is used, and shards its gradient and optimizer state alike.
+    """
+
+    def split(tensor: torch.Tensor) -> None:
+        spmd.mark_sharding(tensor, mesh, ("data", *[None] * (tensor.dim() - 1)))
+
+    def keep_batch_split(layer: nn.Module, inputs: Any, output: Any) -> None:
+        # Otherwise XLA may gather the activations in place of the weights. Dynamo cannot trace the
+        # mark, so under openxla that choice is XLA's.
+        if not torch.compiler.is_compiling():
+            for tensor in plain_tensors(output)[:1]:
+                if tensor.shape[:1] == (global_batch,):
+                    split(tensor)
+
+    for weight in model.module.parameters():
+        if weight.dim():
+            split(weight)
+    for layer in layers_of(model.module):
+        layer.register_forward_hook(keep_batch_split)

@@ -25,13 +25,14 @@ from accelbench_provider.runner.workloads.models.batches import first_shape
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest, seed_everything
 from accelbench_provider.runner.workloads.models.coverage import uncompiled_work
 from accelbench_provider.runner.workloads.models.errors import Unmeasurable
+from accelbench_provider.runner.workloads.models.own_steps import TrainingResult
 from accelbench_provider.runner.workloads.models.pytree import tensors_of
-from accelbench_provider.runner.workloads.models.snapshots import Snapshot
+from accelbench_provider.runner.workloads.models.snapshots import Snapshot, inputs_of
 from accelbench_provider.runner.workloads.models.steps import (
     REAL_LEARNING_RATE,
     REAL_UPDATE_STEPS,
     Step,
-    TrainingResult,
+    until_updated,
 )
 
 # The share by which a module's own state may change the work of a step.
@@ -45,9 +46,7 @@ class StepChecks:
 
     def __init__(self, model: ModelUnderTest, mode: Mode, synchronise: Callable[[], None]) -> None:
         self._model, self._mode, self._synchronise = model, mode, synchronise
-        own = {id(each) for each in (*model.module.modules(), *model.module.parameters())}
-        inputs = dict(enumerate(model.args)) | model.kwargs or model.own_inputs
-        self._inputs = Snapshot(inputs, "inputs", lambda node: id(node) not in own)
+        self._inputs = inputs_of(model)
         self._state: Snapshot | None = None
         self._weights: Snapshot | None = None
         if model.is_users and mode == "train":
@@ -95,6 +94,13 @@ class StepChecks:
         if self._steps == 1 and not self._model.own_method:
             self._state = Snapshot(self._model.module, "module", _may_drift(self._model))
 
+    def after_skip(self, result: Any) -> None:
+        """Check a step whose gradients overflowed. No loss scale helps if its loss did too."""
+        self._check_finite(result, with_gradients=False)
+        if not self._is_warm:
+            self._inputs.find_changes()
+        self.restore_inputs()
+
     def end_warm_up(self) -> bool:
         """Return whether `after` must also be called between the timed steps."""
         self._is_warm = True
@@ -104,7 +110,7 @@ class StepChecks:
             self._state.release_unchanged()
         self._is_random = not torch.equal(self._random_state, random_state())
         # In training a NaN stays in the weights, where the last step finds it.
-        self._varies = self._mode == "eval" and (has_state or self._is_random)
+        self._varies = self._mode != "train" and (has_state or self._is_random)
         return self._varies or bool(self._inputs.changed)
 
     def restore_inputs(self) -> None:
@@ -115,14 +121,17 @@ class StepChecks:
     def forward(self, function: Any = None) -> None:
         """Run one forward pass, by default in eager, on the inputs as they first were."""
         model = self._model
-        with torch.set_grad_enabled(self._mode == "train" or model.evaluates_with_grad):
-            (model.entry_point if function is None else function)(*model.args, **model.kwargs)
+        call = model.first_call if model.own_step else (model.args, model.kwargs)
+        has_grad = self._mode == "train" or model.evaluates_with_grad
+        with torch.set_grad_enabled(has_grad), model.autocast():
+            if call:
+                (model.entry_point if function is None else function)(*call[0], **call[1])
         self._inputs.restore()
 
     def finish(self, step: Step) -> None:
         """Take one more step. Raise unless it was finite, and did the work of the early ones."""
         self._steps += 1
-        result = step()
+        result = until_updated(self._model, step, self.restore_inputs)
         self._check_finite(result, with_gradients=True)
         size, early = _elements(result), self._output_size
         del result
@@ -178,7 +187,7 @@ class StepChecks:
                 raise self._not_finite(name, tensor, result)
             self._has_mask = True
         if with_gradients:
-            for name, tensor in gradients_of(self._model):
+            for name, tensor in gradients_of(self._model, result):
                 if not bool(tensor.isfinite().all()):
                     raise self._not_finite(name, tensor, result)
 
@@ -188,7 +197,9 @@ class StepChecks:
         if isinstance(result, TrainingResult) and model.is_users:
             if self._has_mask and not model.own_losses:
                 remedy = "The default loss cannot take an output with -inf. Return your own loss."
-            elif 1 < self._steps <= REAL_UPDATE_STEPS:
+            elif self._steps > 1 and (model.own_optimizer or model.own_step):
+                remedy = "Its first step was finite, and it then diverged. Lower its learning rate."
+            elif 1 < self._steps <= REAL_UPDATE_STEPS and model.optimizer_name == "sgd":
                 remedy = (
                     "Its first step was finite, and it diverged at once under SGD with a learning "
                     f"rate of {REAL_LEARNING_RATE:g}. Scale down its inputs or its loss."
@@ -198,6 +209,9 @@ class StepChecks:
 
 def _weights_of(model: ModelUnderTest) -> Snapshot:
     trained = [weight for weight in model.module.parameters() if weight.requires_grad]
+    with torch.no_grad():
+        # Each rank saves its own part of a sharded weight.
+        trained = [each.to_local() if hasattr(each, "to_local") else each for each in trained]
     return Snapshot(trained, "weights", lambda node: True)
 
 
@@ -210,10 +224,17 @@ def _has_drifted(early: int, late: int) -> bool:
 
 
 def _may_drift(model: ModelUnderTest) -> Callable[[Any], bool]:
-    """Return a filter that leaves out weights and norms' statistics, which affect no work."""
+    """Return a filter without what affects no work: weights, norms' statistics, FSDP's state."""
     norms = (m for m in model.module.modules() if isinstance(m, nn.modules.batchnorm._NormBase))
     statistics = {id(buffer) for norm in norms for buffer in norm.buffers()}
-    return lambda node: not isinstance(node, nn.Parameter) and id(node) not in statistics
+
+    def may_drift(node: Any) -> bool:
+        is_fsdps = type(node).__module__.startswith("torch.distributed")
+        if is_fsdps and not isinstance(node, nn.Module):
+            return False
+        return not isinstance(node, nn.Parameter) and id(node) not in statistics
+
+    return may_drift
 
 
 def _may_be_masked(tensor: Tensor) -> bool:

@@ -6,7 +6,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -14,25 +14,18 @@ from accelbench_provider.protocol.options import COMPILE_ARGUMENTS, Backend, Mod
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.devices import Cpu
 from accelbench_provider.runner.workloads.models.errors import Unsupported
+from accelbench_provider.runner.workloads.models.optimizers import make_optimizer
+from accelbench_provider.runner.workloads.models.own_steps import TrainingResult, make_own_step
+from accelbench_provider.runner.workloads.models.precision import scaling_updater
 from accelbench_provider.runner.workloads.models.pytree import tensors_of
+from accelbench_provider.runner.workloads.models.timing import refuse_endless_skipping
 
-# Thousands of updates on one batch would make many a sound model diverge. At a rate of 0 torch does
-# the whole update and leaves the weights as they are. A tiny rate would give weights that start at
-# zero tiny values, whose products are subnormal numbers, and those are slow on a CPU.
-LEARNING_RATE = 0.0
-# XLA would optimize a rate of 0 away, and it flushes subnormal numbers to zero.
-XLA_LEARNING_RATE = 1e-20
-# A user's model first takes a few real updates, to show that it can be trained on its inputs.
-# They are a part of the warm-up, and are undone afterwards.
+# A user's model first takes a few real updates of SGD, to show that it can be trained on its
+# inputs. They are a part of the warm-up, and are undone afterwards.
 REAL_LEARNING_RATE = 1e-4
 REAL_UPDATE_STEPS = 3
 
 Step = Callable[[], Any]
-
-
-class TrainingResult(NamedTuple):
-    loss: torch.Tensor
-    output: Any
 
 
 # Backends that go through torch.compile, by the name that it knows them by.
@@ -44,61 +37,100 @@ def make_step(
     mode: Mode,
     synchronise: Callable[[], None],
     wrap: Callable[[Any], Any] = lambda module: module,
+    compiles_optimizer: bool = False,
 ) -> Step:
     """Return a function that does one whole step, waits for the device, and returns the result.
 
     That is the output in `eval`. In `train` it is the loss, and in the first step the output too.
     XLA computes only what is still referred to, so the result is held while synchronising.
     """
+    if model.generation:
+        return _under_autocast(model, model.generation.step(wrap(model.entry_point), synchronise))
     if model.own_method:
-        return _own_step(model, mode, synchronise, wrap(model.own_method))
+        return _own_method_step(model, mode, synchronise, wrap(model.own_method))
     model.module.train(mode == "train")
     module = wrap(model.module)
+    if model.own_step:
+        return make_own_step(model, mode, synchronise, module)
+    if mode == "train":
+        return _training_step(model, module, synchronise, compiles_optimizer)
 
     def evaluate() -> Any:
-        with torch.set_grad_enabled(model.evaluates_with_grad):
+        with torch.set_grad_enabled(model.evaluates_with_grad), model.autocast():
             output = module(*model.args, **model.kwargs)
         synchronise()
         return output
 
-    if mode == "eval":
-        return evaluate
-    parameters = [p for p in model.module.parameters() if p.requires_grad]
-    if not parameters:
-        raise Unsupported("the model has no parameters to train.")
-    rate = XLA_LEARNING_RATE if parameters[0].device.type == "xla" else LEARNING_RATE
-    optimiser = torch.optim.SGD(parameters, lr=rate)
+    return evaluate
+
+
+def _under_autocast(model: ModelUnderTest, step: Step) -> Step:
+    def within() -> Any:
+        with model.autocast():
+            return step()
+
+    return within
+
+
+def _training_step(
+    model: ModelUnderTest, module: Any, synchronise: Callable[[], None], compiles_optimizer: bool
+) -> Step:
+    optimizer = model.optimizer = make_optimizer(model, compiles_optimizer)
+    if model.scales_loss:
+        model.updater = scaling_updater(next(model.module.parameters()).device, synchronise)
+    updater, group = model.updater, optimizer.param_groups[0]
+    rate = group.get("lr")
+    has_real_updates = model.is_users and model.optimizer_name == "sgd" and not model.own_optimizer
     # Opacus keeps a gradient for each sample, and only the module's own method clears those.
     clears_more = type(model.module).zero_grad is not torch.nn.Module.zero_grad
-    zero_grad = model.module.zero_grad if clears_more else optimiser.zero_grad
+    # A user's optimizer may leave some weights out, whose gradients would then add up.
+    zero_grad = (model.module if clears_more or model.own_optimizer else optimizer).zero_grad
 
     inputs = [each for each in tensors_of(model.arguments) if each.requires_grad and each.is_leaf]
-    counter = itertools.count()
+    counter, updates = itertools.count(), 0
 
     def train() -> Any:
-        index = next(counter)
-        is_real_update = model.is_users and index < REAL_UPDATE_STEPS
-        optimiser.param_groups[0]["lr"] = REAL_LEARNING_RATE if is_real_update else rate
+        nonlocal updates
+        if updates < REAL_UPDATE_STEPS:
+            updates = next(counter) - updater.skipped_steps()
+            if has_real_updates:
+                group["lr"] = REAL_LEARNING_RATE if updates < REAL_UPDATE_STEPS else rate
         zero_grad(set_to_none=True)
         for tensor in inputs:
             tensor.grad = None
-        output = module(*model.args, **model.kwargs)
-        loss = model.loss(output)
-        if index:
+        with model.autocast():
+            output = module(*model.args, **model.kwargs)
+            loss = model.loss(output)
+        if updates:
             output = None
-        loss.backward()  # type: ignore[no-untyped-call]
-        optimiser.step()
+        updater.update(loss, optimizer)
         synchronise()
         return TrainingResult(loss.detach(), output)
 
     return train
 
 
-def _own_step(
+def until_updated(model: ModelUnderTest, step: Step, restore: Callable[[], None]) -> Any:
+    """Return the result of the next step that is not skipped. `restore` follows each that is."""
+    while True:
+        before = model.updater.skipped_steps()
+        result = step()
+        if (skipped := model.updater.skipped_steps()) == before:
+            return result
+        refuse_endless_skipping(skipped)
+        restore()
+
+
+def _own_method_step(
     model: ModelUnderTest, mode: Mode, synchronise: Callable[[], None], method: Step
 ) -> Step:
+    if mode == "train" and model.scales_loss:
+        raise Unsupported(
+            "amp-float16 scales the loss, which its own train() hides. Use `step: module`."
+        )
+
     def step() -> Any:
-        with torch.set_grad_enabled(mode == "train" or model.evaluates_with_grad):
+        with torch.set_grad_enabled(mode == "train" or model.evaluates_with_grad), model.autocast():
             result = model.run_own_method(method)
         synchronise()
         return result

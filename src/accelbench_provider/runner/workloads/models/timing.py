@@ -15,6 +15,8 @@ from accelbench_provider.runner.workloads.models.errors import Unmeasurable
 QUIET_STEPS = 2
 MIN_WARM_UP_STEPS = 3
 MAX_COMPILING_STEPS = 20
+# Each halves the loss scale, which is then far below 1.
+MAX_SKIPPED_STEPS = 32
 MAX_SAMPLES = 10_000
 # Shorter steps are timed in blocks, as torch.utils.benchmark does. One by one, their median would
 # leave out the small stalls that any real run of them pays for.
@@ -32,6 +34,10 @@ class Timer:
     largest: Callable[..., Sequence[float]] = lambda *values: values
     # Called with each step's result, outside the timing.
     after_step: Callable[[Any], None] | None = None
+    # A count of the steps in which the loss scaler skipped the update. Those do less work, so they
+    # are never timed, and their results go to `after_skip`.
+    skipped_steps: Callable[[], int] = lambda: 0
+    after_skip: Callable[[Any], None] = lambda result: None
     samples: list[float] = field(default_factory=list)
     # The whole time of each step that compiled.
     compiling: list[float] = field(default_factory=list)
@@ -41,6 +47,7 @@ class Timer:
     steps_per_sample: int = 1
     # When sampling began and ended, by `time.monotonic`, which other processes share.
     window: tuple[float, float] | None = None
+    _is_sampling: bool = False
 
     def warm_up(self, seconds: float) -> None:
         """Step until compiling has stopped, and then for at least `seconds`."""
@@ -59,7 +66,7 @@ class Timer:
 
     def sample(self, steps: int, seconds: float) -> None:
         """Take at least `steps` samples over at least `seconds`, leaving out steps that compile."""
-        total, began = 0.0, time.monotonic()
+        total, began, self._is_sampling = 0.0, time.monotonic(), True
         length = min(MIN_SAMPLE_SECONDS, seconds / steps)
         self.steps_per_sample = max(1, round(length / self.last_warm_up_step))
         while len(self.samples) < steps or (total < seconds and len(self.samples) < MAX_SAMPLES):
@@ -83,23 +90,30 @@ class Timer:
         return extra if extra > 0 else None
 
     def _once(self, steps: int = 1) -> tuple[float, bool]:
-        """Return the time of some steps, and whether any of them compiled."""
-        blocks = [self._block(1) for _ in range(steps)] if self.after_step else [self._block(steps)]
-        times, compiling = zip(*blocks, strict=True)
-        elapsed, compiled = self.largest(sum(times), any(compiling))
-        return elapsed, bool(compiled)
+        """Return the time of some steps, none of them skipped, and whether any compiled."""
+        while True:
+            sizes = [1] * steps if self.after_step else [steps]
+            times, compiling, skips = zip(*map(self._block, sizes), strict=True)
+            elapsed, compiled, skipped = self.largest(sum(times), any(compiling), any(skips))
+            if not skipped:
+                return elapsed, bool(compiled)
+            refuse_endless_skipping(self.skipped_steps())
+            if compiled and not self._is_sampling:
+                self.compiling.append(elapsed)
 
-    def _block(self, steps: int) -> tuple[float, bool]:
-        before = self.compilations()
+    def _block(self, steps: int) -> tuple[float, bool, bool]:
+        before, skipped_before = self.compilations(), self.skipped_steps()
         began = self.clock()
         for _ in range(steps - 1):
             self.step()
         result = self.step()
         elapsed = self.clock() - began
         compiled = self.compilations() != before
-        if self.after_step:
+        if skipped := self.skipped_steps() != skipped_before:
+            self.after_skip(result)
+        elif self.after_step:
             self.after_step(result)
-        return elapsed, compiled
+        return elapsed, compiled, skipped
 
     @staticmethod
     def _refuse_endless_compiling(count: int) -> None:
@@ -108,3 +122,11 @@ class Timer:
                 f"it has compiled in {count} steps and has not settled, so it has no step time. "
                 "Look for shapes or constants that change from step to step."
             )
+
+
+def refuse_endless_skipping(count: int) -> None:
+    if count > MAX_SKIPPED_STEPS:
+        raise Unmeasurable(
+            f"its gradients overflowed float16 in {count} steps, at ever smaller loss scales, so "
+            "the weights were not updated and it has no step time. Use amp-bfloat16."
+        )

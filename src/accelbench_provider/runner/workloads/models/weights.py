@@ -8,6 +8,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
+from accelbench_provider.protocol.options import compute_dtype
 from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 
@@ -22,7 +23,7 @@ _ZERO_HEAD = ("mixer_b16_224",)
 def adjust_weights(model: ModelUnderTest, experiment: Experiment) -> None:
     """Adjust the weights if this experiment needs it, and mark that in its definition."""
     builder = experiment.model.recipe.get("builder")
-    is_float16 = experiment.method.dtype == "float16"
+    is_float16 = compute_dtype(experiment.method.dtype) == "float16"
     fades = builder in _FADING or (is_float16 and builder in _FADING_IN_FLOAT16)
     if builder in _ZERO_HEAD:
         nn.init.normal_(model.module.get_parameter("head.weight"), std=0.02)

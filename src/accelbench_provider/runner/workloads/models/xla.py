@@ -23,7 +23,7 @@ class Xla(Cpu):
         super().__init__()
         if reason := why_unsupported(device, "xla", torch_xla.__version__):
             raise Unsupported(reason)
-        self._device = device
+        self.kind = device
         self.uses_host_memory = device == "cpu"
         if device == "tpu":
             # A TPU counts a running program's activations as reserved, which torch_xla cannot read.
@@ -47,15 +47,19 @@ class Xla(Cpu):
             raise WrongDevice(f"{device} was asked for, and XLA opened {found}.")
 
     def name(self) -> str:
-        if self._device == "tpu":
+        if self.kind == "tpu":
             return str(torch_xla._XLAC._xla_device_kind(str(self.handle)))
-        return (host.nvidia("name") or "GPU") if self._device == "cuda" else super().name()
+        return (host.nvidia("name") or "GPU") if self.kind == "cuda" else super().name()
 
     def driver(self) -> str | None:
-        if self._device == "tpu":
+        if self.kind == "tpu":
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 return f"libtpu {importlib.metadata.version('libtpu')}"
-        return host.nvidia("driver_version") if self._device == "cuda" else None
+        return host.nvidia("driver_version") if self.kind == "cuda" else None
+
+    def capability(self) -> float | None:
+        found = host.nvidia("compute_cap") if self.kind == "cuda" else None
+        return float(found) if found and found[0].isdigit() else None
 
     def set_precision(self, precision: MatmulPrecision) -> None:
         super().set_precision(precision)
@@ -81,7 +85,7 @@ class Xla(Cpu):
         return {name: metrics.counter_value(name) for name in names}
 
     def peak_memory(self) -> int | None:
-        if self._device == "cpu":
+        if self.kind == "cpu":
             return super().peak_memory()
         with contextlib.suppress(RuntimeError, KeyError):
             return int(xla_model.get_memory_info(self.handle)["peak_bytes_used"])
