@@ -47,27 +47,22 @@ def load_results(
     `.to_pandas(maps_as_pydicts="strict")`. Failed, disturbed, emulated and smoke records are
     included, and marked in their columns.
 
-    In an Airflow task, a bucket is reached with the connection of the DAG's own benchmarks, or else
-    that of `[accelbench]`. Elsewhere it is reached with this machine's default credentials, and no
+    In an Airflow task, a bucket is reached with the connection of its DAG, or else that of
+    `[accelbench]`. Elsewhere it is reached with this machine's default credentials, and no
     Airflow home is needed. A connection that is exported as `AIRFLOW_CONN_*` is used there too.
 
-    Args:
-        url: A results location, a group's `output`, or a list of such outputs.
-        fleet: Only these fleets, by name or glob.
-        run: A run's id, the start of one, or `latest`. By default, all that are not excluded.
-        targets: Only these targets, by name or glob.
-        benchmarks: Only these benchmarks or models, by name or glob.
-        metrics: Only these metrics, by name or glob. Failures are kept, whatever their metric.
-        since: Only records from this date or time on. Without a zone, it is in UTC.
-        until: Only records from before this date or time.
-        allow_incomplete: If records are lost, warn and return the others, instead of raising.
-        connection: The Google Cloud connection for `gs://`.
-        impersonation_chain: Service accounts to impersonate with that connection.
-        aws_connection: The AWS connection for `s3://`.
+    - `url`: a results location, a group's `output`, or a list of such outputs.
+    - `fleet`, `targets`: only these, by name or glob.
+    - `run`: a run's id, the start of one, or `latest`. By default, all that are not excluded.
+    - `benchmarks`: only these benchmarks or models, by name or glob.
+    - `metrics`: only these, by name or glob. Failures are kept, whatever their metric.
+    - `since`, `until`: only records from this date or time on, and from before that one. Without a
+      zone they are in UTC.
+    - `allow_incomplete`: if records are lost, warn and return the others, instead of raising.
+    - `connection`, `impersonation_chain`, `aws_connection`: these settings, in place of the DAG's.
 
-    Raises:
-        SpecError: If there are no runs at `url`, or a name matches nothing.
-        StoreError: If the location cannot be read, or records are damaged or missing.
+    Raises `SpecError` if there are no runs at `url`, or a name matches nothing. Raises `StoreError`
+    if the location cannot be read, or records are damaged or missing.
     """
     from accelbench_provider.operators.locations import open_for_reading
     from accelbench_provider.results.querying import filter_records, record_time, records_table
@@ -83,6 +78,8 @@ def load_results(
     opener = functools.cache(lambda location: open_for_reading(location, given))
     urls = _urls(url)
     problems: list[str] = []
+    if not isinstance(run, str | None):
+        raise SpecError(f"run must be text, not {quoted(run)}. Give a run's id, or `latest`.")
     run = selection.ALL if run is None else run
     if len(urls) == 1 and not _GROUP_URL.fullmatch(urls[0]):
         store = opener(urls[0])

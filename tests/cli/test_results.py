@@ -134,3 +134,14 @@ def test_any_value_makes_a_cell_that_a_spreadsheet_holds(value):
 
 def test_two_long_names_stay_apart_when_they_are_cut():
     assert csv_cell("a" * 20_000 + "1" + "a" * 20_000) != csv_cell("a" * 40_001)
+
+
+def test_the_table_tells_a_sweeps_rows_apart_and_shows_a_language_models_metrics(tmp_path):
+    metrics = {"step_time": 0.5, "tokens_per_second": 2048, "mfu": 0.123}
+    metrics |= {"time_to_first_token": 0.04, "time_per_output_token": 0.007}
+    large = [r for m, v in metrics.items() for r in measured("lm", v, metric=m, batch_size=16)]
+    store_run(tmp_path, 0, large, measured("lm", 0.1, batch_size=2, disturbed="it was hot"))
+    lines = [" ".join(line.split()) for line in run("results", tmp_path).out.splitlines()]
+    assert "samples/s tokens/s first token per token MFU compile" in lines[2]
+    assert lines[4:6] == ["lm 2 100 ms disturbed", "lm 16 500 ms 2,048 40.0 ms 7.00 ms 12.3% ok"]
+    assert lines[6].startswith("lm (batch 2): disturbed")

@@ -14,6 +14,9 @@ from accelbench_provider.auth.stores import store_opener
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, DEFAULT_CONNECTION, Settings
 from accelbench_provider.stores import Store, open_store, scheme_of
 
+# The key of a DAG's default_args under which `benchmark_dag` leaves its settings.
+DAG_SETTINGS_KEY = "accelbench"
+
 
 def open_for_reading(location: str, given: Settings) -> Store:
     """Open a location in its canonical spelling. The connections in `given` come first."""
@@ -46,13 +49,14 @@ def _task_context() -> Any:
 
 
 def _dag_settings(dag: Any, location: str) -> Settings:
-    """Return the settings of the DAG's tasks that use this location, or else Airflow's own."""
+    """Return the settings of the DAG's tasks that use this location, or else the DAG's own."""
     from accelbench_provider.operators.base import StoreOperator, configured_settings
 
     configured = configured_settings()
     tasks = (task for task in dag.tasks if isinstance(task, StoreOperator))
     own = (task.benchmark_settings.over(configured) for task in tasks)
-    return next((settings for settings in own if settings.results == location), configured)
+    shared = Settings.parse(dag.default_args.get(DAG_SETTINGS_KEY, {})).over(configured)
+    return next((settings for settings in own if settings.results == location), shared)
 
 
 def _names_a_connection(location: str, settings: Settings) -> bool:

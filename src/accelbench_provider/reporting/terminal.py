@@ -6,8 +6,8 @@ import itertools
 import math
 import re
 import statistics
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import RenderableType
@@ -27,6 +27,8 @@ _Rows = dict[tuple[str, str | None, int | None, bool, str | None], list[Record]]
 
 # The workload of records that came from a file, which may span devices and dates.
 _IMPORTED = "imported"
+
+_RATES = ("throughput", "tokens_per_second")
 
 _COLOURS = {"ok": "green", "skipped": "yellow"}
 
@@ -61,7 +63,7 @@ def shown_values(records: Iterable[Record]) -> list[float]:
 def median_of(records: Sequence[Record]) -> float | None:
     """Return the median of one metric's `shown_values`, or None if there are none."""
     values = [value for value in shown_values(records) if math.isfinite(value)]
-    if len(values) > 1 and records[0].metric == "throughput" and min(values) > 0:
+    if len(values) > 1 and records[0].metric in _RATES and min(values) > 0:
         # The median of the times, as a rate, so that it agrees with the step time beside it.
         return 1 / statistics.median(1 / value for value in values)
     return statistics.median(values) if values else None
@@ -88,16 +90,30 @@ def _run_tables(records: Iterable[Record]) -> Iterator[RenderableType]:
     for devices in targets.values():
         for rows in devices.values():
             earlier = [note for row in rows.values() for note in _drop_earlier(row)]
-            ordered = sorted(rows.values(), key=lambda row: full_name(row[0]))
+            ordered = sorted(rows.values(), key=_row_order)
+            names = _row_names(ordered)
             yield _title([record for row in ordered for record in row])
             if models := [row for row in ordered if _is_a_model(row)]:
                 yield _table(models)
             if others := [row for row in ordered if not _is_a_model(row)]:
                 yield _metrics_table(others)
-            yield from (Text(printable(note)) for row in ordered for note in notes_on(row))
+            for row, name in zip(ordered, names, strict=True):
+                yield from (Text(printable(note)) for note in notes_on(row, name))
             yield from (Text(printable(note)) for note in sorted(set(earlier)))
             yield Text()
         yield from _speed_ups(devices)
+
+
+def _row_order(row: Sequence[Record]) -> tuple[str, str, int]:
+    return full_name(row[0]), row[0].dtype or "", row[0].batch_size or 0
+
+
+def _row_names(
+    rows: Sequence[Sequence[Record]], label: Callable[[Record], str] = full_name
+) -> list[str]:
+    """Name each row, with its dtype and batch size if a sweep gave several rows one label."""
+    counts = Counter(label(row[0]) for row in rows)
+    return [(_full_label if counts[label(row[0])] > 1 else label)(row[0]) for row in rows]
 
 
 def _device(record: Record) -> str:
@@ -182,9 +198,11 @@ def _speed_ups(devices: dict[str, _Rows]) -> Iterator[RenderableType]:
     on_cpu = {key[:3]: row for key, row in devices[cpus[0]].items() if not key[4]}
     for device in sorted(devices.keys() - cpus):
         table = _new_table("metric", "cpu", device, "speed-up")
-        for key, row in sorted(devices[device].items(), key=lambda item: item[0][0]):
-            for cells in _ratios(row, on_cpu.get(key[:3], ())) if not key[4] else ():
-                table.add_row(*(Text(printable(cell)) for cell in (_label(row[0]), *cells)))
+        rows = sorted((row for key, row in devices[device].items() if not key[4]), key=_row_order)
+        for row, name in zip(rows, _row_names(rows, _label), strict=True):
+            same = (full_name(row[0]), row[0].dtype, row[0].batch_size)
+            for cells in _ratios(row, on_cpu.get(same, ())):
+                table.add_row(*(Text(printable(cell)) for cell in (name, *cells)))
         if table.row_count:
             yield from (Text("Speed-up over the CPU", "bold"), table, Text())
 
@@ -229,7 +247,12 @@ def _title(records: Sequence[Record]) -> Text:
 
 
 def _table(rows: Sequence[Sequence[Record]]) -> Table:
-    table = _new_table("dtype", "batch", "step", "samples/s", "compile", "memory", "status")
+    measured = {record.metric for row in rows for record in row}
+    extra = {metric: column for metric, column in _OPTIONAL_COLUMNS.items() if metric in measured}
+    headings = (heading for heading, _ in extra.values())
+    table = _new_table(
+        "dtype", "batch", "step", "samples/s", *headings, "compile", "memory", "status"
+    )
     for row in rows:
         first = row[0]
         step, rate, compiling, memory = (
@@ -241,7 +264,8 @@ def _table(rows: Sequence[Sequence[Record]]) -> Table:
             first.dtype or "",
             str(first.batch_size or ""),
             _seconds(step),
-            "" if rate is None else f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}",
+            _rate(rate),
+            *(show(_median(row, metric)) for metric, (_, show) in extra.items()),
             _seconds(compiling),
             _amount(memory, "bytes"),
         )
@@ -261,6 +285,23 @@ def _seconds(value: float | None) -> str:
     return f"{amount:.{2 if amount < 10 else 1 if amount < 100 else 0}f} {unit}"
 
 
+def _rate(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _percent(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"
+
+
+# The heading and format of each metric that has a column only where some model measured it.
+_OPTIONAL_COLUMNS = {
+    "tokens_per_second": ("tokens/s", _rate),
+    "time_to_first_token": ("first token", _seconds),
+    "time_per_output_token": ("per token", _seconds),
+    "mfu": ("MFU", _percent),
+}
+
+
 def _status(row: Sequence[Record]) -> Text:
     status = next((record.status for record in row if record.status != "ok"), "ok")
     if status == "ok" and any(record.matches_eager is False for record in row):
@@ -270,7 +311,7 @@ def _status(row: Sequence[Record]) -> Text:
     return Text(status, _COLOURS.get(status, "red"))
 
 
-def notes_on(row: Sequence[Record]) -> list[str]:
+def notes_on(row: Sequence[Record], name: str | None = None) -> list[str]:
     """Return the errors and caveats of one benchmark's records, each starting with its name."""
     notes = []
     metrics = _by_metric(row)
@@ -298,4 +339,4 @@ def notes_on(row: Sequence[Record]) -> list[str]:
     )
     if load > MAX_QUIET_LOAD:
         notes.append(f"other processes kept {load:.1f} cores busy while this was timed")
-    return [f"{full_name(row[0])}: {note}" for note in dict.fromkeys(notes)]
+    return [f"{name or full_name(row[0])}: {note}" for note in dict.fromkeys(notes)]

@@ -71,6 +71,8 @@ def filter_records(
 
 def record_time(moment: date | str | None, argument: str) -> str | None:
     """Write a date or a time as a record's `time`. One with no zone is in UTC."""
+    if moment == "":
+        raise SpecError(f"{argument}: '' is not a date. Give one, or leave it out.")
     try:
         return read_times([moment.isoformat() if isinstance(moment, date) else moment])[0]
     except SpecError as error:

@@ -40,8 +40,9 @@ def select_names(patterns: Patterns, known: Iterable[str], noun: str) -> list[st
     if patterns is None:
         return names
     chosen: list[str] = []
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        chosen += [pattern] if pattern in names else select(words(pattern), names, noun)
+    is_list = isinstance(patterns, Iterable) and not isinstance(patterns, str)
+    for pattern in patterns if is_list else [patterns]:
+        chosen += [str(pattern)] if pattern in names else select(words(pattern), names, noun)
     if not chosen:
         raise SpecError(f"no {noun} is named. Name one, or leave the filter out to get them all.")
     return list(dict.fromkeys(chosen))

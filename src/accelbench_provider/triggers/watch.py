@@ -39,6 +39,10 @@ class WatchTrigger(BaseTrigger):
     Airflow stores this class's path and its argument names for deferred tasks: never rename them.
     """
 
+    # The first pause, as a share of the poll interval. Later ones double until they reach it. Only
+    # `accelbench run` lowers it: under a scheduler, a trigger that fires at once can fail its task.
+    first_pause = 1.0
+
     def __init__(self, errand: str, deadline: float, poll_interval: float) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.errand = errand
@@ -56,9 +60,11 @@ class WatchTrigger(BaseTrigger):
         lines: list[str] = []
         payload = codec.decode(TriggerPayload, self.errand.encode(), "the trigger's payload")
         session, logged = WatchSession(payload, lines.append, _READ_LIMITER), ""
+        pause = self.poll_interval * self.first_pause
         while (left := self.deadline - time.time()) > 0:
             # Jittered, or the triggers of a triggerer that has just started would all wake at once.
-            await asyncio.sleep(min(self.poll_interval * random.uniform(0.5, 1.5), left))
+            await asyncio.sleep(min(pause * random.uniform(0.5, 1.5), left))
+            pause = min(2 * pause, self.poll_interval)
             try:
                 wait = await _in_thread(session.look)()
             except (SpecError, FormatError) as error:

@@ -9,12 +9,17 @@ import contextlib
 import gc
 import importlib
 import logging
+import sqlite3
+import sys
 from collections.abc import Iterator
+from typing import Any
 
 from accelbench_provider.cli.embedded import home
 
 # Objects allocated between two collections of the youngest generation. Python's default is 700.
 GC_THRESHOLD = 50_000
+# A trigger's first pause, as a share of its poll interval.
+FIRST_PAUSE = 1 / 16
 # The tag of a route that only older versions of the execution API have.
 _OLD_ROUTE = "_CADWYN_DELETED_ROUTE"
 
@@ -25,10 +30,58 @@ def start_airflow(request: home.RunRequest) -> None:
         from airflow import settings
         from airflow.utils import db
 
-        db.initdb()
+        _skip_disk_syncs()
+        # Airflow 3's `svcs` would import every web framework that is installed.
+        with _hidden("svcs.aiohttp", "svcs.flask"):
+            db.initdb()
         settings.dispose_orm()
         _build_execution_api()
         _preload_modules(request)
+        _import_arrow_without_pandas()
+    # The emulator's polls are short already.
+    if not request.emulated:
+        from accelbench_provider.triggers.watch import WatchTrigger
+
+        WatchTrigger.first_pause = FIRST_PAUSE
+
+
+def _import_arrow_without_pandas() -> None:
+    """Have pyarrow look for pandas, which it does only once, and not find it.
+
+    It would import pandas on making its first array, and nothing in a run uses that.
+    """
+    import pyarrow
+
+    with _hidden("pandas"):
+        pyarrow.array([])
+
+
+@contextlib.contextmanager
+def _hidden(*modules: str) -> Iterator[None]:
+    """Make modules that are not yet imported seem not to be installed."""
+
+    class Finder:
+        def find_spec(self, name: str, path: object, target: object = None) -> None:
+            if name in modules:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+    sys.meta_path.insert(0, finder := Finder())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+
+
+def _skip_disk_syncs() -> None:
+    """Keep SQLite from waiting for the disk at each commit. The database is thrown away."""
+    from sqlalchemy import event
+    from sqlalchemy.engine import Engine
+
+    def on_connect(connection: Any, record: Any) -> None:
+        if isinstance(connection, sqlite3.Connection):
+            connection.execute("PRAGMA synchronous=OFF")
+
+    event.listen(Engine, "connect", on_connect)
 
 
 @contextlib.contextmanager
