@@ -61,7 +61,8 @@ def own_step(batch_size=2):
 
 def tells_its_shards(batch_size=2):
     """Prints what this process holds of a block's weight, its gradient and AdamW's state."""
-    made = language(batch_size)
+    # A large batch does not fit in any machine's memory.
+    made = language(batch_size, 4 if batch_size < 1000 else 2**40)
     weights = made["module"].blocks[0].parameters
 
     def describe(tensor):
@@ -78,7 +79,3 @@ def tells_its_shards(batch_size=2):
 
     register_optimizer_step_pre_hook(tell)
     return made
-
-
-def too_large(batch_size=2):
-    return nn.Linear(4, 4), torch.randn(batch_size, 4 if batch_size < 1000 else 2**40)

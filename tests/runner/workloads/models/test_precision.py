@@ -24,10 +24,10 @@ def check_scaled(run, backend, how):
 
 def check_sharded(run, backend, part):
     name = f"teams:tells_its_shards[optimizer=adamw]/train/{backend}/fsdp"
-    record = run.one(name)
+    (record,) = [r for r in run.all() if (r.name, r.batch_size) == (name, 2)]
     assert (record.status, record.matches_eager) == ("ok", True)
     assert run.one(name, "tokens_per_second").value == pytest.approx(2 * 8 / record.value)
-    assert f"holds {part} and {part}" in run.logs(name)[0]
+    assert f"holds {part} and {part}" in "".join(run.logs(name))
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +35,7 @@ def run(tmp_path_factory):
     return measured(
         tmp_path_factory.mktemp("results"),
         quick("teams:overflowing", **SCALED),
-        quick("teams:too_large", dtype="amp", batch_size=[2, 1000, 3]),
-        quick("teams:tells_its_shards", **SHARDED),
+        quick("teams:tells_its_shards", dtype="amp", batch_size=[1000, 2], **SHARDED),
     )
 
 
@@ -45,8 +44,8 @@ def test_float16_is_timed_once_its_loss_scale_has_settled(run):
 
 
 def test_a_point_that_runs_out_of_memory_ends_only_itself_and_each_says_what_amp_was(run):
-    found = [(r.batch_size, r.status, r.dtype) for r in run.all() if "too_large" in r.name]
-    assert found == [(n, s, "amp-bfloat16") for n, s in [(2, "ok"), (1000, "oom"), (3, "ok")]]
+    found = [(r.batch_size, r.status, r.dtype) for r in run.all() if r.name.endswith("/fsdp")]
+    assert found == [(1000, "oom", "amp-bfloat16"), (2, "ok", "amp-bfloat16")]
 
 
 def test_fsdp_holds_half_of_each_weight_and_computes_what_the_unsharded_model_does(run):
@@ -54,18 +53,26 @@ def test_fsdp_holds_half_of_each_weight_and_computes_what_the_unsharded_model_do
 
 
 @pytest.mark.xla
-def test_xla_traces_loss_scaling_adamw_sharding_and_a_models_own_step(tmp_path):
+def test_xla_traces_loss_scaling_adamw_and_sharding(tmp_path):
     need_xla()
     run = measured(
         tmp_path,
         quick("teams:overflowing", backends=["xla", "openxla"], **SCALED),
-        quick("teams:own_step", modes="train", backends="openxla", dtype="amp-bfloat16"),
         quick("teams:tells_its_shards", backends="xla", **SHARDED),
     )
     check_scaled(run, "xla", "traced")
     check_scaled(run, "openxla", "traced")
     check_sharded(run, "xla", "{devices=[2,1]0,1}")
-    assert run.one("teams:own_step").matches_eager is True
+
+
+@pytest.mark.xla
+@pytest.mark.extended
+def test_a_models_own_step_and_optimizer_follow_it_to_each_backend(tmp_path):
+    need_xla()
+    need_program("g++")
+    backends = ["inductor", "xla", "openxla"]
+    run = measured(tmp_path, quick("teams:own_step", modes="train", backends=backends, dtype="amp"))
+    assert [(r.status, r.matches_eager) for r in run.all()] == [("ok", True)] * 3
 
 
 @pytest.mark.extended
