@@ -15,6 +15,7 @@ from accelbench_provider.errors import SpecError
 from accelbench_provider.operators.arguments import group_arguments, task_arguments
 from accelbench_provider.operators.base import QUICK_TASK_TIMEOUT, GroupOperator
 from accelbench_provider.operators.dags import (
+    DAG_SETTINGS_KEY,
     SAFE_DEFAULTS,
     DagArguments,
     DagOptions,
@@ -47,9 +48,6 @@ if TYPE_CHECKING:
     from accelbench_provider.spec.verdicts import ComparisonOptions
 
 MAX_ACTIVE_COMPARISONS = 16
-
-# The key of a DAG's default_args under which `benchmark_dag` leaves its settings for `benchmark`.
-_SETTINGS_KEY = "accelbench"
 
 
 def benchmark_dag(
@@ -99,7 +97,7 @@ def benchmark_dag(
     arguments["tags"] = sorted({"accelbench", *(arguments.get("tags") or ())})
     arguments["default_args"] = {
         **(arguments.get("default_args") or {}),
-        _SETTINGS_KEY: settings.model_dump(mode="json", exclude_none=True),
+        DAG_SETTINGS_KEY: settings.model_dump(mode="json", exclude_none=True),
     }
     dag = DAG(parse_fleet_name(name), schedule=schedule, **arguments)
     dag.fileloc = str(file)
@@ -289,10 +287,10 @@ def _group(
     tasks = _empty_group(on.label, group_id)
     dag = tasks.dag
     folder = Path(dag.fileloc).absolute().parent
-    has_form = _SETTINGS_KEY in dag.default_args
+    has_form = DAG_SETTINGS_KEY in dag.default_args
     settings = settings.anchored(folder)
     if has_form:
-        settings = settings.over(Settings.parse(dag.default_args[_SETTINGS_KEY]))
+        settings = settings.over(Settings.parse(dag.default_args[DAG_SETTINGS_KEY]))
         add_workload_params(dag.params, workloads)
         add_machine_param(dag.params, on)
     if comparison:

@@ -11,6 +11,8 @@ from typing import Any, TypedDict
 from accelbench_provider.spec.fleet import Fleet, load_fleet
 from accelbench_provider.spec.values import Strings, StrPath
 
+# The key of a DAG's default_args under which `benchmark_dag` leaves its settings.
+DAG_SETTINGS_KEY = "accelbench"
 # A new DAG must not start renting machines by itself, or once for each run that it has missed.
 SAFE_DEFAULTS: dict[str, Any] = {
     "start_date": datetime(2024, 1, 1, tzinfo=timezone.utc),

@@ -15,6 +15,7 @@ from accelbench_provider.spec import names
 from accelbench_provider.spec.local_files import with_model_modules
 from accelbench_provider.spec.pairing import backends_of, devices_of, is_packed, named_variants
 from accelbench_provider.spec.targets import Target
+from accelbench_provider.spec.templates import unless_template
 from accelbench_provider.spec.workloads import ModelWorkload, Workload
 
 # How many processes `data_parallel: true` starts on a CPU.
@@ -77,7 +78,7 @@ def _plan_workload(workload: Workload, target: Target) -> WorkloadPlan:
         repeats=workload.repeats,
         timeout=timeout.total_seconds(),
         experiment_timeout=workload.process_timeout(timeout).total_seconds(),
-        release=target.release or workload.release,
+        release=unless_template(target.release or workload.release),
         quarantine=tuple(
             entry.planned()
             for entry in workload.quarantine

@@ -180,9 +180,11 @@ def with_results(group: Group, rendered: Rendered) -> Group:
         workloads = tuple(_replaced(workload, rendered) for workload in group.workloads)
         check_pairing(workloads, target)
     except SpecError as error:
-        value = next((value for value in values if value.key in error.path), values[0])
+        # An error with no path is from the checks of the pair, which the release mostly decides.
+        keys = error.path or ("release", "image")
+        value = next((value for value in values if value.key in keys), values[0])
         result = quoted("".join(rendered[value.template]))
-        raise TemplateError(value, f"gave {result}, and then {error}") from None
+        raise TemplateError(value, f"gave {result}, which cannot be used: {error}") from None
     return replace(group, workloads=workloads, target=target)
 
 
