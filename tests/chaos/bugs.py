@@ -24,7 +24,7 @@ from accelbench_provider.provisioners.gcp.tpu import provisioner as tpu
 from accelbench_provider.provisioners.ssh.provisioner import SshProvisioner
 from accelbench_provider.results.storage import compaction
 from tests.chaos import hosts
-from tests.chaos.scenarios import CANCEL_SEEDS, EC2, SSH_HOST, draw
+from tests.chaos.scenarios import EC2, SSH_HOST, draw
 from tests.chaos.simulation import Simulation
 
 MAX_LIFECYCLES = 1000
@@ -363,14 +363,14 @@ def _own_leases_only(real, own, leases, *arguments):
     return real(own, [lease for lease in leases if lease.request.owner == own.owner], *arguments)
 
 
-@bug("cancel", "cancel", CancelReconciler, "_act", lambda s: s.cancelled_at == 1, seed=CANCEL_SEEDS)
+@bug("cancel", "cancel", CancelReconciler, "_act", lambda s: s.cancelled_at == 1, seed=2_000_012)
 def _cancel_writes_closing(real, self, step):
     """A cancel leaves the note of a teardown, so the next task takes itself for cleared."""
     self.opening_note = "closing"
     return real(self, step)
 
 
-@bug("cancel", "cancel", GroupFiles, "read_shared", lambda s: s.starts_at, seed=CANCEL_SEEDS)
+@bug("cancel", "cancel", GroupFiles, "read_shared", lambda s: s.starts_at, seed=2_000_002)
 def _late_target_is_not_cancelled(real, self, name):
     """A target that starts after a cancel does not look for one."""
     return

@@ -1,5 +1,7 @@
 """Bugs that the seeded lifecycles found, each as the smallest scenario that shows it."""
 
+from dataclasses import replace
+
 import pytest
 
 from accelbench_provider.lifecycle.reservations import Reservations
@@ -143,7 +145,20 @@ def test_the_reaper_needs_no_store_to_delete_a_tpu_that_could_not_pull_its_image
 
 
 def test_a_jobs_deadline_is_not_delayed_by_a_stalled_read_before_its_create():
-    simulation = Simulation(draw(2560)).run()
+    scenario, methods = draw(2560), []
+    faults = {key: fault for key, fault in scenario.call_faults.items() if key[0] != "task calls"}
+    rehearsal = Simulation(replace(scenario, call_faults=faults))
+    call = rehearsal.injector.call
+
+    def noting(service, method, send):
+        if getattr(rehearsal.timeline.current, "role", None) == "task":
+            methods.append(method)
+        return call(service, method, send)
+
+    rehearsal.injector.call = noting
+    rehearsal.run()
+    stall = {("task calls", methods.index("create_namespaced_job")): ("freeze before", 60)}
+    simulation = Simulation(replace(scenario, call_faults=faults | stall)).run()
     assert simulation.seen["call fault at: store read"]
     assert simulation.audit.broken == {}
 
