@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+from accelbench_provider.runner.workloads.models.accuracy import Reference
 from accelbench_provider.runner.workloads.models.errors import Unmeasurable, Unsupported
 from accelbench_provider.runner.workloads.models.experiment import measure
 from accelbench_provider.runner.workloads.models.loading import load_model
@@ -129,6 +130,18 @@ def test_a_wrong_key_or_value_fails_with_a_remedy(function, said):
 def test_what_would_be_recorded_as_something_else_is_skipped(function, options, said):
     with pytest.raises(Unsupported, match=said):
         timed(function, **options)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_gradients_are_compared_without_their_loss_scale(optimizer):
+    def gradients(dtype):
+        function = linear(inputs=torch.ones(2, 4, requires_grad=True), loss=torch.sum)
+        experiment = planned(function, optimizer=optimizer, dtype=dtype)
+        tensors = Reference(experiment, torch.device("cpu")).expected.tensors
+        return {name: tensor for name, tensor in tensors.items() if "gradient" in name}
+
+    assert len(gradients("float32")) == 3
+    torch.testing.assert_close(gradients("amp-float16"), gradients("float32"), atol=1e-2, rtol=0)
 
 
 def test_gradients_that_overflow_at_every_scale_leave_no_timing():

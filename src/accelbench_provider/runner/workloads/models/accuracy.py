@@ -85,10 +85,13 @@ def gradients_of(model: ModelUnderTest, result: Any) -> Iterator[tuple[str, Tens
     """Yield the gradients of the parameters and inputs on the CPU, one at a time."""
     kept = (result.gradients if isinstance(result, TrainingResult) else None) or {}
     inputs = leaves_of(model.arguments, "inputs").items()
+    groups = model.optimizer.param_groups if model.optimizer else []
+    scale, unscaled = model.updater.scale(), {id(w) for group in groups for w in group["params"]}
     for name, value in [*model.module.named_parameters(), *inputs]:
         is_leaf = isinstance(value, Tensor) and value.is_leaf
         if is_leaf and (gradient := kept.get(name, value.grad)) is not None:
-            yield _GRADIENT + name, on_cpu(gradient)
+            is_scaled = scale != 1 and id(value) not in unscaled
+            yield _GRADIENT + name, on_cpu(gradient) / scale if is_scaled else on_cpu(gradient)
 
 
 @dataclass(frozen=True)

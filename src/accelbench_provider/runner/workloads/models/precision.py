@@ -42,6 +42,10 @@ class Updater:
         """Count the steps that have left the weights alone, since a gradient overflowed."""
         return 0
 
+    def scale(self) -> float:
+        """Return the factor that stays in gradients outside the optimizer, such as an input's."""
+        return 1.0
+
 
 class ScalingUpdater(Updater):
     """Scales the loss with torch's `GradScaler`, which halves the scale at each overflow."""
@@ -55,7 +59,10 @@ class ScalingUpdater(Updater):
         self._scaler.update()
 
     def skipped_steps(self) -> int:
-        return _halvings(self._scaler.get_scale())
+        return _halvings(self.scale())
+
+    def scale(self) -> float:
+        return float(self._scaler.get_scale())
 
 
 class XlaScalingUpdater(Updater):
@@ -83,7 +90,10 @@ class XlaScalingUpdater(Updater):
             optimizer.step()
 
     def skipped_steps(self) -> int:
-        return _halvings(float(self._scale.cpu()))
+        return _halvings(self.scale())
+
+    def scale(self) -> float:
+        return float(self._scale.cpu())
 
 
 def scaling_updater(device: torch.device, synchronise: Callable[[], None]) -> Updater:
