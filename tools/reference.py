@@ -38,7 +38,7 @@ from accelbench_provider.spec.verdicts import BisectOptions, CompareOptions, Git
 from accelbench_provider.spec.workloads import Quarantine, Variant, workload_class
 from accelbench_provider.spec.workloads.inputs import Data, Source
 from accelbench_provider.spec.workloads.limits import Limit
-from accelbench_provider.spec.workloads.programs import Metric
+from accelbench_provider.spec.workloads.programs import Metric, Server
 from accelbench_provider.target_kinds import TARGET_KINDS
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
@@ -81,7 +81,7 @@ def workloads_page() -> Iterator[str]:
     yield "# Workloads"
     yield _index("`kind`", {kind: workload_class(kind) for kind in WORKLOAD_KINDS})
     yield from _classes(*map(workload_class, WORKLOAD_KINDS))
-    yield from _classes(Source, Data, Limit, Quarantine, Variant, Metric)
+    yield from _classes(Source, Data, Limit, Quarantine, Variant, Metric, Server)
 
 
 def targets_page() -> Iterator[str]:

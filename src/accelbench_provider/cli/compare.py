@@ -37,6 +37,8 @@ def compare(
     ] = Rule.statistical,
     metrics: options.Metrics = None,
     better: options.Better = None,
+    tag: options.Tags = None,
+    exclude_tag: options.ExcludedTags = None,
     allow: Annotated[
         list[str] | None,
         typer.Option(metavar="WHAT", help="Differences to accept between the sides."),
@@ -68,6 +70,7 @@ def compare(
     - `environment`: `versions`, `image`, `driver`, `isolation`, `environment_hash`.
     """
     from accelbench_provider.formats.directions import Directions
+    from accelbench_provider.formats.tensorboard import parse_tags
     from accelbench_provider.reporting import comparisons
     from accelbench_provider.results.compare.provenance import allowed_fields
     from accelbench_provider.results.compare.sides import read_side
@@ -75,7 +78,8 @@ def compare(
 
     fraction, allowed = options.threshold_fraction(threshold), allowed_fields(words(allow or []))
     losses = Losses(say_left_out)
-    old, new = (read_side(text, open_location, losses, results) for text in (base, contender))
+    tags = parse_tags(tag or [], exclude_tag or [])
+    old, new = (read_side(text, open_location, losses, results, tags) for text in (base, contender))
     comparison = compare_sides(
         old,
         new,

@@ -18,7 +18,9 @@ from accelbench_provider.formats import MAX_BYTES, ResultFile, read_file
 from accelbench_provider.formats.directions import UNDECLARED, Directions
 from accelbench_provider.formats.duplicates import DIFFER_IN
 from accelbench_provider.formats.labels import device_of
+from accelbench_provider.formats.tensorboard import parse_tags
 from accelbench_provider.formats.text import check_size
+from accelbench_provider.protocol.programs import ALL_TAGS, TagChoice
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.results.importing.dates import read_times
@@ -48,13 +50,16 @@ def import_(
         str | None, typer.Option(metavar="DEVICE", help="The device that the values predict.")
     ] = None,
     better: options.Better = None,
+    tag: options.Tags = None,
+    exclude_tag: options.ExcludedTags = None,
 ) -> None:
     """Import other tools' result files, each as one run of the fleet `imported`.
 
     The format is detected from the contents: pytest-benchmark, TorchBench, pytorch/xla,
-    ml-auto-solutions' metric lines, PyTorch v3, name/unit/value JSON, or CSV. A file may have 512
-    MiB and 3,000,000 records. `--target`, `--device`, `--time` and `--predicted-for` apply only to
-    records whose file does not say.
+    ml-auto-solutions' metric lines, PyTorch v3, dynamo's CSVs, `vllm bench serve`, guidellm,
+    TensorBoard's event files, name/unit/value JSON, or CSV. A file may have 512 MiB and 3,000,000
+    records. `--target`, `--device`, `--time` and `--predicted-for` apply only to records whose file
+    does not say.
 
     Importing a file again changes nothing, except that it repairs damaged records and adds
     directions from `--better`. If a file is refused, nothing of it is stored, the others are still
@@ -76,10 +81,11 @@ def import_(
         raise SpecError(f"--time: {error}") from None
 
     directions = Directions.parse(better or [])
+    tags = parse_tags(tag or [], exclude_tag or [])
     store, refused = store_at(location, settings), 0
     for path in files:
         try:
-            print(printable(import_path(store, path, labels, when, directions)), flush=True)
+            print(printable(import_path(store, path, labels, when, directions, tags)), flush=True)
         except (SpecError, FormatError) as error:
             say(str(error))
             refused += 1
@@ -93,11 +99,12 @@ def import_path(
     labels: dict[str, str],
     time: str | None,
     directions: Directions = UNDECLARED,
+    tags: TagChoice = ALL_TAGS,
 ) -> str:
     """Import one file, and return a line that says what became of it."""
     from accelbench_provider.results.importing.importer import import_file
 
-    file, modified = _read(path)
+    file, modified = _read(path, tags)
     imported = import_file(store, file, printable(path.name), labels, time, modified, directions)
     if imported.state == "repaired":
         return f"{path}: repaired run {imported.run}, whose records were damaged or missing"
@@ -107,6 +114,8 @@ def import_path(
         return f"{path}: already imported as run {imported.run}, whose directions are now updated"
     statuses = Counter(file.columns["status"])
     notes = [file.format, *(f"{n:,} {status}" for status, n in statuses.items() if status != "ok")]
+    if doubtful := sum(map(bool, file.columns.get("disturbed", ()))):
+        notes.append(f"{doubtful:,} doubtful")
     if not (time or file.time_in_name or "time" in file.columns):
         notes.append("dated by the file, which gives no time")
     if "process" in file.columns:
@@ -118,7 +127,7 @@ def import_path(
     return f"{path}: {records} ({', '.join(notes)}) imported as run {imported.run}"
 
 
-def _read(path: Path) -> tuple[ResultFile, str]:
+def _read(path: Path, tags: TagChoice) -> tuple[ResultFile, str]:
     """Return a file's parsed contents, and the time when it was last changed."""
     try:
         with path.open("rb") as stream:
@@ -129,4 +138,4 @@ def _read(path: Path) -> tuple[ResultFile, str]:
     except OSError as error:
         remedy = "Name the files in it." if path.is_dir() else "Check the path."
         raise SpecError(f"{path} cannot be read: {error.strerror}. {remedy}") from None
-    return read_file(data, str(path), read_times), timestamp(status.st_mtime)
+    return read_file(data, str(path), read_times, tags), timestamp(status.st_mtime)

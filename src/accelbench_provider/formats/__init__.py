@@ -14,23 +14,36 @@ from contextlib import contextmanager
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.formats import (
+    dynamo,
     flat,
+    guidellm,
     metric_lines,
     pytest_benchmark,
     pytorch_v3,
     spreadsheet,
+    tensorboard,
     torchbench,
+    vllm,
     xla,
 )
 from accelbench_provider.formats.documents import Documents, is_json
 from accelbench_provider.formats.measurement import Measurement, RawColumns, ResultFile, TimeReader
 from accelbench_provider.formats.normalize import normalize
-from accelbench_provider.formats.text import MAX_BYTES, check_count, refusal, result_file_text
+from accelbench_provider.formats.text import (
+    MAX_BYTES,
+    check_count,
+    check_size,
+    refusal,
+    result_file_text,
+)
+from accelbench_provider.protocol.programs import ALL_TAGS, TagChoice
 
-__all__ = ["MAX_BYTES", "Measurement", "ResultFile", "read_file", "read_results"]
+__all__ = ["MAX_BYTES", "Measurement", "ResultFile", "read_events", "read_file", "read_results"]
 
 # A format's name, the keys that mark its first object, and its reader. The first match wins.
 _JSON_FORMATS = (
+    ("guidellm", {"benchmarks"}, guidellm.read),
+    ("vllm", {"model_id", "completed", "request_throughput"}, vllm.read),
     ("pytest-benchmark", {"benchmarks"}, pytest_benchmark.read),
     ("pytorch-v3", {"benchmark", "model", "metric"}, pytorch_v3.read),
     ("pytorch-xla", {"experiment", "metrics"}, xla.read),
@@ -51,25 +64,54 @@ def read_results(data: bytes, source: str) -> list[Measurement]:
     return read_file(data, source, None).measurements()
 
 
-def read_file(data: bytes, source: str, read_times: TimeReader | None) -> ResultFile:
+def read_file(
+    data: bytes, source: str, read_times: TimeReader | None, tags: TagChoice = ALL_TAGS
+) -> ResultFile:
     """Read a result file of any known format. The result is in the file's order, and never empty.
 
-    `source` is the file's name or path: errors start with it, and TorchBench's time is in it.
+    `source` is the file's name or path: errors start with it, and it has TorchBench's time and
+    dynamo's settings. `tags` chooses what is read of a TensorBoard event file.
     Dates need a library that the runner lacks, so the result has times only with `read_times`.
     Raises `SpecError`, with the line, if any part of the file cannot be read.
     """
+    if tensorboard.is_event_file(data):
+        check_size(len(data), source)
+        log = tensorboard.EventLog()
+        log.add(data, source)
+        tensorboard.check_matched(tags, log.scalars, source)
+        return read_events(log.columns(tensorboard.name_of(source), tags), source, read_times)
     text = result_file_text(data, source)
     with _gc_paused():
         if is_json(text):
             return _read_json(text, source, read_times)
-        check_count(text.count("\n") - 1, source)
-        raw, lines = spreadsheet.read(text, source)
-        try:
-            return _normalized("csv", raw, source, read_times)
-        except SpecError as error:
-            if not error.path:
-                raise
-            raise refusal(source, lines[int(error.path[0])], str(error)) from None
+        return _read_csv(text, source, read_times)
+
+
+def read_events(raw: RawColumns, source: str, read_times: TimeReader | None) -> ResultFile:
+    """Normalize the rows of a `tensorboard.EventLog`, which may come from several files."""
+    try:
+        return _normalized("tensorboard", raw, source, read_times)
+    except SpecError as error:
+        raise SpecError(f"{source}: {error}") from None
+
+
+def _read_csv(text: str, source: str, read_times: TimeReader | None) -> ResultFile:
+    check_count(text.count("\n") - 1, source)
+    for kind, read in (("csv", spreadsheet.read), ("dynamo", dynamo.read)):
+        if found := read(text, source):
+            raw, lines = found
+            try:
+                return _normalized(kind, raw, source, read_times)
+            except SpecError as error:
+                if not error.path:
+                    raise
+                raise refusal(source, lines[int(error.path[0])], str(error)) from None
+    raise refusal(
+        source,
+        1,
+        "this is neither JSON nor a CSV whose header has the columns name and value. "
+        "Start a CSV with a line such as time,name,value.",
+    )
 
 
 def _read_json(text: str, source: str, read_times: TimeReader | None) -> ResultFile:
@@ -77,8 +119,9 @@ def _read_json(text: str, source: str, read_times: TimeReader | None) -> ResultF
     if not documents.items:
         raise SpecError(f"{source} holds no results. Check the run that wrote it.")
     try:
+        first = documents.items[0]
         for kind, keys, read in _JSON_FORMATS:
-            if keys <= documents.items[0].keys():
+            if keys <= first.keys() and (kind != "guidellm" or guidellm.is_report(first)):
                 file = _normalized(kind, read(documents.items), source, read_times)
                 break
         else:

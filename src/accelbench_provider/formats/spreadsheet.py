@@ -31,18 +31,13 @@ _ALIASES = {
 }
 
 
-def read(text: str, source: str) -> tuple[RawColumns, list[int]]:
-    """Return the columns, and the line number of each row."""
+def read(text: str, source: str) -> tuple[RawColumns, list[int]] | None:
+    """Return the columns and the line number of each row, or None if it has no such header."""
     table = read_delimited(
         text, source, lambda cells: {"name", "value"} <= _positions(cells).keys()
     )
     if table is None:
-        raise refusal(
-            source,
-            1,
-            "this is neither JSON nor a CSV whose header has the columns name and value. "
-            "Start a CSV with a line such as time,name,value.",
-        )
+        return None
     _check_header(table, source)
     positions = _positions(table.header)
     if table.lines and not text.endswith("\n") and _ends_without_value(table, positions):

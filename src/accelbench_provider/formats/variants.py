@@ -34,12 +34,17 @@ def spelled(value: object) -> str:
 
 def variant_of(details: dict[str, Any]) -> str | None:
     """Return the settings that change what is measured, such as `dynamic=true,tokens=64`."""
-    settings = (
-        f"{key}={spelled(value)}"
-        for key, value in sorted(details.items())
+    settings = sorted(settings_in(details).items())
+    return ",".join(f"{key}={spelled(value)}" for key, value in settings) or None
+
+
+def settings_in(details: dict[str, Any]) -> dict[str, Any]:
+    """Leave out what only says when, where or from what code a result was measured."""
+    return {
+        key: value
+        for key, value in details.items()
         if value not in (None, "") and _is_setting(_CAPITAL.sub("_", key).lower(), spelled(value))
-    )
-    return ",".join(settings) or None
+    }
 
 
 def _is_setting(key: str, value: str) -> bool:

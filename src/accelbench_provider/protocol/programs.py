@@ -10,6 +10,12 @@ from accelbench_provider.protocol.cases import Model, Point
 from accelbench_provider.protocol.records import Better
 
 Summary = Literal["last", "median", "mean", "min", "max", "sum"]
+TagSummary = Literal["last", "mean", "median"]
+
+# The placeholder for the port of a command's server.
+PORT = "port"
+# The `health` of a server that does not speak HTTP.
+TCP = "tcp"
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,29 @@ class Pattern:
     # If None, the direction is inferred from the name and the unit.
     better: Better | None = None
     summary: Summary = "last"
+
+
+@dataclass(frozen=True)
+class TagChoice:
+    """Which tags of TensorBoard's event files are read. With no `summaries`, all are."""
+
+    # Regular expressions, each with the way in which its tags are reduced to one value.
+    summaries: tuple[tuple[str, TagSummary], ...] = ()
+    excluded: tuple[str, ...] = ()
+
+
+ALL_TAGS = TagChoice()
+
+
+@dataclass(frozen=True)
+class ServerPlan:
+    """A server that runs beside a command."""
+
+    command: tuple[str, ...]
+    # The path that answers once it is ready, or `TCP`.
+    health: str
+    # The seconds that it may take to become ready.
+    timeout: float
 
 
 @dataclass(frozen=True)
@@ -42,6 +71,8 @@ class Program:
     platform: str | None = None
     # Globs of metrics or benchmarks, each with the direction that the fleet declares for it.
     better: tuple[tuple[str, Better], ...] = ()
+    tags: TagChoice = ALL_TAGS
+    server: ServerPlan | None = None
 
 
 def cases_of(kind: str, program: Program, items: Sequence[str]) -> tuple[Model, ...]:

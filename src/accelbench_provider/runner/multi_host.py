@@ -28,7 +28,7 @@ _LOOPBACK = "127.0.0.1"
 _ENDED_FOR_ANOTHER = "ended_for_another"
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind((_LOOPBACK, 0))
         return int(probe.getsockname()[1])
@@ -55,7 +55,7 @@ class Hosts:
     rank: int = 0
     count: int = 1
     address: str = _LOOPBACK
-    port: int = field(default_factory=_free_port)
+    port: int = field(default_factory=free_port)
     # Whether another host has failed. This one then stops, and does not wait out its time limit.
     has_failed_host: Callable[[], bool] = lambda: False
 
@@ -142,8 +142,8 @@ class MultiHostExperiment:
     def _coordinator(self) -> _Coordinator:
         # Emulated hosts are processes of one machine, and their addresses lead nowhere.
         if self._channel.plan.emulated:
-            return _Coordinator(_LOOPBACK, _free_port())
-        return _Coordinator(os.environ.get(COORDINATOR) or socket.gethostname(), _free_port())
+            return _Coordinator(_LOOPBACK, free_port())
+        return _Coordinator(os.environ.get(COORDINATOR) or socket.gethostname(), free_port())
 
     def _wait(
         self, folder: str, states: tuple[str, ...], timeout: float, hosts: int | None = None

@@ -15,6 +15,7 @@ from accelbench_provider.protocol.identity import base_name
 from accelbench_provider.protocol.layout import COMPACTED, PLAN, RUNS, GroupFiles
 from accelbench_provider.protocol.names import quoted
 from accelbench_provider.protocol.plan import Plan
+from accelbench_provider.protocol.programs import ALL_TAGS, TagChoice
 from accelbench_provider.protocol.records import Record
 from accelbench_provider.protocol.workload_kinds import is_test_suite
 from accelbench_provider.results.importing.dates import read_times
@@ -64,7 +65,9 @@ class Side:
         return any(own is None or experiment in own for own in plans)
 
 
-def read_side(text: str, opener: Opener, warn: Warn, results: str | None = None) -> Side:
+def read_side(
+    text: str, opener: Opener, warn: Warn, results: str | None = None, tags: TagChoice = ALL_TAGS
+) -> Side:
     """Read the side that `text` names.
 
     It may be a path, a results location, `URL@RUN`, a run's folder, or a run id in `results`.
@@ -73,7 +76,7 @@ def read_side(text: str, opener: Opener, warn: Warn, results: str | None = None)
         return stored_side(groups, warn, is_whole_run=not _names_a_target(text))
     path = local_path(text)
     files = _result_files(path, warn) if path.is_dir() else [path]
-    parsed = (read_file(read_bytes(file), str(file), read_times) for file in files)
+    parsed = (read_file(read_bytes(file), str(file), read_times, tags) for file in files)
     return _side(text, [row for file in parsed for row in file.measurements()])
 
 
@@ -227,7 +230,9 @@ def _result_files(folder: Path, warn: Warn) -> list[Path]:
             )
         waiting += (entry for entry in entries if entry.is_dir() and not entry.is_symlink())
         files += (entry for entry in entries if entry.is_file())
-    results = sorted(file for file in files if file.suffix.lower() in SUFFIXES)
+    results = sorted(
+        file for file in files if file.suffix.lower() in SUFFIXES or ".tfevents." in file.name
+    )
     if not results:
         raise SpecError(
             f"{folder} holds no result files ({', '.join(SUFFIXES)}). "

@@ -18,12 +18,13 @@ from accelbench_provider.protocol import programs as protocol
 from accelbench_provider.protocol.cases import TORCHBENCH, Model, Point
 from accelbench_provider.protocol.checkout import DEFAULT_CHECKOUT
 from accelbench_provider.protocol.placeholders import FOLDERS, PLACEHOLDERS, fill, placeholders
-from accelbench_provider.protocol.programs import Summary, cases_of
+from accelbench_provider.protocol.programs import PORT, TCP, Summary, TagSummary, cases_of
 from accelbench_provider.protocol.records import WALL_TIME, Better
-from accelbench_provider.spec.base import Converted, Spec, field, inside, validator
+from accelbench_provider.spec.base import Converted, Deferred, Spec, field, inside, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.stored_secrets import check_lines
 from accelbench_provider.spec.values import (
+    Duration,
     Label,
     Nested,
     OneOrMany,
@@ -132,7 +133,74 @@ def _quarantine(value: Any) -> list[Any]:
     return [{"name": entry} if isinstance(entry, str) else entry for entry in many(value)]
 
 
+def _tag_patterns(value: Any) -> list[str]:
+    from accelbench_provider.formats.tensorboard import tag_pattern
+
+    return [tag_pattern(text(pattern)) for pattern in many(value)]
+
+
+def _tags(value: Any) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return dict(zip(_tag_patterns(list(value)), value.values(), strict=True))
+    return dict.fromkeys(_tag_patterns(value), "last")
+
+
+def _health(value: Any) -> str:
+    if not re.fullmatch(rf"/[!-~]*|{TCP}", text(value)):
+        raise SpecError(f"{quoted(value)} is not a path. Give one like /health, or {TCP}.")
+    return str(value)
+
+
+def _server(value: Any) -> Any:
+    return {"command": value} if isinstance(value, str | list | tuple) else value
+
+
+def _check_command(command: Sequence[str]) -> None:
+    if not command or not command[0].strip():
+        raise SpecError("the command is empty. Give one like [python, train.py].", ("command",))
+    if "\xa0" in command[0]:
+        raise SpecError("its words are joined by no-break spaces. Retype them.", ("command",))
+    check_lines("command", command)
+
+
 Arguments = Annotated[tuple[str, ...], before(_arguments)]
+
+
+class Server(Spec):
+    """A server that runs beside a command, such as `vllm serve MODEL --port {port}`.
+
+    It has the command's folder, chips, `env` and `secrets`. Its output is in the command's log. If
+    it dies or never becomes healthy, the experiment fails.
+
+    It is started once, and serves the repeats and the sweep, so any cache of prompts stays warm. It
+    is started again when a parameter in its command or in `env` changes, and after a failure. In a
+    comparison, and on several hosts, each process has a new one.
+
+    To stop it, it gets SIGINT, and all its processes get SIGKILL five seconds later. They are
+    killed at once if the run is cancelled or the runner dies.
+    """
+
+    command: Converted[Arguments, str | Sequence[Scalar | bool]] = field(kw_only=False)
+    """A list of arguments, or one line. It takes parameters, and every placeholder but `{output}`.
+
+    It must stay in the foreground, and listen on 127.0.0.1 at `{port}`.
+    """
+    health: Annotated[str, before(_health)] = "/health"
+    """The path that answers a GET with a 2xx status once it is ready, or `tcp` for an open port."""
+    timeout: Converted[Duration, timedelta | str] = field(default=timedelta(minutes=15))
+    """How long it may take to become healthy. That counts towards the workload's `timeout` only."""
+
+    @model_validator(mode="after")
+    @validator
+    def _can_be_run(self) -> Self:
+        _check_command(self.command)
+        if any("output" in placeholders(word) for word in self.command):
+            message = "{output} is emptied for each process, and a server outlives them."
+            raise SpecError(f"{message} Give it another folder.", ("command",))
+        return self
+
+    def planned(self) -> protocol.ServerPlan:
+        return protocol.ServerPlan(self.command, self.health, self.timeout.total_seconds())
 
 
 class ProgramWorkload(Workload):
@@ -200,7 +268,7 @@ class ProgramWorkload(Workload):
     @model_validator(mode="after")
     @validator
     def _refuse_unused_keys(self) -> Self:
-        known = [*self.params, *PLACEHOLDERS]
+        known = [*self.params, *self._placeholders()]
         for path, template in self._texts():
             with inside(*path):
                 self._check_template(template, known)
@@ -254,6 +322,9 @@ class ProgramWorkload(Workload):
         sizes = ("count", "max_file_size", "max_size")
         named = self._used() | (self.data.parameters(*sizes) if self.data else set())
         return points({key: value for key, value in self.params.items() if key in named})
+
+    def _placeholders(self) -> tuple[str, ...]:
+        return PLACEHOLDERS
 
     def _used(self) -> set[str]:
         """Return the parameters that its templates name."""
@@ -340,18 +411,60 @@ class Command(ProgramWorkload):
     Each is a regular expression with one group around the number, or a mapping of `pattern`,
     `unit`, `better` and `summary`.
     """
+    tags: Converted[
+        Annotated[dict[str, Annotated[TagSummary, one_of(TagSummary, "summary")]], before(_tags)],
+        Mapping[str, str] | Strings,
+    ] = field(default={})
+    """Which tags to read of TensorBoard's files among `results`. By default, all.
+
+    Each is a regular expression for the start of a tag, and may map to `last`, which is the
+    default, `mean` or `median`: `{loss: last, throughput: median}`. The last match counts, and a
+    pattern that matches nothing fails. The files of one folder are one benchmark, which is named
+    by the folder, less any date in its path. The runner's Python must have `tensorboard`.
+    """
+    exclude_tags: Converted[Annotated[tuple[str, ...], before(_tag_patterns)], Strings] = field(
+        default=()
+    )
+    """Regular expressions for the tags to leave out, whatever `tags` says."""
+    server: Converted[
+        Annotated[Deferred[Server] | None, before(_server)], Nested[Server] | str | Sequence[Scalar]
+    ] = field(default=None)
+    """A server to keep beside the command: its own command, or a mapping.
+
+    `{port}` and `ACCELBENCH_PORT` are then a free port, for both. `wall_time` and `peak_memory`
+    stay those of the command alone.
+    """
 
     @model_validator(mode="after")
     @validator
     def _can_be_run(self) -> Self:
-        if not self.command or not self.command[0].strip():
-            raise SpecError("the command is empty. Give one like [python, train.py].", ("command",))
-        if "\xa0" in self.command[0]:
-            raise SpecError("its words are joined by no-break spaces. Retype them.", ("command",))
-        check_lines("command", self.command)
+        _check_command(self.command)
         with inside("command"):
             self._keep_parameters_out_of_code(self.command)
+        if (self.tags or self.exclude_tags) and not self.results:
+            message = "tags are read from TensorBoard's files. Name them in `results`."
+            raise SpecError(message, ("tags" if self.tags else "exclude_tags",))
+        if self.server:
+            self._check_server(self.server)
         return self
+
+    def _check_server(self, server: Server) -> None:
+        if PORT in self.params:
+            message = "with a `server`, the machine chooses {port}. Rename this parameter."
+            raise SpecError(message, ("params", PORT))
+        texts = (*server.command, *self.env.values())
+        with inside("server", "command"):
+            self._keep_parameters_out_of_code(server.command)
+            if not any(PORT in placeholders(t) or "ACCELBENCH_PORT" in t for t in texts):
+                raise SpecError("the server is not told its port. Write {port} here, or in `env`.")
+
+    def _placeholders(self) -> tuple[str, ...]:
+        return (*PLACEHOLDERS, PORT) if self.server else PLACEHOLDERS
+
+    def _texts(self) -> Iterator[tuple[KeyPath, str]]:
+        yield from super()._texts()
+        for index, word in enumerate(self.server.command if self.server else ()):
+            yield ("server", "command", index), word
 
     @property
     def label(self) -> str:
@@ -384,6 +497,8 @@ class Command(ProgramWorkload):
             patterns=tuple(protocol.Pattern(name, **dict(m)) for name, m in self.metrics.items()),
             artifacts=self.artifacts,
             better=tuple(self.better.items()),
+            tags=protocol.TagChoice(tuple(self.tags.items()), self.exclude_tags),
+            server=self.server.planned() if self.server else None,
         )
 
     def describe_models(self, is_local: bool) -> str:

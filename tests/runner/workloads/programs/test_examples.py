@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -125,3 +127,27 @@ def test_the_pull_request_fleet_compares_a_head_with_its_base(cloud, github, mon
     )
     assert len(run.verdict["results"]) == 2
     assert cloud.resources() == []
+
+
+@pytest.mark.extended
+def test_guidellm_measures_transformers_serve(tmp_path):
+    """Opt in by naming the `.venv-serving` of an earlier run, which has also cached the model."""
+    if not (tools := os.environ.get("ACCELBENCH_TEST_SERVING_TOOLS")):
+        pytest.skip("ACCELBENCH_TEST_SERVING_TOOLS names no environment with guidellm")
+    (tmp_path / ".venv-serving").symlink_to(Path(tools).resolve())
+    fleet, results = shutil.copy(EXAMPLES / "serving.yaml", tmp_path), tmp_path / "results"
+    sizes = ["--param", "requests=4", "--param", "output_tokens=8"]
+    done = accelbench("run", fleet, "--results", results, *sizes, HF_HUB_OFFLINE="1")
+    logs = accelbench("logs", results).stdout
+    assert done.returncode == 0, done.stdout + done.stderr + logs
+    assert logs.count("starting its server") == 1
+    lines = accelbench("results", results, "--format", "jsonl").stdout.splitlines()
+    values = {}
+    for record in map(json.loads, lines):
+        values.setdefault(record["variant"], {})[record["metric"]] = record["value"]
+    one, two = (values[variant] for variant in sorted(filter(None, values)))
+    for load in (one, two):
+        assert load["failed_requests"] == 0
+        assert 0 < load["time_to_first_token"] < load["request_latency"]
+        assert 0 < load["time_per_output_token"] < load["request_latency"]
+        assert 1 < load["tokens_per_second"] / load["requests_per_second"] <= 8.01

@@ -6,6 +6,7 @@ import contextlib
 import glob
 import itertools
 import os
+import re
 import stat
 import statistics
 from collections import defaultdict
@@ -14,16 +15,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.formats import Measurement, read_results
+from accelbench_provider.formats import Measurement, read_events, read_results, tensorboard
 from accelbench_provider.formats.duplicates import DIFFER_IN
 from accelbench_provider.formats.text import result_file_text
 from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.protocol.masking import NO_SECRETS, Mask
 from accelbench_provider.protocol.placeholders import fill
+from accelbench_provider.protocol.programs import ALL_TAGS, TagChoice
 
 MAX_RESULT_BYTES = 64 * 2**20
 MAX_MEASUREMENTS = 20_000
 MAX_FOUND = 100_000
+
+# Trainers name a log's folder by the time, or by a counter, which would start a new series.
+_RUN_FOLDER = re.compile(r".*(\d\d[-_:]\d\d[-_:]\d\d|\d{8}).*|version_\d+")
 
 
 class WatchedFiles:
@@ -69,7 +74,9 @@ def _stamp(path: Path) -> tuple[int, ...] | None:
     return None
 
 
-def measurements_in(results: WatchedFiles, mask: Mask = NO_SECRETS) -> list[Measurement]:
+def measurements_in(
+    results: WatchedFiles, mask: Mask = NO_SECRETS, tags: TagChoice = ALL_TAGS
+) -> list[Measurement]:
     """Read the result files. Raises `SpecError` if a glob has no file, or a file is unreadable."""
     written = results.written()
     for pattern, paths in written.items():
@@ -77,6 +84,7 @@ def measurements_in(results: WatchedFiles, mask: Mask = NO_SECRETS) -> list[Meas
             raise SpecError(f"it wrote no result file {os.path.basename(pattern) or pattern}.")
     found: list[Measurement] = []
     files: list[str] = []
+    logs: dict[Path, tensorboard.EventLog] = defaultdict(tensorboard.EventLog)
     left = MAX_RESULT_BYTES
     for path in dict.fromkeys(itertools.chain(*written.values())):
         name = results.name_of(path)
@@ -84,13 +92,29 @@ def measurements_in(results: WatchedFiles, mask: Mask = NO_SECRETS) -> list[Meas
             if (left := left - path.stat().st_size) < 0:
                 limit = f"{MAX_RESULT_BYTES >> 20} MiB"
                 raise SpecError(f"with {name}, its results are over the limit of {limit}.")
-            found += read_masked(path.read_bytes(), name, mask)
+            if tensorboard.is_event_file(data := path.read_bytes()):
+                logs[Path(name).parent].add(data, name)
+            else:
+                found += read_masked(data, name, mask)
             files += [name] * (len(found) - len(files))
         except OSError as error:
             raise SpecError(f"cannot read {name}: {error.strerror}.") from None
+    if logs or tags != ALL_TAGS:
+        known = (tag for log in logs.values() for tag in log.scalars)
+        tensorboard.check_matched(tags, known, "its TensorBoard log")
+    for folder, log in logs.items():
+        found += _reduced(log, folder, tags)
+        files += [str(folder)] * (len(found) - len(files))
     if len(found := _merge_repeats(found, files)) > MAX_MEASUREMENTS:
         raise SpecError(f"its {len(found):,} results are over the limit of {MAX_MEASUREMENTS:,}.")
     return found
+
+
+def _reduced(log: tensorboard.EventLog, folder: Path, tags: TagChoice) -> list[Measurement]:
+    """Reduce the event files of one folder, which TensorBoard takes as one run."""
+    name = "/".join(part for part in folder.parts if not _RUN_FOLDER.fullmatch(part))
+    raw = log.columns(name or tensorboard.NAME, tags)
+    return read_events(raw, str(folder), None).measurements() if raw.columns else []
 
 
 def read_masked(data: bytes, name: str, mask: Mask) -> list[Measurement]:

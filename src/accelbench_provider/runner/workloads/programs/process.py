@@ -81,10 +81,12 @@ def run_program(
     timeout: float,
     listen: Callable[[bytes], None] = lambda data: None,
     should_abort: Callable[[], bool] = lambda: False,
+    should_interrupt: Callable[[], bool] = lambda: False,
 ) -> ProgramExit:
     """Run a program, and return once no process that it started is left.
 
     `listen` gets each piece of its output. It is killed as soon as `should_abort` returns true.
+    Once `should_interrupt` does, it is ended as at its time limit.
     """
     with contextlib.ExitStack() as opened:
         (printed, their_output), (reported, their_report) = os.pipe(), os.pipe()
@@ -137,8 +139,8 @@ def run_program(
                 raise Stopped
             if has_ended or elapsed > timeout + INTERRUPT_GRACE or should_abort():
                 break
-            if elapsed > timeout and not is_late:
-                is_late = True
+            if not is_late and (elapsed > timeout or should_interrupt()):
+                is_late, timeout = True, min(timeout, elapsed)
                 wrapper.send_signal(signal.SIGINT)
             if time.monotonic() - logged_at > PROGRESS_INTERVAL:
                 logged_at = time.monotonic()

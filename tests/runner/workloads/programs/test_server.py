@@ -1,0 +1,181 @@
+"""A server beside a command: started once, awaited, logged and always stopped."""
+
+import json
+import signal
+
+import psutil
+import pytest
+
+from accelbench_provider import Command, SpecError
+from accelbench_provider.protocol.layout import PLAN
+from tests.formats.test_serving import vllm
+from tests.runner.workloads.programs.helpers import plan_for, ran, write
+from tests.support.runs import add_attempt, eventually, start_runner
+
+FILES = {
+    # `server.py NAME PORT` notes its own process and a detached child in NAME.pids.
+    "server.py": """
+        import http.server, os, signal, socketserver, subprocess, sys, time
+        name, port = sys.argv[1:3]
+        child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+        print(os.getpid(), child.pid, file=open(f"{name}.pids", "a"), flush=True)
+        print(name, "loads with", os.environ.get("KEY"))
+        if name == "crash":
+            sys.exit("no such model")
+        asked = []
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                if self.path == "/die":
+                    print("the engine is dead")
+                    os._exit(3)
+                asked.append(self.path)
+                os.listdir(os.environ["TMPDIR"])
+                self.send_response(200 if name != "loading" and len(asked) > 2 else 503)
+                self.end_headers()
+        socketserver.TCPServer(("127.0.0.1", int(port)), Handler).serve_forever()
+    """,
+    "client.sh": """
+        #!/bin/bash
+        exec 3<>"/dev/tcp/127.0.0.1/$ACCELBENCH_PORT"
+        printf 'GET %s HTTP/1.0\\r\\n\\r\\n' "$1" >&3
+        read -r reply <&3
+        echo "client got $reply"
+        cp vllm.json "$ACCELBENCH_OUTPUT"
+        touch asked
+        sleep "${2:-0}"
+        [[ $1 = /die || $reply = *200* ]]
+    """,
+    "vllm.json": json.dumps(vllm()),
+}
+SECRET = "hunter2-is-the-key"
+
+
+def served(name, *client, server=None, **options):
+    server = {"command": ["python", "server.py", name, "{port}"]} | (server or {})
+    options = {"name": name, "server": server, "results": "{output}/vllm.json"} | options
+    return Command(["./client.sh", *client], **options)
+
+
+def starts(folder, name):
+    return [line.split() for line in (folder / f"{name}.pids").read_text().splitlines()]
+
+
+def alive(folder):
+    pids = {int(pid) for file in folder.glob("*.pids") for pid in file.read_text().split()}
+    found = (p for p in psutil.process_iter(["status"]) if p.pid in pids)
+    return [p for p in found if p.info["status"] != psutil.STATUS_ZOMBIE]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("server"), FILES)
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    sized = {"command": ["python", "server.py", "sized", "{port}", "{size}"]}
+    return ran(
+        folder,
+        served("once", "/{rate}", params={"rate": [1, 2]}, repeats=2, secrets={"KEY": "env:KEY"}),
+        served("sized", "/", server=sized, params={"size": [1, 2]}),
+        served("crash", "/{rate}", params={"rate": [1, 2]}),
+        served("loading", "/", server={"timeout": "3s"}),
+        served("dies", "/die", "600"),
+        served("dies-last", "/die"),
+        served("late", "/", "600", experiment_timeout="1s"),
+        KEY=SECRET,
+    )
+
+
+def of(run, name, metric="wall_time"):
+    return [r for r in run.all(metric) if r.name.partition("[")[0].partition("/")[0] == name]
+
+
+@pytest.mark.slow
+def test_one_healthy_server_serves_the_sweep_and_the_repeats(run, folder):
+    assert [r.value for r in of(run, "once", "time_per_output_token")] == [0.02] * 4
+    assert len(starts(folder, "once")) == 1
+    assert len(starts(folder, "sized")) == 2
+    assert [r.status for r in of(run, "sized")] == ["ok", "ok"]
+
+
+@pytest.mark.slow
+def test_its_log_is_kept_without_secrets(run, folder):
+    stored = b"".join(p.read_bytes() for p in (folder / "results").rglob("*") if p.is_file())
+    assert b"== server\nonce loads with ***\n" in stored
+    assert SECRET.encode() not in stored
+
+
+@pytest.mark.slow
+def test_a_server_that_cannot_start_is_tried_once_and_fails_with_its_log(run, folder):
+    first, second = of(run, "crash")
+    for record in (first, second):
+        assert record.status == "failed"
+        assert record.error.endswith(
+            "before it was healthy: it exited with status 1: no such model"
+        )
+        assert "crash loads" in record.log_tail
+    assert len(starts(folder, "crash")) == 1
+
+
+@pytest.mark.slow
+def test_a_server_that_never_answers_fails(run):
+    (record,) = of(run, "loading")
+    assert record.status == "failed"
+    assert "the server was not healthy after 3 s" in record.error
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dies", "dies-last"])
+def test_a_server_that_dies_voids_what_the_command_measured(run, name):
+    (record,) = of(run, name)
+    assert (record.status, record.value) == ("failed", None)
+    assert "the server ended while the command ran: it exited with status 3" in record.error
+    assert "the engine is dead" in record.log_tail
+    assert not of(run, name, "tokens_per_second")
+
+
+@pytest.mark.slow
+def test_no_process_is_left_after_any_ending(run, folder):
+    assert [r.status for r in of(run, "late")] == ["timeout"]
+    assert alive(folder) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_the_server_ends_with_the_runner(tmp_path, ending):
+    files, plan = plan_for(write(tmp_path, FILES), served("long", "/", "600"))
+    files.put(PLAN, plan)
+    add_attempt(files)
+    runner = start_runner(files)
+    try:
+        eventually((tmp_path / "asked").exists)
+        assert len(alive(tmp_path)) == 2
+    finally:
+        runner.send_signal(ending)
+        runner.wait()
+    eventually(lambda: not alive(tmp_path), 60)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"server": "serve --port 8000"}, "not told its port"),
+        ({"server": "serve {port}", "params": {"port": 1}}, "the machine chooses"),
+        ({"server": "serve {port} --log {output}/log"}, "emptied for each process"),
+        ({"server": "serve {port} {modle}", "params": {"model": "a"}}, "Did you mean {model}"),
+        ({"server": ["sh", "-c", "serve {port} {m}"], "params": {"m": "a"}}, "as code"),
+        ({"server": {"command": "serve {port}", "health": "http://a/b"}}, "is not a path"),
+        ({"tags": "loss"}, "Name them in `results`"),
+        ({"tags": {"loss": "max"}, "results": "tb"}, "max"),
+        ({"exclude_tags": "(", "results": "tb"}, "not a regular expression"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_runs(options, message):
+    with pytest.raises(SpecError, match=message):
+        Command("bench", **options)
+
+
+def test_without_a_server_port_is_an_ordinary_parameter():
+    (point,) = Command("bench {port}", params={"port": 80}).program().points
+    assert point.suffix == "[port=80]"
