@@ -138,7 +138,12 @@ def connections(results, groups, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_task_reaches_a_bucket_with_the_connection_of_its_dag(connections, monkeypatch):
+@pytest.mark.parametrize(("scheme", "setting"), [("gs", "connection"), ("s3", "aws_connection")])
+def test_a_task_reaches_a_bucket_with_its_dags_connection(
+    connections, monkeypatch, scheme, setting
+):
+    if scheme == "s3":
+        pytest.importorskip("boto3")
     from airflow import __version__
     from airflow.providers.common.compat.sdk import BaseOperator
 
@@ -146,16 +151,16 @@ def test_a_task_reaches_a_bucket_with_the_connection_of_its_dag(connections, mon
 
     module = "models.taskinstance" if __version__ < "3" else "sdk.execution_time.context"
     set_current_context = importlib.import_module(f"airflow.{module}").set_current_context
-    for scheme, setting in (("gs", "connection"), ("s3", "aws_connection")):
-        monkeypatch.setenv(f"AIRFLOW_CONN_LAB_{scheme.upper()}", connections[scheme])
-        url = f"{scheme}://results"
-        with benchmark_dag("reads", **{setting: f"lab_{scheme}"}):
-            if scheme == "gs":
-                benchmark(Command(command="true"), on=Local(), results=url)
-            task = BaseOperator(task_id="read")
-        with set_current_context({"task": task}):
-            assert values(f"{url}/runs/weekly/20260103-170000-abcdef/tpu/{COMPACTED}") == [3]
-        assert values(url, targets="tpu", **{setting: f"lab_{scheme}"}) == [3]
+    monkeypatch.setenv("AIRFLOW_CONN_LAB", connections[scheme])
+    url = f"{scheme}://results"
+    with benchmark_dag("reads", **{setting: "lab"}):
+        # One DAG has a benchmark at that location, and the other only reads it.
+        if scheme == "gs":
+            benchmark(Command(command="true"), on=Local(), results=url)
+        task = BaseOperator(task_id="read")
+    with set_current_context({"task": task}):
+        assert values(f"{url}/runs/weekly/20260103-170000-abcdef/tpu/{COMPACTED}") == [3]
+    assert values(url, targets="tpu", **{setting: "lab"}) == [3]
 
 
 @pytest.mark.slow

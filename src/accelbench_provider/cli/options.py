@@ -89,13 +89,14 @@ Better = Annotated[
 Tags = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="REGEX[=last|mean|median]",
-        help="Only these TensorBoard tags, and how each becomes one value. Repeatable.",
+        metavar="PATTERN[=last|mean|median]",
+        help="Of TensorBoard's files, read the tags that start with a match of this regular "
+        "expression, and reduce each in this way. Repeatable. Default: the last value of every tag.",
     ),
 ]
 ExcludedTags = Annotated[
     list[str] | None,
-    typer.Option(metavar="REGEX", help="TensorBoard tags to leave out. Repeatable."),
+    typer.Option(metavar="PATTERN", help="Leave out these tags, whatever `--tag` says."),
 ]
 
 

@@ -14,9 +14,6 @@ from accelbench_provider.auth.stores import store_opener
 from accelbench_provider.spec.settings import DEFAULT_AWS_CONNECTION, DEFAULT_CONNECTION, Settings
 from accelbench_provider.stores import Store, open_store, scheme_of
 
-# The key of a DAG's default_args under which `benchmark_dag` leaves its settings.
-DAG_SETTINGS_KEY = "accelbench"
-
 
 def open_for_reading(location: str, given: Settings) -> Store:
     """Open a location in its canonical spelling. The connections in `given` come first."""
@@ -51,6 +48,7 @@ def _task_context() -> Any:
 def _dag_settings(dag: Any, location: str) -> Settings:
     """Return the settings of the DAG's tasks that use this location, or else the DAG's own."""
     from accelbench_provider.operators.base import StoreOperator, configured_settings
+    from accelbench_provider.operators.dags import DAG_SETTINGS_KEY
 
     configured = configured_settings()
     tasks = (task for task in dag.tasks if isinstance(task, StoreOperator))
