@@ -93,7 +93,9 @@ def test_a_programs_batch_size_has_its_default_and_does_not_hinder_other_targets
     assert selections(dag, targets="tpu*")["tpu-v4-8"].workloads
 
 
-@pytest.mark.parametrize(("given", "sizes"), [(8, 8), ("8", 8), ("8, 16", (8, 16)), ([8], 8)])
+@pytest.mark.parametrize(
+    ("given", "sizes"), [(8, 8), ("8", 8), ("8, 16", (8, 16)), (["8, 16"], (8, 16))]
+)
 def test_the_form_takes_a_batch_size_or_a_sweep(given, sizes):
     with benchmark_dag("nightly") as dag:
         benchmark(Models("mlp"), on=Local())

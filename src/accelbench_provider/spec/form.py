@@ -339,8 +339,9 @@ def _overridden(workload: Workload, form: Mapping[str, Any]) -> Workload:
     """Return the workload with the form's overrides and parameters."""
     own = type(workload).model_fields
     changes = {key: form[key] for key in FORM_OVERRIDES if key in form and key in own}
-    if isinstance(sizes := changes.get("batch_size"), str):
-        changes["batch_size"] = names.split(sizes)
+    for key in {"batch_size", "dtype"} & changes.keys():
+        # A sweep may be typed on one line or on several, which Airflow may send as a list.
+        changes[key] = [word for item in many(changes[key]) for word in names.split(str(item))]
     params = {
         key: convert_param(default, key, form.get(key, default))
         for key, default in workload.params.items()
