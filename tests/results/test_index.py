@@ -64,8 +64,10 @@ def folder(nights, tmp_path):
 
 def plain(series):
     return [
-        (s.key, s.last_disturbed, s.times.tolist(), s.values.tolist(), s.contexts.tolist())
-        + tuple(s.context(n) for n in range(len(s.times)))
+        (
+            *(s.key, s.last_disturbed, s.times.tolist(), s.values.tolist(), s.contexts.tolist()),
+            *map(s.context, range(len(s.times))),
+        )
         for s in series
     ]
 

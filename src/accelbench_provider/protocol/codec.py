@@ -64,7 +64,8 @@ def _hints(kind: type) -> dict[str, Any]:
 
 
 def _convert(kind: Any, value: Any) -> Any:
-    if kind is Any:
+    # Most values are plain, and a report reads hundreds of plans.
+    if kind is Any or (type(value) is kind and kind in (str, int, float, bool)):
         return value
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):

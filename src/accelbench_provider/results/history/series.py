@@ -126,6 +126,10 @@ class SeriesBuilder:
 
 def _medians(points: NDArray[np.void]) -> NDArray[np.void]:
     """Reduce the points to one median for each series and time, sorted by both."""
+    # Runs mostly come in order and give one point each. Then the far slower sort is not needed.
+    points = points[np.argsort(points["series"], kind="stable")]
+    if ((np.diff(points["series"]) != 0) | (np.diff(points["time"]) > 0)).all():
+        return points
     points = points[np.lexsort((points["value"], points["time"], points["series"]))]
     is_new = (np.diff(points["series"]) != 0) | (np.diff(points["time"]) != 0)
     starts = np.flatnonzero(np.concatenate([[True], is_new]))
