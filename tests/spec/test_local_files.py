@@ -64,6 +64,7 @@ def test_a_model_file_travels_with_the_local_modules_that_it_imports_and_no_othe
         (Command("tool --init={file}", params={"file": "weights.pt"}), "weights.pt"),
         (Command("tool", env={"WEIGHTS": "weights.pt"}), "env: .*weights.pt"),
         (Command("python train.py", setup="pip install timm"), "command: .*train.py"),
+        (Command("load {port}", server="python train.py {port}"), "server: .*train.py"),
         (Command("tool", workdir="benchmarks"), "workdir: "),
         (Models("mlp", setup="pip install -r requirements.txt"), "setup: .*requirements.txt"),
         (Models("mlp", setup="pip install -e .[dev]"), "setup: "),

@@ -94,6 +94,7 @@ def _named_files(
     texts: dict[str, Iterable[object]] = {
         "params": (item for value in workload.params.values() for item in many(value)),
         "env": workload.env.values(),
+        "server": getattr(getattr(workload, "server", None), "command", ()),
         **{key: many(getattr(workload, key, ())) for key in ("command", "python", "options")},
     }
     lines = {key: [fill(str(text), values) for text in given] for key, given in texts.items()}
