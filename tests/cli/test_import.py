@@ -153,7 +153,7 @@ def test_logs_pass_over_imported_runs_and_a_damaged_one_is_named(tmp_path, accel
     assert "mlp/eval/eager" in accelbench("logs", "r", "--experiment", "mlp").out
     (stored,) = (tmp_path / "r").rglob("records.parquet")
     stored.write_bytes(stored.read_bytes()[:-20])
-    done = accelbench("results", "r")
+    done = accelbench("results", "r", "--run", "all")
     assert (done.code, "damaged" in done.err, "mlp/eval/eager" in done.out) == (2, True, True)
 
 

@@ -91,7 +91,7 @@ Tags = Annotated[
     typer.Option(
         metavar="PATTERN[=last|mean|median]",
         help="Of TensorBoard's files, read the tags that start with a match of this regular "
-        "expression, and reduce each in this way. Repeatable. Default: the last value of every tag.",
+        "expression, and reduce each in this way. Repeatable. Default: each tag's last value.",
     ),
 ]
 ExcludedTags = Annotated[
