@@ -172,16 +172,18 @@ class Generation:
         return chosen.cpu(), logits
 
     def _with_fixed_tokens(self, advance: Advance, synchronise: Callable[[], None]) -> Any:
-        def results(token: Tensor | None = None) -> dict[str, Tensor]:
-            chosen, logits = self._next(advance, synchronise, token)
+        def results(chosen: Tensor, logits: Tensor) -> dict[str, Tensor]:
+            # A CUDA graph writes over its outputs when it next runs.
             logits = logits.to("cpu", copy=True)
             # The chosen token's logit is the same whichever way a near tie falls.
             return {"chosen_logit": logits.gather(-1, chosen), "logits": logits}
 
-        prefill = results()
-        first = last = results(self._fixed_tokens[0].clone())
-        # The last token reads all that the others wrote to the cache.
+        prefill = results(*self._next(advance, synchronise))
+        chosen, logits = self._next(advance, synchronise, self._fixed_tokens[0].clone())
+        first = results(chosen, logits)
         for token in self._fixed_tokens[1:]:
-            last = results(token.clone())
+            chosen, logits = self._next(advance, synchronise, token.clone())
+        # The last token reads all that the others wrote. Its logits also show the device that ran.
+        last = results(chosen, logits) | {"logits": logits}
         # The comparison starts from the end, so it names the earliest stage that is wrong.
         return {"last_decode": last, "first_decode": first, "prefill": prefill}
