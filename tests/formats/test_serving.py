@@ -94,7 +94,7 @@ def variant(document):
 
 
 def test_vllm_gives_its_tpot_and_its_output_tokens():
-    assert values(vllm(**{"request_goodput": 4.0})) == {
+    assert values(vllm(request_goodput=4.0)) == {
         "failed_requests": 0,
         "time_to_first_token": 0.25,
         "time_to_first_token_p99": 0.9,
@@ -155,6 +155,9 @@ def test_what_changes_the_load_changes_the_series_and_nothing_else_does():
     assert len({variant(vllm(**change)) for change in changes}) == len(changes)
     same = vllm(date="20260807-010101", total_input_tokens=102_400, commit="abc", label="new")
     assert variant(same) == variant(vllm())
+    assert variant(
+        vllm(completed=100.0, num_prompts=100.0, total_output_tokens=12800.0)
+    ) == variant(same)
     assert "~" not in variant(vllm(input_len="1000"))
 
     def constant(rate, profile):
@@ -187,7 +190,7 @@ def test_a_time_that_no_request_has_is_left_out():
         (vllm(), 0),
         (vllm(median_tpot_ms=30.0), 1),
         (all_failed(), 1),
-        (vllm(completed=50, failed=50, median_ttft_ms=1.0, total_input_tokens=9000), 1),
+        (vllm(completed=50, failed=50, total_input_tokens=51_150, total_output_tokens=6400), 1),
     ],
 )
 def test_compare_fails_a_slower_server_and_one_that_drops_requests(tmp_path, contender, code):
@@ -204,9 +207,10 @@ def test_regressions_reads_the_nights_that_vllm_appended_to_one_file(tmp_path):
         for day in range(1, 25)
     )
     (tmp_path / "f.json").write_text("\n".join(map(json.dumps, nights)))
-    done = CliRunner().invoke(app, ["regressions", str(tmp_path / "f.json")])
+    done = CliRunner().invoke(app, ["regressions", str(tmp_path / "f.json"), "--format", "json"])
     assert done.exit_code == 1
-    assert "time_per_output_token" in done.output.replace("\\", "")
+    (change,) = json.loads(done.stdout)["changes"]
+    assert (change["metric"], change["verdict"]) == ("time_per_output_token", "regression")
 
 
 def test_another_version_of_guidellms_report_is_refused():

@@ -48,10 +48,15 @@ class LoadTest:
     place: KeyPath
 
 
+def whole_number(value: Any) -> int | None:
+    """Return a count, which a file that has been through pandas may spell as `100.0`."""
+    is_count = type(value) in (int, float) and 0 <= value < 2**53 and value == int(value)
+    return int(value) if is_count else None
+
+
 def request_count(parent: dict[str, Any], key: str, place: KeyPath) -> int:
     """Return a count of requests. Raises `SpecError`, with `place`, if it is not one."""
-    count = parent.get(key)
-    if type(count) is not int or not 0 <= count < 2**53:
+    if (count := whole_number(parent.get(key))) is None:
         message = f"{key!r} is not a count of requests. Fix this entry, or remove it."
         raise SpecError(message, (*place, key))
     return count

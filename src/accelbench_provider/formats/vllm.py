@@ -11,7 +11,13 @@ from typing import Any
 
 from accelbench_provider.formats.documents import required_member
 from accelbench_provider.formats.measurement import RawColumns
-from accelbench_provider.formats.serving import STATISTICS, LoadTest, columns_of, request_count
+from accelbench_provider.formats.serving import (
+    STATISTICS,
+    LoadTest,
+    columns_of,
+    request_count,
+    whole_number,
+)
 from accelbench_provider.formats.variants import settings_in
 
 _LATENCIES = {
@@ -75,7 +81,7 @@ def _mean_length(total: Any, requests: int) -> str | None:
 
     The file has only the tokens that were counted, and not the lengths that were asked for.
     """
-    if type(total) is not int or not requests <= total < 2**53:
+    if (whole_number(total) or 0) < requests:
         return None
     step = 2 ** max(math.floor(math.log2(total / requests)) - 2, 0)
     return f"~{round(total / requests / step) * step}"

@@ -291,7 +291,7 @@ def _notes(
     if "changed" in {row.verdict for row in rows} | {row.verdict for row in suite}:
         yield UNKNOWN_DIRECTION
     if disturbed := sum(row.disturbed for row in rows):
-        yield f"Disturbed values are left out: {disturbed:,}. Measure again on a quieter machine."
+        yield f"Disturbed values are left out: {disturbed:,}. Remove the cause, and measure again."
     if rule == "threshold":
         return
     fewest = {min(row.processes) for row in rows if row.verdict == "inconclusive"}

@@ -502,7 +502,8 @@ class Command(ProgramWorkload):
         )
 
     def describe_models(self, is_local: bool) -> str:
-        return shlex.join(self.command)
+        beside = f", beside {shlex.join(self.server.command)}" if self.server else ""
+        return shlex.join(self.command) + beside
 
 
 class PythonSuite(ProgramWorkload):

@@ -72,7 +72,14 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(folder):
+def secret():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KEY", SECRET)
+        yield
+
+
+@pytest.fixture(scope="module")
+def run(folder, secret):
     sized = {"command": ["python", "server.py", "sized", "{port}", "{size}"]}
     return ran(
         folder,
@@ -83,7 +90,6 @@ def run(folder):
         served("dies", "/die", "600"),
         served("dies-last", "/die"),
         served("late", "/", "600", experiment_timeout="1s"),
-        KEY=SECRET,
     )
 
 
@@ -150,7 +156,9 @@ def test_the_server_ends_with_the_runner(tmp_path, ending):
     runner = start_runner(files)
     try:
         eventually((tmp_path / "asked").exists)
-        assert len(alive(tmp_path)) == 2
+        # The disturbance check takes the runner's descendants for its own.
+        descendants = psutil.Process(runner.pid).children(recursive=True)
+        assert [process in descendants for process in alive(tmp_path)] == [True, True]
     finally:
         runner.send_signal(ending)
         runner.wait()

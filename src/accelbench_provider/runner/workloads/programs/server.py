@@ -66,7 +66,7 @@ class ServerProcess:
                 socket.create_connection((HOST, self.port), PROBE_TIMEOUT).close()
             except OSError:
                 self._ended.wait(EXIT_DELAY)
-        if self._channel.stopping.is_set():
+        if self.has_ended and self._channel.stopping.is_set():
             raise Stopped
         return self.has_ended
 
