@@ -21,7 +21,7 @@ from accelbench_provider.results.storage.parquet import SCHEMA, read_batches
 from accelbench_provider.results.storage.tables import read_ahead, stored_table
 
 # What a record has where its file is too old for the column, or is an import that left it out.
-_DEFAULTS = {
+_DEFAULTS: dict[str, object] = {
     field.name: [] if field.default_factory is dict else field.default
     for field in dataclasses.fields(Record)
     if field.default_factory is dict or field.default not in (None, dataclasses.MISSING)
