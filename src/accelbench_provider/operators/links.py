@@ -72,9 +72,10 @@ class ReportLink(_StoredLink):
 
         With no base URL the link is a path, which Airflow's pages resolve against their own host.
         """
-        from accelbench_provider.operators.report import WriteReportOperator
-
-        if any(isinstance(task, WriteReportOperator) for task in context["dag"].tasks):
+        # Outside the targets' groups, only the report's own tasks have this link.
+        others = (task for task in context["dag"].tasks if not hasattr(task, "benchmark_group"))
+        links = (link for task in others for link in task.operator_extra_links)
+        if any(isinstance(link, cls) for link in links):
             path = urlsplit(_base_url()).path + _report_path(fleet, run)
             cls._store(context, report_url(fleet, run) or path)
 
