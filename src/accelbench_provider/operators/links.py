@@ -73,7 +73,8 @@ class ReportLink(_StoredLink):
         With no base URL the link is a path, which Airflow's pages resolve against their own host.
         """
         # Outside the targets' groups, only the report's own tasks have this link.
-        others = (task for task in context["dag"].tasks if not hasattr(task, "benchmark_group"))
+        ours = (task for task in context["dag"].tasks if hasattr(task, "benchmark_settings"))
+        others = (task for task in ours if not hasattr(task, "benchmark_group"))
         links = (link for task in others for link in task.operator_extra_links)
         if any(isinstance(link, cls) for link in links):
             path = urlsplit(_base_url()).path + _report_path(fleet, run)
