@@ -39,7 +39,7 @@ MODELS, YOUNG, OLD = 10, 30, 300
 
 def measure() -> Iterator[Figure]:
     tasks = {"report": report_task, "regressions": regressions_task}
-    counts = {}
+    counts: dict[tuple[str, int], tuple[int, int]] = {}
     for nights in (YOUNG, OLD):
         with tempfile.TemporaryDirectory() as folder:
             write_nights(Path(folder), MODELS, nights)

@@ -280,3 +280,9 @@ def test_a_location_with_only_smoke_runs_has_no_history(tmp_path):
     assert "holds no runs" in refused("regressions", tmp_path)
     store_run(tmp_path, 0, measured("a", 1.0, smoke=True))
     assert "holds no history" in refused("regressions", tmp_path)
+
+
+def test_a_lone_change_names_its_metric_unless_that_is_the_usual_one(tmp_path):
+    for night, value in enumerate(noisy(1, 8) + noisy(2, 2)):
+        store_run(tmp_path, night, measured("served", value, metric="queue_time"))
+    assert "`metric=queue_time`" in run("regressions", tmp_path).out

@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from accelbench_provider.analysis.changes import MIN_HISTORY
+from accelbench_provider.formats.measurement import UNNAMED
+from accelbench_provider.protocol.records import STEP_TIME, WALL_TIME
 from accelbench_provider.reporting.comparisons import described
 from accelbench_provider.reporting.markdown import amount, code, counted, percent, table
 from accelbench_provider.results.compare.provenance import Difference
@@ -21,6 +23,8 @@ from accelbench_provider.results.history.regressions import (
 _HEADINGS = ("Benchmark", "Verdict", "State", "Before:", "After:", "Change:")
 # A field is shown beside a benchmark's name only if the changes differ in it.
 _QUALIFIERS = ("metric", "fleet", "device", "device_name", "dtype", "batch_size", "packed")
+# Any other metric is always shown, since its benchmark may have several.
+_OBVIOUS_METRICS = {STEP_TIME, WALL_TIME, UNNAMED, "time"}
 
 _UNREADABLE = "Some records could not be read, so a regression may be hidden.\n"
 _DIRECTION_UNKNOWN = (
@@ -143,6 +147,8 @@ def _lines(analysis: HistoryAnalysis) -> Iterator[str]:
         yield f"Not judged: {analysis.disturbed:,} series whose newest timing was disturbed."
     keys = {change.key for change in [*analysis.changes, *analysis.stopped]}
     qualifiers = [field for field in _QUALIFIERS if len({getattr(key, field) for key in keys}) > 1]
+    if "metric" not in qualifiers and {key.metric for key in keys} - _OBVIOUS_METRICS:
+        qualifiers.insert(0, "metric")
     changes = [*analysis.suite, *analysis.changes]
     for remedy in sorted(filter(None, {_remedy(c) for c in changes if c.is_harmful})):
         yield from ("", remedy)
