@@ -53,7 +53,7 @@ class Run:
         run = SimpleNamespace(conf=conf, run_id=f"run-{minute}", run_after=time)
         ti = SimpleNamespace(xcom_push=lambda *arguments, **keys: None, max_tries=0)
         self.dag, self.target, self.errors = dag, target, {}
-        self.context = {"dag_run": run, "params": {}, "ti": ti}
+        self.context = {"dag": dag, "dag_run": run, "params": {}, "ti": ti}
         self.files = dag.get_task(f"{target}.plan").group_files(self.context)
 
     def do(self, *tasks):

@@ -3,6 +3,7 @@
 import io
 import math
 import statistics
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -144,3 +145,9 @@ def test_import_and_compare_take_tags(tmp_path):
     assert run(*compare, "--exclude-tag", "through").exit_code == 0
     done = run("import", tmp_path / "a" / FILE, "--results", tmp_path / "r", "--tag", "loss=mean")
     assert "1 record (tensorboard) imported" in done.output
+
+
+def test_without_tensorboard_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
+    with pytest.raises(SpecError, match="pip install tensorboard"):
+        read(LOG)

@@ -60,7 +60,7 @@ def _load_test(
     )
     strategy = required_member(config, "strategy", dict, (*place, "config"))
     labels = _at(report, "config", "metadata", "labels")
-    latencies = {}
+    latencies: dict[str, tuple[Any, str]] = {}
     for metric, (theirs, unit) in _LATENCIES.items():
         found = _at(metrics, theirs, "successful")
         found = found | _at(found, "percentiles")

@@ -9,6 +9,7 @@ import pytest
 from accelbench_provider import Command, SpecError
 from accelbench_provider.protocol.layout import PLAN
 from tests.formats.test_serving import vllm
+from tests.formats.test_tensorboard import events
 from tests.runner.workloads.programs.helpers import plan_for, ran, write
 from tests.support.runs import add_attempt, eventually, start_runner
 
@@ -80,11 +81,20 @@ def secret():
 
 @pytest.fixture(scope="module")
 def run(folder, secret):
+    points = [("speed", 0, 1.0), ("speed", 1, 8.0), ("speed", 2, 9.0), ("rate", 0, 1.0)]
+    (folder / "log").write_bytes(events(*points, ("key", 0, SECRET)))
     sized = {"command": ["python", "server.py", "sized", "{port}", "{size}"]}
     return ran(
         folder,
         served("once", "/{rate}", params={"rate": [1, 2]}, repeats=2, secrets={"KEY": "env:KEY"}),
         served("sized", "/", server=sized, params={"size": [1, 2]}),
+        Command(
+            "cp log {output}",
+            name="trainer",
+            results="{output}",
+            tags={"speed": "median"},
+            secrets={"KEY": "env:KEY"},
+        ),
         served("crash", "/{rate}", params={"rate": [1, 2]}),
         served("loading", "/", server={"timeout": "3s"}),
         served("dies", "/die", "600"),
@@ -103,6 +113,13 @@ def test_one_healthy_server_serves_the_sweep_and_the_repeats(run, folder):
     assert len(starts(folder, "once")) == 1
     assert len(starts(folder, "sized")) == 2
     assert [r.status for r in of(run, "sized")] == ["ok", "ok"]
+
+
+@pytest.mark.slow
+def test_the_runner_reads_the_chosen_tags_of_an_event_file(run):
+    record = run.only("speed")
+    assert (record.name, record.value, record.details["key"]) == ("trainer/tensorboard", 8, "***")
+    assert not run.all("rate")
 
 
 @pytest.mark.slow
