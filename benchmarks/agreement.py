@@ -51,7 +51,7 @@ def _compare(case: str) -> tuple[float, int, int]:
     workload = Models(models=model, modes=mode, backends=backend, batch_size=2)
     run = Run("agreement", "bench", datetime.now(timezone.utc), case)
     (experiment,) = make_plan(run, [workload], Local(), smoke=False).experiments()
-    device = open_for("cpu", experiment)
+    device, experiment = open_for("cpu", experiment)
     _, step = prepare(device, experiment, SingleProcess())
     warm = Timer(step, device.compilations)
     warm.warm_up(SECONDS)

@@ -644,7 +644,14 @@ class ModelWorkload(Workload):
     Your own model function must take a `sequence_length` argument. Other models ignore it.
     """
     new_tokens: Annotated[Count, Field(ge=2, le=100_000)] = DEFAULT_NEW_TOKENS
-    """How many tokens `generate` decodes, from 2 to 100,000. It becomes part of the name."""
+    """How many tokens `generate` decodes, from 2 to 100,000. It becomes part of the name.
+
+    Decoding is greedy, goes through a static KV cache, and ignores end-of-sequence tokens. Each
+    token is copied to the host. `time_per_output_token` is (last token's time - first token's
+    time) / (tokens - 1). `tokens_per_second` is the batch's new tokens over the whole step, prefill
+    included. The logits of prefill and of the first and last decoding step are compared with
+    eager's, on fixed tokens. A layer with a sliding window still keeps every token.
+    """
     parallelism: Converted[
         Annotated[Parallelism, one_of(Parallelism, "parallelism")] | None, Parallelism | str
     ] = field(default=None)
@@ -653,7 +660,8 @@ class ModelWorkload(Workload):
     - `ddp` keeps a copy of the model on each chip. Names end in `/data-parallel`. The model must
       use the same parameters in every step.
     - `fsdp` shards the weights, gradients and optimizer state, layer by layer. Names end in
-      `/fsdp`. The first step is compared with the unsharded model's, if that fits on one device.
+      `/fsdp`. `inductor` compiles each layer by itself. The first step is compared with the
+      unsharded model's. The weights alone must fit on one chip, where the model is built.
 
     `xla` and `openxla` use SPMD for both. `batch_size` is one chip's, each sample is the slowest
     rank's, and `throughput` counts the global batch. A number in `data_parallel` sets the

@@ -55,8 +55,18 @@ class Models(ModelWorkload):
     )
     """Names, globs, `all`, `hf:ORG/NAME`, `hf:./folder`, or your own as `package.module:function`.
 
-    The default is every built-in model. An `hf:` model is built from its config, with random
-    weights.
+    The default is every built-in model.
+
+    `hf:ORG/NAME`, `hf:ORG/NAME@REVISION` and `hf:./folder` build a Hugging Face or timm model from
+    its `config.json`, of up to 8 MiB, with random weights. The default input is 4 images, or 4
+    sequences of 128 tokens. A model of both text and images is given only text.
+
+    - The `plan` task stores the config, so machines need no hub. It takes `HF_ENDPOINT`, `HF_HOME`
+      and `HF_HUB_OFFLINE`. A folder is relative to the fleet file.
+    - Records have `details.model_revision`. A new series starts only when `config_hash` changes.
+    - A repository's own code is never run. Quantized and audio models are refused.
+    - A sequence over the model's limit, and `generate` on a model that cannot, are skipped. If
+      nothing else is left, the `plan` task refuses the run.
 
     Your function returns `(module, inputs)`, `(module, inputs, loss)`, or a dict of `module`,
     `inputs` and any of these. It is given `batch_size` and `sequence_length` if it takes them.

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.runner.workloads.torchbench.miniature import suite
 from tests.support.needs import need_program, need_xla
 from tests.support.runs import measured, quick
 
@@ -36,6 +37,7 @@ def run(tmp_path_factory):
         tmp_path_factory.mktemp("results"),
         quick("teams:overflowing", **SCALED),
         quick("teams:tells_its_shards", dtype="amp", batch_size=[1000, 2], **SHARDED),
+        suite("Tiny_Net", batch_size=[2, 3], **SCALED),
     )
 
 
@@ -46,6 +48,12 @@ def test_float16_is_timed_once_its_loss_scale_has_settled(run):
 def test_a_point_that_runs_out_of_memory_ends_only_itself_and_each_says_what_amp_was(run):
     found = [(r.batch_size, r.status, r.dtype) for r in run.all() if r.name.endswith("/fsdp")]
     assert found == [(1000, "oom", "amp-bfloat16"), (2, "ok", "amp-bfloat16")]
+
+
+def test_torchbench_takes_sweeps_autocast_and_adamw(run):
+    name = "torchbench/Tiny_Net[optimizer=adamw]/train/eager"
+    found = [(r.batch_size, r.dtype, r.details["optimizer"]) for r in run.all() if r.name == name]
+    assert found == [(size, "amp-float16", "adamw, fused") for size in (2, 3)]
 
 
 def test_fsdp_holds_half_of_each_weight_and_computes_what_the_unsharded_model_does(run):

@@ -100,6 +100,8 @@ class ModelUnderTest:
     own_inputs: Any = None
     # `entry_point` as the backend runs it.
     compiled: Any = None
+    # Whether `entry_point` itself now runs compiled layers, as a sharded model does.
+    is_compiled_in_place: bool = False
     # The tokens in one step on one chip.
     tokens: int | None = None
     # In `generate`: the cache and the loop. `args` then holds the prompt.

@@ -152,7 +152,9 @@ def prepare(
     device.synchronise()
 
     def wrap(entry_point: Any) -> Any:
-        model.compiled = compiler(entry_point)
+        model.compiled = group.compile(entry_point, compiler)
+        is_compiled = experiment.backend in COMPILERS
+        model.is_compiled_in_place = is_compiled and model.compiled is entry_point
         # DDP goes outside. Inside, dynamo would skip a model that is made of torch's own classes.
         return group.wrap(model.compiled)
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import torch
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -32,8 +34,40 @@ class ShardedGroup(ProcessGroup):
             fully_shard(module, mesh=mesh)
         model.details["sharded_layers"] = str(len(layers))
 
+    def compile(self, entry_point: Any, compiler: Callable[[Any], Any]) -> Any:
+        """Compile each layer, and each module beside them, in place.
+
+        Gathering weights breaks the graph, and dynamo leaves a loop with a break in it to eager.
+        """
+        whole, layers = compiler(entry_point), layers_of(entry_point)
+        if whole is entry_point or not layers:
+            return whole
+        parts = list(dict.fromkeys(_parts(entry_point, set(layers))))
+        # Layers of one class share a cache of graphs, though their shapes differ.
+        config: Any = torch._dynamo.config
+        config.cache_size_limit += len(parts)
+        config.accumulated_cache_size_limit += len(parts)
+        config.automatic_dynamic_shapes = False
+        for part in parts:
+            part.forward = compiler(part.forward)
+        return entry_point
+
     def wrap(self, module: nn.Module) -> nn.Module:
         return module
+
+
+def _parts(module: nn.Module, layers: set[nn.Module]) -> Iterator[nn.Module]:
+    """Yield the largest submodules within which no weights are gathered."""
+    for child in module.children():
+        if _is_called(child) and (child in layers or layers.isdisjoint(child.modules())):
+            yield child
+        else:
+            yield from _parts(child, layers)
+
+
+def _is_called(module: nn.Module) -> bool:
+    """Whether it has a forward pass, which a list of modules lacks."""
+    return type(module).forward is not nn.Module.forward
 
 
 def layers_of(root: nn.Module) -> list[nn.Module]:
@@ -50,9 +84,7 @@ def layers_of(root: nn.Module) -> list[nn.Module]:
 
     def members(module: nn.Module) -> Iterator[nn.Module]:
         for child in module.children():
-            # A list has no forward pass, in which its weights could be gathered.
-            is_called = type(child).forward is not nn.Module.forward
-            if isinstance(module, nn.ModuleList | nn.Sequential) and is_called:
+            if isinstance(module, nn.ModuleList | nn.Sequential) and _is_called(child):
                 yield child
             else:
                 yield from members(child)

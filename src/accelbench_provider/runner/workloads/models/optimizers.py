@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import nn
 from torch.optim import Optimizer
@@ -30,20 +28,20 @@ def make_optimizer(model: ModelUnderTest, compiles: bool = False) -> Optimizer:
     if model.own_optimizer is not None:
         return _own(model, parameters)
     is_xla = parameters[0].device.type == "xla"
-    kinds: Any = torch.optim
+    sgd, adamw = torch.optim.SGD, torch.optim.AdamW
     if is_xla and model.scales_loss:
         # These skip an update within the graph.
-        from torch_xla.amp import syncfree as kinds  # type: ignore[no-redef]
-    optimizer: Optimizer
+        from torch_xla.amp import syncfree
+
+        sgd, adamw = syncfree.SGD, syncfree.AdamW
     if model.optimizer_name == "sgd":
-        optimizer = kinds.SGD(parameters, lr=XLA_LEARNING_RATE if is_xla else LEARNING_RATE)
-        return optimizer
+        return sgd(parameters, lr=XLA_LEARNING_RATE if is_xla else LEARNING_RATE)
 
     can_fuse = all(p.is_floating_point() and p.device.type in ("cpu", "cuda") for p in parameters)
     is_fused = can_fuse and not compiles
     # float16 would round the usual epsilon to zero, and then divide by it.
     epsilon = max(_ADAMW_EPSILON, torch.finfo(parameters[0].dtype).tiny)
-    optimizer = kinds.AdamW(parameters, ADAMW_LEARNING_RATE, eps=epsilon, fused=is_fused or None)
+    optimizer = adamw(parameters, ADAMW_LEARNING_RATE, eps=epsilon, fused=is_fused or None)
     if compiles:
         optimizer.step = torch.compile(optimizer.step)  # type: ignore[method-assign]
     how = "compiled" if compiles else "traced" if is_xla else "fused" if is_fused else "unfused"

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.amp.grad_scaler import GradScaler
 from torch.optim import Optimizer
 
 from accelbench_provider.protocol.options import compute_dtype, weight_dtype
@@ -51,7 +52,7 @@ class ScalingUpdater(Updater):
     """Scales the loss with torch's `GradScaler`, which halves the scale at each overflow."""
 
     def __init__(self, device: torch.device) -> None:
-        self._scaler = torch.amp.GradScaler(device.type, INITIAL_SCALE, growth_interval=_NEVER)
+        self._scaler = GradScaler(device.type, INITIAL_SCALE, growth_interval=_NEVER)
 
     def update(self, loss: Tensor, optimizer: Optimizer) -> None:
         self._scaler.scale(loss).backward()  # type: ignore[no-untyped-call]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import distributed, nn
@@ -28,6 +29,9 @@ class SingleProcess:
 
     def spread(self, model: ModelUnderTest) -> None:
         """Give each chip its part of the weights, and its batch if one process drives them all."""
+
+    def compile(self, entry_point: Any, compiler: Callable[[Any], Any]) -> Any:
+        return compiler(entry_point)
 
     def wrap(self, module: nn.Module) -> nn.Module:
         return module

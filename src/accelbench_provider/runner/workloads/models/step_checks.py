@@ -6,6 +6,7 @@ model that has state or draws random numbers. An output may hold -inf only if a 
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -123,7 +124,9 @@ class StepChecks:
         model = self._model
         call = model.first_call if model.own_step else (model.args, model.kwargs)
         has_grad = self._mode == "train" or model.evaluates_with_grad
-        with torch.set_grad_enabled(has_grad), model.autocast():
+        with torch.set_grad_enabled(has_grad), model.autocast(), contextlib.ExitStack() as stack:
+            if function is None and model.is_compiled_in_place:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
             if call:
                 (model.entry_point if function is None else function)(*call[0], **call[1])
         self._inputs.restore()
