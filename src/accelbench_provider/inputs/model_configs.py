@@ -122,4 +122,8 @@ def _timm_recipe(config: dict[str, Any]) -> dict[str, Any]:
     options |= {"num_classes": classes} | ({} if shape[0] == 3 else {"in_chans": shape[0]})
     if config.get("global_pool"):
         options["global_pool"] = config["global_pool"]
+    try:
+        json.dumps(options, allow_nan=False)
+    except ValueError:
+        raise SpecError(f"{CONFIG} has NaN or Infinity for timm. Correct it.") from None
     return {"builder": builder, "shape": shape, "options": options}
