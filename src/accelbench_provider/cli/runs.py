@@ -17,9 +17,9 @@ from accelbench_provider.cli.spending import RowFormat, Rows
 from accelbench_provider.lifecycle.status import MachineStatus, machines_of
 from accelbench_provider.reporting.markdown import counted
 from accelbench_provider.reporting.runs import machine_fields, machines_table, runs_table
-from accelbench_provider.results.repository import open_run
+from accelbench_provider.results.repository import RunKey, open_run
 from accelbench_provider.results.run_status import run_status
-from accelbench_provider.results.selection import ALL, RunKey, find_runs
+from accelbench_provider.results.selection import ALL, find_runs
 
 TABLE_ROWS = 20
 _READERS = 8

@@ -86,7 +86,7 @@ def _measure(
         pause = reconciler.advance()
         if not isinstance(pause, Wait):
             return pause.reason if isinstance(pause, GiveUp) else None
-        if pause.reason != logged:
+        if pause.reason not in (logged, "measuring"):
             context.log(f"Waiting: {(logged := pause.reason)}")
         cancelled.wait(
             max(min(context.provisioner.poll_interval, pause.until - context.clock()), 0)

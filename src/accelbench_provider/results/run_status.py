@@ -73,8 +73,10 @@ def run_time(run: str) -> datetime | None:
 def run_status(store: Store, fleet: str, run: str, now: float) -> RunStatus:
     """Return a run's outcome. A target whose files are damaged counts as failed."""
     targets = [] if is_imported(fleet, run) else _target_statuses(store, fleet, run, now)
-    state, detail = ("imported", "") if is_imported(fleet, run) else _combined(targets)
-    if not targets and state == "running" and not is_being_planned(store, fleet, run, now):
+    state, detail = _combined(targets)
+    if is_imported(fleet, run):
+        state, detail = "imported", ""
+    elif not targets and not is_being_planned(store, fleet, run, now):
         state = "cancelled" if store.read(f"{run_folder(fleet, run)}/{CANCELLED}") else "abandoned"
     started = run_time(run)
     return RunStatus(
