@@ -1,9 +1,13 @@
 """`hf:` models on a machine: built from the plan alone, or skipped with the reason."""
 
+import json
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 import transformers
-from huggingface_hub import constants, errors, hf_hub_download
 
 from accelbench_provider.protocol.language_models import DEFAULT_POSITIONS, max_length
 from accelbench_provider.protocol.layout import PLAN
@@ -11,6 +15,7 @@ from accelbench_provider.runner.workloads.models.errors import Unsupported
 from accelbench_provider.runner.workloads.models.loading import load_model
 from accelbench_provider.spec import catalog
 from tests.support.hub_server import MEMBER, STRANGER, Hub
+from tests.support.needs import ROOT
 from tests.support.runs import Measured, add_attempt, quick, start_runner
 from tests.support.tiny_configs import (
     BERT,
@@ -130,29 +135,27 @@ def test_weights_that_exceed_the_host_are_not_allocated(tmp_path):
         built(tmp_path, LLAMA | {"vocab_size": 2**40})
 
 
-def test_hugging_faces_own_client_takes_the_test_hub_for_a_hub(tmp_path, monkeypatch):
+def test_hugging_faces_own_client_takes_the_test_hub_for_a_hub(tmp_path):
+    cache = tmp_path / "hub/models--org--gated"
     with Hub() as hub:
-        monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-
-        def download(name, token=False, **options):
-            options |= {"endpoint": hub.url, "cache_dir": tmp_path, "token": token}
-            return hf_hub_download(name, "config.json", **options)
-
         commit = hub.push("org/gated", LLAMA, access="gated")
         hub.push("org/empty", None)
-        for error, name, options in [
-            (errors.GatedRepoError, "org/gated", {}),
-            (errors.GatedRepoError, "org/gated", {"token": STRANGER}),
+        cases = [
+            ("org/gated", False, "main", "GatedRepoError"),
+            ("org/gated", STRANGER, "main", "GatedRepoError"),
             # The client takes a bare 401 for a missing repository only over https.
-            (errors.HfHubHTTPError, "org/gone", {}),
-            (errors.RepositoryNotFoundError, "org/gone", {"token": STRANGER}),
-            (errors.RevisionNotFoundError, "org/empty", {"revision": "v9"}),
-            (errors.EntryNotFoundError, "org/empty", {}),
-        ]:
-            with pytest.raises(error):
-                download(name, **options)
-        path = download("org/gated", MEMBER)
-    assert path == str(tmp_path / f"models--org--gated/snapshots/{commit}/config.json")
-    assert (tmp_path / "models--org--gated/refs/main").read_text() == commit
+            ("org/gone", False, "main", "HfHubHTTPError"),
+            ("org/gone", STRANGER, "main", "RepositoryNotFoundError"),
+            ("org/empty", False, "v9", "RevisionNotFoundError"),
+            ("org/empty", False, "main", "RemoteEntryNotFoundError"),
+            ("org/gated", MEMBER, "main", f"{cache}/snapshots/{commit}/config.json"),
+        ]
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "TRANSF"))}
+        answers = subprocess.check_output(
+            [sys.executable, ROOT / "tests/support/hub_client.py"],
+            input=json.dumps([{"repo_id": n, "token": t, "revision": r} for n, t, r, _ in cases]),
+            env=variables | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path)},
+            text=True,
+        )
+    assert answers.splitlines() == [case[-1] for case in cases]
+    assert (cache / "refs/main").read_text() == commit
