@@ -238,3 +238,12 @@ class ScriptedCloud:
 
     def names(self, folder, after=""):
         return sorted(n for n in self._reachable() if n.rpartition("/")[0] == folder and n > after)
+
+    def replace(self, name, data):
+        if self.store_is_full and self._is_task:
+            raise StoreError("the store is full")
+        self._changing(lambda: self._reachable().update({name: data}))
+
+    def folders(self, folder):
+        inside = (n[len(folder) + 1 :] for n in self._reachable() if n.startswith(f"{folder}/"))
+        return sorted({name.partition("/")[0] for name in inside if "/" in name})
