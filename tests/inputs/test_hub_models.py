@@ -170,12 +170,13 @@ def test_offline_a_config_comes_from_the_cache(hub, tmp_path, monkeypatch):
         (b" " * (client.MAX_BYTES + 1), "over the limit of 8 MiB"),
         ({"auto_map": {"AutoModel": "mine.Net"}}, "own code is never run"),
         (LLAMA | {"quantization_config": {"bits": 4}}, "quantized"),
+        (LLAMA | {"vocab_size": "96"}, "vocab_size in config.json is '96'. Write a whole number"),
         (LLAMA | {"architectures": "Llama"}, "`architectures`"),
         ({"model_type": "whisper", "num_mel_bins": 80}, "neither a language model nor a vision"),
         (TIMM | {"architecture": "hf-hub:org/other"}, "nor timm's architecture"),
         (TIMM | {"model_args": {"drop_rate": math.nan}}, "NaN or Infinity"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_config_is_refused_and_may_be_corrected_within_the_run(tmp_path, config, message):
     with pytest.raises(SpecError, match=f"^hf:./model: .*{message}"):
@@ -224,9 +225,11 @@ def test_a_plan_in_which_nothing_can_run_is_refused(tmp_path, model, options, re
 
 def test_a_sweep_of_lengths_leaves_a_vision_model_alone_and_may_go_beyond_a_limit(tmp_path):
     models = saved(tmp_path, VIT, "vit"), saved(tmp_path, BERT, "bert")
+    models += (saved(tmp_path, {"model_type": "detr", "backbone": "resnet50"}, "detr"),)
     _, plan = pinned(tmp_path, quick(*models, sequence_length=[8, 99]))
     assert {e.model.identity: bool(why_unsupported(e)) for e in plan.experiments()} == {
         "hf:./vit": False,
+        "hf:./detr": False,
         "hf:./bert[sequence_length=8]": False,
         "hf:./bert[sequence_length=99]": True,
     }

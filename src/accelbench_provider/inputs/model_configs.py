@@ -12,6 +12,7 @@ from accelbench_provider.inputs.hub import CONFIG, ConfigFile
 from accelbench_provider.protocol.cases import Model
 from accelbench_provider.protocol.codec import digest
 from accelbench_provider.protocol.language_models import max_length
+from accelbench_provider.protocol.names import quoted
 
 MAX_DEPTH = 20
 
@@ -27,6 +28,8 @@ _LEFT_OUT = re.compile(
     r"|use_pretrained_backbone|pretrained(_cfg\w*)?|checkpoint_path|cache_dir"
 )
 _AUDIO_KEYS = ("num_mel_bins", "conv_dim", "sampling_rate")
+_IMAGE_KEYS = ("image_size", "num_channels", "backbone", "backbone_config")
+_SIZES = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads")
 _CLASS_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 
 
@@ -45,7 +48,8 @@ def with_config(model: Model, file: ConfigFile) -> Model:
         library, recipe = model.library, _transformers_recipe(cleaned, model.recipe["tokens"])
         # Publishers often correct a special token's id, which changes no work.
         definition = {k: v for k, v in cleaned.items() if not k.endswith("_token_id")}
-    recipe = recipe | {"config_hash": digest(definition)}
+    # One release writes 10000 where another writes 10000.0.
+    recipe = recipe | {"config_hash": digest(json.loads(json.dumps(definition), parse_int=float))}
     return replace(model, library=library, recipe=recipe, commit=file.commit)
 
 
@@ -73,11 +77,14 @@ def _cleaned(value: Any, depth: int = 0) -> Any:
 
 
 def _transformers_recipe(config: dict[str, Any], tokens: int) -> dict[str, Any]:
-    if not isinstance(config.get("model_type"), str):
+    if not (config.get("model_type") and isinstance(config["model_type"], str)):
         raise SpecError(
             f"{CONFIG} has no model_type, so transformers cannot build it, and a repository's own "
             "code is never run. Write a model function for it."
         )
+    for key in _SIZES:
+        if isinstance(config.get(key), str | float):
+            raise SpecError(f"{key} in {CONFIG} is {quoted(config[key])}. Write a whole number.")
     if config.get("quantization_config"):
         raise SpecError(
             "it is quantized, and its random weights would not be. Name the model that it was made "
@@ -95,7 +102,7 @@ def _transformers_recipe(config: dict[str, Any], tokens: int) -> dict[str, Any]:
         )
     # As text, since a config may hold Infinity and a plan may not.
     recipe: dict[str, Any] = {"builder": builder, "config": json.dumps(config, sort_keys=True)}
-    takes_images = "Image" in builder or "image_size" in config or "num_channels" in config
+    takes_images = "Image" in builder or any(key in config for key in _IMAGE_KEYS)
     if "text_config" in config or not takes_images:
         recipe["tokens"] = min(tokens, max_length(config) or tokens)
     return recipe
@@ -104,7 +111,7 @@ def _transformers_recipe(config: dict[str, Any], tokens: int) -> dict[str, Any]:
 def _timm_recipe(config: dict[str, Any]) -> dict[str, Any]:
     builder, options = config["architecture"], _cleaned(config.get("model_args") or {})
     pretrained = config.get("pretrained_cfg", config)
-    shape = pretrained.get("input_size") if isinstance(pretrained, dict) else None
+    shape: Any = pretrained.get("input_size") if isinstance(pretrained, dict) else None
     classes = config.get("num_classes", 1000)
     is_valid = (
         # timm would take a name with a colon for another place to load from.
