@@ -27,6 +27,7 @@ from accelbench_provider.protocol.workload_kinds import WORKLOAD_KINDS
 from accelbench_provider.spec.base import Spec
 from accelbench_provider.spec.catalog import entries
 from accelbench_provider.spec.catalog.instances import InstanceType
+from accelbench_provider.spec.catalog.peaks import Peak
 from accelbench_provider.spec.descriptions import attribute_docstrings, declaring_class
 from accelbench_provider.spec.fleet import FleetKeys
 from accelbench_provider.spec.reports import ReportOptions
@@ -57,6 +58,8 @@ gpus:
       a4-highgpu-8g: {gpus: [8], local_ssds: 32}
 instances:
   gr6.4xlarge: {gpu: L4, count: 1, price: 1.54, spot_price: 0.60}
+peaks:
+  NVIDIA A10: {float32: 31.2, tfloat32: 62.5, bfloat16: 125, float16: 125}
 """
 
 
@@ -74,7 +77,7 @@ def fleet_page() -> Iterator[str]:
     yield "The sections below describe the entries of the file that `catalog` names."
     yield f"```text\n{_CATALOG_EXAMPLE}```"
     yield from _classes(entries.Gpu, entries.MachineType, entries.TpuGeneration, InstanceType)
-    yield from _classes(entries.TorchRelease, entries.XlaRelease)
+    yield from _classes(entries.TorchRelease, entries.XlaRelease, Peak)
 
 
 def workloads_page() -> Iterator[str]:

@@ -237,6 +237,8 @@ def _title(records: Sequence[Record]) -> Text:
         facts += f", up to {used} of {first.chips_billed} chips to a process"
     revisions = dict.fromkeys(record.revision for record in records if record.revision)
     facts += "".join(f", source {revision[:19]}" for revision in revisions)
+    lacking = dict.fromkeys(r.details["no_mfu"] for r in records if "no_mfu" in r.details)
+    facts += "".join(f"\nno MFU: {reason}" for reason in lacking)
     marks = (" EMULATED" if first.emulated else "") + (" SMOKE" if first.smoke else "")
     heading = f"{first.fleet} on {first.target}, run {first.run}"
     if PAIR_NUMBER in first.details:
@@ -332,6 +334,8 @@ def notes_on(row: Sequence[Record], name: str | None = None) -> list[str]:
         for key, note in _DETAIL_NOTES.items():
             if detail := record.details.get(key):
                 notes.append(note.format(detail))
+        if "no_flops" in record.details and record.device != "cpu" and not record.emulated:
+            notes.append(f"no MFU: {record.details['no_flops']}")
         if record.metric == "recompilations" and record.value:
             notes.append("compiled again after warming up; those steps are left out")
     load = max(

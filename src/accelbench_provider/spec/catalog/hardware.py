@@ -13,6 +13,7 @@ from accelbench_provider.spec.base import Spec, inside
 from accelbench_provider.spec.catalog import packaged
 from accelbench_provider.spec.catalog.entries import Gpu, TorchRelease, TpuGeneration
 from accelbench_provider.spec.catalog.instances import InstanceType
+from accelbench_provider.spec.catalog.peaks import Peak
 from accelbench_provider.spec.names import choose, quoted
 from accelbench_provider.spec.values import parse_release
 from accelbench_provider.spec.yaml_text import read_document
@@ -22,6 +23,7 @@ _SECTIONS: dict[str, type[Spec]] = {
     "gpus": Gpu,
     "instances": InstanceType,
     "releases": TorchRelease,
+    "peaks": Peak,
 }
 
 
@@ -48,6 +50,13 @@ class Catalog:
         name = choose(text, gpus, "GPU")
         return name, Gpu.parse(gpus[name])
 
+    def peaks(self) -> dict[str, dict[str, float]]:
+        """Return the dense peaks in TFLOP/s, by device name and dtype."""
+        return {
+            name: Peak.parse(entry).model_dump(exclude={"source"}, exclude_none=True)
+            for name, entry in self.data["peaks"].items()
+        }
+
     def release_names(self) -> list[str]:
         """The numbered releases, oldest first."""
         numbered = (name for name in self.data["releases"] if name != "nightly")
@@ -71,7 +80,9 @@ class Catalog:
 
 def load_catalog(extension: object = None) -> Catalog:
     """Return the packaged catalog, merged with the user's file at `extension` if there is one."""
-    data = packaged("accelerators") | packaged("instances") | packaged("releases")
+    data = (
+        packaged("accelerators") | packaged("instances") | packaged("releases") | packaged("peaks")
+    )
     if extension is None:
         return Catalog(data)
     if not isinstance(extension, str | os.PathLike):
