@@ -17,8 +17,9 @@ from torch import profiler
 from torch._dynamo.utils import CleanupManager
 
 _GRAPH = "accelbench::compiled_graph"
-# Operators inside these are compiled, or belong to a backward pass, or to another operator.
-_ENCLOSING = (_GRAPH, "autograd::engine", "aten::")
+# Operators inside these are compiled, belong to a backward pass or to another operator, or only
+# gather sharded weights.
+_ENCLOSING = (_GRAPH, "autograd::engine", "aten::", "FSDP::")
 
 
 def compiled_share(compiled: Callable[[], Any], eager: Callable[[], Any]) -> float:
@@ -38,9 +39,13 @@ def uncompiled_work(run: Callable[[], Any]) -> int:
     activities = [profiler.ProfilerActivity.CPU]
     with profiler.profile(activities=activities, record_shapes=True) as profile:
         run()
+    events = profile.events()
+    # Under FSDP, gloo copies the weights in threads of its own.
+    callers = {event.thread for event in events if event.name.startswith("FSDP::")}
     return sum(
         sum(map(_elements, event.input_shapes))
-        for event in profile.events()
+        for event in events
+        if not callers or event.thread in callers
         if event.name.startswith("aten::") and not (_is_view(event.name) or _is_enclosed(event))
     )
 
