@@ -7,6 +7,7 @@ decode. Each token is copied to the host before the next is begun, as a server t
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import statistics
 import time
@@ -70,6 +71,8 @@ class Generation:
         self._options = {argument: self._cache, "use_cache": True}
         if "logits_to_keep" in parameters:
             self._options["logits_to_keep"] = 1
+        # On an accelerator, transformers' own `generate` decodes experts with another kernel.
+        self._decoding = getattr(module, "_optimize_model_for_decode", contextlib.nullcontext)
         vocabulary = config.get_text_config(decoder=True).vocab_size
         shape, generator = (new_tokens - 1, batch_size, 1), torch.Generator().manual_seed(0)
         self._fixed_tokens = torch.randint(vocabulary, shape, generator=generator)
@@ -133,9 +136,10 @@ class Generation:
             began = self._clock()
             token, logits = self._next(advance, synchronise)
             first = self._clock()
-            for _ in range(self._new_tokens - 1):
-                token, logits = self._next(advance, synchronise, token)
-            self.timings.append(Timing(began, first, self._clock()))
+            with self._decoding():
+                for _ in range(self._new_tokens - 1):
+                    token, logits = self._next(advance, synchronise, token)
+                self.timings.append(Timing(began, first, self._clock()))
             return {"logits": logits, "token": token}
 
         return generate
@@ -179,10 +183,11 @@ class Generation:
             return {"chosen_logit": logits.gather(-1, chosen), "logits": logits}
 
         prefill = results(*self._next(advance, synchronise))
-        chosen, logits = self._next(advance, synchronise, self._fixed_tokens[0].clone())
-        first = results(chosen, logits)
-        for token in self._fixed_tokens[1:]:
-            chosen, logits = self._next(advance, synchronise, token.clone())
+        with self._decoding():
+            chosen, logits = self._next(advance, synchronise, self._fixed_tokens[0].clone())
+            first = results(chosen, logits)
+            for token in self._fixed_tokens[1:]:
+                chosen, logits = self._next(advance, synchronise, token.clone())
         # The last token reads all that the others wrote. Its logits also show the device that ran.
         last = results(chosen, logits) | {"logits": logits}
         # The comparison starts from the end, so it names the earliest stage that is wrong.
