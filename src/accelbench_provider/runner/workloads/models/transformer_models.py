@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from accelbench_provider.protocol.language_models import cannot_generate, why_unsupported
+from accelbench_provider.protocol.options import XLA_BACKENDS
 from accelbench_provider.protocol.plan import Experiment
 from accelbench_provider.runner.workloads.models.building import (
     FALLBACK_BATCH_SIZE,
@@ -61,6 +62,8 @@ def build_transformer(experiment: Experiment) -> ModelUnderTest:
     if "config" in recipe:
         model.details["architecture"] = architecture.__name__
         model.details["parameters"] = str(sum(p.numel() for p in model.module.parameters()))
+        if experiment.backend in XLA_BACKENDS or os.environ.get("PJRT_DEVICE") == "TPU":
+            _batch_experts(model)
     return model
 
 
@@ -129,6 +132,17 @@ def _remove_randomness(config: Any) -> None:
             _remove_randomness(value)
         elif isinstance(value, float) and any(word in key for word in _RANDOM):
             setattr(config, key, 0.0)
+
+
+def _batch_experts(model: ModelUnderTest) -> None:
+    """Replace the default kernel of a mixture of experts, which does not run on XLA."""
+    module: Any = model.module
+    kernels = getattr(module, "get_experts_implementation", dict)()
+    if "grouped_mm" in kernels.values():
+        module.set_experts_implementation(
+            {part: "batched_mm" if k == "grouped_mm" else k for part, k in kernels.items()}
+        )
+        model.details["experts"] = "batched_mm"
 
 
 def _check_fits(architecture: Any, config: Any) -> None:
