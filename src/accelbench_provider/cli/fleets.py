@@ -209,6 +209,8 @@ def _describe_workloads(
         if workload is not plan.workloads[0]:
             yield "and", "on the same machine:"
         sizes = {model.batch_size for model in workload.models}
+        known = sorted(filter(None, sizes))
+        span = f", from {known[0]} to {known[-1]}" if len(known) == len(sizes) > 1 else ""
         sweep, method = workload.sweep, workload.method
         backends = []
         for backend in workload.backends:
@@ -220,8 +222,10 @@ def _describe_workloads(
             "backends": ", ".join(backends),
             "variants": ", ".join(variant.name or "" for variant in workload.variants),
             "batch": ", ".join(map(str, sweep.batch_sizes))
-            or (sizes.pop() if len(sizes) == 1 else "each model's own"),
-            "dtype": ", ".join(sweep.dtypes) or method.dtype,
+            or (sizes.pop() if len(sizes) == 1 else f"each model's own{span}"),
+            "dtype": ", ".join(f"{dtype} for {mode}" for mode, dtype in sweep.mode_dtypes.items())
+            or ", ".join(sweep.dtypes)
+            or method.dtype,
             "sequence": ", ".join(map(str, sweep.sequence_lengths)),
             "generates": f"{method.new_tokens} tokens" if "generate" in workload.modes else "",
             "optimizer": method.optimizer if method.optimizer != "sgd" else "",

@@ -206,7 +206,7 @@ class WorkloadPlan:
         """Yield the model and the method at each point of the sweep, and that point's label."""
         sweep = self.sweep
         lengths = sweep.sequence_lengths if model.takes_sequence_length else ()
-        for dtype in sweep.dtypes or (None,):
+        for dtype in sweep.dtypes or (sweep.mode_dtypes.get(mode),):
             method = replace(self.method, dtype=dtype) if dtype else self.method
             for length in lengths or (None,):
                 named = model.with_settings(method.settings(mode, length))
@@ -275,6 +275,8 @@ class Plan:
     # What each template gave, by its text, in the pieces that `fill_env` takes. `env` keeps the
     # text, so a record's hashes follow the template and not the night's value.
     rendered: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # The catalog's dense peaks in TFLOP/s, by device name and dtype.
+    peaks: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @property
     def is_resolved(self) -> bool:

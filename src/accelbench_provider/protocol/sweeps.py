@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from accelbench_provider.protocol.options import Dtype
+from accelbench_provider.protocol.options import Dtype, Mode
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Sweep:
     dtypes: tuple[Dtype, ...] = ()
     batch_sizes: tuple[int, ...] = ()
     sequence_lengths: tuple[int, ...] = ()
+    # Where the modes differ in dtype, the one of each. `dtypes` is then empty.
+    mode_dtypes: dict[Mode, Dtype] = field(default_factory=dict)
 
     def describe(self, dtype: str | None, batch_size: int | None) -> str:
         """Return what tells a benchmark's points apart, such as ` (bfloat16, batch 8)`."""

@@ -31,6 +31,7 @@ from accelbench_provider.spec.pairing import (
     why_nothing_runs,
     without_repeats,
 )
+from accelbench_provider.spec.target_overrides import on_target
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.trust import (
     VOUCH,
@@ -258,7 +259,7 @@ def _select(
     workloads: list[Workload] = []
     taken: list[str] = []
     for workload in group.workloads:
-        workload = _overridden(workload, form)
+        workload = _overridden(on_target(workload, target), form)
         check_devices(workload, target)
         if not isinstance(workload, ModelWorkload) and not filters.smoke:
             # A program has no mode or backend, and `default_models` does not apply to it.
@@ -324,7 +325,7 @@ def _names_own_code(group: Group, form: Mapping[str, Any]) -> bool:
 def _overrides(group: Group, form: Mapping[str, Any], filters: Filters) -> tuple[str, ...]:
     """List the release, dtype and batch size of the form, where they differ from the fleet's."""
     found: dict[str, object] = {}
-    for workload in group.workloads:
+    for workload in (on_target(each, group.target) for each in group.workloads):
         if filters.release not in (None, group.target.release or workload.release):
             found["release"] = filters.release
         changed = _overridden(workload, form)

@@ -14,6 +14,7 @@ from accelbench_provider.protocol.secret_references import (
 )
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import inside
+from accelbench_provider.spec.target_overrides import check_overrides
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.templates import unless_template
 from accelbench_provider.spec.workloads import ModelWorkload, Variant, Workload
@@ -58,7 +59,9 @@ def why_nothing_runs(workloads: Sequence[Workload], target: Target) -> str | Non
 def _why_no_dtype(workloads: Sequence[Workload], target: Target) -> str | None:
     reason = None
     for workload in workloads:
-        dtypes = values_of(workload.dtype) if isinstance(workload, ModelWorkload) else ("float32",)
+        dtypes: list[str] = ["float32"]
+        if isinstance(workload, ModelWorkload):
+            dtypes = [dtype for mode in workload.modes for dtype in workload.dtypes_of(mode)]
         for device, dtype in itertools.product(devices_of(workload, target), dtypes):
             capability = target.gpu_capability() if "bfloat16" in dtype else None
             if not (reason := why_lacking(device, dtype, capability)):
@@ -79,6 +82,7 @@ def _why_no_backend(workloads: Sequence[Workload], target: Target) -> str | None
 def check_pairing(workloads: Sequence[Workload], target: Target) -> None:
     """Refuse workloads that cannot run on the target, or on any of its `machine_types`."""
     target.check(workloads)
+    check_overrides(workloads, target)
     for workload in workloads:
         if target.is_remote:
             workload.check_remote(target.label)
@@ -226,8 +230,9 @@ def _runs_per_model(workload: Workload) -> int:
     """Count the processes that measure one model on one backend."""
     if not isinstance(workload, ModelWorkload):
         return workload.repeats
-    points = len(values_of(workload.dtype)) * (len(values_of(workload.batch_size)) or 1)
-    return len(workload.modes) * len(workload.variants or [None]) * points * workload.repeats
+    points = sum(len(workload.dtypes_of(mode)) for mode in workload.modes)
+    points *= len(values_of(workload.batch_size)) or 1
+    return len(workload.variants or [None]) * points * workload.repeats
 
 
 def _backends(workload: Workload) -> set[Backend]:
@@ -249,20 +254,19 @@ def _shared_experiment(first: Workload, second: Workload) -> str | None:
     backends = _backends(first) & _backends(second)
     if not (backends and variants & {name for name, _ in named_variants(second)}):
         return None
-    if not _recorded_dtypes(first) & _recorded_dtypes(second):
-        return None
     sizes = {(name, mode): own for name, mode, own in _cases(first)}
     shared = [
         (name, mode)
         for name, mode, own in _cases(second)
+        if _recorded_dtypes(first, mode) & _recorded_dtypes(second, mode)
         # A batch size that is not set could be any.
         if (name, mode) in sizes and (not own or not sizes[name, mode] or own & sizes[name, mode])
     ]
     return "/".join([*min(shared), min(backends)]) if shared else None
 
 
-def _recorded_dtypes(workload: ModelWorkload) -> set[str]:
-    dtypes: set[str] = {*values_of(workload.dtype)}
+def _recorded_dtypes(workload: ModelWorkload, mode: Mode) -> set[str]:
+    dtypes: set[str] = {*workload.dtypes_of(mode)}
     return dtypes | {"amp-bfloat16", "amp-float16"} if "amp" in dtypes else dtypes
 
 

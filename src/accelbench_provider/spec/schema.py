@@ -177,7 +177,11 @@ def _choices(choices: Choices) -> Json:
     one: list[Json] = [{"enum": list(choices.names)}, {"type": "string", "pattern": f"^({word})$"}]
     if not choices.is_list:
         return _any_of(one)
-    return _any_of([*one, {"type": "array", "items": _any_of(one)}])
+    forms = [*one, {"type": "array", "items": _any_of(one)}]
+    if choices.keys:
+        properties = dict.fromkeys(choices.keys, _any_of(one))
+        forms.append({"type": "object", "properties": properties, "additionalProperties": False})
+    return _any_of(forms)
 
 
 def _in_any_case(name: str) -> str:

@@ -78,10 +78,13 @@ class Choices:
         literal: Any,
         aliases: Iterable[str] = (),
         is_list: bool = False,
+        keys: Iterable[str] = (),
     ) -> None:
         self.names: tuple[str, ...] = get_args(literal)
         self.aliases = tuple(aliases)
         self.is_list = is_list
+        # If there are any, the field may also map each of these to one name.
+        self.keys = tuple(keys)
         self.__get_pydantic_core_schema__ = before(convert).__get_pydantic_core_schema__
 
 

@@ -1,6 +1,6 @@
 """What every kind of target has."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -25,6 +25,7 @@ from accelbench_provider.spec.values import (
 )
 from accelbench_provider.spec.workloads import Workload
 from accelbench_provider.spec.workloads.base import Tunings
+from accelbench_provider.spec.workloads.sweeps import BatchScale, DtypesOrByMode
 from accelbench_provider.stores import scheme_of
 
 _STORES = {"gs": "a gs:// URL", "s3": "an s3:// URL", "file": "a folder"}
@@ -68,6 +69,14 @@ class Target(Spec):
     """How many machines share the experiments, in place of the workloads' `shards`."""
     pack: bool | None = None
     """Whether to run one experiment on each chip at once, in place of the workloads' `pack`."""
+    dtype: Converted[DtypesOrByMode | None, Strings | Mapping[str, str]] = field(default=None)
+    """The models' precision on this target, in place of the workloads' `dtype`.
+
+    A mapping such as `{eval: float16}` replaces only the modes that it names. The trigger form's
+    `dtype` takes precedence.
+    """
+    batch_scale: BatchScale | None = None
+    """Replaces the workloads' `batch_scale`, for a chip with more or less memory than the rest."""
     tuning: Converted[Tunings | None, Strings] = field(default=None)
     """What to do about the machine's state, in place of the workloads' `tuning`.
 

@@ -19,6 +19,7 @@ from accelbench_provider.protocol.options import (
     DEFAULT_NEW_TOKENS,
     Backend,
     Device,
+    Dtype,
     Isolation,
     MatmulPrecision,
     Mode,
@@ -69,7 +70,13 @@ from accelbench_provider.spec.workloads.inputs import (
 )
 from accelbench_provider.spec.workloads.limits import Limit
 from accelbench_provider.spec.workloads.parameters import parse_params
-from accelbench_provider.spec.workloads.sweeps import MAX_SWEEP_POINTS, Dtypes, Sizes, values_of
+from accelbench_provider.spec.workloads.sweeps import (
+    MAX_SWEEP_POINTS,
+    Dtypes,
+    DtypesOrByMode,
+    Sizes,
+    values_of,
+)
 
 if TYPE_CHECKING:
     from accelbench_provider.protocol.checkout import ModelFilter
@@ -612,19 +619,21 @@ class ModelWorkload(Workload):
     - `openxla` uses `torch.compile(backend="openxla")`, with the same limit.
     """
     batch_size: Converted[Sizes | None, OneOrMany[int]] = field(default=None)
-    """The batch size, which is the same on every device. The default is each model's own.
+    """The batch size, on every device. The default is each model's own, times any `batch_scale`.
 
     A list here, in `dtype` or in `sequence_length` is a sweep over every combination, of up to
     1,000 points. Each point is an experiment and a series of its own, so one that runs out of
     memory ends only itself.
     """
-    dtype: Converted[Dtypes, Strings] = field(default="float32")
+    dtype: Converted[DtypesOrByMode, Strings | Mapping[str, str]] = field(default="float32")
     """The precision, or a list to sweep. `fp32`, `bf16` and `fp16` also work.
 
     - `float32`, `bfloat16` and `float16` cast the weights and inputs.
     - `amp-bfloat16` and `amp-float16` run autocast over float32 weights. Training in `amp-float16`
       scales the loss, and only steps that update the weights are timed.
     - `amp` is `amp-bfloat16`, or `amp-float16` on a GPU before Ampere. The record says which.
+
+    `{eval: bfloat16, train: amp}` gives each mode its own. A mode that it leaves out has `float32`.
 
     A dtype that the chip only emulates is skipped: `float16` on TPUs, and `bfloat16` on GPUs before
     Ampere.
@@ -740,7 +749,7 @@ class ModelWorkload(Workload):
     @model_validator(mode="after")
     @validator
     def _check_settings(self) -> Self:
-        swept = (self.dtype, self.batch_size, self.sequence_length)
+        swept = (self.dtypes_of(self.modes[0]), self.batch_size, self.sequence_length)
         if (size := math.prod(len(values_of(key)) or 1 for key in swept)) > MAX_SWEEP_POINTS:
             raise SpecError(
                 f"dtype, batch_size and sequence_length make a sweep of {size:,} points, which is "
@@ -763,12 +772,18 @@ class ModelWorkload(Workload):
         """The batch size, unless it is swept or left to each model."""
         return self.batch_size if isinstance(self.batch_size, int) else None
 
+    def dtypes_of(self, mode: Mode) -> tuple[Dtype, ...]:
+        """Return the dtypes in which a mode is measured. Only a sweep has several."""
+        if isinstance(self.dtype, dict):
+            return (self.dtype.get(mode, "float32"),)
+        return values_of(self.dtype)
+
     def method(self) -> "Method":
         """Return how its experiments are measured. In a sweep, each has its own dtype."""
         from accelbench_provider.protocol.plan import Method
 
         return Method(
-            dtype=many(self.dtype)[0],
+            dtype=self.dtypes_of(self.modes[0])[0],
             seed=self.seed,
             matmul_precision=self.matmul_precision,
             steps=self.steps,
@@ -785,6 +800,7 @@ class ModelWorkload(Workload):
             self.dtype if isinstance(self.dtype, tuple) else (),
             self.batch_size if isinstance(self.batch_size, tuple) else (),
             values_of(self.sequence_length),
+            {m: self.dtypes_of(m)[0] for m in self.modes} if isinstance(self.dtype, dict) else {},
         )
 
     def expected_models(self) -> tuple[Model, ...]:

@@ -16,6 +16,7 @@ from accelbench_provider.spec.values import Strings, before, many, some_words
 from accelbench_provider.spec.workloads.base import KnownModels, ModelWorkload
 from accelbench_provider.spec.workloads.inputs import Token
 from accelbench_provider.spec.workloads.parameters import as_arguments, points
+from accelbench_provider.spec.workloads.sweeps import BatchScale
 
 _FUNCTION = re.compile(r"(?!\d)\w+(\.(?!\d)\w+)*:(?!\d)\w+(\.(?!\d)\w+)*")
 
@@ -83,6 +84,11 @@ class Models(ModelWorkload):
 
     `flops` and `step` hold for every mode, unless given by mode: `{"eval": 2e9, "train": 6e9}`.
     """
+    batch_scale: BatchScale = 1
+    """Multiplies the default batch size of each built-in and `hf:` model, by up to 1,024.
+
+    `batch_size` takes precedence. Your own functions keep their batch.
+    """
     hf_token: Token | None = None
     """A reference to the token with which `plan` reads a gated or private `hf:` model.
 
@@ -147,7 +153,8 @@ class Models(ModelWorkload):
         else:
             recipe = dict(catalog.models()[name])
         library, batch_size = str(recipe.pop("library")), recipe.pop("batch_size")
-        return [Model(name, library, recipe, self.fixed_batch_size or batch_size)]
+        scaled = batch_size * self.batch_scale
+        return [Model(name, library, recipe, self.fixed_batch_size or scaled)]
 
     def _arguments(self) -> dict[str, Any]:
         """Return the parameters that are passed to model functions."""

@@ -1,13 +1,13 @@
 """Parses the keys that take one value, or a list of values to sweep."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import TypeAdapter, WithJsonSchema
+from pydantic import Field, TypeAdapter, WithJsonSchema
 
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.options import Dtype
+from accelbench_provider.protocol.options import Dtype, Mode
 from accelbench_provider.spec import names
 from accelbench_provider.spec.base import inside
 from accelbench_provider.spec.values import Choices, Count, before, many
@@ -56,6 +56,24 @@ def _dtypes(value: Any) -> str | tuple[str, ...]:
     return found
 
 
+def _mode_dtypes(value: Mapping[Any, Any]) -> dict[str, str]:
+    if not value:
+        raise SpecError("it names no mode. Write one like {eval: bfloat16, train: amp}.")
+    found: dict[str, str] = {}
+    for key, dtype in value.items():
+        with inside(str(key)):
+            if (mode := names.choose(str(key), get_args(Mode), "mode")) in found:
+                raise SpecError(f"{mode} is given twice. Remove one.")
+            if isinstance(dtype, list | tuple | Mapping):
+                raise SpecError("a mode takes one dtype. Sweep it in a workload of its own.")
+            found[mode] = parse_dtype(dtype)
+    return found
+
+
+def _dtypes_or_by_mode(value: Any) -> str | tuple[str, ...] | dict[str, str]:
+    return _mode_dtypes(value) if isinstance(value, Mapping) else _dtypes(value)
+
+
 @functools.cache
 def _counts() -> TypeAdapter[int]:
     return TypeAdapter(Count)
@@ -69,6 +87,11 @@ _SIZE_SCHEMA = {"type": "integer", "minimum": 1, "maximum": MAX_SIZE}
 
 OneDtype = Annotated[Dtype, Choices(parse_dtype, Dtype, _DTYPE_ALIASES)]
 Dtypes = Annotated[Dtype | tuple[Dtype, ...], Choices(_dtypes, Dtype, _DTYPE_ALIASES, is_list=True)]
+BatchScale = Annotated[Count, Field(le=1024)]
+DtypesOrByMode = Annotated[
+    Dtype | tuple[Dtype, ...] | dict[Mode, Dtype],
+    Choices(_dtypes_or_by_mode, Dtype, _DTYPE_ALIASES, is_list=True, keys=get_args(Mode)),
+]
 Sizes = Annotated[
     int | tuple[int, ...],
     before(lambda value: _swept(value, _size)),
