@@ -5,6 +5,12 @@ max_cost: 100
 bisect: true
 workload:
   kind: models
+  # As in nightly.yaml, so that a slowdown found there shows here.
+  modes: [eval, train, generate]
+  dtype: {eval: bfloat16, train: amp, generate: bfloat16}
+  matmul_precision: high
+  optimizer: adamw
+  batch_scale: 4
   timeout: 12h
 targets:
   - gpu: L4

@@ -8,6 +8,9 @@ workload:
   kind: torchbench
   # The newest that has a torch_xla, so that TPUs and GPUs measure one release.
   release: "2.9"
+  # The precisions of pytorch/xla's runner. It trains in amp-float16 on every GPU.
+  dtype: {eval: bfloat16, train: amp-bfloat16}
+  matmul_precision: high
   timeout: 1600m
 targets:
   - tpu: v4-8
@@ -23,10 +26,15 @@ targets:
   - gpu: V100
     count: 2
     machine_type: n1-standard-16
+    # It has no bfloat16.
+    dtype: {eval: float16, train: amp-float16}
   - gpu: A100
     machine_type: a2-highgpu-1g
+    dtype: {train: amp-float16}
   - gpu: H100
     count: 8
     machine_type: a3-highgpu-8g
+    dtype: {train: amp-float16}
   - gpu: L4
     machine_type: g2-standard-16
+    dtype: {train: amp-float16}

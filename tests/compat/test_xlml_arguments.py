@@ -46,6 +46,8 @@ def gpu(**arguments):
         ("--xla PJRT --dynamo None", "backends", ("xla",)),
         ("--dynamo=inductor --dynamo=openxla", "backends", ("inductor", "openxla")),
         ("--batch-size 8 --progress-bar", "batch_size", 8),
+        ("", "matmul_precision", "high"),
+        ("--disable-tf32", "matmul_precision", "highest"),
         ("--repeat=50", "steps", 50),
         ("--subprocess-timeout=600", "experiment_timeout", timedelta(minutes=10)),
         ("--filter-by-single-graph", "compile_options", {"fullgraph": True}),
@@ -54,6 +56,14 @@ def gpu(**arguments):
 )
 def test_a_flag_takes_effect(flags, key, expected):
     assert getattr(gpu(extraFlags=flags).workload, key) == expected
+
+
+def test_each_chip_gets_the_old_runners_precisions_or_the_nearest_that_it_has():
+    v100 = gpu(accelerator_type="nvidia-tesla-v100", machine_type="n1-standard-16", count=2)
+    (on_tpu,) = tpu().get_child_by_label("plan").benchmark_group.workloads
+    assert on_tpu.dtype == {"eval": "bfloat16", "train": "amp-bfloat16"}
+    assert gpu().workload.dtype == {"eval": "bfloat16", "train": "amp-float16"}
+    assert v100.workload.dtype == {"eval": "float16", "train": "amp-float16"}
 
 
 def test_several_sets_of_xla_flags_become_variants():

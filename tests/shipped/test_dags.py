@@ -7,9 +7,11 @@ import pytest
 from airflow.providers.common.compat.sdk import DAG
 
 from accelbench_provider.operators.plan import PlanOperator
+from accelbench_provider.protocol.cases import Model
 from accelbench_provider.spec import catalog
 from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.fleet import load_fleet
+from accelbench_provider.spec.form import apply_form
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.testing import assert_dag_folder
@@ -52,7 +54,8 @@ def planned(dag):
     run = Run(dag.dag_id, "tests", datetime.now(timezone.utc), "run")
     for group in (task.benchmark_group for task in dag.tasks if isinstance(task, PlanOperator)):
         target = group.target.resolved(SETTINGS, group.workloads)
-        (workload,) = make_plan(run, group.workloads, target, smoke=False).workloads
+        (selection,) = apply_form([group], {}).values()
+        (workload,) = make_plan(run, selection.workloads, target, smoke=False).workloads
         yield target, workload
 
 
@@ -135,6 +138,42 @@ def test_the_nightly_runs_the_built_in_models_on_the_newest_torch_that_each_devi
         newest = xla if target.device == "tpu" else volta if target.gpu == "V100" else "nightly"
         assert workload.release == newest
         assert [model.name for model in workload.models] == list(catalog.models())
+
+
+def dtypes_of(workload):
+    model = Model("any", "torch", {})
+    return [
+        method.dtype for mode in workload.modes for _, method, _ in workload.points(model, mode)
+    ]
+
+
+def test_the_nightly_uses_16_bits_batches_that_follow_memory_and_every_gpu(dags):
+    batches = {}
+    for target, workload in planned(dags["nightly"]):
+        half = "float16" if target.label == "v100-x2" else "bfloat16"
+        assert workload.modes == ("eval", "train", "generate")
+        assert dtypes_of(workload) == [half, "amp", half]
+        assert workload.pack == (target.device == "cuda" and target.count > 1)
+        batches[target.label] = next(m.batch_size for m in workload.models if m.name == "resnet50")
+    assert batches == {
+        **dict.fromkeys(("tpu-v5e-4", "v100-x2", "l4-x1"), 128),
+        **dict.fromkeys(("tpu-v4-8", "a100-x1"), 256),
+        **dict.fromkeys(("tpu-v5p-8", "h100-x8"), 512),
+    }
+
+
+def test_the_bisection_measures_what_the_nightly_does_on_the_same_gpu(dags):
+    nightly = next(own for target, own in planned(dags["nightly"]) if target.label == "l4-x1")
+    (workload,) = load_fleet(ROOT / "configs/bisection.yaml").workloads
+    assert (workload.method(), workload.sweep()) == (nightly.method, nightly.sweep)
+    assert workload.planned_models() == nightly.models
+
+
+def test_the_release_has_the_precisions_of_the_runner_that_it_replaces(dags):
+    for target, workload in planned(dags["torchbench-release"]):
+        half = "float16" if target.label == "v100-x2" else "bfloat16"
+        amp = "amp-bfloat16" if target.device == "tpu" else "amp-float16"
+        assert (dtypes_of(workload), workload.method.matmul_precision) == ([half, amp], "high")
 
 
 @pytest.mark.parametrize("fleet", ["nightly", "torchbench_release"])

@@ -11,6 +11,10 @@ by name as the DAG is imported. Both builders take these:
 - `extraFlags`: options of pytorch/xla's runner, which `compat.xlml_flags` lists.
 - `use_xla2`: refused if true.
 - `name`: the task group's id, for a second call on the same hardware.
+
+The precisions are those of pytorch/xla's runner: `bfloat16` for `eval`, and for `train`,
+`amp-bfloat16` on TPUs and `amp-float16` on GPUs. A GPU that has no bfloat16 evaluates in `float16`.
+That runner's other precisions for a few models, and its use of Adam, are not reproduced.
 """
 
 from __future__ import annotations
@@ -27,11 +31,11 @@ from airflow.providers.common.compat.sdk import TaskGroup
 from accelbench_provider.builders import benchmark
 from accelbench_provider.compat.xlml_flags import Flags, parse_flags, workload_keys
 from accelbench_provider.errors import SpecError
-from accelbench_provider.protocol.options import XLA_BACKENDS, Backend, Device
+from accelbench_provider.protocol.options import XLA_BACKENDS, Backend, why_lacking
 from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.software import cuda_build, tpu_build
-from accelbench_provider.spec.targets import GkePool, TpuVm
+from accelbench_provider.spec.targets import GkePool, Target, TpuVm
 from accelbench_provider.spec.values import parse_release
 from accelbench_provider.spec.workloads import TorchBench
 
@@ -138,7 +142,7 @@ def get_torchbench_tpu_config(
         )
         if test_version is None and name is None:
             target = target.changed(name=f"{target.label}-release-{release.replace('.', '-')}")
-        _, keys = _workload_keys(extraFlags, model_name, "tpu", release, time_out_in_min)
+        _, keys = _workload_keys(extraFlags, model_name, target, release, time_out_in_min)
         group = benchmark(TorchBench.parse(keys), on=target)
     if test_version is None:
         group.tooltip = (
@@ -188,7 +192,7 @@ def get_torchbench_gpu_gke_config(
                 "cluster": f"{_plain(gpu_zone)}/{cluster_name}",
             }
         )
-        flags, keys = _workload_keys(extraFlags, model_name, "cuda", release, time_out_in_min)
+        flags, keys = _workload_keys(extraFlags, model_name, target, release, time_out_in_min)
         xla = load_catalog().release(release).xla
         has_xla = bool(xla and xla.cuda)
         is_asked = "PJRT" in flags.get("--xla", ()) or "openxla" in flags.get("--dynamo", ())
@@ -223,12 +227,20 @@ def _refuse_xla2(use_xla2: bool) -> None:
 
 
 def _workload_keys(
-    extra_flags: str, model_name: str, device: Device, release: str, minutes: int
+    extra_flags: str, model_name: str, target: Target, release: str, minutes: int
 ) -> tuple[Flags, dict[str, Any]]:
     with _naming_argument("extraFlags"):
         flags = parse_flags(extra_flags)
-        keys = workload_keys(flags, model_name, device)
-    return flags, keys | {"release": release, "timeout": f"{minutes}m"}
+        keys = workload_keys(flags, model_name, target.device)
+    return flags, keys | {"release": release, "timeout": f"{minutes}m", "dtype": _dtypes(target)}
+
+
+def _dtypes(target: Target) -> dict[str, str]:
+    lacks_bfloat16 = why_lacking(target.device, "bfloat16", target.gpu_capability())
+    return {
+        "eval": "float16" if lacks_bfloat16 else "bfloat16",
+        "train": "amp-bfloat16" if target.device == "tpu" else "amp-float16",
+    }
 
 
 def _release(version: Value) -> str:

@@ -14,7 +14,8 @@ ml-auto-solutions ignores `extraFlags`. Here it holds options of pytorch/xla's
 - `--xla-flags`: sets `XLA_FLAGS`. Several become the variants `xla-flags-1`, `xla-flags-2`, ...
 - `--filter-by-single-graph`: sets `fullgraph` for `torch.compile`.
 - `--accelerator`, `--suite-name`: must agree with the call.
-- `--disable-tf32`, `--print-subprocess`, `--progress-bar`, `--verify`: ask for what every run does.
+- `--disable-tf32`: sets `matmul_precision` to `highest`, in place of `high`.
+- `--print-subprocess`, `--progress-bar`, `--verify`: ask for what every run does.
 """
 
 from __future__ import annotations
@@ -50,8 +51,8 @@ _WITH_VALUE = (
     *_NUMBERS,
 )
 # These ask for what every run does.
-_ALWAYS_ON = ("--disable-tf32", "--print-subprocess", "--progress-bar", "--verify")
-_SWITCHES = ("--filter-by-single-graph", *_ALWAYS_ON)
+_ALWAYS_ON = ("--print-subprocess", "--progress-bar", "--verify")
+_SWITCHES = ("--filter-by-single-graph", "--disable-tf32", *_ALWAYS_ON)
 
 _BACKENDS: dict[Backend, dict[str, str]] = {
     "eager": {"--xla": "None", "--dynamo": "None"},
@@ -97,6 +98,7 @@ def workload_keys(flags: Flags, model_name: str, device: Device) -> dict[str, An
         "backends": _backends(flags, device),
         "modes": [names.choose(v, ("eval", "train"), "--test") for v in flags.get("--test", ())]
         or None,
+        "matmul_precision": "highest" if "--disable-tf32" in flags else "high",
     }
     for flag, key in _NUMBERS.items():
         for value in flags.get(flag, ()):
