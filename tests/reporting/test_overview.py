@@ -199,6 +199,23 @@ def test_samples_per_dollar_charge_for_the_chips_used_beside_the_whole_machine(t
     assert (real.emulated, emulated.emulated) == (False, True)
 
 
+def test_a_ranking_has_one_precision_and_length_and_says_where_batches_differ(tmp_path):
+    half = {"dtype": "bfloat16", "matmul_precision": "high"}
+    tf32 = {"dtype": "float32", "matmul_precision": "high"}
+    longer = step("m[sequence_length=512]", 1, batch_size=8, **half)
+    store_group(tmp_path, 0, "h100", step("m", 1, batch_size=128, **half), longer, price=8)
+    store_group(tmp_path, 0, "l4", step("m", 1, batch_size=32, dtype="bfloat16"), price=1)
+    store_group(tmp_path, 0, "a100", step("m", 1, batch_size=32, **tf32), price=1)
+    store_group(tmp_path, 0, "t4", step("m", 1, batch_size=32, dtype="float32"), price=1)
+    rankings = overview_of(tmp_path).rankings
+    assert {r.label: {d.cell.column.target for d in r.devices} for r in rankings} == {
+        "m · eval · bfloat16 · batches differ: 32 to 128": {"h100", "l4"},
+        "m · eval · float32 · batch 32": {"t4"},
+        "m · eval · float32 at high matmul precision · batch 32": {"a100"},
+        "m[sequence_length=512] · eval · bfloat16 · batch 8": {"h100"},
+    }
+
+
 def test_emulated_results_share_no_column_comparison_or_bill_with_real_ones(tmp_path):
     store_group(tmp_path, 0, "gpu", step("m", 1.0), price=5)
     store_group(tmp_path, 1, "gpu", step("m", 9.0), price=5, emulated=True)

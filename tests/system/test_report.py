@@ -90,7 +90,7 @@ def test_the_first_screen_answers_and_leads_to_the_log_and_the_chart(browser, si
         page.wait_for_selector("body[data-ready]")
         for card in page.locator("article").all():
             expect(card).to_be_in_viewport(ratio=1)
-        page.select_option("#value select", "bert · eval · float32")
+        page.select_option("#value select", "bert · eval · float32 · batch 8")
         expect(page.locator("#value .headline")).to_contain_text("l4")
         page.click("#broke button")
         expect(page.locator("dialog pre").first).to_have_text(HOSTILE)

@@ -87,7 +87,7 @@ def _price_performance(overview: Overview) -> CsvRows:
     yield (
         *("model", "mode", "dtype", "device", "backend", "batch_size", "emulated", "capacity"),
         *("dollars_per_hour", "chips_used", "chips_billed", "samples_per_second"),
-        *("samples_per_dollar_used", "samples_per_dollar_billed"),
+        *("samples_per_dollar_used", "samples_per_dollar_billed", "matmul_precision"),
     )
     for r in overview.rankings:
         for device in r.devices:
@@ -96,7 +96,7 @@ def _price_performance(overview: Overview) -> CsvRows:
                 *(r.model, r.mode, r.dtype, overview.grid.labels[cell.column], cell.engine),
                 *(record.batch_size, r.emulated, device.attempt.capacity, device.attempt.price),
                 *(record.chips_used, record.chips_billed, device.samples_per_second),
-                *(device.per_dollar_used, device.per_dollar_billed),
+                *(device.per_dollar_used, device.per_dollar_billed, record.matmul_precision),
             )
 
 

@@ -160,7 +160,7 @@ def best_value(overview: Overview) -> Headline:
         return Headline(question, "No model has run on a priced device", "plain")
     if overview.rankings[0].emulated:
         return Headline(question, "Emulated runs cannot say", "plain")
-    return Headline(question, "By samples per dollar of the chips used", "plain")
+    return Headline(question, "By samples per dollar of the chips used, at one precision", "plain")
 
 
 def headlines_of(overview: Overview) -> list[Headline]:

@@ -134,6 +134,7 @@ def _price_performance(overview: Overview) -> list[str]:
         [
             code(ranking.label),
             code(f"{overview.grid.labels[best.cell.column]} {best.cell.engine}"),
+            str(best.cell.row.batch_size or ""),
             code(best.attempt.capacity),
             code(best.cell.record.time[:10]),
             amount(best.per_dollar_used, ""),
@@ -144,7 +145,7 @@ def _price_performance(overview: Overview) -> list[str]:
         if not ranking.emulated
         for best in ranking.devices[:1]
     ]
-    headings = ("Model", "Best value", "Capacity", "Measured")
+    headings = ("Model", "Best value", "Batch:", "Capacity", "Measured")
     return _table((*headings, "Samples/$ used:", "Samples/$ billed:", "Of:"), rows)
 
 

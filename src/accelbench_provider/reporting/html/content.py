@@ -131,7 +131,13 @@ class PageContent:
                 }
                 for device in ranking.devices
             ]
-            yield {"label": ranking.label, "emulated": ranking.emulated, "devices": devices}
+            yield {
+                "label": ranking.label,
+                "precision": ranking.precision,
+                "batches": ranking.batches,
+                "emulated": ranking.emulated,
+                "devices": devices,
+            }
 
     def _speed_up(self, one: SpeedUp) -> dict[str, Any]:
         base, contender = one.base, one.contender

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from accelbench_provider.protocol.markers import Attempt
+from accelbench_provider.protocol.records import Record
 from accelbench_provider.reporting.overview.grid import Cell, Column, Grid
 from accelbench_provider.reporting.overview.runs import RunReport
 
@@ -35,16 +36,34 @@ class DevicePrice:
 
 @dataclass(frozen=True)
 class Ranking:
+    """The devices that ran one model at one precision. Its name holds any sequence length."""
+
     model: str
     mode: str
     dtype: str
+    # For float32, a precision of matrix products below `highest`. Otherwise empty.
+    matmul_precision: str
     emulated: bool
     # Each device's best result, in descending order of `per_dollar_used`.
     devices: tuple[DevicePrice, ...]
 
     @property
+    def precision(self) -> str:
+        if self.matmul_precision:
+            return f"{self.dtype} at {self.matmul_precision} matmul precision"
+        return self.dtype or "unrecorded precision"
+
+    @property
+    def batches(self) -> str:
+        """Name the batch size, or say that the devices' sizes differ."""
+        sizes = sorted({device.cell.row.batch_size for device in self.devices})
+        if len(sizes) == 1:
+            return f"batch {sizes[0]}" if sizes[0] else ""
+        return f"batches differ: {sizes[0] or 'unknown'} to {sizes[-1]}"
+
+    @property
     def label(self) -> str:
-        return " · ".join(filter(None, [self.model, self.mode, self.dtype]))
+        return " · ".join(filter(None, [self.model, self.mode, self.precision, self.batches]))
 
 
 def rankings_of(grid: Grid, runs: Iterable[RunReport]) -> list[Ranking]:
@@ -55,18 +74,24 @@ def rankings_of(grid: Grid, runs: Iterable[RunReport]) -> list[Ranking]:
         for target in run.targets
         for machine in target.machines
     }
-    found = defaultdict[tuple[bool, str, str, str], list[DevicePrice]](list)
+    found = defaultdict[tuple[bool, str, str, str, str], list[DevicePrice]](list)
     for cell in grid.cells:
         files, record, rate = cell.files, cell.record, cell.samples_per_second
         attempt = attempts.get((files.fleet, files.run, files.target, record.attempt or 0))
         # What ran on an accelerator machine's CPU has no price of its own.
         if attempt and attempt.price and rate and record.chips_used != 0 and not cell.row.smoke:
-            key = (cell.column.emulated, cell.model, record.mode or "", cell.row.dtype)
+            precision = (cell.row.dtype, _reduced_matmuls(record))
+            key = (cell.column.emulated, cell.model, record.mode or "", *precision)
             found[key].append(DevicePrice(cell, rate, attempt))
     return [
-        Ranking(model, mode, dtype, emulated, _best_of_each(devices))
-        for (emulated, model, mode, dtype), devices in sorted(found.items())
+        Ranking(model, mode, dtype, matmuls, emulated, _best_of_each(devices))
+        for (emulated, model, mode, dtype, matmuls), devices in sorted(found.items())
     ]
+
+
+def _reduced_matmuls(record: Record) -> str:
+    is_reduced = record.dtype == "float32" and record.matmul_precision != "highest"
+    return (record.matmul_precision or "") if is_reduced else ""
 
 
 def _best_of_each(devices: Iterable[DevicePrice]) -> tuple[DevicePrice, ...]:

@@ -12,7 +12,7 @@ function rankingCard() {
   if (!rankings.length) return;
   const holder = el("div");
   function draw(index) {
-    const { devices } = rankings[index];
+    const { devices, precision, batches } = rankings[index];
     const columns = [
       { title: "Device", class: "whole", cell: (priced) => el(priced === devices[0] ? "b" : "span", null, pricedDevice(priced)) },
       { title: "Samples/$", class: "number", cell: (priced) => COMPACT.format(priced.used) },
@@ -24,7 +24,7 @@ function rankingCard() {
     ];
     fill(holder, table(columns, devices));
     const caveat = devices.length > 1 ? "" : ", the only one priced";
-    fill(document.querySelector("#value .headline"), pricedDevice(devices[0]), caveat, " ", el("small.quiet", null, "by samples per dollar of the chips used"));
+    fill(document.querySelector("#value .headline"), pricedDevice(devices[0]), caveat, " ", el("small.quiet", null, [`in ${precision}`, batches, "by samples per dollar of the chips used"].filter(Boolean).join(", ")));
   }
   fill(document.getElementById("ranking"), choice("Model", rankings.map((ranking) => ranking.label), draw), holder);
   draw(0);
