@@ -155,7 +155,7 @@ def on_a_venv(builder, image, tmp_path_factory):
     )
     builder("build", "--tag=localhost/venv", folder)
     names = ("torchvision", "transformers", "timm", "setuptools", "google-cloud-storage")
-    names += ("boto3", "pytest-benchmark")
+    names += ("boto3", "pytest-benchmark", "tensorboard")
     others = [f"--wheel={wheel(folder, name, '99')}" for name in names]
 
     def build_with(torch, *options):

@@ -172,7 +172,7 @@ def test_a_new_environment_gets_the_release_from_its_index_and_is_thrown_away(ss
         (wheels / name / "index.html").write_text("".join(links))
     libraries = ("transformers", "timm", "google_cloud_storage", "boto3", "pytest_benchmark")
     (wheels / "empty").mkdir()
-    for name in (*libraries, "setuptools", "einops"):
+    for name in (*libraries, "setuptools", "tensorboard", "einops"):
         wheel(wheels, name, "99.0")
     sshd.stop()
     index = (wheels / "empty").as_uri()

@@ -17,8 +17,15 @@ from accelbench_provider.spec.values import before, schema_of
 # The client library for each kind of bucket. boto3 needs this version for conditional writes.
 STORE_CLIENTS = {"gs": "google-cloud-storage>=2.19", "s3": "boto3>=1.35.2"}
 # What a runner needs beside torch. There are no upper bounds, so a base image's versions will do.
-# Inductor imports setuptools.
-LIBRARIES = ("transformers", "timm", "setuptools", *STORE_CLIENTS.values(), "pytest-benchmark>=4")
+# Inductor imports setuptools, and the runner reads a command's event files with tensorboard.
+LIBRARIES = (
+    "transformers",
+    "timm",
+    "setuptools",
+    "tensorboard",
+    *STORE_CLIENTS.values(),
+    "pytest-benchmark>=4",
+)
 # The file in docker/ that pins those libraries for nightlies, so that only torch changes.
 NIGHTLY_PINS = "nightly.txt"
 
