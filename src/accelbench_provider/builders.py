@@ -125,7 +125,7 @@ def benchmark(
 
     In a mapped task group, each index has its own machine, folder and share of `max_cost`, and its
     arguments can stand wherever a template can. Its records have a `target` such as
-    `l4.0@release:2.9`, so a series continues while its index and arguments stay the same.
+    `l4.release=2.9`, so a series follows its arguments wherever they stand in the list.
 
     The tasks take their `retries` from `default_args`, but `teardown` has at least 10.
 

@@ -15,7 +15,10 @@ from accelbench_provider import (
 from accelbench_provider.lifecycle.budget import FleetLimits, attempt_limits
 from accelbench_provider.operators.mapping import folders_in_run
 from accelbench_provider.provisioners.base import Scope
+from accelbench_provider.results.repository import earlier_groups
+from accelbench_provider.results.selection import is_among, select_targets
 from accelbench_provider.results.storage.unplanned import unplanned_in
+from accelbench_provider.spec.machine_choice import has_overrides
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.testing import check_dag
 from tests.lifecycle.scripted_cloud import ScriptedCloud
@@ -42,17 +45,34 @@ def test_each_index_has_its_own_folder_machine_and_series(tmp_path):
     assert len({Scope("i", files, None).attempt_name(1) for files in groups}) == 4
     assert dag.get_task("each.g.teardown").group_files(context_of(index=2)).target == "here.2"
     targets = [files.plan().target for files in groups]
-    assert targets[::2] == ["here.0@kind:a,size:1", "here.2@kind:a,size:1"]
-    assert not any("=" in target for target in targets), "that would pass for the form's override"
+    assert targets[::2] == ["here.kind=a,size=1", "here.kind=a,size=1~2"]
+    assert not any(map(has_overrides, targets))
     assert check_dag(dag) == []
 
 
-def test_another_value_at_the_same_index_is_another_series(tmp_path):
-    targets = []
-    for day, size in enumerate([1, 1, 2], 1):
-        dag = mapped_dag(tmp_path, lambda each, size=size: each.expand_kwargs([{"size": size}]))
-        targets.append(run_plan(dag, "each.g.plan", context_of(day, 0))[1].plan().target)
-    assert targets == ["here.0@size:1", "here.0@size:1", "here.0@size:2"]
+def test_a_series_follows_its_value_when_the_list_is_reordered_or_grows(tmp_path):
+    nights = []
+    for day, sizes in enumerate([[1, 2], [3, 2, 1]], 1):
+        given = [{"size": size} for size in sizes]
+        dag = mapped_dag(tmp_path, lambda each, given=given: each.expand_kwargs(given))
+        nights.append([run_plan(dag, "each.g.plan", context_of(day, n))[1] for n in range(day + 1)])
+        assert [files.plan().target for files in nights[-1]] == [f"here.size={s}" for s in sizes]
+
+    first, second = nights
+    assert next(earlier_groups(second[2])).url() == first[0].url()
+    for name, count in {"here.size=1": 2, "here.2": 1, "here": 5}.items():
+        groups, chosen = select_targets([*first, *second], name)
+        assert len(groups) == count
+        assert all(is_among(files.plan().target, chosen) for files in groups)
+
+
+def test_the_report_is_written_though_the_list_cannot_be_read(tmp_path):
+    def expand(each):
+        return each.expand(size=task(lambda: [1], task_id="sizes")().map(str))
+
+    context = context_of()
+    context["ti"].xcom_pull = lambda *args, **kwargs: None
+    assert folders_in_run(mapped_dag(tmp_path, expand), ["here"], context) == ["here"]
 
 
 def test_the_report_shows_a_group_that_was_mapped_over_nothing_as_skipped(tmp_path):

@@ -17,6 +17,7 @@ from accelbench_provider.formats.directions import Directions
 from accelbench_provider.protocol.identity import normalized
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.reporting.terminal import printable
+from accelbench_provider.results.copies import lasting_name
 from accelbench_provider.results.repository import deleted_imports, excluded_among, require_runs
 from accelbench_provider.results.storage.damage import Loss, Losses
 from accelbench_provider.results.storage.import_layout import IMPORTED, is_imported
@@ -163,7 +164,7 @@ def _survey(
 
 def _may_hold_any(files: GroupFiles, targets: Sequence[str]) -> bool:
     """Whether a group may hold records of these targets. An imported file may hold any."""
-    return is_imported(files.fleet, files.run) or files.target in map(label_of, targets)
+    return is_imported(files.fleet, files.run) or lasting_name(files) in map(label_of, targets)
 
 
 def _series(

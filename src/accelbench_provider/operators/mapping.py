@@ -1,12 +1,13 @@
 """Tells apart the copies of a group that Airflow makes within a mapped task group.
 
 Each copy has a folder of its own, `TARGET.INDEX`. That needs only the task's index, so teardown
-finds it whatever has become of the upstream XComs. Its records also name its arguments, so that a
-series never joins the results of two different values that happened to have one index.
+finds it whatever has become of the upstream XComs. Its records name its arguments and not its
+index, so that a series follows its value when the list grows or is reordered.
 """
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -36,12 +37,10 @@ def count_copies(task: Any, context: Any = None) -> int | None:
 
     XComs are read only if `context` is given.
     """
-    if (mapped := task.get_closest_mapped_task_group()) is None:
+    if task.get_closest_mapped_task_group() is None:
         return 1
-    given = mapped._expand_input.value
-    lists = [
-        _resolved(v, context) for v in (given.values() if isinstance(given, dict) else [given])
-    ]
+    given = _expand_input(task, context)
+    lists = list(given.values()) if isinstance(given, dict) else [given]
     return None if any(each is None for each in lists) else math.prod(map(len, lists))
 
 
@@ -54,8 +53,11 @@ def folders_in_run(dag: Any, labels: Sequence[str], context: Any) -> list[str]:
     tasks = {task.benchmark_group.target.label: task for task in groups}
     folders = []
     for label in labels:
-        is_mapped = tasks[label].get_closest_mapped_task_group() is not None
-        count = count_copies(tasks[label], context) if is_mapped else None
+        count = None
+        if tasks[label].get_closest_mapped_task_group() is not None:
+            # `map`, `zip` and `concat` raise if their task failed, and the report must say so.
+            with contextlib.suppress(Exception):
+                count = count_copies(tasks[label], context)
         if count == 0:
             _note_skipped(tasks[label], context)
         folders += [folder_name(label, n) for n in range(count or 0)] or [label]
@@ -72,28 +74,40 @@ def _note_skipped(task: Any, context: Any) -> None:
 
 
 def recorded_as(task: Any, context: Any, unmapped: str) -> str:
-    """Name the `target` of a copy's records, such as `l4.0@release:2.9` in place of `l4`."""
+    """Name the `target` of a copy's records, such as `l4.release=2.9` in place of `l4`.
+
+    A copy with the same arguments as an earlier one is numbered, as in `l4.release=2.9~2`.
+    """
     if task.get_closest_mapped_task_group() is None:
         return unmapped
-    parts = [f"{key}:{_spelled(key, value)}" for key, value in sorted(_arguments(task, context))]
-    details = ",".join(filter(None, [*parts, unmapped.partition("@")[2]]))
-    return "@".join(filter(None, [folder_of(task, context), details]))
+    given, index = _expand_input(task, context), context["ti"].map_index
+    own, number = _arguments(given, index, context), 1
+    for earlier in range(index):
+        # The function of an XComArg's `map` may skip or fail another index, which spares this one.
+        with contextlib.suppress(Exception):
+            number += _arguments(given, earlier, context) == own
+    label, at, overrides = unmapped.partition("@")
+    return f"{label}.{own}{f'~{number}' if number > 1 else ''}{at}{overrides}"
 
 
-def _arguments(task: Any, context: Any) -> list[tuple[str, Any]]:
-    """List the arguments of a running copy, as `expand` or `expand_kwargs` gives them out."""
+def _expand_input(task: Any, context: Any) -> Any:
+    """Return the lists of `expand` by their keys, or the one list of `expand_kwargs`."""
     given = task.get_closest_mapped_task_group()._expand_input.value
-    index = context["ti"].map_index
-    if not isinstance(given, dict):
-        return list(_resolved(_resolved(given, context)[index], context).items())
-    arguments = []
-    for key in reversed(given):
-        values = _resolved(given[key], context)
-        index, own = divmod(index, len(values))
-        arguments.append(
-            (key, (list(values.items()) if isinstance(values, Mapping) else values)[own])
-        )
-    return arguments
+    if isinstance(given, dict):
+        return {key: _resolved(values, context) for key, values in given.items()}
+    return _resolved(given, context)
+
+
+def _arguments(given: Any, index: int, context: Any) -> str:
+    """Spell the arguments that `expand` or `expand_kwargs` gives to one index."""
+    if isinstance(given, dict):
+        arguments = {}
+        for key, values in reversed(given.items()):
+            index, own = divmod(index, len(values))
+            arguments[key] = (list(values.items()) if isinstance(values, Mapping) else values)[own]
+    else:
+        arguments = _resolved(given[index], context)
+    return ",".join(f"{key}={_spelled(key, arguments[key])}" for key in sorted(arguments))
 
 
 def _resolved(value: Any, context: Any) -> Any:

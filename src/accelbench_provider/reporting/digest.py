@@ -13,6 +13,7 @@ from accelbench_provider.reporting.overview.loader import Overview
 from accelbench_provider.reporting.overview.runs import RunReport
 from accelbench_provider.reporting.summary import is_plain_url
 from accelbench_provider.results.history.changes import Change
+from accelbench_provider.spec.machine_choice import label_of
 
 # For each section. Slack folds a message of more than a few dozen lines.
 MAX_LINES = 8
@@ -152,7 +153,7 @@ def digest_of(
 def _recovered_targets(overview: Overview, run: RunReport) -> Iterator[str]:
     earlier = [t for r in overview.recent if r.id < run.id for t in r.targets if t.machines]
     for target in run.targets:
-        last = next((t for t in earlier if t.folder == target.folder), None)
+        last = next((t for t in earlier if label_of(t.name) == label_of(target.name)), None)
         if last and target.ran_to_the_end and not last.ran_to_the_end:
             yield f"{target.name} ran to the end again"
 

@@ -56,5 +56,5 @@ def has_overrides(recorded: str) -> bool:
 
 
 def label_of(recorded: str) -> str:
-    """Return the target's own name from a record's `target`."""
+    """Return a record's `target` without what the trigger form changed."""
     return recorded.partition(_AT)[0]

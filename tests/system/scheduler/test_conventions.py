@@ -37,8 +37,8 @@ def test_each_index_of_a_mapped_group_stands_alone_and_its_failure_turns_the_run
     }, run.describe()
     records = load_results(site.folder / "results", fleet="mapped").to_pylist()
     statuses = {record["target"]: record["status"] for record in records}
-    assert statuses == {"here.0@code:0": "ok", "here.1@code:3": "failed"}
+    assert statuses == {"here.code=0": "ok", "here.code=3": "failed"}
     assert str(run.xcom("read", "return_value")) == str(sorted(statuses))
     digest = json.dumps(run.xcom("report.write", "digest"))
-    assert "here.1@code:3" in digest
+    assert "here.code=3" in digest
     assert "did not run" not in digest
