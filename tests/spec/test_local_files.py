@@ -103,9 +103,35 @@ def test_an_absolute_path_in_the_fleets_folder_is_refused_even_with_a_source(hom
 
 def test_modules_that_are_too_large_for_a_plan_need_a_source(home):
     (home / "parts/sizes.py").write_text("#" * MAX_MODULE_BYTES)
-    with pytest.raises(SpecError, match=r"over the 512 KiB.*Add `source: \.`"):
-        plan_of(home, Models("nets:tiny"))
+    with pytest.raises(SpecError, match=r"over 512 KiB.*Add `source: \.`"):
+        plan_of(home, Models("nets:tiny", setup="pip install timm"))
     assert plan_of(home, Models("nets:tiny", source=".")).workloads[0].workspace.modules == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"login('hf_{'aB3' * 12}')",
+        f"os.environ['WANDB_API_KEY'] = '{'aB3' * 12}'",
+        "URL = 'https://me:aB3aB3@example.com/weights'",
+        "PEM = '-----BEGIN RSA PRIVATE KEY-----aB3'",
+    ],
+)
+def test_a_module_with_a_secret_is_never_put_in_the_plan(home, line):
+    (home / "parts/sizes.py").write_text(f"WIDTH = 8\n{line}\n")
+    with pytest.raises(SpecError, match=r"parts/sizes\.py:2 seems to hold a secret") as refusal:
+        plan_of(home, Models("nets:tiny"))
+    assert "aB3" not in str(refusal.value)
+    for own in ({"source": "."}, {"image": "example.com/mine:1"}):
+        assert plan_of(home, Models("nets:tiny", **own)).workloads[0].workspace.modules == {}
+
+
+def test_a_module_that_only_speaks_of_secrets_travels(home):
+    (home / "parts/sizes.py").write_text(
+        "token = os.environ['HF_TOKEN']\npad_token = '<pad>'\nkey = 'layers.0.weight'\n"
+        "url = f'https://me:{token}@example.com'\n"
+    )
+    assert plan_of(home, Models("nets:tiny")).workloads[0].workspace.modules
 
 
 @pytest.mark.slow

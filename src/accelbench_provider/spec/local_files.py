@@ -16,6 +16,12 @@ from pathlib import Path, PurePosixPath
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.names import matches
 from accelbench_provider.protocol.placeholders import fill
+from accelbench_provider.protocol.secret_names import (
+    credentials_in,
+    is_random,
+    is_secret,
+    tokens_in,
+)
 from accelbench_provider.protocol.workspace import Workspace
 from accelbench_provider.spec.targets import Target
 from accelbench_provider.spec.values import many
@@ -27,12 +33,17 @@ MAX_MODULE_BYTES = 512 * 2**10
 
 # A line that may put files of any name into the machine's working folder, or leave that folder.
 _FETCHES = re.compile(r"\b(clone|checkout|cp|rsync|sync|curl|wget|tar|unzip|ln|cd|download)\b")
+# A name and the text that it is given, as a variable, a keyword or a dictionary's key.
+_ASSIGNED_TEXT = re.compile(r"""\b(\w+)["'\]]*(?:: *str)? *[=:] *["']([^"']+)["']""")
+# The place for a password in a URL, which the code fills in.
+_INTERPOLATED = re.compile(r"[{}<>$]|%s")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY")
 _ADD_SOURCE = "Add `source: .` to the workload to send its folder"
 
 
 def with_model_modules(workspace: Workspace, workload: Workload, target: Target) -> Workspace:
     """Return the workspace with the local modules that a remote machine needs for its models."""
-    if not target.is_remote or not (modules := _model_modules(workload)) or _is_too_large(modules):
+    if not target.is_remote or not (modules := _model_modules(workload)) or _why_unsent(modules):
         return workspace
     encoded = {name: base64.b64encode(_read(path)).decode() for name, path in modules.items()}
     return replace(workspace, modules=encoded)
@@ -47,14 +58,13 @@ def check_local_files(workload: Workload, target: Target) -> None:
         return
     home, modules = workload._home, _model_modules(workload)
     installs = " ".join([*workload.setup, *getattr(target, "packages", ())])
-    if _is_too_large(modules) and not workload.source and not installs:
-        raise SpecError(
-            f"models: their modules in {home} are over the {MAX_MODULE_BYTES >> 10} KiB that are "
-            f"sent to {target.label} without `source`. {_ADD_SOURCE}."
-        )
+    installed = re.findall(r"[\w-]+", installs)
+    is_fetched = any(map(_FETCHES.search, workload.setup))
+    is_installed = any(re.split(r"[/.]", name)[0] in installed for name in modules)
+    if not (workload.source or is_fetched or is_installed) and (reason := _why_unsent(modules)):
+        raise SpecError(f"models: their modules in {home} cannot go to {target.label}: {reason}.")
     # With any of these, a relative path does not start at the fleet's folder.
     has_workdir = bool(workload.source or workload.workdir or workload.default_workdir())
-    is_fetched = any(map(_FETCHES.search, workload.setup))
     for key, name in _named_files(workload, home, modules):
         if os.path.isabs(name):
             # A host that the user keeps may mount the same folder.
@@ -64,7 +74,7 @@ def check_local_files(workload: Workload, target: Target) -> None:
                     f"{_ADD_SOURCE}, and write {Path(name).relative_to(home)}."
                 )
         elif key == "workdir" or not has_workdir:
-            is_made = key != "setup" and Path(name).stem in re.findall(r"[\w-]+", installs)
+            is_made = key != "setup" and Path(name).stem in installed
             if not (is_fetched or is_made):
                 raise SpecError(
                     f"{key}: {os.path.normpath(home / name)} is on this machine, and "
@@ -174,5 +184,24 @@ def _read(path: Path) -> bytes:
         raise SpecError(f"models: cannot read {path}: {error.strerror}.") from None
 
 
-def _is_too_large(modules: dict[str, Path]) -> bool:
-    return sum(path.stat().st_size for path in modules.values()) > MAX_MODULE_BYTES
+def _why_unsent(modules: dict[str, Path]) -> str | None:
+    """Say why these modules cannot go in the plan, and what to do. None if they can."""
+    if sum(path.stat().st_size for path in modules.values()) > MAX_MODULE_BYTES:
+        return f"they are over {MAX_MODULE_BYTES >> 10} KiB. {_ADD_SOURCE}"
+    for name, path in modules.items():
+        if line := _line_of_secret(_read(path).decode(errors="replace")):
+            return (
+                f"{name}:{line} seems to hold a secret, which would be stored with the results. "
+                "Pass it through `secrets`, and read it from that variable"
+            )
+    return None
+
+
+def _line_of_secret(code: str) -> int | None:
+    for number, line in enumerate(code.splitlines(), 1):
+        assigned = _ASSIGNED_TEXT.findall(line)
+        is_named = any(is_secret(name, text) and is_random(text) for name, text in assigned)
+        is_given = any(not _INTERPOLATED.search(word) for word in credentials_in(line))
+        if is_named or is_given or tokens_in(line) or _PRIVATE_KEY.search(line):
+            return number
+    return None
