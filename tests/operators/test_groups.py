@@ -48,7 +48,7 @@ def test_a_group_has_an_id_an_output_and_arguments_for_its_tasks(builder):
     assert check_dag(dag) == []
 
 
-@pytest.mark.parametrize(("retries", "teardowns"), [(0, 10), (25, 25)])
+@pytest.mark.parametrize(("retries", "teardowns"), [(0, 10), ("2", 10), (25, 25)])
 @pytest.mark.parametrize("where", ["dag", "group", "operator_args"])
 def test_only_teardown_overrides_the_users_retries(where, retries, teardowns):
     given = {where: {"retries": retries}}
@@ -60,7 +60,7 @@ def test_only_teardown_overrides_the_users_retries(where, retries, teardowns):
         if where != "operator_args":
             check_regressions(group)
             report(group)
-    others = {each.task_id: each.retries for each in dag.tasks if each.retries != retries}
+    others = {each.task_id: each.retries for each in dag.tasks if each.retries != int(retries)}
     assert others == ({} if retries == teardowns else {"outer.local-cpu.teardown": teardowns})
 
 

@@ -163,6 +163,7 @@ def test_teardown_and_the_reaper_can_locate_a_target_that_is_not_rendered(key):
         ({"env": {"A": Given([1])}}, "gave a list"),
         ({"env": {"A": Given("a" * 100_001)}}, "more than 100,000 bytes"),
         ({"env": {"A": "{{ dss }}"}}, "'dss' is undefined"),
+        ({"env": {"A": "{{ '{output}' | upper }}"}}, "within a Jinja expression"),
         ({"env": {"A": "{{.Name}}"}}, r"not valid Jinja.*\{% raw %\}"),
         ({"env": {"A": Given("hf_" + "aB3" * 12)}}, "holds an access token"),
         ({"env": {"EVAL_KEY": Given("aB3aB3-9f8e7d6c5b")}}, "named as a secret"),
@@ -203,6 +204,14 @@ def test_a_skipped_target_does_not_fail_for_its_template(tmp_path):
         run_plan(dag, "a.plan", context_of(conf={"targets": "b"}))
 
 
+def test_a_release_that_a_template_takes_from_the_form_stays_out_of_the_series(tmp_path):
+    dag = dag_of(Command("true", release="{{ params.release }}"), tmp_path)
+    for day, (default, target) in enumerate([("2.8", "here@release=2.9"), ("2.9", "here")], 1):
+        dag.params["release"] = default
+        _, files = run_plan(dag, "here.plan", context_of(day, conf={"release": "2.9"}))
+        assert files.plan().target == target
+
+
 def test_the_forms_values_are_never_templates(tmp_path):
     job = Command("true", source={"git": "a.git", "ref": "{branch}"}, params={"branch": "main"})
     for form in ({"release": "{{ ds }}"}, {"branch": "-{{ ds }}"}):
@@ -217,7 +226,10 @@ def test_the_forms_values_are_never_templates(tmp_path):
     ("build", "said"),
     [
         (lambda: benchmark_dag("a", results="gs://b/{{ ds }}"), "results: this cannot be a"),
-        (lambda: benchmark(Models(), on=Local(), results=Given("a")), "results: this cannot be a"),
+        (lambda: benchmark(Models(), on=Local(), results=Given("a")), "results cannot be an XCom"),
+        (lambda: Command("true", results="{{ ds }}.json"), "results: this cannot be a template"),
+        (lambda: Command(["echo", Given("a")]), "command cannot be an XComArg.*from `env`"),
+        (lambda: Models(Given("mlp")), "models cannot be an XComArg"),
         (lambda: Models(env={"HF_TOKEN": "{{ var.value.hf }}"}), "Move it to `secrets`"),
         (lambda: Models(env={"A": "{{ 'hf_" + "aB3" * 12 + "' }}"}), "Move it to `secrets`"),
     ],

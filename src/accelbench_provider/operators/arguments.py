@@ -49,13 +49,13 @@ def group_arguments(tasks: Any, given: Mapping[str, Any] | None) -> dict[str, di
     # A machine is billed while these wait, so a timeout or a delay must be asked for by name.
     waiting = task_arguments(tasks, WAITING_RETRIES) | {"trigger_rule": "all_success"}
     waiting |= {"execution_timeout": None, "retry_delay": RETRY_DELAY} | own
+    # Airflow takes a number that is given as text, as from a Variable.
+    teardown_retries = max(int(waiting["retries"] or 0), WAITING_RETRIES)
     return {
         "plan": quick | {key: given[key] for key in _FOR_PLAN if key in given},
         "provision": waiting,
         "run": waiting,
-        "teardown": waiting
-        | _TEARDOWN
-        | {"retries": max(waiting["retries"] or 0, WAITING_RETRIES)},
+        "teardown": waiting | _TEARDOWN | {"retries": teardown_retries},
         "collect": quick,
         "verdict": quick | {"outlets": given.get("outlets")},
     }

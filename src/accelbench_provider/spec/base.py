@@ -41,7 +41,7 @@ from typing_extensions import Self, dataclass_transform
 from accelbench_provider.errors import KeyPath, SpecError
 from accelbench_provider.protocol.workload_kinds import WORKLOAD_KINDS
 from accelbench_provider.spec.names import quoted, suggest
-from accelbench_provider.spec.templates import AS_TEXT
+from accelbench_provider.spec.templates import AS_TEXT, is_runtime_value
 from accelbench_provider.target_kinds import TARGET_KINDS, load
 
 P = ParamSpec("P")
@@ -250,6 +250,13 @@ def _first_error(failure: ValidationError) -> SpecError:
     error = failure.errors(include_url=False)[0]
     path: KeyPath = tuple(part for part in error["loc"] if part != "[key]")
     key = next((part for part in reversed(path) if isinstance(part, str)), None)
+    given = error["input"] if isinstance(error["input"], list | tuple) else [error["input"]]
+    if key and any(map(is_runtime_value, given)):
+        return SpecError(
+            f"{key} cannot be an XComArg or a mapped argument. Only the values of `env` and "
+            "`data`, `source.ref`, `image` and `release` can. A program can read it from `env`.",
+            path,
+        )
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, ValueError) and isinstance(inner := cause.args[0], SpecError):
         return SpecError(f"{key}: {inner}" if key else str(inner), (*path, *inner.path))

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import jinja2
 import jinja2.meta
+import jinja2.nodes
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.placeholders import PLACEHOLDER, placeholders
@@ -81,8 +82,13 @@ class Renderer:
     def variables(self, value: TemplatedValue) -> set[str]:
         """Return the variables that a Jinja template reads."""
         with _rendering_errors(value):
-            tree = self.environment.parse(_with_marks(value, "mark"))
-            return jinja2.meta.find_undeclared_variables(tree)
+            tree = self.environment.parse(_with_marks(value, mark := _new_mark()))
+            names = jinja2.meta.find_undeclared_variables(tree)
+        # A filter would change the marks, and the placeholder between them.
+        if any(mark in str(constant.value) for constant in tree.find_all(jinja2.nodes.Const)):
+            problem = "has a {placeholder} within a Jinja expression. Move it outside."
+            raise TemplateError(value, problem)
+        return names
 
     def _resolve(self, value: TemplatedValue) -> Pieces:
         assert value.template.argument is not None
@@ -101,8 +107,7 @@ class Renderer:
         # Only those that it reads, since Airflow 2 warns of each deprecated variable that is read.
         given = {name: self.context[name] for name in names if name in self.context}
         given = {**self.defaults, **{k: v for k, v in given.items() if v is not None}}
-        # Random, so that no rendered text can pass for a placeholder.
-        mark = secrets.token_hex(16)
+        mark = _new_mark()
         environment = self.environment.overlay(finalize=_refuse_none, keep_trailing_newline=True)
         with _rendering_errors(value):
             text = environment.from_string(_with_marks(value, mark)).render(given)
@@ -110,6 +115,11 @@ class Renderer:
             raise _secret_error(value, "holds a password or a sensitive Variable")
         pieces = text.split(mark)
         return tuple(_from_mark(p) if n % 2 else p for n, p in enumerate(pieces))
+
+
+def _new_mark() -> str:
+    """Return a word that is random, so that no rendered text can pass for a placeholder."""
+    return f"x{secrets.token_hex(16)}"
 
 
 def _with_marks(value: TemplatedValue, mark: str) -> str:

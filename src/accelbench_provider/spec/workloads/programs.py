@@ -23,6 +23,7 @@ from accelbench_provider.protocol.records import WALL_TIME, Better
 from accelbench_provider.spec.base import Converted, Deferred, Spec, field, inside, validator
 from accelbench_provider.spec.names import quoted
 from accelbench_provider.spec.stored_secrets import check_lines
+from accelbench_provider.spec.templates import has_jinja
 from accelbench_provider.spec.values import (
     Duration,
     Label,
@@ -93,6 +94,15 @@ def _pattern(value: Any) -> str:
             r"'loss: (\S+)', and write any other as (?:...)."
         )
     return str(value)
+
+
+def _not_templates(paths: Any) -> Any:
+    if any(isinstance(path, str) and has_jinja(path) for path in many(paths)):
+        raise SpecError("this cannot be a template. Match the part that varies with `*`.")
+    return paths
+
+
+_OutputPaths = Annotated[Texts, before(_not_templates)]
 
 
 class Metric(Spec):
@@ -248,7 +258,7 @@ class ProgramWorkload(Workload):
 
     Give names or globs such as `*::test_flaky`, or entries of `name`, `target` and `reason`.
     """
-    artifacts: Converted[Texts, OneOrMany[StrPath]] = field(default=())
+    artifacts: Converted[_OutputPaths, OneOrMany[StrPath]] = field(default=())
     """Files, folders or globs to keep as each process ends, also after a failure.
 
     A process may keep 512 MiB in one file, and 2 GiB and 1,000 files in all. The rest is left out,
@@ -396,7 +406,7 @@ class Command(ProgramWorkload):
     a process for each chip. It is recorded once, with the greatest time and memory of any host. If
     one host fails, the others are stopped.
     """
-    results: Converted[Texts, OneOrMany[StrPath]] = field(default=())
+    results: Converted[_OutputPaths, OneOrMany[StrPath]] = field(default=())
     """The result files that it writes, as paths or globs, in any format that can be imported.
 
     Each result is recorded as `NAME/RESULT`, and rows that repeat a benchmark are its samples. A
