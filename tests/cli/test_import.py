@@ -12,7 +12,8 @@ import pytest
 from accelbench_provider.cli.app import main
 from accelbench_provider.cli.importing import import_path
 from accelbench_provider.formats import MAX_BYTES
-from accelbench_provider.results.repository import find_groups, read_records
+from accelbench_provider.results.repository import read_records
+from accelbench_provider.results.selection import find_groups
 from accelbench_provider.results.storage.compaction import read_outcomes
 from accelbench_provider.results.storage.parquet import SCHEMA
 from accelbench_provider.stores import open_store

@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from accelbench_provider.cli.importing import import_path
-from accelbench_provider.results.repository import find_groups, read_records
+from accelbench_provider.results.repository import read_records
+from accelbench_provider.results.selection import find_groups
 from accelbench_provider.results.storage.damage import Losses
 from accelbench_provider.stores import open_store
 from accelbench_provider.testing import Cloud

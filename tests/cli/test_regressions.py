@@ -8,7 +8,7 @@ import pytest
 from accelbench_provider.reporting.changes import describe_check
 from accelbench_provider.results.history import sources
 from accelbench_provider.results.history.regressions import check_regressions
-from accelbench_provider.results.repository import find_groups
+from accelbench_provider.results.selection import find_groups
 from accelbench_provider.spec.verdicts import RegressionOptions
 from accelbench_provider.stores import open_store
 from tests.support.histories import day, measured, noisy, refused, run, store_run, write_csv

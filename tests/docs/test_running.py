@@ -7,8 +7,8 @@ import time
 import pytest
 
 from accelbench_provider.protocol.ledger import Ending
-from accelbench_provider.results.repository import find_groups
-from accelbench_provider.results.run_status import run_time
+from accelbench_provider.results.repository import run_time
+from accelbench_provider.results.selection import find_groups
 from accelbench_provider.stores import open_store
 from tests.docs.pages import command_lines, examples
 from tests.support.command import finish, start

@@ -9,7 +9,8 @@ from accelbench_provider.reporting import headlines
 from accelbench_provider.reporting.overview.runs import EndedRun
 from accelbench_provider.reporting.publishing import store_report
 from accelbench_provider.results.history.regressions import check_regressions
-from accelbench_provider.results.repository import earlier_groups, find_groups
+from accelbench_provider.results.repository import earlier_groups
+from accelbench_provider.results.selection import find_groups
 from accelbench_provider.results.storage.exclusions import Exclusion, exclude_run, include_run
 from accelbench_provider.spec.reports import ReportOptions
 from accelbench_provider.spec.verdicts import RegressionOptions

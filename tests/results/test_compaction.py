@@ -6,7 +6,8 @@ import pytest
 
 from accelbench_provider.protocol.layout import COMPACTED
 from accelbench_provider.results.judgement import judge
-from accelbench_provider.results.repository import find_groups, read_records
+from accelbench_provider.results.repository import read_records
+from accelbench_provider.results.selection import find_groups
 from accelbench_provider.results.storage.compaction import compact
 from accelbench_provider.stores import open_store
 from tests.support.outcomes import write_outcome

@@ -15,7 +15,8 @@ from accelbench_provider.protocol.ledger import Ending, Ledger
 from accelbench_provider.protocol.markers import Marker
 from accelbench_provider.results.history.regressions import check_regressions
 from accelbench_provider.results.judgement import judge
-from accelbench_provider.results.repository import find_groups, read_records
+from accelbench_provider.results.repository import read_records
+from accelbench_provider.results.selection import find_groups
 from accelbench_provider.results.sinks.batches import StoredRun
 from accelbench_provider.results.storage.compaction import compact
 from accelbench_provider.results.storage.damage import Losses, ledger_gaps

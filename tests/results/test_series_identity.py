@@ -13,7 +13,8 @@ from accelbench_provider.protocol.identity import full_name
 from accelbench_provider.results.compare.alignment import align
 from accelbench_provider.results.history import sources
 from accelbench_provider.results.history.series_key import SeriesKey
-from accelbench_provider.results.repository import find_groups, read_records
+from accelbench_provider.results.repository import read_records
+from accelbench_provider.results.selection import find_groups
 from accelbench_provider.stores import open_store
 from tests.support.histories import run
 

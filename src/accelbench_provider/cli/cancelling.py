@@ -54,8 +54,10 @@ def cancel(
     seconds = parse_duration(timeout).total_seconds()
     store = open_location(location)
     key = name, id = find_run(store, run, fleet)
-    state = run_status(store, *key, time.time()).state
-    is_open = any(map(needs_teardown, open_run(store, *key)))
+    state = (status := run_status(store, *key, time.time())).state
+    if state == "imported":
+        raise SpecError(f"run {id} was imported from a file, so it has nothing to cancel.")
+    is_open = status.may_plan or any(map(needs_teardown, open_run(store, *key)))
     if state not in ("running", "abandoned") and not is_open:
         raise SpecError(f"run {id} of {name} has already finished ({state}). Nothing was changed.")
     groups = note_cancelled(store, *key, time.time())

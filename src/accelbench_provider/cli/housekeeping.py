@@ -18,7 +18,12 @@ from accelbench_provider.protocol.names import quoted
 from accelbench_provider.protocol.pruned import Kind
 from accelbench_provider.reporting.markdown import counted
 from accelbench_provider.reporting.terminal import printable
-from accelbench_provider.results.pruning import delete_expired, find_expired, has_ended
+from accelbench_provider.results.pruning import (
+    delete_expired,
+    find_expired,
+    has_ended,
+    unused_indexes,
+)
 from accelbench_provider.results.selection import ALL, find_run, find_runs, select_names
 from accelbench_provider.results.storage.exclusions import (
     Exclusion,
@@ -82,7 +87,8 @@ def prune(
     """List, or with `--yes` delete, old runs' heartbeats, logs, artifacts, bundles and reports.
 
     Heartbeats hold the runner's log. Bundles hold a run's own copy of its source and data, without
-    which it cannot be rerun. A run's age counts from the end of its last machine.
+    which it cannot be rerun. A run's age counts from the end of its last machine. Without
+    `--only`, it also deletes index files that were not used in that time, such as an old release's.
 
     It never deletes records, plans, ledgers, verdicts or a fleet's newest report, nor anything of a
     run that is live or may still have a machine. Afterwards, commands say that a file was pruned.
@@ -97,6 +103,7 @@ def prune(
     store, now = open_location(location), time.time()
     before, damage = now - int(days[1]) * _DAY, list[str]()
     total: list[ObjectInfo] = []
+    verb = "deleted" if yes else "would delete"
     for name in sorted({name for name, _ in find_runs(store, ALL, fleet, with_unplanned=True)}):
         for expired in find_expired(store, name, kinds, before, now, damage.append):
             if yes:
@@ -105,9 +112,13 @@ def prune(
                     continue
                 delete_expired(store, expired, now)
             parts = (f"{kind} ({_amount(infos)})" for kind, infos in expired.objects.items())
-            verb = "deleted" if yes else "would delete"
             print(printable(f"{verb} from run {expired.run} of {name}: {', '.join(parts)}"))
             total += (info for infos in expired.objects.values() for info in infos)
+        if only is None and (indexes := unused_indexes(store, name, before)):
+            for info in indexes if yes else ():
+                store.delete(info.name)
+            print(printable(f"{verb} from {name}: unused indexes ({_amount(indexes)})"))
+            total += indexes
     if not total:
         print(f"Nothing to prune in runs older than {counted(int(days[1]), 'day')}.")
     elif yes:

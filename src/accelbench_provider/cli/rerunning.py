@@ -7,7 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,12 +21,13 @@ from accelbench_provider.errors import AccelbenchError, SpecError
 from accelbench_provider.lifecycle.foreground import context_of
 from accelbench_provider.lifecycle.reconciler import ReconcilerContext
 from accelbench_provider.lifecycle.rerun import (
+    AlreadyRestarted,
     left_to_measure,
     limits_of,
     rerun_group,
     restore_spending,
 )
-from accelbench_provider.protocol.layout import PLAN, GroupFiles
+from accelbench_provider.protocol.layout import PLAN, GroupFiles, ReportFiles
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.pruned import require_bundles
 from accelbench_provider.reporting.markdown import counted
@@ -34,7 +35,9 @@ from accelbench_provider.reporting.terminal import printable, tables
 from accelbench_provider.results.repository import open_run, read_records
 from accelbench_provider.results.run_status import RunStatus, run_status
 from accelbench_provider.results.selection import find_run, select_names
+from accelbench_provider.results.sinks.receipts import deliveries
 from accelbench_provider.spec.settings import Settings
+from accelbench_provider.stores import Store
 
 
 def rerun(
@@ -97,10 +100,16 @@ def rerun(
         restore_spending(planned, time.time())
         say(f"Run {before.run}: measuring {counted(sum(map(len, work.values())), 'experiment')}")
         with catching_signals() as cancelled, ThreadPoolExecutor(len(contexts)) as pool:
-            has_failed |= not all(list(pool.map(lambda each: _rerun(each, cancelled), contexts)))
-        reran = [context.scope.files for context in contexts]
+            ends = list(pool.map(lambda each: _rerun(each, cancelled), contexts))
+        by_end = [(end, each.scope.files) for end, each in zip(ends, contexts, strict=True)]
+        if not (reran := [files for end, files in by_end if end != "taken"]):
+            raise SpecError(f"run {before.run} was left to whatever started it first.")
+        # What something else is measuring has no verdict yet.
+        groups = [files for files in groups if ("taken", files) not in by_end]
+        has_failed |= set(ends) != {"finished"}
         is_cancelled = any("cancelled" in Ledger(files).read().notes for files in reran)
         show(tables(read_records(reran, say)))
+        _say_what_is_stale(store, *key)
     codes = {exit_code(judgement) for judgement in print_judgements(groups, bool(contexts))}
     if code := max(*codes, int(has_failed)):
         raise typer.Exit(INTERRUPTED if is_cancelled else code)
@@ -111,8 +120,13 @@ def _require_finished(status: RunStatus, location: str) -> None:
         raise SpecError(f"run {status.run} was imported from a file, so it has no plan to repeat.")
     if status.state in ("running", "abandoned"):
         command = shlex.join(["accelbench", "cancel", location, status.run])
-        remedy = "Wait for it, or stop" if status.state == "running" else "First close"
-        raise SpecError(f"run {status.run} has not finished. {remedy} it with `{command}`.")
+        remedy = (
+            "Wait for it. If what drove it was killed," if status.state == "running" else "First"
+        )
+        raise SpecError(
+            f"run {status.run} has not finished. {remedy} close it with `{command}`, "
+            "which keeps what was measured."
+        )
 
 
 def _prepare(files: GroupFiles, given: Settings) -> ReconcilerContext:
@@ -128,15 +142,32 @@ def _prepare(files: GroupFiles, given: Settings) -> ReconcilerContext:
     return replace(context, limits=limits)
 
 
-def _rerun(context: ReconcilerContext, cancelled: threading.Event) -> bool:
-    """Rerun and collect one target. Return whether its round ran to its end."""
+def _rerun(
+    context: ReconcilerContext, cancelled: threading.Event
+) -> Literal["finished", "failed", "taken"]:
+    """Rerun and collect one target. Return how its round ended, or that something else has it."""
     from accelbench_provider.results.storage.compaction import compact
 
     try:
         problems = rerun_group(context, cancelled)
-        compact(context.scope.files, context.log)
+    except AlreadyRestarted as error:
+        context.log(str(error))
+        return "taken"
     except AccelbenchError as error:
         problems = [str(error)]
+    try:
+        compact(context.scope.files, context.log)
+    except AccelbenchError as error:
+        problems.append(str(error))
     for problem in problems:
         context.log(f"FAILED: {problem}")
-    return not problems
+    return "failed" if problems else "finished"
+
+
+def _say_what_is_stale(store: Store, fleet: str, run: str) -> None:
+    """Name the sinks and the report that had the run before it gained these records."""
+    if sinks := [each.sink for each in deliveries(store, fleet, run) if not each.is_withheld]:
+        command = f"accelbench send FLEET.yaml --run {run}"
+        say(f"The new records have not gone to {', '.join(sinks)}. Send them with `{command}`.")
+    if run in ReportFiles(store, fleet).runs():
+        say("The stored report predates the new records. Clear the run's `report` tasks.")

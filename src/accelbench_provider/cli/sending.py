@@ -12,8 +12,11 @@ from accelbench_provider.cli.console import say
 from accelbench_provider.cli.credentials import CommandLineCredentials, store_at
 from accelbench_provider.cli.request import fleet_settings
 from accelbench_provider.errors import SpecError
+from accelbench_provider.reporting.markdown import counted
 from accelbench_provider.reporting.terminal import printable
 from accelbench_provider.results.repository import list_run_ids
+from accelbench_provider.results.selection import ALL, LATEST, find_runs
+from accelbench_provider.results.storage.exclusions import excluded_runs
 from accelbench_provider.spec import names
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.settings import Settings
@@ -47,7 +50,8 @@ def send(
     """Send stored runs to the fleet's sinks.
 
     Only what a sink lacks is sent, so `--run all` backfills a new sink. Emulated runs are withheld
-    from real sinks. A sink that fails three runs in a row gets no more. Exits 2 if a sink failed.
+    from real sinks. A sink that fails three runs in a row gets no more. An excluded run is sent
+    only by its id. Exits 2 if a sink failed.
     """
     fleet = load_fleet(path)
     sinks = {each.label: each for each in (fleet.report.sinks if fleet.report else ())}
@@ -56,12 +60,10 @@ def send(
     labels = names.select(_names(sink, "--sink", "all"), sinks, "sink")
     settings = fleet_settings(fleet, results)
     store = store_at(settings.require("results"), settings)
-    stored = list_run_ids(store, fleet.name)
-    if not stored:
+    if not list_run_ids(store, fleet.name):
         raise SpecError(f"{store.url} holds no run of {fleet.name}. Give its own with --results.")
-    wanted = [stored[-1] if id.lower() == "latest" else id for id in _names(run, "--run", "latest")]
-
-    runs = sorted(names.select(wanted, stored, "run"))
+    wanted = _names(run, "--run", LATEST)
+    runs = sorted({id for name in wanted for id in _runs_named(store, fleet.name, name)})
     chosen, has_failed = [sinks[label] for label in labels], False
     for id, delivery in send_runs(store, fleet.name, runs, chosen, settings, again):
         print(printable(f"{id} {delivery}"), flush=True)
@@ -92,6 +94,19 @@ def send_runs(
             failures[sink] = failures[sink] + 1 if delivery.has_failed and not run.damage else 0
             if failures[sink] == MAX_FAILURES:
                 say(f"{sink.label} has failed {MAX_FAILURES} runs in a row, and gets no more.")
+
+
+def _runs_named(store: Store, fleet: str, name: str) -> list[str]:
+    """List the runs that one `--run` names. An excluded run is sent only by its id."""
+    if name.lower() != ALL and not set(name) & set("*?["):
+        return [id for _, id in find_runs(store, name, [fleet])]
+    found, excluded = (
+        names.select([name], list_run_ids(store, fleet), "run"),
+        excluded_runs(store, fleet),
+    )
+    if left_out := excluded.intersection(found):
+        say(f"Left out: {counted(len(left_out), 'excluded run')}. To send one, give its id.")
+    return [id for id in found if id not in excluded]
 
 
 def _names(values: Sequence[str] | None, option: str, default: str) -> list[str]:

@@ -103,6 +103,12 @@ class ResultFile:
     def __len__(self) -> int:
         return len(self.columns["name"])
 
+    def sides(self) -> list[str | None] | None:
+        """Return each row's `Record.side`, if accelbench wrote the file and any row has one."""
+        others = self.ignored()
+        is_own = {"side", "fleet", "run"} <= others.keys() and any(others["side"])
+        return [str(side) if side else None for side in others["side"]] if is_own else None
+
     def measurements(self) -> list[Measurement]:
         columns = dict(self.columns)
         if "samples" in columns:

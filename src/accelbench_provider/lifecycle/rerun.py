@@ -25,6 +25,10 @@ from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import parse_target
 
 
+class AlreadyRestarted(SpecError):
+    """Another `rerun`, or a cleared task, opened the group's next round first."""
+
+
 def left_to_measure(files: GroupFiles) -> list[str]:
     """Name the experiments that a new round would run, once for each process."""
     plan = files.plan()
@@ -61,7 +65,7 @@ def restore_spending(groups: Sequence[GroupFiles], now: float) -> None:
 def rerun_group(context: ReconcilerContext, cancelled: threading.Event) -> list[str]:
     """Open a closed group's next round, run it and tear it down. Return what went wrong.
 
-    Setting `cancelled` stops the measuring, but not the teardown.
+    Setting `cancelled` stops the measuring, but not the teardown. Raises `AlreadyRestarted`.
     """
     files, now = context.scope.files, context.clock()
     plan, history = files.plan(), Ledger(files).read()
@@ -69,7 +73,7 @@ def rerun_group(context: ReconcilerContext, cancelled: threading.Event) -> list[
     # The detail is unique, so that of two commands only one opens the round.
     opened = Marker(now, f"rerun {uuid.uuid4().hex}")
     if "closed" not in history.notes or not files.put(round_path(watch.round, "opened"), opened):
-        return ["something else has started it again."]
+        raise AlreadyRestarted("another `rerun` or a cleared task is measuring it. Wait for that.")
     try:
         files.replace(LIMITS, codec.encode(context.limits))
         reason = _measure(context, plan, watch, cancelled)

@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException
 
-from accelbench_provider.errors import AccelbenchError, SpecError, StoreDenied, StoreError
+from accelbench_provider.errors import (
+    AccelbenchError,
+    FormatError,
+    SpecError,
+    StoreDenied,
+    StoreError,
+)
 from accelbench_provider.operators.base import GroupOperator, final_errors
 from accelbench_provider.operators.links import ResultsLink
 from accelbench_provider.spec.settings import Settings
@@ -92,6 +98,7 @@ class PlanOperator(GroupOperator):
     def execute(self, context: Any) -> None:
         from accelbench_provider.protocol.layout import PLAN
         from accelbench_provider.protocol.plan import Plan
+        from accelbench_provider.results.storage.unplanned import note_expected
 
         with final_errors():
             settings = self.resolve_settings()
@@ -101,8 +108,11 @@ class PlanOperator(GroupOperator):
             except StoreDenied as error:
                 raise SpecError(f"{error} Fix that, or choose another results location.") from None
             if files.get(PLAN, Plan) is None:
+                note_expected(files.store, files.fleet, files.run, self._count_groups(context))
                 with _recording_why_unplanned(files):
                     files.put(PLAN, self._plan(context, settings, run, files))
+            elif self.templates:
+                self.warn("This run keeps its first plan. For new values, trigger a new run.")
             self.after_storing(files, plan := files.plan())
         count = len(plan.experiments()) if plan.is_resolved else "a yet unknown number of"
         self.log.info("Run %s has %s experiments on this target: %s", run.id, count, files.url())
@@ -191,7 +201,10 @@ class PlanOperator(GroupOperator):
             from accelbench_provider.spec.rendering import with_results
 
             own = with_results(self.benchmark_group, rendered)
-            selection = self._selections(context, settings, own)[label]
+            unrendered, selection = selection, self._selections(context, settings, own)[label]
+            # A template may read the form's release, which is no less an override for that.
+            if _form(context).get("release") != self.dag.params.dump().get("release"):
+                selection = replace(selection, overrides=unrendered.overrides)
             for place, result in self.templates.items():
                 self.log.info("%s is %r", place, result)
         if selection.skipped:
@@ -224,6 +237,17 @@ class PlanOperator(GroupOperator):
         share = cost_shares(selections, settings, known)[label] / own
         check_share(selections[label], settings, share)
         return share
+
+    def _count_groups(self, context: Any) -> int:
+        """Count the run's groups. One that is mapped over another group's XCom counts once."""
+        from accelbench_provider.operators.mapping import count_copies
+
+        own = self.get_closest_mapped_task_group()
+        counts = (
+            count_copies(task, context if task.get_closest_mapped_task_group() is own else None)
+            for task in self._plan_tasks()
+        )
+        return sum(1 if count is None else count for count in counts)
 
     def _plan_tasks(self) -> list[PlanOperator]:
         return [task for task in self.dag.tasks if isinstance(task, PlanOperator)]
@@ -284,6 +308,8 @@ def _recording_why_unplanned(files: GroupFiles) -> Iterator[None]:
     try:
         yield
     except (AccelbenchError, AirflowSkipException) as error:
+        is_skipped = isinstance(error, AirflowSkipException)
+        may_retry = not (is_skipped or isinstance(error, SpecError | FormatError))
         with contextlib.suppress(StoreError):
-            note_unplanned(files, Unplanned(isinstance(error, AirflowSkipException), str(error)))
+            note_unplanned(files, Unplanned(is_skipped, str(error), may_retry))
         raise

@@ -11,7 +11,7 @@ from airflow.models.dagrun import DagRun
 from airflow.utils.session import create_session
 from sqlalchemy import or_, select
 
-from accelbench_provider.results.run_status import run_time
+from accelbench_provider.results.repository import run_time
 from accelbench_provider.spec.planning import Run
 
 _AIRFLOW_2 = airflow_version.startswith("2.")

@@ -11,13 +11,13 @@ from accelbench_provider.errors import FormatError
 from accelbench_provider.protocol.layout import ReportFiles, run_folder
 from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.pruned import Kind, note_pruned
-from accelbench_provider.results.repository import open_run
+from accelbench_provider.results.repository import open_run, run_time
 from accelbench_provider.results.run_status import (
     is_being_planned,
     run_ids,
-    run_time,
     unfinished_state,
 )
+from accelbench_provider.results.storage.derived import INDEX
 from accelbench_provider.stores import ObjectInfo, Store
 
 _THREADS = 8
@@ -79,6 +79,11 @@ def find_expired(
 
     with ThreadPoolExecutor(_THREADS) as pool:
         yield from filter(None, pool.map(examine, sorted({*run_ids(store, fleet), *pages})))
+
+
+def unused_indexes(store: Store, fleet: str, before: float) -> list[ObjectInfo]:
+    """List a fleet's index files that were last used by `before`. Each use rewrites its file."""
+    return [info for info in store.walk(f"{INDEX}/history/{fleet}") if info.modified <= before]
 
 
 def has_ended(store: Store, fleet: str, run: str, before: float, now: float) -> bool:

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timezone
 
 from accelbench_provider.errors import FormatError, SpecError
-from accelbench_provider.protocol.layout import RUNS, GroupFiles, run_folder
-from accelbench_provider.protocol.names import quoted, suggest
+from accelbench_provider.protocol.layout import COMPACTED, PLAN, RUNS, GroupFiles, run_folder
 from accelbench_provider.protocol.records import Record
+from accelbench_provider.results.copies import is_copy, lasting_name
 from accelbench_provider.results.storage.damage import Warn
 from accelbench_provider.results.storage.exclusions import excluded_runs
 from accelbench_provider.results.storage.import_layout import (
@@ -37,8 +38,22 @@ def list_fleets(store: Store, *, with_unplanned: bool = False) -> list[str]:
 
 
 def list_run_ids(store: Store, fleet: str) -> list[str]:
-    """List the ids of a fleet's runs, oldest first."""
-    return store.folders(f"{RUNS}/{fleet}")
+    """List the ids of a fleet's runs, oldest first.
+
+    Other tools also write to folders called `runs`, and what they leave must not be the latest run.
+    """
+
+    def is_run(name: str) -> bool:
+        return run_time(name) is not None or any(map(_is_group, open_run(store, fleet, name)))
+
+    return list(filter(is_run, store.folders(f"{RUNS}/{fleet}")))
+
+
+def run_time(run: str) -> datetime | None:
+    """Return the time with which a run's id starts."""
+    with contextlib.suppress(ValueError):
+        return datetime.strptime(run[:15], "%Y%m%d-%H%M%S").replace(tzinfo=timezone.utc)
+    return None
 
 
 def open_run(store: Store, fleet: str, run: str) -> list[GroupFiles]:
@@ -84,31 +99,14 @@ def excluded_among(store: Store, runs: Iterable[RunKey]) -> set[RunKey]:
     return keys & {(fleet, run) for fleet in fleets for run in excluded_runs(store, fleet)}
 
 
-def find_groups(
-    store: Store, run: str | None = None, *, own_latest: bool = False
-) -> list[GroupFiles]:
-    """Return the groups of the run that a user named by its id or as `latest`, or of every run.
-
-    An excluded run is not the latest. With `own_latest`, an imported run is the latest only if
-    there are no others. Raises `SpecError` if there is no such run.
-    """
-    runs = require_runs(store)
-    if run is not None:
-        ids = [name for _, name in runs]
-        wanted = _latest(store, runs, own_latest) if run.lower() == "latest" else run
-        if wanted not in ids:
-            remedy = suggest(run, ["latest", *reversed(ids)])
-            raise SpecError(f"{store.url} holds no run {quoted(run)}. {remedy}")
-        runs = [(fleet, name) for fleet, name in runs if name == wanted]
-    return [files for key in runs for files in open_run(store, *key)]
-
-
 def earlier_groups(files: GroupFiles) -> Iterator[GroupFiles]:
     """Yield the same target's group in each earlier run of the fleet, newest first."""
-    excluded = excluded_runs(files.store, files.fleet)
+    excluded, name = excluded_runs(files.store, files.fleet), lasting_name(files)
     for run in reversed(list_run_ids(files.store, files.fleet)):
         if run < files.run and run not in excluded:
-            yield GroupFiles(files.store, files.fleet, run, files.target)
+            copies = open_run(files.store, files.fleet, run) if is_copy(files) else []
+            same = (copy for copy in copies if lasting_name(copy) == name)
+            yield next(same, GroupFiles(files.store, files.fleet, run, files.target))
 
 
 def deleted_imports(store: Store) -> list[str]:
@@ -126,7 +124,7 @@ def deleted_imports(store: Store) -> list[str]:
 
 
 def targets_of(files: GroupFiles) -> set[str]:
-    """Return the group's one target, or all the targets that an imported file names."""
+    """Return the names that a group goes by, or all the targets that an imported file names."""
     from accelbench_provider.results.storage.parquet import read_batches
 
     if is_imported(files.fleet, files.run):
@@ -134,7 +132,7 @@ def targets_of(files: GroupFiles) -> set[str]:
         with contextlib.suppress(FormatError):
             batches = read_batches(files, ["target"])
             return {name for batch in batches for name in batch[0].unique().to_pylist()}
-    return {files.target}
+    return {files.target, files.target.partition(".")[0], lasting_name(files)}
 
 
 def read_records(groups: Iterable[GroupFiles], warn: Warn) -> Iterator[Record]:
@@ -154,9 +152,7 @@ def read_records(groups: Iterable[GroupFiles], warn: Warn) -> Iterator[Record]:
                 yield from records
 
 
-def _latest(store: Store, runs: Sequence[RunKey], prefer_own: bool) -> str:
-    excluded = excluded_among(store, runs)
-    if not (included := [key for key in runs if key not in excluded]):
-        raise SpecError(f"every run in {store.url} is excluded. Give an id, such as {runs[-1][1]}.")
-    own = [key for key in included if prefer_own and not is_imported(*key)]
-    return (own or included)[-1][1]
+def _is_group(files: GroupFiles) -> bool:
+    return bool(
+        {PLAN, COMPACTED} & set(files.paths("")) or files.paths("ledger") or files.outcomes()
+    )

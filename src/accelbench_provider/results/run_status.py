@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from typing import Literal
 
 from accelbench_provider.errors import FormatError
 from accelbench_provider.protocol.layout import CANCELLED, COMPACTED, PLAN, GroupFiles, run_folder
 from accelbench_provider.protocol.ledger import Ledger, LedgerHistory
-from accelbench_provider.results.repository import list_run_ids, open_run
+from accelbench_provider.results.repository import list_run_ids, open_run, run_time
 from accelbench_provider.results.storage.exclusions import why_excluded
 from accelbench_provider.results.storage.import_layout import is_imported
-from accelbench_provider.results.storage.unplanned import UNPLANNED, unplanned_in
+from accelbench_provider.results.storage.unplanned import UNPLANNED, expected_groups, unplanned_in
 from accelbench_provider.stores import Store
 
 State = Literal["running", "abandoned", "cancelled", "failed", "passed", "skipped", "imported"]
@@ -38,6 +36,8 @@ class TargetStatus:
     emulated: bool = False
     # Each names a file that could not be read.
     problems: tuple[str, ...] = ()
+    # Whether its `plan` failed in a way that Airflow retries.
+    may_retry: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,18 +56,13 @@ class RunStatus:
     # Why the run is excluded from history, if it is.
     excluded: str | None
     problems: tuple[str, ...]
+    # Whether a target may still plan, and so rent. `state` does not cover such a target.
+    may_plan: bool = False
 
 
 def run_ids(store: Store, fleet: str) -> list[str]:
     """List a fleet's runs, oldest first, with those in which no target got a plan."""
     return sorted({*list_run_ids(store, fleet), *store.folders(f"{UNPLANNED}/{fleet}")})
-
-
-def run_time(run: str) -> datetime | None:
-    """Return the time with which a run's id starts."""
-    with contextlib.suppress(ValueError):
-        return datetime.strptime(run[:15], "%Y%m%d-%H%M%S").replace(tzinfo=timezone.utc)
-    return None
 
 
 def run_status(store: Store, fleet: str, run: str, now: float) -> RunStatus:
@@ -77,7 +72,13 @@ def run_status(store: Store, fleet: str, run: str, now: float) -> RunStatus:
     if is_imported(fleet, run):
         state, detail = "imported", ""
     elif not targets and not is_being_planned(store, fleet, run, now):
-        state = "cancelled" if store.read(f"{run_folder(fleet, run)}/{CANCELLED}") else "abandoned"
+        state = "cancelled" if _is_cancelled(store, fleet, run) else "abandoned"
+    yet_to_plan = max(expected_groups(store, fleet, run) - len(targets), 0)
+    may_plan = yet_to_plan > 0 or any(target.may_retry for target in targets)
+    if may_plan and _is_cancelled(store, fleet, run):
+        state, may_plan = "cancelled" if state in ("passed", "skipped") else state, False
+    elif yet_to_plan and targets:
+        detail = f"{yet_to_plan} of {yet_to_plan + len(targets)} targets yet to plan; {detail}"
     started = run_time(run)
     return RunStatus(
         fleet=fleet,
@@ -90,6 +91,7 @@ def run_status(store: Store, fleet: str, run: str, now: float) -> RunStatus:
         emulated=any(target.emulated for target in targets),
         excluded=why_excluded(store, fleet, run),
         problems=tuple(problem for target in targets for problem in target.problems),
+        may_plan=may_plan,
     )
 
 
@@ -115,12 +117,17 @@ def unfinished_state(
     return "running" if now < expires + ABANDONED_AFTER else "abandoned"
 
 
+def _is_cancelled(store: Store, fleet: str, run: str) -> bool:
+    return store.read(f"{run_folder(fleet, run)}/{CANCELLED}") is not None
+
+
 def _target_statuses(store: Store, fleet: str, run: str, now: float) -> list[TargetStatus]:
     found = {
         target: TargetStatus(
             target,
             "skipped" if why.is_skipped else "failed",
             why.detail if why.is_skipped else f"plan failed: {why.detail}",
+            may_retry=why.may_retry,
         )
         for target, why in unplanned_in(store, fleet, run).items()
     }

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.names import MAX_LISTED, quoted, select, suggest
+from accelbench_provider.results.copies import is_copy, lasting_name
 from accelbench_provider.results.repository import (
     RunKey,
     excluded_among,
@@ -116,6 +117,11 @@ def open_groups(store: Store, runs: Iterable[RunKey]) -> list[GroupFiles]:
     return [files for key in runs for files in open_run(store, *key)]
 
 
+def find_groups(store: Store, run: str = ALL) -> list[GroupFiles]:
+    """Open the runs that `find_runs` lists."""
+    return open_groups(store, find_runs(store, run))
+
+
 def select_groups(
     store: Store,
     run: str = ALL,
@@ -156,7 +162,8 @@ def select_targets(
         return list(groups), None
     found = [(files, targets_of(files)) for files in groups]
     chosen = set(select_names(targets, set().union(*(held for _, held in found)), "target"))
-    return [files for files, held in found if held & chosen], chosen
+    groups = [files for files, held in found if held & chosen]
+    return groups, chosen | {lasting_name(files) for files in groups if is_copy(files)}
 
 
 def is_among(recorded: str, targets: set[str] | None) -> bool:

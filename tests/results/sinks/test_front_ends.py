@@ -91,7 +91,7 @@ def test_the_command_backfills_one_sink_though_another_fails(harness, receiver, 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--run", "2027"], "no run matches"),
+        (["--run", "2027"], "holds no run '2027'"),
         (["--run", ""], "names nothing"),
         (["--sink", "webhook-hok"], "Did you mean 'webhook-hook'"),
         (["--results", "elsewhere"], "holds no run of nightly"),

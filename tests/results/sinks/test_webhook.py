@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from accelbench_provider.results.repository import find_groups
+from accelbench_provider.results.selection import find_groups
 from accelbench_provider.results.sinks.base import SinkConnection
 from accelbench_provider.spec.sinks import Webhook
 from accelbench_provider.stores import open_store

@@ -21,12 +21,12 @@ from accelbench_provider.protocol.workload_kinds import is_test_suite
 from accelbench_provider.results.importing.dates import read_times
 from accelbench_provider.results.repository import (
     earlier_groups,
-    find_groups,
     list_fleets,
     list_run_ids,
     open_run,
     read_records,
 )
+from accelbench_provider.results.selection import ALL, find_groups
 from accelbench_provider.results.storage.compaction import read_outcomes
 from accelbench_provider.results.storage.damage import Loss, Warn, missing_plan
 from accelbench_provider.results.storage.guessed_directions import records_without_guesses
@@ -76,8 +76,14 @@ def read_side(
         return stored_side(groups, warn, is_whole_run=not _names_a_target(text))
     path = local_path(text)
     files = _result_files(path, warn) if path.is_dir() else [path]
-    parsed = (read_file(read_bytes(file), str(file), read_times, tags) for file in files)
-    return _side(text, [row for file in parsed for row in file.measurements()])
+    rows: list[Reading] = []
+    sides: set[str | None] = set()
+    for file in files:
+        parsed = read_file(read_bytes(file), str(file), read_times, tags)
+        rows += parsed.measurements()
+        sides.update(parsed.sides() or ())
+    _refuse_both_sides(text, sides)
+    return _side(text, rows)
 
 
 def stored_side(groups: Sequence[GroupFiles], warn: Warn, *, is_whole_run: bool = True) -> Side:
@@ -86,7 +92,9 @@ def stored_side(groups: Sequence[GroupFiles], warn: Warn, *, is_whole_run: bool 
     label = f"run {first.run} on {first.target}" if len(groups) == 1 else f"run {first.run}"
     if is_imported(first.fleet, first.run):
         each = (records_without_guesses(files, read_records([files], warn)) for files in groups)
-        return _side(label, [record for own in each for record in own])
+        imported = [record for own in each for record in own]
+        _refuse_both_sides(label, {record.side for record in imported})
+        return _side(label, imported)
     unplanned = unplanned_in(first.store, first.fleet, first.run) if is_whole_run else {}
     planned: dict[str, Collection[str] | None] = {
         target: None for target, why in unplanned.items() if not why.is_skipped
@@ -157,6 +165,14 @@ def exists(path: Path) -> bool:
         raise SpecError(f"cannot read {quoted(str(path))}: {error.strerror}.") from None
 
 
+def _refuse_both_sides(label: str, sides: set[str | None]) -> None:
+    if sides.issuperset(ROLES):
+        raise SpecError(
+            f"{label} holds both sides of a comparison or a bisection. "
+            "Split its rows by `side` into two files."
+        )
+
+
 def _side(label: str, readings: Sequence[Reading]) -> Side:
     measured = [reading for reading in readings if not reading.predicted_for]
     if not measured:
@@ -202,14 +218,16 @@ def _run_folder(text: str, opener: Opener) -> list[GroupFiles] | None:
 
 
 def _named_run(store: Store, run: str) -> list[GroupFiles]:
-    """Open a run by its id, as `latest`, or as `previous`: the fleet's run before the latest."""
+    """Open a run as `find_runs` names it, or as `previous`: the fleet's run before the latest."""
+    if run.lower() == ALL:
+        raise SpecError(f"a side is one run, not `{ALL}`. Give its id, `latest` or `previous`.")
     if run.lower() != "previous":
         groups = find_groups(store, run)
     else:
         latest = _named_run(store, "latest")[0]
         if not (previous := next(earlier_groups(latest), None)):
             raise SpecError(f"{store.url} holds only one run of {latest.fleet}. Run it again.")
-        groups = find_groups(store, previous.run)
+        groups = open_run(store, previous.fleet, previous.run)
     if not groups:
         raise SpecError(f"run {quoted(run)} in {store.url} holds no records. Name another.")
     return groups

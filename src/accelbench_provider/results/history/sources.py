@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from accelbench_provider.errors import SpecError
+from accelbench_provider.errors import FormatError, SpecError
 from accelbench_provider.formats import ResultFile, read_file
 from accelbench_provider.formats.directions import UNDECLARED, Directions
 from accelbench_provider.formats.documents import is_json
 from accelbench_provider.formats.text import result_file_text
-from accelbench_provider.protocol.layout import GroupFiles
+from accelbench_provider.protocol.layout import GroupFiles, attempt_path
+from accelbench_provider.protocol.ledger import round_path
+from accelbench_provider.protocol.markers import Attempt, Marker
+from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.results.history.points import COLUMNS
 from accelbench_provider.results.history.series import Series, SeriesBuilder
 from accelbench_provider.results.importing.dates import read_times
+from accelbench_provider.results.repository import run_time
 from accelbench_provider.results.storage.damage import Warn
 from accelbench_provider.results.storage.guessed_directions import without_guesses
 from accelbench_provider.results.storage.parquet import SCHEMA
@@ -60,8 +65,34 @@ def run_table(groups: Sequence[GroupFiles], warn: Warn) -> pa.Table:
     tables = [without_guesses(stored_table(files, _STORED, warn)) for files in groups]
     table = pa.concat_tables(tables, promote_options="default").combine_chunks()
     # All of a run's measurements get its earliest time. Imported rows keep their own times.
-    times = pc.if_else(pc.is_null(table["attempt"]), table["time"], pc.min(table["time"]))
+    earliest = pc.min(table["time"])
+    if _may_be_from_a_later_round(table, groups[0].run):
+        starts = filter(None, map(_start_if_repeated, groups))
+        earliest = pa.scalar(min([earliest.as_py(), *starts]), earliest.type)
+    times = pc.if_else(pc.is_null(table["attempt"]), table["time"], earliest)
     return table.set_column(table.column_names.index("time"), "time", times)
+
+
+def _may_be_from_a_later_round(table: pa.Table, run: str) -> bool:
+    """Tell, without a request, whether a rerun may have replaced all of the first round."""
+    if (attempt := pc.min(table["attempt"]).as_py()) is None:
+        return False
+    # A run that was cancelled before it had a machine makes its first attempt in a later round.
+    started = run_time(run)
+    is_late = started and pc.min(table["time"]).as_py() > timestamp(started.timestamp() + 3600)
+    return bool(attempt > 1 or is_late)
+
+
+def _start_if_repeated(files: GroupFiles) -> str | None:
+    """Return when a group that ran again first started, so that an old commit keeps its place."""
+    # Damage to the ledger is reported by the code that depends on it.
+    with contextlib.suppress(FormatError):
+        if files.read(round_path(2, "opened")) is not None:
+            first = files.get(attempt_path(1), Attempt)
+            cancelled = files.get(round_path(1, "cancelled"), Marker)
+            times = [first and first.created, cancelled and cancelled.time]
+            return min((timestamp(time) for time in times if time), default=None)
+    return None
 
 
 def _parts(data: bytes, source: str) -> Iterator[bytes]:
@@ -95,6 +126,8 @@ def _table(file: ResultFile, source: str) -> pa.Table:
             "Give a CSV with the columns time,name,value, or a results location."
         )
     columns = {name: column for name, column in file.columns.items() if name in COLUMNS}
+    if sides := file.sides():
+        columns["side"] = sides
     if fleets := file.ignored().get("fleet"):
         columns["fleet"] = [str(fleet) if fleet else None for fleet in fleets]
     if "details" in file.columns and "device_name" not in columns:

@@ -108,6 +108,9 @@ def import_file(
     source, stored = source_of(files), files.read(COMPACTED)
     if stored is not None and _is_intact(stored, source, len(file), files.url(COMPACTED)):
         return _update_directions(files, arrays["better"])
+    if sides := file.sides():
+        # A comparison or untrusted code stays out of history. The fingerprint leaves this out.
+        arrays["side"] = pa.array(sides, pa.string())
     data = _parquet(_records(arrays, labels, run, time))
     is_repair = stored is not None or source is not None
     if is_repair:

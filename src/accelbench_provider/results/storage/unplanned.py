@@ -13,12 +13,36 @@ from accelbench_provider.protocol.layout import GroupFiles, read_object
 from accelbench_provider.stores import Store
 
 UNPLANNED = "unplanned"
+EXPECTED = "expected"
 
 
 @dataclass(frozen=True)
 class Unplanned:
     is_skipped: bool
     detail: str
+    # Whether Airflow may try `plan` again, as after an outage.
+    may_retry: bool = False
+
+
+@dataclass(frozen=True)
+class Expected:
+    """`expected/FLEET/RUN.json`: how many groups the run's DAG has."""
+
+    groups: int
+
+
+def note_expected(store: Store, fleet: str, run: str, groups: int) -> None:
+    """Store the count, so that a run does not seem over while a target has yet to plan."""
+    if groups > max(expected_groups(store, fleet, run), 1):
+        store.replace(f"{EXPECTED}/{fleet}/{run}.json", codec.encode(Expected(groups)))
+
+
+def expected_groups(store: Store, fleet: str, run: str) -> int:
+    """Return the count that `note_expected` stored, or 0 if it is missing or damaged."""
+    try:
+        return read_object(store, f"{EXPECTED}/{fleet}/{run}.json", Expected).groups
+    except FormatError:
+        return 0
 
 
 def note_unplanned(files: GroupFiles, why: Unplanned, *, is_a_guess: bool = False) -> None:
