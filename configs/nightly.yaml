@@ -14,7 +14,8 @@ workload:
   matmul_precision: high
   optimizer: adamw
   # 4 for each 16 GB of a chip's memory, rounded down to a power of two. These batches are estimates
-  # from the models' activations, with room for compilers' buffers. They have not run on a chip.
+  # from activations and optimizer state: the largest take about half of the memory, which leaves
+  # room for compilers' buffers. They have not run on a chip.
   batch_scale: 4
   timeout: 6h
 targets:
