@@ -145,3 +145,13 @@ def test_the_table_tells_a_sweeps_rows_apart_and_shows_a_language_models_metrics
     assert "samples/s tokens/s first token per token MFU compile" in lines[2]
     assert lines[4:6] == ["lm 2 100 ms disturbed", "lm 16 500 ms 2,048 40.0 ms 7.00 ms 12.3% ok"]
     assert lines[6].startswith("lm (batch 2): disturbed")
+
+
+def test_the_table_says_why_an_accelerators_timing_has_no_mfu(tmp_path):
+    unknown = {"device": "cuda", "details": {"no_mfu": "no peak is known"}}
+    fused = {"device": "cuda", "details": {"no_flops": "it is fused"}}
+    rows = [measured(name, 0.5, **unknown) for name in ("a", "b")]
+    store_run(tmp_path, 0, *rows, measured("lstm", 0.5, **fused))
+    shown = run("results", tmp_path).out
+    assert shown.count("no MFU: no peak is known") == 1
+    assert "lstm: no MFU: it is fused" in shown

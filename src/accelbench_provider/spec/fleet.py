@@ -86,9 +86,10 @@ class FleetKeys(Settings):
     catalog: str | None = None
     """A file that adds entries to the packaged catalog, or changes some of their fields.
 
-    The catalog holds machine shapes, prices and torch releases. Its sections are `prices_as_of`,
-    `gpus`, `tpus`, `instances` and `releases`. For example, `gpus: {H100: {price: 6.50}}` sets your
-    own price. Its rules on releases do not apply to a target that names its own `image`.
+    The catalog holds machine shapes, prices, peaks and torch releases. Its sections are
+    `prices_as_of`, `gpus`, `tpus`, `instances`, `peaks` and `releases`. For example,
+    `gpus: {H100: {price: 6.50}}` sets your own price. Its rules on releases do not apply to a
+    target that names its own `image`.
     """
     workload: Any = None
     """What to measure: one workload, or a list of up to 100.

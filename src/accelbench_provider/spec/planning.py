@@ -12,6 +12,7 @@ from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.records import timestamp
 from accelbench_provider.protocol.workload_kinds import external_executor
 from accelbench_provider.spec import names
+from accelbench_provider.spec.catalog.hardware import load_catalog
 from accelbench_provider.spec.local_files import with_model_modules
 from accelbench_provider.spec.pairing import backends_of, devices_of, is_packed, named_variants
 from accelbench_provider.spec.targets import Target
@@ -48,6 +49,7 @@ def make_plan(
     emulated: bool = False,
 ) -> Plan:
     """Build one target's plan from its workloads and the resolved target."""
+    catalog = getattr(target, "catalog", None)
     return Plan(
         fleet=run.fleet,
         run=run.id,
@@ -62,6 +64,7 @@ def make_plan(
         chips=target.chips_per_host,
         shards=target.shard_count(workloads),
         tuning=target.tuning_of(workloads),
+        peaks={} if target.device == "cpu" else load_catalog(catalog).peaks(),
     )
 
 

@@ -50,6 +50,10 @@ class Local(Target):
     """More folders in which to find your model functions, beside the fleet file's."""
     boot_timeout: Converted[Duration, timedelta | str] = field(default=timedelta(minutes=10))
     """How long the runner may take to start."""
+    catalog: Converted[Location | None, StrPath] = field(default=None)
+    """A file that extends the catalog, for this GPU's `peaks`. The default is the fleet's. In
+    Python, give an absolute path.
+    """
 
     @property
     def default_name(self) -> str:

@@ -6,6 +6,7 @@ import pytest
 
 from accelbench_provider import Models, TpuVm
 from accelbench_provider.errors import SpecError
+from accelbench_provider.results.judged_metrics import is_judged
 from accelbench_provider.runner.messages import MachineInfo, ProcessReport
 from accelbench_provider.runner.workloads.models.utilization import with_mfu
 from accelbench_provider.spec.catalog.hardware import load_catalog
@@ -91,3 +92,8 @@ def test_a_peak_that_is_not_in_teraflops_by_dtype_is_refused(tmp_path, entry):
     (path := tmp_path / "catalog.yaml").write_text(f"peaks:\n  NVIDIA A10G: {entry}\n")
     with pytest.raises(SpecError, match=r"catalog\.yaml"):
         load_catalog(path)
+
+
+def test_flops_and_mfu_repeat_no_verdict_of_the_step_time():
+    assert not any(is_judged(metric, True, ()) for metric in ("flops", "mfu"))
+    assert is_judged("mfu", True, ["mfu"])
