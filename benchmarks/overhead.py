@@ -8,21 +8,12 @@ from __future__ import annotations
 
 import itertools
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterator
-from datetime import datetime, timezone
+from datetime import datetime
 
-from accelbench_provider import Local, Models
-from accelbench_provider.protocol.layout import PLAN, GroupFiles
-from accelbench_provider.protocol.ledger import Ledger
-from accelbench_provider.protocol.markers import Attempt
-from accelbench_provider.results.repository import read_records
-from accelbench_provider.spec.planning import Run, make_plan
-from accelbench_provider.stores import open_store
+from accelbench_provider import Models
 from benchmarks.figure import Figure
+from benchmarks.local_runner import run_locally
 
 REPEATS = {"fork": 21, "fresh": 6}
 
@@ -33,8 +24,8 @@ def measure() -> Iterator[Figure]:
         yield Figure(
             f"overhead of an experiment, {backend}",
             f"1/{fresh / forked:.0f}: {forked:.3f} s forked, {fresh:.2f} s fresh",
-            "at most 1/25",
-            fresh / forked >= 25,
+            "at most 1/30",
+            fresh / forked >= 30,
         )
 
 
@@ -49,17 +40,7 @@ def _overhead(backend: str, isolation: str) -> float:
         repeats=REPEATS[isolation],
         isolation=isolation,
     )
-    run = Run("overhead", "bench", datetime.now(timezone.utc), isolation)
-    with tempfile.TemporaryDirectory() as folder:
-        files = GroupFiles(open_store(folder), run.fleet, run.id, "local-cpu")
-        files.put(PLAN, make_plan(run, [workload], Local(), smoke=False))
-        later = time.time() + 3600
-        Ledger(files).add(Attempt(1, 1, "bench", "here", "local", time.time(), later, later, later))
-        command = [sys.executable, "-m", "accelbench_provider.runner", files.url(PLAN)]
-        subprocess.run([*command, "--attempt", "1"], check=True, stdout=subprocess.DEVNULL)
-        records = list(read_records([files], print))
-    if errors := {record.error for record in records if record.status != "ok"}:
-        raise RuntimeError(f"{backend} did not run: {errors}")
+    records, _ = run_locally(workload)
     ends = [datetime.fromisoformat(r.time).timestamp() for r in records if r.metric == "step_time"]
     # Compiling is the measurement itself, not overhead.
     compiling = [r.value or 0 for r in records if r.metric == "compile_time"] or [0]

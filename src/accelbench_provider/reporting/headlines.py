@@ -12,8 +12,9 @@ from accelbench_provider.reporting.markdown import counted, percent
 from accelbench_provider.reporting.overview.current_runs import MAX_CURRENT_AGE
 from accelbench_provider.reporting.overview.grid import Cell
 from accelbench_provider.reporting.overview.loader import Overview
-from accelbench_provider.reporting.overview.runs import MachineReport, run_time
+from accelbench_provider.reporting.overview.runs import MachineReport
 from accelbench_provider.results.history.changes import Change
+from accelbench_provider.results.repository import run_time
 
 Tone = Literal["good", "bad", "warning", "plain"]
 

@@ -38,6 +38,8 @@ class ExperimentJob:
     # A folder, outside the caches. Asks for a profile in place of timings, so send it as a second
     # job after them. The folder gets `trace.json` and `operators.json`, and the report `operators`.
     profile_into: str | None = None
+    # A folder in which eager's reference runs are kept for other backends of the same case.
+    reference_folder: str | None = None
 
 
 @dataclass(frozen=True)

@@ -749,8 +749,12 @@ class ModelWorkload(Workload):
     @model_validator(mode="after")
     @validator
     def _check_settings(self) -> Self:
-        swept = (self.dtypes_of(self.modes[0]), self.batch_size, self.sequence_length)
-        if (size := math.prod(len(values_of(key)) or 1 for key in swept)) > MAX_SWEEP_POINTS:
+        swept: tuple[object, ...] = (
+            self.dtypes_of(self.modes[0]),
+            self.batch_size,
+            self.sequence_length,
+        )
+        if (size := math.prod([len(many(key)) for key in swept])) > MAX_SWEEP_POINTS:
             raise SpecError(
                 f"dtype, batch_size and sequence_length make a sweep of {size:,} points, which is "
                 f"over the limit of {MAX_SWEEP_POINTS:,}. List fewer values."

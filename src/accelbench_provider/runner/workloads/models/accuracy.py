@@ -9,11 +9,13 @@ with near ties in top-k and sorts broken in other ways. `tolerance` has the boun
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import math
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,9 +28,10 @@ from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.loading import load_model
 from accelbench_provider.runner.workloads.models.own_steps import TrainingResult
 from accelbench_provider.runner.workloads.models.pytree import leaves_of, tensors_of
+from accelbench_provider.runner.workloads.models.shared_reference import shared
 from accelbench_provider.runner.workloads.models.snapshots import inputs_of
 from accelbench_provider.runner.workloads.models.steps import make_step, until_updated
-from accelbench_provider.runner.workloads.models.tolerance import Tolerance
+from accelbench_provider.runner.workloads.models.tolerance import Deviation, Tolerance, has_nan
 
 # The error, relative to its own value, that any element may have.
 TOLERANCES = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 4e-2}
@@ -130,26 +133,30 @@ class EagerComparison:
 
 
 def compare_with_eager(
-    found: StepResult, experiment: Experiment, device: torch.device
+    found: StepResult, experiment: Experiment, device: torch.device, folder: Path | None = None
 ) -> EagerComparison:
-    return Reference(experiment, device).compare(found)
+    return Reference(experiment, device, folder).compare(found)
 
 
 class Reference:
     """Eager's first step, and how far rounding can move each of its elements.
 
     That takes further eager runs. They are made one at a time, and only while a difference is
-    unexplained, so the host holds at most three results and the bounds.
+    unexplained, so the host holds at most three results and the bounds. `folder` keeps what they
+    found for other backends, and must hold nothing from another model, mode or method.
     """
 
-    def __init__(self, experiment: Experiment, device: torch.device) -> None:
-        self._experiment, self._device = experiment, device
+    def __init__(
+        self, experiment: Experiment, device: torch.device, folder: Path | None = None
+    ) -> None:
+        self._experiment, self._device, self._folder = experiment, device, folder
         method = experiment.method
         is_reduced = method.dtype == "float32" and method.matmul_precision != "highest"
         # `high` multiplies with at least float16's digits, and `medium` with bfloat16's.
         reduced = "float16" if method.matmul_precision == "high" else "bfloat16"
         self._precision = reduced if is_reduced else compute_dtype(method.dtype)
-        self.expected, self._is_random = self._run()
+        tensors, texts, self._is_random = shared(folder, "expected", self._first_step)
+        self.expected = StepResult(tensors, texts)
         self._tolerances = {
             name: Tolerance(tensor, TOLERANCES[self._precision])
             for name, tensor in self.expected.tensors.items()
@@ -186,7 +193,7 @@ class Reference:
             return "the step draws random numbers"
         if not (self.expected.tensors or self.expected.texts):
             return "the step leaves no output or gradient"
-        if any(bool(tensor.isnan().any()) for tensor in self.expected.tensors.values()):
+        if any(has_nan(tensor) for tensor in self.expected.tensors.values()):
             return "eager's own output holds NaN"
         return None
 
@@ -226,13 +233,13 @@ class Reference:
         for seed, size in enumerate(NUDGES[self._precision]):
             # A value at a threshold, such as a ReLU's or a top-k's, crosses it in one direction.
             for sign in (1, -1):
-                self._widen(self._run(nudge=(seed, sign * size))[0])
+                self._widen(f"nudged-{seed}{sign:+}", nudge=(seed, sign * size))
                 yield True
                 if (seed, sign) == (0, 1):
                     yield from self._calibrate_with_finer_dtype()
         for sign in (1, -1):
             with _logging_errors():
-                self._widen(self._run(ties=sign)[0])
+                self._widen(f"ties{sign:+}", ties=sign)
         for tolerance in self._tolerances.values():
             tolerance.allow_constant_error()
         yield True
@@ -244,13 +251,26 @@ class Reference:
         dtype = "float64" if self._experiment.method.dtype == "float32" else "float32"
         # Many models cannot run in it, or do not fit. The nudged runs then have to do.
         with _logging_errors():
-            self._widen(self._run(dtype)[0], is_finer=True)
+            self._widen("finer", dtype)
         yield True
 
-    def _widen(self, result: StepResult, is_finer: bool = False) -> None:
+    def _first_step(self) -> tuple[dict[str, Tensor], list[str], bool]:
+        result, is_random = self._run()
+        return result.tensors, result.texts, is_random
+
+    def _widen(self, run: str, finer: str | None = None, **changes: Any) -> None:
+        """Widen the tolerances by the eager run that is named `run`."""
+        compute = functools.partial(self._deviations, finer, **changes)
+        for name, fields in shared(self._folder, run, compute).items():
+            self._tolerances[name].allow(Deviation(*fields))
+
+    def _deviations(self, finer: str | None, **changes: Any) -> dict[str, tuple[Any, ...]]:
+        result = self._run(finer, **changes)[0]
+        found = {}
         for name, tolerance in self._tolerances.items():
             if (other := result.like(name, tolerance.expected)) is not None:
-                tolerance.widen(other, is_finer)
+                found[name] = tuple(tolerance.deviation(other, is_finer=finer is not None))
+        return found
 
     def _run(
         self,

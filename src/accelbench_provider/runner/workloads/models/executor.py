@@ -23,6 +23,8 @@ from accelbench_provider.runner.recording import other_metrics
 from accelbench_provider.runner.try_result import TryResult
 from accelbench_provider.runner.workloads.base import WorkloadExecutor, WrongMachine
 from accelbench_provider.runner.workloads.models.launcher import IMPORT_TIMEOUT, Launcher
+from accelbench_provider.runner.workloads.models.reference_folder import ReferenceFolder
+from accelbench_provider.runner.workloads.models.utilization import with_mfu
 
 # A forked probe that takes longer than this is taken to have hung because of the fork.
 FORKED_PROBE_TIMEOUT = 120.0
@@ -62,6 +64,7 @@ class ModelExecutor(WorkloadExecutor):
             channel.mask,
             workspace.python,
         )
+        self._references = ReferenceFolder(self.scratch / "reference", experiments, self.device)
         self._probe: tuple[ProcessReport, str] | None = None
 
     def _write_modules(self) -> str | None:
@@ -92,8 +95,11 @@ class ModelExecutor(WorkloadExecutor):
             return TryResult(probe, output)
         libraries = replace(self._job.libraries, models=(experiment.model,))
         job = ExperimentJob(self._job.device, libraries, experiment, ranks=self.slot.chips)
+        job = replace(job, reference_folder=self._references.prepare(experiment))
         report, output = self._launcher.run(job, timeout)
-        result = TryResult(replace(report, machine=probe.machine), output)
+        report = replace(report, machine=probe.machine)
+        report = with_mfu(report, self.device, self.channel.plan.peaks)
+        result = TryResult(report, output)
         if self.workload.profile and report.status == "ok" and experiment.process == 0:
             left = self.channel.attempt.stop_by - time.time()
             return self._with_profile(result, job, experiment.key, min(timeout, left))
@@ -132,6 +138,7 @@ class ModelExecutor(WorkloadExecutor):
 
     def close(self) -> None:
         self._launcher.close()
+        self._references.clear()
 
     def _run_probe(self) -> tuple[ProcessReport, str]:
         """Open and describe the device in a child. If a forked one fails, switch to fresh ones."""

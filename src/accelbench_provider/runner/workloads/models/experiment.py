@@ -11,6 +11,7 @@ import platform
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -40,7 +41,9 @@ from accelbench_provider.runner.workloads.models.errors import (
     WrongDevice,
     report_of,
 )
+from accelbench_provider.runner.workloads.models.flops import step_flops
 from accelbench_provider.runner.workloads.models.loading import load_model
+from accelbench_provider.runner.workloads.models.own_step_checks import check_own_step
 from accelbench_provider.runner.workloads.models.own_steps import TrainingResult
 from accelbench_provider.runner.workloads.models.process_group import SingleProcess
 from accelbench_provider.runner.workloads.models.pytree import leaves_of, tensors_of
@@ -97,7 +100,9 @@ def probe(kind: Device, xla: bool) -> ProcessReport:
     return ProcessReport("ok", machine=machine)
 
 
-def measure(kind: Device, experiment: Experiment, group: SingleProcess) -> Iterator[ProcessReport]:
+def measure(
+    kind: Device, experiment: Experiment, group: SingleProcess, reference_folder: Path | None = None
+) -> Iterator[ProcessReport]:
     """Yield the timings, and then again with the comparison to eager, which may crash."""
     device, experiment = open_for(kind, experiment)
     report, first = _time(device, experiment, group)
@@ -111,7 +116,7 @@ def measure(kind: Device, experiment: Experiment, group: SingleProcess) -> Itera
     # What remains is the libraries, which need not be scanned again after each of eager's runs.
     gc.freeze()
     try:
-        comparison = compare_with_eager(first, experiment, device.reference)
+        comparison = compare_with_eager(first, experiment, device.reference, reference_folder)
     except Exception as error:
         traceback.print_exc()
         yield replace(
@@ -225,18 +230,21 @@ def _time(
         copies = sum(tensor.nbytes for result in first for tensor in result.tensors.values())
         held = max(held - copies - checks.size, 0)
     (peak_memory,) = group.largest(held)
-    checks.finish(step)
+    checks.finish(step, timer.take_last_result())
+    if model.own_step:
+        check_own_step(model, step, group)
     if experiment.backend == "inductor":
         share = _check_compiled(model, checks)
     model.batch_size = _checked_batch_size(model, experiment, checks, group)
     batch_size = model.batch_size and model.batch_size * group.size
     samples_per_step = batch_size if model.has_whole_batch else None
+    flops = step_flops(model, experiment, group)
 
     metrics = {
         STEP_TIME: timer.step_time,
         "throughput": samples_per_step and samples_per_step / timer.step_time,
         TOKENS_PER_SECOND: model.tokens and model.tokens * group.size / timer.step_time,
-        "flops": model.flops and model.flops * group.size,
+        "flops": flops.total,
         "compile_time": timer.compile_time,
         device.memory_metric: peak_memory or None,
         "recompilations": timer.recompilations,
@@ -247,6 +255,7 @@ def _time(
         "warm_up_steps": str(timer.warm_up_steps),
         "steps_per_sample": str(timer.steps_per_sample),
     }
+    details |= flops.details
     if not model.has_whole_batch:
         details["no_throughput"] = f"its inputs hold no batch of {model.batch_size}"
     elif model.is_users and not batch_size:

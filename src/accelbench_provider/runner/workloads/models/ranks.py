@@ -51,7 +51,8 @@ def _run_job(
     job: ExperimentJob, experiment: Experiment, group: SingleProcess
 ) -> Iterator[ProcessReport]:
     if job.profile_into is None:
-        yield from measure(job.device, experiment, group)
+        folder = Path(job.reference_folder) if job.reference_folder else None
+        yield from measure(job.device, experiment, group, folder)
     else:
         yield profile(job.device, experiment, group, Path(job.profile_into))
 

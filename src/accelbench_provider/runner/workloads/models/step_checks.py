@@ -1,6 +1,6 @@
 """Keeps every step's work the same, and fails a step that computes NaN or infinity.
 
-The first three steps are checked, and one after the last sample. In `eval`, so is every step of a
+The first three steps are checked, and the last. In `eval`, so is every step of a
 model that has state or draws random numbers. An output may hold -inf only if a mask wrote it.
 """
 
@@ -35,6 +35,7 @@ from accelbench_provider.runner.workloads.models.steps import (
     Step,
     until_updated,
 )
+from accelbench_provider.runner.workloads.models.tolerance import is_finite
 
 # The share by which a module's own state may change the work of a step.
 MAX_DRIFT = 0.01
@@ -131,10 +132,14 @@ class StepChecks:
                 (model.entry_point if function is None else function)(*call[0], **call[1])
         self._inputs.restore()
 
-    def finish(self, step: Step) -> None:
-        """Take one more step. Raise unless it was finite, and did the work of the early ones."""
+    def finish(self, step: Step, result: Any = None) -> None:
+        """Raise unless the last step was finite, and did the work of the early ones.
+
+        `result` is that step's, if nothing has been restored since. Otherwise one more is taken.
+        """
         self._steps += 1
-        result = until_updated(self._model, step, self.restore_inputs)
+        if result is None:
+            result = until_updated(self._model, step, self.restore_inputs)
         self._check_finite(result, with_gradients=True)
         size, early = _elements(result), self._output_size
         del result
@@ -182,7 +187,7 @@ class StepChecks:
         # Indices and decisions are finite whatever they were made from.
         self._has_choices = not any(tensor.is_floating_point() for tensor in numbers.values())
         for name, tensor in numbers.items():
-            if bool(tensor.isfinite().all()):
+            if is_finite(tensor):
                 continue
             is_loss = name == "loss" or (self._mode == "train" and self._model.own_method)
             # Masked logits are -inf on purpose. `finish` checks that no operator computed it.
@@ -191,7 +196,7 @@ class StepChecks:
             self._has_mask = True
         if with_gradients:
             for name, tensor in gradients_of(self._model, result):
-                if not bool(tensor.isfinite().all()):
+                if not is_finite(tensor):
                     raise self._not_finite(name, tensor, result)
 
     def _not_finite(self, name: str, tensor: Tensor, result: Any) -> Unmeasurable:

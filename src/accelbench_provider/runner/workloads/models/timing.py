@@ -47,6 +47,8 @@ class Timer:
     steps_per_sample: int = 1
     # When sampling began and ended, by `time.monotonic`, which other processes share.
     window: tuple[float, float] | None = None
+    # What the last sampled step returned, unless `after_step` was given it.
+    last_result: Any = None
     _is_sampling: bool = False
 
     def warm_up(self, seconds: float) -> None:
@@ -79,6 +81,11 @@ class Timer:
                 total += elapsed
         self.window = (began, time.monotonic())
 
+    def take_last_result(self) -> Any:
+        """Return `last_result` and drop it, so that its memory can be freed."""
+        result, self.last_result = self.last_result, None
+        return result
+
     @property
     def step_time(self) -> float:
         return statistics.median(self.samples)
@@ -102,6 +109,8 @@ class Timer:
                 self.compiling.append(elapsed)
 
     def _block(self, steps: int) -> tuple[float, bool, bool]:
+        # Freed before the clock starts, so that no step runs beside the result of the one before.
+        self.last_result = None
         before, skipped_before = self.compilations(), self.skipped_steps()
         began = self.clock()
         for _ in range(steps - 1):
@@ -113,6 +122,8 @@ class Timer:
             self.after_skip(result)
         elif self.after_step:
             self.after_step(result)
+        else:
+            self.last_result = result
         return elapsed, compiled, skipped
 
     @staticmethod
