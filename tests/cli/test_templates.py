@@ -6,6 +6,9 @@ from jsonschema import validate as check_schema
 
 from accelbench_provider import SpecError
 from accelbench_provider.cli import fleets
+from accelbench_provider.cli.emulation import emulated
+from accelbench_provider.cli.request import make_request
+from accelbench_provider.doctor.checks import check_fleet
 from accelbench_provider.images.selection import images_of
 from accelbench_provider.spec.fleet import load_fleet
 from accelbench_provider.spec.schema import fleet_schema
@@ -40,6 +43,19 @@ def test_plan_shows_what_it_can_render_and_the_text_of_the_rest(tmp_path, capsys
     check_schema(yaml.safe_load(path.read_text()), fleet_schema())
     with pytest.raises(SpecError, match="the release of l4-x1 is a template"):
         images_of(load_fleet(path))
+
+
+def test_no_command_takes_the_default_release_for_one_that_only_a_run_can_render(tmp_path, capsys):
+    path = fleet_file(tmp_path, '"{{ var.value.release }}"')
+    fleets.plan(path)
+    assert "runner:" not in capsys.readouterr().out
+    request = make_request(path)
+    first = next(check_fleet(request.selections, request.settings, None))
+    assert (first.status, first.check) == ("unchecked", "image")
+    with pytest.raises(SpecError, match="only Airflow can render"):
+        emulated(request, False)
+    overridden = make_request(path, release="2.8", results=str(tmp_path))
+    assert emulated(overridden, True)[1] == tmp_path
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,13 @@ from accelbench_provider.cli.console import say
 from accelbench_provider.cli.credentials import CommandLineCredentials
 from accelbench_provider.cli.embedded import home
 from accelbench_provider.cli.request import FleetRequest
+from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.provisioners.base import Scope
 from accelbench_provider.spec.planning import Run
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
+from accelbench_provider.spec.targets.images import unrendered_image
 from accelbench_provider.stores import open_store, scheme_of
 
 _BUCKET = "emulated-results"
@@ -52,6 +54,14 @@ def emulated(request: FleetRequest, is_named: bool) -> tuple[FleetRequest, Path]
     The folder is a temporary one unless the command line named one (`is_named`), so that emulated
     records never mix with the fleet's real results.
     """
+    for label, selection in request.selections.items():
+        template = unrendered_image(selection.target, selection.workloads)
+        if template and not selection.skipped:
+            raise SpecError(
+                f"the image of {label} follows from {template}, which only Airflow can render, so "
+                "the emulated registry cannot hold it. Write the value out, or give a release with "
+                "--release."
+            )
     results = request.settings.results
     if not is_named or results is None or "://" in results:
         results = tempfile.mkdtemp(prefix="accelbench-emulated-")

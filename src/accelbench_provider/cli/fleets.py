@@ -27,6 +27,7 @@ from accelbench_provider.spec.pairing import describe_size
 from accelbench_provider.spec.planning import Run, make_plan
 from accelbench_provider.spec.settings import Settings
 from accelbench_provider.spec.targets import Target
+from accelbench_provider.spec.targets.images import unrendered_image
 from accelbench_provider.spec.values import format_duration
 from accelbench_provider.spec.verdicts import CompareOptions
 from accelbench_provider.stores.folder import FolderStore
@@ -140,6 +141,9 @@ def plan(
             target = target.resolved(request.settings, selection.workloads)
         except SpecError as error:
             missing = str(error)
+        if template := unrendered_image(selection.target, selection.workloads):
+            # Resolving has put the default release in the template's place.
+            target = target.model_copy(update={"release": None, "image": f"from {template}"})
         planned = make_plan(run, selection.workloads, target, selection.smoke)
         attempt, count = attempt_limits(selection, request.settings), planned.shards
         cost = attempt.worst_cost

@@ -23,7 +23,7 @@ from accelbench_provider.provisioners.check_results import (
 from accelbench_provider.provisioners.doctor import Doctor, DoctorContext
 from accelbench_provider.spec.form import Selection
 from accelbench_provider.spec.settings import Settings
-from accelbench_provider.spec.templates import Template
+from accelbench_provider.spec.targets.images import unrendered_image
 from accelbench_provider.stores import Store, scheme_of
 from accelbench_provider.stores.folder import FolderStore
 from accelbench_provider.target_kinds import kind_of, load
@@ -44,9 +44,9 @@ def check_fleet(
             continue
         try:
             target = selection.target.resolved(settings, selection.workloads)
-            if isinstance(getattr(target, "image", None), Template):
-                detail = "its image is a template that only a run can render"
-                remedy = "To check the target, name an image in a copy of the fleet file."
+            if template := unrendered_image(selection.target, selection.workloads):
+                detail = f"its image follows from {template}, which only a run can render"
+                remedy = "To check the target, write the value out in a copy of the fleet file."
                 yield CheckResult("unchecked", "image", label, detail, remedy)
                 continue
         except SpecError as error:

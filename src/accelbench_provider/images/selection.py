@@ -9,8 +9,7 @@ from accelbench_provider.protocol.options import Device
 from accelbench_provider.spec.catalog.hardware import Catalog
 from accelbench_provider.spec.fleet import Fleet
 from accelbench_provider.spec.software import Build, cuda_build, parse_cuda, tpu_build
-from accelbench_provider.spec.targets.images import ImageTarget, image_name
-from accelbench_provider.spec.templates import Template
+from accelbench_provider.spec.targets.images import ImageTarget, image_name, unrendered_image
 from accelbench_provider.spec.values import parse_release
 
 # Without a GPU's name, the build is chosen for one that every build supports.
@@ -33,8 +32,7 @@ class ImageRequest:
 def images_of(fleet: Fleet) -> list[ImageRequest]:
     """List each image that the fleet needs, once. A target that names its `image` needs none."""
     for target in (target for target in fleet.targets if isinstance(target, ImageTarget)):
-        releases = [target.release] if target.release else [w.release for w in fleet.workloads]
-        if any(isinstance(r, Template) for r in releases) and target.build(fleet.workloads):
+        if unrendered_image(target, fleet.workloads) and target.build(fleet.workloads):
             raise SpecError(
                 f"the release of {target.label} is a template, so its image is not known before a "
                 "run. Build each release that it may give, with `accelbench image build --release`."

@@ -63,14 +63,24 @@ class ImageTarget(Target):
 
     def _release(self, workloads: Sequence[Workload]) -> str | None:
         """Return the release that is asked for. Until a template is rendered, any will do."""
-        release = self.release or _shared_value((w.release for w in workloads), "release")
-        return unless_template(release)
+        return unless_template(self._given_release(workloads))
+
+    def _given_release(self, workloads: Sequence[Workload]) -> str | None:
+        return self.release or _shared_value((w.release for w in workloads), "release")
 
     def _image(self, workloads: Sequence[Workload]) -> str | None:
         return self.image or _shared_value((workload.image for workload in workloads), "image")
 
     def _build(self, known: Catalog, release: str | None, workloads: Sequence[Workload]) -> Build:
         raise NotImplementedError
+
+
+def unrendered_image(target: Target, workloads: Sequence[Workload]) -> Template | None:
+    """Return the template that decides a target's image, as `image` or `release`, if one does."""
+    if not isinstance(target, ImageTarget):
+        return None
+    deciding = target._image(workloads) or target._given_release(workloads)
+    return deciding if isinstance(deciding, Template) else None
 
 
 def image_name(workloads: Sequence[Workload]) -> str:
