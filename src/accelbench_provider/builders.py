@@ -125,7 +125,8 @@ def benchmark(
 
     In a mapped task group, each index has its own machine, folder and share of `max_cost`, and its
     arguments can stand wherever a template can. Its records have a `target` such as
-    `l4.release=2.9`, so a series follows its arguments wherever they stand in the list.
+    `l4.release=2.9`, so a series follows its arguments wherever they stand in the list. A group
+    that is mapped over an XCom beside other groups has one share, which its indexes divide.
 
     The tasks take their `retries` from `default_args`, but `teardown` has at least 10.
 
@@ -135,7 +136,8 @@ def benchmark(
     - `group_id`: the group's id in Airflow. The default is the target's name, which records keep.
     - `operator_args`: Airflow's arguments for the six tasks, such as `pool` or `queue`.
       `trigger_rule`, `depends_on_past` and `wait_for_downstream` go only to `plan`, and `outlets`
-      only to `verdict`. `teardown` keeps its own priority and retry delay, and has no timeout.
+      only to `verdict`. `provision` and `run` take `retry_delay` and `execution_timeout` only from
+      here. `teardown` keeps its own priority and retry delay, and has no timeout.
     """
     settings = Settings(results=results, deferrable=deferrable)
     return _group(workload, on, settings, None, group_id, operator_args)
