@@ -278,9 +278,13 @@ class Workload(Spec):
 
     - `plan` renders each once for a run, as text that is never rendered or filled in again. It
       fails if the result is empty, invalid or a secret, or if an expression gives None.
-    - A series, and the hashes of `env`, follow the template's text and not its result.
+    - A series, and the hashes of `env`, follow the template's text and not its result, which is in
+      `plan.json` and the log. Other contents of `data` still change `dataset_version`.
     - In a run with no logical date, `ds`, `ts` and `logical_date` are the run's own time.
     - For braces that are not Jinja, write `{% raw %}{{.Name}}{% endraw %}`.
+    - The commands `validate` and `plan` render dates, and check only the syntax and names of the
+      rest. They do not know a DAG's own macros and filters. `image build` refuses a templated
+      `release`, and `doctor` cannot check an image or a release that only a run can render.
 
     They are stored with the results, so a secret is refused: put it in `secrets`. A value counts as
     one if it has a URL with a password, token or signature, or a prefix such as `hf_`, `ghp_` or
@@ -649,7 +653,9 @@ class ModelWorkload(Workload):
     sequence_length: Converted[Sizes | None, OneOrMany[int]] = field(default=None)
     """The tokens in a language model's input or prompt, or a list to sweep.
 
-    The default is each model's own. It becomes part of the name, as in `gpt2[sequence_length=512]`.
+    The default is each model's own. It becomes part of the name, as in `gpt2[sequence_length=512]`,
+    so giving it starts a new series even at the model's own length.
+
     Your own model function must take a `sequence_length` argument. Other models ignore it.
     """
     new_tokens: Annotated[Count, Field(ge=2, le=100_000)] = DEFAULT_NEW_TOKENS
@@ -659,7 +665,8 @@ class ModelWorkload(Workload):
     token is copied to the host. `time_per_output_token` is (last token's time - first token's
     time) / (tokens - 1). `tokens_per_second` is the batch's new tokens over the whole step, prefill
     included. The logits of prefill and of the first and last decoding step are compared with
-    eager's, on fixed tokens. A layer with a sliding window still keeps every token.
+    eager's, on fixed tokens. A layer with a sliding window still keeps every token, which is more
+    work than a rolling cache. Inductor's `compiled_share` covers only the prefill.
     """
     parallelism: Converted[
         Annotated[Parallelism, one_of(Parallelism, "parallelism")] | None, Parallelism | str

@@ -63,9 +63,13 @@ class Models(ModelWorkload):
     sequences of 128 tokens. A model of both text and images is given only text.
 
     - The `plan` task stores the config, so machines need no hub. It takes `HF_ENDPOINT`, `HF_HOME`
-      and `HF_HUB_OFFLINE`. A folder is relative to the fleet file.
+      and `HF_HUB_OFFLINE`. A folder is relative to the fleet file, and its name has no space or
+      comma. `accelbench plan` works offline, and so does not find an unknown model.
     - Records have `details.model_revision`. A new series starts only when `config_hash` changes.
-    - A repository's own code is never run. Quantized and audio models are refused.
+    - A repository's own code is never run. Quantized and audio models are refused, as are those
+      with two towers, such as CLIP.
+    - The weights are first built in float32 on the host. A model that cannot fit there is `oom`.
+    - On XLA, a mixture of experts uses the kernel `batched_mm`, as `details.experts` says.
     - A sequence over the model's limit, and `generate` on a model that cannot, are skipped. If
       nothing else is left, the `plan` task refuses the run.
 
@@ -93,7 +97,7 @@ class Models(ModelWorkload):
     """A reference to the token with which `plan` reads a gated or private `hf:` model.
 
     The default is the `HF_TOKEN` variable, or the saved login, where `plan` runs. Machines never
-    get it.
+    get it. OIDC is not supported, and an OAuth login is not refreshed.
     """
 
     @model_validator(mode="before")

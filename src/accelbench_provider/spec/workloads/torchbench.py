@@ -86,6 +86,7 @@ class TorchBench(ModelWorkload):
     - Records are named like `torchbench/lennard_jones[step=native]/eval/xla`, and are series of
       their own.
     - TorchBench does the casting. A model that it leaves in another `dtype` is skipped.
+    - Training in `amp-float16` is skipped, since the loss cannot be scaled.
     - An `eval()` that returns nothing runs only in `eager`, since a compiler would drop its work.
     - The inputs of `get_module()` are restored after each step. The model's other state is not.
     - Training is compared with eager only if it leaves a loss or gradients and draws no random
