@@ -46,7 +46,9 @@ def cancel(
     yet to start rents one. The run's tasks then fail. `rerun` measures the rest.
 
     It deletes the machines itself, with the permissions that `reap` needs. If it lacks a target's
-    connection, it waits 2 minutes for the run's own tasks to do so.
+    connection, it waits 2 minutes for the run's own tasks to do so. An `--emulate` run is always
+    left to its own tasks, so its command must still be running. If Airflow never ran the run's
+    `teardown`, the first clear there fails as cancelled, and the second measures.
 
     Exits 1 if a machine may still be running; it is safe to repeat. Exits 2, and changes nothing,
     if the run has already finished.

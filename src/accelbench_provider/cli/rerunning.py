@@ -32,7 +32,7 @@ from accelbench_provider.protocol.ledger import Ledger
 from accelbench_provider.protocol.pruned import require_bundles
 from accelbench_provider.reporting.markdown import counted
 from accelbench_provider.reporting.terminal import printable, tables
-from accelbench_provider.results.repository import open_run, read_records
+from accelbench_provider.results.repository import open_run, read_records, targets_of
 from accelbench_provider.results.run_status import RunStatus, run_status
 from accelbench_provider.results.selection import find_run, select_names
 from accelbench_provider.results.sinks.receipts import deliveries
@@ -62,17 +62,21 @@ def rerun(
     Ctrl-C or `cancel` tears it down. If it is killed, each machine's own deadline and the reaper
     still apply.
 
-    It refuses a comparison, and a run whose source or data was pruned. It does not repeat a failed
-    `plan`, and leaves the report and the sinks to `report` and `send`. Exits 0 if the targets have
-    now passed.
+    It refuses a comparison, an emulated cloud run, and a run whose source or data was pruned. It
+    does not repeat a failed `plan`, and leaves the report and the sinks to `report` and `send`.
+    After `cancel`, wait for the run's `teardown` task in Airflow, which would stop a rerun too.
+    Exits 0 if the targets have now passed.
     """
     given = Settings.parse({"max_cost": max_cost})
     store = open_location(location)
     key = find_run(store, run, fleet)
     before = run_status(store, *key, time.time())
     _require_finished(before, store.url)
-    chosen = select_names(targets, (target.target for target in before.targets), "target")
     planned = [files for files in open_run(store, *key) if files.read(PLAN) is not None]
+    named = {target.target: {target.target} for target in before.targets}
+    named |= {files.target: targets_of(files) for files in planned}
+    wanted = set(select_names(targets, set().union(*named.values()), "target"))
+    chosen = [folder for folder, names in named.items() if names & wanted]
     groups = [files for files in planned if files.target in chosen]
     if any(files.plan().contest for files in groups):
         raise SpecError(
