@@ -79,3 +79,25 @@ def tells_its_shards(batch_size=2):
 
     register_optimizer_step_pre_hook(tell)
     return made
+
+
+def differs_by_rank(batch_size=2):
+    """A rank's inputs, and so its own gradients, are its number plus 1. Prints what it gets."""
+    module, rank = nn.Linear(4, 4), torch.distributed.get_rank()
+
+    def tell(*_):
+        gradient = module.weight.grad.to_local().unique().tolist()
+        os.write(1, f"rank {rank} updates with {gradient}\n".encode())
+
+    register_optimizer_step_pre_hook(tell)
+    return module, torch.full((batch_size, 4), rank + 1.0), lambda output: output.mean(0).sum()
+
+
+def bypassing():
+    """Its step goes round the module's `__call__`, and so round DDP."""
+    module = nn.Linear(4, 4)
+    return {
+        "module": module,
+        "inputs": torch.ones(2, 4),
+        "step": lambda inputs: module.forward(inputs).sum().backward(),
+    }

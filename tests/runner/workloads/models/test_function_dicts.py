@@ -90,6 +90,53 @@ def test_its_own_step_gets_the_module_through_the_backend_and_the_workloads_opti
     assert timed(linear(step={"train": step})).details["step"] == "its own"
 
 
+def exhausted():
+    batches = iter([torch.ones(2, 4)] * 4)
+    return linear(step=lambda module: [module(x).sum().backward() for x in batches])()
+
+
+def diverging(module, inputs, optimizer):
+    module(inputs).square().sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def never_updating(module, inputs, optimizer):
+    module(inputs).sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("function", "mode", "said"),
+    [
+        (linear(step=lambda: 0.0), "eval", "does not run the model"),
+        (linear(step=lambda inputs: inputs + 1), "eval", "does not run the model"),
+        (exhausted, "train", "at first and later did not"),
+        (linear(step=never_updating), "train", "takes an optimizer and does not use it"),
+        (
+            linear(step=diverging, optimizer=lambda weights: torch.optim.SGD(weights, 1e20)),
+            "train",
+            "left NaN in weight",
+        ),
+        (lambda batch_size=64: linear(batch_size=batch_size)(), "eval", "same shapes at another"),
+    ],
+)
+def test_work_that_was_not_done_has_no_timing(function, mode, said):
+    with pytest.raises(Unmeasurable, match=said):
+        timed(function, mode)
+
+
+def test_a_step_may_call_a_method_and_packed_inputs_may_count_their_tokens_in_a_tensor():
+    assert timed(linear(step=lambda module, inputs: module.forward(inputs)), "eval").status == "ok"
+
+    def packed(batch_size=3):
+        lengths = torch.arange(batch_size) + 2
+        inputs = torch.ones(int(lengths.sum()), 4)
+        return linear(inputs=inputs, batch_size=batch_size, tokens=lengths.sum())()
+
+    metrics = timed(packed, "eval").metrics
+    assert metrics["tokens_per_second"] == pytest.approx(9 / 3 * metrics["throughput"])
+
+
 def foreign_optimizer():
     return linear(optimizer=torch.optim.SGD(nn.Linear(4, 4).parameters()))()
 
@@ -101,6 +148,7 @@ def foreign_optimizer():
         (lambda: {"module": nn.Linear(4, 4)}, "a dict without 'inputs'"),
         (linear(module="resnet"), "'resnet' as 'module'. Give a torch.nn.Module"),
         (linear(tokens=2.5), "2.5 as 'tokens'. Give a whole number"),
+        (linear(tokens=10**400), "as 'tokens'. Give a whole number"),
         (linear(flops=float("nan")), "nan as 'flops'"),
         (linear(flops={"trian": 1}), "Did you mean 'train'?"),
         (linear(optimizer="adamw"), "Give a torch.optim.Optimizer"),

@@ -28,9 +28,9 @@ class Jobs:
         self.launcher = Launcher(isolation, variables, folder, threading.Event(), Mask())
         self.folder, self.xla = folder, xla
 
-    def run(self, model, mode="train", backend="eager", **fields):
+    def run(self, model, mode="train", backend="eager", parallelism=None, **fields):
         plans = self.folder / os.urandom(4).hex()
-        workload = quick(model, modes=mode, backends=backend)
+        workload = quick(model, modes=mode, backends=backend, parallelism=parallelism)
         (experiment,) = planned(plans, workload).plan().experiments()
         job = ExperimentJob("cpu", Libraries(self.xla, False, ()), experiment, **fields)
         return self.launcher.run(job, 400)
@@ -77,6 +77,19 @@ def test_one_ranks_failure_ends_them_all_and_is_named_as_the_cause(jobs, model, 
     report, _ = jobs.run(model, ranks=2)
     assert (report.status, report.metrics) == (status, {})
     assert report.error.startswith(cause)
+
+
+def test_fsdp_averages_the_gradients_of_ranks_whose_inputs_differ(jobs):
+    report, output = jobs.run("teams:differs_by_rank", parallelism="fsdp", ranks=2)
+    assert set(re.findall(r"rank (\d) updates with (.*)", output)) == {(n, "[1.5]") for n in "01"}
+    assert (report.status, report.matches_eager) == ("ok", None)
+    assert "its own inputs" in report.details["not_compared"]
+
+
+def test_a_step_that_would_exchange_no_gradients_has_no_timing(jobs):
+    report, _ = jobs.run("teams:bypassing", ranks=2)
+    assert report.status == "failed"
+    assert "would not exchange gradients" in report.error
 
 
 def test_eval_is_skipped_with_the_reason(jobs):

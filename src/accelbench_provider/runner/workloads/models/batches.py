@@ -61,7 +61,7 @@ def check_batch_size(
     # A module with no inputs makes its own data, so there is nothing to check.
     if not shapes or first_shape(arguments)[:1] == (batch_size,):
         return
-    other = batch_size // 2 if batch_size % 2 == 0 else 2 * batch_size
+    other = _another_size(batch_size)
     try:
         rebuilt = rebuild(other)
     except Exception:
@@ -81,6 +81,32 @@ def check_batch_size(
             f"{name} was given batch_size={batch_size}, but its inputs have the shapes {shown}, "
             "which do not follow it. Build the inputs from batch_size, or remove that argument."
         )
+
+
+def check_stated_batch_size(
+    name: str, batch_size: int, arguments: list[Any], rebuild: Callable[[int], list[Any]]
+) -> None:
+    """Raise if a function states the batch size that it is given, and its inputs ignore that.
+
+    They may follow it in any way, as ragged or packed inputs do.
+    """
+    shapes = _shapes(arguments)
+    if not shapes or first_shape(arguments)[:1] == (batch_size,):
+        return
+    try:
+        rebuilt = rebuild(_another_size(batch_size))
+    except Exception:
+        # The function allows only some batch sizes, so it does read the argument.
+        return
+    if _shapes(rebuilt) == shapes and _sample_counts(rebuilt) == _sample_counts(arguments):
+        raise Unmeasurable(
+            f"{name} returned the batch_size {batch_size} that it was given, but its inputs have "
+            "the same shapes at another. Build the inputs from batch_size, or remove that argument."
+        )
+
+
+def _another_size(batch_size: int) -> int:
+    return batch_size // 2 if batch_size % 2 == 0 else 2 * batch_size
 
 
 def is_batch_in_doubt(arguments: list[Any], output_shape: tuple[int, ...]) -> bool:

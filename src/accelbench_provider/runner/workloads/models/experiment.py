@@ -29,6 +29,7 @@ from accelbench_provider.runner.workloads.models.accuracy import (
 )
 from accelbench_provider.runner.workloads.models.batches import (
     check_batch_size,
+    check_stated_batch_size,
     is_batch_in_doubt,
     observed_batch_size,
 )
@@ -192,6 +193,7 @@ def _time(
     model, step = prepare(device, experiment, group)
     checks = StepChecks(model, experiment.mode, device.synchronise)
     update_check = UpdateCheck(model) if _is_compared(device, experiment, group) else None
+    has_own_batches = bool(update_check) and model.is_users and group.differs_in(model.arguments)
     first: list[StepResult] = []
     mismatch = None
 
@@ -201,6 +203,7 @@ def _time(
             _check_result(result, model, experiment, device)
             if update_check:
                 mismatch = update_check.fault()
+            if update_check and not has_own_batches:
                 if not group.rank:
                     repeats = group.size if group.repeats_batch else 1
                     first.append(StepResult.of(model, result, repeats))
@@ -272,6 +275,8 @@ def _time(
         details["skipped_steps"] = str(model.updater.skipped_steps())
     if mismatch:
         details["mismatch"] = mismatch
+    elif has_own_batches:
+        details["not_compared"] = "each rank has its own inputs, and eager would see only one's"
     if checks.restored:
         details["restored_inputs"] = checks.restored
     if experiment.backend == "inductor":
@@ -294,12 +299,15 @@ def _checked_batch_size(
 ) -> int | None:
     """Return the batch size of one chip. Raise if it is not the one that was asked for."""
     planned, size = experiment.model, model.batch_size
-    if not model.is_users or model.states_batch_size or size is None:
+    if not model.is_users or size is None:
         return size
     if model.rebuild_inputs:
         # Under SPMD the inputs have been repeated for every chip, so they are built again.
         arguments = model.rebuild_inputs(size) if group.repeats_batch else model.arguments
-        check_batch_size(planned.name, size, arguments, model.rebuild_inputs)
+        check = check_stated_batch_size if model.states_batch_size else check_batch_size
+        check(planned.name, size, arguments, model.rebuild_inputs)
+        return size
+    if model.states_batch_size:
         return size
     observed = observed_batch_size(model.module, model.arguments, checks.forward)
     if observed is None and is_batch_in_doubt(model.arguments, checks.output_shape):

@@ -6,12 +6,12 @@ import contextlib
 import functools
 import importlib
 import inspect
-import math
 import numbers
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from accelbench_provider.protocol.codec import digest
@@ -28,7 +28,8 @@ from accelbench_provider.runner.workloads.models.errors import Unmeasurable, Uns
 
 
 def _is_amount(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and value is not True and 0 < float(value) < math.inf
+    is_number = isinstance(value, numbers.Real) and value is not True
+    return bool(is_number and 0 < value <= sys.float_info.max)
 
 
 def _is_count(value: Any) -> bool:
@@ -52,6 +53,8 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
 _REQUIRED = ("module", "inputs")
 # These may also be a mapping by mode.
 _BY_MODE = ("flops", "step")
+# These may also be a tensor with no dimensions, such as `attention_mask.sum()`.
+_COUNTS = ("batch_size", "tokens", "flops")
 
 
 def from_function(experiment: Experiment) -> ModelUnderTest:
@@ -98,6 +101,9 @@ def from_function(experiment: Experiment) -> ModelUnderTest:
                 f"batch_size is {planned.batch_size}, but {planned.name} makes a batch of "
                 f"{model.batch_size}."
             )
+        # Its own step may go through the same inputs several times.
+        if model.batch_size == batch_size and not model.own_step:
+            model.rebuild_inputs = rebuild
     elif batch_size is None:
         model.batch_size = next(iter(first_shape(model.arguments)), None)
     else:
@@ -142,6 +148,8 @@ def _parts(name: str, made: Any, mode: Mode) -> dict[str, Any]:
                     f"{suggest(str(wrong[0]), DEFAULT_MODES)}"
                 )
             value = value.get(mode)
+        if key in _COUNTS and isinstance(value, Tensor) and not value.dim():
+            value = value.item()
         if value is None and key in _REQUIRED:
             raise Unmeasurable(f"{name} returned a dict without {key!r}. Give {expected}.")
         if value is not None:

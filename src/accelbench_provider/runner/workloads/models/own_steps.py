@@ -71,7 +71,9 @@ def make_own_step(
 
     def train() -> TrainingResult:
         is_first = not next(counter)
-        returned, gradients = _first_training_call(model, call) if is_first else (call(), None)
+        returned, gradients = (
+            _first_training_call(model, call, has_optimizer) if is_first else (call(), None)
+        )
         synchronise()
         if isinstance(returned, float):
             returned = torch.tensor(returned, device="cpu")
@@ -103,8 +105,11 @@ def _routing(model: ModelUnderTest, wrapped: Any) -> Iterator[None]:
     """Send calls of the module through its backend, however the step has got hold of it."""
     # `Module.compile` uses the same attribute.
     attributes, key = vars(model.module), "_compiled_call_impl"
+    is_called = False
 
     def through_backend(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_called
+        is_called = True
         model.first_call = model.first_call or (args, kwargs)
         del attributes[key]
         try:
@@ -117,17 +122,25 @@ def _routing(model: ModelUnderTest, wrapped: Any) -> Iterator[None]:
         yield
     finally:
         del attributes[key]
+    if model.first_call and not is_called:
+        raise Unmeasurable(
+            "its own step called the module at first and later did not, so the steps did not do "
+            "the same work. Look for an iterator that runs out, or a result that is kept."
+        )
 
 
 def _first_training_call(
-    model: ModelUnderTest, call: Callable[[], Any]
+    model: ModelUnderTest, call: Callable[[], Any], has_optimizer: bool
 ) -> tuple[Any, dict[str, Tensor]]:
     """Return what the step returns, and the gradients with which it updated the weights."""
     gradients: dict[str, Tensor] = {}
     weights = dict(model.module.named_parameters())
     versions = [weight._version for weight in weights.values()]
+    has_updated = False
 
     def before_update(optimizer: Optimizer, *_: Any) -> None:
+        nonlocal has_updated
+        has_updated = True
         rebind(optimizer, model)
         gradients.update({n: w.grad.clone() for n, w in weights.items() if w.grad is not None})
 
@@ -136,4 +149,9 @@ def _first_training_call(
     has_changed = versions != [weight._version for weight in weights.values()]
     if not (gradients or has_changed or any(w.grad is not None for w in weights.values())):
         raise Unsupported(f"its own step takes no gradients, so it is not for train. {_BY_MODE}")
+    if has_optimizer and not has_updated:
+        raise Unmeasurable(
+            "its own step takes an optimizer and does not use it, so the update would not be "
+            "timed. Call optimizer.step() in every step, after any gradient accumulation."
+        )
     return returned, gradients

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ import torch
 from torch import distributed, nn
 
 from accelbench_provider.protocol.options import Device
+from accelbench_provider.runner.workloads.models.accuracy import on_cpu
 from accelbench_provider.runner.workloads.models.building import ModelUnderTest
 from accelbench_provider.runner.workloads.models.devices import Cuda
 from accelbench_provider.runner.workloads.models.errors import Unmeasurable
+from accelbench_provider.runner.workloads.models.pytree import tensors_of
 
 
 class SingleProcess:
@@ -39,6 +42,10 @@ class SingleProcess:
     def largest(self, *values: float) -> Sequence[float]:
         """Return the maximum of each value over all ranks, once all of them have called."""
         return values
+
+    def differs_in(self, inputs: Any) -> bool:
+        """Tell whether the ranks hold different inputs, once all of them have called."""
+        return False
 
 
 class ProcessGroup(SingleProcess):
@@ -68,3 +75,10 @@ class ProcessGroup(SingleProcess):
         tensor = torch.tensor(values, dtype=torch.float64, device="cpu")
         distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
         return [float(value) for value in tensor]
+
+    def differs_in(self, inputs: Any) -> bool:
+        plain = map(on_cpu, tensors_of(inputs))
+        sums = [t.sum(dtype=torch.promote_types(t.dtype, torch.float64)).item() for t in plain]
+        checksum = zlib.crc32(repr(sums).encode())
+        highest, negated_lowest = self.largest(checksum, -checksum)
+        return highest != -negated_lowest
