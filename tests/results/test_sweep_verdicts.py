@@ -1,5 +1,10 @@
 """The points of a sweep share a name, and are judged apart."""
 
+from dataclasses import replace
+
+from accelbench_provider.protocol.sweeps import point_id
+from accelbench_provider.results.compare.sides import Side
+from accelbench_provider.results.compare.verdicts import compare_sides
 from accelbench_provider.results.judgement import judge
 from tests.support.outcomes import write_outcome
 from tests.support.runs import planned, quick
@@ -23,7 +28,18 @@ def test_one_points_failure_last_time_does_not_excuse_anothers(tmp_path):
 def test_one_points_quarantine_does_not_cover_another(tmp_path):
     judgement = judged(tmp_path, ["ok", "oom", "oom"], quarantine={"batch_size": 4})
     assert judgement.problems == ("mlp/eval/eager (batch 2): oom: it broke",)
-    assert not judgement.quarantined
+    assert judgement.quarantined == {"mlp/eval/eager (float32, batch 4)"}
+
+
+def test_a_comparison_sees_a_broken_point_beside_a_quarantined_one(tmp_path):
+    files = planned(tmp_path, quick("mlp", batch_size=[1, 2, 4]))
+    one, two, four = (write_outcome(files, each)[1] for each in files.plan().experiments())
+    broken = replace(two, status="oom", value=None, samples=None)
+    contender = Side("new", [one, broken], quarantined={point_id(four)})
+    rows = compare_sides(Side("old", [one, two, four]), contender).rows
+    found = {dict(row.qualifiers)["batch_size"]: (row.verdict, row.note) for row in rows}
+    assert found[2][0] == "broken"
+    assert found[4] == ("inconclusive", "it failed in quarantine")
 
 
 def test_a_limit_is_checked_at_each_point_that_it_is_for(tmp_path):

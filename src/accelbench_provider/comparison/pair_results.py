@@ -11,6 +11,7 @@ from accelbench_provider.protocol.identity import base_name
 from accelbench_provider.protocol.layout import GroupFiles, OutcomeName, latest_outcomes
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.records import FAILURES, NOT_READY, Outcome, Record
+from accelbench_provider.protocol.sweeps import point_id
 from accelbench_provider.protocol.workload_kinds import is_test_suite
 from accelbench_provider.results.compare.provenance import allowed_fields
 from accelbench_provider.results.compare.sides import Side
@@ -24,7 +25,7 @@ class PairResults:
     records: dict[Role, list[Record]] = field(default_factory=lambda: {role: [] for role in ROLES})
     # The experiment that each benchmark comes from.
     cases: dict[str, str] = field(default_factory=dict)
-    # The benchmarks whose failures are expected, and so were left out of `records`.
+    # The `point_id` of each failure that is expected, and so was left out of `records`.
     quarantined: set[str] = field(default_factory=set)
 
     def why_not_ready(self, role: Role) -> str | None:
@@ -78,7 +79,7 @@ class PairResultsReader:
                 if record.predicted_for or not (is_wanted or is_unready):
                     continue
                 if is_quarantined and not is_unready and has_failed:
-                    results.quarantined.add(record.name)
+                    results.quarantined.add(point_id(record))
                     # A program has no time of its own once one of its benchmarks has failed.
                     if any(r.name == experiment.name and r.status == "skipped" for r in records):
                         results.quarantined.add(experiment.name)

@@ -14,7 +14,7 @@ from accelbench_provider.protocol.limits import LimitPlan
 from accelbench_provider.protocol.names import quoted, suggest
 from accelbench_provider.protocol.plan import Plan, WorkloadPlan
 from accelbench_provider.protocol.records import STAND_IN, Record
-from accelbench_provider.protocol.sweeps import Sweep
+from accelbench_provider.protocol.sweeps import Sweep, is_among
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _check(
     measured = {_point_name(processes[0], sweep) for processes in benchmarks.values()}
     statuses = {_point_name(r, sweep): r.status for r in covered if r.status != "ok"}
     unmeasured = {name: status for name, status in statuses.items() if name not in measured}
-    if not benchmarks and not {r.name for r in covered} <= set(quarantined):
+    if not benchmarks and not all(is_among(r, quarantined) for r in covered):
         metrics = sorted({r.metric for r in covered if r.value is not None})
         remedy = f" {suggest(limit.metric, metrics)}" if metrics and not unmeasured else ""
         yield LimitReport(f"{unchecked}: no benchmark measured it.{remedy}")

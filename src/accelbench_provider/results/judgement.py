@@ -13,6 +13,7 @@ from accelbench_provider.protocol.layout import COMPACTED, GroupFiles
 from accelbench_provider.protocol.ledger import Ledger, LedgerHistory
 from accelbench_provider.protocol.plan import Experiment, Plan
 from accelbench_provider.protocol.records import MISMATCH, NOT_READY, OUT_OF_TIME, UNTRUSTED, Record
+from accelbench_provider.protocol.sweeps import point_id
 from accelbench_provider.results.expectations import check_limits
 from accelbench_provider.results.repository import earlier_groups
 from accelbench_provider.results.storage.compaction import read_outcomes
@@ -33,7 +34,7 @@ class Judgement:
     notes: tuple[str, ...]
     # The problems other than one benchmark's failure, such as a teardown that did not finish.
     run_problems: tuple[str, ...] = ()
-    # The names of the failures that were expected.
+    # The `point_id` of each failure that was expected.
     quarantined: frozenset[str] = frozenset()
     # Whether records could not be read, or a comparison's sides could not be compared.
     has_bad_data: bool = False
@@ -73,7 +74,7 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
     ]
     lenient = [(e, record) for e, record in failures if plan.workloads[e.workload].fail_on == "new"]
     failed_before = _failed_last_time(files, lenient, notes.append)
-    benchmark_failures, quarantined, unexpected = set(), set(), set()
+    benchmark_failures, quarantined = set(), set()
     for experiment, record in failures:
         workload = plan.workloads[experiment.workload]
         cause = f"{record.status}: {record.error}" if record.status != "ok" else MISMATCH
@@ -82,15 +83,12 @@ def judge(files: GroupFiles, *, final: bool) -> Judgement:
         entry = workload.quarantine_of(experiment, record.name)
         if entry and NOT_READY not in record.details:
             notes.append(f"{line} (quarantined{': ' + entry.reason if entry.reason else ''})")
-            quarantined.add(record.name)
+            quarantined.add(point_id(record))
         elif workload.fail_on == "new" and _really_ran(record) and failed_before.get(_case(record)):
             notes.append(f"{line} (it failed last time too)")
         else:
             problems.append(line)
             benchmark_failures.add(line)
-            unexpected |= {record.name} if experiment.point else set()
-    # The points of a sweep share a name. One that is quarantined must not hide another's failure.
-    quarantined -= unexpected
 
     for index, workload in enumerate(plan.workloads):
         records = [r for e, _ in ran if e.workload == index for r in outcomes[e.key]]

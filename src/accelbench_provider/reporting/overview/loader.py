@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.records import timestamp
+from accelbench_provider.protocol.sweeps import SweepPoint, describe_among, is_among
 from accelbench_provider.reporting.markdown import counted
 from accelbench_provider.reporting.overview.current_runs import (
     MAX_CURRENT_AGE,
@@ -122,9 +123,25 @@ class Overview:
 
     def is_quarantined(self, cell: Cell) -> bool:
         targets = (t for run in self.latest if run.fleet == cell.files.fleet for t in run.targets)
-        return any(
-            t.folder == cell.files.target and cell.record.name in t.quarantined for t in targets
-        )
+        own = (target for target in targets if target.folder == cell.files.target)
+        return any(is_among(cell.record, target.quarantined) for target in own)
+
+    def name_of(self, benchmark: Cell | Change) -> str:
+        """Name a benchmark, with its dtype or batch size if its target has it at several."""
+        if isinstance(benchmark, Cell):
+            name, of = benchmark.row.name, benchmark.record
+            return name + describe_among((of.dtype, of.batch_size), self._points[name, of.target])
+        key = benchmark.key
+        points = self._points[key.full_name, key.target]
+        return key.full_name + describe_among((key.dtype, key.batch_size), points)
+
+    @functools.cached_property
+    def _points(self) -> dict[tuple[str, str | None], set[SweepPoint]]:
+        found = defaultdict[tuple[str, str | None], set[SweepPoint]](set)
+        for cell in self.grid.cells:
+            record = cell.record
+            found[cell.row.name, record.target].add((record.dtype, record.batch_size))
+        return found
 
 
 def load_overview(

@@ -15,6 +15,7 @@ from accelbench_provider.protocol.records import (
     Better,
     Record,
 )
+from accelbench_provider.protocol.sweeps import is_among
 from accelbench_provider.results.compare.sides import Reading, Side
 from accelbench_provider.results.judged_metrics import is_judged
 from accelbench_provider.spec.machine_choice import label_of
@@ -133,8 +134,9 @@ def match_sides(base: Side, contender: Side, metrics: Sequence[str]) -> Iterator
             shown.update(map(id, (*old.readings, *new.readings)))
             target = str(dict(qualifiers)["target"]) if by_target else None
             is_planned = contender.has_planned(experiment, target)
-            owners = {reading.name} if new.has_benchmark else {reading.name, experiment}
-            is_quarantined = not owners.isdisjoint(contender.quarantined)
+            is_quarantined = is_among(reading, contender.quarantined) or (
+                not new.has_benchmark and experiment in contender.quarantined
+            )
             match = Match(reading, qualifiers, old, new, is_planned, is_quarantined)
             if is_extra and not (new.failed and match.is_broken):
                 continue

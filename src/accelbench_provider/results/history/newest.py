@@ -22,20 +22,29 @@ _IMPORTED_KEY = ("target", "device", "device_name", "name", "metric", "dtype", "
 
 # Fleet, target, emulated and smoke. A result supersedes only those in the same scope.
 _Scope = tuple[str, str, bool, bool]
+# A run, a dtype, a batch size, and whether the benchmark failed there.
+_Earlier = tuple[str, str | None, int | None, bool]
 
 
 @dataclass
 class NewestResults:
     records: list[tuple[GroupFiles, Record]] = field(default_factory=list)
-    # For each benchmark, the runs before its newest that ran it, and whether it failed in them.
-    earlier: dict[tuple[_Scope, str, str], list[tuple[str, bool]]] = field(
+    # For each benchmark, how it did at each dtype and batch size in the runs before its newest.
+    earlier: dict[tuple[_Scope, str, str], list[_Earlier]] = field(
         default_factory=lambda: defaultdict(list)
     )
 
     def before(self, record: Record) -> list[tuple[str, bool]]:
         """List the benchmark's earlier runs, newest first, and whether it failed in each."""
         scope = (record.fleet, record.target, record.emulated, record.smoke)
-        return self.earlier.get((scope, record.name, record.device), [])
+        failed: dict[str, bool] = {}
+        earlier = self.earlier.get((scope, record.name, record.device), [])
+        for run, dtype, size, has_failed in earlier:
+            # An early failure may lack its dtype or batch size.
+            pairs = ({dtype, record.dtype}, {size, record.batch_size})
+            if all(len(pair - {None}) <= 1 for pair in pairs):
+                failed[run] = failed.get(run, False) or has_failed
+        return list(failed.items())
 
 
 def newest_measured(groups: Sequence[GroupFiles], warn: Warn) -> NewestResults:
@@ -61,8 +70,8 @@ def newest_measured(groups: Sequence[GroupFiles], warn: Warn) -> NewestResults:
         target, emulated, smoke = (table[key][0].as_py() for key in ("target", "emulated", "smoke"))
         scope = (files.fleet, target, emulated, smoke)
         is_older = pc.is_in(table["name"], pa.array(seen[scope], pa.string()))
-        for name, device, failed in _failures_by_benchmark(table.filter(is_older)):
-            newest.earlier[scope, name, device].append((files.run, failed))
+        for name, device, dtype, size, failed in _failures_by_benchmark(table.filter(is_older)):
+            newest.earlier[scope, name, device].append((files.run, dtype, size, failed))
         records = list(records_of(table.filter(pc.invert(is_older))))
         # A test file has a record only when it fails, so no newer record supersedes that failure.
         kept = (r for r in records if scope not in has_tests or not _is_failed_test(r))
@@ -101,11 +110,13 @@ def _is_failed_test(record: Record) -> bool:
     return is_test_suite(record.workload) and record.status in FAILURES
 
 
-def _failures_by_benchmark(table: pa.Table) -> Iterable[tuple[str, str, bool]]:
+def _failures_by_benchmark(
+    table: pa.Table,
+) -> Iterable[tuple[str, str, str | None, int | None, bool]]:
     table = table.filter(pc.not_equal(table["status"], "skipped"))
     differs = pc.invert(pc.fill_null(table["matches_eager"], True))
     failed = pc.or_(pc.is_in(table["status"], pa.array(FAILURES)), differs)
-    keys = ["name", "device"]
+    keys = ["name", "device", "dtype", "batch_size"]
     grouped = table.select(keys).append_column("failed", failed).group_by(keys, use_threads=False)
     found = grouped.aggregate([("failed", "any")])
     return zip(*(found[name].to_pylist() for name in (*keys, "failed_any")), strict=True)
