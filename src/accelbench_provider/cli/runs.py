@@ -53,7 +53,7 @@ def runs(
     found = find_runs(store, ALL, fleet, with_unplanned=True)
     shown = found[-(last or (TABLE_ROWS if format is RowFormat.table else len(found))) :]
     with ThreadPoolExecutor(_READERS) as pool:
-        statuses = list(pool.map(lambda key: run_status(store, *key, now=now), shown))
+        statuses = list(pool.map(lambda key: run_status(store, key[0], key[1], now), shown))
     if format is RowFormat.table:
         show([runs_table(statuses)])
     else:
