@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from accelbench_provider.errors import FormatError, SpecError
-from accelbench_provider.formats import MAX_BYTES, Measurement, read_file
+from accelbench_provider.formats import MAX_BYTES, Measurement, read_event_files, read_file
+from accelbench_provider.formats.tensorboard import has_event_name
 from accelbench_provider.formats.text import check_size
 from accelbench_provider.protocol.comparison import ROLES, VERDICT_MARKDOWN
 from accelbench_provider.protocol.identity import base_name
@@ -78,7 +79,10 @@ def read_side(
     files = _result_files(path, warn) if path.is_dir() else [path]
     rows: list[Reading] = []
     sides: set[str | None] = set()
-    for file in files:
+    if logs := [(str(file), read_bytes(file)) for file in files if has_event_name(file)]:
+        for run in read_event_files(logs, text, read_times, tags).values():
+            rows += run.measurements()
+    for file in (file for file in files if not has_event_name(file)):
         parsed = read_file(read_bytes(file), str(file), read_times, tags)
         rows += parsed.measurements()
         sides.update(parsed.sides() or ())
@@ -249,7 +253,7 @@ def _result_files(folder: Path, warn: Warn) -> list[Path]:
         waiting += (entry for entry in entries if entry.is_dir() and not entry.is_symlink())
         files += (entry for entry in entries if entry.is_file())
     results = sorted(
-        file for file in files if file.suffix.lower() in SUFFIXES or ".tfevents." in file.name
+        file for file in files if file.suffix.lower() in SUFFIXES or has_event_name(file)
     )
     if not results:
         raise SpecError(
