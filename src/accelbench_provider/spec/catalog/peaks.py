@@ -16,7 +16,12 @@ class Peak(Spec):
     matrices. A dtype with no figure gets no `mfu`.
 
     Autocast takes the peak of its 16-bit dtype. On a TPU, float32 takes a sixth of bfloat16's peak
-    at `matmul_precision: highest`, a third at `high`, and all of it at `medium`.
+    at `matmul_precision: highest`, a third at `high`, and all of it at `medium`. Models in fp8 or
+    int8 get no `mfu`.
+
+    An `mfu` over 1 fails the experiment. A true timing can reach that if the chip does less work
+    than is counted, as in Winograd convolutions or causal attention over a very long sequence. Then
+    give the model's own `flops`, or correct the peak.
     """
 
     float32: Teraflops | None = None

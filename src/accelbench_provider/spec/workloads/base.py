@@ -677,11 +677,14 @@ class ModelWorkload(Workload):
       use the same parameters in every step.
     - `fsdp` shards the weights, gradients and optimizer state, layer by layer. Names end in
       `/fsdp`. `inductor` compiles each layer by itself. The first step is compared with the
-      unsharded model's. The weights alone must fit on one chip, where the model is built.
+      unsharded model's. The weights alone must fit on one chip, where the model is built. With
+      `amp`, it gathers them in float32.
 
     `xla` and `openxla` use SPMD for both. `batch_size` is one chip's, each sample is the slowest
     rank's, and `throughput` counts the global batch. A number in `data_parallel` sets the
     processes. This has run on CPUs only. TorchBench does not take the key.
+
+    If your function gives each rank other inputs, the step is not compared with eager.
     """
     compile_options: Converted[CompileOptions, Mapping[str, Any]] = field(default={})
     """Options for `inductor` and `openxla`.

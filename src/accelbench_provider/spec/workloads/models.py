@@ -66,8 +66,11 @@ class Models(ModelWorkload):
       and `HF_HUB_OFFLINE`. A folder is relative to the fleet file, and its name has no space or
       comma. `accelbench plan` works offline, and so does not find an unknown model.
     - Records have `details.model_revision`. A new series starts only when `config_hash` changes.
-    - A repository's own code is never run. Quantized and audio models are refused, as are those
-      with two towers, such as CLIP.
+    - A repository's own code is never run. The class of that name in transformers is built in its
+      place, as `details.architecture` shows. With no such class, the model is skipped.
+    - Quantized and audio models are refused, as are those with two towers, such as CLIP.
+    - A sequence-to-sequence model's encoder and decoder each get `sequence_length` tokens, which
+      `tokens_per_second` counts once.
     - The weights are first built in float32 on the host. A model that cannot fit there is `oom`.
     - On XLA, a mixture of experts uses the kernel `batched_mm`, as `details.experts` says.
     - A sequence over the model's limit, and `generate` on a model that cannot, are skipped. If
@@ -84,7 +87,8 @@ class Models(ModelWorkload):
       keeps its own learning rate.
     - `step`: a function that does one whole step, and returns its loss or output. It may take
       `module`, `inputs` and `optimizer`. The backend runs its calls of the module. It cannot train
-      in `amp-float16`.
+      in `amp-float16`. It fails if it leaves out the model, or an `optimizer` that it takes. With
+      `parallelism` it must call `module(...)`, through which the ranks exchange gradients.
 
     `flops` and `step` hold for every mode, unless given by mode: `{"eval": 2e9, "train": 6e9}`.
     """
