@@ -91,7 +91,7 @@ def test_any_value_in_a_ledger_gives_a_machine_or_a_warning_and_a_page(tmp_path_
     odd = st.sampled_from(["1e999", "-1e10", "9" * 400, '"\\ud800"', "null", "[]", "0", "true"])
     fields[data.draw(st.sampled_from(sorted(fields)))] = "ODD"
     files.replace(path, json.dumps(fields).replace('"ODD"', data.draw(odd)).encode())
-    fleet = pages.FleetView(name="f")
+    fleet = pages.FleetView(name="f", stored_at={(files.run, files.target): files.store.url})
 
     fleet.machines = machines_of(files, fleet.problems.append)
 
