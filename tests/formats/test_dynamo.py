@@ -51,6 +51,10 @@ def test_the_settings_come_from_the_files_name(file, name, dtype, variant):
     assert (first.name, first.dtype, first.variant) == (name, dtype, variant)
 
 
+def test_the_memory_of_a_cpu_is_not_read_since_dynamo_writes_it_a_hundred_times_too_high():
+    assert "peak_memory" not in {m.metric for m in read(SPEED.replace("cuda", "cpu"))}
+
+
 def test_only_a_pass_passes_the_accuracy_check():
     results = {"pass": "ok", "fail_accuracy": "failed", "pass_due_to_skip": "skipped"}
     results |= {"eager_two_runs_differ": "failed", "OOM": "oom", "0.0000": "failed"}

@@ -158,7 +158,8 @@ def test_what_changes_the_load_changes_the_series_and_nothing_else_does():
     assert variant(
         vllm(completed=100.0, num_prompts=100.0, total_output_tokens=12800.0)
     ) == variant(same)
-    assert "~" not in variant(vllm(input_len="1000"))
+    assert "~" not in variant(vllm(input_len="1000", output_len="128"))
+    assert variant(vllm(isl="1000")) != variant(vllm(isl="1000", total_output_tokens=99_000))
 
     def constant(rate, profile):
         return variant(guidellm({"type_": "constant", "rate": rate}, profile))
@@ -176,6 +177,25 @@ def test_a_value_is_trusted_only_if_no_request_failed_and_most_finished(done, fa
     for m in found.values():
         assert (m.status, m.value is None) == (("ok", False) if done else ("failed", True))
         assert bool(m.disturbed) == bool(done and (failed or unfinished > done))
+
+
+@pytest.mark.parametrize(
+    ("path", "model"),
+    [
+        ("/mnt/a/llama-8b/", "llama-8b"),
+        ("./llama-8b", "llama-8b"),
+        ("/mnt/a/llama-8b/hf", "llama-8b/hf"),
+        ("/runs/sft/checkpoint-500/merged", "sft/checkpoint-500/merged"),
+        ("/model", "model"),
+    ],
+)
+def test_a_models_path_keeps_what_tells_it_from_other_models(path, model):
+    assert read(vllm(model_id=path))["tokens_per_second"].model == model
+
+
+def test_runs_that_differ_only_in_their_label_are_flagged():
+    found = read(vllm(label="tp1"), vllm(label="tp4"))["tokens_per_second"]
+    assert found.details["repeats_differ_in"] == "label"
 
 
 def test_a_time_that_no_request_has_is_left_out():

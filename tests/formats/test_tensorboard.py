@@ -17,19 +17,21 @@ from accelbench_provider import SpecError
 from accelbench_provider.cli.app import app
 from accelbench_provider.formats import read_file
 from accelbench_provider.formats.tensorboard import parse_tags
+from accelbench_provider.results.compare.sides import read_side
 from accelbench_provider.results.importing.dates import read_times
 from accelbench_provider.runner.workloads.programs.files import WatchedFiles, measurements_in
+from accelbench_provider.stores import open_store
 
 FILE = "events.out.tfevents.1.host"
 
 
-def events(*points, as_tensors=False):
+def events(*points, as_tensors=False, began=0):
     """Write (tag, step, value). As TensorFlow 1 does, name a tag's plugin only once."""
     stream, seen = io.BytesIO(), set()
     writer = RecordWriter(stream)
-    writer.write(Event(wall_time=1.8e9, file_version="brain.Event:2").SerializeToString())
+    writer.write(Event(wall_time=1.8e9 + began, file_version="brain.Event:2").SerializeToString())
     for tag, step, number in points:
-        event = Event(wall_time=1.8e9 + step, step=step)
+        event = Event(wall_time=1.8e9 + began + step, step=step)
         value = event.summary.value.add(tag=tag)
         if as_tensors or isinstance(number, str):
             value.tensor.CopyFrom(make_tensor_proto(number))
@@ -130,6 +132,51 @@ def test_a_commands_folders_are_benchmarks_and_a_resumed_run_is_one(tmp_path):
         path.write_bytes(data)
     found = {m.name: m.value for m in measurements_in(watched, tags=parse_tags(["loss"]))}
     assert found == {"tb/train": 4, "tb/validation": 6}
+
+
+def write_runs(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return sorted(str(folder / name) for name in files)
+
+
+def speeds(first, *values, began=0):
+    return events(*(("throughput", *point) for point in enumerate(values, first)), began=began)
+
+
+@pytest.mark.parametrize(
+    ("began", "summary", "value"), [(99, "last", 30), (99, "mean", 20), (0, "mean", 76)]
+)
+def test_a_restart_replaces_the_steps_that_it_does_again_and_another_rank_does_not(
+    tmp_path, began, summary, value
+):
+    watched = WatchedFiles(["{output}"], tmp_path, {"output": tmp_path})
+    dead, resumed = speeds(0, 10, 140, 100, 100), speeds(1, 30, began=began)
+    write_runs(tmp_path, {FILE: dead, f"{FILE}.2": resumed})
+    (found,) = measurements_in(watched, tags=parse_tags([f"throughput={summary}"]))
+    assert found.value == value
+
+
+def test_import_and_compare_join_a_resumed_run_and_keep_others_apart(tmp_path):
+    files = {
+        f"{FILE}.0": events(),
+        f"{FILE}.1": speeds(0, 1, 2, math.nan, began=10),
+        f"{FILE}.2": speeds(2, 100, began=20),
+        f"{FILE}.3": speeds(0, 101, began=30),
+        f"throughput_prefill/{FILE}": speeds(0, 900),
+        f"throughput_decode/{FILE}": speeds(0, 9),
+    }
+    paths = write_runs(tmp_path / "tb", files)
+    found = [(m.name, m.value) for m in read_side(str(tmp_path / "tb"), open_store, print).readings]
+    assert found == [
+        ("tensorboard", 100),
+        ("tensorboard", 101),
+        ("tensorboard/throughput_decode", 9),
+        ("tensorboard/throughput_prefill", 900),
+    ]
+    done = CliRunner().invoke(app, ["import", *paths, "--results", str(tmp_path / "r")])
+    assert (done.exit_code, done.output.count("1 record (tensorboard) imported")) == (0, 4)
 
 
 def test_import_and_compare_take_tags(tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Annotated
 
@@ -14,11 +14,11 @@ from accelbench_provider.cli.console import say
 from accelbench_provider.cli.credentials import store_at
 from accelbench_provider.cli.request import configured_settings
 from accelbench_provider.errors import FormatError, SpecError
-from accelbench_provider.formats import MAX_BYTES, ResultFile, read_file
+from accelbench_provider.formats import MAX_BYTES, ResultFile, read_event_files, read_file
 from accelbench_provider.formats.directions import UNDECLARED, Directions
 from accelbench_provider.formats.duplicates import DIFFER_IN
 from accelbench_provider.formats.labels import device_of
-from accelbench_provider.formats.tensorboard import parse_tags
+from accelbench_provider.formats.tensorboard import has_event_name, parse_tags
 from accelbench_provider.formats.text import check_size
 from accelbench_provider.protocol.programs import ALL_TAGS, TagChoice
 from accelbench_provider.protocol.records import timestamp
@@ -59,7 +59,7 @@ def import_(
     ml-auto-solutions' metric lines, PyTorch v3, dynamo's CSVs, `vllm bench serve`, guidellm,
     TensorBoard's event files, name/unit/value JSON, or CSV. A file may have 512 MiB and 3,000,000
     records. `--target`, `--device`, `--time` and `--predicted-for` apply only to records whose file
-    does not say.
+    does not say. An event file that resumes another in its folder joins that one's run.
 
     Importing a file again changes nothing, except that it repairs damaged records and adds
     directions from `--better`. If a file is refused, nothing of it is stored, the others are still
@@ -83,9 +83,11 @@ def import_(
     directions = Directions.parse(better or [])
     tags = parse_tags(tag or [], exclude_tag or [])
     store, refused = store_at(location, settings), 0
-    for path in files:
+    for paths in _batches(files):
         try:
-            print(printable(import_path(store, path, labels, when, directions, tags)), flush=True)
+            for path, file, modified in _read_batch(paths, tags):
+                line = _import(store, path, file, modified, labels, when, directions)
+                print(printable(line), flush=True)
         except (SpecError, FormatError) as error:
             say(str(error))
             refused += 1
@@ -102,9 +104,21 @@ def import_path(
     tags: TagChoice = ALL_TAGS,
 ) -> str:
     """Import one file, and return a line that says what became of it."""
+    ((_, file, modified),) = _read_batch([path], tags)
+    return _import(store, path, file, modified, labels, time, directions)
+
+
+def _import(
+    store: Store,
+    path: Path,
+    file: ResultFile,
+    modified: str,
+    labels: dict[str, str],
+    time: str | None,
+    directions: Directions,
+) -> str:
     from accelbench_provider.results.importing.importer import import_file
 
-    file, modified = _read(path, tags)
     imported = import_file(store, file, printable(path.name), labels, time, modified, directions)
     if imported.state == "repaired":
         return f"{path}: repaired run {imported.run}, whose records were damaged or missing"
@@ -127,8 +141,26 @@ def import_path(
     return f"{path}: {records} ({', '.join(notes)}) imported as run {imported.run}"
 
 
-def _read(path: Path, tags: TagChoice) -> tuple[ResultFile, str]:
-    """Return a file's parsed contents, and the time when it was last changed."""
+def _batches(files: list[Path]) -> list[list[Path]]:
+    """Group the event files of each folder, since one may resume another."""
+    batches: dict[Path | int, list[Path]] = defaultdict(list)
+    for number, path in enumerate(files):
+        batches[path.parent if has_event_name(path) else number].append(path)
+    return [sorted(set(paths)) for paths in batches.values()]
+
+
+def _read_batch(paths: list[Path], tags: TagChoice) -> list[tuple[Path, ResultFile, str]]:
+    """Return each run's first file, its parsed contents, and when it was last changed."""
+    data, modified = _read(paths[0])
+    if len(paths) == 1:
+        return [(paths[0], read_file(data, str(paths[0]), read_times, tags), modified)]
+    contents = ((str(path), _read(path)[0]) for path in paths)
+    runs = read_event_files(contents, str(paths[0].parent), read_times, tags)
+    return [(Path(source), file, modified) for source, file in runs.items()]
+
+
+def _read(path: Path) -> tuple[bytes, str]:
+    """Return a file's contents, and the time when it was last changed."""
     try:
         with path.open("rb") as stream:
             status = os.fstat(stream.fileno())
@@ -138,4 +170,4 @@ def _read(path: Path, tags: TagChoice) -> tuple[ResultFile, str]:
     except OSError as error:
         remedy = "Name the files in it." if path.is_dir() else "Check the path."
         raise SpecError(f"{path} cannot be read: {error.strerror}. {remedy}") from None
-    return read_file(data, str(path), read_times, tags), timestamp(status.st_mtime)
+    return data, timestamp(status.st_mtime)

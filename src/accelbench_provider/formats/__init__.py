@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from accelbench_provider.errors import SpecError
@@ -38,7 +38,15 @@ from accelbench_provider.formats.text import (
 )
 from accelbench_provider.protocol.programs import ALL_TAGS, TagChoice
 
-__all__ = ["MAX_BYTES", "Measurement", "ResultFile", "read_events", "read_file", "read_results"]
+__all__ = [
+    "MAX_BYTES",
+    "Measurement",
+    "ResultFile",
+    "read_event_files",
+    "read_events",
+    "read_file",
+    "read_results",
+]
 
 # A format's name, the keys that mark its first object, and its reader. The first match wins.
 _JSON_FORMATS = (
@@ -76,15 +84,28 @@ def read_file(
     """
     if tensorboard.is_event_file(data):
         check_size(len(data), source)
-        log = tensorboard.EventLog()
-        log.add(data, source)
-        tensorboard.check_matched(tags, log.scalars, source)
-        return read_events(log.columns(tensorboard.name_of(source), tags), source, read_times)
+        return read_event_files([(source, data)], source, read_times, tags)[source]
     text = result_file_text(data, source)
     with _gc_paused():
         if is_json(text):
             return _read_json(text, source, read_times)
         return _read_csv(text, source, read_times)
+
+
+def read_event_files(
+    files: Iterable[tuple[str, bytes]], label: str, read_times: TimeReader | None, tags: TagChoice
+) -> dict[str, ResultFile]:
+    """Read the runs that have a chosen tag, as `tensorboard.runs_in` lists them. Never empty.
+
+    `label` names all the files in an error.
+    """
+    runs = tensorboard.runs_in(files)
+    tensorboard.check_matched(tags, (tag for log in runs.values() for tag in log.scalars), label)
+    return {
+        source: read_events(raw, source, read_times)
+        for source, log in runs.items()
+        if (raw := log.columns(tensorboard.name_of(source, log.scalars), tags)).columns
+    }
 
 
 def read_events(raw: RawColumns, source: str, read_times: TimeReader | None) -> ResultFile:

@@ -120,6 +120,9 @@ def _performance(entry: Row) -> Iterator[Row]:
         yield {"metric": STEP_TIME, "unit": "s"} | failure(cause)
         return
     for key, (metric, unit, better, factor) in _METRICS.items():
+        if metric == "peak_memory" and entry.get("dev") == "cpu":
+            # There dynamo reads the memory once, and takes a percentage of it for a fraction.
+            continue
         value = entry.get(key, "")
         # Zeros fill the columns that a run lacks, and compiling is a difference of two times.
         if value != "" and (isinstance(value, str) or not value <= 0):

@@ -11,8 +11,9 @@ Each is the median of the requests that succeeded, and has a `_p90` and a `_p99`
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -23,6 +24,13 @@ from accelbench_provider.formats.variants import spelled
 # A metric's suffix, and the statistic as both tools name it.
 STATISTICS = {"": "median", "_p90": "p90", "_p99": "p99"}
 FAILED_REQUESTS = "failed_requests"
+
+# Names of folders and files that many models share.
+_COMMON_NAME = re.compile(
+    r"hf|models?|weights|final|merged|best|latest|main|snapshots|v?\d+|"
+    r"(checkpoint|ckpt|step|global_step|epoch)s?[-_]?\d*|(bf|fp|int)\d+|awq|gptq|[\da-f]{40}",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +72,9 @@ def request_count(parent: dict[str, Any], key: str, place: KeyPath) -> int:
 
 def columns_of(tests: Sequence[LoadTest]) -> RawColumns:
     found = [(row, test.place) for test in tests for row in _rows(test)]
-    return RawColumns.of_rows([row for row, _ in found], [place for _, place in found])
+    raw = RawColumns.of_rows([row for row, _ in found], [place for _, place in found])
+    # A label may name a revision as well as a setting, so it only flags repeats that differ in it.
+    return replace(raw, ignored=lambda: {"label": [r["details"].get("label") for r, _ in found]})
 
 
 def _rows(test: LoadTest) -> Iterator[dict[str, Any]]:
@@ -108,8 +118,14 @@ def _variant(settings: dict[str, Any]) -> str:
 
 
 def _portable(value: Any) -> str:
-    """Spell a setting the same way on every machine: 4.0 as 4, and a path by its last part."""
+    """Spell a setting the same way on every machine: 4.0 as 4, and a path from its last name.
+
+    That is the last part that tells it from others: `/mnt/llama/hf` is `llama/hf`.
+    """
     if type(value) is float:
         return f"{value:.12g}"
-    text = spelled(value)
-    return PurePosixPath(text).name or text if text.startswith("/") else text
+    if not (text := spelled(value)).startswith(("/", "./")):
+        return text
+    parts = PurePosixPath(text.lstrip("/")).parts
+    named = (n for n, part in enumerate(parts) if not _COMMON_NAME.fullmatch(part))
+    return "/".join(parts[max(named, default=0) :]) or text

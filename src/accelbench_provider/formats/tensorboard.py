@@ -10,7 +10,7 @@ import re
 import statistics
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, cast, get_args
@@ -26,7 +26,7 @@ MAX_TEXT_CHARACTERS = 200
 MAX_TEXTS = 20
 MAX_SAMPLES = 10_000
 
-# Keras and `add_scalars` write one tag to a folder for each of these.
+# Keras writes one tag to a folder for each of these.
 _SPLIT = re.compile(r"(.*_)?(train|training|val|valid|validation|eval|test)", re.IGNORECASE)
 
 
@@ -35,10 +35,16 @@ def is_event_file(data: bytes) -> bool:
     return data[2:8] == bytes(6) and b"brain.Event:" in data[12:64]
 
 
-def name_of(source: str) -> str:
-    """Name the benchmark of a lone file. Its folder counts only if it is a split, as `train` is."""
+def has_event_name(path: PurePath) -> bool:
+    return ".tfevents." in path.name
+
+
+def name_of(source: str, tags: Collection[str]) -> str:
+    """Name a run's benchmark. Its folder counts only if it is a part of a run, as `train` is."""
     folder = PurePath(source).parent.name
-    return f"{NAME}/{folder}" if _SPLIT.fullmatch(folder) else NAME
+    # `add_scalars(TAG, {KEY: value})` writes TAG alone to the folder TAG_KEY.
+    is_key = len(tags) == 1 and all(folder.startswith(f"{t.replace('/', '_')}_") for t in tags)
+    return f"{NAME}/{folder}" if is_key or _SPLIT.fullmatch(folder) else NAME
 
 
 def parse_tags(tags: Iterable[str], excluded: Iterable[str] = ()) -> TagChoice:
@@ -83,22 +89,49 @@ class EventLog:
     # The step and the value of each point, by tag.
     scalars: dict[str, list[tuple[int, float]]] = field(default_factory=lambda: defaultdict(list))
     texts: dict[str, str] = field(default_factory=dict)
+    began: float = math.inf
     ended: float = 0.0
     # Only a tag's first value need name its plugin.
     _plugins: dict[str, str] = field(default_factory=dict)
 
-    def add(self, data: bytes, source: str) -> None:
-        """Add a file's events. Raises `SpecError` if it is damaged or TensorBoard is missing."""
+    @classmethod
+    def of_file(cls, data: bytes, source: str) -> EventLog:
+        """Read one file. Raises `SpecError` if it is damaged or TensorBoard is missing."""
+        log = cls()
         try:
             for event in _events(data, source):
-                self.ended = max(self.ended, event.wall_time)
+                if event.HasField("file_version"):
+                    log.began = min(log.began, event.wall_time)
+                log.ended = max(log.ended, event.wall_time)
                 for value in event.summary.value:
-                    self._add_value(value, event.step, source)
+                    log._add_value(value, event.step, source)
         except ImportError as error:
             raise SpecError(
                 f"{source} is a TensorBoard event file, and its reader cannot be imported "
                 f"({error}). Run `pip install tensorboard`; for a command, in `setup` or the image."
             ) from None
+        return log
+
+    def add(self, data: bytes, source: str) -> None:
+        """Add the run's next file. Raises `SpecError` as `of_file` does."""
+        self.extend(self.of_file(data, source))
+
+    def extend(self, later: EventLog) -> None:
+        """Add a later file's events. A restart replaces the steps that it does again.
+
+        Files that were written at the same time, as by several ranks, replace nothing.
+        """
+        for tag, points in later.scalars.items():
+            first = min(points)[0] if later.began >= self.ended else math.inf
+            self.scalars[tag] = [point for point in self.scalars[tag] if point[0] < first] + points
+        self.texts = dict(list((self.texts | later.texts).items())[:MAX_TEXTS])
+        self.began, self.ended = min(self.began, later.began), max(self.ended, later.ended)
+
+    def is_resumed_by(self, later: EventLog) -> bool:
+        """Whether a later file goes on with this run, and does not measure it again."""
+        shared = self.scalars.keys() & later.scalars.keys()
+        goes_on = any(min(later.scalars[tag])[0] > min(self.scalars[tag])[0] for tag in shared)
+        return not shared or (goes_on and later.began >= self.ended)
 
     def _add_value(self, value: Any, step: int, source: str) -> None:
         from tensorboard.util.tensor_util import make_ndarray
@@ -126,6 +159,22 @@ class EventLog:
             if (summary := _summary_of(choice, tag))
         ]
         return RawColumns.of_rows(rows, [(row,) for row in range(len(rows))])
+
+
+def runs_in(files: Iterable[tuple[str, bytes]]) -> dict[str, EventLog]:
+    """Join each file to the run of its folder that it resumes. Returns runs by their first file.
+
+    Give the names and contents of the files in the order of their names, which is that of time.
+    """
+    runs: dict[str, EventLog] = {}
+    newest: dict[PurePath, EventLog] = {}
+    for source, data in files:
+        log, folder = EventLog.of_file(data, source), PurePath(source).parent
+        if folder in newest and newest[folder].is_resumed_by(log):
+            newest[folder].extend(log)
+        else:
+            runs[source] = newest[folder] = log
+    return runs
 
 
 def _events(data: bytes, source: str) -> Iterator[Any]:

@@ -31,7 +31,10 @@ _LOAD = (
 )
 # Any other key with text is from `--metadata`.
 _OWN_TEXTS = {"date", "endpoint_type", "label", "model_id", "tokenizer_id", *_LOAD}
-_LENGTH = re.compile(r"(in|out)put.?len|^[io]sl$", re.IGNORECASE)
+_LENGTHS = {
+    "input": re.compile(r"input.?len|^isl$", re.IGNORECASE),
+    "output": re.compile(r"output.?len|^osl$", re.IGNORECASE),
+}
 
 
 def read(items: list[dict[str, Any]]) -> RawColumns:
@@ -49,8 +52,8 @@ def _load_test(item: dict[str, Any], index: int) -> LoadTest:
     settings = settings_in(metadata) | {key: item.get(key) for key in _LOAD}
     if item.get("burstiness") != 1:
         settings["burstiness"] = item.get("burstiness")
-    if completed and not any(map(_LENGTH.search, settings)):
-        for side in ("input", "output"):
+    for side, key in _LENGTHS.items():
+        if completed and not any(map(key.search, settings)):
             settings[f"{side}_tokens"] = _mean_length(item.get(f"total_{side}_tokens"), completed)
     date = item.get("date")
     return LoadTest(
