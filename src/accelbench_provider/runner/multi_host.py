@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
+import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -27,11 +28,19 @@ STRAGGLER_TIMEOUT = 600.0
 _LOOPBACK = "127.0.0.1"
 _ENDED_FOR_ANOTHER = "ended_for_another"
 
+_choosing_port = threading.Lock()
+_recent_ports: deque[int] = deque(maxlen=64)
+
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((_LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+    """Return a free port, but none of the last few: a slow server may have yet to bind one."""
+    with _choosing_port, contextlib.ExitStack() as probes:
+        while True:
+            probe = probes.enter_context(socket.socket())
+            probe.bind((_LOOPBACK, 0))
+            if (port := int(probe.getsockname()[1])) not in _recent_ports:
+                _recent_ports.append(port)
+                return port
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import pytest
 
 from accelbench_provider import Command, SpecError
 from accelbench_provider.protocol.layout import PLAN
+from accelbench_provider.runner.multi_host import free_port
 from tests.formats.test_serving import vllm
 from tests.formats.test_tensorboard import events
 from tests.runner.workloads.programs.helpers import plan_for, ran, write
@@ -31,7 +32,8 @@ FILES = {
                     os._exit(3)
                 asked.append(self.path)
                 os.listdir(os.environ["TMPDIR"])
-                self.send_response(200 if name != "loading" and len(asked) > 2 else 503)
+                is_ready = name != "loading" and len(asked) > 2 and "/break" not in asked[:-1]
+                self.send_response(200 if is_ready else 503)
                 self.end_headers()
         socketserver.TCPServer(("127.0.0.1", int(port)), Handler).serve_forever()
     """,
@@ -97,6 +99,7 @@ def run(folder, secret):
         ),
         served("crash", "/{rate}", params={"rate": [1, 2]}),
         served("loading", "/", server={"timeout": "3s"}),
+        served("breaks", "/break", repeats=2, server={"timeout": "1m"}),
         served("dies", "/die", "600"),
         served("dies-last", "/die"),
         served("late", "/", "600", experiment_timeout="1s"),
@@ -113,6 +116,17 @@ def test_one_healthy_server_serves_the_sweep_and_the_repeats(run, folder):
     assert len(starts(folder, "once")) == 1
     assert len(starts(folder, "sized")) == 2
     assert [r.status for r in of(run, "sized")] == ["ok", "ok"]
+
+
+@pytest.mark.slow
+def test_a_server_that_is_no_longer_healthy_is_replaced_and_not_awaited(run, folder):
+    assert [r.status for r in of(run, "breaks")] == ["ok", "ok"]
+    assert len(starts(folder, "breaks")) == 2
+
+
+def test_servers_that_have_not_yet_bound_their_ports_get_different_ones():
+    ports = [free_port() for _ in range(2000)]
+    assert not any(port in ports[n + 1 : n + 64] for n, port in enumerate(ports))
 
 
 @pytest.mark.slow

@@ -48,6 +48,10 @@ class ServerProcess:
     def has_ended(self) -> bool:
         return self._ended.is_set()
 
+    def is_healthy(self) -> bool:
+        """Ask once. A server's main process may outlive the worker that serves."""
+        return not self.has_ended and self._probe(PROBE_TIMEOUT) is None
+
     def await_health(self, timeout: float, should_abort: Callable[[], bool]) -> str | None:
         """Wait until it is healthy. Otherwise return its last answer, once it or the time ends."""
         deadline = time.monotonic() + timeout

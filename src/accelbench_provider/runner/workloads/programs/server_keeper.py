@@ -22,9 +22,9 @@ from accelbench_provider.runner.workloads.programs.server import ServerProcess
 class ServerKeeper:
     """Holds at most one server, for the experiments of one executor.
 
-    Experiments share a server while they give it the same parameters, and none of them fails. A
-    comparison starts one for each process: two would compete for the chip's memory, and its rounds
-    must be independent.
+    Experiments share a server while they give it the same parameters, none of them fails, and it
+    stays healthy. A comparison starts one for each process: two would compete for the chip's
+    memory, and its rounds must be independent.
     """
 
     def __init__(self, executor: ProgramExecutor, plan: ServerPlan) -> None:
@@ -42,7 +42,7 @@ class ServerKeeper:
         named = {name for text in texts for name in placeholders(text)}
         params = experiment.model.recipe["params"]
         settings = repr([(name, params[name]) for name in sorted(named & params.keys())])
-        if settings != self._settings or not self._server or self._server.has_ended:
+        if settings != self._settings or not self._server or not self._server.is_healthy():
             self.close()
             self._settings, self.port = settings, free_port()
 
