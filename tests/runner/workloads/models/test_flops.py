@@ -103,6 +103,21 @@ def test_each_gradient_of_a_grouped_convolution_costs_one_forward_pass(kind):
     assert [counted(layer, x, mode).total for mode in ("eval", "train")] == [forward, 3 * forward]
 
 
+@pytest.mark.parametrize("mode", ["eval", "train"])
+def test_the_work_that_a_kernel_may_shorten_is_noted(mode):
+    def shares(module, x):
+        return {k: v for k, v in counted(module, x, mode).details.items() if k.endswith("_share")}
+
+    def attend(is_causal):
+        attention = functional.scaled_dot_product_attention
+        return Around(lambda layer, x: attention(*[layer(x)] * 3, is_causal=is_causal))
+
+    x = torch.ones(1, 1, 4, 8, requires_grad=True)
+    assert shares(attend(True), x) == {"causal_attention_share": "0.500"}
+    assert shares(nn.Conv2d(1, 1, 3), x) == {"convolution_share": "1.000"}
+    assert shares(attend(False), x) == shares(nn.Conv2d(1, 1, 1), x) == {}
+
+
 @pytest.mark.parametrize("reentrant", [True, False])
 def test_recomputed_activations_are_not_counted(reentrant):
     def twice(layer, x):

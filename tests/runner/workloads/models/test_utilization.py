@@ -77,6 +77,25 @@ def test_an_mfu_over_one_fails_and_keeps_no_number():
     assert "its MFU would be 1.01" in report.error
 
 
+@pytest.mark.parametrize(
+    ("name", "precision", "teraflops", "shares", "status"),
+    [
+        # VGG-16 in float32, which cuDNN runs with Winograd's algorithm.
+        ("Tesla V100-SXM2-16GB", "float32/highest", 22, {"convolution_share": "0.99"}, "ok"),
+        ("Tesla V100-SXM2-16GB", "float32/highest", 70, {"convolution_share": "0.99"}, "failed"),
+        ("Tesla V100-SXM2-16GB", "float16", 130, {"convolution_share": "0.99"}, "failed"),
+        (H100, "bfloat16", 1200, {"causal_attention_share": "0.9"}, "ok"),
+        (H100, "bfloat16", 1200, {"causal_attention_share": "0.1"}, "failed"),
+    ],
+)
+def test_a_timing_that_a_kernels_shortcut_explains_is_kept_without_an_mfu(
+    name, precision, teraflops, shares, status
+):
+    report = judged(name, precision, flops=teraflops * 1e12, **shares)
+    assert (report.status, "no_mfu" in report.details) == (status, status == "ok")
+    assert "mfu" not in report.metrics
+
+
 def test_a_fleets_catalog_adds_and_corrects_the_peaks_in_its_plans(tmp_path):
     path = tmp_path / "catalog.yaml"
     path.write_text("peaks:\n  NVIDIA A10G: {bfloat16: 70}\n  tpu v4: {bfloat16: 250}\n")

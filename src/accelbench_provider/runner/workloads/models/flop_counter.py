@@ -17,7 +17,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from accelbench_provider.errors import AccelbenchError
-from accelbench_provider.runner.workloads.models.flop_formulas import formula_for, may_hide_products
+from accelbench_provider.runner.workloads.models.flop_formulas import (
+    formula_for,
+    may_hide_products,
+    shortcut_of,
+)
 
 _ALLOCATORS = frozenset(
     f"aten::{name}"
@@ -30,11 +34,14 @@ class Uncountable(AccelbenchError):
     """A count would leave out some of the work."""
 
 
-def count_flops(run: Callable[[], object]) -> collections.Counter[torch.dtype]:
+def count_flops(
+    run: Callable[[], object], shortcuts: collections.Counter[str] | None = None
+) -> collections.Counter[torch.dtype]:
     """Call `run` in eager, and return its FLOPs by the dtype that they are done in.
 
     Recomputed activations and an optimizer's own work are left out. Raises `Uncountable` only once
-    `run` has ended, so that ranks which communicate in it stay in step.
+    `run` has ended, so that ranks which communicate in it stay in step. The FLOPs for which a
+    kernel has a shortcut are also added to `shortcuts`.
     """
     counter = _Counter()
     with (
@@ -49,6 +56,8 @@ def count_flops(run: Callable[[], object]) -> collections.Counter[torch.dtype]:
         raise Uncountable(f"the work of {', '.join(sorted(counter.unseen))} cannot be counted")
     if counter.buffers.has_hidden_write():
         raise Uncountable("a kernel that is no torch operator computes some of it")
+    if shortcuts is not None:
+        shortcuts.update(counter.shortcuts)
     return +counter.flops
 
 
@@ -119,6 +128,7 @@ class _Counter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.flops: collections.Counter[torch.dtype] = collections.Counter()
+        self.shortcuts: collections.Counter[str] = collections.Counter()
         self.unseen: set[str] = set()
         self.buffers = _NewBuffers()
         self._optimizers = 0
@@ -147,7 +157,10 @@ class _Counter(TorchDispatchMode):
         elif (formula or may_hide_products(name)) and self._is_models_work():
             tensors = [each for each in args if isinstance(each, Tensor)]
             if formula and all(t.layout == torch.strided and not t.is_nested for t in tensors):
-                self.flops[tensors[1].dtype] += formula(args, result)
+                count = formula(args, result)
+                self.flops[tensors[1].dtype] += count
+                if shortcut := shortcut_of(func, args, kwargs):
+                    self.shortcuts[shortcut] += count
             else:
                 self.unseen.add(name)
         return result

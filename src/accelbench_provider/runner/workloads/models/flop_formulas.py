@@ -14,6 +14,8 @@ from typing import Any
 
 from torch import Tensor
 
+from accelbench_provider.runner.workloads.models.utilization import CAUSAL_ATTENTION, CONVOLUTIONS
+
 # Takes an operator's positional arguments and its result.
 Formula = Callable[[Sequence[Any], Any], int]
 
@@ -98,6 +100,17 @@ _FORMULAS: dict[str, Formula] = {
 def formula_for(operator: str) -> Formula | None:
     """Return the formula of an operator such as `aten::mm`, or of its in-place form."""
     return _FORMULAS.get(operator.removesuffix("_"))
+
+
+def shortcut_of(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
+    """Name the way in which a kernel may do fewer products than the operator's formula counts."""
+    names = (argument.name for argument in operator._schema.arguments)
+    given = dict(zip(names, args, strict=False)) | kwargs
+    if given.get("is_causal"):
+        return CAUSAL_ATTENTION
+    if "convolution" in operator.name() and math.prod(given["weight"].shape[2:]) > 1:
+        return CONVOLUTIONS
+    return None
 
 
 def may_hide_products(operator: str) -> bool:

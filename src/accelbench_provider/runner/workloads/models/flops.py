@@ -23,6 +23,7 @@ from accelbench_provider.runner.workloads.models.steps import make_step
 from accelbench_provider.runner.workloads.models.utilization import MULTIPLIES_IN
 
 Flops = collections.Counter[torch.dtype]
+Shortcuts = collections.Counter[str]
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ def step_flops(model: ModelUnderTest, experiment: Experiment, group: SingleProce
     declared = getattr(torch, compute_dtype(experiment.method.dtype))
     if model.flops:
         return StepFlops(model.flops * group.size, {MULTIPLIES_IN: _precision(declared)})
+    shortcuts: Shortcuts = collections.Counter()
     try:
-        flops = _count(model, experiment, may_retry=group.size == 1)
+        flops = _count(model, experiment, shortcuts, may_retry=group.size == 1)
     except Uncountable as error:
         return StepFlops(None, {"no_flops": str(error)})
     except Exception as error:
@@ -50,14 +52,17 @@ def step_flops(model: ModelUnderTest, experiment: Experiment, group: SingleProce
     narrowest = min([declared, *flops], key=lambda dtype: dtype.itemsize)
     # Under SPMD this process has the batches of all chips.
     total = flops.total() * (1 if group.repeats_batch else group.size)
-    return StepFlops(total, {MULTIPLIES_IN: _precision(narrowest)})
+    shares = {name: f"{count / flops.total():.3f}" for name, count in shortcuts.items()}
+    return StepFlops(total, {MULTIPLIES_IN: _precision(narrowest)} | shares)
 
 
-def _count(model: ModelUnderTest, experiment: Experiment, may_retry: bool) -> Flops:
+def _count(
+    model: ModelUnderTest, experiment: Experiment, shortcuts: Shortcuts, may_retry: bool
+) -> Flops:
     if model.generation:
-        return _count_generation(model, experiment.method.new_tokens)
+        return _count_generation(model, experiment.method.new_tokens, shortcuts)
     if experiment.mode != "train" or model.own_step or model.own_method:
-        return count_flops(make_step(model, experiment.mode, synchronise=lambda: None))
+        return count_flops(make_step(model, experiment.mode, synchronise=lambda: None), shortcuts)
 
     def train() -> None:
         model.module.zero_grad(set_to_none=True)
@@ -66,13 +71,13 @@ def _count(model: ModelUnderTest, experiment: Experiment, may_retry: bool) -> Fl
         loss.backward()  # type: ignore[no-untyped-call]
 
     try:
-        return count_flops(train)
+        return count_flops(train, shortcuts)
     except torch.cuda.OutOfMemoryError:
         if not may_retry:
             raise
     # A batch that fills the chip when compiled may not fit in eager. A count needs only shapes.
     with torch.autograd.graph.saved_tensors_hooks(_without_values, _as_zeros):
-        return count_flops(train)
+        return count_flops(train, shortcuts)
 
 
 def _without_values(tensor: Tensor) -> Any:
@@ -88,11 +93,11 @@ def _as_zeros(saved: Any) -> Tensor:
     return torch.empty_strided(shape, strides, dtype=like.dtype, device=like.device).zero_()
 
 
-def _count_generation(model: ModelUnderTest, new_tokens: int) -> Flops:
+def _count_generation(model: ModelUnderTest, new_tokens: int, shortcuts: Shortcuts) -> Flops:
     """Count the prefill and one token. With a static cache, every token does the same work."""
     advance, prompt = model.entry_point, model.args[0]
     with torch.no_grad(), model.autocast():
-        prefill = count_flops(lambda: advance(prompt))
+        prefill = count_flops(lambda: advance(prompt), shortcuts)
         token = count_flops(lambda: advance(prompt[:, :1], False))
     return prefill + Flops({dtype: count * (new_tokens - 1) for dtype, count in token.items()})
 
