@@ -41,6 +41,7 @@ def test_latency_is_in_milliseconds_and_a_speedup_of_zero_is_a_failure(text):
         ("inductor_amp_freezing_timm_inference.csv", "timm/net/eval/inductor", "amp", "freezing"),
         ("mine_timm_float32_inference_cuda.csv", "timm/net/eval/mine", "float32", None),
         ("expected_ci_perf_inductor_torchbench.csv", "torchbench/net/inductor", None, None),
+        ("inductor_huggingface_tp_decode.csv", "huggingface/net/inductor", None, "decode"),
         ("inductor_max_autotune.csv", "net/inductor", None, "max_autotune"),
         ("speedup_inductor-2026-01-31.csv", "net/inductor", None, None),
         ("training/before.csv", "net", None, None),

@@ -42,7 +42,9 @@ _BACKENDS = (
 )
 # Words of a file's name that say what it holds, and not what was measured.
 _PREFIX = re.compile(r"^((expected|ci|perf|speedup|accuracy)(_|$))+")
-_OPTIONS = re.compile("(?:no_|with_)?cudagraphs|dynamic|freezing|max_autotune|cpp_wrapper")
+_OPTIONS = re.compile(
+    "(?:no_|with_)?cudagraphs|dynamic|freezing|max_autotune|cpp_wrapper|prefill|decode"
+)
 _HARDWARE = re.compile(r"_(?:cuda|cpu|rocm|xpu)_(\w+?)_(?:performance|accuracy)")
 
 

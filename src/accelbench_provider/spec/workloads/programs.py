@@ -182,9 +182,9 @@ class Server(Spec):
     It has the command's folder, chips, `env` and `secrets`. Its output is in the command's log. If
     it dies or never becomes healthy, the experiment fails.
 
-    It is started once, and serves the repeats and the sweep, so any cache of prompts stays warm. It
-    is started again when a parameter in its command or in `env` changes, and after a failure. In a
-    comparison, and on several hosts, each process has a new one.
+    It is started once, and serves the repeats and the sweep, so turn any cache of prompts off. It
+    is started again when a parameter in its command or in `env` changes, after a failure, and if it
+    is no longer healthy. In a comparison, and on several hosts, each process has a new one.
 
     To stop it, it gets SIGINT, and all its processes get SIGKILL five seconds later. They are
     killed at once if the run is cancelled or the runner dies.
