@@ -19,9 +19,8 @@ class Peak(Spec):
     at `matmul_precision: highest`, a third at `high`, and all of it at `medium`. Models in fp8 or
     int8 get no `mfu`.
 
-    An `mfu` over 1 fails the experiment. A true timing can reach that if the chip does less work
-    than is counted, as in Winograd convolutions or causal attention over a very long sequence. Then
-    give the model's own `flops`, or correct the peak.
+    An `mfu` over 1 fails the experiment, unless causal attention or float32 convolutions on a GPU
+    explain it, since their kernels do less than is counted. The timing is then kept, with no `mfu`.
     """
 
     float32: Teraflops | None = None
