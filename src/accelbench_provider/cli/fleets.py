@@ -17,6 +17,7 @@ from accelbench_provider.cli.console import say, show
 from accelbench_provider.cli.request import make_request
 from accelbench_provider.errors import SpecError
 from accelbench_provider.lifecycle.budget import FleetLimits, attempt_limits, cost_shares
+from accelbench_provider.protocol.language_models import check_models
 from accelbench_provider.protocol.options import why_unsupported
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.workspace import Workspace
@@ -33,6 +34,7 @@ from accelbench_provider.spec.verdicts import CompareOptions
 from accelbench_provider.stores.folder import FolderStore
 
 MAX_LISTED_POINTS = 12
+MAX_LISTED_SKIPS = 3
 # The first line of starter.yaml names this file.
 SCHEMA_FILE = "accelbench.schema.json"
 
@@ -161,12 +163,13 @@ def plan(
         ]
         facts += [
             *_describe_workloads(planned, models, request.settings.results or ""),
+            *_describe_skips(check_models(planned)),
             ("needs", missing),
         ]
         if cap and (work := attempt.work_for(cap * shares[label] / count) or 0) < attempt.work - 1:
             allowed = format_duration(work // 60 * 60)
             facts.append(("budget", f"max_cost leaves {allowed} to queue, boot and measure"))
-        lines += [f"  {key:<9}{value}" for key, value in facts if value]
+        lines += [f"  {key:<8} {value}" for key, value in facts if value]
     summary = f"The most that a run can cost: {_describe_max_cost(limits, total, worst)}"
     if unpriced := [t.label for t in chosen if t.is_remote and not t.hourly_price]:
         summary += f". That leaves out what has no price: {', '.join(unpriced)}"
@@ -231,7 +234,7 @@ def _describe_workloads(
             or ", ".join(sweep.dtypes)
             or method.dtype,
             "sequence": ", ".join(map(str, sweep.sequence_lengths)),
-            "generates": f"{method.new_tokens} tokens" if "generate" in workload.modes else "",
+            "generate": f"{method.new_tokens} tokens" if "generate" in workload.modes else "",
             "optimizer": method.optimizer if method.optimizer != "sgd" else "",
         }
         if workload.program:
@@ -250,6 +253,12 @@ def _describe_workloads(
             f"{format_duration(workload.experiment_timeout)} for each experiment",
         }
         yield from facts.items()
+
+
+def _describe_skips(reasons: Sequence[str]) -> Iterator[tuple[str, object]]:
+    yield from (("skips", reason) for reason in reasons[:MAX_LISTED_SKIPS])
+    if (more := len(reasons) - MAX_LISTED_SKIPS) > 0:
+        yield "skips", f"and {more:,} more"
 
 
 def _describe_inputs(workspace: Workspace, results: str) -> dict[str, object]:

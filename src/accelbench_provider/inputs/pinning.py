@@ -18,7 +18,7 @@ from accelbench_provider.inputs.model_configs import with_config
 from accelbench_provider.protocol import bundles, codec, datasets
 from accelbench_provider.protocol import secret_references as references
 from accelbench_provider.protocol.cases import Model
-from accelbench_provider.protocol.language_models import why_unsupported
+from accelbench_provider.protocol.language_models import check_models
 from accelbench_provider.protocol.layout import GroupFiles
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.protocol.workspace import (
@@ -120,10 +120,7 @@ class Pinner:
             for workload in plan.workloads
         )
         plan = replace(plan, workloads=workloads)
-        # If anything else can run, the runner skips these with the same reasons.
-        experiments = plan.experiments() if plan.is_resolved else []
-        if experiments and all(map(why_unsupported, experiments)):
-            raise SpecError(str(why_unsupported(experiments[0])))
+        check_models(plan)
         return plan
 
     def _with_config(self, model: Model) -> Model:

@@ -7,8 +7,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from accelbench_provider.errors import SpecError
 from accelbench_provider.protocol.cases import Model
-from accelbench_provider.protocol.plan import Experiment
+from accelbench_provider.protocol.plan import Experiment, Plan
 
 TRANSFORMERS = "transformers"
 
@@ -53,12 +54,23 @@ def cannot_generate(model: Model) -> str:
     )
 
 
+def check_models(plan: Plan) -> list[str]:
+    """Return the reasons for which the runner will skip models. Raises if it would skip all."""
+    reasons = [why_unsupported(experiment) for experiment in plan.experiments()]
+    if plan.is_resolved and reasons and all(reasons):
+        raise SpecError(str(reasons[0]))
+    return list(dict.fromkeys(filter(None, reasons)))
+
+
 def why_unsupported(experiment: Experiment, config: Mapping[str, Any] | None = None) -> str | None:
     """Return why a model cannot take an experiment's mode or length, if that is known.
 
     A machine passes the `config` as transformers completed it. Otherwise the plan's is read.
     """
     model, recipe = experiment.model, experiment.model.recipe
+    if "hub" in recipe:
+        # Its config has not been read yet.
+        return None
     is_language = model.library == TRANSFORMERS and "tokens" in recipe
     generates = experiment.mode == "generate"
     if generates and (not is_language or _NO_DECODING.fullmatch(recipe["builder"])):
