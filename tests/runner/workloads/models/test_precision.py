@@ -67,7 +67,9 @@ def test_xla_traces_loss_scaling_adamw_and_sharding(tmp_path):
         tmp_path,
         quick("teams:overflowing", backends=["xla", "openxla"], **SCALED),
         quick("teams:tells_its_shards", backends="xla", **SHARDED),
+        quick("teams:bypassing", backends="xla", modes="train"),
     )
+    assert run.one("teams:bypassing/train/xla").matches_eager
     check_scaled(run, "xla", "traced")
     check_scaled(run, "openxla", "traced")
     check_sharded(run, "xla", "{devices=[2,1]0,1}")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from accelbench_provider.runner.workloads.models.accuracy import on_cpu
@@ -41,19 +41,21 @@ def check_own_step(model: ModelUnderTest, step: Callable[[], Any], group: Single
 
 def _uses_weights(model: ModelUnderTest, step: Callable[[], Any]) -> bool:
     """Whether a step reads a weight or a buffer. If the module has none, any operator will do."""
+    if any(isinstance(module, torch.jit.ScriptModule) for module in model.module.modules()):
+        # TorchScript's operators cannot be seen from Python.
+        return True
     held = {id(tensor) for tensor in (*model.module.parameters(), *model.module.buffers())}
     used = False
 
-    class Watching(TorchDispatchMode):
-        supports_higher_order_operators = True
-
-        def __torch_dispatch__(
+    # A dispatch mode would be given other objects than the weights on XLA.
+    class Watching(TorchFunctionMode):
+        def __torch_function__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
             nonlocal used
             used = used or not held or not held.isdisjoint(map(id, tree_leaves((args, kwargs))))
             return func(*args, **kwargs or {})
 
-    with Watching(), torch.compiler.set_stance("force_eager"):  # type: ignore[no-untyped-call]
+    with Watching(), torch.compiler.set_stance("force_eager"):
         step()
     return used

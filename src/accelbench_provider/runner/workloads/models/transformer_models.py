@@ -137,7 +137,7 @@ def _remove_randomness(config: Any) -> None:
 def _batch_experts(model: ModelUnderTest) -> None:
     """Replace the default kernel of a mixture of experts, which does not run on XLA."""
     module: Any = model.module
-    kernels = getattr(module, "get_experts_implementation", dict)()
+    kernels: dict[str, str] = getattr(module, "get_experts_implementation", dict)()
     if "grouped_mm" in kernels.values():
         module.set_experts_implementation(
             {part: "batched_mm" if k == "grouped_mm" else k for part, k in kernels.items()}
