@@ -46,7 +46,7 @@ Models = Annotated[
     typer.Option(metavar="NAMES", help="Only these models: names, globs or `all`."),
 ]
 Modes = Annotated[
-    list[str] | None, typer.Option(metavar="NAMES", help="Only these modes: `eval`, `train`.")
+    list[str] | None, typer.Option(metavar="NAMES", help="Any of `eval`, `train`, `generate`.")
 ]
 Backends = Annotated[
     list[str] | None,

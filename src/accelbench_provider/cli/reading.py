@@ -181,5 +181,5 @@ def _experiment_logs(files: GroupFiles, wanted: set[str] | None, warn: Warn) -> 
                 process = (
                     f"pair {experiment.pair}, {experiment.role}, round {experiment.process + 1}"
                 )
-            yield f"== {files.target}, {experiment.name}, {process}: {name.status or 'unknown'}"
+            yield f"== {files.target}, {experiment.label}, {process}: {name.status or 'unknown'}"
             yield output.decode(errors="replace").rstrip() if output else nothing

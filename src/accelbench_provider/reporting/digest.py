@@ -98,7 +98,7 @@ def digest_of(
     """Build a run's digest. `confirmed` are the changes that this run is the first to confirm."""
 
     def named(cell: Cell) -> str:
-        return f"{cell.row.name} on {overview.grid.labels[cell.column]}"
+        return f"{overview.name_of(cell)} on {overview.grid.labels[cell.column]}"
 
     fresh = [cell for cell in overview.failures if cell.files.run == run.id]
     new = [cell for cell in fresh if headlines.is_new_failure(overview, cell)]
