@@ -2,6 +2,7 @@
 
 from accelbench_provider.reporting import headlines
 from tests.reporting.fleet import overview_of, step, store_group
+from tests.support.histories import noisy
 from tests.support.outcomes import write_outcome
 from tests.support.runs import planned, quick
 
@@ -31,3 +32,11 @@ def test_only_the_quarantined_point_is_marked(tmp_path):
         "mlp/eval/eager (batch 1)": "new",
         "mlp/eval/eager (batch 2)": "quarantined",
     }
+
+
+def test_a_regression_names_its_point(tmp_path):
+    for night, noise in enumerate(noisy(1, 14)):
+        slow = step("m", noise * (1.3 if night >= 10 else 1), batch_size=2)
+        store_group(tmp_path, night, "gpu", step("m", noise, batch_size=1), slow)
+    overview = overview_of(tmp_path)
+    assert list(map(overview.name_of, overview.slower)) == ["m/eval/eager (batch 2)"]

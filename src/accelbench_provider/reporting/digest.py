@@ -100,6 +100,9 @@ def digest_of(
     def named(cell: Cell) -> str:
         return f"{overview.name_of(cell)} on {overview.grid.labels[cell.column]}"
 
+    def described(change: Change) -> str:
+        return headlines.change_line(change, overview.name_of(change))
+
     fresh = [cell for cell in overview.failures if cell.files.run == run.id]
     new = [cell for cell in fresh if headlines.is_new_failure(overview, cell)]
     unsent = (d for d in overview.deliveries if d.has_failed)
@@ -119,10 +122,10 @@ def digest_of(
         [
             *(f"{target.name}: {line}" for target in run.targets for line in target.run_problems),
             *(f"{delivery.sink} was not sent: {delivery.detail}" for delivery in unsent),
-            *(headlines.change_line(change) for change in confirmed if change.verdict == "stopped"),
+            *(described(change) for change in confirmed if change.verdict == "stopped"),
         ],
         [f"{named(cell)}: {cell.status}: {cell.error}" for cell in new],
-        list(map(headlines.change_line, regressions)),
+        list(map(described, regressions)),
         [
             *_recovered_targets(overview, run),
             *(named(c) for c in overview.recoveries if c.files.run == run.id),

@@ -107,11 +107,15 @@ def other_findings(overview: Overview) -> list[tuple[str, Change]]:
     """Describe the open changes of suites and the stopped series. The lines are not escaped."""
     live = {one.key for one in overview.live_series}
     stopped = [change for change in overview.history.stopped if change.key in live]
-    return [(change_line(change), change) for change in (*_open_suites(overview), *stopped)]
+    changes = (*_open_suites(overview), *stopped)
+    return [(change_line(change, overview.name_of(change)), change) for change in changes]
 
 
-def change_line(change: Change) -> str:
-    name = f"The suite of {change.benchmarks:,}" if change.benchmarks else change.key.full_name
+def change_line(change: Change, benchmark: str = "") -> str:
+    """Describe a change. `benchmark` replaces its name, to tell the points of a sweep apart."""
+    name = benchmark or change.key.full_name
+    if change.benchmarks:
+        name = f"The suite of {change.benchmarks:,}"
     what = percent(change.change)
     if change.verdict == "stopped":
         what = "has not been measured"

@@ -78,7 +78,7 @@ def _runs(overview: Overview) -> list[str]:
 def _failures(overview: Overview) -> list[str]:
     rows = [
         [
-            code(cell.row.name),
+            code(overview.name_of(cell)),
             _marked(overview.grid.labels[cell.column], cell.column.emulated),
             code(f"{cell.status}, {headlines.failure_note(overview, cell)}"),
             code(cell.error) if cell.error else "",
@@ -91,7 +91,7 @@ def _failures(overview: Overview) -> list[str]:
 def _disturbed(overview: Overview) -> list[str]:
     rows = [
         [
-            f"{code(cell.row.name)} {code(cell.row.metric)}",
+            f"{code(overview.name_of(cell))} {code(cell.row.metric)}",
             _marked(overview.grid.labels[cell.column], cell.column.emulated),
             code(cell.record.disturbed or ""),
         ]
@@ -103,7 +103,7 @@ def _disturbed(overview: Overview) -> list[str]:
 def _slower(overview: Overview) -> list[str]:
     rows = [
         [
-            f"{code(change.key.full_name)} {code(change.key.metric)}",
+            f"{code(overview.name_of(change))} {code(change.key.metric)}",
             code(headlines.where(change)),
             f"{change.night}, {change.state}"
             + (", changed" if change.verdict == "changed" else ""),
