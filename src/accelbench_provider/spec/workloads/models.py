@@ -64,7 +64,7 @@ class Models(ModelWorkload):
 
     - The `plan` task stores the config, so machines need no hub. It takes `HF_ENDPOINT`, `HF_HOME`
       and `HF_HUB_OFFLINE`. A folder is relative to the fleet file, and its name has no space or
-      comma. `accelbench plan` works offline, and so does not find an unknown model.
+      comma. `accelbench plan` works offline, and so reads no config.
     - Records have `details.model_revision`. A new series starts only when `config_hash` changes.
     - A repository's own code is never run. The class of that name in transformers is built in its
       place, as `details.architecture` shows. With no such class, the model is skipped.
@@ -88,9 +88,11 @@ class Models(ModelWorkload):
     - `step`: a function that does one whole step, and returns its loss or output. It may take
       `module`, `inputs` and `optimizer`. The backend runs its calls of the module. It cannot train
       in `amp-float16`. It fails if it leaves out the model, or an `optimizer` that it takes. With
-      `parallelism` it must call `module(...)`, through which the ranks exchange gradients.
+      `parallelism` it must call `module(...)`, through which the ranks exchange gradients. A step
+      that replays its own CUDA graph fails too, since the module is not seen to run.
 
     `flops` and `step` hold for every mode, unless given by mode: `{"eval": 2e9, "train": 6e9}`.
+    `tokens` and `flops` are not checked.
     """
     batch_scale: BatchScale = 1
     """Multiplies the default batch size of each built-in and `hf:` model, by up to 1,024.
