@@ -102,6 +102,17 @@ def test_only_a_series_that_is_silent_for_longer_than_usual_has_stopped(tmp_path
     assert [one["name"] for one in judged(path)[1]["stopped"]] == ["whole_target"]
 
 
+def test_a_fleet_in_which_everything_fails_has_stopped_unless_the_failures_are_emulated(tmp_path):
+    for night in range(24):
+        for fleet in ("broken", "rehearsed"):
+            emulated = fleet == "rehearsed" and night >= 10
+            records = measured(fleet, 1.0 if night < 10 else None, emulated=emulated)
+            store_run(tmp_path, night, records, fleet=fleet)
+    for _reading in ("from the runs", "through the index"):
+        stopped = [(one["name"], one["missed_runs"]) for one in judged(tmp_path)[1]["stopped"]]
+        assert stopped == [("broken", 14)]
+
+
 def test_a_benchmark_that_is_disturbed_or_has_a_new_dtype_has_not_stopped(tmp_path):
     for night in range(12):
         busy = measured("busy", 1.0, disturbed="another process" if night >= 8 else None)

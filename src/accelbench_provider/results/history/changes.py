@@ -120,11 +120,13 @@ def unit_changes(series: Sequence[Series]) -> Iterator[Change]:
 
 
 def stopped_series(series: Sequence[Series]) -> Iterator[Change]:
-    """Find the series that have ceased while the rest of their fleet goes on."""
+    """Find the series that have ceased while their fleet still runs, even if all of it fails."""
     # A run whose release, dtype or batch size came from the trigger form is not expected again.
     scheduled = (one for one in series if not has_overrides(one.key.target or ""))
     for fleet in _grouped(scheduled, lambda key: key.fleet):
-        runs = run_starts([one.times for one in fleet])
+        newest = max(one.times[-1] for one in fleet)
+        failures = [np.array([time]) for time in fleet[0].fleet_failures if time > newest]
+        runs = run_starts([*(one.times for one in fleet), *failures])
         for alike in _grouped(fleet, _benchmark_of):
             # A series has not stopped if a newer one, such as with another dtype, replaced it.
             newest_start = max(one.times[0] for one in alike)

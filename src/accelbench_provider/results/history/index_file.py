@@ -47,7 +47,9 @@ def encode_index(runs: Mapping[str, IndexedRun], location: str) -> bytes:
     array = np.concatenate([np.empty(0, POINT), *arrays])
     entries = {
         id: {
-            "points": [[len(p.array), sorted(p.metrics), p.is_whole] for p in run.points],
+            "points": [
+                [len(p.array), sorted(p.metrics), p.is_whole, p.failures] for p in run.points
+            ],
             # A results location may be copied, or mounted at several paths.
             "warnings": [warning.split(location) for warning in run.warnings],
             "stamp": run.stamp,
@@ -78,10 +80,9 @@ def decode_index(data: bytes, url: str, location: str) -> dict[str, IndexedRun]:
     runs, start, legends = {}, 0, content["legends"]
     for id, entry in content["runs"].items():
         parts = []
-        for count, metrics, is_whole in entry["points"]:
-            parts.append(
-                Points(array[start : start + count], legends, frozenset(metrics), is_whole)
-            )
+        for count, metrics, is_whole, failures in entry["points"]:
+            own = array[start : start + count]
+            parts.append(Points(own, legends, frozenset(metrics), is_whole, failures))
             start += count
         warnings = list(map(location.join, entry["warnings"]))
         runs[id] = IndexedRun(parts, warnings, entry["stamp"], entry["generation"])

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from accelbench_provider.formats.units import metric_stem
 from accelbench_provider.protocol.identity import normalized
 from accelbench_provider.protocol.names import is_glob
-from accelbench_provider.protocol.records import STEP_TIME
+from accelbench_provider.protocol.records import FAILURES, STEP_TIME
 from accelbench_provider.results.history.series_key import IDENTITY
 from accelbench_provider.results.judged_metrics import is_judged
 
@@ -28,7 +28,7 @@ _EXCLUDING = ("emulated", "smoke")
 _EXCLUDING_IF_SET = ("predicted_for", "side")
 COLUMNS = (
     *(*IDENTITY, *CONTEXT, *_EXCLUDING, *_EXCLUDING_IF_SET),
-    *("matches_eager", "disturbed", "time", "value"),
+    *("matches_eager", "disturbed", "status", "time", "value"),
 )
 
 # A point's fields that are numbers, and the columns whose values each number stands for.
@@ -52,6 +52,8 @@ class Points:
     metrics: frozenset[str]
     # Whether no other points have these times, so that medians may be taken at once.
     is_whole: bool
+    # The fleet and time of each failure. It is no point, but shows that its fleet still runs.
+    failures: Sequence[tuple[str | None, int]]
 
 
 class PointEncoder:
@@ -81,7 +83,9 @@ class PointEncoder:
 
     def _encode(self, table: pa.Table, is_whole: bool) -> Points:
         # Copying rows is most of the work, so choose the rows first and filter the table once.
-        rows = pc.indices_nonzero(_belongs_in_history(table))
+        is_real = _is_real(table)
+        failures = _failures(table, is_real)
+        rows = pc.indices_nonzero(pc.and_(is_real, _is_measured(table)))
         labels = table.select(["name", "metric"]).take(rows)
         metrics = frozenset(pc.unique(labels["metric"]).to_pylist())
         if is_whole:
@@ -91,11 +95,10 @@ class PointEncoder:
         if table.num_rows:
             for field, numbering in self._numberings.items():
                 array[field] = numbering.of(table)
-            times = table["time"].cast(pa.timestamp("ms", "UTC")).cast(pa.int64())
-            array["time"], array["value"] = times.to_numpy(), table["value"].to_numpy()
+            array["time"], array["value"] = _times(table).to_numpy(), table["value"].to_numpy()
             if "disturbed" in table.column_names:
                 array["disturbed"] = pc.is_valid(table["disturbed"]).to_numpy()
-        return Points(array, self.legends, metrics, is_whole)
+        return Points(array, self.legends, metrics, is_whole, failures)
 
     def _is_judged(self, table: pa.Table, metrics: frozenset[str]) -> pa.Array:
         def among(has_step_time: bool) -> pa.Array:
@@ -111,16 +114,37 @@ def is_selected(metric: str, has_step_time: bool, patterns: Sequence[str], unit:
     return any(is_judged(normalized(one), has_step_time, patterns) for one in spellings)
 
 
-def _belongs_in_history(table: pa.Table) -> pa.Array:
-    """Select real measurements: not emulated, smoke, predicted, compared or unlike eager's."""
-    keep = pc.fill_null(pc.is_finite(table["value"]), False)
+def _times(table: pa.Table) -> pa.Array:
+    return table["time"].cast(pa.timestamp("ms", "UTC")).cast(pa.int64())
+
+
+def _failures(table: pa.Table, is_real: pa.Array) -> list[tuple[str | None, int]]:
+    if "status" not in table.column_names:
+        return []
+    has_failed = pc.and_(is_real, pc.is_in(table["status"], pa.array(FAILURES)))
+    failed = table.select([c for c in ("fleet", "time") if c in table.column_names])
+    failed = failed.filter(has_failed)
+    fleets = failed["fleet"].to_pylist() if failed.num_columns == 2 else [None] * failed.num_rows
+    pairs = zip(fleets, _times(failed).to_pylist(), strict=True)
+    return list(dict.fromkeys((fleet or None, time) for fleet, time in pairs))
+
+
+def _is_real(table: pa.Table) -> pa.Array:
+    """Select the records that are not emulated, smoke, predicted or a side of a comparison."""
+    keep = pc.is_valid(table["time"])
     for name in table.column_names:
         if name in _EXCLUDING:
             keep = pc.and_not(keep, pc.fill_null(table[name], False))
-        elif name == "matches_eager":
-            keep = pc.and_(keep, pc.fill_null(table[name], True))
         elif name in _EXCLUDING_IF_SET:
             keep = pc.and_(keep, pc.is_null(table[name]))
+    return keep
+
+
+def _is_measured(table: pa.Table) -> pa.Array:
+    """Select the records that have a value, unless their output differed from eager's."""
+    keep = pc.fill_null(pc.is_finite(table["value"]), False)
+    if "matches_eager" in table.column_names:
+        keep = pc.and_(keep, pc.fill_null(table["matches_eager"], True))
     if "unit" in table.column_names and (pc.min(table["value"]).as_py() or 0) <= 0:
         # Earlier releases stored a time of zero as a measurement.
         is_zero = pc.and_(pc.less_equal(table["value"], 0), pc.equal(table["unit"], "s"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,6 +37,8 @@ class Series:
     known_contexts: Sequence[Sequence[dict[str, Any]]]
     # The time of the newest disturbed record. It is not a point, but shows that the series runs.
     last_disturbed: int = 0
+    # The times, in order, at which any benchmark of its fleet failed.
+    fleet_failures: Sequence[int] = ()
 
     def newest(self, count: int) -> Series:
         times, values = self.times[-count:], self.values[-count:]
@@ -64,6 +67,7 @@ class SeriesBuilder:
         self._points: list[NDArray[np.void]] = []
         self._disturbed: list[NDArray[np.void]] = []
         self._metrics_seen: set[str] = set()
+        self._failures = defaultdict[str | None, set[int]](set)
 
     def add(self, table: pa.Table, *, is_whole: bool) -> None:
         """Add records. `is_whole` says no later table has these times, so medians are taken now."""
@@ -72,6 +76,8 @@ class SeriesBuilder:
 
     def add_points(self, new: Points) -> None:
         self._metrics_seen |= new.metrics
+        for fleet, time in new.failures:
+            self._failures[fleet].add(time)
         array = self._encoder.renumbered(new)
         points = np.empty(len(array), _POINT)
         for field in ("series", "time", "value"):
@@ -118,10 +124,12 @@ class SeriesBuilder:
             np.maximum.at(last_disturbed, numbers[part["series"]], part["time"])
         with_step_time = {one.key.name for one in joined if one.key.metric == STEP_TIME}
         known = [legends["environment"], legends["definition"]]
+        failures = {fleet: sorted(times) for fleet, times in self._failures.items()}
         for own in np.split(points, np.flatnonzero(np.diff(points["series"])) + 1):
             key, last = joined[own["series"][0]].key, int(last_disturbed[own["series"][0]])
             if is_selected(key.metric, key.name in with_step_time, self._metrics, key.unit):
-                yield Series(key, own["time"], own["value"], own["context"], known, last)
+                failed = failures.get(key.fleet or None, ())
+                yield Series(key, own["time"], own["value"], own["context"], known, last, failed)
 
 
 def _medians(points: NDArray[np.void]) -> NDArray[np.void]:
