@@ -216,6 +216,18 @@ def test_a_ranking_has_one_precision_and_length_and_says_where_batches_differ(tm
     }
 
 
+def test_two_configs_of_one_model_share_no_ranking_or_speed_up(tmp_path):
+    store_group(tmp_path, 0, "host", step("m", 8, config_hash="old"), device="cpu")
+    store_group(tmp_path, 0, "l4", step("m", 2, config_hash="old"), price=1)
+    store_group(tmp_path, 1, "h100", step("m", 1, config_hash="new"), price=8)
+    overview = overview_of(tmp_path)
+    assert [(s.contender.column.target, s.mean) for s in overview.over_cpu] == [("l4", 4)]
+    assert {r.model: [d.cell.column.target for d in r.devices] for r in overview.rankings} == {
+        "m (config old)": ["l4"],
+        "m (config new)": ["h100"],
+    }
+
+
 def test_emulated_results_share_no_column_comparison_or_bill_with_real_ones(tmp_path):
     store_group(tmp_path, 0, "gpu", step("m", 1.0), price=5)
     store_group(tmp_path, 1, "gpu", step("m", 9.0), price=5, emulated=True)

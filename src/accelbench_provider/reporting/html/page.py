@@ -24,9 +24,9 @@ from accelbench_provider.reporting.html.history import RECENT_POINTS, HistoryDat
 from accelbench_provider.reporting.html.parts import Part, fitting, size_of
 from accelbench_provider.reporting.markdown import counted, percent
 from accelbench_provider.reporting.overview.loader import Overview
-from accelbench_provider.reporting.overview.runs import run_time
 from accelbench_provider.reporting.summary import EMULATED, is_plain_url
 from accelbench_provider.reporting.terminal import printable
+from accelbench_provider.results.repository import run_time
 
 MAX_PAGE_BYTES = 1_950_000
 

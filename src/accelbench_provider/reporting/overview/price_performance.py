@@ -75,13 +75,20 @@ def rankings_of(grid: Grid, runs: Iterable[RunReport]) -> list[Ranking]:
         for machine in target.machines
     }
     found = defaultdict[tuple[bool, str, str, str, str], list[DevicePrice]](list)
+    configs = defaultdict[str, set[str | None]](set)
+    for cell in grid.cells:
+        configs[cell.model].add(cell.record.config_hash)
     for cell in grid.cells:
         files, record, rate = cell.files, cell.record, cell.samples_per_second
         attempt = attempts.get((files.fleet, files.run, files.target, record.attempt or 0))
         # What ran on an accelerator machine's CPU has no price of its own.
         if attempt and attempt.price and rate and record.chips_used != 0 and not cell.row.smoke:
             precision = (cell.row.dtype, _reduced_matmuls(record))
-            key = (cell.column.emulated, cell.model, record.mode or "", *precision)
+            model = cell.model
+            # A model on the hub may have changed between two targets' newest runs.
+            if record.config_hash and len(configs[model]) > 1:
+                model += f" (config {record.config_hash[:8]})"
+            key = (cell.column.emulated, model, record.mode or "", *precision)
             found[key].append(DevicePrice(cell, rate, attempt))
     return [
         Ranking(model, mode, dtype, matmuls, emulated, _best_of_each(devices))

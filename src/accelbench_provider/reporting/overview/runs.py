@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Literal
 
 from accelbench_provider.errors import FormatError
@@ -14,6 +13,7 @@ from accelbench_provider.protocol.ledger import Ledger, LedgerEntry, LedgerHisto
 from accelbench_provider.protocol.plan import Plan
 from accelbench_provider.reporting.overview.links import Link, links_of, repositories_of
 from accelbench_provider.results.judgement import judge
+from accelbench_provider.results.repository import run_time
 from accelbench_provider.results.storage.damage import Loss, Warn, ledger_gaps, missing_plan
 from accelbench_provider.results.storage.unplanned import Unplanned
 from accelbench_provider.spec.machine_choice import has_overrides
@@ -108,13 +108,6 @@ class EndedRun:
     fleet: str
     id: str
     targets: Collection[str]
-
-
-def run_time(run: str) -> datetime | None:
-    try:
-        return datetime.strptime(f"{run[:15]}Z", "%Y%m%d-%H%M%S%z")
-    except ValueError:
-        return None
 
 
 def read_run(

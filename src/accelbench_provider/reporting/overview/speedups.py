@@ -37,7 +37,7 @@ class SpeedUp:
     contender: Setup
     # How many times as fast the contender ran each model that both ran alike.
     ratios: Mapping[str, float]
-    # The models that only one ran, or that they ran at different batch sizes.
+    # The models that only one ran, or that they ran at different batch sizes or configs.
     left_out: tuple[str, ...]
 
     @property
@@ -94,6 +94,8 @@ def _speed_up(
     for key, slow in results[base].items():
         fast = results[contender].get(key)
         if not (fast and fast.speed and slow.speed) or fast.row.unit != slow.row.unit:
+            continue
+        if fast.record.config_hash != slow.record.config_hash:
             continue
         if not in_one_run or fast.files.run == slow.files.run or base.column.fleet == IMPORTED:
             ratios[key[0]].append(fast.speed / slow.speed)
