@@ -78,7 +78,7 @@ BORROW_TORCH := ACCELBENCH_TEST_TORCH_PYTHON=$(CURDIR)/$(BIN)/python
 AIRFLOW2 := $(BORROW_TORCH) .venv-airflow2/bin/python
 
 test-airflow2: .venv-airflow2/ready
-	$(AIRFLOW2) $(PYTEST) $(IN_CI) tests/test_builders.py tests/operators tests/hooks tests/plugin \
+	$(AIRFLOW2) $(PYTEST) $(IN_CI) tests/test_builders.py tests/test_loading.py tests/operators tests/hooks tests/plugin \
 	  tests/cli/test_run_command.py::test_one_target_is_torn_down_while_another_waits_and_ctrl_c_keeps_what_finished \
 	  tests/cli/test_run_command.py::test_the_example_gives_four_step_times_and_leaves_the_users_airflow_alone \
 	  tests/cli/test_machine_choice.py tests/testing tests/compat tests/doctor \
@@ -155,6 +155,6 @@ constraints: | $(UV)
 	$(LOWEST) --group contract-test -c build/lowest.txt -o constraints/lowest.txt
 	printf 'torch\ntorchvision\ntransformers\ntimm\nsetuptools\n' | \
 	  $(COMPILE) - --group runner-test -o constraints/torch.txt
-	printf '%s\n' torch torchvision transformers timm setuptools google-cloud-storage boto3 pytest-benchmark | \
+	printf '%s\n' torch torchvision transformers timm setuptools google-cloud-storage boto3 pytest-benchmark tensorboard | \
 	  $(RESOLVE) --python-version 3.12 --python-platform x86_64-manylinux_2_28 -c constraints/torch.txt - | \
 	  grep -vE '^(torch|triton|nvidia-|cuda-)' > docker/nightly.txt
