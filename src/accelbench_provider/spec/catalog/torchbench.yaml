@@ -95,6 +95,16 @@ skips:
     ]
     if_error: "^oom"
     reason: it does not fit this device, and TorchBench or PyTorch's runner leaves it out on others
+  - models: ["*"]
+    if_error: "^failed: .*unsupported ScalarType BFloat16"
+    reason: it converts tensors to NumPy, which has no bfloat16. Use float16 or float32
+  - models: [
+      Super_SloMo, detectron2_fcos_r_50_fpn, doctr_det_predictor, doctr_reco_predictor,
+      pyhpc_turbulent_kinetic_energy, tts_angular, vision_maskrcnn
+    ]
+    modes: [eval]
+    if_error: "^failed: .*(BFloat16|Half)"
+    reason: it cannot run with 16-bit weights, so pytorch/xla's runner gives it another precision
   - models: [hf_clip, pytorch_CycleGAN_and_pix2pix]
     if_error: "^failed"
     reason: PyTorch's own runner lists it as failing in eager

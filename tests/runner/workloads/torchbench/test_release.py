@@ -7,7 +7,7 @@ from tests.runner.workloads.torchbench.release import run_release
 
 pytestmark = [pytest.mark.slow, pytest.mark.xla]
 
-EVALUATED = ["counter", "detector", "opacus_cifar10", "reader", "small_quantized_qat"]
+EVALUATED = ["counter", "detector", "opacus_cifar10", "small_quantized_qat"]
 TRAINED = ["BERT_pytorch", "from_loader", "needs_targets"]
 
 
@@ -17,6 +17,8 @@ def test_the_release_fleet_is_green_with_a_timing_or_a_reason_for_everything(tmp
         tmp_path,
         CHECKOUT,
         {"models": EVALUATED, "modes": ["eval"]},
+        # It returns a NumPy array, and NumPy has no bfloat16.
+        {"models": ["reader"], "modes": ["eval"], "dtype": "float32"},
         {"models": TRAINED, "modes": ["train"]},
     )
     for (_, model, _, backend), record in records.items():

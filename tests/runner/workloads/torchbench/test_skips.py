@@ -9,6 +9,8 @@ from accelbench_provider.spec import catalog
 RULES = TorchBench().skip_rules()
 NOT_COMPILED = "failed: inductor compiled only 3% of the model's work"
 OUT_OF_RANGE = "failed: IndexError: list index out of range"
+NO_NUMPY = "failed: TypeError: Got unsupported ScalarType BFloat16"
+MIXED_TYPES = "failed: RuntimeError: expected scalar type BFloat16 but found Float"
 
 
 def test_every_rule_names_real_models_modes_backends_and_devices():
@@ -36,6 +38,9 @@ def test_every_rule_names_real_models_modes_backends_and_devices():
         (("BERT_pytorch", "train", "inductor", "cuda", "mismatch: its output differs"), False),
         (("hf_T5_large", "train", "xla", "tpu", "oom: RESOURCE_EXHAUSTED"), True),
         (("hf_T5_large", "train", "xla", "tpu", "failed: KeyError: 'oom'"), False),
+        (("demucs", "eval", "eager", "cuda", NO_NUMPY), True),
+        (("Super_SloMo", "eval", "eager", "cuda", MIXED_TYPES), True),
+        (("resnet50", "eval", "eager", "cuda", MIXED_TYPES), False),
         (("resnet50", "train", "xla", "tpu", "oom: RESOURCE_EXHAUSTED"), False),
     ],
 )
