@@ -77,7 +77,12 @@ def test_a_full_disk_is_not_a_regression(folder, arguments):
 
 def test_output_that_only_partly_fits_is_reported_as_incomplete(folder, tmp_path):
     with (tmp_path / "out").open("w") as file:
-        assert_one_line(command(folder, "regressions r", stdout=file, limit=20), "too large")
+        done = command(folder, "regressions r", stdout=file, limit=20)
+    # The limit on a file's size stops the index from being written too.
+    index, output = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert "/index/" in index
+    assert "cannot write to standard output: File too large" in output
 
 
 def test_a_standard_output_that_is_closed_is_named(folder):

@@ -40,6 +40,7 @@ def test_teardown(benchmark, leaky): timed(benchmark)
 def test_missing(benchmark, nothing): timed(benchmark)
 @pytest.mark.xfail
 def test_xfail(benchmark): timed(benchmark); assert False
+@pytest.mark.slow
 def test_deselected(benchmark): timed(benchmark)
 def test_plain(): raise SystemExit
 class TestBroken:
