@@ -123,7 +123,7 @@ def test_a_near_tie_may_fall_either_way_but_another_token_is_wrong(tmp_path, mon
     assert compared(experiment, other).matches is True
 
 
-def through(*experiments):
+def through(*experiments, may_also_compile=()):
     """Measure in a new process, since XLA and inductor cannot share this one with other tests."""
     command = [sys.executable, "-m", "tests.support.counted_generation"]
     given = b"".join(map(codec.encode, experiments))
@@ -136,7 +136,7 @@ def through(*experiments):
         assert 0 < metrics["time_per_output_token"] < metrics["step_time"]
         assert compiling[:2] == [0, 1]
         # XLA may compile the second token apart, as the cache's state changes with the first.
-        assert set(compiling) <= {0, 1, 2}
+        assert set(compiling) <= {0, 1, 2, *may_also_compile}
     assert len(ran.stdout.splitlines()) == len(experiments)
 
 
@@ -156,7 +156,8 @@ def test_xla_also_generates_with_other_architectures_and_dtypes(tmp_path, backen
         generating(tmp_path / str(n), config, backends=backend, dtype=dtype)
         for n, (config, dtype) in enumerate(cases)
     )
-    through(*experiments)
+    # Lazy XLA compiles GPT-2's prefill once more under autocast, in the second warm-up step.
+    through(*experiments, may_also_compile=[NEW_TOKENS] if backend == "xla" else [])
 
 
 @pytest.mark.extended
