@@ -71,7 +71,7 @@ test: bytecode
 # `test-torch` runs the slow tests of models that need no XLA.
 test-slow: bytecode
 	$(BIN)/python $(PYTEST) -m "slow and not extended" --ignore $(MODELS)
-	$(BIN)/python $(PYTEST) -m "slow and xla" $(MODELS)
+	$(BIN)/python $(PYTEST) -m "slow and xla and not extended" $(MODELS)
 
 # These environments have no torch: their runners borrow the main environment's.
 BORROW_TORCH := ACCELBENCH_TEST_TORCH_PYTHON=$(CURDIR)/$(BIN)/python

@@ -83,6 +83,7 @@ def test_fresh_interpreters_take_over_where_a_fork_does_not_work(tmp_path):
     (tmp_path / "timm.py").write_text(
         "import os, torch\n"
         "os.register_at_fork(after_in_child=os.abort)\n"
+        "is_model = bool\n"
         "def create_model(*_, **__):\n"
         "    return torch.nn.Conv2d(3, 2, 1)\n"
     )
