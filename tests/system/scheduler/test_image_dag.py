@@ -28,4 +28,5 @@ def test_a_failed_image_fails_the_run_while_the_others_end_and_the_asset_is_emit
     assert "is up to date" in run.log("images.runner-2_9-tpu")
     assert "Its log is at https://" in run.log("images.runner-2_14-cu126")
     events = "asset_event" if AIRFLOW_3 else "dataset_event"
-    assert site.airflow.query(f"select source_task_id from {events}") == [("images.ended",)]
+    sources = f"select source_task_id from {events} where source_dag_id = 'images'"
+    assert site.airflow.query(sources) == [("images.ended",)]
