@@ -115,13 +115,15 @@ system-parts:
 	$(BIN)/python $(SYSTEM) $(IN_CI) tests/system $(addprefix --ignore=,tests/system/scheduler $(CONTAINERS) $(ARCHITECTURES))
 
 system-airflow3:
-	$(BIN)/python $(SYSTEM) tests/system/scheduler
+	$(BIN)/python $(SYSTEM) $(IN_CI) tests/system/scheduler
 
+# CI has no time for the rest on a second Airflow. `test-extended` runs them.
 system-airflow2:
-	$(AIRFLOW2) $(SYSTEM) tests/system/scheduler
+	$(AIRFLOW2) $(SYSTEM) $(IN_CI) $(addprefix tests/system/scheduler/,test_conventions.py test_local_targets.py test_page.py)
 
-test-extended: bytecode components
+test-extended: bytecode components .venv-airflow2/ready
 	$(BIN)/python $(SYSTEM) -m extended
+	$(AIRFLOW2) $(SYSTEM) tests/system/scheduler
 
 lint: setup
 	$(BIN)/ruff check .

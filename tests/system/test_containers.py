@@ -217,7 +217,7 @@ def test_a_tpu_vm_boots_pulls_the_pinned_image_measures_and_deletes_itself(
     assert rental.tear_down() == Reached()
 
 
-@pytest.mark.parametrize("base", ["debian", "venv"])
+@pytest.mark.parametrize("base", [pytest.param("debian", marks=pytest.mark.extended), "venv"])
 def test_another_image_is_unpacked_and_its_own_python_and_torch_run(
     real_cloud, registry, builder, image, on_a_venv, tmp_path, base
 ):

@@ -5,7 +5,7 @@ import pytest
 from tests.runner.workloads.torchbench.miniature import CHECKOUT
 from tests.runner.workloads.torchbench.release import run_release
 
-pytestmark = [pytest.mark.slow, pytest.mark.xla]
+pytestmark = [pytest.mark.slow, pytest.mark.xla, pytest.mark.extended]
 
 EVALUATED = ["counter", "detector", "opacus_cifar10", "small_quantized_qat"]
 TRAINED = ["BERT_pytorch", "from_loader", "needs_targets"]
