@@ -7,6 +7,7 @@ import contextlib
 import gc
 import importlib.metadata
 import importlib.util
+import math
 import platform
 import traceback
 from collections.abc import Callable, Iterator
@@ -64,6 +65,9 @@ _PACKAGES = ("torch_xla", "torchvision", "transformers", "timm", "triton", "libt
 WARM_UP_SHARE = 0.2
 # With less of its work than this in compiled graphs, a time is more eager's than inductor's.
 MIN_COMPILED_SHARE = 0.5
+# A model that held less is not freed before eager's run. Freeing it scans every object of the
+# libraries, which in a forked process takes 0.4 s.
+MAX_KEPT_BYTES = 64 * 2**20
 UNKNOWN_BATCH = "the inputs do not show their batch size. Give the function a batch_size argument"
 
 
@@ -111,7 +115,8 @@ def measure(
     if first is None or report.matches_eager is False:
         return
     # Eager's copy needs the memory that the measured model and its compiled graphs still hold.
-    gc.unfreeze()
+    if report.metrics.get(device.memory_metric, math.inf) > MAX_KEPT_BYTES:
+        gc.unfreeze()
     torch._dynamo.reset()
     gc.collect()
     # What remains is the libraries, which need not be scanned again after each of eager's runs.
